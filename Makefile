@@ -1,0 +1,62 @@
+# `make` builds; `make help` lists the rest.
+
+VERSION := 0.1.0
+PREFIX ?= /usr/local
+BUILD ?= build
+CFLAGS ?= -O2 -g
+WERROR ?=
+
+WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
+COMMON := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. $(WARNINGS)
+
+FORMAT_SOURCES := $(wildcard libkernalin/format/*.c)
+CORE_SOURCES := $(wildcard libkernalin/*.c libkernalin/*/*.c)
+LIBRARY_SOURCES := $(CORE_SOURCES) $(wildcard injector/*.c injector/*/*.c injector/*/*.S)
+DECODER_SOURCES := $(FORMAT_SOURCES) $(wildcard decoder/*.c decoder/*/*.c)
+
+LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%=$(BUILD)/library/%.o)
+DECODER_OBJECTS := $(DECODER_SOURCES:%=$(BUILD)/decoder/%.o)
+
+# Staged records are shorter than their struct and are read through several types. The unwind
+# tables let the host's exceptions pass through our wrappers.
+LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-strict-aliasing -fasynchronous-unwind-tables \
+	-fno-plt -mprfchw -flto=auto
+LIBRARY_LIBS := -l:libzstd.a -pthread -ldl
+DECODER_FLAGS := -fno-strict-aliasing -flto=auto
+DECODER_LIBS := -l:libzstd.a -l:libyajl_s.a -l:libiberty.a -ldl -lm
+
+.PHONY: all install uninstall clean help
+all: $(BUILD)/libkernalin.so $(BUILD)/kernalin ## Build the recorder and the command
+
+# nodelete: a host that dlopens and closes us must not unmap code that it still points into.
+$(BUILD)/libkernalin.so: $(LIBRARY_OBJECTS) injector/exports.map
+	$(CC) $(CFLAGS) $(LIBRARY_FLAGS) $(LDFLAGS) -shared -o $@ $(LIBRARY_OBJECTS) $(LIBRARY_LIBS) \
+		-Wl,--version-script=injector/exports.map,--gc-sections,-z,defs,-z,now,-z,nodelete
+
+$(BUILD)/kernalin: $(DECODER_OBJECTS)
+	$(CC) $(CFLAGS) $(DECODER_FLAGS) $(LDFLAGS) -o $@ $^ $(DECODER_LIBS)
+
+$(BUILD)/library/%.o: % Makefile
+	@mkdir -p $(@D)
+	$(CC) $(COMMON) $(CPPFLAGS) $(CFLAGS) $(LIBRARY_FLAGS) -MMD -MP -c -o $@ $<
+
+$(BUILD)/decoder/%.o: % Makefile
+	@mkdir -p $(@D)
+	$(CC) $(COMMON) $(CPPFLAGS) $(CFLAGS) $(DECODER_FLAGS) -MMD -MP -c -o $@ $<
+
+install: all ## Install under DESTDIR and PREFIX
+	install -D -m 755 $(BUILD)/kernalin "$(DESTDIR)$(PREFIX)/bin/kernalin"
+	install -D -m 755 $(BUILD)/libkernalin.so "$(DESTDIR)$(PREFIX)/lib/libkernalin.so"
+
+uninstall: ## Remove what install put there
+	rm -f "$(DESTDIR)$(PREFIX)/bin/kernalin" "$(DESTDIR)$(PREFIX)/lib/libkernalin.so"
+
+clean: ## Remove what was built
+	rm -rf $(BUILD)
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' $(MAKEFILE_LIST) | expand -t 14
+
+include test/build.mk
+
+-include $(LIBRARY_OBJECTS:.o=.d) $(DECODER_OBJECTS:.o=.d)
