@@ -1,0 +1,65 @@
+#include "libkernalin/clock.h"
+
+#include <cpuid.h>
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "libkernalin/format/process.h"
+
+#define CPUID_POWER_LEAF 0x80000007U
+#define CPUID_INVARIANT_TSC (1U << 8)
+
+bool kl_clock_uses_tsc;
+struct kl_anchor kl_clock_start;
+
+/* The kernel withdraws "tsc" from its list once it has seen cores disagree. */
+static bool tsc_is_fit(void)
+{
+    char sources[128];
+    kl_read_text("/sys/devices/system/clocksource/clocksource0/available_clocksource", sources,
+                 sizeof sources);
+    if (sources[0])
+        return strstr(sources, "tsc") != NULL;
+    unsigned registers[4];
+    return __get_cpuid(CPUID_POWER_LEAF, &registers[0], &registers[1], &registers[2],
+                       &registers[3]) &&
+           (registers[3] & CPUID_INVARIANT_TSC);
+}
+
+static void choose_clock(void)
+{
+    const char *wanted = getenv("KERNALIN_CLOCK");
+    kl_clock_uses_tsc = !(wanted && strcmp(wanted, "monotonic") == 0) && tsc_is_fit();
+    kl_clock_start = kl_clock_anchor();
+}
+
+void kl_clock_init(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, choose_clock);
+}
+
+void kl_clock_restart(void)
+{
+    kl_clock_start = kl_clock_anchor();
+}
+
+/* The tightest of a few tries, since being descheduled between two reads would skew the rate. */
+struct kl_anchor kl_clock_anchor(void)
+{
+    struct kl_anchor best = {0};
+    uint64_t best_span = UINT64_MAX;
+    for (int attempt = 0; attempt < 3; attempt++) {
+        uint64_t before = kl_ticks();
+        uint64_t monotonic_ns = kl_clock_ns(CLOCK_MONOTONIC);
+        uint64_t wall_ns = kl_clock_ns(CLOCK_REALTIME);
+        uint64_t span = kl_ticks() - before;
+        if (span < best_span) {
+            best_span = span;
+            best = (struct kl_anchor){kl_clock_uses_tsc ? before : monotonic_ns, monotonic_ns,
+                                      wall_ns};
+        }
+    }
+    return best;
+}

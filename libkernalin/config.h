@@ -1,0 +1,22 @@
+/* The settings, read from the environment when recording starts. A wrong one gets a line on stderr
+ * and a safe value. */
+#ifndef KL_CONFIG_H
+#define KL_CONFIG_H
+
+#include <limits.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct kl_config {
+    char folder[PATH_MAX]; /* absolute */
+    uint64_t cap_bytes;
+    bool stage_in_memory;
+};
+
+/* At load: a relative folder is relative to where the job was started. */
+void kl_config_note_start_folder(void);
+
+/* False, after saying why, if nothing can be recorded. */
+bool kl_config_read(struct kl_config *config);
+
+#endif

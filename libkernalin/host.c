@@ -1,0 +1,92 @@
+#include "libkernalin/host.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+static void *map_private(void *start, size_t bytes, int flags)
+{
+    flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    void *pages = mmap(start, bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+    if (pages == MAP_FAILED)
+        return NULL;
+    /* Huge pages would make every sparsely used table resident. */
+    madvise(pages, bytes, MADV_NOHUGEPAGE);
+    return pages;
+}
+
+void *kl_pages(size_t bytes)
+{
+    return map_private(NULL, bytes, 0);
+}
+
+bool kl_pages_replace(void *start, size_t bytes)
+{
+    return start && map_private(start, bytes, MAP_FIXED);
+}
+
+bool kl_spawn(const char *name, void *(*run)(void *))
+{
+    sigset_t all;
+    sigset_t before;
+    pthread_t thread;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error) {
+        errno = error;
+        return false;
+    }
+    pthread_setname_np(thread, name);
+    pthread_detach(thread);
+    return true;
+}
+
+static void write_without_signal(const char *line, size_t length)
+{
+    sigset_t raised;
+    sigset_t before;
+    sigemptyset(&raised);
+    sigaddset(&raised, SIGPIPE);
+    sigaddset(&raised, SIGXFSZ);
+    pthread_sigmask(SIG_BLOCK, &raised, &before);
+    if (write(STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG))
+        sigtimedwait(&raised, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void kl_say(const char *format, ...)
+{
+    int saved_errno = errno;
+    char line[512] = "kernalin: ";
+    size_t length = strlen(line);
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line + length, sizeof line - length - 1, format, arguments);
+    va_end(arguments);
+    for (; line[length]; length++) {
+        if ((unsigned char)line[length] < ' ')
+            line[length] = '?';
+    }
+    line[length++] = '\n';
+    write_without_signal(line, length);
+    errno = saved_errno;
+}
+
+/* The kernel reads the new signal mask before it refuses the operation, so the error tells which
+ * was at fault. Unlike process_vm_readv, no sandbox forbids this call. */
+bool kl_is_readable(const void *address)
+{
+    if (!address)
+        return false;
+    syscall(SYS_rt_sigprocmask, ~0, address, NULL, sizeof(uint64_t));
+    return errno == EINVAL;
+}

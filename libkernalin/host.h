@@ -1,0 +1,24 @@
+/* The few things that the recorder takes from its host process, each without side effects on it:
+ * memory, threads and a line on stderr. Any thread. */
+#ifndef KL_HOST_H
+#define KL_HOST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Zeroed, resident only where touched, and apart from the host's heap. NULL on failure. */
+void *kl_pages(size_t bytes);
+
+/* Puts fresh zeroed memory at the same addresses, so that a thread still using them is safe. */
+bool kl_pages_replace(void *start, size_t bytes);
+
+/* A detached thread that takes none of the host's signals. */
+bool kl_spawn(const char *name, void *(*run)(void *));
+
+/* One line on stderr. A closed pipe raises no SIGPIPE. */
+void kl_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Whether a word can be read there, found out by a system call and not by trying. */
+bool kl_is_readable(const void *address);
+
+#endif

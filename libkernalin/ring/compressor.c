@@ -1,0 +1,247 @@
+#include "libkernalin/ring/compressor.h"
+
+#include <pthread.h>
+#include <string.h>
+
+#include "libkernalin/clock.h"
+#include "libkernalin/format/merge.h"
+#include "libkernalin/host.h"
+#include "libkernalin/ring/chunks.h"
+#include "libkernalin/ring/file.h"
+#include "libkernalin/ring/history.h"
+#include "libkernalin/ring/live.h"
+#include "libkernalin/ring/staging.h"
+#include "libkernalin/session.h"
+#include "libkernalin/stacks/dictionary.h"
+
+/* The host never wakes this thread, which would take a system call. So it polls, often enough that
+ * a burst cannot fill staging in between. */
+#define BUSY_POLL_NS (1 * KL_MS)
+#define CALM_POLL_NS (8 * KL_MS)
+/* Mapped staging is already safe; flushing it only keeps the history fresh. */
+#define MAPPED_FLUSH_NS (30 * KL_SECOND)
+#define PRIVATE_FLUSH_NS (250 * KL_MS)
+#define EXIT_WAIT_NS (2 * KL_SECOND)
+
+enum {
+    FLUSH_SHARE = 4,      /* of staging: large chunks compress better */
+    BUSY_SHARE = 64,      /* of staging filled between two polls */
+    CHECKPOINT_SHARE = 8, /* of the ring: for names, for a keyframe, and for the events between */
+    SKEW_TICKS = 1 << 16, /* more than any two cores' clocks differ by */
+};
+
+struct compressor {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool finishing;
+    bool finished;
+
+    size_t names_written;
+    uint64_t names_packed_bytes;
+    uint64_t checkpoint_position;
+    uint64_t flushed_ns;
+    bool was_sealed[KL_MAX_STAGING_BLOCKS];
+    struct kl_merge merge;
+};
+
+static struct compressor *self;
+
+static bool write_names(size_t from)
+{
+    size_t bytes = 0;
+    const uint8_t *entries = kl_dictionary_entries(&bytes);
+    uint64_t before = kl_chunks_written_bytes();
+    if (!kl_chunks_write_names(entries + from, bytes - from))
+        return false;
+    self->names_written = bytes;
+    self->names_packed_bytes = (from ? self->names_packed_bytes : 0) +
+                               (kl_chunks_written_bytes() - before);
+    kl_dictionary_set_full(self->names_packed_bytes > kl_file.ring_bytes / CHECKPOINT_SHARE);
+    return true;
+}
+
+/* All the names and all that is alive, again. The ring holds several of these at any time. */
+static bool write_checkpoint_if_due(void)
+{
+    uint64_t share = kl_file.ring_bytes / CHECKPOINT_SHARE;
+    if (kl_chunks_position() - self->checkpoint_position < share)
+        return true;
+    bool written = write_names(0) && kl_live_write_keyframe(share);
+    self->checkpoint_position = kl_chunks_position();
+    return written;
+}
+
+/* A block's state is read before its length, so one seen sealed is seen whole. */
+static void gather(uint64_t cutoff_ticks)
+{
+    uint32_t count = kl_staging_touched_blocks();
+    kl_merge_start(&self->merge, cutoff_ticks);
+    for (uint32_t index = 0; index < count; index++) {
+        const struct kl_block *block = &kl_file.blocks[index];
+        uint32_t state = atomic_load_explicit(&block->state, memory_order_acquire);
+        self->was_sealed[index] = state == KL_BLOCK_SEALED;
+        if (state == KL_BLOCK_FREE)
+            continue;
+        uint32_t used = atomic_load_explicit(&block->used, memory_order_acquire);
+        bool names = block->thread == KL_NAMES_THREAD;
+        kl_merge_add(&self->merge, block, names ? used : atomic_load(&block->flushed_after), used);
+    }
+}
+
+static void mark_flushed(void)
+{
+    uint64_t chunk = kl_chunks_next_number();
+    for (uint32_t index = 0; index < self->merge.cursor_count; index++) {
+        const struct kl_merge_cursor *cursor = &self->merge.cursor[index];
+        struct kl_block *block = (struct kl_block *)cursor->block;
+        uint32_t before = atomic_load(&block->flushed_after);
+        if (before == cursor->at)
+            continue;
+        atomic_store_explicit(&block->flushed_before, before, memory_order_release);
+        atomic_store_explicit(&block->flush_chunk, chunk, memory_order_release);
+        atomic_store_explicit(&block->flushed_after, cursor->at, memory_order_release);
+    }
+}
+
+static void release_drained(void)
+{
+    for (uint32_t index = 0; index < self->merge.cursor_count; index++) {
+        const struct kl_merge_cursor *cursor = &self->merge.cursor[index];
+        struct kl_block *block = (struct kl_block *)cursor->block;
+        if (cursor->at == cursor->end && self->was_sealed[block - kl_file.blocks])
+            kl_staging_release(block);
+    }
+}
+
+/* One chunk's worth. Names go after the gathering and before the events, so that the file never
+ * holds an event without its names. */
+static bool flush_once(uint64_t cutoff_ticks)
+{
+    gather(cutoff_ticks);
+    if (!write_names(self->names_written))
+        return false;
+    if (self->merge.heap_count) {
+        struct kl_codec *codec = kl_chunks_begin();
+        const struct kl_record *record = NULL;
+        uint32_t thread = 0;
+        while (kl_codec_has_room(codec) && (record = kl_merge_next(&self->merge, &thread))) {
+            kl_encode(codec, record, thread);
+            kl_live_apply(record, thread);
+            kl_history_apply(record);
+        }
+        mark_flushed();
+        if (!kl_chunks_write_records(KL_CHUNK_EVENTS, 0))
+            return false;
+    }
+    release_drained();
+    return write_checkpoint_if_due();
+}
+
+/* An allocator event is committed before the next on its device is stamped. So whatever was
+ * stamped before the cutoff, which is read first, has all its predecessors in view. */
+static bool flush(uint64_t cutoff_ticks)
+{
+    do {
+        if (!flush_once(cutoff_ticks))
+            return false;
+    } while (self->merge.heap_count);
+    self->flushed_ns = kl_clock_ns(CLOCK_MONOTONIC);
+    return kl_history_write() && kl_file_publish_header();
+}
+
+static bool flush_is_due(void)
+{
+    uint32_t sealed = kl_staging_sealed_blocks();
+    uint64_t period_ns = kl_file.mapped ? MAPPED_FLUSH_NS : PRIVATE_FLUSH_NS;
+    return sealed >= kl_file.block_count / FLUSH_SHARE ||
+           (sealed && kl_staging_free_blocks() < kl_file.block_count / 2) ||
+           kl_clock_ns(CLOCK_MONOTONIC) - self->flushed_ns >= period_ns;
+}
+
+static bool has_unfinished_call(void)
+{
+    for (uint32_t index = 0; index < kl_staging_touched_blocks(); index++) {
+        const struct kl_block *block = &kl_file.blocks[index];
+        if (atomic_load(&block->state) == KL_BLOCK_OWNED &&
+            atomic_load(&block->open_mark) == atomic_load(&block->used) + 1)
+            return true;
+    }
+    return false;
+}
+
+/* Sleeps, and tells whether the process is exiting. */
+static bool pause_for(uint64_t wait_ns)
+{
+    struct timespec deadline = kl_deadline(CLOCK_MONOTONIC, wait_ns);
+    pthread_mutex_lock(&self->lock);
+    if (!self->finishing)
+        pthread_cond_timedwait(&self->changed, &self->lock, &deadline);
+    bool finishing = self->finishing;
+    pthread_mutex_unlock(&self->lock);
+    return finishing;
+}
+
+static bool run_until_exit(void)
+{
+    uint64_t wait_ns = BUSY_POLL_NS;
+    uint32_t sealed_before = 0;
+    while (wait_ns == 0 || !pause_for(wait_ns)) {
+        kl_file_beat();
+        bool busy = kl_staging_sealed_blocks() > sealed_before + kl_file.block_count / BUSY_SHARE;
+        wait_ns = busy ? BUSY_POLL_NS : 2 * (wait_ns ? wait_ns : BUSY_POLL_NS);
+        if (wait_ns > CALM_POLL_NS)
+            wait_ns = CALM_POLL_NS;
+        if (flush_is_due() && !flush(kl_ticks() - SKEW_TICKS))
+            return false;
+        sealed_before = kl_staging_sealed_blocks();
+        if (sealed_before >= kl_file.block_count / FLUSH_SHARE)
+            wait_ns = 0;
+    }
+    kl_file_beat();
+    if (!flush(kl_ticks() + SKEW_TICKS))
+        return false;
+    if (!has_unfinished_call())
+        kl_chunks_compact();
+    return true;
+}
+
+static void *run(void *unused)
+{
+    kl_self.busy = true;
+    if (!run_until_exit()) {
+        kl_say("recording stopped: cannot write %s (%s); free some space or set KERNALIN_DIR",
+               kl_file_path(), strerror(errno));
+        kl_session_abandon();
+    }
+    pthread_mutex_lock(&self->lock);
+    self->finished = true;
+    pthread_cond_broadcast(&self->changed);
+    pthread_mutex_unlock(&self->lock);
+    return unused;
+}
+
+bool kl_compressor_start(void)
+{
+    self = kl_pages(sizeof *self);
+    if (!self || !kl_chunks_open() || !kl_live_open())
+        return false;
+    kl_history_open();
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&self->changed, &attributes);
+    pthread_mutex_init(&self->lock, NULL);
+    self->flushed_ns = kl_clock_ns(CLOCK_MONOTONIC);
+    return kl_spawn("kernalin-ring", run);
+}
+
+void kl_compressor_finish(void)
+{
+    struct timespec deadline = kl_deadline(CLOCK_MONOTONIC, EXIT_WAIT_NS);
+    pthread_mutex_lock(&self->lock);
+    self->finishing = true;
+    pthread_cond_broadcast(&self->changed);
+    while (!self->finished && pthread_cond_timedwait(&self->changed, &self->lock, &deadline) == 0)
+        continue;
+    pthread_mutex_unlock(&self->lock);
+}

@@ -1,0 +1,227 @@
+#include "libkernalin/ring/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "libkernalin/clock.h"
+#include "libkernalin/format/filesystem.h"
+#include "libkernalin/host.h"
+
+enum {
+    STAGING_SHARE = 8, /* one part in this many of the cap */
+    LEAST_STAGING_BLOCKS = 256,
+    HIGH_DESCRIPTOR = 768, /* clear of the low numbers that a host closes and expects to reuse */
+};
+
+struct kl_file kl_file;
+
+static char path[PATH_MAX];
+static int descriptor = -1;
+static struct stat created;
+
+static size_t front_bytes(void)
+{
+    return KL_STAGING_OFFSET + (size_t)kl_file.block_count * KL_STAGING_BLOCK_BYTES;
+}
+
+static int open_high(int flags)
+{
+    int low = open(path, flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
+    if (low < 0)
+        return low;
+    int high = fcntl(low, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
+    if (high < 0)
+        high = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(low);
+    return high;
+}
+
+static bool is_our_descriptor(int fd)
+{
+    struct stat now;
+    return fstat(fd, &now) == 0 && now.st_dev == created.st_dev && now.st_ino == created.st_ino;
+}
+
+/* The host may have closed our descriptor, and have a file of its own under that number by now. */
+static bool check_descriptor(void)
+{
+    if (is_our_descriptor(descriptor))
+        return true;
+    descriptor = open_high(0);
+    if (descriptor < 0)
+        return false;
+    if (is_our_descriptor(descriptor))
+        return true;
+    close(descriptor);
+    descriptor = -1;
+    errno = ESTALE;
+    return false;
+}
+
+static void make_folders(const char *folder)
+{
+    snprintf(path, sizeof path, "%s/", folder);
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(path, S_IRWXU | S_IRWXG | S_IRWXO);
+        *slash = '/';
+    }
+}
+
+static void choose_path(const char *folder, const struct kl_identity *identity)
+{
+    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-";
+    char name[NAME_MAX];
+    snprintf(name, sizeof name, "%.32s-%.32s-%u-%08x" KL_FILE_SUFFIX, identity->program,
+             identity->host, identity->pid, (uint32_t)identity->file_id);
+    for (char *at = name; *at; at++) {
+        if (!strchr(plain, *at) || (at == name && (*at == '.' || *at == '-')))
+            *at = '_';
+    }
+    snprintf(path, sizeof path, "%.*s/%s", (int)(sizeof path - sizeof name - 2), folder, name);
+}
+
+static void plan_layout(const struct kl_config *config)
+{
+    struct statfs filesystem;
+    uint64_t blocks = config->cap_bytes / STAGING_SHARE / KL_STAGING_BLOCK_BYTES;
+    if (blocks < LEAST_STAGING_BLOCKS)
+        blocks = LEAST_STAGING_BLOCKS;
+    kl_file.block_count = blocks < KL_MAX_STAGING_BLOCKS ? (uint32_t)blocks : KL_MAX_STAGING_BLOCKS;
+    kl_file.mapped = !config->stage_in_memory && fstatfs(descriptor, &filesystem) == 0 &&
+                     kl_durability_of(&filesystem) == KL_DURABLE_ON_RETURN;
+}
+
+/* Space is reserved first, so that a full disk is an error here and not SIGBUS in the host. */
+static void *map_front(void)
+{
+    if (kl_file.mapped && fallocate(descriptor, 0, 0, (off_t)front_bytes()) != 0) {
+        if (errno != EOPNOTSUPP)
+            return NULL;
+        kl_file.mapped = false;
+    }
+    if (!kl_file.mapped)
+        return kl_pages(front_bytes());
+    void *front = mmap(NULL, front_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    return front == MAP_FAILED ? NULL : front;
+}
+
+static bool set_up(const struct kl_config *config, struct kl_identity *identity)
+{
+    plan_layout(config);
+    uint8_t *front = fstat(descriptor, &created) == 0 ? map_front() : NULL;
+    if (!front)
+        return false;
+    kl_file.header = (struct kl_header *)front;
+    kl_file.blocks = (struct kl_block *)(front + KL_STAGING_OFFSET);
+    kl_file.ring_offset = kl_file.mapped ? front_bytes() : KL_STAGING_OFFSET;
+    kl_file.ring_bytes = config->cap_bytes - kl_file.ring_offset;
+    kl_file.ring_bytes -= kl_file.ring_bytes % KL_CHUNK_ALIGNMENT;
+
+    identity->cap_bytes = config->cap_bytes;
+    identity->durability = kl_file.mapped ? KL_DURABLE_ON_RETURN : KL_DURABLE_ON_FLUSH;
+    identity->checksum = KL_CHECKSUM(identity);
+    kl_file_beat();
+    kl_file.header->identity = *identity;
+    return kl_file_publish_header();
+}
+
+bool kl_file_create(const struct kl_config *config, struct kl_identity *identity)
+{
+    make_folders(config->folder);
+    choose_path(config->folder, identity);
+    descriptor = open_high(O_CREAT | O_EXCL);
+    if (descriptor >= 0 && set_up(config, identity))
+        return true;
+    kl_say("not recording: cannot write a trace in %s (%s); set KERNALIN_DIR to a writable folder "
+           "with free space",
+           config->folder, strerror(errno));
+    if (descriptor >= 0) {
+        unlink(path);
+        close(descriptor);
+        descriptor = -1;
+    }
+    return false;
+}
+
+bool kl_file_write(uint64_t offset, const void *bytes, size_t count)
+{
+    for (size_t done = 0; done < count;) {
+        if (!check_descriptor())
+            return false;
+        ssize_t step =
+            pwrite(descriptor, (const char *)bytes + done, count - done, (off_t)(offset + done));
+        if (step < 0 && errno != EINTR)
+            return false;
+        done += step > 0 ? (size_t)step : 0;
+    }
+    return true;
+}
+
+bool kl_file_read(uint64_t offset, void *bytes, size_t count)
+{
+    return check_descriptor() && pread(descriptor, bytes, count, (off_t)offset) == (ssize_t)count;
+}
+
+bool kl_file_truncate(uint64_t bytes)
+{
+    return check_descriptor() && ftruncate(descriptor, (off_t)bytes) == 0;
+}
+
+bool kl_file_publish_header(void)
+{
+    return kl_file.mapped || kl_file_write(0, kl_file.header, sizeof *kl_file.header);
+}
+
+void kl_file_beat(void)
+{
+    uint64_t next = atomic_load(&kl_file.header->heartbeats) + 1;
+    kl_file.header->heartbeat[next % 2] = kl_clock_anchor();
+    atomic_store(&kl_file.header->heartbeats, next);
+}
+
+void kl_file_set_state(enum kl_file_state state)
+{
+    uint32_t word = state;
+    atomic_store(&kl_file.header->state, word);
+    if (!kl_file.mapped && is_our_descriptor(descriptor))
+        (void)!pwrite(descriptor, &word, sizeof word, offsetof(struct kl_header, state));
+}
+
+void kl_file_count_loss(enum kl_loss cause)
+{
+    struct kl_header *header = kl_file.header;
+    if (atomic_fetch_add_explicit(&header->lost[cause], 1, memory_order_relaxed) == 0)
+        atomic_store(&header->first_loss_ticks[cause], kl_ticks());
+}
+
+bool kl_file_retire_staging(void)
+{
+    if (!kl_pages_replace(kl_file.blocks, front_bytes() - KL_STAGING_OFFSET))
+        return false;
+    kl_file_set_state(KL_FILE_CLOSED);
+    return true;
+}
+
+const char *kl_file_path(void)
+{
+    return path;
+}
+
+bool kl_file_is_mine(void)
+{
+    return kl_file.header && kl_file.header->identity.pid == (uint32_t)getpid();
+}
+
+void kl_file_forget(void)
+{
+    kl_pages_replace(kl_file.header, front_bytes());
+    if (descriptor >= 0 && is_our_descriptor(descriptor))
+        close(descriptor);
+    descriptor = -1;
+}

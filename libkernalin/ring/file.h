@@ -1,0 +1,48 @@
+/* The trace file: its creation, its mapped header and staging area, and writes to the rest.
+ *
+ * kl_file_create runs under the session's start lock. After that only the compressor thread does
+ * I/O, while any thread may count a loss. */
+#ifndef KL_RING_FILE_H
+#define KL_RING_FILE_H
+
+#include "libkernalin/config.h"
+#include "libkernalin/format/file.h"
+
+struct kl_file {
+    struct kl_header *header;
+    struct kl_block *blocks;
+    uint32_t block_count;
+    bool mapped; /* else the header and blocks are private memory */
+    uint64_t ring_offset;
+    uint64_t ring_bytes;
+};
+
+extern struct kl_file kl_file;
+
+/* False, after saying why, on failure. */
+bool kl_file_create(const struct kl_config *config, struct kl_identity *identity);
+
+/* Each is false on failure, with errno set. */
+bool kl_file_write(uint64_t offset, const void *bytes, size_t count);
+bool kl_file_read(uint64_t offset, void *bytes, size_t count);
+bool kl_file_truncate(uint64_t bytes);
+
+/* Makes header changes reach the file, where it is not mapped. */
+bool kl_file_publish_header(void);
+
+void kl_file_beat(void);
+void kl_file_set_state(enum kl_file_state state);
+void kl_file_count_loss(enum kl_loss cause);
+
+/* Cuts the staging area off from the file, whose space the caller may then reuse. */
+bool kl_file_retire_staging(void);
+
+const char *kl_file_path(void);
+
+/* False in a child that shares or copied our memory without running the fork handlers. */
+bool kl_file_is_mine(void);
+
+/* In a forked child: lets go of the parent's file. */
+void kl_file_forget(void);
+
+#endif

@@ -1,0 +1,164 @@
+#include "libkernalin/ring/staging.h"
+
+#include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "libkernalin/ring/file.h"
+
+enum {
+    WORD_BITS = 64,
+    CALL_RESERVE_SHARE = 4,    /* the last quarter of the blocks is not for launches */
+    MEMORY_RESERVE_SHARE = 32, /* and the last 32nd is for names alone */
+};
+
+static struct {
+    _Atomic uint64_t taken[KL_MAX_STAGING_BLOCKS / WORD_BITS];
+    _Atomic uint32_t free_count;
+    _Atomic uint32_t sealed_count;
+    _Atomic uint32_t touched_count;
+    _Atomic uint64_t serial;
+    struct kl_block *names;
+} pool;
+
+static pthread_key_t exit_key;
+static bool has_exit_key;
+
+static void seal(struct kl_block *block)
+{
+    atomic_fetch_add_explicit(&pool.sealed_count, 1, memory_order_relaxed);
+    atomic_store_explicit(&block->state, KL_BLOCK_SEALED, memory_order_release);
+}
+
+static void drop_own_block(void *unused)
+{
+    (void)unused;
+    struct kl_block *block = kl_self.block;
+    kl_self.block = NULL;
+    kl_self.used = 0;
+    kl_self.call_limit = 0;
+    kl_self.memory_limit = 0;
+    if (block)
+        seal(block);
+}
+
+bool kl_staging_open(void)
+{
+    memset(&pool, 0, sizeof pool);
+    atomic_store(&pool.free_count, kl_file.block_count);
+    if (!has_exit_key)
+        has_exit_key = pthread_key_create(&exit_key, drop_own_block) == 0;
+    return has_exit_key;
+}
+
+static void raise_to(_Atomic uint32_t *count, uint32_t least)
+{
+    uint32_t seen = atomic_load_explicit(count, memory_order_relaxed);
+    while (seen < least && !atomic_compare_exchange_weak(count, &seen, least))
+        continue;
+}
+
+/* The lowest free block, so that a calm job keeps few pages resident. The caller has taken one off
+ * free_count, so there is one. */
+static uint32_t claim_index(void)
+{
+    for (uint32_t word = 0;; word = (word + 1) % (KL_MAX_STAGING_BLOCKS / WORD_BITS)) {
+        uint64_t taken = atomic_load_explicit(&pool.taken[word], memory_order_relaxed);
+        while (~taken) {
+            uint32_t bit = (uint32_t)__builtin_ctzll(~taken);
+            if (word * WORD_BITS + bit >= kl_file.block_count)
+                break;
+            if (atomic_compare_exchange_weak(&pool.taken[word], &taken, taken | 1ULL << bit))
+                return word * WORD_BITS + bit;
+        }
+    }
+}
+
+static struct kl_block *acquire(uint32_t thread, uint32_t reserve)
+{
+    uint32_t free_count = atomic_load_explicit(&pool.free_count, memory_order_relaxed);
+    do {
+        if (free_count <= reserve)
+            return NULL;
+    } while (!atomic_compare_exchange_weak(&pool.free_count, &free_count, free_count - 1));
+
+    uint32_t index = claim_index();
+    struct kl_block *block = &kl_file.blocks[index];
+    block->thread = thread;
+    block->serial = atomic_fetch_add_explicit(&pool.serial, 1, memory_order_relaxed) + 1;
+    atomic_store_explicit(&block->used, 0, memory_order_relaxed);
+    atomic_store_explicit(&block->open_mark, 0, memory_order_relaxed);
+    atomic_store_explicit(&block->flushed_before, 0, memory_order_relaxed);
+    atomic_store_explicit(&block->flushed_after, 0, memory_order_relaxed);
+    raise_to(&pool.touched_count, index + 1);
+    if (kl_file.mapped)
+        raise_to(&kl_file.header->staging_blocks, index + 1);
+    atomic_store_explicit(&block->state, KL_BLOCK_OWNED, memory_order_release);
+    return block;
+}
+
+static bool take_new_block(uint32_t reserve)
+{
+    if (!kl_self.id)
+        kl_self.id = (uint32_t)syscall(SYS_gettid);
+    /* Set anew each time: a thread's other destructors may still record after ours has run. */
+    if (!kl_self.block)
+        pthread_setspecific(exit_key, &kl_self);
+    drop_own_block(NULL);
+    kl_self.block = acquire(kl_self.id, reserve);
+    kl_self.memory_limit = kl_self.block ? KL_BLOCK_DATA_BYTES : 0;
+    return kl_self.block != NULL;
+}
+
+bool kl_staging_refill(enum kl_loss stake, uint32_t bytes)
+{
+    bool is_call = stake == KL_LOSS_CALLS;
+    uint32_t reserve = kl_file.block_count / (is_call ? CALL_RESERVE_SHARE : MEMORY_RESERVE_SHARE);
+    if (kl_staging_free_blocks() <= reserve ||
+        (kl_self.used + bytes > kl_self.memory_limit && !take_new_block(reserve))) {
+        kl_file_count_loss(stake);
+        return false;
+    }
+    if (is_call)
+        kl_self.call_limit = kl_self.memory_limit;
+    return true;
+}
+
+void kl_stage_name(const void *entry, uint32_t bytes)
+{
+    if (pool.names && atomic_load(&pool.names->used) + bytes > KL_BLOCK_DATA_BYTES) {
+        seal(pool.names);
+        pool.names = NULL;
+    }
+    if (!pool.names)
+        pool.names = acquire(KL_NAMES_THREAD, 0);
+    if (!pool.names)
+        return;
+    uint32_t used = atomic_load(&pool.names->used);
+    memcpy(pool.names->data + used, entry, bytes);
+    atomic_store_explicit(&pool.names->used, used + bytes, memory_order_release);
+}
+
+uint32_t kl_staging_sealed_blocks(void)
+{
+    return atomic_load_explicit(&pool.sealed_count, memory_order_relaxed);
+}
+
+uint32_t kl_staging_free_blocks(void)
+{
+    return atomic_load_explicit(&pool.free_count, memory_order_relaxed);
+}
+
+uint32_t kl_staging_touched_blocks(void)
+{
+    return atomic_load(&pool.touched_count);
+}
+
+void kl_staging_release(struct kl_block *block)
+{
+    size_t index = (size_t)(block - kl_file.blocks);
+    atomic_store_explicit(&block->state, KL_BLOCK_FREE, memory_order_relaxed);
+    atomic_fetch_sub_explicit(&pool.sealed_count, 1, memory_order_relaxed);
+    atomic_fetch_and(&pool.taken[index / WORD_BITS], ~(1ULL << index % WORD_BITS));
+    atomic_fetch_add(&pool.free_count, 1);
+}

@@ -1,0 +1,68 @@
+/* Where events wait for the compressor: 4 KiB blocks, each filled by one thread.
+ *
+ * A host thread reserves a record, fills it and commits it, with kl_self.busy set. Nothing here
+ * locks or waits. When blocks run short, launches are refused first, then memory events, and names
+ * last. */
+#ifndef KL_RING_STAGING_H
+#define KL_RING_STAGING_H
+
+#include <string.h>
+
+#include "libkernalin/format/file.h"
+#include "libkernalin/format/record.h"
+#include "libkernalin/thread.h"
+
+bool kl_staging_open(void);
+
+/* Gives the thread room for `bytes`, or counts the loss. */
+bool kl_staging_refill(enum kl_loss stake, uint32_t bytes);
+
+/* Room for a record of `field_count` fields, or NULL. `stake` is what a refusal counts as. */
+static inline struct kl_record *kl_stage_reserve(enum kl_loss stake, unsigned field_count)
+{
+    uint32_t bytes = (uint32_t)kl_record_bytes(field_count);
+    uint32_t limit = stake == KL_LOSS_CALLS ? kl_self.call_limit : kl_self.memory_limit;
+    if (__builtin_expect(kl_self.used + bytes > limit, 0) && !kl_staging_refill(stake, bytes))
+        return NULL;
+    return (struct kl_record *)(kl_self.block->data + kl_self.used);
+}
+
+/* Shows the reserved record to readers as a call in progress. */
+static inline void kl_stage_open(void)
+{
+    atomic_store_explicit(&kl_self.block->open_mark, kl_self.used + 1, memory_order_release);
+}
+
+/* Nudges the time forward if need be: the merge relies on ticks rising within a thread. */
+static inline void kl_stage_commit(struct kl_record *record, uint64_t ticks)
+{
+    kl_self.last_ticks = ticks > kl_self.last_ticks ? ticks : kl_self.last_ticks + 1;
+    record->ticks = kl_self.last_ticks;
+    kl_self.used += (uint32_t)kl_record_bytes(record->field_count);
+    atomic_store_explicit(&kl_self.block->used, kl_self.used, memory_order_release);
+    /* The compressor last read these lines on another core. */
+    __builtin_prefetch((const char *)record + 256, 1);
+}
+
+/* Stages a copy of a finished record. */
+static inline bool kl_stage(enum kl_loss stake, const struct kl_record *record)
+{
+    struct kl_record *staged = kl_stage_reserve(stake, record->field_count);
+    if (!staged)
+        return false;
+    memcpy(staged, record, kl_record_bytes(record->field_count));
+    kl_stage_commit(staged, record->ticks);
+    return true;
+}
+
+/* Keeps a dictionary entry safe from a kill until the compressor writes it. Under the dictionary's
+ * lock. */
+void kl_stage_name(const void *entry, uint32_t bytes);
+
+/* For the compressor. */
+uint32_t kl_staging_sealed_blocks(void);
+uint32_t kl_staging_free_blocks(void);
+uint32_t kl_staging_touched_blocks(void);
+void kl_staging_release(struct kl_block *block);
+
+#endif

@@ -1,0 +1,18 @@
+/* The thread that records counter samples of each device that the process uses. It is apart from
+ * the compressor because an NVML call can block for a long time. */
+#ifndef KL_SAMPLING_SAMPLER_H
+#define KL_SAMPLING_SAMPLER_H
+
+enum {
+    KL_UUID_TEXT_BYTES = 37
+};
+
+/* Any host thread, once for each device. The first call starts the thread. */
+void kl_sampler_watch(unsigned device, const char uuid[KL_UUID_TEXT_BYTES]);
+
+/* The three fork handlers. A child must not inherit NVML's or the loader's locks from this thread. */
+void kl_sampler_hold(void);
+void kl_sampler_release(void);
+void kl_sampler_forget(void);
+
+#endif

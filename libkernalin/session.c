@@ -1,0 +1,110 @@
+#include "libkernalin/session.h"
+
+#include <pthread.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "libkernalin/clock.h"
+#include "libkernalin/config.h"
+#include "libkernalin/host.h"
+#include "libkernalin/identity.h"
+#include "libkernalin/ring/compressor.h"
+#include "libkernalin/ring/file.h"
+#include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/sampler.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/site.h"
+#include "libkernalin/thread.h"
+
+__thread struct kl_thread kl_self;
+_Atomic int kl_session_state;
+uint32_t kl_session_generation = 1;
+
+/* Lock order: this, then the dictionary's. */
+static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static bool open_recording(void)
+{
+    static struct kl_config config;
+    struct kl_identity identity;
+    if (!kl_config_read(&config))
+        return false;
+    kl_identify(&identity);
+    if (!kl_file_create(&config, &identity))
+        return false;
+    if (kl_staging_open() && kl_dictionary_open() && kl_site_open() && kl_compressor_start())
+        return true;
+    kl_say("not recording: no memory or thread is to be had for the recorder (%s)",
+           strerror(errno));
+    kl_file_set_state(KL_FILE_STOPPED);
+    return false;
+}
+
+bool kl_session_start(void)
+{
+    if (kl_session() != KL_SESSION_IDLE)
+        return kl_session() == KL_SESSION_RECORDING;
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    kl_clock_init();
+    kl_site_prepare();
+    pthread_mutex_lock(&start_lock);
+    if (kl_session() == KL_SESSION_IDLE) {
+        int idle = KL_SESSION_IDLE;
+        int next = open_recording() ? KL_SESSION_RECORDING : KL_SESSION_OVER;
+        atomic_compare_exchange_strong(&kl_session_state, &idle, next);
+    }
+    pthread_mutex_unlock(&start_lock);
+    pthread_setcancelstate(cancel_state, NULL);
+    return kl_session() == KL_SESSION_RECORDING;
+}
+
+void kl_session_abandon(void)
+{
+    atomic_store(&kl_session_state, KL_SESSION_OVER);
+    kl_file_set_state(KL_FILE_STOPPED);
+}
+
+void kl_session_mark_exit(void)
+{
+    if (kl_session() == KL_SESSION_RECORDING && kl_file_is_mine())
+        kl_file_set_state(KL_FILE_EXITED);
+}
+
+/* No lock of ours is taken around a fork. The child instead throws away everything that another
+ * thread could have been changing, and begins afresh if it comes to use CUDA. */
+static void restart_in_child(void)
+{
+    int saved_errno = errno;
+    atomic_store(&kl_session_state, KL_SESSION_IDLE);
+    kl_session_generation++;
+    start_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    kl_file_forget();
+    kl_sampler_forget();
+    kl_clock_restart();
+    /* A fork from inside a hook, by a signal handler, returns into a write to the old block. */
+    if (kl_self.busy)
+        atomic_store(&kl_session_state, KL_SESSION_OVER);
+    else
+        memset(&kl_self, 0, sizeof kl_self);
+    errno = saved_errno;
+}
+
+static __attribute__((constructor)) void on_load(void)
+{
+    int saved_errno = errno;
+    kl_config_note_start_folder();
+    pthread_atfork(kl_sampler_hold, kl_sampler_release, restart_in_child);
+    errno = saved_errno;
+}
+
+/* A destructor runs after the host's atexit handlers, so their CUDA calls are still recorded. */
+static __attribute__((destructor)) void on_unload(void)
+{
+    int saved_errno = errno;
+    kl_session_mark_exit();
+    if (atomic_exchange(&kl_session_state, KL_SESSION_OVER) == KL_SESSION_RECORDING &&
+        kl_file_is_mine())
+        kl_compressor_finish();
+    errno = saved_errno;
+}

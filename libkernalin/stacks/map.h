@@ -1,0 +1,47 @@
+/* A fixed table from 64-bit keys to ids. Any thread may read it without a lock; writers hold the
+ * dictionary's lock. */
+#ifndef KL_STACKS_MAP_H
+#define KL_STACKS_MAP_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+struct kl_map_slot {
+    _Atomic uint64_t key; /* 0 is empty */
+    _Atomic uint32_t id;
+};
+
+struct kl_map {
+    struct kl_map_slot *slots;
+    uint32_t mask;
+    uint32_t count;
+};
+
+bool kl_map_open(struct kl_map *map, unsigned slot_bits);
+
+/* Keys are hashes: their low bits choose the slot. */
+static inline bool kl_map_get(const struct kl_map *map, uint64_t key, uint32_t *id)
+{
+    key += !key;
+    for (uint32_t index = (uint32_t)key & map->mask;; index = (index + 1) & map->mask) {
+        struct kl_map_slot *slot = &map->slots[index];
+        uint64_t held = atomic_load_explicit(&slot->key, memory_order_acquire);
+        if (!held)
+            return false;
+        if (held == key) {
+            *id = atomic_load_explicit(&slot->id, memory_order_acquire);
+            /* The table may have been cleared and the slot given to another key meanwhile. */
+            return atomic_load_explicit(&slot->key, memory_order_relaxed) == key;
+        }
+    }
+}
+
+bool kl_map_is_full(const struct kl_map *map);
+
+/* A full table is cleared first, which suits a cache. Check beforehand if that will not do. */
+void kl_map_put(struct kl_map *map, uint64_t key, uint32_t id);
+
+void kl_map_clear(struct kl_map *map);
+
+#endif

@@ -1,0 +1,118 @@
+#include "libkernalin/stacks/native.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <limits.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "libkernalin/format/hash.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/symbols.h"
+
+enum {
+    MAX_FRAMES = 64,
+    CACHE_SLOT_BITS = 14,
+    MAX_BUILD_ID_BYTES = 32,
+};
+
+typedef int (*unwinder)(void **addresses, int capacity);
+
+static _Atomic(unwinder) unwind;
+static struct kl_map cache;
+static char program_path[PATH_MAX];
+
+/* libunwind must stay RTLD_LOCAL: it also defines the _Unwind_* functions, and a host whose C++
+ * exceptions reached those would crash. */
+void kl_native_prepare(void)
+{
+    if (atomic_load(&unwind))
+        return;
+    void *library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
+    unwinder found = library ? (unwinder)kl_symbol_in(library, "unw_backtrace") : NULL;
+    if (!found) {
+        void *address = NULL;
+        found = backtrace;
+        found(&address, 1); /* its first call loads libgcc */
+        dlerror();
+    }
+    atomic_store(&unwind, found);
+}
+
+bool kl_native_open(void)
+{
+    ssize_t length = readlink("/proc/self/exe", program_path, sizeof program_path - 1);
+    program_path[length > 0 ? length : 0] = '\0';
+    kl_state_fact(KL_FACT_UNWINDER, atomic_load(&unwind) == backtrace ? "libgcc" : "libunwind");
+    return kl_map_open(&cache, CACHE_SLOT_BITS);
+}
+
+/* Lets the decoder refuse a file that was rebuilt since, whose lines would be wrong. */
+static void read_build_id(const struct dl_phdr_info *module, char *hex)
+{
+    for (unsigned index = 0; index < module->dlpi_phnum; index++) {
+        const ElfW(Phdr) *segment = &module->dlpi_phdr[index];
+        if (segment->p_type != PT_NOTE || segment->p_align > 4)
+            continue;
+        const uint8_t *notes = (const uint8_t *)(module->dlpi_addr + segment->p_vaddr);
+        for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= segment->p_memsz;) {
+            const ElfW(Nhdr) *note = (const void *)(notes + at);
+            size_t value = at + sizeof *note + ((note->n_namesz + 3ULL) & ~3ULL);
+            at = value + ((note->n_descsz + 3ULL) & ~3ULL);
+            if (note->n_type != NT_GNU_BUILD_ID || note->n_descsz > MAX_BUILD_ID_BYTES ||
+                at > segment->p_memsz)
+                continue;
+            for (size_t byte = 0; byte < note->n_descsz; byte++)
+                snprintf(hex + 2 * byte, 3, "%02x", notes[value + byte]);
+            return;
+        }
+    }
+}
+
+static uint32_t intern_frames(void *const *addresses, int count)
+{
+    uint32_t stack = 0;
+    while (count--) {
+        struct dl_phdr_info module;
+        char build_id[2 * MAX_BUILD_ID_BYTES + 1] = "";
+        if (kl_is_ours(addresses[count]) || !kl_module_of(addresses[count], &module))
+            continue;
+        read_build_id(&module, build_id);
+        kl_dictionary_lock();
+        stack = kl_intern_frame(KL_NAME_NATIVE_FRAME, stack,
+                                kl_intern_text(*module.dlpi_name ? module.dlpi_name : program_path),
+                                kl_intern_text(build_id),
+                                (uint32_t)((uintptr_t)addresses[count] - module.dlpi_addr));
+        kl_dictionary_unlock();
+        if (!stack)
+            break;
+    }
+    return stack;
+}
+
+static int count_unloads(struct dl_phdr_info *module, size_t size, void *unloads)
+{
+    (void)size;
+    *(uint64_t *)unloads = module->dlpi_subs;
+    return 1;
+}
+
+uint32_t kl_native_stack(void)
+{
+    void *addresses[MAX_FRAMES];
+    int count = atomic_load(&unwind)(addresses, MAX_FRAMES);
+    if (count <= 0)
+        return 0;
+    /* After an unload the same addresses may be other code. */
+    uint64_t unloads = 0;
+    dl_iterate_phdr(count_unloads, &unloads);
+    uint64_t hash = kl_hash_bytes(unloads, addresses, sizeof *addresses * (size_t)count);
+    uint32_t stack = 0;
+    if (kl_map_get(&cache, hash, &stack))
+        return stack;
+    stack = intern_frames(addresses, count);
+    kl_dictionary_lock();
+    kl_map_put(&cache, hash, stack);
+    kl_dictionary_unlock();
+    return stack;
+}

@@ -1,0 +1,290 @@
+#include "libkernalin/stacks/python.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "libkernalin/format/hash.h"
+#include "libkernalin/host.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/python_layout.h"
+#include "libkernalin/symbols.h"
+
+enum {
+    MAX_FRAMES = 256, /* the innermost are kept */
+    CODE_TAG_BITS = 3,
+};
+
+enum trust {
+    TRUST_NONE,
+    TRUST_UNCHECKED, /* the version is known, but no frame has been seen yet */
+    TRUST_CHECKED,
+};
+
+static struct {
+    const char *version;
+    const char *(*thread_state)(void);
+    int (*is_finalizing)(void);
+    int (*line_of)(const void *code, int offset);
+    const void *code_type;
+    const void *string_type;
+    int minor;
+} python;
+
+static _Atomic int trust;
+
+/* Inlined with a constant row, so that the hot walk has its offsets as immediates. */
+#define SPECIALIZED static inline __attribute__((always_inline))
+
+SPECIALIZED const char *pointer_at(const char *base, int offset)
+{
+    return *(const char *const *)(base + offset);
+}
+
+SPECIALIZED uint64_t word_at(const char *base, long offset)
+{
+    uint64_t word = 0;
+    memcpy(&word, base + offset, sizeof word);
+    return word;
+}
+
+static const struct kl_python_layout *running_layout(void)
+{
+    return &kl_python_layouts[python.minor - KL_PY_OLDEST_MINOR];
+}
+
+/* NULL for the interpreter's own shim frames. */
+SPECIALIZED const char *code_of(const struct kl_python_layout *layout, const char *frame)
+{
+    if (layout->owner != KL_PY_ABSENT && frame[layout->owner] >= KL_PY_SHIM_OWNER)
+        return NULL;
+    const char *tagged = pointer_at(frame, layout->code);
+    return tagged - ((uintptr_t)tagged & CODE_TAG_BITS);
+}
+
+static bool is_string(const char *object)
+{
+    return kl_is_readable(object) && pointer_at(object, KL_PY_TYPE) == python.string_type;
+}
+
+/* Walks once with every pointer tested before it is followed. */
+static bool layout_holds(const struct kl_python_layout *layout, const char *frame)
+{
+    for (int depth = 0; frame && depth < MAX_FRAMES; depth++) {
+        if (!kl_is_readable(frame) || !kl_is_readable(frame + layout->instruction))
+            return false;
+        const char *code = code_of(layout, frame);
+        if (code && !(kl_is_readable(code) && pointer_at(code, KL_PY_TYPE) == python.code_type &&
+                      is_string(pointer_at(code, layout->name))))
+            return false;
+        frame = pointer_at(frame, layout->previous);
+    }
+    return true;
+}
+
+static void say_unreadable(const char *why)
+{
+    char note[160];
+    snprintf(note, sizeof note, "Python %.*s %s, so native stacks stand in for Python lines",
+             (int)strcspn(python.version, " "), python.version, why);
+    kl_say("%s", note);
+    kl_state_fact(KL_FACT_NOTE, note);
+}
+
+static __attribute__((noinline)) const void *check_first_stack(const char *frame)
+{
+    const struct kl_python_layout *layout = running_layout();
+    bool holds = layout->c_frame == KL_PY_ABSENT || kl_is_readable(frame + layout->c_frame);
+    if (holds && layout->c_frame != KL_PY_ABSENT)
+        frame = pointer_at(frame, layout->c_frame);
+    if (holds && !frame)
+        return NULL;
+    holds = holds && layout_holds(layout, frame);
+    if (atomic_exchange(&trust, holds ? TRUST_CHECKED : TRUST_NONE) == TRUST_UNCHECKED && !holds)
+        say_unreadable("does not lay out its frames as expected");
+    return holds ? frame : NULL;
+}
+
+/* A free-threaded or reference-tracing build has a longer object header, and fails here. */
+static bool is_known_build(void)
+{
+    const char *type = python.code_type;
+    if (python.minor < KL_PY_OLDEST_MINOR || python.minor > KL_PY_NEWEST_MINOR ||
+        !python.thread_state || !python.is_finalizing || !python.line_of || !type)
+        return false;
+    const char *name = pointer_at(type, KL_PY_TYPE_NAME);
+    return kl_is_readable(name) && strncmp(name, "code", sizeof "code") == 0 &&
+           word_at(type, KL_PY_TYPE_BASIC_SIZE) == (uint64_t)running_layout()->code_bytes;
+}
+
+void kl_python_prepare(void)
+{
+    const char *(*get_version)(void) = kl_symbol_in(RTLD_DEFAULT, "Py_GetVersion");
+    if (!get_version || python.version)
+        return;
+    const char *version = get_version();
+    python.thread_state = kl_symbol_in(RTLD_DEFAULT, "PyGILState_GetThisThreadState");
+    python.line_of = kl_symbol_in(RTLD_DEFAULT, "PyCode_Addr2Line");
+    python.code_type = kl_symbol_in(RTLD_DEFAULT, "PyCode_Type");
+    python.string_type = kl_symbol_in(RTLD_DEFAULT, "PyUnicode_Type");
+    void *finalizing = kl_symbol_in(RTLD_DEFAULT, "Py_IsFinalizing");
+    python.is_finalizing = finalizing ? finalizing : kl_symbol_in(RTLD_DEFAULT, "_Py_IsFinalizing");
+    python.minor = strncmp(version, "3.", 2) == 0 ? (int)strtol(version + 2, NULL, 10) : 0;
+    atomic_store(&trust, is_known_build() ? TRUST_UNCHECKED : TRUST_NONE);
+    python.version = version;
+}
+
+void kl_python_announce(void)
+{
+    if (!python.version)
+        return;
+    char number[32];
+    snprintf(number, sizeof number, "%.*s", (int)strcspn(python.version, " "), python.version);
+    kl_state_fact(KL_FACT_PYTHON_VERSION, number);
+    if (!kl_python_is_readable())
+        say_unreadable("is not a standard build of CPython 3.9 to 3.14");
+}
+
+bool kl_python_is_readable(void)
+{
+    return atomic_load_explicit(&trust, memory_order_acquire) != TRUST_NONE;
+}
+
+const void *kl_python_top(void)
+{
+    int level = atomic_load_explicit(&trust, memory_order_acquire);
+    /* Finalizing frees the states of threads that are still running in C. */
+    if (level == TRUST_NONE || python.is_finalizing())
+        return NULL;
+    const struct kl_python_layout *layout = running_layout();
+    const char *state = python.thread_state();
+    const char *frame = state ? pointer_at(state, layout->thread_frame) : NULL;
+    if (frame && level == TRUST_UNCHECKED)
+        return check_first_stack(frame);
+    return frame && layout->c_frame != KL_PY_ABSENT ? pointer_at(frame, layout->c_frame) : frame;
+}
+
+/* Addresses of code objects are reused. From 3.12 each has a number of its own; before that, its
+ * first line, name, line table and the end of its file name stand for it. */
+SPECIALIZED uint64_t code_identity(const struct kl_python_layout *layout, const char *code)
+{
+    if (layout->version != KL_PY_ABSENT)
+        return (uint64_t) * (const uint32_t *)(code + layout->version) << 32 ^ (uintptr_t)code;
+    const char *file = pointer_at(code, layout->filename);
+    const char *table = pointer_at(code, layout->line_table);
+    long file_end = layout->ascii_data + (long)word_at(file, KL_PY_LENGTH);
+    long table_end = KL_PY_BYTES_DATA + (long)word_at(table, KL_PY_LENGTH);
+    uint64_t lines = word_at(table, table_end - 8) + *(const uint32_t *)(code + layout->first_line);
+    uint64_t name = word_at(pointer_at(code, layout->name), KL_PY_STRING_HASH);
+    if (pointer_at(file, KL_PY_TYPE) != python.string_type)
+        file_end = layout->ascii_data; /* a subclass keeps its characters elsewhere */
+    return kl_hash_mix(word_at(file, file_end - 8) + (uintptr_t)file, name) +
+           kl_hash_mix(lines, (uintptr_t)code << 16);
+}
+
+SPECIALIZED uint64_t hash_frames(const struct kl_python_layout *layout, uint64_t hash,
+                                 const char *frame, const char *base)
+{
+    for (int depth = 0; frame && frame != base && depth < MAX_FRAMES; depth++) {
+        const char *code = code_of(layout, frame);
+        if (code) {
+            uint64_t place = layout->index_bytes ? *(const uint32_t *)(frame + layout->instruction)
+                                                 : word_at(frame, layout->instruction);
+            hash = kl_hash_mix(hash, code_identity(layout, code) + place * 0x9fb21c651e98df25U);
+        }
+        frame = pointer_at(frame, layout->previous);
+    }
+    return hash;
+}
+
+uint64_t kl_python_hash(uint64_t seed, const void *top, const void *base)
+{
+    switch (python.minor - KL_PY_OLDEST_MINOR) {
+    case 0:
+        return hash_frames(&kl_python_layouts[0], seed, top, base);
+    case 1:
+        return hash_frames(&kl_python_layouts[1], seed, top, base);
+    case 2:
+        return hash_frames(&kl_python_layouts[2], seed, top, base);
+    case 3:
+        return hash_frames(&kl_python_layouts[3], seed, top, base);
+    case 4:
+        return hash_frames(&kl_python_layouts[4], seed, top, base);
+    default:
+        return hash_frames(&kl_python_layouts[5], seed, top, base);
+    }
+}
+
+static size_t put_utf8(char *out, uint32_t point)
+{
+    /* Python keeps a file name's undecodable bytes as these surrogates. */
+    if (point < 0x80 || (point >= 0xdc80 && point <= 0xdcff)) {
+        out[0] = (char)point;
+        return 1;
+    }
+    size_t count = 2 + (size_t)(point >= 0x800) + (size_t)(point >= 0x10000);
+    for (size_t index = count - 1; index; index--, point >>= 6)
+        out[index] = (char)(0x80 | (point & 0x3f));
+    out[0] = (char)(0xff00 >> count | point);
+    return count;
+}
+
+static uint32_t intern_string(const struct kl_python_layout *layout, const char *string)
+{
+    static char text[PATH_MAX + 4];
+    uint8_t state = (uint8_t)string[KL_PY_STRING_STATE];
+    size_t width = state >> 2 & 7;
+    bool compact = state >> 5 & 1;
+    bool ascii = state >> 6 & 1;
+    size_t length = word_at(string, KL_PY_LENGTH);
+    if (!compact || width > sizeof(uint32_t))
+        return kl_intern_text("<unknown>");
+    if (ascii)
+        return kl_intern_bytes(string + layout->ascii_data, length);
+    size_t bytes = 0;
+    for (size_t index = 0; index < length && bytes < PATH_MAX; index++) {
+        uint32_t point = 0;
+        memcpy(&point, string + layout->compact_data + index * width, width);
+        bytes += put_utf8(text + bytes, point);
+    }
+    return kl_intern_bytes(text, bytes);
+}
+
+static int line_of(const struct kl_python_layout *layout, const char *frame, const char *code)
+{
+    if (layout->index_bytes)
+        return python.line_of(code,
+                              *(const int *)(frame + layout->instruction) * layout->index_bytes);
+    ptrdiff_t offset = pointer_at(frame, layout->instruction) - (code + layout->code_bytes);
+    bool inside = offset < 2 * (ptrdiff_t)word_at(code, KL_PY_LENGTH);
+    return inside ? python.line_of(code, offset < 0 ? -1 : (int)offset) : 0;
+}
+
+uint32_t kl_python_intern(uint32_t caller, const void *top, const void *base)
+{
+    static const char *frames[MAX_FRAMES]; /* not on the stack, which may be small */
+    const struct kl_python_layout *layout = running_layout();
+    int count = 0;
+    for (const char *frame = top; frame && frame != base && count < MAX_FRAMES;
+         frame = pointer_at(frame, layout->previous))
+        frames[count++] = frame;
+
+    uint32_t stack = caller;
+    while (count--) {
+        const char *code = code_of(layout, frames[count]);
+        if (!code || pointer_at(code, KL_PY_TYPE) != python.code_type)
+            continue;
+        const char *file = pointer_at(code, layout->filename);
+        const char *name = pointer_at(code, layout->name);
+        int line = line_of(layout, frames[count], code);
+        if (file == name && line <= 0)
+            continue; /* the trampoline that 3.13 puts under __init__ */
+        stack = kl_intern_frame(KL_NAME_PYTHON_FRAME, stack, intern_string(layout, file),
+                                intern_string(layout, name), line > 0 ? (uint32_t)line : 0);
+        if (!stack)
+            return 0;
+    }
+    return stack;
+}

@@ -1,0 +1,52 @@
+/* Where each CPython version keeps what a stack walk needs: byte offsets on x86-64, in builds with
+ * the GIL. python.c checks a row against the running interpreter before it trusts it. */
+#ifndef KL_STACKS_PYTHON_LAYOUT_H
+#define KL_STACKS_PYTHON_LAYOUT_H
+
+#include <stdint.h>
+
+enum {
+    KL_PY_ABSENT = -1,
+    KL_PY_OLDEST_MINOR = 9,
+    KL_PY_NEWEST_MINOR = 14,
+
+    KL_PY_TYPE = 8,
+    KL_PY_LENGTH = 16,
+    KL_PY_TYPE_NAME = 24,
+    KL_PY_TYPE_BASIC_SIZE = 32,
+    KL_PY_STRING_HASH = 24,
+    KL_PY_STRING_STATE = 32,
+    KL_PY_BYTES_DATA = 32,
+    KL_PY_SHIM_OWNER = 3, /* frames owned by this or above are the interpreter's own */
+};
+
+struct kl_python_layout {
+    int16_t thread_frame;
+    int16_t c_frame; /* 3.11 and 3.12 reach the frame through a struct on the C stack */
+    int16_t previous;
+    int16_t code;
+    int16_t instruction; /* an index up to 3.10, a pointer after */
+    int16_t index_bytes; /* how many bytes that index counts in; 0 for a pointer */
+    int16_t owner;
+    int16_t code_bytes; /* a code object's basic size, where its bytecode starts */
+    int16_t filename;
+    int16_t name;
+    int16_t first_line;
+    int16_t line_table;
+    int16_t version;
+    int16_t ascii_data;
+    int16_t compact_data;
+};
+
+// clang-format off
+static const struct kl_python_layout kl_python_layouts[] = {
+    /* 3.9  */ {24, -1, 24, 32, 104, 1, -1, 176, 104, 112, 40, 120, -1, 48, 72},
+    /* 3.10 */ {24, -1, 24, 32,  96, 2, -1, 176, 104, 112, 40, 120, -1, 48, 72},
+    /* 3.11 */ {56,  8, 48, 32,  56, 0, -1, 184, 112, 120, 72, 136, -1, 48, 72},
+    /* 3.12 */ {56,  0,  8,  0,  56, 0, 70, 192, 112, 120, 68, 136, 92, 40, 56},
+    /* 3.13 */ {72, -1,  8,  0,  56, 0, 70, 200, 112, 120, 68, 136, 92, 40, 56},
+    /* 3.14 */ {72, -1,  8,  0,  56, 0, 74, 208, 112, 120, 68, 136, 92, 40, 56},
+};
+// clang-format on
+
+#endif

@@ -1,0 +1,101 @@
+#include "libkernalin/stacks/site.h"
+
+#include "libkernalin/format/hash.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/native.h"
+#include "libkernalin/stacks/python.h"
+#include "libkernalin/thread.h"
+
+enum {
+    CACHE_SLOT_BITS = 17,
+    /* One call in 256 on average. The gaps are random, or they could fall in step with a loop. */
+    MAX_SAMPLE_GAP = 512,
+    /* Before sampling begins. A program makes its long-lived allocations early, and only once. */
+    UNSAMPLED_CALLS = 1024,
+};
+
+static struct kl_map cache;
+static _Atomic uint32_t native_stacks_taken;
+
+void kl_site_prepare(void)
+{
+    kl_python_prepare();
+    kl_native_prepare();
+}
+
+bool kl_site_open(void)
+{
+    atomic_store(&native_stacks_taken, 0);
+    kl_python_announce();
+    return kl_map_open(&cache, CACHE_SLOT_BITS) && kl_native_open();
+}
+
+static const struct kl_backward_scope *backward_scope(void)
+{
+    struct kl_backward_scope *scope = &kl_self.backward;
+    if (!scope->witness)
+        return NULL;
+    if ((uintptr_t)scope->witness > (uintptr_t)__builtin_frame_address(0) &&
+        *scope->witness == scope->witness_value)
+        return scope;
+    scope->witness = NULL;
+    return NULL;
+}
+
+static __attribute__((noinline)) uint32_t
+intern_site(uint64_t hash, const struct kl_backward_scope *scope, const void *top)
+{
+    uint32_t stack = 0;
+    kl_dictionary_lock();
+    if (scope)
+        stack = kl_intern_frame(KL_NAME_BACKWARD_NODE, scope->caller_stack, kl_intern_text(""),
+                                kl_intern_text(scope->node_type), 0);
+    if (top && (stack || !scope))
+        stack = kl_python_intern(stack, top, scope ? scope->python_base : NULL);
+    kl_map_put(&cache, hash, stack);
+    kl_dictionary_unlock();
+    return stack;
+}
+
+uint32_t kl_site(void)
+{
+    const struct kl_backward_scope *scope = backward_scope();
+    const void *top = kl_python_top();
+    if (!top && !scope)
+        return 0;
+    uint64_t hash = 0;
+    if (scope)
+        hash = kl_hash_mix(kl_hash_mix(0, scope->caller_stack), (uintptr_t)scope->node_type);
+    if (top)
+        hash = kl_python_hash(hash, top, scope ? scope->python_base : NULL);
+    /* An operator's allocations and launches share a stack. */
+    if (hash != kl_self.stack_hash) {
+        if (!kl_map_get(&cache, hash, &kl_self.stack))
+            kl_self.stack = intern_site(hash, scope, top);
+        kl_self.stack_hash = hash;
+    }
+    return kl_self.stack;
+}
+
+uint32_t kl_site_or_sample(void)
+{
+    if (kl_python_is_readable())
+        return kl_site();
+    if (kl_self.calls_to_native_sample) {
+        kl_self.calls_to_native_sample--;
+        return 0;
+    }
+    if (atomic_load(&native_stacks_taken) < UNSAMPLED_CALLS) {
+        atomic_fetch_add(&native_stacks_taken, 1);
+        return kl_native_stack();
+    }
+    kl_self.random = kl_hash_mix(kl_self.random, kl_self.last_ticks);
+    kl_self.calls_to_native_sample = (uint32_t)(kl_self.random % MAX_SAMPLE_GAP);
+    return kl_native_stack();
+}
+
+uint32_t kl_site_or_native(void)
+{
+    uint32_t stack = kl_python_is_readable() ? kl_site() : 0;
+    return stack ? stack : kl_native_stack();
+}

@@ -1,0 +1,22 @@
+/* The call site of an event: the stack id that the calling thread is at. While recording, with
+ * kl_self.busy set. */
+#ifndef KL_STACKS_SITE_H
+#define KL_STACKS_SITE_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+void kl_site_prepare(void); /* uses the loader, so no lock may be held */
+bool kl_site_open(void);
+
+/* The Python stack; during backward, that of the backward() call, then the node, then the frames
+ * of this thread. 0 if there is none. */
+uint32_t kl_site(void);
+
+/* The same, but a host without readable Python gets a native stack now and then. */
+uint32_t kl_site_or_sample(void);
+
+/* The same, but always with a native stack where there is no other. For rare events. */
+uint32_t kl_site_or_native(void);
+
+#endif

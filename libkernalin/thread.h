@@ -1,0 +1,60 @@
+/* What the recorder keeps for each thread. Only that thread touches it. */
+#ifndef KL_THREAD_H
+#define KL_THREAD_H
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+/* The backward node that this thread is running. An exception leaves it behind, so it is trusted
+ * only while `witness`, a word on the wrapper's stack, is still there and intact. */
+struct kl_backward_scope {
+    const volatile uint64_t *witness;
+    uint64_t witness_value;
+    const char *node_type;
+    const void *python_base; /* frames from here outwards are already in caller_stack */
+    uint32_t caller_stack;
+};
+
+struct kl_thread {
+    bool busy; /* inside the recorder: a nested call passes through */
+    uint32_t id;
+
+    struct kl_block *block;
+    uint32_t used;
+    uint32_t call_limit;   /* how far launches may fill the block; 0 while staging is short */
+    uint32_t memory_limit; /* how far memory events may */
+    uint64_t last_ticks;
+
+    struct kl_backward_scope backward;
+    uint64_t stack_hash;
+    uint32_t stack;
+    uint32_t calls_to_native_sample;
+    uint64_t random;
+
+    const void *context;
+    uint32_t context_epoch;
+    uint8_t device;
+    uint64_t physical_bytes; /* of the latest cuMemCreate: an expandable segment's page size */
+};
+
+/* Initial-exec, so that reaching it never calls the loader or allocates. */
+extern __thread struct kl_thread kl_self __attribute__((tls_model("initial-exec")));
+
+/* Brackets our work on a host thread, outside the driver hooks' own path. */
+static inline bool kl_enter(int *saved_errno)
+{
+    if (kl_self.busy)
+        return false;
+    kl_self.busy = true;
+    *saved_errno = errno;
+    return true;
+}
+
+static inline void kl_leave(int saved_errno)
+{
+    errno = saved_errno;
+    kl_self.busy = false;
+}
+
+#endif
