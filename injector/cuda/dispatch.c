@@ -1,0 +1,132 @@
+/* The body of every driver hook: describe the call, show it as open, forward it, commit it. */
+#include "injector/cuda/capture.h"
+#include "injector/cuda/driver.h"
+#include "injector/cuda/routes.h"
+#include "libkernalin/clock.h"
+#include "libkernalin/ring/staging.h"
+#include "libkernalin/session.h"
+
+typedef int (*short_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+typedef int (*long_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
+                             uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+
+int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack); /* called by stubs.S */
+
+/* The callee ignores the words that it does not take. */
+int kl_forward(const struct kl_call *call)
+{
+    const uint64_t *w = call->word;
+    if (call->hook->arity <= KL_REGISTER_ARGUMENTS)
+        return ((short_function)call->real)(w[0], w[1], w[2], w[3], w[4], w[5]);
+    return ((long_function)call->real)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
+                                       w[10], w[11], w[12], w[13]);
+}
+
+static inline void describe(const struct kl_call *call, struct kl_record *record)
+{
+    const struct kl_hook *hook = call->hook;
+    const struct kl_wrapper *wrapper = hook->wrapper;
+    /* Every driver record has at least two fields, and a fixed size is cheaper than a call. */
+    memset(record, 0, kl_record_bytes(KL_VALUE_FIELDS));
+    for (unsigned field = KL_VALUE_FIELDS; field < wrapper->field_count; field++)
+        ((volatile uint64_t *)record->field)[field] = 0;
+    record->kind = wrapper->kind;
+    record->op = hook->op;
+    record->field_count = wrapper->field_count;
+    record->device = kl_current_device();
+    record->field[KL_STREAM] = kl_stream_of(call, kl_argument(call, hook->stream_argument));
+    if (wrapper->before)
+        wrapper->before(call, record);
+    if (kl_capture_is_open() && record->field[KL_STREAM] != KL_LEGACY_STREAM)
+        kl_mark_if_captured(call, record);
+}
+
+static inline void complete(const struct kl_call *call, struct kl_record *record, int result,
+                            uint64_t end_ticks)
+{
+    record->result = result > 0 && result < UINT16_MAX ? (uint16_t)result : (result ? UINT16_MAX : 0);
+    record->duration = end_ticks > record->ticks ? end_ticks - record->ticks : 0;
+    if (call->hook->wrapper->after)
+        call->hook->wrapper->after(call, record);
+}
+
+static inline int record_call(const struct kl_call *call)
+{
+    const struct kl_wrapper *wrapper = call->hook->wrapper;
+    int *error = &errno;
+    int saved_errno = *error;
+    struct kl_record dropped;
+    struct kl_record *staged = kl_stage_reserve(wrapper->stake, wrapper->field_count);
+    struct kl_record *record = staged ? staged : &dropped;
+    describe(call, record);
+    record->ticks = kl_ticks();
+    if (staged)
+        kl_stage_open();
+    *error = saved_errno;
+
+    int result = kl_forward(call);
+
+    uint64_t end_ticks = kl_ticks();
+    saved_errno = *error;
+    complete(call, record, result, end_ticks);
+    if (staged)
+        kl_stage_commit(staged, end_ticks);
+    *error = saved_errno;
+    return result;
+}
+
+/* Letting go of what a parent process left behind is no use of CUDA, nor is being refused. */
+static bool uses_cuda(const struct kl_hook *hook, int result)
+{
+    unsigned kind = hook->wrapper->kind;
+    bool lets_go = kind == KL_DRIVER_FREE || (kind == KL_GRAPH && hook->op == KL_GRAPH_DESTROY) ||
+                   (kind == KL_CONTEXT && hook->op != KL_CONTEXT_CREATE &&
+                    hook->op != KL_CONTEXT_RETAIN);
+    return !lets_go && result != KL_CU_NOT_INITIALIZED && result != KL_CU_DEINITIALIZED &&
+           result != KL_CU_STUB_LIBRARY && result != KL_CU_NO_DEVICE;
+}
+
+/* Only the result shows whether the process really uses CUDA, so this call is described after it. */
+static __attribute__((noinline)) int record_first_call(const struct kl_call *call)
+{
+    int saved_errno = errno;
+    kl_clock_init();
+    errno = saved_errno;
+    uint64_t begin_ticks = kl_ticks();
+    int result = kl_forward(call);
+    uint64_t end_ticks = kl_ticks();
+    saved_errno = errno;
+    if (uses_cuda(call->hook, result) && kl_session_start()) {
+        struct kl_record record;
+        describe(call, &record);
+        record.ticks = begin_ticks;
+        complete(call, &record, result, end_ticks);
+        record.ticks = end_ticks;
+        kl_stage(call->hook->wrapper->stake, &record);
+    }
+    errno = saved_errno;
+    return result;
+}
+
+int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
+{
+    struct kl_call call = {
+        .real = atomic_load_explicit(&kl_routes[route].real, memory_order_acquire),
+        .hook = route < KL_HOOK_COUNT ? &kl_hooks[route] : kl_routes[route].hook,
+        .word = word,
+    };
+    if (__builtin_expect(!call.real, 0) && !(call.real = kl_route_bind(route)))
+        return KL_CU_NOT_FOUND;
+    for (unsigned index = KL_REGISTER_ARGUMENTS; index < call.hook->arity; index++)
+        ((volatile uint64_t *)word)[index] = on_stack[index - KL_REGISTER_ARGUMENTS];
+    if (call.hook->wrapper->instead)
+        return call.hook->wrapper->instead(&call);
+
+    enum kl_session_state state = kl_session();
+    if (kl_self.busy || state == KL_SESSION_OVER)
+        return kl_forward(&call);
+    kl_self.busy = true;
+    int result = state == KL_SESSION_RECORDING ? record_call(&call) : record_first_call(&call);
+    kl_self.busy = false;
+    return result;
+}

@@ -1,0 +1,126 @@
+#include "injector/cuda/driver.h"
+
+#include <stdio.h>
+
+#include "injector/cuda/routes.h"
+#include "libkernalin/sampling/sampler.h"
+#include "libkernalin/session.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/symbols.h"
+
+_Atomic uint32_t kl_context_epoch = 1;
+
+static _Atomic(const struct kl_driver *) found_driver;
+static _Atomic uint32_t described_in[KL_MAX_DEVICES]; /* the session generation */
+
+static void *find(const char *name)
+{
+    return kl_symbol_behind(KL_DRIVER_LIBRARY, name);
+}
+
+/* Threads that race here store the same pointers. A lock would be held across the loader's. */
+static __attribute__((noinline)) const struct kl_driver *find_driver(void)
+{
+    static struct kl_driver driver;
+    void *uuid = find("cuDeviceGetUuid_v2");
+    driver.current_context = find("cuCtxGetCurrent");
+    driver.current_device = find("cuCtxGetDevice");
+    driver.version = find("cuDriverGetVersion");
+    driver.device_name = find("cuDeviceGetName");
+    driver.device_uuid = uuid ? uuid : find("cuDeviceGetUuid");
+    driver.device_bytes = find("cuDeviceTotalMem_v2");
+    driver.device_attribute = find("cuDeviceGetAttribute");
+    driver.function_name = find("cuFuncGetName");
+    driver.function_attribute = find("cuFuncGetAttribute");
+    driver.kernel_name = find("cuKernelGetName");
+    driver.kernel_attribute = find("cuKernelGetAttribute");
+    driver.is_capturing = find("cuStreamIsCapturing");
+    atomic_store_explicit(&found_driver, &driver, memory_order_release);
+    return &driver;
+}
+
+const struct kl_driver *kl_driver(void)
+{
+    const struct kl_driver *driver = atomic_load_explicit(&found_driver, memory_order_acquire);
+    return driver ? driver : find_driver();
+}
+
+static void read_uuid(int device, char *text)
+{
+    uint8_t uuid[16];
+    if (!kl_driver()->device_uuid || kl_driver()->device_uuid(uuid, device) != 0)
+        return;
+    for (unsigned index = 0; index < sizeof uuid; index++) {
+        if (index == 4 || index == 6 || index == 8 || index == 10)
+            *text++ = '-';
+        text += snprintf(text, 3, "%02x", uuid[index]);
+    }
+}
+
+static void state_version(void)
+{
+    int version = 0;
+    char text[32];
+    if (!kl_driver()->version || kl_driver()->version(&version) != 0)
+        return;
+    snprintf(text, sizeof text, "%d.%d", version / 1000, version % 1000 / 10);
+    kl_state_fact(KL_FACT_DRIVER_VERSION, text);
+}
+
+static void describe_device(int index)
+{
+    const struct kl_driver *driver = kl_driver();
+    char name[128] = "";
+    char uuid[KL_UUID_TEXT_BYTES] = "";
+    size_t bytes = 0;
+    int multiprocessors = 0;
+    if (driver->device_name)
+        driver->device_name(name, sizeof name - 1, index);
+    if (driver->device_bytes)
+        driver->device_bytes(&bytes, index);
+    if (driver->device_attribute)
+        driver->device_attribute(&multiprocessors, KL_CU_DEVICE_MULTIPROCESSORS, index);
+    read_uuid(index, uuid);
+
+    struct kl_device device = {(uint32_t)index, kl_string_id(name), kl_string_id(uuid),
+                               (uint32_t)multiprocessors, bytes};
+    kl_dictionary_lock();
+    kl_intern(KL_NAME_DEVICE, &device, sizeof device);
+    kl_dictionary_unlock();
+    state_version();
+    kl_routes_count_unhooked();
+    if (uuid[0])
+        kl_sampler_watch((unsigned)index, uuid);
+}
+
+uint8_t kl_use_device(int device)
+{
+    if (device < 0 || device >= KL_MAX_DEVICES)
+        return KL_NO_DEVICE;
+    if (atomic_exchange(&described_in[device], kl_session_generation) != kl_session_generation)
+        describe_device(device);
+    return (uint8_t)device;
+}
+
+static __attribute__((noinline)) uint8_t ask_device(const struct kl_driver *driver)
+{
+    int device = 0;
+    if (driver->current_device && driver->current_device(&device) != 0)
+        return KL_NO_DEVICE;
+    return kl_use_device(device);
+}
+
+uint8_t kl_current_device(void)
+{
+    const struct kl_driver *driver = kl_driver();
+    const void *context = NULL;
+    uint32_t epoch = atomic_load_explicit(&kl_context_epoch, memory_order_relaxed);
+    if (!driver->current_context || driver->current_context(&context) != 0)
+        return ask_device(driver);
+    if (context != kl_self.context || epoch != kl_self.context_epoch) {
+        kl_self.context = context;
+        kl_self.context_epoch = epoch;
+        kl_self.device = ask_device(driver);
+    }
+    return kl_self.device;
+}

@@ -1,0 +1,39 @@
+/* The questions that we ask the driver ourselves. None of them synchronizes, creates a context or
+ * disturbs a capture. For hooks, while recording, with no lock held. */
+#ifndef KL_CUDA_DRIVER_H
+#define KL_CUDA_DRIVER_H
+
+#include <stdatomic.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "libkernalin/thread.h"
+
+/* Any of these may be NULL. */
+struct kl_driver {
+    int (*current_context)(const void **context);
+    int (*current_device)(int *device);
+    int (*version)(int *version);
+    int (*device_name)(char *name, int capacity, int device);
+    int (*device_uuid)(uint8_t uuid[16], int device);
+    int (*device_bytes)(size_t *bytes, int device);
+    int (*device_attribute)(int *value, int attribute, int device);
+    int (*function_name)(const char **name, uint64_t function);
+    int (*function_attribute)(int *value, int attribute, uint64_t function);
+    int (*kernel_name)(const char **name, uint64_t kernel);
+    int (*kernel_attribute)(int *value, int attribute, uint64_t kernel, int device);
+    int (*is_capturing)(uint64_t stream, int *status);
+};
+
+const struct kl_driver *kl_driver(void);
+
+/* Raised when a context ends, since its handle may come back on another device. Never 0. */
+extern _Atomic uint32_t kl_context_epoch;
+
+/* The device of the thread's current context, which is left in kl_self.context. */
+uint8_t kl_current_device(void);
+
+/* Describes a device and has it sampled, the first time. Returns its number in records. */
+uint8_t kl_use_device(int device);
+
+#endif

@@ -1,0 +1,25 @@
+/* A route is one stub and the function that it forwards to. Any thread.
+ *
+ * The first KL_HOOK_COUNT are the exported symbols. The rest are lent out, one for each pointer that
+ * a lookup returned: another interposer may stand between us and the driver, and must be given a
+ * stub that leads on to the driver, not back to itself. */
+#ifndef KL_CUDA_ROUTES_H
+#define KL_CUDA_ROUTES_H
+
+#include "injector/cuda/hook.h"
+
+struct kl_route {
+    _Atomic(void *) real; /* stored last, with release */
+    const struct kl_hook *hook;
+};
+
+extern struct kl_route kl_routes[KL_HOOK_COUNT + KL_LENT_ROUTES];
+
+/* Finds what an exported stub forwards to, or NULL while no driver has it. */
+void *kl_route_bind(unsigned index);
+
+/* Notes in the trace the entry points that were handed out unhooked. A runtime looks its functions
+ * up before it uses any, and so before there is a trace. */
+void kl_routes_count_unhooked(void);
+
+#endif

@@ -1,0 +1,10 @@
+/* What stubs.S and the C code agree on. */
+#ifndef KL_CUDA_STUBS_H
+#define KL_CUDA_STUBS_H
+
+#define KL_REGISTER_ARGUMENTS 6
+#define KL_MAX_ARGUMENTS 14
+#define KL_LENT_ROUTES 1024
+#define KL_STUB_BYTES 16
+
+#endif

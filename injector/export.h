@@ -1,0 +1,7 @@
+/* Everything is hidden but the hooks. exports.map is the second gate, for what is linked in. */
+#ifndef KL_INJECTOR_EXPORT_H
+#define KL_INJECTOR_EXPORT_H
+
+#define KL_EXPORT __attribute__((visibility("default")))
+
+#endif

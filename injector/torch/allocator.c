@@ -1,0 +1,224 @@
+/* Attaches the tracker to the caching allocator before its first event.
+ *
+ * Attaching before init() silently does nothing, and attaching at the first event is too late. So
+ * the allocator gets a copy of its vtable in which init() is ours. The copy also shows us
+ * emptyCache() and setMemoryFraction(). No code or read-only page of PyTorch's is changed. */
+#include "injector/torch/allocator.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "injector/torch/interpose.h"
+#include "injector/torch/vtable.h"
+#include "libkernalin/host.h"
+#include "libkernalin/session.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/thread.h"
+
+#define ALLOCATOR_SYMBOL "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+
+enum {
+    VTABLE_PREFIX = 2, /* the offset to the top, and the type */
+    MANAGE_CLONE = 2,
+};
+
+/* libstdc++'s std::function. */
+struct std_function {
+    const void *closure[2];
+    bool (*manage)(void *target, const void *source, int operation);
+    void (*invoke)(const void *closure, const struct kl_trace_entry *entry);
+};
+
+struct allocator {
+    _Atomic(void *const *) vtable;
+};
+
+_Atomic int kl_tracker_state;
+
+static struct {
+    _Atomic(struct allocator *) examined;
+    void *const *original;
+    void *copy[VTABLE_PREFIX + KL_MAX_SLOTS];
+    int slot[KL_METHODS];
+    const char *why_no_tracker;
+    bool is_native;
+    char torch_folder[512];
+    _Atomic uint32_t announced_in; /* the session generation */
+} found = {.why_no_tracker = "its allocator was in use before it could be found", .is_native = true};
+
+#define ORIGINAL(method, type) ((type)found.original[found.slot[method]])
+
+/* The closure is empty, so there is nothing to copy or destroy, and no type to tell. */
+static bool manage_tracker(void *target, const void *source, int operation)
+{
+    (void)source;
+    if (operation < MANAGE_CLONE)
+        *(void **)target = NULL;
+    return false;
+}
+
+static void announce_from_outside(void)
+{
+    int saved_errno = 0;
+    if (kl_enter(&saved_errno)) {
+        kl_allocator_announce();
+        kl_leave(saved_errno);
+    }
+}
+
+static void attach(struct allocator *allocator)
+{
+    struct std_function tracker = {.manage = manage_tracker, .invoke = kl_track};
+    int absent = KL_TRACKER_ABSENT;
+    if (found.slot[KL_METHOD_ATTACH] != KL_NO_SLOT &&
+        atomic_compare_exchange_strong(&kl_tracker_state, &absent, KL_TRACKER_ATTACHED))
+        ORIGINAL(KL_METHOD_ATTACH, void (*)(void *, void *))(allocator, &tracker);
+}
+
+/* Starting here keeps the loader out of the first event, which comes under the allocator's lock. */
+static void init(struct allocator *allocator, int device_count)
+{
+    ORIGINAL(KL_METHOD_INIT, void (*)(void *, int))(allocator, device_count);
+    if (device_count <= 0)
+        return;
+    attach(allocator);
+    announce_from_outside();
+}
+
+static void record_from_outside(enum kl_control_op op, int device, uint64_t value)
+{
+    int saved_errno = 0;
+    if (kl_session() != KL_SESSION_RECORDING || !kl_enter(&saved_errno))
+        return;
+    kl_record_control(op, device >= 0 && device < KL_MAX_DEVICES ? (uint8_t)device : KL_NO_DEVICE,
+                      value);
+    kl_leave(saved_errno);
+}
+
+/* From 2.8 it takes a pool id, in two registers. */
+static void empty_cache(struct allocator *allocator, uint64_t pool_high, uint64_t pool_low)
+{
+    record_from_outside(KL_EMPTY_CACHE, -1, 0);
+    ORIGINAL(KL_METHOD_EMPTY_CACHE, void (*)(void *, uint64_t, uint64_t))
+    (allocator, pool_high, pool_low);
+}
+
+static void set_fraction(struct allocator *allocator, double fraction, int device)
+{
+    uint64_t bits = 0;
+    memcpy(&bits, &fraction, sizeof bits);
+    ORIGINAL(KL_METHOD_SET_FRACTION, void (*)(void *, double, int))(allocator, fraction, device);
+    record_from_outside(KL_MEMORY_FRACTION, (int8_t)device, bits);
+}
+
+static void replace(enum kl_method method, void *function)
+{
+    if (found.slot[method] != KL_NO_SLOT)
+        found.copy[VTABLE_PREFIX + found.slot[method]] = function;
+}
+
+static void wrap(struct allocator *allocator)
+{
+    found.original = atomic_load(&allocator->vtable);
+    for (int slot = -VTABLE_PREFIX; slot < KL_MAX_SLOTS; slot++) {
+        if (!kl_is_readable(&found.original[slot]))
+            break;
+        found.copy[VTABLE_PREFIX + slot] = found.original[slot];
+    }
+    replace(KL_METHOD_INIT, init);
+    replace(KL_METHOD_EMPTY_CACHE, empty_cache);
+    replace(KL_METHOD_SET_FRACTION, set_fraction);
+    atomic_store(&allocator->vtable, found.copy + VTABLE_PREFIX);
+    if (ORIGINAL(KL_METHOD_INITIALIZED, bool (*)(void *))(allocator))
+        attach(allocator);
+}
+
+/* The package's folder is the one above its libraries'. */
+static void note_torch_folder(const void *inside)
+{
+    struct dl_phdr_info module;
+    const char *end = kl_module_of(inside, &module) ? strstr(module.dlpi_name, "/torch/lib/") : NULL;
+    if (end)
+        snprintf(found.torch_folder, sizeof found.torch_folder, "%.*s/torch/",
+                 (int)(end - module.dlpi_name), module.dlpi_name);
+}
+
+/* The other backends throw from attach. Theirs are driver allocations, which are recorded anyway. */
+static void examine(_Atomic(struct allocator *) *pointer)
+{
+    struct allocator *allocator = pointer ? atomic_load(pointer) : NULL;
+    if (!allocator || found.original || atomic_exchange(&found.examined, allocator) == allocator)
+        return;
+    note_torch_folder(pointer);
+    const char *type = kl_type_name(allocator);
+    found.is_native = type && strstr(type, "NativeCachingAllocator");
+    if (!found.is_native)
+        return;
+    if (!kl_find_slots(atomic_load(&allocator->vtable), found.slot))
+        found.why_no_tracker = "its allocator's layout failed a cross-check";
+    else if (found.slot[KL_METHOD_INIT] == KL_NO_SLOT ||
+             found.slot[KL_METHOD_INITIALIZED] == KL_NO_SLOT)
+        found.why_no_tracker = "libc10_cuda.so has been stripped of its symbols";
+    else
+        wrap(allocator);
+    if (found.original && found.slot[KL_METHOD_ATTACH] == KL_NO_SLOT)
+        found.why_no_tracker = "it is older than 2.2";
+}
+
+static void state_route(void)
+{
+    int state = atomic_load(&kl_tracker_state);
+    bool tracked = state == KL_TRACKER_ATTACHED || state == KL_TRACKER_REFUTED;
+    char note[200];
+    kl_state_fact(KL_FACT_ALLOCATOR_ROUTE,
+                  !found.is_native ? "driver" : (tracked ? "tracker" : "reports"));
+    if (tracked || !found.is_native)
+        return;
+    snprintf(note, sizeof note,
+             "PyTorch's segments, streams and requested sizes are not recorded: %s",
+             found.why_no_tracker);
+    kl_say("%s", note);
+    kl_state_fact(KL_FACT_NOTE, note);
+}
+
+bool kl_allocator_announce(void)
+{
+    if (!kl_session_start())
+        return false;
+    uint32_t generation = kl_session_generation;
+    if (atomic_load_explicit(&found.announced_in, memory_order_relaxed) == generation ||
+        atomic_exchange(&found.announced_in, generation) == generation)
+        return true;
+    state_route();
+    if (found.torch_folder[0])
+        kl_state_fact(KL_FACT_TORCH_FOLDER, found.torch_folder);
+    if (kl_module_is_loaded("torch_memory_saver"))
+        kl_state_fact(KL_FACT_MEMORY_SAVER, "loaded");
+    kl_settings_announce();
+    return true;
+}
+
+/* PyTorch calls this just before init(). */
+KL_INTERPOSE("libc10_cuda.so", "_ZN3c104cuda28device_count_ensure_non_zeroEv", int8_t, count_devices,
+             (void))
+{
+    int8_t count = KL_ORIGINAL(count_devices)();
+    int saved_errno = errno;
+    if (kl_session() != KL_SESSION_OVER)
+        examine(kl_symbol_behind("libc10_cuda.so", ALLOCATOR_SYMBOL));
+    if (!found.is_native)
+        announce_from_outside();
+    errno = saved_errno;
+    return count;
+}
+
+/* A C++ program that links the allocator may call init() itself. */
+extern _Atomic(struct allocator *) linked_allocator __asm__(ALLOCATOR_SYMBOL)
+    __attribute__((weak, visibility("default")));
+
+static __attribute__((constructor)) void examine_linked_allocator(void)
+{
+    int saved_errno = errno;
+    examine(&linked_allocator);
+    errno = saved_errno;
+}

@@ -1,0 +1,242 @@
+/* The caching allocator's events. They come two ways, both under PyTorch's lock for that device:
+ * from the tracker, and from the reports meant for PyTorch's profiler. With a tracker the reports
+ * add the block size and check it; without one they are all there is. */
+#include "injector/cuda/capture.h"
+#include "injector/torch/allocator.h"
+#include "injector/torch/interpose.h"
+#include "libkernalin/clock.h"
+#include "libkernalin/host.h"
+#include "libkernalin/ring/file.h"
+#include "libkernalin/ring/staging.h"
+#include "libkernalin/session.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/site.h"
+
+enum {
+    DEVICE_TYPE_CUDA = 1,
+    BLOCK_ALIGNMENT = 256, /* 512 as a rule; some rounding settings halve it */
+    MAX_ACTION = 31,
+};
+
+struct event {
+    uint8_t op;
+    uint32_t stack;
+    uint64_t field[KL_ALLOCATOR_FIELDS];
+};
+
+/* Guarded by PyTorch's lock. */
+struct device {
+    _Alignas(64) uint32_t generation;
+    uint32_t sequence;
+    uint64_t ticks;
+    uint64_t reserved_bytes;
+    uint64_t just_freed; /* the address, if the latest event asked for a free */
+    bool has_unreported; /* an allocation waits here for its block size */
+    bool never_reports;
+    struct event unreported;
+};
+
+static struct device devices[KL_MAX_DEVICES];
+
+static inline void stage(struct device *device, const struct event *event, unsigned field_count,
+                         uint64_t ticks)
+{
+    device->sequence++;
+    struct kl_record *record = kl_stage_reserve(KL_LOSS_ALLOCATOR, field_count);
+    if (!record)
+        return;
+    memset(record, 0, KL_RECORD_HEAD_BYTES);
+    record->kind = KL_ALLOCATOR;
+    record->op = event->op;
+    record->field_count = (uint8_t)field_count;
+    record->device = (uint8_t)(device - devices);
+    record->stack = event->stack;
+    record->sequence = device->sequence;
+    memcpy(record->field, event->field, sizeof(uint64_t) * field_count);
+    /* Later than the device's last event whatever the cores' clocks say: see merge.h. */
+    kl_stage_commit(record, ticks > device->ticks ? ticks : device->ticks + 1);
+    device->ticks = kl_self.last_ticks;
+}
+
+static __attribute__((noinline)) void refute(const char *why)
+{
+    if (atomic_exchange(&kl_tracker_state, KL_TRACKER_REFUTED) == KL_TRACKER_REFUTED)
+        return;
+    kl_say("PyTorch's allocator events are no longer recorded: %s", why);
+    kl_state_fact(KL_FACT_NOTE, why);
+    kl_file_count_loss(KL_LOSS_ALLOCATOR);
+}
+
+/* A forked child that only frees its parent's tensors is not using CUDA. One that goes on to
+ * allocate has an allocator whose past is not in its file. */
+static __attribute__((noinline)) bool meet_device(struct device *device, bool allocates)
+{
+    if (!allocates && kl_session() != KL_SESSION_RECORDING)
+        return false;
+    if (!kl_allocator_announce())
+        return false;
+    if (device->sequence)
+        kl_file_count_loss(KL_LOSS_ALLOCATOR);
+    device->generation = kl_session_generation;
+    device->sequence = 0;
+    return true;
+}
+
+static inline bool is_recorded(struct device *device, bool allocates)
+{
+    if (kl_session() == KL_SESSION_RECORDING && device->generation == kl_session_generation)
+        return true;
+    return meet_device(device, allocates);
+}
+
+static uint64_t pool_of(const struct kl_trace_entry *entry)
+{
+    if (entry->pool[0] <= UINT32_MAX)
+        return entry->pool[0] << 32 | (uint32_t)entry->pool[1];
+    return kl_stream_began_capture(entry->stream) ? KL_UNNAMED_POOL : 0;
+}
+
+static void track_rare(struct device *device, const struct kl_trace_entry *entry, struct event *event)
+{
+    event->stack = kl_site_or_native();
+    event->field[KL_POOL] = pool_of(entry);
+    if (event->op == KL_SEGMENT_ALLOC || event->op == KL_SEGMENT_MAP)
+        device->reserved_bytes += entry->bytes;
+    if (event->op == KL_SEGMENT_FREE || event->op == KL_SEGMENT_UNMAP)
+        device->reserved_bytes -= entry->bytes;
+    if (event->op == KL_SEGMENT_MAP && kl_self.physical_bytes &&
+        entry->bytes % kl_self.physical_bytes == 0)
+        event->field[KL_PAGE_BYTES] = kl_self.physical_bytes;
+    if (event->op == KL_ALLOCATOR_OOM) {
+        event->field[KL_DEVICE_FREE_BYTES] = entry->address;
+        event->field[KL_ADDRESS] = 0;
+    }
+    stage(device, event, KL_ALLOCATOR_FIELDS, kl_ticks());
+}
+
+static void track(struct device *device, const struct kl_trace_entry *entry)
+{
+    if (device->has_unreported) {
+        device->has_unreported = false;
+        device->never_reports = true;
+        stage(device, &device->unreported, KL_ALLOCATOR_FIELDS, kl_ticks());
+    }
+    struct event event = {
+        .op = (uint8_t)entry->action,
+        .field = {entry->stream, entry->address, entry->bytes},
+    };
+    uint64_t just_freed = device->just_freed;
+    device->just_freed = 0;
+    switch (event.op) {
+    case KL_TENSOR_ALLOC:
+        event.stack = kl_site_or_sample();
+        event.field[KL_POOL] = pool_of(entry);
+        device->unreported = event;
+        device->has_unreported = !device->never_reports;
+        if (device->never_reports)
+            stage(device, &event, KL_ALLOCATOR_FIELDS, kl_ticks());
+        break;
+    case KL_TENSOR_FREE_REQUESTED:
+        /* No stack: a free can come from a frame that is being torn down. */
+        device->just_freed = entry->address;
+        stage(device, &event, KL_RANGE_FIELDS, kl_ticks());
+        break;
+    case KL_TENSOR_FREE_COMPLETED:
+        stage(device, &event, KL_RANGE_FIELDS, just_freed == entry->address ? 0 : kl_ticks());
+        break;
+    default:
+        track_rare(device, entry, &event);
+    }
+}
+
+void kl_track(const void *closure, const struct kl_trace_entry *entry)
+{
+    (void)closure;
+    int saved_errno = 0;
+    if (atomic_load_explicit(&kl_tracker_state, memory_order_relaxed) != KL_TRACKER_ATTACHED)
+        return;
+    if (!kl_enter(&saved_errno)) {
+        if (kl_session() == KL_SESSION_RECORDING)
+            kl_file_count_loss(KL_LOSS_ALLOCATOR);
+        return;
+    }
+    uint32_t action = (uint32_t)entry->action;
+    bool plausible = action <= MAX_ACTION && (uint8_t)entry->device < KL_MAX_DEVICES &&
+                     (action > KL_SEGMENT_UNMAP || entry->address % BLOCK_ALIGNMENT == 0);
+    bool allocates =
+        action == KL_TENSOR_ALLOC || action == KL_SEGMENT_ALLOC || action == KL_SEGMENT_MAP;
+    if (!plausible && kl_allocator_announce())
+        refute("an allocator event was not laid out as expected");
+    else if (plausible && is_recorded(&devices[entry->device], allocates))
+        track(&devices[entry->device], entry);
+    kl_leave(saved_errno);
+}
+
+static void confirm(struct device *device, uint64_t address, uint64_t block_bytes,
+                    uint64_t reserved_bytes)
+{
+    struct event *event = &device->unreported;
+    device->has_unreported = false;
+    if (address != event->field[KL_ADDRESS] || block_bytes < event->field[KL_BYTES]) {
+        refute("the allocator's tracker and its profiler reports named different blocks");
+    } else if (reserved_bytes != device->reserved_bytes) {
+        refute("the recorded segments did not add up to the allocator's own total");
+    } else {
+        event->field[KL_BLOCK_BYTES] = block_bytes;
+        stage(device, event, KL_ALLOCATOR_FIELDS, kl_ticks());
+    }
+}
+
+static void record_report(struct device *device, enum kl_allocator_op op, uint64_t address,
+                          uint64_t bytes, uint64_t reserved_bytes)
+{
+    int absent = KL_TRACKER_ABSENT;
+    atomic_compare_exchange_strong(&kl_tracker_state, &absent, KL_TRACKER_TOO_LATE);
+    if (!is_recorded(device, op != KL_REPORTED_FREE))
+        return;
+    struct event event = {
+        .op = op,
+        .stack = op == KL_REPORTED_FREE ? 0 : kl_site_or_sample(),
+        .field = {[KL_ADDRESS] = address, [KL_TOTAL_RESERVED] = reserved_bytes},
+    };
+    event.field[op == KL_REPORTED_OOM ? KL_BYTES : KL_BLOCK_BYTES] = bytes;
+    stage(device, &event, KL_ALLOCATOR_FIELDS, kl_ticks());
+}
+
+/* A c10::Device is two bytes: the type, then the index. */
+static inline void report(uint16_t where, enum kl_allocator_op op, uint64_t address, uint64_t bytes,
+                          uint64_t reserved_bytes)
+{
+    if ((uint8_t)where != DEVICE_TYPE_CUDA || where >> 8 >= KL_MAX_DEVICES)
+        return;
+    struct device *device = &devices[where >> 8];
+    int state = atomic_load_explicit(&kl_tracker_state, memory_order_relaxed);
+    bool alone = state == KL_TRACKER_ABSENT || state == KL_TRACKER_TOO_LATE;
+    bool awaited = state == KL_TRACKER_ATTACHED && op == KL_REPORTED_ALLOC && device->has_unreported;
+    int saved_errno = 0;
+    if (!(alone || awaited) || !kl_enter(&saved_errno))
+        return;
+    if (alone)
+        record_report(device, op, address, bytes, reserved_bytes);
+    else
+        confirm(device, address, bytes, reserved_bytes);
+    kl_leave(saved_errno);
+}
+
+KL_INTERPOSE("libc10.so", "_ZN3c1027reportMemoryUsageToProfilerEPvlmmNS_6DeviceE", void,
+             report_usage,
+             (void *block, int64_t change, size_t allocated, size_t reserved, uint16_t where))
+{
+    if (change > 0)
+        report(where, KL_REPORTED_ALLOC, (uintptr_t)block, (uint64_t)change, reserved);
+    else
+        report(where, KL_REPORTED_FREE, (uintptr_t)block, -(uint64_t)change, reserved);
+    KL_ORIGINAL(report_usage)(block, change, allocated, reserved, where);
+}
+
+KL_INTERPOSE("libc10.so", "_ZN3c1027reportOutOfMemoryToProfilerElmmNS_6DeviceE", void, report_oom,
+             (int64_t bytes, size_t allocated, size_t reserved, uint16_t where))
+{
+    report(where, KL_REPORTED_OOM, 0, (uint64_t)bytes, reserved);
+    KL_ORIGINAL(report_oom)(bytes, allocated, reserved, where);
+}

@@ -1,0 +1,49 @@
+/* Exporting PyTorch's own C++ functions under their mangled names.
+ *
+ * A wrapper has no clean-up for an exception to run: that would tie us to one unwinder, and the
+ * host may use another. So a wrapper holds nothing while it forwards. */
+#ifndef KL_TORCH_INTERPOSE_H
+#define KL_TORCH_INTERPOSE_H
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stddef.h>
+
+#include "injector/export.h"
+#include "libkernalin/symbols.h"
+
+struct kl_original {
+    const char *library;
+    const char *symbol;
+    _Atomic(void *) function;
+};
+
+/* The caller was linked against a definition, so there is one to find. */
+static inline void *kl_original(struct kl_original *original)
+{
+    void *function = atomic_load_explicit(&original->function, memory_order_relaxed);
+    if (__builtin_expect(!function, 0)) {
+        int saved_errno = errno;
+        function = kl_symbol_behind(original->library, original->symbol);
+        atomic_store_explicit(&original->function, function, memory_order_relaxed);
+        errno = saved_errno;
+    }
+    return function;
+}
+
+/* Begins the definition of `name`, exported as `symbol`. KL_ORIGINAL(name) is what it replaces. */
+#define KL_INTERPOSE(library, symbol, result, name, parameters)                                    \
+    static struct kl_original name##_original = {library, symbol, NULL};                           \
+    KL_EXPORT result name parameters __asm__(symbol);                                              \
+    result name parameters
+
+#define KL_ORIGINAL(name) ((__typeof__(&(name)))kl_original(&name##_original))
+
+#define KL_STD_STRING "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+
+/* In both of libstdc++'s ABIs a string begins with the address of its characters. */
+struct kl_std_string {
+    const char *text;
+};
+
+#endif

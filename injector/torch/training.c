@@ -1,0 +1,138 @@
+/* The shape of a training loop: backward passes, their nodes, and optimizer steps. */
+#include <string.h>
+
+#include "injector/torch/interpose.h"
+#include "injector/torch/vtable.h"
+#include "libkernalin/clock.h"
+#include "libkernalin/ring/staging.h"
+#include "libkernalin/session.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/python.h"
+#include "libkernalin/stacks/site.h"
+
+#define LIBRARY "libtorch_cpu.so"
+#define EXECUTE "_ZN5torch8autograd6Engine23execute_with_graph_taskERKSt10shared_ptrINS0_9GraphTaskEE"
+#define ENTER "_ZN5torch8autograd8profiler25record_function_enter_newE"
+#define STEP_PREFIX "Optimizer.step#"
+
+enum {
+    TASK_SLOTS = 256
+};
+
+/* A backward pass runs on other threads than the one that asked for it. Each word holds a graph
+ * task's address and, below it, the stack of its backward() call. */
+static _Atomic uint64_t task_stacks[TASK_SLOTS];
+
+static _Atomic bool backward_since_step = true;
+static _Atomic uint32_t step_stack;
+
+static _Atomic uint64_t *slot_of(const void *task)
+{
+    return &task_stacks[kl_hash_mix(kl_session_generation, (uintptr_t)task) % TASK_SLOTS];
+}
+
+static uint64_t tag_of(const void *task)
+{
+    return (uintptr_t)task >> 3 << KL_NAME_ID_BITS;
+}
+
+static void mark(enum kl_mark_op op, unsigned flags, uint32_t stack, uint32_t name)
+{
+    struct kl_record record = {
+        .kind = KL_MARK,
+        .op = op,
+        .flags = (uint8_t)flags,
+        .field_count = KL_VALUE_FIELDS,
+        .device = KL_NO_DEVICE,
+        .stack = stack,
+        .ticks = kl_ticks(),
+        .field[KL_VALUE] = name,
+    };
+    kl_stage(KL_LOSS_CALLS, &record);
+}
+
+static void begin_backward(const void *const *task)
+{
+    int saved_errno = 0;
+    if (kl_session() != KL_SESSION_RECORDING || !kl_enter(&saved_errno))
+        return;
+    uint32_t stack = kl_site();
+    atomic_store(slot_of(*task), tag_of(*task) | stack);
+    atomic_store(&backward_since_step, true);
+    mark(KL_MARK_BACKWARD, 0, stack, 0);
+    kl_leave(saved_errno);
+}
+
+#define INTERPOSE_EXECUTE(name, symbol)                                                            \
+    KL_INTERPOSE(LIBRARY, symbol, void *, name,                                                    \
+                 (void *future, void *engine, const void *const *task, void *root, void *inputs))  \
+    {                                                                                              \
+        begin_backward(task);                                                                      \
+        return KL_ORIGINAL(name)(future, engine, task, root, inputs);                              \
+    }
+
+INTERPOSE_EXECUTE(execute_shared, EXECUTE "S2_INS0_4NodeEEONS0_11InputBufferE")
+INTERPOSE_EXECUTE(execute_intrusive,
+                  EXECUTE "N3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_"
+                          "null_typeIS9_EEEEONS0_11InputBufferE")
+
+static void begin_node(const void *task, const void *node, volatile uint64_t *witness)
+{
+    int saved_errno = 0;
+    if (!node || kl_session() != KL_SESSION_RECORDING || !kl_enter(&saved_errno))
+        return;
+    uint64_t held = atomic_load(slot_of(task));
+    bool is_known = (held & ~(uint64_t)KL_MAX_NAME_ID) == tag_of(task);
+    *witness = kl_hash_mix((uintptr_t)node, (uintptr_t)witness);
+    kl_self.backward = (struct kl_backward_scope){
+        .witness = witness,
+        .witness_value = *witness,
+        .node_type = kl_type_name(node),
+        .python_base = is_known ? kl_python_top() : NULL,
+        .caller_stack = is_known ? held & KL_MAX_NAME_ID : 0,
+    };
+    kl_leave(saved_errno);
+}
+
+KL_INTERPOSE(LIBRARY,
+             "_ZN5torch8autograd6Engine17evaluate_functionERSt10shared_ptrINS0_9GraphTaskEEPNS0_"
+             "4NodeERNS0_11InputBufferERKS2_INS0_10ReadyQueueEE",
+             void, evaluate,
+             (void *engine, const void *const *task, const void *node, void *inputs, void *queue))
+{
+    volatile uint64_t witness = 0;
+    struct kl_backward_scope outer = kl_self.backward;
+    begin_node(*task, node, &witness);
+    KL_ORIGINAL(evaluate)(engine, task, node, inputs, queue);
+    kl_self.backward = outer;
+}
+
+/* Wrapped optimizers nest their marks, and several may follow one backward pass. A mark opens a
+ * step if a backward pass came since the last one, or if it is the same call once more. */
+static void enter_range(const char *name)
+{
+    int saved_errno = 0;
+    if (kl_session() != KL_SESSION_RECORDING ||
+        strncmp(name, STEP_PREFIX, sizeof STEP_PREFIX - 1) != 0 || !kl_enter(&saved_errno))
+        return;
+    uint32_t stack = kl_site();
+    bool opens = atomic_exchange(&backward_since_step, false) ||
+                 (stack && stack == atomic_load(&step_stack));
+    if (opens)
+        atomic_store(&step_stack, stack);
+    mark(KL_MARK_OPTIMIZER, opens ? KL_OPENS_STEP : 0, stack,
+         kl_string_id(name + sizeof STEP_PREFIX - 1));
+    kl_leave(saved_errno);
+}
+
+#define INTERPOSE_ENTER(function, symbol)                                                          \
+    KL_INTERPOSE(LIBRARY, symbol, void *, function,                                                \
+                 (void *record, const struct kl_std_string *name, const void *arguments))          \
+    {                                                                                              \
+        enter_range(name->text);                                                                   \
+        return KL_ORIGINAL(function)(record, name, arguments);                                     \
+    }
+
+INTERPOSE_ENTER(enter, ENTER "RK" KL_STD_STRING "RKSt8optionalIS7_E")
+INTERPOSE_ENTER(enter_old_string, ENTER "RKSsRKSt8optionalISsE")
+INTERPOSE_ENTER(enter_old_optional, ENTER "RKSsRKN3c108optionalISsEE")

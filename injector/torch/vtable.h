@@ -1,0 +1,28 @@
+/* Finds the caching allocator's virtual methods by name. Their slots move with every release, and
+ * calling the wrong one would be fatal. Uses the loader and reads a file, so no lock may be held. */
+#ifndef KL_TORCH_VTABLE_H
+#define KL_TORCH_VTABLE_H
+
+#include <stdbool.h>
+
+enum kl_method {
+    KL_METHOD_INIT,
+    KL_METHOD_INITIALIZED,
+    KL_METHOD_ATTACH,
+    KL_METHOD_EMPTY_CACHE,
+    KL_METHOD_SET_FRACTION,
+    KL_METHODS,
+};
+
+enum {
+    KL_MAX_SLOTS = 192,
+    KL_NO_SLOT = -1,
+};
+
+/* The mangled class name of any object with virtual methods, or NULL. */
+const char *kl_type_name(const void *object);
+
+/* Fills each slot, or KL_NO_SLOT. False if the two ways of naming them disagree. */
+bool kl_find_slots(void *const *vtable, int slot[KL_METHODS]);
+
+#endif
