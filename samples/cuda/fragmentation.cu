@@ -1,0 +1,31 @@
+// A LibTorch program makes small, long-lived buffers just after it has freed a large one. They pin
+// its segment, so the next large buffer needs another. Plain cudaMalloc has no cache to fragment.
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include "check.cuh"
+
+namespace cache = c10::cuda::CUDACachingAllocator;
+
+constexpr size_t workspace_bytes = size_t{2} << 30;
+constexpr size_t table_bytes = size_t{8} << 20;
+
+static void solve()
+{
+    void *workspace = cache::raw_alloc(workspace_bytes);
+    check(cudaMemsetAsync(workspace, 0, workspace_bytes));
+    cache::raw_delete(workspace);
+}
+
+int main()
+{
+    void *tables[6];
+    cache::init(1);
+    solve();
+    for (void *&table : tables)
+        table = cache::raw_alloc(table_bytes); // the problem
+    for (int round = 0; round < 100; round++)
+        solve();
+    check(cudaDeviceSynchronize());
+    for (void *table : tables)
+        cache::raw_delete(table);
+}

@@ -1,0 +1,96 @@
+#!/usr/bin/env bash
+# Installs what is missing, and nothing when all is there.
+#
+#   setup.sh build          system packages for building
+#   setup.sh test           those, and the test tools and PyTorch under .deps/
+#   setup.sh lint           the linters
+#   setup.sh torch VERSION  that PyTorch wheel, with stand-ins for NVIDIA's libraries
+set -euo pipefail
+cd "$(dirname "$0")/.."
+deps=${KERNALIN_DEPS:-.deps}
+
+system_packages() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "setup: not Debian or Ubuntu; assuming the equivalents of these are installed: $*" >&2
+        return
+    fi
+    local missing=() sudo=()
+    for package in "$@"; do
+        if [[ $(dpkg-query -W -f '${Status}' "$package" 2>/dev/null) != *"ok installed" ]]; then
+            missing+=("$package")
+        fi
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || sudo=(sudo)
+    echo "setup: installing ${missing[*]}" >&2
+    "${sudo[@]}" apt-get update -qq
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+pip_install() {
+    "$deps/venv/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+}
+
+python_tools() {
+    system_packages python3 python3-venv
+    cmp -s test/requirements.txt "$deps/venv/requirements.txt" && return
+    echo "setup: installing the Python test tools in $deps/venv" >&2
+    python3 -m venv "$deps/venv"
+    pip_install -r test/requirements.txt
+    cp test/requirements.txt "$deps/venv/requirements.txt"
+}
+
+# NVIDIA's headers, for checking our declarations and building the stand-in runtime.
+headers() {
+    local include name=$1 unpacked=$deps/headers/unpacked
+    shift
+    [[ -d $deps/headers/$name ]] && return
+    rm -rf "$unpacked"
+    pip_install --no-deps --target "$unpacked" "$@"
+    mkdir "$unpacked/merged"
+    for include in "$unpacked"/nvidia/*/include; do
+        cp -r "$include/." "$unpacked/merged"
+    done
+    mv "$unpacked/merged" "$deps/headers/$name"
+    rm -rf "$unpacked"
+}
+
+torch() {
+    local folder=$deps/torch-$1
+    headers cuda12 nvidia-cuda-runtime-cu12==12.8.90 nvidia-cuda-nvcc-cu12==12.8.93
+    headers cuda13 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' 'nvidia-nvml-dev==13.0.*'
+    if [[ ! -d $folder/torch ]]; then
+        echo "setup: installing PyTorch $1, without NVIDIA's libraries, in $folder" >&2
+        pip_install --no-deps --no-compile --target "$folder" "torch==$1"
+    fi
+    if [[ ! $folder/stubs/done -nt test/standin/runtime.c ||
+        ! $folder/stubs/done -nt test/standin/stub_libraries.py ]]; then
+        "$deps/venv/bin/python" test/standin/stub_libraries.py \
+            "$folder/torch/lib" "$deps/headers" "$folder/stubs"
+        touch "$folder/stubs/done"
+    fi
+}
+
+case ${1:-} in
+build)
+    system_packages gcc libc6-dev libzstd-dev libyajl-dev libiberty-dev libdw-dev libunwind8
+    ;;
+test)
+    "$BASH" scripts/setup.sh build
+    system_packages g++ binutils libcmocka-dev libgomp1
+    python_tools
+    ;;
+lint)
+    system_packages clang-format clang-tidy shellcheck
+    python_tools
+    ;;
+torch)
+    python_tools
+    torch "$2"
+    ;;
+*)
+    echo "usage: setup.sh build | test | lint | torch VERSION" >&2
+    exit 2
+    ;;
+esac

@@ -1,0 +1,367 @@
+/* A stand-in for libcuda.so.1: devices, kernels, streams and a simulated GPU clock. Nothing runs.
+ *
+ * With STANDIN_TIMED=1 a launch costs the host 4 us and keeps the GPU busy for 1 us plus 10 ns a
+ * block, and a synchronization waits for that. Otherwise every call returns at once. */
+#include <errno.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "test/standin/cuda.h"
+
+enum {
+    DEVICES = 2,
+    MAX_KERNELS = 1 << 16,
+    LAUNCH_HOST_NS = 4000,
+    KERNEL_BASE_NS = 1000,
+    BLOCK_NS = 10,
+    MAX_BLOCK_THREADS = 1024,
+};
+
+struct kernel {
+    char *name;
+    bool from_library;
+};
+
+static char contexts[DEVICES];
+static __thread char *current __attribute__((tls_model("initial-exec")));
+static __thread uint64_t last_arguments[14] __attribute__((tls_model("initial-exec")));
+static struct kernel kernels[MAX_KERNELS];
+static _Atomic int kernel_count;
+static bool timed;
+static pthread_mutex_t clock_lock = PTHREAD_MUTEX_INITIALIZER;
+static uint64_t busy_until_ns;
+static uint64_t queued_ns;
+static _Atomic(void *) capturing[2]; /* where the capture began, and a stream that joined it */
+static uint64_t captured_ns;
+
+long standin_setting(const char *variable, long fallback)
+{
+    const char *text = getenv(variable);
+    return text ? strtol(text, NULL, 10) : fallback;
+}
+
+static __attribute__((constructor)) void read_settings(void)
+{
+    timed = standin_setting("STANDIN_TIMED", 0);
+}
+
+static uint64_t now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+void standin_spend(uint64_t host_ns)
+{
+    for (uint64_t end = timed ? now_ns() + host_ns : 0; timed && now_ns() < end;)
+        continue;
+}
+
+static void enqueue(uint64_t gpu_ns)
+{
+    standin_spend(LAUNCH_HOST_NS);
+    pthread_mutex_lock(&clock_lock);
+    uint64_t now = now_ns();
+    busy_until_ns = (busy_until_ns > now ? busy_until_ns : now) + gpu_ns;
+    queued_ns += gpu_ns;
+    pthread_mutex_unlock(&clock_lock);
+}
+
+static uint64_t backlog_ns(uint64_t *queued)
+{
+    pthread_mutex_lock(&clock_lock);
+    uint64_t now = now_ns();
+    uint64_t backlog = busy_until_ns > now ? busy_until_ns - now : 0;
+    *queued = queued_ns;
+    pthread_mutex_unlock(&clock_lock);
+    return backlog;
+}
+
+uint64_t standin_busy_ns(void)
+{
+    uint64_t queued = 0;
+    uint64_t backlog = backlog_ns(&queued);
+    return queued - backlog;
+}
+
+void standin_drain(void)
+{
+    uint64_t queued = 0;
+    if (timed)
+        standin_spend(backlog_ns(&queued));
+}
+
+const uint64_t *standin_last_arguments(void)
+{
+    return last_arguments;
+}
+
+int cuInit(unsigned flags)
+{
+    return flags ? CUDA_ERROR_INVALID_VALUE : 0;
+}
+
+int cuDriverGetVersion(int *version)
+{
+    *version = 13000;
+    return 0;
+}
+
+int cuGetProcAddress(const char *api, void **function, int version, uint64_t flags)
+{
+    return standin_resolve(api, function, version, flags);
+}
+
+/* The newer form tells of a missing function in `status` alone. */
+int cuGetProcAddress_v2(const char *api, void **function, int version, uint64_t flags, int *status)
+{
+    int missing = standin_resolve(api, function, version, flags) != 0;
+    if (status)
+        *status = missing;
+    return 0;
+}
+
+int cuDeviceGetCount(int *count)
+{
+    *count = DEVICES;
+    return 0;
+}
+
+int cuDeviceGetName(char *name, int capacity, int device)
+{
+    snprintf(name, (size_t)capacity, "Stand-in device %d (no GPU)", device);
+    return 0;
+}
+
+int cuDeviceGetUuid_v2(uint8_t *uuid, int device)
+{
+    memset(uuid, 0xa0 + device, 16);
+    return 0;
+}
+
+int cuDeviceTotalMem_v2(size_t *bytes, int device)
+{
+    *bytes = standin_total_bytes();
+    return 0;
+}
+
+int cuDeviceGetAttribute(int *value, int attribute, int device)
+{
+    *value = attribute == KL_CU_DEVICE_MULTIPROCESSORS ? 100 : 0;
+    return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void **context, int device)
+{
+    if (device < 0 || device >= DEVICES)
+        return CUDA_ERROR_INVALID_VALUE;
+    *context = &contexts[device];
+    return 0;
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
+{
+    *flags = 0;
+    *active = 1;
+    return 0;
+}
+
+int cuCtxSetCurrent(void *context)
+{
+    current = context;
+    return 0;
+}
+
+int cuCtxGetCurrent(void **context)
+{
+    *context = current;
+    return 0;
+}
+
+int cuCtxGetDevice(int *device)
+{
+    *device = current ? (int)(current - contexts) : 0;
+    return 0;
+}
+
+int cuCtxSynchronize(void)
+{
+    standin_drain();
+    return 0;
+}
+
+int cuStreamSynchronize(void *stream)
+{
+    while (stream == STANDIN_STUCK_STREAM)
+        pause();
+    standin_drain();
+    return 0;
+}
+
+int cuModuleLoadData(void **module, const void *image)
+{
+    *module = kernels;
+    return 0;
+}
+
+static int add_kernel(void **handle, const char *name, bool from_library)
+{
+    int index = atomic_fetch_add(&kernel_count, 1);
+    if (index >= MAX_KERNELS)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    free(kernels[index].name);
+    kernels[index] = (struct kernel){strdup(name), from_library};
+    *handle = &kernels[index];
+    return 0;
+}
+
+int cuModuleGetFunction(void **function, void *module, const char *name)
+{
+    return add_kernel(function, name, false);
+}
+
+int cuLibraryGetKernel(void **kernel, void *library, const char *name)
+{
+    return add_kernel(kernel, name, true);
+}
+
+/* As in the real driver, handles are then given out again. */
+int cuModuleUnload(void *module)
+{
+    atomic_store(&kernel_count, 0);
+    return 0;
+}
+
+/* Like the real driver, these follow the handle without checking it. */
+static int name_of(const char **name, const struct kernel *kernel, bool from_library)
+{
+    if (kernel->from_library != from_library)
+        return CUDA_ERROR_INVALID_HANDLE;
+    *name = kernel->name;
+    return 0;
+}
+
+static int attribute_of(int *value, int attribute, const struct kernel *kernel, bool from_library)
+{
+    if (kernel->from_library != from_library)
+        return CUDA_ERROR_INVALID_HANDLE;
+    *value = attribute == KL_CU_FUNC_REGISTERS ? 40 : (attribute == KL_CU_FUNC_LOCAL_BYTES ? 8 : 512);
+    return 0;
+}
+
+#ifndef STANDIN_OLD_DRIVER
+int cuFuncGetName(const char **name, void *function)
+{
+    return name_of(name, function, false);
+}
+
+int cuKernelGetName(const char **name, void *kernel)
+{
+    return name_of(name, kernel, true);
+}
+
+int cuStreamIsCapturing(void *stream, int *status)
+{
+    *status = stream && (stream == capturing[0] || stream == capturing[1]);
+    return 0;
+}
+#endif
+
+int cuFuncGetAttribute(int *value, int attribute, void *function)
+{
+    return attribute_of(value, attribute, function, false);
+}
+
+int cuKernelGetAttribute(int *value, int attribute, void *kernel, int device)
+{
+    return attribute_of(value, attribute, kernel, true);
+}
+
+static int launch(STANDIN_LAUNCH_PARAMETERS)
+{
+    uint64_t words[] = {(uintptr_t)function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
+                        shared_bytes, (uintptr_t)stream, (uintptr_t)arguments, (uintptr_t)extra};
+    memcpy(last_arguments, words, sizeof words);
+    if ((uintptr_t)function - (uintptr_t)kernels >= sizeof kernels)
+        return CUDA_ERROR_INVALID_HANDLE;
+    if (block_x * block_y * block_z > MAX_BLOCK_THREADS) {
+        errno = EDOM; /* for the tests that errno gets through */
+        return CUDA_ERROR_INVALID_VALUE;
+    }
+    uint64_t gpu_ns = KERNEL_BASE_NS + (uint64_t)BLOCK_NS * grid_x * grid_y * grid_z;
+    if (stream && stream == capturing[0])
+        captured_ns += gpu_ns;
+    else if (timed)
+        enqueue(gpu_ns);
+    return 0;
+}
+
+int cuLaunchKernel(STANDIN_LAUNCH_PARAMETERS)
+{
+    return launch(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes, stream,
+                  arguments, extra);
+}
+
+int cuLaunchKernel_ptsz(STANDIN_LAUNCH_PARAMETERS)
+{
+    return launch(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared_bytes,
+                  stream ? stream : (void *)KL_CU_STREAM_PER_THREAD, arguments, extra);
+}
+
+int cuLaunchKernelEx(const struct kl_cu_launch_config *config, void *function, void **arguments,
+                     void **extra)
+{
+    if (!config)
+        return CUDA_ERROR_INVALID_VALUE;
+    return launch(function, config->grid[0], config->grid[1], config->grid[2], config->block[0],
+                  config->block[1], config->block[2], config->shared_bytes, (void *)config->stream,
+                  arguments, extra);
+}
+
+int cuStreamBeginCapture_v2(void *stream, int mode)
+{
+    if (!stream || capturing[0])
+        return CUDA_ERROR_ILLEGAL_STATE;
+    capturing[0] = stream;
+    captured_ns = 0;
+    return 0;
+}
+
+/* Every event counts as recorded in the open capture. */
+int cuStreamWaitEvent(void *stream, void *event, unsigned flags)
+{
+    if (capturing[0] && stream != capturing[0])
+        capturing[1] = stream;
+    return 0;
+}
+
+/* A graph's handle is its length on the GPU. */
+int cuStreamEndCapture(void *stream, void **graph)
+{
+    if (!stream || stream != capturing[0])
+        return CUDA_ERROR_ILLEGAL_STATE;
+    capturing[0] = NULL;
+    capturing[1] = NULL;
+    *graph = (void *)(captured_ns + 1);
+    return 0;
+}
+
+int cuGraphInstantiateWithFlags(void **executable, void *graph, uint64_t flags)
+{
+    *executable = graph;
+    return 0;
+}
+
+int cuGraphLaunch(void *executable, void *stream)
+{
+    if (timed)
+        enqueue((uintptr_t)executable);
+    return 0;
+}

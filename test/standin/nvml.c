@@ -1,0 +1,142 @@
+/* A stand-in for libnvidia-ml.so.1 that reports on the stand-in driver's simulated GPU. */
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "libkernalin/sampling/nvml_abi.h"
+#include "test/standin/cuda.h"
+
+enum {
+    NVML_NOT_FOUND = 6,
+    NVML_DRIVER_NOT_LOADED = 9,
+};
+
+struct moment {
+    double wall_ns;
+    double busy_ns;
+};
+
+static struct moment now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (struct moment){(double)time.tv_sec * 1e9 + (double)time.tv_nsec,
+                           (double)standin_busy_ns()};
+}
+
+static double busy_percent(const struct moment *from, const struct moment *to)
+{
+    return 100 * (to->busy_ns - from->busy_ns) / (to->wall_ns - from->wall_ns);
+}
+
+int nvmlInit_v2(void)
+{
+    return standin_setting("STANDIN_NVML", 1) ? 0 : NVML_DRIVER_NOT_LOADED;
+}
+
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **device)
+{
+    *device = calloc(1, sizeof(struct moment));
+    return strncmp(uuid, "GPU-a", 5) == 0 && strlen(uuid) == 40 ? 0 : NVML_NOT_FOUND;
+}
+
+int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, void **device)
+{
+    *device = NULL;
+    return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(void *device, struct kl_nvml_memory *memory)
+{
+    memory->total = standin_total_bytes();
+    memory->used = standin_used_bytes();
+    memory->free = memory->total - memory->used;
+    return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses(void *device, uint32_t *count, void *processes)
+{
+    *count = 0;
+    return 0;
+}
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *device, uint32_t *count,
+                                            struct kl_nvml_process *processes)
+{
+    if (*count)
+        *processes = (struct kl_nvml_process){(uint32_t)getpid(), standin_used_bytes()};
+    *count = *count != 0;
+    return 0;
+}
+
+int nvmlDeviceGetUtilizationRates(void *device, struct kl_nvml_utilization *utilization)
+{
+    struct moment *before = device;
+    struct moment after = now();
+    *utilization = (struct kl_nvml_utilization){(uint32_t)(busy_percent(before, &after) + 0.5), 0};
+    *before = after;
+    return 0;
+}
+
+int nvmlDeviceGetClockInfo(void *device, int clock, uint32_t *mhz)
+{
+    *mhz = clock == KL_NVML_CLOCK_SM ? 1500 : 2500;
+    return 0;
+}
+
+int nvmlDeviceGetPowerUsage(void *device, uint32_t *milliwatts)
+{
+    *milliwatts = 123000;
+    return 0;
+}
+
+int nvmlDeviceGetCurrentClocksThrottleReasons(void *device, uint64_t *reasons)
+{
+    *reasons = 4;
+    return 0;
+}
+
+int nvmlGpmQueryDeviceSupport(void *device, struct kl_gpm_support *support)
+{
+    support->supported = (uint32_t)standin_setting("STANDIN_GPM", 1);
+    return 0;
+}
+
+int nvmlGpmSampleAlloc(void **sample)
+{
+    *sample = calloc(1, sizeof(struct moment));
+    return 0;
+}
+
+int nvmlGpmSampleGet(void *device, void *sample)
+{
+    *(struct moment *)sample = now();
+    return 0;
+}
+
+int nvmlGpmMetricsGet(struct kl_gpm_query *query)
+{
+    for (uint32_t index = 0; index < query->metric_count; index++) {
+        struct kl_gpm_metric *metric = &query->metric[index];
+        metric->value = metric->id == KL_GPM_GRAPHICS ? busy_percent(query->earlier, query->later)
+                                                      : metric->id;
+    }
+    return 0;
+}
+
+/* PyTorch looks these up. */
+int nvmlDeviceGetNvLinkRemoteDeviceType(void)
+{
+    return NVML_NOT_FOUND;
+}
+
+int nvmlDeviceGetNvLinkRemotePciInfo_v2(void)
+{
+    return NVML_NOT_FOUND;
+}
+
+int nvmlSystemGetCudaDriverVersion_v2(int *version)
+{
+    return cuDriverGetVersion(version);
+}
