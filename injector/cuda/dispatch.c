@@ -2,6 +2,7 @@
 #include "injector/cuda/capture.h"
 #include "injector/cuda/driver.h"
 #include "injector/cuda/routes.h"
+#include "injector/torch/allocator.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/session.h"
@@ -103,6 +104,7 @@ static __attribute__((noinline)) int record_first_call(const struct kl_call *cal
         complete(call, &record, result, end_ticks);
         record.ticks = end_ticks;
         kl_stage(call->hook->wrapper->stake, &record);
+        kl_allocator_announce_if_settled();
     }
     errno = saved_errno;
     return result;

@@ -13,6 +13,7 @@
 #include "libkernalin/host.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/site.h"
 #include "libkernalin/thread.h"
 
 #define ALLOCATOR_SYMBOL "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
@@ -42,6 +43,7 @@ static struct {
     int slot[KL_METHODS];
     const char *why_no_tracker;
     bool is_native;
+    _Atomic bool is_settled; /* it is known how the allocator will be followed */
     char torch_folder[512];
     _Atomic uint32_t announced_in; /* the session generation */
 } found = {.why_no_tracker = "its allocator was in use before it could be found", .is_native = true};
@@ -57,13 +59,17 @@ static bool manage_tracker(void *target, const void *source, int operation)
     return false;
 }
 
-static void announce_from_outside(void)
+/* Setting the allocator up is no use of CUDA: compile workers do it and nothing more. But loading
+ * the unwinder now keeps the loader out of the first event, which comes under the allocator's lock. */
+static void settle(void)
 {
     int saved_errno = 0;
-    if (kl_enter(&saved_errno)) {
-        kl_allocator_announce();
-        kl_leave(saved_errno);
-    }
+    atomic_store(&found.is_settled, true);
+    if (!kl_enter(&saved_errno))
+        return;
+    kl_site_prepare();
+    kl_allocator_announce_if_settled();
+    kl_leave(saved_errno);
 }
 
 static void attach(struct allocator *allocator)
@@ -75,14 +81,14 @@ static void attach(struct allocator *allocator)
         ORIGINAL(KL_METHOD_ATTACH, void (*)(void *, void *))(allocator, &tracker);
 }
 
-/* Starting here keeps the loader out of the first event, which comes under the allocator's lock. */
+
 static void init(struct allocator *allocator, int device_count)
 {
     ORIGINAL(KL_METHOD_INIT, void (*)(void *, int))(allocator, device_count);
     if (device_count <= 0)
         return;
     attach(allocator);
-    announce_from_outside();
+    settle();
 }
 
 static void record_from_outside(enum kl_control_op op, int device, uint64_t value)
@@ -198,6 +204,12 @@ bool kl_allocator_announce(void)
     return true;
 }
 
+void kl_allocator_announce_if_settled(void)
+{
+    if (atomic_load(&found.is_settled) && kl_session() == KL_SESSION_RECORDING)
+        kl_allocator_announce();
+}
+
 /* PyTorch calls this just before init(). */
 KL_INTERPOSE("libc10_cuda.so", "_ZN3c104cuda28device_count_ensure_non_zeroEv", int8_t, count_devices,
              (void))
@@ -207,7 +219,7 @@ KL_INTERPOSE("libc10_cuda.so", "_ZN3c104cuda28device_count_ensure_non_zeroEv", i
     if (kl_session() != KL_SESSION_OVER)
         examine(kl_symbol_behind("libc10_cuda.so", ALLOCATOR_SYMBOL));
     if (!found.is_native)
-        announce_from_outside();
+        settle();
     errno = saved_errno;
     return count;
 }

@@ -36,7 +36,10 @@ void kl_track(const void *closure, const struct kl_trace_entry *entry);
  * set. False if nothing is being recorded. */
 bool kl_allocator_announce(void);
 
-/* The same for the settings so far. */
+/* The same, if the allocator has been set up and recording has begun. */
+void kl_allocator_announce_if_settled(void);
+
+/* The settings so far. */
 void kl_settings_announce(void);
 
 /* With kl_self.busy set, while recording. */

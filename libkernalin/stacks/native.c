@@ -3,9 +3,9 @@
 #include <dlfcn.h>
 #include <execinfo.h>
 #include <limits.h>
-#include <stdio.h>
 #include <unistd.h>
 
+#include "libkernalin/format/build_id.h"
 #include "libkernalin/format/hash.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/symbols.h"
@@ -13,7 +13,6 @@
 enum {
     MAX_FRAMES = 64,
     CACHE_SLOT_BITS = 14,
-    MAX_BUILD_ID_BYTES = 32,
 };
 
 typedef int (*unwinder)(void **addresses, int capacity);
@@ -47,25 +46,12 @@ bool kl_native_open(void)
     return kl_map_open(&cache, CACHE_SLOT_BITS);
 }
 
-/* Lets the decoder refuse a file that was rebuilt since, whose lines would be wrong. */
 static void read_build_id(const struct dl_phdr_info *module, char *hex)
 {
-    for (unsigned index = 0; index < module->dlpi_phnum; index++) {
+    for (unsigned index = 0; index < module->dlpi_phnum && !*hex; index++) {
         const ElfW(Phdr) *segment = &module->dlpi_phdr[index];
-        if (segment->p_type != PT_NOTE || segment->p_align > 4)
-            continue;
-        const uint8_t *notes = (const uint8_t *)(module->dlpi_addr + segment->p_vaddr);
-        for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= segment->p_memsz;) {
-            const ElfW(Nhdr) *note = (const void *)(notes + at);
-            size_t value = at + sizeof *note + ((note->n_namesz + 3ULL) & ~3ULL);
-            at = value + ((note->n_descsz + 3ULL) & ~3ULL);
-            if (note->n_type != NT_GNU_BUILD_ID || note->n_descsz > MAX_BUILD_ID_BYTES ||
-                at > segment->p_memsz)
-                continue;
-            for (size_t byte = 0; byte < note->n_descsz; byte++)
-                snprintf(hex + 2 * byte, 3, "%02x", notes[value + byte]);
-            return;
-        }
+        if (segment->p_type == PT_NOTE)
+            kl_find_build_id((const void *)(module->dlpi_addr + segment->p_vaddr), segment, hex);
     }
 }
 
@@ -74,7 +60,7 @@ static uint32_t intern_frames(void *const *addresses, int count)
     uint32_t stack = 0;
     while (count--) {
         struct dl_phdr_info module;
-        char build_id[2 * MAX_BUILD_ID_BYTES + 1] = "";
+        char build_id[KL_BUILD_ID_TEXT_BYTES] = "";
         if (kl_is_ours(addresses[count]) || !kl_module_of(addresses[count], &module))
             continue;
         read_build_id(&module, build_id);
