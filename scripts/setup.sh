@@ -74,11 +74,12 @@ torch() {
 
 case ${1:-} in
 build)
-    system_packages gcc libc6-dev libzstd-dev libyajl-dev libiberty-dev libdw-dev libunwind8
+    system_packages gcc libc6-dev libzstd-dev libyajl-dev libiberty-dev zlib1g-dev \
+        binutils libunwind8
     ;;
 test)
     "$BASH" scripts/setup.sh build
-    system_packages g++ binutils libcmocka-dev libgomp1
+    system_packages g++ libcmocka-dev libgomp1
     python_tools
     ;;
 lint)

@@ -1,0 +1,46 @@
+#include "decoder/base/command.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    MAX_OUTPUT_BYTES = 1 << 18,
+    NOT_RUN = 127,
+};
+
+static _Noreturn void become(const char *const *arguments, const char *const *variables, int output)
+{
+    int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
+    dup2(output, STDOUT_FILENO);
+    dup2(nothing, STDIN_FILENO);
+    dup2(nothing, STDERR_FILENO);
+    for (; variables && *variables; variables++)
+        putenv((char *)*variables);
+    execvp(arguments[0], (char *const *)arguments);
+    _exit(NOT_RUN);
+}
+
+char *kl_output_of(struct kl_arena *arena, const char *const *arguments,
+                   const char *const *variables)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return NULL;
+    pid_t child = fork();
+    if (child == 0)
+        become(arguments, variables, ends[1]);
+    close(ends[1]);
+    char *text = kl_new(MAX_OUTPUT_BYTES + 1, 1);
+    size_t length = 0;
+    for (ssize_t count = 0; (count = read(ends[0], text + length, MAX_OUTPUT_BYTES - length)) > 0;)
+        length += (size_t)count;
+    close(ends[0]);
+    int status = -1;
+    if (child > 0)
+        waitpid(child, &status, 0);
+    char *output = status == 0 ? kl_format(arena, "%s", text) : NULL;
+    free(text);
+    return output;
+}

@@ -1,0 +1,44 @@
+/* Allocation for the decoder. None of it fails: without memory the command says so and exits. */
+#ifndef KL_BASE_MEMORY_H
+#define KL_BASE_MEMORY_H
+
+#include <stddef.h>
+
+void *kl_new(size_t count, size_t size); /* zeroed */
+
+/* Makes room for `needed` items. New ones are zeroed. */
+void *kl_grow(void *items, size_t *capacity, size_t needed, size_t size);
+
+#define KL_LIST(type)                                                                              \
+    struct {                                                                                       \
+        type *item;                                                                                \
+        size_t count;                                                                              \
+        size_t capacity;                                                                           \
+    }
+
+/* Appends a place and yields its address. It is zero only if it has never been used. */
+#define KL_PUSH(list)                                                                              \
+    ((list)->item =                                                                                \
+         kl_grow((list)->item, &(list)->capacity, (list)->count + 1, sizeof *(list)->item),        \
+     &(list)->item[(list)->count++])
+
+#define KL_COUNT(array) (sizeof(array) / sizeof *(array))
+
+/* qsort, but an empty list may have no array. */
+void kl_sort(void *items, size_t count, size_t size, int (*compare)(const void *, const void *));
+
+/* For comparators: largest first. */
+#define KL_DESCENDING(left, right) (((left) < (right)) - ((left) > (right)))
+
+/* Owns many small things that all end together. A zeroed one is ready for use. */
+struct kl_arena {
+    KL_LIST(void *) owned;
+};
+
+void *kl_arena_new(struct kl_arena *arena, size_t size);
+char *kl_format(struct kl_arena *arena, const char *format, ...)
+    __attribute__((format(printf, 2, 3), returns_nonnull));
+const char *kl_keep(struct kl_arena *arena, const char *text); /* NULL stays NULL */
+void kl_arena_free(struct kl_arena *arena);
+
+#endif

@@ -1,0 +1,111 @@
+#include "decoder/read/names.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    MAX_TEXT_BYTES = 64 << 20 /* many times what a recorder keeps */
+};
+
+static bool add_string_part(struct kl_names *names, struct kl_name *name, const uint8_t *payload,
+                            size_t bytes)
+{
+    struct kl_string_part part;
+    if (bytes < sizeof part)
+        return false;
+    memcpy(&part, payload, sizeof part);
+    bytes -= sizeof part;
+    if (!name->kind) {
+        if (names->text_bytes + part.total_bytes > MAX_TEXT_BYTES)
+            return false;
+        names->text_bytes += part.total_bytes;
+        name->kind = KL_NAME_STRING;
+        name->text_bytes = part.total_bytes;
+        name->text = kl_new(part.total_bytes + 1U, 1);
+    }
+    if (name->kind != KL_NAME_STRING || part.offset + bytes > name->text_bytes)
+        return false;
+    memcpy(name->text + part.offset, payload + sizeof part, bytes);
+    return true;
+}
+
+static bool is_frame(unsigned kind)
+{
+    return kind >= KL_NAME_PYTHON_FRAME && kind <= KL_NAME_BACKWARD_NODE;
+}
+
+static bool add(struct kl_names *names, const struct kl_name_head *head, const uint8_t *payload)
+{
+    if (!head->id || head->id > KL_MAX_NAME_ID)
+        return false;
+    names->by_id = kl_grow(names->by_id, &names->capacity, head->id + 1, sizeof *names->by_id);
+    struct kl_name *name = &names->by_id[head->id];
+    if (head->kind == KL_NAME_STRING)
+        return add_string_part(names, name, payload, head->payload_bytes);
+    if (name->kind || !head->kind)
+        return true;
+    /* A later version may have made the payload longer, or added a kind. */
+    name->kind = head->kind;
+    memcpy(&name->device, payload,
+           head->payload_bytes < sizeof name->device ? head->payload_bytes : sizeof name->device);
+    if (is_frame(name->kind) && name->frame.caller >= head->id)
+        name->frame.caller = 0;
+    if (name->kind == KL_NAME_DEVICE && name->device.index < KL_MAX_DEVICES)
+        names->device_id[name->device.index] = head->id;
+    if (name->kind == KL_NAME_FACT && name->fact.key < KL_FACT_KEYS &&
+        head->id > names->fact_id[name->fact.key])
+        names->fact_id[name->fact.key] = head->id;
+    return true;
+}
+
+bool kl_names_add(struct kl_names *names, const uint8_t *entries, size_t bytes)
+{
+    for (size_t at = 0; at < bytes;) {
+        struct kl_name_head head;
+        if (bytes - at < sizeof head)
+            return false;
+        memcpy(&head, entries + at, sizeof head);
+        if (kl_name_bytes(head.payload_bytes) > bytes - at ||
+            !add(names, &head, entries + at + sizeof head))
+            return false;
+        at += kl_name_bytes(head.payload_bytes);
+    }
+    return true;
+}
+
+void kl_names_free(struct kl_names *names)
+{
+    for (size_t id = 0; id < names->capacity; id++) {
+        if (names->by_id[id].kind == KL_NAME_STRING)
+            free(names->by_id[id].text);
+    }
+    free(names->by_id);
+}
+
+const struct kl_name *kl_name(const struct kl_names *names, uint64_t id, enum kl_name_kind kind)
+{
+    return id < names->capacity && names->by_id[id].kind == kind ? &names->by_id[id] : NULL;
+}
+
+const char *kl_string(const struct kl_names *names, uint64_t id)
+{
+    const struct kl_name *name = kl_name(names, id, KL_NAME_STRING);
+    return name ? name->text : NULL;
+}
+
+const struct kl_name *kl_frame(const struct kl_names *names, uint64_t id)
+{
+    return id < names->capacity && is_frame(names->by_id[id].kind) ? &names->by_id[id] : NULL;
+}
+
+const struct kl_device *kl_device(const struct kl_names *names, unsigned index)
+{
+    uint32_t id = index < KL_MAX_DEVICES ? names->device_id[index] : 0;
+    return id ? &names->by_id[id].device : NULL;
+}
+
+const char *kl_fact(const struct kl_names *names, enum kl_fact_key key)
+{
+    uint32_t id = names->fact_id[key];
+    return id ? kl_string(names, names->by_id[id].fact.text) : NULL;
+}

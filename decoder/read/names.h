@@ -1,0 +1,41 @@
+/* A trace's dictionary. Every lookup takes any id, and gives NULL for one that is not there. */
+#ifndef KL_READ_NAMES_H
+#define KL_READ_NAMES_H
+
+#include <stdbool.h>
+
+#include "decoder/base/memory.h"
+#include "libkernalin/format/names.h"
+#include "libkernalin/format/record.h"
+
+struct kl_name {
+    uint16_t kind;
+    uint16_t text_bytes;
+    union {
+        char *text;
+        struct kl_frame frame;
+        struct kl_kernel kernel;
+        struct kl_device device;
+        struct kl_fact fact;
+    };
+};
+
+struct kl_names {
+    struct kl_name *by_id;
+    size_t capacity;
+    size_t text_bytes;
+    uint32_t device_id[KL_MAX_DEVICES];
+    uint32_t fact_id[KL_FACT_KEYS];
+};
+
+/* Takes whole entries. False if the bytes are something else. */
+bool kl_names_add(struct kl_names *names, const uint8_t *entries, size_t bytes);
+void kl_names_free(struct kl_names *names);
+
+const struct kl_name *kl_name(const struct kl_names *names, uint64_t id, enum kl_name_kind kind);
+const char *kl_string(const struct kl_names *names, uint64_t id);
+const struct kl_name *kl_frame(const struct kl_names *names, uint64_t id); /* of any kind */
+const struct kl_device *kl_device(const struct kl_names *names, unsigned index);
+const char *kl_fact(const struct kl_names *names, enum kl_fact_key key); /* the latest */
+
+#endif

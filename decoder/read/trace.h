@@ -1,0 +1,66 @@
+/* One process's trace, as facts about it and a stream of events in time order. */
+#ifndef KL_READ_TRACE_H
+#define KL_READ_TRACE_H
+
+#include "decoder/read/names.h"
+#include "libkernalin/format/file.h"
+
+enum kl_ending {
+    KL_ENDED_UNKNOWN,
+    KL_ENDED_EXIT,
+    KL_ENDED_KILLED,
+    KL_STILL_RUNNING,
+};
+
+enum kl_signal {
+    KL_HAPPENED, /* the record is an event */
+    KL_GAP,      /* events are missing here */
+    /* What was alive at this point. It comes only at the start, and after a gap. */
+    KL_STATE_BEGINS,
+    KL_RESTATED,
+    KL_STATE_ENDS,
+    KL_STATE_ENDS_PARTIAL,
+};
+
+struct kl_event {
+    enum kl_signal signal;
+    uint32_t thread;
+    int64_t ns; /* since the recording began; record.ticks says of which moment */
+    int64_t duration_ns;
+    struct kl_record record;
+};
+
+struct kl_trace {
+    bool has_header;             /* else the identity is zeros, and the losses are unknown */
+    struct kl_identity identity; /* its texts are terminated */
+    enum kl_ending ending;
+    bool recorder_stopped;
+    bool wrapped;
+    int64_t heartbeat_ns;
+    uint64_t lost[KL_LOSS_CAUSES];
+    int64_t first_loss_ns[KL_LOSS_CAUSES];
+    double ns_per_tick;
+    struct kl_history history; /* no buckets if it could not be read */
+    struct kl_names names;
+
+    /* These grow as it is read. */
+    uint64_t unreadable_chunks;
+    bool staging_damaged;
+    double progress; /* 0 to 1 */
+
+    struct kl_reader *reader;
+};
+
+/* NULL on failure, and in `error` the cause and the cure, to follow the path in a sentence. */
+struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const char **error);
+
+bool kl_trace_next(struct kl_trace *trace, struct kl_event *event);
+void kl_trace_close(struct kl_trace *trace);
+
+/* Just the header, unless it is damaged or packed. */
+bool kl_trace_peek(const char *path, struct kl_header *header);
+
+/* The latest sign of life. */
+const struct kl_anchor *kl_heartbeat(const struct kl_header *header);
+
+#endif
