@@ -1,0 +1,79 @@
+/* Everything that is learnt about one process, in one pass over its trace. Memory grows with the
+ * names and the live allocations, not with the events. */
+#ifndef KL_MODEL_MODEL_H
+#define KL_MODEL_MODEL_H
+
+#include "decoder/model/cache.h"
+#include "decoder/model/cycles.h"
+#include "decoder/model/issuing.h"
+
+enum {
+    KL_MAX_UNFINISHED = 8
+};
+
+/* Calls that failed, were captured or had not returned are counted apart from those that ran. */
+struct kl_counts {
+    uint64_t events;
+    uint64_t launches;
+    uint64_t graph_launches;
+    uint64_t captured_launches;
+    uint64_t copies;
+    uint64_t memsets;
+    uint64_t syncs;
+    uint64_t driver_allocs;
+    uint64_t driver_frees;
+    uint64_t tensor_allocs;
+    uint64_t empty_cache_calls;
+    uint64_t failed_calls;
+    uint64_t samples;
+};
+
+/* The last request for memory that was finally refused, by PyTorch or by the driver. */
+struct kl_refusal {
+    bool happened;
+    bool by_driver;
+    int64_t ns;
+    uint64_t bytes;
+    uint32_t stack;
+    uint64_t work_before; /* launches and graph launches up to then */
+    uint64_t steps_before;
+};
+
+struct kl_device_model {
+    struct kl_cache cache;
+    struct kl_cycles cycles;
+    struct kl_issuing issuing;
+    struct kl_refusal refusal;
+    struct kl_refusal earlier_refusal; /* to go back to, if a retry succeeds */
+    uint64_t launches;
+    double memory_fraction;      /* 0 if none was set */
+    uint64_t peak_process_bytes; /* from samples; 0 if unknown */
+};
+
+struct kl_model {
+    struct kl_trace *trace;
+    struct kl_counts counts;
+    int64_t first_ns;
+    int64_t last_ns;
+    int64_t last_work_ns;
+    struct kl_steady steady;
+    struct kl_device_model *device[KL_MAX_DEVICES];
+    struct kl_driver_memory driver_memory;
+    bool driver_memory_has_gap;
+    uint32_t settings[2]; /* string ids: the allocator's first, and its latest if it changed */
+    bool uses_legacy_ipc;
+    size_t unfinished_count;
+    struct kl_event unfinished[KL_MAX_UNFINISHED];
+
+    bool state_is_unknown;
+    bool awaits_first_event;
+    uint32_t *kernel_stack; /* by kernel id: 0 if not seen, else its latest known stack plus one */
+};
+
+typedef void kl_progress(void *context, double share);
+
+/* Reads the trace to its end. `progress` may be NULL. */
+struct kl_model *kl_model_build(struct kl_trace *trace, kl_progress *progress, void *context);
+void kl_model_free(struct kl_model *model);
+
+#endif

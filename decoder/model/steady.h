@@ -1,0 +1,45 @@
+/* Tells steady state from warm-up, in one pass.
+ *
+ * The run is cut into periods: training steps, or slices of time where there are none. A period in
+ * which a kernel runs for the first time is warm-up: something was loading, compiling or tuning. So
+ * is everything before the first optimizer step. Models gather each period apart, and keep it or
+ * not as they are told. */
+#ifndef KL_MODEL_STEADY_H
+#define KL_MODEL_STEADY_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum kl_period_end {
+    KL_PERIOD_GOES_ON,
+    KL_PERIOD_KEEP,
+    KL_PERIOD_DROP,
+    KL_PERIOD_DROP_ALL, /* and those kept so far */
+};
+
+enum {
+    KL_STEP_BUCKETS = 64 * 64
+};
+
+struct kl_steady {
+    int64_t period_start_ns;
+    bool period_is_whole;
+    int64_t unsettled_ns; /* the latest moment of warm-up */
+    uint64_t steps;       /* all that the trace has */
+
+    int64_t steady_ns;
+    uint64_t steady_steps;
+    uint32_t step_histogram[KL_STEP_BUCKETS];
+};
+
+/* A kernel ran for the first time, or the trace begins or resumes here. */
+enum kl_period_end kl_steady_unsettle(struct kl_steady *steady, int64_t ns);
+
+enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns);
+enum kl_period_end kl_steady_tick(struct kl_steady *steady, int64_t ns); /* on any work */
+enum kl_period_end kl_steady_finish(struct kl_steady *steady, int64_t ns);
+
+/* To within 1%. 0 if there are no steady steps. */
+double kl_step_quantile_ns(const struct kl_steady *steady, double quantile);
+
+#endif

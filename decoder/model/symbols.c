@@ -1,0 +1,79 @@
+#include "decoder/model/symbols.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "decoder/base/command.h"
+#include "decoder/read/input.h"
+#include "libkernalin/format/build_id.h"
+
+enum {
+    MAX_NOTE_BYTES = 4096
+};
+
+static void read_build_id(int fd, const Elf64_Ehdr *header, char *hex)
+{
+    for (unsigned index = 0; index < header->e_phnum && !*hex; index++) {
+        Elf64_Phdr segment;
+        uint8_t notes[MAX_NOTE_BYTES];
+        kl_read_at(fd, header->e_phoff + index * sizeof segment, &segment, sizeof segment);
+        if (segment.p_type != PT_NOTE || segment.p_filesz > sizeof notes)
+            continue;
+        kl_read_at(fd, segment.p_offset, notes, segment.p_filesz);
+        kl_find_build_id(notes, &segment, hex);
+    }
+}
+
+/* By its build id, or for want of one, by its not having changed since. */
+static bool is_module_that_ran(const char *path, const char *build_id, time_t recorded)
+{
+    struct stat status;
+    if (path[0] != '/' || stat(path, &status) != 0 || !S_ISREG(status.st_mode))
+        return false;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    Elf64_Ehdr header;
+    char found[KL_BUILD_ID_TEXT_BYTES] = "";
+    kl_read_at(fd, 0, &header, sizeof header);
+    bool is_elf = memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
+    if (is_elf)
+        read_build_id(fd, &header, found);
+    close(fd);
+    return is_elf && strcmp(found, build_id) == 0 && (*found || status.st_mtime <= recorded);
+}
+
+/* A place is two lines: the function, then FILE:LINE. Unknown parts are question marks. */
+static bool parse_place(char **output, const char *module, struct kl_place *place)
+{
+    const char *function = strsep(output, "\n");
+    char *location = strsep(output, "\n");
+    char *colon = location ? strrchr(location, ':') : NULL;
+    if (!colon)
+        return false;
+    *colon = '\0';
+    place->function = *function == '?' ? NULL : function;
+    place->line = (uint32_t)strtoul(colon + 1, NULL, 10);
+    place->file = place->line ? location : module;
+    return true;
+}
+
+size_t kl_symbolize(struct kl_arena *arena, const struct kl_names *names,
+                    const struct kl_frame *frame, time_t recorded, struct kl_place *places,
+                    size_t capacity)
+{
+    const char *module = kl_string(names, frame->file);
+    const char *build_id = kl_string(names, frame->function);
+    if (!module || !build_id || !is_module_that_ran(module, build_id, recorded))
+        return 0;
+    /* The byte before a return address is in the call. */
+    const char *command[] = {"addr2line", "-f", "-i", "-e", module,
+                             kl_format(arena, "%#x", frame->line - 1), NULL};
+    char *output = kl_output_of(arena, command, NULL);
+    size_t count = 0;
+    while (count < capacity && parse_place(&output, module, &places[count]))
+        count++;
+    return count;
+}
