@@ -1,0 +1,59 @@
+#include "decoder/cli/cli.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "decoder/render/safe_text.h"
+
+int kl_complain(const char *format, ...)
+{
+    struct kl_arena arena = {0};
+    char text[2 * PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    fprintf(stderr, "kernalin: %s\n", kl_terminal_text(&arena, text));
+    kl_arena_free(&arena);
+    return KL_EXIT_BAD_INPUT;
+}
+
+int kl_next_option(const struct kl_subcommand *command, int count, char **arguments,
+                   const struct option *options, bool stop_at_operand)
+{
+    int option = getopt_long(count, arguments, stop_at_operand ? "+:h" : ":h", options, NULL);
+    if (option == 'h') {
+        fputs(command->help, stdout);
+        exit(KL_EXIT_DONE);
+    }
+    if (option == '?' || option == ':')
+        exit(kl_complain("%s %s; `kernalin %s --help` lists the options", arguments[optind - 1],
+                         option == ':' ? "needs a value" : "is not understood here", command->name));
+    return option;
+}
+
+const char *kl_library_path(struct kl_arena *arena)
+{
+    static const char *const places[] = {"", "../lib/", "../lib64/"};
+    char folder[PATH_MAX];
+    char found[PATH_MAX];
+    if (!realpath("/proc/self/exe", folder))
+        return NULL;
+    *strrchr(folder, '/') = '\0';
+    for (size_t index = 0; index < KL_COUNT(places); index++) {
+        if (realpath(kl_format(arena, "%s/%slibkernalin.so", folder, places[index]), found))
+            return kl_keep(arena, found);
+    }
+    return NULL;
+}
+
+const char *kl_preload_list(struct kl_arena *arena, const char *library)
+{
+    const char *others = getenv("LD_PRELOAD");
+    if (others && strstr(others, "libkernalin.so"))
+        return others;
+    return others && *others ? kl_format(arena, "%s:%s", library, others) : library;
+}

@@ -1,0 +1,46 @@
+/* The subcommands, and what they share. Each takes its own name as arguments[0]. */
+#ifndef KL_CLI_CLI_H
+#define KL_CLI_CLI_H
+
+#include <getopt.h>
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "decoder/base/memory.h"
+
+enum {
+    KL_EXIT_DONE = 0,
+    KL_EXIT_BAD_INPUT = 2,
+};
+
+struct kl_subcommand {
+    const char *name;
+    const char *purpose;
+    const char *help;
+    int (*run)(int count, char **arguments);
+};
+
+extern const struct kl_subcommand kl_run_command;
+extern const struct kl_subcommand kl_report_command;
+extern const struct kl_subcommand kl_dump_command;
+extern const struct kl_subcommand kl_doctor_command;
+
+/* One line on stderr. Returns KL_EXIT_BAD_INPUT. */
+int kl_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* getopt_long, but --help and mistakes end the program. Every table has KL_HELP_OPTION. */
+int kl_next_option(const struct kl_subcommand *command, int count, char **arguments,
+                   const struct option *options, bool stop_at_operand);
+
+#define KL_HELP_OPTION                                                                             \
+    {                                                                                              \
+        "help", no_argument, NULL, 'h'                                                             \
+    }
+
+/* libkernalin.so, beside this program or in ../lib, or NULL. */
+const char *kl_library_path(struct kl_arena *arena);
+
+/* LD_PRELOAD's value with the library put first. */
+const char *kl_preload_list(struct kl_arena *arena, const char *library);
+
+#endif

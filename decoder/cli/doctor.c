@@ -1,0 +1,272 @@
+/* What can be recorded on this machine, what cannot, and the cure. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <libgen.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "decoder/base/command.h"
+#include "decoder/cli/cli.h"
+#include "decoder/cli/traces.h"
+#include "decoder/findings/report.h"
+#include "decoder/render/page.h"
+#include "libkernalin/format/filesystem.h"
+#include "libkernalin/format/size.h"
+
+enum health {
+    WORKS,
+    LIMITED,
+    MISSING,
+};
+
+enum {
+    MARGIN = 27,
+    FIRST_NAMING_DRIVER = 12030,
+    OLDEST_PYTHON = 9,
+    NEWEST_PYTHON = 14,
+};
+
+struct doctor {
+    struct kl_arena arena;
+    struct kl_page page;
+    const char *python;
+    const char *library;
+    bool has_driver;
+};
+
+static void say(struct doctor *doctor, enum health health, const char *subject, const char *text)
+{
+    static const char *const words[] = {"ok", "limited", "missing"};
+    kl_page_paragraph(&doctor->page, kl_format(&doctor->arena, "%-9s%s", words[health], subject),
+                      MARGIN, text);
+}
+
+static void check_library(struct doctor *doctor)
+{
+    doctor->library = kl_library_path(&doctor->arena);
+    if (doctor->library)
+        say(doctor, WORKS, "Recorder", doctor->library);
+    else
+        say(doctor, MISSING, "Recorder",
+            "libkernalin.so is neither beside this program nor in ../lib. Run `make install`.");
+}
+
+static uint64_t check_settings(struct doctor *doctor)
+{
+    const char *size = getenv("KERNALIN_RING_SIZE");
+    const char *mode = getenv("KERNALIN_MODE");
+    uint64_t bytes = KL_DEFAULT_CAP_BYTES;
+    if (size && *size && (!kl_parse_size(size, &bytes) || bytes < KL_LEAST_CAP_BYTES))
+        say(doctor, LIMITED, "Settings",
+            kl_format(&doctor->arena, "KERNALIN_RING_SIZE=%s is no size of 4M or more. Try 64M.", size));
+    else if (mode && *mode && strcmp(mode, "flight") != 0)
+        say(doctor, LIMITED, "Settings",
+            kl_format(&doctor->arena, "KERNALIN_MODE=%s: this version has only flight. Unset it.", mode));
+    else
+        say(doctor, WORKS, "Settings",
+            kl_format(&doctor->arena, "flight mode, at most %s a process", kl_bytes(bytes).text));
+    return bytes;
+}
+
+/* The recorder makes the folder, so it is judged by the nearest one that exists. */
+static void check_folder(struct doctor *doctor, uint64_t cap_bytes)
+{
+    const char *folder = kl_trace_folder();
+    char *existing = kl_format(&doctor->arena, "%s/.", folder);
+    struct statfs filesystem;
+    while (statfs(existing, &filesystem) != 0 && errno == ENOENT && strlen(existing) > 1)
+        existing = kl_format(&doctor->arena, "%s", dirname(existing));
+    const char *trouble = NULL;
+    if (statfs(existing, &filesystem) != 0 || access(existing, W_OK | X_OK) != 0)
+        trouble = strerror(errno);
+    else if ((uint64_t)filesystem.f_bavail * (uint64_t)filesystem.f_bsize < cap_bytes)
+        trouble = "less space is free than one trace may take";
+    if (trouble)
+        say(doctor, MISSING, "Trace folder",
+            kl_format(&doctor->arena, "%s: %s. Set KERNALIN_DIR to another.", folder, trouble));
+    else if (kl_durability_of(&filesystem) == KL_DURABLE_ON_FLUSH)
+        say(doctor, LIMITED, "Trace folder",
+            kl_format(&doctor->arena,
+                      "%s is not on ext4, XFS or tmpfs, so a kill can cost the last quarter second. "
+                      "Set KERNALIN_DIR to a local disk to keep every call.",
+                      folder));
+    else
+        say(doctor, WORKS, "Trace folder",
+            kl_format(&doctor->arena, "%s: every call that returns survives kill -9", folder));
+}
+
+static void check_driver(struct doctor *doctor)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
+    int (*init)(unsigned) = driver ? dlsym(driver, "cuInit") : NULL;
+    int (*get_version)(int *) = driver ? dlsym(driver, "cuDriverGetVersion") : NULL;
+    int (*get_count)(int *) = driver ? dlsym(driver, "cuDeviceGetCount") : NULL;
+    int version = 0;
+    int count = 0;
+    if (!init || !get_version || !get_count) {
+        say(doctor, MISSING, "CUDA driver",
+            "libcuda.so.1 was not found, so nothing can be recorded here; traces from elsewhere can "
+            "still be read. Install NVIDIA's driver, or give the container a GPU.");
+        return;
+    }
+    int result = init(0);
+    doctor->has_driver = result == 0 && get_version(&version) == 0 && get_count(&count) == 0 && count;
+    if (!doctor->has_driver)
+        say(doctor, MISSING, "CUDA driver",
+            kl_format(&doctor->arena, "It shows no GPU (cuInit gave %d). Check nvidia-smi and "
+                                      "CUDA_VISIBLE_DEVICES.", result));
+    else
+        say(doctor, WORKS, "CUDA driver",
+            kl_format(&doctor->arena, "CUDA %d.%d, %d device%s%s", version / 1000, version % 1000 / 10,
+                      count, kl_plural((uint64_t)count),
+                      version < FIRST_NAMING_DRIVER ? "; kernels are named as they are looked up" : ""));
+}
+
+static void check_counters(struct doctor *doctor)
+{
+    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+    int (*init)(void) = nvml ? dlsym(nvml, "nvmlInit_v2") : NULL;
+    int (*by_index)(unsigned, void **) = nvml ? dlsym(nvml, "nvmlDeviceGetHandleByIndex_v2") : NULL;
+    int (*query)(void *, unsigned *) = nvml ? dlsym(nvml, "nvmlGpmQueryDeviceSupport") : NULL;
+    unsigned version_and_support[2] = {1, 0};
+    void *device = NULL;
+    if (!init || init() != 0)
+        say(doctor, MISSING, "Counter samples",
+            "NVML does not start, so launch overhead can be told only from synchronizations. In a "
+            "container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");
+    else if (by_index && query && by_index(0, &device) == 0 &&
+             query(device, version_and_support) == 0 && version_and_support[1])
+        say(doctor, WORKS, "Counter samples",
+            "memory, utilization, clocks, power, and SM, tensor and DRAM activity");
+    else
+        say(doctor, LIMITED, "Counter samples",
+            "memory, utilization, clocks and power. SM, tensor and DRAM activity need a Hopper or "
+            "later GPU.");
+}
+
+static void check_native_stacks(struct doctor *doctor)
+{
+    bool has_unwinder = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL) != NULL;
+    if (!kl_output_of(&doctor->arena, (const char *[]){"addr2line", "--version", NULL}, NULL))
+        say(doctor, LIMITED, "Native stacks",
+            "Without addr2line, C and C++ sites show as addresses. Install binutils.");
+    else if (!has_unwinder)
+        say(doctor, LIMITED, "Native stacks", "libgcc's slower unwinder is used. Install libunwind8.");
+    else
+        say(doctor, WORKS, "Native stacks", "libunwind, and addr2line for lines in code built with -g");
+}
+
+/* Returns PyTorch's version in that interpreter, if it has one. */
+static const char *check_python(struct doctor *doctor)
+{
+    static const char script[] =
+        "import importlib.metadata as m, importlib.util as u, sys, sysconfig\n"
+        "odd = sys.implementation.name != 'cpython' or sysconfig.get_config_var('Py_GIL_DISABLED')\n"
+        "print(sys.version_info[1], int(bool(odd)), u.find_spec('torch') and m.version('torch') or '')";
+    char *output = kl_output_of(&doctor->arena, (const char *[]){doctor->python, "-c", script, NULL}, NULL);
+    if (!output) {
+        say(doctor, LIMITED, "Python",
+            kl_format(&doctor->arena, "%s did not run as Python 3.8 or later. Name the job's "
+                                      "interpreter with --python.", doctor->python));
+        return NULL;
+    }
+    long minor = strtol(output, &output, 10);
+    bool is_odd = strtol(output, &output, 10) || minor < OLDEST_PYTHON || minor > NEWEST_PYTHON;
+    say(doctor, is_odd ? LIMITED : WORKS, "Python",
+        kl_format(&doctor->arena, "3.%ld: %s", minor,
+                  is_odd ? "its lines cannot be read. Use CPython 3.9 to 3.14, built with the GIL."
+                         : "every launch and allocation gets its line"));
+    output += strspn(output, " ");
+    output[strcspn(output, "\n")] = '\0';
+    if (!*output)
+        say(doctor, LIMITED, "PyTorch",
+            kl_format(&doctor->arena, "%s has none. Name the job's interpreter with --python.",
+                      doctor->python));
+    return *output ? output : NULL;
+}
+
+static void judge_trial(struct doctor *doctor, const char *version, const struct kl_summary *trial)
+{
+    const char *route = trial->fact[KL_FACT_ALLOCATOR_ROUTE];
+    const char *limit = NULL;
+    if (route && strcmp(route, "driver") == 0)
+        limit = "this allocator backend shows only driver calls. Use backend:native to see fragmentation";
+    else if (!route || strcmp(route, "tracker") != 0 || trial->lost[KL_LOSS_ALLOCATOR])
+        limit = "its segments cannot be followed, so fragmentation is not checked. Use a stock wheel "
+                "of 2.2 or later";
+    else if (!trial->counts.launches)
+        limit = "its launches were not seen. Look for another CUDA interposer in LD_PRELOAD";
+    else if (!trial->steps)
+        limit = "optimizer steps are not seen, so figures are given by the second";
+    say(doctor, limit ? LIMITED : WORKS, "PyTorch",
+        kl_format(&doctor->arena, "%s: %s.", version,
+                  limit ? limit : "a trial run recorded launches, allocator events and steps"));
+}
+
+/* Only a real run shows whether the hooks fit this build. */
+static void try_pytorch(struct doctor *doctor, const char *version)
+{
+    static const char script[] = "import torch\n"
+                                 "w = torch.ones(8, device='cuda', requires_grad=True)\n"
+                                 "(w * w).sum().backward()\n"
+                                 "torch.optim.SGD([w], lr=0.1).step()";
+    struct kl_arena *arena = &doctor->arena;
+    char folder[] = "/tmp/kernalin-doctor-XXXXXX";
+    if (!doctor->has_driver || !doctor->library || !mkdtemp(folder)) {
+        say(doctor, LIMITED, "PyTorch",
+            kl_format(arena, "%s: not tried, for want of a GPU, the recorder or /tmp.", version));
+        return;
+    }
+    const char *variables[] = {kl_format(arena, "KERNALIN_DIR=%s", folder),
+                               kl_format(arena, "LD_PRELOAD=%s", kl_preload_list(arena, doctor->library)),
+                               NULL};
+    bool ran = kl_output_of(arena, (const char *[]){doctor->python, "-c", script, NULL}, variables);
+    struct kl_traces traces = {0};
+    struct kl_report report = {0};
+    kl_traces_list(&traces, folder);
+    for (size_t index = 0; index < traces.files.count; index++) {
+        kl_report_add(&report, traces.files.item[index].path, NULL, NULL);
+        unlink(traces.files.item[index].path);
+    }
+    rmdir(folder);
+    if (ran && report.processes.count)
+        judge_trial(doctor, version, report.processes.item);
+    else
+        say(doctor, MISSING, "PyTorch",
+            kl_format(arena, "%s: a trial run failed. Check that it is a CUDA build and that "
+                             "torch.ones(1, device='cuda') works.", version));
+    kl_report_free(&report);
+    kl_traces_free(&traces);
+}
+
+static int run(int count, char **arguments)
+{
+    static const struct option options[] = {{"python", required_argument, NULL, 'p'}, KL_HELP_OPTION, {0}};
+    struct doctor doctor = {.python = "python3"};
+    while (kl_next_option(&kl_doctor_command, count, arguments, options, false) >= 0)
+        doctor.python = optarg;
+    if (optind < count)
+        return kl_complain("doctor takes no %s; `kernalin doctor --help` says more", arguments[optind]);
+    doctor.page = (struct kl_page){.out = stdout, .arena = &doctor.arena};
+    check_library(&doctor);
+    check_folder(&doctor, check_settings(&doctor));
+    check_driver(&doctor);
+    check_counters(&doctor);
+    check_native_stacks(&doctor);
+    const char *torch_version = check_python(&doctor);
+    fflush(stdout);
+    if (torch_version)
+        try_pytorch(&doctor, torch_version);
+    kl_arena_free(&doctor.arena);
+    return KL_EXIT_DONE;
+}
+
+const struct kl_subcommand kl_doctor_command = {
+    .name = "doctor",
+    .purpose = "Say what can be recorded on this machine, and how to get the rest",
+    .help = "usage: kernalin doctor [--python PROGRAM]\n\n"
+            "Checks the recorder, its settings and folder, the driver, NVML, Python and PyTorch.\n"
+            "With a GPU and PyTorch it records one tiny training step, in a temporary folder.\n\n"
+            "  --python PROGRAM   the job's interpreter (default: python3)\n",
+    .run = run,
+};

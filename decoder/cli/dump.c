@@ -1,0 +1,105 @@
+#include <stdlib.h>
+
+#include "decoder/cli/cli.h"
+#include "decoder/cli/traces.h"
+#include "decoder/render/events.h"
+#include "decoder/render/safe_text.h"
+
+enum {
+    MAX_LAST = 1000000
+};
+
+static void dump_last(struct kl_trace *trace, const struct kl_event_writer *writer, size_t wanted)
+{
+    struct kl_event *kept = kl_new(wanted, sizeof *kept);
+    struct kl_event event;
+    size_t seen = 0;
+    while (kl_trace_next(trace, &event)) {
+        if (event.signal == KL_HAPPENED || event.signal == KL_GAP)
+            kept[seen++ % wanted] = event;
+    }
+    for (size_t index = seen > wanted ? seen - wanted : 0; index < seen; index++)
+        kl_render_event(writer, &kept[index % wanted]);
+    free(kept);
+}
+
+static void dump_trace(const char *path, struct kl_trace *trace, struct kl_event_writer writer,
+                       size_t last)
+{
+    struct kl_arena arena = {0};
+    struct kl_sites sites = kl_sites_new(trace, &arena);
+    struct kl_event event;
+    writer.sites = &sites;
+    if (!writer.json)
+        printf("# %s\n", kl_terminal_text(&arena, path));
+    if (last)
+        dump_last(trace, &writer, last);
+    while (!last && !ferror(stdout) && kl_trace_next(trace, &event))
+        kl_render_event(&writer, &event);
+    if (trace->unreadable_chunks || trace->staging_damaged || !trace->has_header)
+        kl_complain("%s: parts are damaged or cut off; the rest was read", path);
+    kl_sites_free(&sites);
+    kl_arena_free(&arena);
+}
+
+static bool dump_all(struct kl_traces *traces, struct kl_event_writer writer, size_t last)
+{
+    bool read_any = false;
+    for (size_t index = 0; index < traces->files.count; index++) {
+        const char *path = traces->files.item[index].path;
+        const char *error = NULL;
+        struct kl_trace *trace = kl_trace_open(path, &traces->arena, &error);
+        if (!trace) {
+            kl_complain("%s: %s", path, error);
+            continue;
+        }
+        dump_trace(path, trace, writer, last);
+        kl_trace_close(trace);
+        read_any = true;
+    }
+    return read_any;
+}
+
+static int run(int count, char **arguments)
+{
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+                                            {"stacks", no_argument, NULL, 's'},
+                                            {"last", required_argument, NULL, 'l'},
+                                            KL_HELP_OPTION,
+                                            {0}};
+    struct kl_event_writer writer = {.out = stdout};
+    bool as_json = false;
+    long last = 0;
+    for (int option = 0; (option = kl_next_option(&kl_dump_command, count, arguments, options, false)) >= 0;) {
+        char *end = NULL;
+        as_json |= option == 'j';
+        writer.with_stacks |= option == 's';
+        if (option != 'l')
+            continue;
+        last = strtol(optarg, &end, 10);
+        if (*end || last < 1 || last > MAX_LAST)
+            return kl_complain("--last takes a number from 1 to %d, not %s", MAX_LAST, optarg);
+    }
+    struct kl_traces traces = {0};
+    kl_traces_find(&traces, count - optind, arguments + optind);
+    writer.json = as_json ? kl_json_open(stdout, false) : NULL;
+    bool done = dump_all(&traces, writer, (size_t)last);
+    if (writer.json)
+        yajl_gen_free(writer.json);
+    kl_traces_free(&traces);
+    return done ? KL_EXIT_DONE : KL_EXIT_BAD_INPUT;
+}
+
+const struct kl_subcommand kl_dump_command = {
+    .name = "dump",
+    .purpose = "Print a trace's events, one a line",
+    .help = "usage: kernalin dump [--json] [--stacks] [--last N] [PATH...]\n\n"
+            "Prints events in the order in which they returned, with the seconds since recording\n"
+            "began. Calls that had not returned come last. PATH is as for `kernalin report`.\n\n"
+            "  --json     one JSON object a line\n"
+            "  --stacks   whole stacks; with --json, whole kernel signatures too\n"
+            "  --last N   only each trace's last N events\n\n"
+            "  kernalin dump --last 5 --stacks\n"
+            "  kernalin dump | grep driver_alloc\n",
+    .run = run,
+};

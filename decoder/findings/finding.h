@@ -1,0 +1,90 @@
+/* What a rule returns. Every text belongs to the report's arena, and may hold the user's own. */
+#ifndef KL_FINDINGS_FINDING_H
+#define KL_FINDINGS_FINDING_H
+
+#include "decoder/model/sites.h"
+
+enum kl_severity {
+    KL_INFO,
+    KL_WARNING,
+    KL_CRITICAL,
+};
+
+enum kl_evidence {
+    KL_MEASURED,
+    KL_ESTIMATED,
+};
+
+enum {
+    KL_MAX_METRICS = 16,
+    KL_MAX_CULPRITS = 5,
+    KL_MAX_ROWS = 8,
+};
+
+struct kl_metric {
+    const char *name;
+    double number; /* NAN is unknown */
+    const char *text;
+};
+
+struct kl_metrics {
+    size_t count;
+    struct kl_metric item[KL_MAX_METRICS];
+};
+
+void kl_add_number(struct kl_metrics *metrics, const char *name, double number);
+void kl_add_text(struct kl_metrics *metrics, const char *name, const char *text);
+
+struct kl_culprit {
+    struct kl_site site;
+    const char *summary;
+    struct kl_metrics metrics;
+};
+
+/* The evidence as a reader sees it: a few figures that add up, and the lines behind them. */
+struct kl_exhibit {
+    const char *caption;
+    size_t row_count;
+    struct {
+        const char *label;
+        const char *value;
+        const char *remark; /* may be NULL */
+    } row[KL_MAX_ROWS];
+    const char *culprit_caption;
+    size_t culprit_count;
+    struct kl_culprit culprit[KL_MAX_CULPRITS];
+};
+
+void kl_add_row(struct kl_exhibit *exhibit, const char *label, const char *value,
+                const char *remark);
+
+struct kl_finding {
+    const char *rule;
+    enum kl_severity severity;
+    enum kl_evidence evidence;
+    size_t process; /* in the report */
+    unsigned device;
+    double gain_share; /* of the time or of the memory: what findings are ranked by */
+    const char *title;
+    const char *advice;
+    const char *wont_help; /* may be NULL, as may the kernel */
+    const char *kernel;
+    struct kl_site site;
+    struct kl_metrics metrics;
+    struct kl_exhibit exhibit;
+};
+
+/* In rising order of what prevails when devices and processes differ. */
+enum kl_status {
+    KL_NOTHING_TO_CHECK, /* shown as unavailable, unless some other device has an answer */
+    KL_CLEAN,
+    KL_UNAVAILABLE,
+    KL_FOUND,
+};
+
+struct kl_check {
+    enum kl_status status;
+    const char *reason;
+};
+
+#endif

@@ -1,0 +1,34 @@
+/* The report on some processes: their summaries, the ranked findings and one verdict. */
+#ifndef KL_FINDINGS_REPORT_H
+#define KL_FINDINGS_REPORT_H
+
+#include "decoder/findings/summary.h"
+
+struct kl_unread {
+    const char *path;
+    const char *error;
+};
+
+/* A zeroed one is ready for use. */
+struct kl_report {
+    struct kl_arena arena;
+    KL_LIST(struct kl_summary) processes;
+    KL_LIST(struct kl_unread) unread;
+    kl_findings findings;
+    struct kl_check check[KL_RULE_COUNT];
+
+    const char *verdict;
+    const struct kl_exhibit *exhibit;   /* what backs the verdict; may be NULL */
+    const struct kl_summary *stopped;   /* set if the verdict is a refused allocation */
+};
+
+/* Reads one trace and runs the rules. A file that cannot be read joins `unread`. */
+void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress, void *context);
+
+void kl_report_conclude(struct kl_report *report);
+void kl_report_free(struct kl_report *report);
+
+/* "Rank 3: " where there are several processes, else nothing. */
+const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process);
+
+#endif

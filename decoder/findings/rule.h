@@ -1,0 +1,45 @@
+/* A rule looks at one device of one process, adds findings, and says how the check came out. It
+ * neither parses nor prints. A new rule is one file, and one row in rules.c. */
+#ifndef KL_FINDINGS_RULE_H
+#define KL_FINDINGS_RULE_H
+
+#include "decoder/base/units.h"
+#include "decoder/findings/finding.h"
+#include "decoder/model/model.h"
+
+typedef KL_LIST(struct kl_finding) kl_findings;
+
+struct kl_inquiry {
+    const char *rule;
+    const struct kl_model *model;
+    const struct kl_device_model *device;
+    unsigned device_index;
+    size_t process;
+    struct kl_sites *sites;
+    struct kl_arena *arena;
+    kl_findings *findings;
+};
+
+struct kl_rule {
+    const char *name;
+    struct kl_check (*check)(const struct kl_inquiry *inquiry);
+};
+
+enum {
+    KL_RULE_COUNT = 3
+};
+
+/* In the order in which they run: a later rule may defer to an earlier one's warning. */
+extern const struct kl_rule kl_rules[KL_RULE_COUNT];
+
+struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry);
+
+/* Good until the next one is added. */
+struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_severity severity,
+                                  enum kl_evidence evidence, double gain_share);
+
+bool kl_has_warned(const struct kl_inquiry *inquiry, const char *rule);
+
+#endif

@@ -1,0 +1,33 @@
+#include "decoder/findings/rule.h"
+
+const struct kl_rule kl_rules[KL_RULE_COUNT] = {
+    {"fragmentation", kl_check_fragmentation},
+    {"launch-overhead", kl_check_launch_overhead},
+    {"allocation-churn", kl_check_allocation_churn},
+};
+
+struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_severity severity,
+                                  enum kl_evidence evidence, double gain_share)
+{
+    struct kl_finding *finding = KL_PUSH(inquiry->findings);
+    *finding = (struct kl_finding){
+        .rule = inquiry->rule,
+        .severity = severity,
+        .evidence = evidence,
+        .process = inquiry->process,
+        .device = inquiry->device_index,
+        .gain_share = gain_share,
+    };
+    return finding;
+}
+
+bool kl_has_warned(const struct kl_inquiry *inquiry, const char *rule)
+{
+    for (size_t index = 0; index < inquiry->findings->count; index++) {
+        const struct kl_finding *finding = &inquiry->findings->item[index];
+        if (finding->process == inquiry->process && finding->device == inquiry->device_index &&
+            finding->severity >= KL_WARNING && strcmp(finding->rule, rule) == 0)
+            return true;
+    }
+    return false;
+}

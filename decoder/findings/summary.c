@@ -1,0 +1,211 @@
+#include "decoder/findings/summary.h"
+
+#include <math.h>
+
+#include "decoder/findings/common.h"
+#include "decoder/model/owners.h"
+
+enum {
+    MAX_NOTES = 32
+};
+
+static double known(uint64_t value)
+{
+    return value ? (double)value : NAN;
+}
+
+/* Without PyTorch's allocator, what the driver was asked for is all there is. */
+static void summarize_peaks(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
+{
+    const struct kl_model *model = inquiry->model;
+    const struct kl_cache *cache = &inquiry->device->cache;
+    const char *route = kl_fact(&model->trace->names, KL_FACT_ALLOCATOR_ROUTE);
+    bool uses_pools = model->driver_memory.uses_pools[out->index];
+    out->peak_driver_bytes =
+        model->driver_memory_has_gap ? NAN : (double)model->driver_memory.peak_bytes[out->index];
+    out->peak_requested_bytes = NAN;
+    out->peak_allocated_bytes = NAN;
+    out->peak_reserved_bytes = NAN;
+    if (!cache->has_sequence && (!route || strcmp(route, "driver") == 0)) {
+        out->peak_requested_bytes = out->peak_driver_bytes;
+        out->peak_reserved_bytes = uses_pools ? NAN : out->peak_driver_bytes;
+    } else if (!cache->was_ever_invalid) {
+        out->peak_requested_bytes = cache->reports_only ? NAN : (double)cache->peak_live_bytes;
+        out->peak_allocated_bytes = (double)cache->peak_allocated_bytes;
+        out->peak_reserved_bytes = (double)cache->peak_reserved_bytes;
+    }
+}
+
+static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
+{
+    const struct kl_names *names = &inquiry->model->trace->names;
+    const struct kl_device_model *device = inquiry->device;
+    const struct kl_device *card = kl_device(names, inquiry->device_index);
+    double busy = kl_busy_share(&device->issuing);
+    *out = (struct kl_device_summary){
+        .index = inquiry->device_index,
+        .name = card ? kl_keep(inquiry->arena, kl_string(names, card->name)) : NULL,
+        .uuid = card ? kl_keep(inquiry->arena, kl_string(names, card->uuid)) : NULL,
+        .total_bytes = known(card ? card->total_bytes : 0),
+        .peak_process_bytes = known(device->peak_process_bytes),
+        .memory_fraction = device->memory_fraction > 0 ? device->memory_fraction : NAN,
+        .busy_share = busy < 0 ? NAN : busy,
+        .retries = device->cache.retries,
+        .refusals = device->cache.failures,
+    };
+    summarize_peaks(inquiry, out);
+}
+
+static void add_owners(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
+                       struct kl_exhibit *exhibit)
+{
+    struct kl_lines owners = kl_owners_at(moment, inquiry->sites);
+    exhibit->culprit_caption = "Largest owners";
+    for (size_t index = 0; index < owners.count && index < KL_MAX_CULPRITS; index++) {
+        const double *value = owners.line[index].value;
+        uint64_t blocks = (uint64_t)value[KL_OWNER_BLOCKS];
+        struct kl_culprit *culprit = &exhibit->culprit[exhibit->culprit_count++];
+        culprit->site = owners.line[index].site;
+        culprit->summary = kl_format(
+            inquiry->arena, "%s in %s block%s, %s old", kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
+            kl_number((double)blocks).text, kl_plural(blocks),
+            kl_time(value[KL_OWNER_SUMMED_AGE_NS] / (double)blocks).text);
+    }
+}
+
+static void add_note(struct kl_summary *summary, const char *note)
+{
+    if (summary->note_count < MAX_NOTES)
+        summary->note[summary->note_count++] = note;
+}
+
+static void summarize_refusal(struct kl_summary *summary, const struct kl_inquiry *inquiry)
+{
+    const struct kl_refusal *refusal = &inquiry->device->refusal;
+    const struct kl_moment *failure = &inquiry->device->cache.moment[KL_AT_FAILURE];
+    if (!refusal->happened)
+        return;
+    struct kl_site site = kl_site_of(inquiry->sites, refusal->stack);
+    const char *what = kl_format(inquiry->arena, "%s asked for %s and was refused",
+                                 kl_site_text(inquiry->arena, &site), kl_bytes(refusal->bytes).text);
+    if (!kl_ended_at(inquiry->model, refusal)) {
+        add_note(summary, kl_format(inquiry->arena, "On GPU %u, %s; the job went on.",
+                                    inquiry->device_index, what));
+        return;
+    }
+    summary->stoppage = (struct kl_stoppage){
+        .sentence = kl_format(inquiry->arena, "Out of memory on GPU %u: %s.", inquiry->device_index, what),
+        .device = inquiry->device_index,
+    };
+    if (refusal->by_driver || !failure->ordinal || failure->ns != refusal->ns)
+        return;
+    kl_exhibit_ledger(inquiry, failure, "At the failure", &summary->stoppage.exhibit);
+    add_owners(inquiry, failure, &summary->stoppage.exhibit);
+}
+
+static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,
+                        struct kl_arena *arena)
+{
+    if (!trace->has_header)
+        add_note(summary, "The file's header is damaged: its process and its last events are unknown.");
+    if (trace->unreadable_chunks)
+        add_note(summary, kl_format(arena, "%s chunk%s %s; the rest was read.",
+                                    kl_number((double)trace->unreadable_chunks).text,
+                                    trace->unreadable_chunks == 1 ? " was" : "s were",
+                                    trace->ending == KL_STILL_RUNNING
+                                        ? "damaged, or overwritten while being read"
+                                        : "damaged or cut off"));
+    if (trace->staging_damaged)
+        add_note(summary, "The file's last events are damaged or cut off; the rest was read.");
+    if (trace->recorder_stopped)
+        add_note(summary, "Recording stopped early, as the job's stderr says; the job went on.");
+    if (trace->ending == KL_ENDED_KILLED && trace->identity.durability == KL_DURABLE_ON_FLUSH)
+        add_note(summary, "Events were staged in memory, so the last quarter second may be missing.");
+}
+
+static void note_losses(struct kl_summary *summary, const struct kl_trace *trace,
+                        struct kl_arena *arena)
+{
+    static const char *const consequences[KL_LOSS_CAUSES] = {
+        [KL_LOSS_CALLS] = "launches and other calls were dropped because the recorder fell behind",
+        [KL_LOSS_ALLOCATOR] = "allocator events are missing, so memory is unknown from then on",
+        [KL_LOSS_DRIVER_MEMORY] = "driver allocations and frees were dropped",
+        [KL_LOSS_NAMES] = "stacks and names did not fit in the trace, so their lines are unknown",
+        [KL_LOSS_UNKNOWN_ABI] = "driver functions are newer than this version and were not recorded",
+    };
+    for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
+        summary->lost[cause] = trace->lost[cause];
+        summary->lost_events += cause <= KL_LOSS_DRIVER_MEMORY ? trace->lost[cause] : 0;
+        if (trace->lost[cause])
+            add_note(summary, kl_format(arena, "From %s on, %s %s.",
+                                        kl_time((double)trace->first_loss_ns[cause]).text,
+                                        kl_number((double)trace->lost[cause]).text,
+                                        consequences[cause]));
+    }
+}
+
+static void take_facts(struct kl_summary *summary, const struct kl_names *names,
+                       struct kl_arena *arena)
+{
+    for (unsigned key = 0; key < KL_FACT_KEYS; key++)
+        summary->fact[key] = kl_keep(arena, kl_fact(names, key));
+    for (size_t id = 0; id < names->capacity; id++) {
+        const struct kl_name *name = kl_name(names, id, KL_NAME_FACT);
+        const char *text = name ? kl_string(names, name->fact.text) : NULL;
+        if (text && name->fact.key == KL_FACT_NOTE)
+            add_note(summary, kl_format(arena, "The recorder noted: %s.", text));
+    }
+}
+
+static void take_unfinished(struct kl_summary *summary, const struct kl_inquiry *inquiry)
+{
+    const struct kl_model *model = inquiry->model;
+    for (size_t index = 0; index < model->unfinished_count; index++) {
+        const struct kl_event *event = &model->unfinished[index];
+        struct kl_record *record = kl_arena_new(inquiry->arena, sizeof *record);
+        int64_t waited_ns = model->trace->heartbeat_ns - event->ns;
+        *record = event->record;
+        summary->unfinished[summary->unfinished_count++] = (struct kl_unfinished_call){
+            record, event->thread, waited_ns > 0 ? waited_ns : 0,
+            kl_site_of(inquiry->sites, record->stack)};
+    }
+}
+
+void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry)
+{
+    const struct kl_model *model = inquiry.model;
+    const struct kl_trace *trace = model->trace;
+    const struct kl_steady *steady = &model->steady;
+    struct kl_arena *arena = inquiry.arena;
+    *summary = (struct kl_summary){
+        .path = kl_keep(arena, path),
+        .has_header = trace->has_header,
+        .identity = trace->identity,
+        .ending = trace->ending,
+        .wrapped = trace->wrapped,
+        .unreadable_chunks = trace->unreadable_chunks,
+        .counts = model->counts,
+        .first_ns = model->first_ns,
+        .last_ns = model->last_ns,
+        .steps = steady->steps,
+        .steady_steps = steady->steady_steps,
+        .median_step_ns = steady->steady_steps ? round(kl_step_quantile_ns(steady, 0.5)) : NAN,
+        .p95_step_ns = steady->steady_steps ? round(kl_step_quantile_ns(steady, 0.95)) : NAN,
+        .settings = kl_keep(arena, kl_string(&trace->names, model->settings[model->settings[1] != 0])),
+        .history = trace->history,
+        .ns_per_tick = trace->ns_per_tick,
+        .device = kl_arena_new(arena, KL_MAX_DEVICES * sizeof *summary->device),
+        .note = kl_arena_new(arena, MAX_NOTES * sizeof *summary->note),
+    };
+    note_damage(summary, trace, arena);
+    note_losses(summary, trace, arena);
+    take_facts(summary, &trace->names, arena);
+    take_unfinished(summary, &inquiry);
+    for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
+        inquiry.device = model->device[inquiry.device_index];
+        if (!inquiry.device)
+            continue;
+        summarize_device(&inquiry, &summary->device[summary->device_count++]);
+        summarize_refusal(summary, &inquiry);
+    }
+}

@@ -1,0 +1,72 @@
+/* What a report says about one process, whatever the rules find. It outlives the model. */
+#ifndef KL_FINDINGS_SUMMARY_H
+#define KL_FINDINGS_SUMMARY_H
+
+#include "decoder/findings/rule.h"
+
+/* An unknown figure is NAN. */
+struct kl_device_summary {
+    unsigned index;
+    const char *name;
+    const char *uuid;
+    double total_bytes;
+    double peak_requested_bytes;
+    double peak_allocated_bytes;
+    double peak_reserved_bytes;
+    double peak_driver_bytes;
+    double peak_process_bytes;
+    double memory_fraction;
+    double busy_share;
+    uint64_t retries;
+    uint64_t refusals;
+};
+
+struct kl_unfinished_call {
+    const struct kl_record *record;
+    uint32_t thread;
+    int64_t waited_ns;
+    struct kl_site site;
+};
+
+/* A refused allocation after which the job got no further. */
+struct kl_stoppage {
+    const char *sentence; /* NULL if there was none */
+    unsigned device;
+    struct kl_exhibit exhibit;
+};
+
+struct kl_summary {
+    const char *path;
+    bool has_header;
+    struct kl_identity identity;
+    enum kl_ending ending;
+    bool wrapped;
+    uint64_t lost[KL_LOSS_CAUSES];
+    uint64_t lost_events;
+    uint64_t unreadable_chunks;
+    struct kl_counts counts;
+    int64_t first_ns;
+    int64_t last_ns;
+
+    uint64_t steps;
+    uint64_t steady_steps;
+    double median_step_ns;
+    double p95_step_ns;
+    const char *fact[KL_FACT_KEYS];
+    const char *settings;
+    struct kl_history history;
+    double ns_per_tick;
+
+    size_t device_count;
+    struct kl_device_summary *device;
+    size_t unfinished_count;
+    struct kl_unfinished_call unfinished[KL_MAX_UNFINISHED];
+    struct kl_stoppage stoppage;
+    size_t note_count;
+    const char **note; /* limits of the evidence, as sentences */
+};
+
+/* The inquiry's device and rule are not used. */
+void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry);
+
+#endif

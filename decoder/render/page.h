@@ -1,0 +1,26 @@
+/* Lays text out for a terminal: 100 columns, labels in a margin, nothing that could steer it. */
+#ifndef KL_RENDER_PAGE_H
+#define KL_RENDER_PAGE_H
+
+#include <stdio.h>
+
+#include "decoder/base/memory.h"
+
+enum {
+    KL_PAGE_COLUMNS = 100,
+    KL_PAGE_MARGIN = 12,
+};
+
+struct kl_page {
+    FILE *out; /* NULL only counts the lines */
+    struct kl_arena *arena;
+    unsigned lines;
+};
+
+/* Wraps at spaces, and indents to `margin`. The label, which may be empty, is ours and stands in it. */
+void kl_page_paragraph(struct kl_page *page, const char *label, unsigned margin, const char *text);
+
+/* Not wrapped, so that it can be copied. */
+void kl_page_line(struct kl_page *page, const char *text);
+
+#endif

@@ -1,0 +1,91 @@
+#include "decoder/render/record_names.h"
+
+enum {
+    MAX_OPS = KL_ALLOCATOR_POSITION + 1
+};
+
+struct kind {
+    const char *name;
+    const char *op[MAX_OPS];
+    struct kl_field_name field[KL_MAX_FIELDS];
+};
+
+// clang-format off
+#define STREAM {"stream", KL_FORM_ADDRESS}
+#define RANGE STREAM, {"address", KL_FORM_ADDRESS}, {"bytes", KL_FORM_COUNT}
+#define SPACES {"device", "managed", "stream_ordered", "pinned", "registered", "physical", \
+                "mapping", "imported", "host_physical", "array"}
+
+static const struct kind kinds[KL_KIND_END] = {
+    [KL_LAUNCH] = {"launch", {"kernel", "extended", "cooperative", "multi_device", "legacy"},
+        {STREAM, {"kernel", KL_FORM_KERNEL}, {"grid", KL_FORM_DIMENSIONS},
+         {"block", KL_FORM_DIMENSIONS}}},
+    [KL_GRAPH] = {"graph", {"launch", "begin_capture", "end_capture", "instantiate", "destroy"},
+        {STREAM, {"executable", KL_FORM_ADDRESS}, {"graph", KL_FORM_ADDRESS}}},
+    [KL_COPY] = {"copy",
+        {"unified", "to_device", "to_host", "on_device", "on_host", "peer", "batch", "prefetch"},
+        {RANGE, {"source", KL_FORM_ADDRESS}}},
+    [KL_MEMSET] = {"memset", {[1] = "8_bit", [2] = "16_bit", [4] = "32_bit"}, {RANGE}},
+    [KL_SYNC] = {"sync", {"context", "stream", "event", "stream_wait"},
+        {STREAM, {"handle", KL_FORM_ADDRESS}}},
+    [KL_DRIVER_ALLOC] = {"driver_alloc", SPACES,
+        {RANGE, {"owner", KL_FORM_ADDRESS}, {"native_stack", KL_FORM_STACK}}},
+    [KL_DRIVER_FREE] = {"driver_free", SPACES,
+        {STREAM, {"address", KL_FORM_ADDRESS}, {"bytes", KL_FORM_NONZERO}}},
+    [KL_ALLOCATOR] = {"allocator",
+        {"alloc", "free_requested", "free_completed", "segment_alloc", "segment_free",
+         "segment_map", "segment_unmap", "snapshot", "oom",
+         [KL_REPORTED_ALLOC] = "reported_alloc", "reported_free", "reported_oom", "position"},
+        {RANGE, {"block_bytes", KL_FORM_NONZERO}, {"pool", KL_FORM_POOL}}},
+    [KL_CONTROL] = {"control", {"empty_cache", "settings", "settings_changed", "memory_fraction"},
+        {[KL_VALUE] = {"settings", KL_FORM_STRING}}},
+    [KL_MARK] = {"mark", {"optimizer_step", "backward"}, {[KL_VALUE] = {"name", KL_FORM_STRING}}},
+    [KL_CONTEXT] = {"context", {"create", "destroy", "retain", "release", "reset"},
+        {[KL_VALUE] = {"context", KL_FORM_ADDRESS}}},
+    [KL_IPC] = {"ipc", {"export_memory", "export_event", "open_event", "export_handle"},
+        {[KL_VALUE] = {"handle", KL_FORM_ADDRESS}}},
+    [KL_SAMPLE] = {"sample", {"nvml"},
+        {{"used_bytes", KL_FORM_COUNT}, {"total_bytes", KL_FORM_COUNT},
+         {"process_bytes", KL_FORM_COUNT}, {"gpu_utilization", KL_FORM_SHARE},
+         {"memory_utilization", KL_FORM_SHARE}, {"sm_mhz", KL_FORM_COUNT},
+         {"memory_mhz", KL_FORM_COUNT}, {"milliwatts", KL_FORM_COUNT},
+         {"throttle_reasons", KL_FORM_ADDRESS}, {"graphics_activity", KL_FORM_SHARE},
+         {"sm_activity", KL_FORM_SHARE}, {"tensor_activity", KL_FORM_SHARE},
+         {"dram_activity", KL_FORM_SHARE}}},
+};
+// clang-format on
+
+const char *kl_kind_name(const struct kl_record *record)
+{
+    return kinds[record->kind].name;
+}
+
+const char *kl_op_name(const struct kl_record *record)
+{
+    const char *name = record->op < MAX_OPS ? kinds[record->kind].op[record->op] : NULL;
+    return name ? name : "other";
+}
+
+static struct kl_field_name allocator_field(unsigned op, unsigned field)
+{
+    const struct kl_field_name nothing = {0};
+    bool reported = op >= KL_REPORTED_ALLOC;
+    if (reported && field == KL_TOTAL_RESERVED)
+        return (struct kl_field_name){"reserved_bytes", KL_FORM_COUNT};
+    if (reported && (field == KL_STREAM || (field == KL_BYTES && op != KL_REPORTED_OOM)))
+        return nothing;
+    if (field != KL_BLOCK_BYTES || op == KL_TENSOR_ALLOC || reported)
+        return kinds[KL_ALLOCATOR].field[field];
+    if (op == KL_ALLOCATOR_OOM)
+        return (struct kl_field_name){"device_free_bytes", KL_FORM_COUNT};
+    return op == KL_SEGMENT_MAP ? (struct kl_field_name){"page_bytes", KL_FORM_NONZERO} : nothing;
+}
+
+struct kl_field_name kl_field_name(const struct kl_record *record, unsigned field)
+{
+    if (record->kind == KL_ALLOCATOR)
+        return allocator_field(record->op, field);
+    if (record->kind == KL_CONTROL && record->op == KL_MEMORY_FRACTION && field == KL_VALUE)
+        return (struct kl_field_name){"fraction", KL_FORM_DOUBLE};
+    return kinds[record->kind].field[field];
+}

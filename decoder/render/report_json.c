@@ -1,0 +1,229 @@
+/* The field names are a promise: docs/json.md. */
+#include <math.h>
+
+#include "decoder/render/json.h"
+#include "decoder/render/record_names.h"
+#include "decoder/render/render.h"
+
+enum {
+    SCHEMA = 1
+};
+
+const char *const kl_severity_names[] = {"info", "warning", "critical"};
+const char *const kl_evidence_names[] = {"measured", "estimated"};
+
+static void put_counts(yajl_gen json, const struct kl_counts *counts)
+{
+    kl_json_begin_object(json, "counts");
+    kl_json_count(json, "events", counts->events);
+    kl_json_count(json, "launches", counts->launches);
+    kl_json_count(json, "graph_launches", counts->graph_launches);
+    kl_json_count(json, "captured_launches", counts->captured_launches);
+    kl_json_count(json, "copies", counts->copies);
+    kl_json_count(json, "memsets", counts->memsets);
+    kl_json_count(json, "syncs", counts->syncs);
+    kl_json_count(json, "driver_allocs", counts->driver_allocs);
+    kl_json_count(json, "driver_frees", counts->driver_frees);
+    kl_json_count(json, "tensor_allocs", counts->tensor_allocs);
+    kl_json_count(json, "empty_cache_calls", counts->empty_cache_calls);
+    kl_json_count(json, "failed_calls", counts->failed_calls);
+    kl_json_count(json, "samples", counts->samples);
+    yajl_gen_map_close(json);
+}
+
+static void put_device(yajl_gen json, const struct kl_device_summary *device)
+{
+    kl_json_begin_object(json, NULL);
+    kl_json_count(json, "index", device->index);
+    kl_json_text(json, "name", device->name && *device->name ? device->name : NULL);
+    kl_json_text(json, "uuid", device->uuid && *device->uuid ? device->uuid : NULL);
+    kl_json_number(json, "total_bytes", device->total_bytes);
+    kl_json_number(json, "peak_requested_bytes", device->peak_requested_bytes);
+    kl_json_number(json, "peak_allocated_bytes", device->peak_allocated_bytes);
+    kl_json_number(json, "peak_reserved_bytes", device->peak_reserved_bytes);
+    kl_json_number(json, "peak_driver_bytes", device->peak_driver_bytes);
+    kl_json_number(json, "peak_process_bytes", device->peak_process_bytes);
+    kl_json_number(json, "memory_fraction", device->memory_fraction);
+    kl_json_count(json, "allocator_retries", device->retries);
+    kl_json_count(json, "allocator_ooms", device->refusals);
+    /* These two need each kernel's start and end, which a flight trace does not have. */
+    kl_json_null(json, "gpu_span_ns");
+    kl_json_null(json, "gpu_busy_ns");
+    kl_json_number(json, "gpu_busy_share", device->busy_share);
+    yajl_gen_map_close(json);
+}
+
+static void put_losses(yajl_gen json, const struct kl_summary *process)
+{
+    static const char *const causes[KL_LOSS_CAUSES] = {"calls", "allocator_events", "driver_memory",
+                                                       "names", "unknown_entry_points"};
+    kl_json_number(json, "lost_events", process->has_header ? (double)process->lost_events : NAN);
+    kl_json_begin_object(json, "losses");
+    for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++)
+        kl_json_number(json, causes[cause], process->has_header ? (double)process->lost[cause] : NAN);
+    kl_json_count(json, "unreadable_chunks", process->unreadable_chunks);
+    yajl_gen_map_close(json);
+}
+
+static void put_history(yajl_gen json, const struct kl_summary *process)
+{
+    const struct kl_history *history = &process->history;
+    double bucket_ns = (double)history->bucket_ticks * process->ns_per_tick;
+    kl_json_begin_array(json, "history");
+    for (size_t index = 0; index < history->bucket_count; index++) {
+        const struct kl_history_bucket *bucket = &history->bucket[index];
+        double step_ns = (double)bucket->step_ticks * process->ns_per_tick;
+        kl_json_begin_object(json, NULL);
+        kl_json_number(json, "start_ns", round(bucket_ns * (double)index));
+        kl_json_count(json, "launches", bucket->launches);
+        kl_json_count(json, "steps", bucket->steps);
+        kl_json_number(json, "mean_step_ns", bucket->steps ? round(step_ns / (double)bucket->steps) : NAN);
+        kl_json_count(json, "least_live_bytes", bucket->least_live_bytes);
+        kl_json_count(json, "most_live_bytes", bucket->most_live_bytes);
+        kl_json_count(json, "most_reserved_bytes", bucket->most_reserved_bytes);
+        kl_json_count(json, "most_driver_bytes", bucket->most_driver_bytes);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
+static void put_unfinished(yajl_gen json, const struct kl_summary *process)
+{
+    kl_json_begin_array(json, "unfinished_calls");
+    for (size_t index = 0; index < process->unfinished_count; index++) {
+        const struct kl_unfinished_call *call = &process->unfinished[index];
+        kl_json_begin_object(json, NULL);
+        kl_json_text(json, "kind", kl_kind_name(call->record));
+        kl_json_text(json, "op", kl_op_name(call->record));
+        kl_json_count(json, "thread", call->thread);
+        kl_json_number(json, "waited_ns", (double)call->waited_ns);
+        kl_json_site(json, "site", &call->site);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
+static void put_identity(yajl_gen json, const struct kl_summary *process)
+{
+    static const char *const endings[] = {NULL, "exit", "killed", "running"};
+    const struct kl_identity *identity = &process->identity;
+    bool known = process->has_header;
+    const char *guarantee = identity->durability == KL_DURABLE_ON_RETURN ? "on-return" : "on-flush";
+    kl_json_text(json, "path", process->path);
+    kl_json_number(json, "pid", known ? (double)identity->pid : NAN);
+    kl_json_number(json, "rank", known && identity->rank >= 0 ? (double)identity->rank : NAN);
+    kl_json_text(json, "host", known ? identity->host : NULL);
+    kl_json_text(json, "program", known ? identity->program : NULL);
+    kl_json_text(json, "ended", endings[process->ending]);
+    kl_json_text(json, "durability", known ? guarantee : NULL);
+    kl_json_text(json, "python", process->fact[KL_FACT_PYTHON_VERSION]);
+    kl_json_text(json, "cuda_driver", process->fact[KL_FACT_DRIVER_VERSION]);
+    kl_json_text(json, "allocator_route", process->fact[KL_FACT_ALLOCATOR_ROUTE]);
+    kl_json_text(json, "allocator_settings", process->settings);
+}
+
+static void put_process(yajl_gen json, const struct kl_summary *process)
+{
+    kl_json_begin_object(json, NULL);
+    put_identity(json, process);
+    kl_json_flag(json, "wrapped", process->wrapped);
+    kl_json_number(json, "window_start_ns", (double)process->first_ns);
+    kl_json_number(json, "window_end_ns", (double)process->last_ns);
+    put_losses(json, process);
+    put_counts(json, &process->counts);
+    kl_json_begin_object(json, "steps");
+    kl_json_count(json, "count", process->steps);
+    kl_json_count(json, "steady", process->steady_steps);
+    kl_json_number(json, "median_ns", process->median_step_ns);
+    kl_json_number(json, "p95_ns", process->p95_step_ns);
+    yajl_gen_map_close(json);
+    kl_json_begin_array(json, "devices");
+    for (size_t index = 0; index < process->device_count; index++)
+        put_device(json, &process->device[index]);
+    yajl_gen_array_close(json);
+    put_unfinished(json, process);
+    kl_json_begin_array(json, "notes");
+    for (size_t index = 0; index < process->note_count; index++)
+        kl_json_text(json, NULL, process->note[index]);
+    yajl_gen_array_close(json);
+    put_history(json, process);
+    yajl_gen_map_close(json);
+}
+
+static void put_metrics(yajl_gen json, const struct kl_metrics *metrics)
+{
+    kl_json_begin_object(json, "metrics");
+    for (const struct kl_metric *metric = metrics->item; metric < metrics->item + metrics->count; metric++) {
+        if (metric->text)
+            kl_json_text(json, metric->name, metric->text);
+        else
+            kl_json_number(json, metric->name, metric->number);
+    }
+    yajl_gen_map_close(json);
+}
+
+static void put_finding(yajl_gen json, const struct kl_finding *finding)
+{
+    kl_json_begin_object(json, NULL);
+    kl_json_text(json, "rule", finding->rule);
+    kl_json_text(json, "severity", kl_severity_names[finding->severity]);
+    kl_json_text(json, "evidence", kl_evidence_names[finding->evidence]);
+    kl_json_count(json, "process", finding->process);
+    kl_json_count(json, "device", finding->device);
+    kl_json_text(json, "title", finding->title);
+    kl_json_text(json, "advice", finding->advice);
+    kl_json_text(json, "wont_help", finding->wont_help);
+    kl_json_site(json, "site", &finding->site);
+    kl_json_text(json, "kernel", finding->kernel);
+    put_metrics(json, &finding->metrics);
+    kl_json_begin_array(json, "lines");
+    for (size_t index = 0; index < finding->exhibit.culprit_count; index++) {
+        kl_json_begin_object(json, NULL);
+        kl_json_site(json, "site", &finding->exhibit.culprit[index].site);
+        put_metrics(json, &finding->exhibit.culprit[index].metrics);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+    yajl_gen_map_close(json);
+}
+
+static void put_checks(yajl_gen json, const struct kl_report *report)
+{
+    static const char *const statuses[] = {"unavailable", "clean", "unavailable", "found"};
+    kl_json_begin_array(json, "checks");
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        kl_json_begin_object(json, NULL);
+        kl_json_text(json, "rule", kl_rules[rule].name);
+        kl_json_text(json, "status", statuses[report->check[rule].status]);
+        kl_json_text(json, "reason", report->check[rule].reason);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
+void kl_render_json(FILE *out, const struct kl_report *report)
+{
+    yajl_gen json = kl_json_open(out, true);
+    kl_json_begin_object(json, NULL);
+    kl_json_count(json, "schema", SCHEMA);
+    kl_json_text(json, "verdict", report->verdict);
+    kl_json_begin_array(json, "findings");
+    for (size_t index = 0; index < report->findings.count; index++)
+        put_finding(json, &report->findings.item[index]);
+    yajl_gen_array_close(json);
+    put_checks(json, report);
+    kl_json_begin_array(json, "processes");
+    for (size_t index = 0; index < report->processes.count; index++)
+        put_process(json, &report->processes.item[index]);
+    yajl_gen_array_close(json);
+    kl_json_begin_array(json, "unread");
+    for (size_t index = 0; index < report->unread.count; index++) {
+        kl_json_begin_object(json, NULL);
+        kl_json_text(json, "path", report->unread.item[index].path);
+        kl_json_text(json, "error", report->unread.item[index].error);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+    yajl_gen_map_close(json);
+    yajl_gen_free(json);
+}
