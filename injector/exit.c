@@ -19,7 +19,7 @@ static __attribute__((constructor)) void find_next_exit(void)
 
 KL_EXPORT void _exit(int status)
 {
-    kl_session_mark_exit();
+    kl_session_mark_exit(status);
     if (next_exit)
         next_exit(status);
     for (;;)

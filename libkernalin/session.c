@@ -1,6 +1,7 @@
 #include "libkernalin/session.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -23,6 +24,14 @@ uint32_t kl_session_generation = 1;
 /* Lock order: this, then the dictionary's. */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 
+/* Only the status: the host may still crash or hang in a later handler. */
+static void note_exit_status(int status, void *unused)
+{
+    (void)unused;
+    if (kl_file_is_mine())
+        atomic_store(&kl_file.header->exit_mark, (uint32_t)(uint8_t)status + 1);
+}
+
 static bool open_recording(void)
 {
     static struct kl_config config;
@@ -32,6 +41,7 @@ static bool open_recording(void)
     kl_identify(&identity);
     if (!kl_file_create(&config, &identity))
         return false;
+    on_exit(note_exit_status, NULL);
     if (kl_staging_open() && kl_dictionary_open() && kl_site_open() && kl_compressor_start())
         return true;
     kl_say("not recording: no memory or thread is to be had for the recorder (%s)",
@@ -65,10 +75,12 @@ void kl_session_abandon(void)
     kl_file_set_state(KL_FILE_STOPPED);
 }
 
-void kl_session_mark_exit(void)
+void kl_session_mark_exit(int status)
 {
-    if (kl_session() == KL_SESSION_RECORDING && kl_file_is_mine())
-        kl_file_set_state(KL_FILE_EXITED);
+    if (kl_session() != KL_SESSION_RECORDING || !kl_file_is_mine())
+        return;
+    note_exit_status(status, NULL);
+    kl_file_set_state(KL_FILE_EXITED);
 }
 
 /* No lock of ours is taken around a fork. The child instead throws away everything that another
@@ -102,9 +114,10 @@ static __attribute__((constructor)) void on_load(void)
 static __attribute__((destructor)) void on_unload(void)
 {
     int saved_errno = errno;
-    kl_session_mark_exit();
     if (atomic_exchange(&kl_session_state, KL_SESSION_OVER) == KL_SESSION_RECORDING &&
-        kl_file_is_mine())
+        kl_file_is_mine()) {
+        kl_file_set_state(KL_FILE_EXITED);
         kl_compressor_finish();
+    }
     errno = saved_errno;
 }

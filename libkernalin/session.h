@@ -31,6 +31,6 @@ bool kl_session_start(void);
 void kl_session_abandon(void);
 
 /* Notes an orderly end and nothing more. Safe in a signal handler and after vfork. */
-void kl_session_mark_exit(void);
+void kl_session_mark_exit(int status);
 
 #endif

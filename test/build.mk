@@ -1,10 +1,61 @@
-# What the tests, the benchmarks and the demo run on.
+# The tests, the benchmarks and the demo, and what they run on.
+
+KERNALIN_DEPS ?= .deps
+TORCH := 2.11.0
+TOOLS := $(KERNALIN_DEPS)/venv/bin
+PYTHON ?= python3
+JOBS := $(shell nproc)
+export KERNALIN_DEPS
+export KERNALIN_BUILD := $(abspath $(BUILD))
 
 STANDIN := $(BUILD)/standin
-TEST_FLAGS := -std=gnu11 -D_GNU_SOURCE -I. -O2 -g -pthread
-HEADERS := $(wildcard libkernalin/*.h libkernalin/*/*.h injector/*/*.h injector/*/*.def test/*/*.h)
+TEST_FLAGS := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. -O2 -g -pthread
+HEADERS := $(wildcard libkernalin/*.h libkernalin/*/*.h injector/*/*.h injector/*/*.def \
+	decoder/*/*.h test/*/*.h)
 DRIVER_SOURCES := test/standin/driver.c test/standin/memory.c test/standin/lookup.c
 STANDIN_LIBRARIES := $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
+
+.PHONY: demo test test-programs test-versions test-gpu bench bench-gpu lint
+
+# Each installs what it needs first, and so builds in a second make.
+demo: ## Record a sample and report on it
+	@scripts/setup.sh build
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(STANDIN_LIBRARIES) $(BUILD)/samples/driver_churn
+	@PYTHON=$(PYTHON) scripts/demo.sh $(BUILD)
+
+test: ## Run every test that needs no GPU
+	@scripts/setup.sh test
+	@scripts/setup.sh torch $(TORCH)
+	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
+	@for unit in $(UNIT_TESTS); do $$unit || exit; done
+	KERNALIN_DECODER=$(BUILD)/sanitized/kernalin $(TOOLS)/pytest -q -n $(JOBS) --maxprocesses 4 $(ARGS)
+
+test-versions: ## Check the hooks against many PyTorch and CPython versions (downloads 10 GB)
+	@scripts/setup.sh test
+	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
+	scripts/test-versions.sh $(ARGS)
+
+bench: ## Measure what needs no GPU
+	@scripts/setup.sh test
+	@scripts/setup.sh torch $(TORCH)
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(STANDIN_LIBRARIES) \
+		$(BUILD)/hosts/launch_cost $(BUILD)/hosts/peak_memory
+	$(TOOLS)/python test/bench/local.py
+
+lint: ## Run the linters and the type checks
+	@scripts/setup.sh test
+	@scripts/setup.sh lint
+	@scripts/setup.sh torch $(TORCH)
+	scripts/lint.sh
+
+CUDA_SAMPLES := $(patsubst samples/cuda/%.cu,$(BUILD)/samples/%,$(wildcard samples/cuda/*.cu))
+GPU_PROGRAMS := $(CUDA_SAMPLES) $(addprefix $(BUILD)/gpu/calls_,static shared per_thread)
+
+test-gpu: all $(GPU_PROGRAMS) ## Run the tests that need a GPU, nvcc, and PYTHON with PyTorch and pytest
+	$(PYTHON) -m pytest -q test/gpu $(ARGS)
+
+bench-gpu: all $(BUILD)/hosts/peak_memory $(BUILD)/samples/launch_overhead ## Measure the cost on a GPU
+	$(PYTHON) test/bench/gpu.py $(ARGS)
 
 # Symbolic, as the real driver is: its own calls must not come back through the recorder.
 $(STANDIN)/libcuda.so.1 $(STANDIN)/old/libcuda.so.1: $(DRIVER_SOURCES) $(HEADERS)
@@ -15,14 +66,67 @@ $(STANDIN)/libcuda.so.1 $(STANDIN)/old/libcuda.so.1: $(DRIVER_SOURCES) $(HEADERS
 $(STANDIN)/libnvidia-ml.so.1: test/standin/nvml.c $(STANDIN)/libcuda.so.1
 	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
 
-CUDA_SAMPLES := $(patsubst samples/cuda/%.cu,$(BUILD)/samples/%,\
-	$(filter-out samples/cuda/fragmentation%,$(wildcard samples/cuda/*.cu)))
-NVCC_FLAGS := -O2 -g -arch=sm_80
-
-$(BUILD)/samples/%: samples/cuda/%.cu samples/cuda/check.cuh
+$(BUILD)/hosts/%: test/hosts/%.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
-	nvcc $(NVCC_FLAGS) -o $@ $<
+	$(CC) $(TEST_FLAGS) -o $@ $^ -ldl
+
+$(BUILD)/hosts/lib%.so: test/hosts/%.c $(STANDIN)/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) -shared -fPIC -o $@ $^ -ldl
+
+$(BUILD)/hosts/peak_memory: test/hosts/peak_memory.c
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) -o $@ $^
 
 $(BUILD)/samples/driver_churn: samples/driver/allocation_churn.c
 	@mkdir -p $(@D)
 	$(CC) -O1 -g -o $@ $< -ldl
+
+NVCC := nvcc -O2 -g -arch=sm_80
+TORCH_FOLDER = $(shell $(PYTHON) -c \
+	'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
+
+$(BUILD)/samples/%: samples/cuda/%.cu samples/cuda/check.cuh
+	@mkdir -p $(@D)
+	$(NVCC) -o $@ $< $(LIBTORCH)
+
+$(BUILD)/samples/fragmentation $(BUILD)/samples/fragmentation_fixed: LIBTORCH = -std=c++20 --expt-relaxed-constexpr \
+	-I$(TORCH_FOLDER)/include -L$(TORCH_FOLDER)/lib -lc10_cuda -lc10 -cudart shared \
+	-Xlinker -rpath,$(TORCH_FOLDER)/lib
+
+$(BUILD)/gpu/calls_shared: VARIANT := -cudart shared
+$(BUILD)/gpu/calls_per_thread: VARIANT := -default-stream per-thread
+$(BUILD)/gpu/calls_%: test/gpu/jobs/calls.cu
+	@mkdir -p $(@D)
+	$(NVCC) $(VARIANT) -o $@ $< -lcuda
+
+SANITIZE := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-strict-aliasing
+UNIT_TESTS := $(addprefix $(BUILD)/sanitized/,format_test decoder_test ring_test ring_threads_test)
+SANITIZED_DECODER := $(DECODER_SOURCES:%=$(BUILD)/sanitized/%.o)
+SANITIZED_READER := $(filter-out $(BUILD)/sanitized/decoder/cli/%,$(SANITIZED_DECODER))
+RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
+
+test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
+	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
+	$(addprefix $(BUILD)/hosts/,routes busy libnoise.so libinterposer.so)
+
+$(BUILD)/sanitized/%.o: % $(HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) $(SANITIZE) -c -o $@ $<
+
+$(BUILD)/sanitized/kernalin: $(SANITIZED_DECODER) $(BUILD)/libkernalin.so
+	$(CC) $(SANITIZE) -o $@ $(SANITIZED_DECODER) $(DECODER_LIBS)
+	ln -sf ../libkernalin.so $(@D)/
+
+$(BUILD)/sanitized/%_test: $(BUILD)/sanitized/test/unit/%_test.c.o $(SANITIZED_READER)
+	$(CC) $(SANITIZE) -pthread -o $@ $^ $(DECODER_LIBS) -lcmocka
+
+$(BUILD)/sanitized/ring_test: $(RECORDER_SOURCES:%=$(BUILD)/sanitized/%.o)
+
+$(BUILD)/sanitized/ring_threads_test: test/unit/ring_test.c $(CORE_SOURCES) \
+	$(wildcard decoder/base/*.c decoder/read/*.c) $(HEADERS)
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) -O1 -fsanitize=thread -fno-strict-aliasing -o $@ $(filter %.c,$^) \
+		$(DECODER_LIBS) -lcmocka
+
+.SECONDARY:

@@ -1,6 +1,7 @@
 #include "decoder/findings/common.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #define LEAST_SHOWN_SHARE 0.005
 
@@ -42,8 +43,20 @@ bool kl_persists(const struct kl_model *model, int64_t latest_ns)
 bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal)
 {
     uint64_t work = model->counts.launches + model->counts.graph_launches;
-    return refusal->happened && model->steady.steps == refusal->steps_before &&
+    return refusal->happened && model->trace->exit_status != 0 && model->steady.steps == refusal->steps_before &&
            work - refusal->work_before < CARRIED_ON_LAUNCHES;
+}
+
+double kl_cap_bytes(const struct kl_inquiry *inquiry)
+{
+    const struct kl_device *card = kl_device(&inquiry->model->trace->names, inquiry->device_index);
+    const char *settings = kl_settings(inquiry->model);
+    const char *setting = settings ? strstr(settings, "per_process_memory_fraction:") : NULL;
+    double fraction = inquiry->device->memory_fraction;
+    if (!(fraction > 0) && setting)
+        fraction = strtod(strchr(setting, ':') + 1, NULL);
+    bool is_capped = fraction > 0 && fraction < 1 && card && card->total_bytes;
+    return is_capped ? fraction * (double)card->total_bytes : INFINITY;
 }
 
 static void add_bytes(struct kl_arena *arena, struct kl_exhibit *exhibit, const char *label,
@@ -73,10 +86,12 @@ void kl_exhibit_ledger(const struct kl_inquiry *inquiry, const struct kl_moment 
     if (ledger->private_bytes)
         add_bytes(arena, exhibit, "free in graph pools", ledger->private_bytes, NULL);
     add_bytes(arena, exhibit, "= reserved by PyTorch", ledger->reserved_bytes,
-              moment->device_free_bytes == KL_UNKNOWN
-                  ? NULL
-                  : kl_format(arena, "%s more was free on the device",
-                              kl_bytes(moment->device_free_bytes).text));
+              isfinite(kl_cap_bytes(inquiry))
+                  ? kl_format(arena, "the memory fraction allows %s",
+                              kl_bytes((uint64_t)kl_cap_bytes(inquiry)).text)
+                  : NULL);
+    if (moment->device_free_bytes != KL_UNKNOWN)
+        add_bytes(arena, exhibit, "free on the device", moment->device_free_bytes, NULL);
 }
 
 static double summed(const struct kl_table *tally, unsigned value)

@@ -26,6 +26,9 @@ bool kl_persists(const struct kl_model *model, int64_t latest_ns);
 /* Whether the job got no further after a refusal. Programs do catch them and carry on. */
 bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal);
 
+/* What the memory fraction lets PyTorch reserve; infinite if none is set. */
+double kl_cap_bytes(const struct kl_inquiry *inquiry);
+
 void kl_exhibit_ledger(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
                        const char *when, struct kl_exhibit *exhibit);
 

@@ -1,6 +1,6 @@
 /* Reserved memory that is stranded in split segments at a moment when it matters. */
 #include <math.h>
-#include <stdlib.h>
+
 
 #include "decoder/findings/common.h"
 #include "decoder/model/owners.h"
@@ -25,12 +25,6 @@ struct case_against {
     uint64_t gain_bytes;
 };
 
-static const char *settings_in_force(const struct kl_model *model)
-{
-    const char *text = kl_string(&model->trace->names, model->settings[model->settings[1] != 0]);
-    return text ? text : "";
-}
-
 /* No allocator can reserve less than was in use. After a wrap, the most may have come earlier. */
 static uint64_t avoidable_bytes(const struct kl_inquiry *inquiry)
 {
@@ -47,16 +41,8 @@ static uint64_t avoidable_bytes(const struct kl_inquiry *inquiry)
 
 static double obtainable_bytes(const struct kl_inquiry *inquiry, const struct kl_moment *failure)
 {
-    const struct kl_device *card = kl_device(&inquiry->model->trace->names, inquiry->device_index);
-    double fraction = inquiry->device->memory_fraction;
-    const char *setting = strstr(settings_in_force(inquiry->model), "per_process_memory_fraction:");
-    double obtainable = (double)failure->device_free_bytes;
-    if (!(fraction > 0) && setting)
-        fraction = strtod(strchr(setting, ':') + 1, NULL);
-    if (fraction > 0 && card && card->total_bytes)
-        obtainable = fmin(obtainable, fraction * (double)card->total_bytes -
-                                          (double)failure->ledger.reserved_bytes);
-    return fmax(obtainable, 0);
+    double under_cap = kl_cap_bytes(inquiry) - (double)failure->ledger.reserved_bytes;
+    return fmax(fmin((double)failure->device_free_bytes, under_cap), 0);
 }
 
 static bool caused_failure(const struct kl_inquiry *inquiry)
@@ -110,11 +96,12 @@ static const char *against_expandable(const struct kl_inquiry *inquiry)
     return NULL;
 }
 
-static const char *how_to_expand(const struct kl_inquiry *inquiry)
+static const char *remedy(const struct kl_inquiry *inquiry)
 {
-    return *settings_in_force(inquiry->model)
-               ? "add expandable_segments:True to PYTORCH_CUDA_ALLOC_CONF"
-               : "set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
+    if (against_expandable(inquiry))
+        return "Use fewer distinct tensor sizes";
+    const char *settings = kl_settings(inquiry->model);
+    return settings && *settings ? "Add expandable_segments:True to PYTORCH_CUDA_ALLOC_CONF" : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
 }
 
 static void add_metrics(const struct kl_inquiry *inquiry, const struct case_against *found,
@@ -194,9 +181,8 @@ static void report_stranded(const struct kl_inquiry *inquiry, const struct case_
     finding->title = title_of(inquiry, found, where);
     finding->advice = kl_format(
         inquiry->arena,
-        "Create the tensors of %s before the large temporaries%s%s. Frees up to %s.", where,
-        obstacle ? "" : ", or ", obstacle ? "" : how_to_expand(inquiry),
-        kl_bytes(found->gain_bytes).text);
+        "%s, or make the tensors of %s before the large ones that they outlive. Frees up to %s.",
+        remedy(inquiry), where, kl_bytes(found->gain_bytes).text);
     finding->wont_help =
         kl_format(inquiry->arena, "%s%sempty_cache() at that point: it cannot release a pinned segment.",
                   obstacle ? obstacle : "", obstacle ? "; " : "");
@@ -221,11 +207,8 @@ static bool report_idle_cache(const struct kl_inquiry *inquiry)
                                "stranded: PyTorch gives it back before it runs out.",
                                kl_bytes(reusable).text, kl_bytes(peak->ledger.reserved_bytes).text);
     finding->advice = kl_format(inquiry->arena,
-                                "Nothing, unless something else needs the GPU's memory. Then use "
-                                "fewer distinct sizes and streams%s%s. Frees up to %s.",
-                                against_expandable(inquiry) ? "" : ", or ",
-                                against_expandable(inquiry) ? "" : how_to_expand(inquiry),
-                                kl_bytes(gain).text);
+                                "%s, but only if something else needs the GPU's memory. Frees up to %s.",
+                                remedy(inquiry), kl_bytes(gain).text);
     return true;
 }
 

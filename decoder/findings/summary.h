@@ -40,6 +40,7 @@ struct kl_summary {
     bool has_header;
     struct kl_identity identity;
     enum kl_ending ending;
+    int exit_status; /* -1 if unknown */
     bool wrapped;
     uint64_t lost[KL_LOSS_CAUSES];
     uint64_t lost_events;

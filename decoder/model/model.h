@@ -76,4 +76,10 @@ typedef void kl_progress(void *context, double share);
 struct kl_model *kl_model_build(struct kl_trace *trace, kl_progress *progress, void *context);
 void kl_model_free(struct kl_model *model);
 
+/* The allocator's latest settings, or NULL if it had none. */
+static inline const char *kl_settings(const struct kl_model *model)
+{
+    return kl_string(&model->trace->names, model->settings[model->settings[1] != 0]);
+}
+
 #endif

@@ -92,6 +92,8 @@ static void take_header(struct kl_trace *trace)
     kl_staged_read(&reader->staged, reader->fd, &reader->header,
                    kl_ending_of(&reader->header) == KL_STILL_RUNNING);
     trace->ending = kl_ending_of(&reader->header);
+    if (trace->ending == KL_ENDED_EXIT && reader->header.exit_mark)
+        trace->exit_status = (uint8_t)(reader->header.exit_mark - 1);
     trace->recorder_stopped = reader->header.state == KL_FILE_STOPPED;
     reader->chunks.knows_file_id = true;
     reader->chunks.file_id = identity->file_id;
@@ -193,6 +195,7 @@ struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const c
     struct kl_trace *trace = kl_new(1, sizeof *trace);
     trace->reader = kl_new(1, sizeof *trace->reader);
     trace->reader->fd = fd;
+    trace->exit_status = -1;
     *error = start_reading(trace, arena);
     if (!*error)
         return trace;

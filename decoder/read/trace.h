@@ -34,6 +34,7 @@ struct kl_trace {
     bool has_header;             /* else the identity is zeros, and the losses are unknown */
     struct kl_identity identity; /* its texts are terminated */
     enum kl_ending ending;
+    int exit_status; /* -1 if unknown */
     bool recorder_stopped;
     bool wrapped;
     int64_t heartbeat_ns;

@@ -115,6 +115,7 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
     kl_json_text(json, "host", known ? identity->host : NULL);
     kl_json_text(json, "program", known ? identity->program : NULL);
     kl_json_text(json, "ended", endings[process->ending]);
+    kl_json_number(json, "exit_status", process->exit_status < 0 ? NAN : (double)process->exit_status);
     kl_json_text(json, "durability", known ? guarantee : NULL);
     kl_json_text(json, "python", process->fact[KL_FACT_PYTHON_VERSION]);
     kl_json_text(json, "cuda_driver", process->fact[KL_FACT_DRIVER_VERSION]);

@@ -113,7 +113,7 @@ static const char *describe_process(struct writer *writer, const struct kl_summa
     return kl_format(writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s.",
                      process->has_header ? process->identity.program : "a process",
                      process->has_header ? kl_format(writer->arena, "%u", process->identity.pid) : "unknown",
-                     endings[process->ending], gpu && *gpu ? gpu : "an unnamed GPU",
+                     process->exit_status > 0 ? kl_format(writer->arena, "exit status %d", process->exit_status) : endings[process->ending], gpu && *gpu ? gpu : "an unnamed GPU",
                      kl_number((double)process->counts.events).text,
                      process->wrapped ? "the last " : "",
                      kl_time((double)(process->last_ns - process->first_ns)).text);

@@ -18,6 +18,7 @@ struct kl_trace_entry {
     uint64_t stream;
     uint64_t bytes;
     uint64_t pool[2]; /* before 2.8, a timestamp and then the end of the struct */
+    uint64_t time;
 };
 
 enum kl_tracker_state {

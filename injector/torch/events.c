@@ -16,11 +16,13 @@ enum {
     DEVICE_TYPE_CUDA = 1,
     BLOCK_ALIGNMENT = 256, /* 512 as a rule; some rounding settings halve it */
     MAX_ACTION = 31,
+    RECENT_TICKS = 1 << 20,
 };
 
 struct event {
     uint8_t op;
     uint32_t stack;
+    uint64_t ticks;
     uint64_t field[KL_ALLOCATOR_FIELDS];
 };
 
@@ -30,7 +32,7 @@ struct device {
     uint32_t sequence;
     uint64_t ticks;
     uint64_t reserved_bytes;
-    uint64_t just_freed; /* the address, if the latest event asked for a free */
+    
     bool has_unreported; /* an allocation waits here for its block size */
     bool never_reports;
     struct event unreported;
@@ -38,8 +40,7 @@ struct device {
 
 static struct device devices[KL_MAX_DEVICES];
 
-static inline void stage(struct device *device, const struct event *event, unsigned field_count,
-                         uint64_t ticks)
+static inline void stage(struct device *device, const struct event *event, unsigned field_count)
 {
     device->sequence++;
     struct kl_record *record = kl_stage_reserve(KL_LOSS_ALLOCATOR, field_count);
@@ -54,7 +55,7 @@ static inline void stage(struct device *device, const struct event *event, unsig
     record->sequence = device->sequence;
     memcpy(record->field, event->field, sizeof(uint64_t) * field_count);
     /* Later than the device's last event whatever the cores' clocks say: see merge.h. */
-    kl_stage_commit(record, ticks > device->ticks ? ticks : device->ticks + 1);
+    kl_stage_commit(record, event->ticks > device->ticks ? event->ticks : device->ticks + 1);
     device->ticks = kl_self.last_ticks;
 }
 
@@ -89,11 +90,25 @@ static inline bool is_recorded(struct device *device, bool allocates)
     return meet_device(device, allocates);
 }
 
+/* A pool id is small, and the timestamp that older releases keep there never is. */
+static inline bool has_pool(const struct kl_trace_entry *entry)
+{
+    return entry->pool[0] <= UINT32_MAX;
+}
+
 static uint64_t pool_of(const struct kl_trace_entry *entry)
 {
-    if (entry->pool[0] <= UINT32_MAX)
+    if (has_pool(entry))
         return entry->pool[0] << 32 | (uint32_t)entry->pool[1];
     return kl_stream_began_capture(entry->stream) ? KL_UNNAMED_POOL : 0;
+}
+
+/* PyTorch has just read the TSC for this entry, and reading it again would be a tenth of our cost.
+ * Its value is used only if it follows closely on our own last one, which also proves what it is. */
+static inline uint64_t ticks_of(const struct kl_trace_entry *entry)
+{
+    uint64_t theirs = has_pool(entry) ? entry->time : entry->pool[0];
+    return kl_clock_uses_tsc && theirs - kl_self.last_ticks < RECENT_TICKS ? theirs : kl_ticks();
 }
 
 static void track_rare(struct device *device, const struct kl_trace_entry *entry, struct event *event)
@@ -111,7 +126,7 @@ static void track_rare(struct device *device, const struct kl_trace_entry *entry
         event->field[KL_DEVICE_FREE_BYTES] = entry->address;
         event->field[KL_ADDRESS] = 0;
     }
-    stage(device, event, KL_ALLOCATOR_FIELDS, kl_ticks());
+    stage(device, event, KL_ALLOCATOR_FIELDS);
 }
 
 static void track(struct device *device, const struct kl_trace_entry *entry)
@@ -119,14 +134,14 @@ static void track(struct device *device, const struct kl_trace_entry *entry)
     if (device->has_unreported) {
         device->has_unreported = false;
         device->never_reports = true;
-        stage(device, &device->unreported, KL_ALLOCATOR_FIELDS, kl_ticks());
+        stage(device, &device->unreported, KL_ALLOCATOR_FIELDS);
     }
     struct event event = {
         .op = (uint8_t)entry->action,
+        .ticks = ticks_of(entry),
         .field = {entry->stream, entry->address, entry->bytes},
     };
-    uint64_t just_freed = device->just_freed;
-    device->just_freed = 0;
+    
     switch (event.op) {
     case KL_TENSOR_ALLOC:
         event.stack = kl_site_or_sample();
@@ -134,15 +149,12 @@ static void track(struct device *device, const struct kl_trace_entry *entry)
         device->unreported = event;
         device->has_unreported = !device->never_reports;
         if (device->never_reports)
-            stage(device, &event, KL_ALLOCATOR_FIELDS, kl_ticks());
+            stage(device, &event, KL_ALLOCATOR_FIELDS);
         break;
     case KL_TENSOR_FREE_REQUESTED:
-        /* No stack: a free can come from a frame that is being torn down. */
-        device->just_freed = entry->address;
-        stage(device, &event, KL_RANGE_FIELDS, kl_ticks());
-        break;
     case KL_TENSOR_FREE_COMPLETED:
-        stage(device, &event, KL_RANGE_FIELDS, just_freed == entry->address ? 0 : kl_ticks());
+        /* No stack: a free can come from a frame that is being torn down. */
+        stage(device, &event, KL_RANGE_FIELDS);
         break;
     default:
         track_rare(device, entry, &event);
@@ -183,7 +195,7 @@ static void confirm(struct device *device, uint64_t address, uint64_t block_byte
         refute("the recorded segments did not add up to the allocator's own total");
     } else {
         event->field[KL_BLOCK_BYTES] = block_bytes;
-        stage(device, event, KL_ALLOCATOR_FIELDS, kl_ticks());
+        stage(device, event, KL_ALLOCATOR_FIELDS);
     }
 }
 
@@ -196,11 +208,12 @@ static void record_report(struct device *device, enum kl_allocator_op op, uint64
         return;
     struct event event = {
         .op = op,
+        .ticks = kl_ticks(),
         .stack = op == KL_REPORTED_FREE ? 0 : kl_site_or_sample(),
         .field = {[KL_ADDRESS] = address, [KL_TOTAL_RESERVED] = reserved_bytes},
     };
     event.field[op == KL_REPORTED_OOM ? KL_BYTES : KL_BLOCK_BYTES] = bytes;
-    stage(device, &event, KL_ALLOCATOR_FIELDS, kl_ticks());
+    stage(device, &event, KL_ALLOCATOR_FIELDS);
 }
 
 /* A c10::Device is two bytes: the type, then the index. */

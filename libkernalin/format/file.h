@@ -97,6 +97,8 @@ struct kl_header {
     _Atomic uint64_t lost[KL_LOSS_SLOTS];
     _Atomic uint64_t first_loss_ticks[KL_LOSS_SLOTS];
     uint8_t commands[256]; /* reserved for requests to a running job */
+    _Atomic uint32_t exit_mark; /* the exit status plus one; 0 if it is not known */
+    uint32_t spare;
 };
 
 enum kl_block_state {
@@ -184,7 +186,7 @@ static inline size_t kl_chunk_bytes(size_t packed_bytes)
 }
 
 _Static_assert(sizeof(struct kl_identity) == 280, "the identity is part of the format");
-_Static_assert(sizeof(struct kl_header) == 864, "the header is part of the format");
+_Static_assert(sizeof(struct kl_header) == 872, "the header is part of the format");
 _Static_assert(sizeof(struct kl_block) == KL_STAGING_BLOCK_BYTES, "blocks tile the staging area");
 _Static_assert(sizeof(struct kl_chunk) == 120, "the chunk head is part of the format");
 _Static_assert(sizeof(struct kl_history) <= KL_FILE_PAGE_BYTES, "a kill cannot tear one page");

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import torch
 
-sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
+sys.path[:0] = [str(Path(__file__).parents[2] / name) for name in ("bench", "hosts")]
 import reference
+from allocator_exercise import account
 
 
 def compiled():
@@ -80,16 +81,9 @@ def main(name, output):
     kernels = [e["args"] for e in events if e.get("cat") == "kernel"]
     seen = {
         "graph_launches": len(graphs),
-        "kernels": [
-            [k["grid"], k["block"], k["registers per thread"]]
-            for k in kernels
-            if k["correlation"] not in graphs
-        ],
-        "history": [
-            [e["action"], e.get("addr"), e["size"], e["stream"]]
-            for e in torch.cuda.memory._snapshot()["device_traces"][0]
-        ],
-        "stats": torch.cuda.memory_stats(),
+        "kernels": [[k["grid"], k["block"]] for k in kernels if k["correlation"] not in graphs],
+        "graph_kernels": sum(k["correlation"] in graphs for k in kernels),
+        **account(),
     }
     Path(output).write_text(json.dumps(seen))
 

@@ -1,0 +1,160 @@
+"""The recorder's cost on the reference workloads, beside its peers'. Needs a GPU to itself."""
+
+import argparse
+import json
+import os
+import select
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from measure import BUILD, decode, median_interval, processor, recording, run_measured
+
+TARGETS = {"tiny_ops": 7, "gpt2_train": 0.5, "resnet_train": 2, "llama_decode": 3, "graph_replay": 0.5}
+BLOCK_MS = 25
+
+
+class Worker:
+    def __init__(self, name, folder, prefix=(), environment=None):
+        folder.mkdir(parents=True)
+        pipes = [folder / "requests", folder / "answers"]
+        for pipe in pipes:
+            os.mkfifo(pipe)
+        self.process = subprocess.Popen(
+            [*prefix, sys.executable, Path(__file__).with_name("worker.py"), name, *pipes],
+            env={**os.environ, "PYTHONWARNINGS": "ignore", **(environment or {})},
+            cwd=folder,
+            stdout=subprocess.DEVNULL,
+        )
+        # Opened for writing too, so that neither waits for the worker to start.
+        self.requests, self.answers = (os.fdopen(os.open(p, os.O_RDWR), m) for p, m in zip(pipes, "wr", strict=True))
+
+    def send(self, *request):
+        print(json.dumps(request), file=self.requests, flush=True)
+
+    def receive(self):
+        while not select.select([self.answers], [], [], 1)[0]:
+            if self.process.poll() is not None:
+                raise RuntimeError(f"a worker ended with status {self.process.returncode}")
+        return json.loads(self.answers.readline())
+
+    def ask(self, *request):
+        self.send(*request)
+        return self.receive()
+
+    def stop(self):
+        self.requests.close()
+        self.process.wait()
+
+
+def slowdowns(without, with_tool, seconds):
+    """Percentages from rounds of without, with, with, without, which cancels drift."""
+    rounds = []
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline or len(rounds) < 5:
+        first, second, third, fourth = without(), with_tool(), with_tool(), without()
+        rounds.append(100 * ((second + third) / (first + fourth) - 1))
+    return rounds
+
+
+def show(values):
+    return "{:+.1f}% ({:+.1f} to {:+.1f})".format(*median_interval(values)) + f", n={len(values)}"
+
+
+def measure_peers(workers, count, seconds):
+    def steps(role):
+        return lambda: workers[role].ask("plain", count)
+
+    plain = workers["plain"]
+    rows = {
+        "Kernalin, between processes": show(slowdowns(steps("plain"), steps("recorded"), seconds)),
+        "memory history": show(slowdowns(steps("plain"), lambda: plain.ask("history", count), seconds)),
+    }
+    if "nsys" in workers:
+        rows["nsys, between processes"] = show(slowdowns(steps("plain"), steps("nsys"), seconds))
+    # CUPTI slows a process for good once it has been attached, so this cannot alternate.
+    before = statistics.median(plain.ask("plain", count) for _ in range(10))
+    rows["torch.profiler"] = show([100 * (t / before - 1) for t in plain.ask("profiled", count, 10)])
+    return rows
+
+
+def measure(name, workers, folder, options):
+    for worker in workers.values():
+        worker.send("build")
+    for worker in workers.values():
+        worker.receive()
+    plain, recorded = workers["plain"], workers["recorded"]
+    step_ms = plain.ask("plain", 3)
+    count = max(1, round(BLOCK_MS / step_ms))
+    baseline_kib = plain.ask("resident_kib")
+    rows = {"step": f"{step_ms:.1f} ms", "target": f"{TARGETS[name]}%"}
+    rounds, added_mib = [], []
+    for _ in range(4):
+        rounds += slowdowns(
+            lambda: recorded.ask("recorder", count, False),
+            lambda: recorded.ask("recorder", count, True),
+            options.seconds / 4,
+        )
+        added_mib.append(round((recorded.ask("resident_kib") - baseline_kib) / 1024, 1))
+    rows["Kernalin"] = show(rounds)
+    rows["added MiB, each quarter"] = added_mib
+    if name == "tiny_ops":
+        rows["a cached tensor"] = f"{plain.ask('cached_tensor_ns'):.0f} ns"
+    if not options.no_peers:
+        rows |= measure_peers(workers, count, options.seconds / 6)
+    for worker in workers.values():
+        worker.stop()
+    process, figures = decode(folder / "traces")
+    if figures["lost"] or process["notes"] or process["allocator_route"] != "tracker":
+        raise RuntimeError(f"not everything was recorded, so the timing is void: {process['notes']}")
+    return rows | figures
+
+
+def start_workers(name, folder, nsys):
+    workers = {
+        "plain": Worker(name, folder / "plain"),
+        "recorded": Worker(name, folder / "recorded", environment=recording(folder / "traces")),
+    }
+    if nsys:
+        workers["nsys"] = Worker(name, folder / "nsys", prefix=[nsys, "profile", "-t", "cuda"])
+    for worker in workers.values():
+        worker.send("load")
+    return workers
+
+
+def memory_without_python(folder):
+    """A CUDA C++ program has not loaded NVML itself, so there it counts as ours."""
+    sample = BUILD / "samples/launch_overhead"
+    added = run_measured([sample], recording(folder))[2] - run_measured([sample])[2]
+    return f"{added:.1f} MiB"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(TARGETS))
+    parser.add_argument("--seconds", type=float, default=30, help="of paired rounds a workload")
+    parser.add_argument("--nsys", default=os.environ.get("NSYS") or shutil.which("nsys"))
+    parser.add_argument("--no-peers", action="store_true")
+    options = parser.parse_args()
+    nsys = None if options.no_peers else options.nsys
+    if shutil.which("nvidia-smi"):
+        subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=True)
+    print(processor(), "" if nsys else "(nsys is left out)", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        teams = {name: start_workers(name, folder / name, nsys) for name in options.workloads}
+        for worker in (worker for team in teams.values() for worker in team.values()):
+            worker.receive()
+        for name, team in teams.items():
+            rows = measure(name, team, folder / name, options)
+            print(name, *(f"  {key:<30}{value}" for key, value in rows.items()), sep="\n", flush=True)
+        if shutil.which("nvidia-smi"):
+            print("added memory in a CUDA C++ program:", memory_without_python(folder / "native"))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""What the two benchmarks share."""
+
+import json
+import os
+import random
+import statistics
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("KERNALIN_BUILD", ROOT / "build")).resolve()
+
+
+def recording(folder, **more):
+    return {"LD_PRELOAD": str(BUILD / "libkernalin.so"), "KERNALIN_DIR": str(folder), **more}
+
+
+def median_interval(values):
+    """The median, and its 95% bootstrap interval."""
+    draw = random.Random(0)
+    medians = sorted(statistics.median(draw.choices(values, k=len(values))) for _ in range(1000))
+    return statistics.median(values), medians[25], medians[974]
+
+
+def run_measured(command, environment=None):
+    """Its output, its seconds and its peak resident MiB."""
+    peak = Path(os.environ.get("TMPDIR", "/tmp")) / f"kernalin-peak-{os.getpid()}"
+    start = time.perf_counter()
+    output = subprocess.run(
+        [BUILD / "hosts/peak_memory", peak, *command],
+        env={**os.environ, **(environment or {})},
+        check=True,
+        stdout=subprocess.PIPE,
+        text=True,
+    ).stdout
+    seconds = time.perf_counter() - start
+    mib = int(peak.read_text()) / 1024
+    peak.unlink()
+    return output, seconds, mib
+
+
+def decode(folder):
+    """The one process's report, and the best of five decodes on one core."""
+    command = ["taskset", "-c", "0", BUILD / "kernalin", "report", "--json", folder]
+    output, seconds, mib = min((run_measured(command) for _ in range(5)), key=lambda run: run[1])
+    (process,) = json.loads(output)["processes"]
+    events = process["counts"]["events"]
+    return process, {
+        "events": events,
+        "lost": process["lost_events"],
+        "bytes an event": round(Path(process["path"]).stat().st_size / events, 2),
+        "million events a second": round(events / seconds / 1e6, 1),
+        "decoder MiB": round(mib, 1),
+    }
+
+
+def processor():
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next(line.split(": ")[1] for line in lines if line.startswith("model name"))

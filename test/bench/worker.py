@@ -1,0 +1,87 @@
+"""Runs steps of one reference workload on request, for gpu.py.
+
+Reads `[command, argument...]` as a line of JSON and answers with one, through two named pipes.
+"""
+
+import json
+import re
+import sys
+import time
+from pathlib import Path
+
+import reference
+import torch
+from switch import Switch
+from torch.profiler import ProfilerActivity, profile
+
+
+class Worker:
+    def __init__(self, name):
+        self.name = name
+        self.step = None
+        self.switch = None
+
+    def load(self):
+        """The slow imports, which all workers do at once before anything is timed."""
+        if self.name == "resnet_train":
+            import torchvision  # noqa: F401
+        elif self.name in ("gpt2_train", "llama_decode"):
+            from transformers import GPT2LMHeadModel, LlamaForCausalLM  # noqa: F401
+
+    def build(self):
+        torch.manual_seed(0)
+        self.step = reference.WORKLOADS[self.name]()
+        return min(reference.step_times_ms(self.step, 6))
+
+    def plain(self, count):
+        return sum(reference.step_times_ms(self.step, count)) / count
+
+    def recorder(self, count, on):
+        self.switch = self.switch or Switch()
+        self.switch.set(on)
+        result = self.plain(count)
+        self.switch.set(True)
+        return result
+
+    def history(self, count):
+        torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
+        result = self.plain(count)
+        torch.cuda.memory._record_memory_history(enabled=None)
+        return result
+
+    def profiled(self, count, rounds):
+        """CUDA activity only, its cheapest form. Stopping it and reading its events is not timed."""
+        with profile(activities=[ProfilerActivity.CUDA]):
+            self.plain(1)
+            return [self.plain(count) for _ in range(rounds)]
+
+    def resident_kib(self):
+        return int(re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+
+    def cached_tensor_ns(self):
+        """What making and freeing one output costs, against writing it with out=."""
+        x, out = torch.ones(2, 64, device="cuda").unbind()
+
+        def best(**output):
+            times = []
+            for _ in range(100):
+                start = time.perf_counter_ns()
+                for _ in range(200):
+                    torch.add(x, x, **output)
+                times.append((time.perf_counter_ns() - start) / 200)
+                torch.cuda.synchronize()
+            return min(times)
+
+        return best() - best(out=out)
+
+
+def main(name, requests, answers):
+    worker = Worker(name)
+    with Path(requests).open() as source, Path(answers).open("w") as sink:
+        for line in source:
+            command, *arguments = json.loads(line)
+            print(json.dumps(getattr(worker, command)(*arguments)), file=sink, flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,82 @@
+"""Each planted problem is found at its line, and nothing else is. Needs the GPU to itself."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from support import BUILD, ROOT, line_with, status_of, warnings_of
+
+PROBLEMS = ["fragmentation", "allocation_churn", "launch_overhead"]
+
+
+def record(job, language, name):
+    """With KERNALIN_KEEP set, the trace is also copied to that folder."""
+    if language == "pytorch":
+        source = ROOT / f"samples/pytorch/{name}.py"
+        job.run(sys.executable, source)
+    else:
+        source = ROOT / f"samples/cuda/{name}.cu"
+        job.run(BUILD / "samples" / name)
+    if keep := os.environ.get("KERNALIN_KEEP"):
+        shutil.copy(job.files[0], Path(keep) / f"{language}_{name}.kernalin")
+    return source, job.report()
+
+
+@pytest.mark.parametrize("language", ["pytorch", "cuda"])
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_the_problem_is_found_at_its_line(gpu_job, language, problem):
+    source, report = record(gpu_job, language, problem)
+    (finding,) = warnings_of(report)
+    assert finding["rule"] == problem.replace("_", "-")
+    assert Path(finding["site"]["file"]).name == source.name
+    assert finding["site"]["line"] == line_with(source, "the problem")
+
+
+@pytest.mark.parametrize("language", ["pytorch", "cuda"])
+@pytest.mark.parametrize("problem", PROBLEMS)
+def test_the_fixed_twin_gets_no_warning(gpu_job, language, problem):
+    _, report = record(gpu_job, language, f"{problem}_fixed")
+    assert warnings_of(report) == []
+    assert status_of(report, problem.replace("_", "-")) == "clean"
+
+
+def test_gpt2_training_is_healthy(gpu_job):
+    pytest.importorskip("transformers")
+    gpu_job.run(sys.executable, ROOT / "test/bench/reference.py", "gpt2_train", "40")
+    report = gpu_job.report()
+    assert warnings_of(report) == []
+    assert all(check["status"] != "unavailable" for check in report["checks"])
+    steps = report["processes"][0]["steps"]
+    assert steps["count"] == 45
+    assert steps["median_ns"] == pytest.approx(float(gpu_job.stdout) * 1e6, rel=0.05)
+
+
+def test_many_launches_behind_a_busy_gpu_are_no_finding(gpu_job):
+    gpu_job.python("""
+        import torch
+        large = torch.ones(8192, 8192, device="cuda")
+        small = torch.ones(64, device="cuda")
+        for _ in range(100):
+            large @ large
+            for _ in range(400):
+                small.add_(1)
+            torch.cuda.synchronize()
+    """)
+    assert status_of(gpu_job.report(), "launch-overhead") == "clean"
+
+
+def test_a_starved_gpu_is_not_blamed_on_launches(gpu_job):
+    gpu_job.python("""
+        import time, torch
+        data = torch.ones(1 << 26, device="cuda")
+        for _ in range(40):
+            time.sleep(0.04)
+            for _ in range(100):
+                data.add_(1)
+            torch.cuda.synchronize()
+    """)
+    report = gpu_job.report()
+    assert report["findings"] == []
+    assert "idle" in report["verdict"]

@@ -1,0 +1,154 @@
+"""Runs jobs under the recorder and reads their traces, as a user would."""
+
+import json
+import os
+import struct
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+BUILD = Path(os.environ.get("KERNALIN_BUILD", ROOT / "build")).resolve()
+DEPS = Path(os.environ.get("KERNALIN_DEPS", ROOT / ".deps")).resolve()
+LIBRARY = BUILD / "libkernalin.so"
+DECODER = Path(os.environ.get("KERNALIN_DECODER", BUILD / "kernalin")).resolve()
+HOSTS = ROOT / "test/hosts"
+TORCH_VERSION = os.environ.get("KERNALIN_TORCH", "2.11.0")
+PYTHON = os.environ.get("KERNALIN_PYTHON", sys.executable)
+MIB = 1 << 20
+TIMEOUT = 300
+
+STANDIN = {"LD_LIBRARY_PATH": str(BUILD / "standin"), "PYTHONPATH": str(HOSTS)}
+STANDIN_TORCH = {
+    "LD_LIBRARY_PATH": f"{BUILD}/standin:{DEPS}/torch-{TORCH_VERSION}/stubs",
+    "PYTHONPATH": f"{HOSTS}:{DEPS}/torch-{TORCH_VERSION}",
+    "PYTHONWARNINGS": "ignore",
+    "STANDIN_HAS_EVERYTHING": "1",
+}
+
+
+def clean_environment():
+    ours = ("KERNALIN_", "PYTORCH_", "LD_PRELOAD", "RANK", "SLURM_PROCID")
+    return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+
+
+def kernalin(*arguments, status=0, cwd=None, **variables):
+    done = subprocess.run(
+        [DECODER, *arguments],
+        env=clean_environment() | {name: str(value) for name, value in variables.items()},
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=TIMEOUT,
+        check=False,
+    )
+    assert status is None or done.returncode == status, done.stderr
+    return done
+
+
+def report_on(*paths):
+    return json.loads(kernalin("report", "--json", *paths).stdout)
+
+
+def events_of(path, *options):
+    lines = kernalin("dump", "--json", *options, path).stdout.split("\n")
+    return [json.loads(line) for line in lines if line]
+
+
+def warnings_of(report):
+    return [finding for finding in report["findings"] if finding["severity"] != "info"]
+
+
+def status_of(report, rule):
+    return next(check["status"] for check in report["checks"] if check["rule"] == rule)
+
+
+def line_with(path, marker):
+    (number,) = (n for n, line in enumerate(Path(path).read_text().split("\n"), 1) if marker in line)
+    return number
+
+
+def chunks_of(data):
+    """(offset, number, position, ring bytes, type, packed bytes), as docs/trace-format.md has it."""
+    chunks, offset = [], -1
+    while (offset := data.find(b"KLCHUNK\x1a", offset + 1)) >= 0:
+        number, position, ring, kind, packed = struct.unpack_from("<16x3Q48xH6xI", data, offset)
+        chunks.append((offset, number, position, ring, kind, packed))
+    return sorted(chunks, key=lambda chunk: chunk[1])
+
+
+class Job:
+    """One folder, and the traces of whatever is run in it."""
+
+    def __init__(self, folder, environment=None):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.traces = self.folder / "kernalin-traces"
+        self.environment = environment or {}
+        self.started = []
+
+    def start(self, *command, preload=LIBRARY, popen=None, **variables):
+        variables = self.environment | {"LD_PRELOAD": preload or ""} | variables
+        process = subprocess.Popen(
+            command,
+            env=clean_environment() | {name: str(value) for name, value in variables.items()},
+            cwd=self.folder,
+            text=True,
+            errors="replace",
+            **dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE) | (popen or {}),
+        )
+        self.started.append(process)
+        return process
+
+    def finish(self, process, status=0):
+        self.stdout, self.stderr = process.communicate(timeout=TIMEOUT)
+        assert status is None or process.returncode == status, self.stderr
+        return self
+
+    def run(self, *command, status=0, **options):
+        return self.finish(self.start(*command, **options), status)
+
+    def script(self, source, name="job.py"):
+        """Writes Python source, indented as it stands in a test, and gives the command for it."""
+        self.source = self.folder / name
+        self.source.write_text(textwrap.dedent(source))
+        return PYTHON, self.source
+
+    def python(self, source, *arguments, **options):
+        return self.run(*self.script(source), *arguments, **options)
+
+    def line(self, marker):
+        return line_with(self.source, marker)
+
+    def stop(self):
+        for process in self.started:
+            if process.returncode is None:
+                process.kill()
+                process.communicate()
+
+    @property
+    def files(self):
+        return sorted(self.traces.glob("*.kernalin"))
+
+    def report(self):
+        return report_on(self.traces)
+
+    def process(self):
+        (process,) = self.report()["processes"]
+        return process
+
+    def events(self, kind=None, *options):
+        return [e for e in events_of(self.traces, *options) if kind in (None, e["kind"])]
+
+
+def assert_same_allocator_events(events, history):
+    """`history` is PyTorch's own: [action, address, size, stream] each, up to its snapshot."""
+    ours = [
+        [e["op"], None if e["op"] == "oom" else e["address"], e["bytes"], e["stream"]]
+        for e in events
+        if e["kind"] == "allocator"
+    ]
+    assert history
+    assert ours[: len(history)] == history
+    assert {op for op, *_ in ours[len(history) :]} <= {"free_requested", "free_completed"}
