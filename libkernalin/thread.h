@@ -35,6 +35,7 @@ struct kl_thread {
     const void *context;
     uint32_t context_epoch;
     uint8_t device;
+    uint8_t unchecked_calls; /* how many more may take that device for granted */
     uint64_t physical_bytes; /* of the latest cuMemCreate: an expandable segment's page size */
 };
 

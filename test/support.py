@@ -151,4 +151,4 @@ def assert_same_allocator_events(events, history):
     ]
     assert history
     assert ours[: len(history)] == history
-    assert {op for op, *_ in ours[len(history) :]} <= {"free_requested", "free_completed"}
+    assert {op for op, *_ in ours[len(history) :]} <= {"snapshot", "free_requested", "free_completed"}

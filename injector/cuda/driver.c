@@ -10,6 +10,13 @@
 
 _Atomic uint32_t kl_context_epoch = 1;
 
+enum {
+    /* In case a context was made by some call that we do not hook. */
+    CALLS_BETWEEN_CHECKS = 64
+};
+
+_Atomic uint32_t kl_devices_in_use;
+
 static _Atomic(const struct kl_driver *) found_driver;
 static _Atomic uint32_t described_in[KL_MAX_DEVICES]; /* the session generation */
 
@@ -97,8 +104,10 @@ uint8_t kl_use_device(int device)
 {
     if (device < 0 || device >= KL_MAX_DEVICES)
         return KL_NO_DEVICE;
-    if (atomic_exchange(&described_in[device], kl_session_generation) != kl_session_generation)
+    if (atomic_exchange(&described_in[device], kl_session_generation) != kl_session_generation) {
+        atomic_fetch_add(&kl_devices_in_use, 1);
         describe_device(device);
+    }
     return (uint8_t)device;
 }
 
@@ -110,7 +119,7 @@ static __attribute__((noinline)) uint8_t ask_device(const struct kl_driver *driv
     return kl_use_device(device);
 }
 
-uint8_t kl_current_device(void)
+uint8_t kl_ask_current_device(void)
 {
     const struct kl_driver *driver = kl_driver();
     const void *context = NULL;
@@ -122,5 +131,6 @@ uint8_t kl_current_device(void)
         kl_self.context_epoch = epoch;
         kl_self.device = ask_device(driver);
     }
+    kl_self.unchecked_calls = context && kl_self.device != KL_NO_DEVICE ? CALLS_BETWEEN_CHECKS : 0;
     return kl_self.device;
 }

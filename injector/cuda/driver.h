@@ -31,7 +31,18 @@ const struct kl_driver *kl_driver(void);
 extern _Atomic uint32_t kl_context_epoch;
 
 /* The device of the thread's current context, which is left in kl_self.context. */
-uint8_t kl_current_device(void);
+uint8_t kl_ask_current_device(void);
+
+extern _Atomic uint32_t kl_devices_in_use;
+
+/* While the process has contexts on only one device, asking the driver would tell us nothing. */
+static inline uint8_t kl_current_device(void)
+{
+    if (!kl_self.unchecked_calls || atomic_load_explicit(&kl_devices_in_use, memory_order_relaxed) > 1)
+        return kl_ask_current_device();
+    kl_self.unchecked_calls--;
+    return kl_self.device;
+}
 
 /* Describes a device and has it sampled, the first time. Returns its number in records. */
 uint8_t kl_use_device(int device);

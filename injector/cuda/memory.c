@@ -31,6 +31,8 @@ static void before_alloc(const struct kl_call *call, struct kl_record *record)
 {
     const struct kl_hook *hook = call->hook;
     bool has_context = hook->source_argument < 0 && hook->op != KL_SPACE_STREAM_ORDERED;
+    if (has_context)
+        record->device = kl_ask_current_device();
     take_stacks(record, true);
     record->field[KL_BYTES] = kl_argument(call, hook->size_argument);
     record->field[KL_DRIVER_OWNER] =

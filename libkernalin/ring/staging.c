@@ -84,6 +84,8 @@ static struct kl_block *acquire(uint32_t thread, uint32_t reserve)
 
     uint32_t index = claim_index();
     struct kl_block *block = &kl_file.blocks[index];
+    for (size_t ahead = 0; ahead < KL_PREFETCH_BYTES; ahead += KL_LINE_BYTES)
+        __builtin_prefetch(block->data + ahead, 1);
     block->thread = thread;
     block->serial = atomic_fetch_add_explicit(&pool.serial, 1, memory_order_relaxed) + 1;
     atomic_store_explicit(&block->used, 0, memory_order_relaxed);

@@ -12,6 +12,11 @@
 #include "libkernalin/format/record.h"
 #include "libkernalin/thread.h"
 
+enum {
+    KL_LINE_BYTES = 64,
+    KL_PREFETCH_BYTES = 4 * KL_LINE_BYTES,
+};
+
 bool kl_staging_open(void);
 
 /* Gives the thread room for `bytes`, or counts the loss. */
@@ -40,8 +45,10 @@ static inline void kl_stage_commit(struct kl_record *record, uint64_t ticks)
     record->ticks = kl_self.last_ticks;
     kl_self.used += (uint32_t)kl_record_bytes(record->field_count);
     atomic_store_explicit(&kl_self.block->used, kl_self.used, memory_order_release);
-    /* The compressor last read these lines on another core. */
-    __builtin_prefetch((const char *)record + 256, 1);
+    /* The compressor last read these lines on another core, and the host's next locked instruction
+     * would wait for them. A record is up to two lines long. */
+    __builtin_prefetch((const char *)record + KL_PREFETCH_BYTES, 1);
+    __builtin_prefetch((const char *)record + KL_PREFETCH_BYTES + KL_LINE_BYTES, 1);
 }
 
 /* Stages a copy of a finished record. */

@@ -35,7 +35,7 @@ bool kl_dictionary_open(void)
     pthread_mutex_init(&dictionary.lock, NULL);
     dictionary.arena = kl_pages(ARENA_BYTES + ESSENTIAL_BYTES);
     return dictionary.arena && kl_map_open(&dictionary.by_content, CONTENT_SLOT_BITS) &&
-           kl_map_open(&kl_kernel_by_handle, HANDLE_SLOT_BITS) &&
+           kl_map_open_cache(&kl_kernel_by_handle, HANDLE_SLOT_BITS) &&
            kl_map_open(&kl_name_by_handle, HANDLE_SLOT_BITS + 1);
 }
 

@@ -14,18 +14,24 @@ struct kl_map_slot {
 
 struct kl_map {
     struct kl_map_slot *slots;
-    uint32_t mask;
+    _Atomic uint32_t mask;
+    uint32_t largest_mask;
     uint32_t count;
 };
 
 bool kl_map_open(struct kl_map *map, unsigned slot_bits);
 
+/* A cache starts small and grows each time that it fills. Few pages then hold what a job uses, and
+ * a lookup on the host's cold caches is not also a TLB miss. */
+bool kl_map_open_cache(struct kl_map *map, unsigned slot_bits);
+
 /* Keys are hashes: their low bits choose the slot. */
 static inline bool kl_map_get(const struct kl_map *map, uint64_t key, uint32_t *id)
 {
     key += !key;
-    for (uint32_t index = (uint32_t)key & map->mask;; index = (index + 1) & map->mask) {
-        struct kl_map_slot *slot = &map->slots[index];
+    uint32_t mask = atomic_load_explicit(&map->mask, memory_order_relaxed);
+    for (uint32_t probe = 0; probe <= mask; probe++) {
+        struct kl_map_slot *slot = &map->slots[(key + probe) & mask];
         uint64_t held = atomic_load_explicit(&slot->key, memory_order_acquire);
         if (!held)
             return false;
@@ -35,6 +41,7 @@ static inline bool kl_map_get(const struct kl_map *map, uint64_t key, uint32_t *
             return atomic_load_explicit(&slot->key, memory_order_relaxed) == key;
         }
     }
+    return false;
 }
 
 bool kl_map_is_full(const struct kl_map *map);

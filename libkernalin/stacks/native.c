@@ -43,7 +43,7 @@ bool kl_native_open(void)
     ssize_t length = readlink("/proc/self/exe", program_path, sizeof program_path - 1);
     program_path[length > 0 ? length : 0] = '\0';
     kl_state_fact(KL_FACT_UNWINDER, atomic_load(&unwind) == backtrace ? "libgcc" : "libunwind");
-    return kl_map_open(&cache, CACHE_SLOT_BITS);
+    return kl_map_open_cache(&cache, CACHE_SLOT_BITS);
 }
 
 static void read_build_id(const struct dl_phdr_info *module, char *hex)

@@ -27,7 +27,7 @@ bool kl_site_open(void)
 {
     atomic_store(&native_stacks_taken, 0);
     kl_python_announce();
-    return kl_map_open(&cache, CACHE_SLOT_BITS) && kl_native_open();
+    return kl_map_open_cache(&cache, CACHE_SLOT_BITS) && kl_native_open();
 }
 
 static const struct kl_backward_scope *backward_scope(void)

@@ -9,12 +9,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from measure import BUILD, decode, median_interval, processor, recording, run_measured
+from measure import BUILD, decode, median_interval, processor, recording, run_measured, slowdowns
 
 TARGETS = {"tiny_ops": 7, "gpt2_train": 0.5, "resnet_train": 2, "llama_decode": 3, "graph_replay": 0.5}
+PATIENCE = {"llama_decode": 4, "resnet_train": 2}  # long or noisy steps need more rounds
 BLOCK_MS = 25
 
 
@@ -51,16 +51,6 @@ class Worker:
         self.process.wait()
 
 
-def slowdowns(without, with_tool, seconds):
-    """Percentages from rounds of without, with, with, without, which cancels drift."""
-    rounds = []
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline or len(rounds) < 5:
-        first, second, third, fourth = without(), with_tool(), with_tool(), without()
-        rounds.append(100 * ((second + third) / (first + fourth) - 1))
-    return rounds
-
-
 def show(values):
     return "{:+.1f}% ({:+.1f} to {:+.1f})".format(*median_interval(values)) + f", n={len(values)}"
 
@@ -72,7 +62,7 @@ def measure_peers(workers, count, seconds):
     plain = workers["plain"]
     rows = {
         "Kernalin, between processes": show(slowdowns(steps("plain"), steps("recorded"), seconds)),
-        "memory history": show(slowdowns(steps("plain"), lambda: plain.ask("history", count), seconds)),
+        "memory history": show(plain.ask("history_rounds", seconds)),
     }
     if "nsys" in workers:
         rows["nsys, between processes"] = show(slowdowns(steps("plain"), steps("nsys"), seconds))
@@ -94,18 +84,14 @@ def measure(name, workers, folder, options):
     rows = {"step": f"{step_ms:.1f} ms", "target": f"{TARGETS[name]}%"}
     rounds, added_mib = [], []
     for _ in range(4):
-        rounds += slowdowns(
-            lambda: recorded.ask("recorder", count, False),
-            lambda: recorded.ask("recorder", count, True),
-            options.seconds / 4,
-        )
+        rounds += recorded.ask("recorder_rounds", options.seconds * PATIENCE.get(name, 1) / 4)
         added_mib.append(round((recorded.ask("resident_kib") - baseline_kib) / 1024, 1))
     rows["Kernalin"] = show(rounds)
     rows["added MiB, each quarter"] = added_mib
     if name == "tiny_ops":
         rows["a cached tensor"] = f"{plain.ask('cached_tensor_ns'):.0f} ns"
     if not options.no_peers:
-        rows |= measure_peers(workers, count, options.seconds / 6)
+        rows |= measure_peers(workers, count, options.seconds / 3)
     for worker in workers.values():
         worker.stop()
     process, figures = decode(folder / "traces")
@@ -136,7 +122,7 @@ def memory_without_python(folder):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(TARGETS))
-    parser.add_argument("--seconds", type=float, default=30, help="of paired rounds a workload")
+    parser.add_argument("--seconds", type=float, default=15, help="of paired rounds a workload")
     parser.add_argument("--nsys", default=os.environ.get("NSYS") or shutil.which("nsys"))
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_args()

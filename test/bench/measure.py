@@ -16,6 +16,16 @@ def recording(folder, **more):
     return {"LD_PRELOAD": str(BUILD / "libkernalin.so"), "KERNALIN_DIR": str(folder), **more}
 
 
+def slowdowns(without, with_tool, seconds):
+    """Percentages from rounds of without, with, with, without, which cancels drift."""
+    rounds = []
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline or len(rounds) < 5:
+        first, second, third, fourth = without(), with_tool(), with_tool(), without()
+        rounds.append(100 * ((second + third) / (first + fourth) - 1))
+    return rounds
+
+
 def median_interval(values):
     """The median, and its 95% bootstrap interval."""
     draw = random.Random(0)

@@ -4,6 +4,7 @@ Reads `[command, argument...]` as a line of JSON and answers with one, through t
 """
 
 import json
+import os
 import re
 import sys
 import time
@@ -11,8 +12,12 @@ from pathlib import Path
 
 import reference
 import torch
+from measure import slowdowns
 from switch import Switch
 from torch.profiler import ProfilerActivity, profile
+
+
+CORES = os.sched_getaffinity(0)
 
 
 class Worker:
@@ -31,27 +36,38 @@ class Worker:
     def build(self):
         torch.manual_seed(0)
         self.step = reference.WORKLOADS[self.name]()
-        return min(reference.step_times_ms(self.step, 6))
+        reference.step_times_ms(self.step, 6)
+        # Only this thread, and only now, so that the tools' own threads may run anywhere.
+        os.sched_setaffinity(0, {max(CORES)})
 
     def plain(self, count):
         return sum(reference.step_times_ms(self.step, count)) / count
 
-    def recorder(self, count, on):
+    def recorder_rounds(self, seconds):
         self.switch = self.switch or Switch()
-        self.switch.set(on)
-        result = self.plain(count)
-        self.switch.set(True)
-        return result
 
-    def history(self, count):
-        torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
-        result = self.plain(count)
-        torch.cuda.memory._record_memory_history(enabled=None)
-        return result
+        def step(on):
+            self.switch.set(on)
+            return self.plain(1)
+
+        rounds = slowdowns(lambda: step(False), lambda: step(True), seconds)
+        self.switch.set(True)
+        return rounds
+
+    def history_rounds(self, seconds):
+        def step():
+            torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)
+            milliseconds = self.plain(1)
+            torch.cuda.memory._record_memory_history(enabled=None)
+            return milliseconds
+
+        return slowdowns(lambda: self.plain(1), step, seconds)
 
     def profiled(self, count, rounds):
         """CUDA activity only, its cheapest form. Stopping it and reading its events is not timed."""
+        os.sched_setaffinity(0, CORES)
         with profile(activities=[ProfilerActivity.CUDA]):
+            os.sched_setaffinity(0, {max(CORES)})
             self.plain(1)
             return [self.plain(count) for _ in range(rounds)]
 
