@@ -47,6 +47,7 @@ $(BUILD)/decoder/%.o: % Makefile
 install: all ## Install under DESTDIR and PREFIX
 	install -D -m 755 $(BUILD)/kernalin "$(DESTDIR)$(PREFIX)/bin/kernalin"
 	install -D -m 755 $(BUILD)/libkernalin.so "$(DESTDIR)$(PREFIX)/lib/libkernalin.so"
+	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
 uninstall: ## Remove what install put there
 	rm -f "$(DESTDIR)$(PREFIX)/bin/kernalin" "$(DESTDIR)$(PREFIX)/lib/libkernalin.so"

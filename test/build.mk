@@ -42,11 +42,11 @@ bench: ## Measure what needs no GPU
 		$(BUILD)/hosts/launch_cost $(BUILD)/hosts/peak_memory
 	$(TOOLS)/python test/bench/local.py
 
-lint: ## Run the linters and the type checks
+lint: ## Run the linters and the type checks (ARGS=--fix reformats)
 	@scripts/setup.sh test
 	@scripts/setup.sh lint
 	@scripts/setup.sh torch $(TORCH)
-	scripts/lint.sh
+	KERNALIN_TORCH=$(TORCH) scripts/lint.sh $(ARGS)
 
 CUDA_SAMPLES := $(patsubst samples/cuda/%.cu,$(BUILD)/samples/%,$(wildcard samples/cuda/*.cu))
 GPU_PROGRAMS := $(CUDA_SAMPLES) $(addprefix $(BUILD)/gpu/calls_,static shared per_thread)

@@ -1,11 +1,13 @@
 """Runs jobs under the recorder and reads their traces, as a user would."""
 
+import contextlib
 import json
 import os
 import struct
 import subprocess
 import sys
 import textwrap
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -120,6 +122,17 @@ class Job:
 
     def line(self, marker):
         return line_with(self.source, marker)
+
+    @staticmethod
+    def wait_for(condition):
+        """The first true result. A trace that is just being created may fail to read."""
+        deadline = time.monotonic() + 60
+        while time.monotonic() < deadline:
+            with contextlib.suppress(AssertionError):
+                if result := condition():
+                    return result
+            time.sleep(0.05)
+        raise TimeoutError
 
     def stop(self):
         for process in self.started:

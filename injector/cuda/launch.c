@@ -23,8 +23,12 @@ static inline void describe(struct kl_record *record, uint64_t handle,
 static __attribute__((noinline)) void name_new_kernel(struct kl_record *record, uint64_t handle)
 {
     uint32_t kernel = 0;
-    if (kl_kernel_is_known(handle, &kernel) ||
-        (record->result != 0 && record->result != KL_CU_OUT_OF_RESOURCES))
+    /* Another thread may have launched it first. */
+    if (kl_kernel_is_known(handle, &kernel)) {
+        record->field[KL_LAUNCH_KERNEL] |= kernel;
+        return;
+    }
+    if (record->result != 0 && record->result != KL_CU_OUT_OF_RESOURCES)
         return;
     record->field[KL_LAUNCH_KERNEL] |= kl_kernel_learn(handle, record->device);
     /* So that each kernel has a site, however rarely stacks are sampled. */

@@ -16,15 +16,21 @@
 #define STEP_PREFIX "Optimizer.step#"
 
 enum {
-    TASK_SLOTS = 256
+    TASK_SLOTS = 256,
+    MAX_MARKS_A_STEP = 32,
 };
 
 /* A backward pass runs on other threads than the one that asked for it. Each word holds a graph
  * task's address and, below it, the stack of its backward() call. */
 static _Atomic uint64_t task_stacks[TASK_SLOTS];
 
-static _Atomic bool backward_since_step = true;
-static _Atomic uint32_t step_stack;
+static struct {
+    _Atomic bool after_backward;
+    _Atomic bool opened_by_backward;
+    _Atomic uint64_t opening_call;
+    _Atomic uint32_t marks;        /* in this step so far */
+    _Atomic uint32_t usual_marks;  /* between two backward passes; 0 until that has been seen */
+} step;
 
 static _Atomic uint64_t *slot_of(const void *task)
 {
@@ -58,7 +64,7 @@ static void begin_backward(const void *const *task)
         return;
     uint32_t stack = kl_site();
     atomic_store(slot_of(*task), tag_of(*task) | stack);
-    atomic_store(&backward_since_step, true);
+    atomic_store(&step.after_backward, true);
     mark(KL_MARK_BACKWARD, 0, stack, 0);
     kl_leave(saved_errno);
 }
@@ -107,8 +113,27 @@ KL_INTERPOSE(LIBRARY,
     kl_self.backward = outer;
 }
 
-/* Wrapped optimizers nest their marks, and several may follow one backward pass. A mark opens a
- * step if a backward pass came since the last one, or if it is the same call once more. */
+/* Wrapped optimizers nest their marks, and several may follow one backward pass, even from one line.
+ * So the first mark after a backward pass opens a step. Where there are no passes to go by, as when
+ * a graph replays them, the same call opens the next once a step's worth of marks has come. */
+static bool opens_step(uint64_t call)
+{
+    bool by_backward = atomic_exchange(&step.after_backward, false);
+    uint32_t enough = step.usual_marks;
+    if (!enough)
+        enough = step.opened_by_backward ? MAX_MARKS_A_STEP : 1;
+    if (!by_backward && step.marks && step.marks < (call == step.opening_call ? enough : MAX_MARKS_A_STEP)) {
+        step.marks++;
+        return false;
+    }
+    if (by_backward && step.opened_by_backward)
+        step.usual_marks = step.marks;
+    step.opened_by_backward = by_backward;
+    step.opening_call = call;
+    step.marks = 1;
+    return true;
+}
+
 static void enter_range(const char *name)
 {
     int saved_errno = 0;
@@ -116,12 +141,9 @@ static void enter_range(const char *name)
         strncmp(name, STEP_PREFIX, sizeof STEP_PREFIX - 1) != 0 || !kl_enter(&saved_errno))
         return;
     uint32_t stack = kl_site();
-    bool opens = atomic_exchange(&backward_since_step, false) ||
-                 (stack && stack == atomic_load(&step_stack));
-    if (opens)
-        atomic_store(&step_stack, stack);
-    mark(KL_MARK_OPTIMIZER, opens ? KL_OPENS_STEP : 0, stack,
-         kl_string_id(name + sizeof STEP_PREFIX - 1));
+    uint32_t optimizer = kl_string_id(name + sizeof STEP_PREFIX - 1);
+    bool opens = opens_step((uint64_t)stack << 32 | optimizer);
+    mark(KL_MARK_OPTIMIZER, opens ? KL_OPENS_STEP : 0, stack, optimizer);
     kl_leave(saved_errno);
 }
 

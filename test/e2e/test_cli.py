@@ -1,0 +1,123 @@
+"""The command as a user meets it."""
+
+import os
+import pty
+import signal
+import subprocess
+
+import pytest
+from composer import US, Composer
+from support import BUILD, DECODER, PYTHON, STANDIN, STANDIN_TORCH, kernalin
+
+ONE_LAUNCH = (BUILD / "hosts/routes", "linked", "legacy")
+
+
+def test_run_records_reports_and_leaves_stdout_to_the_job(job):
+    job.run(DECODER, "run", "--", "sh", "-c", f"echo mine; cd /; {ONE_LAUNCH[0]} linked legacy; exit 7", preload=None, status=7)
+    assert job.stdout == "mine\n"
+    assert "Evidence    routes" in job.stderr
+    assert len(job.files) == 1
+
+
+def test_run_passes_signals_on_and_dies_as_the_job_did(job):
+    script = job.script("""
+        import cu, signal, sys, time
+        cu.launch(cu.kernel())
+        signal.signal(signal.SIGUSR1, lambda *_: print("passed on", flush=True))
+        print("ready", flush=True)
+        time.sleep(100)
+    """)
+    process = job.start(DECODER, "run", *script, preload=None)
+    assert process.stdout.readline() == "ready\n"
+    process.send_signal(signal.SIGUSR1)
+    assert process.stdout.readline() == "passed on\n"
+    process.terminate()
+    assert "killed" in job.finish(process, -signal.SIGTERM).stderr
+
+
+def test_run_without_a_program_or_without_cuda(tmp_path):
+    assert "cannot run" in kernalin("run", "no-such-program", cwd=tmp_path, status=127).stderr
+    assert "did not use CUDA" in kernalin("run", "true", cwd=tmp_path).stderr
+
+
+def test_a_bare_report_is_about_the_newest_run(job):
+    for _ in range(3):
+        newest = job.run(*ONE_LAUNCH).started[-1].pid
+    screen = kernalin("report", cwd=job.folder).stdout
+    assert f"pid {newest}," in screen
+    assert "2 traces of earlier runs" in screen
+    assert len(job.report()["processes"]) == 3
+
+
+def test_the_rank_is_recorded(job):
+    assert job.run(*ONE_LAUNCH, RANK=3).process()["rank"] == 3
+
+
+def test_the_first_screen_fits_however_much_is_wrong(tmp_path):
+    job = Composer(file=b"/home/user/" + b"long" * 12 + b"\x1b[31m\xff.py")
+    job.lost[3] = job.lost[4] = 1
+    for _ in range(100):
+        job.malloc(1, 0x1000, 1 << 20, host=900 * US)
+        job.malloc(2, 0x2000, 1 << 20, host=900 * US, space=3)
+        for line in range(3, 9):
+            job.launch(line, count=80, name="\x07evil")
+        job.free(9, 0x1000)
+        job.free(9, 0x2000, space=3)
+        job.step()
+    path = job.write(tmp_path / "x")
+    screen, everything = (kernalin("report", *more, path).stdout for more in ([], ["--all"]))
+    assert len(screen.splitlines()) <= 24
+    assert screen.splitlines()[-1] == f"Next        kernalin report --all {path}"
+    assert all(len(line) <= 100 for line in everything.splitlines()[:-1])
+    assert all(letter.isprintable() for letter in everything.replace("\n", ""))
+    assert everything.count("(warning, ") == 3
+
+
+def test_progress_shows_on_a_terminal_only(tmp_path):
+    job = Composer()
+    job.launch(1, count=50_000)
+    paths = [job.write(tmp_path / "x")] * 150
+    assert kernalin("report", *paths).stderr == ""
+    ours, theirs = pty.openpty()
+    with subprocess.Popen([DECODER, "report", *paths * 4], stdout=subprocess.DEVNULL, stderr=theirs) as process:
+        os.close(theirs)
+        assert b"Reading traces" in os.read(ours, 100)
+        process.kill()
+    os.close(ours)
+
+
+def test_dump_can_keep_to_the_end(job):
+    job.run(*ONE_LAUNCH, STANDIN_NVML=0)
+    heading, line = kernalin("dump", "--last", "1", job.traces).stdout.splitlines()
+    assert heading == f"# {job.files[0]}"
+    assert " launch.kernel " in line
+    assert " result=1 " in line
+
+
+@pytest.mark.parametrize(
+    "arguments", [[], ["explain"], ["report", "--jsn"], ["dump", "--last"], ["dump", "--last", "x"], ["run"]]
+)
+def test_bad_usage_exits_with_2(arguments):
+    done = kernalin(*arguments, status=2)
+    assert done.stderr
+    assert done.stdout == ""
+
+
+@pytest.mark.parametrize("command", ["run", "report", "dump", "doctor"])
+def test_help(command):
+    assert kernalin(command, "--help").stdout.startswith(f"usage: kernalin {command}")
+    assert command in kernalin("--help").stdout
+
+
+def test_the_doctor_tries_pytorch(tmp_path):
+    output = kernalin("doctor", "--python", PYTHON, cwd=tmp_path, **STANDIN_TORCH).stdout
+    assert "ok       CUDA driver       CUDA 13.0, 2 devices" in output
+    assert "ok       PyTorch" in output
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_doctor_names_each_cure(tmp_path):
+    trouble = {"KERNALIN_DIR": "/dev/null/x", "KERNALIN_RING_SIZE": "1k", "STANDIN_NVML": 0}
+    output = kernalin("doctor", "--python", "no-such-python", **STANDIN, **trouble).stdout
+    for cure in ("Set KERNALIN_DIR", "Try 64M", "NVIDIA_DRIVER_CAPABILITIES", "--python"):
+        assert cure in " ".join(output.split())

@@ -1,0 +1,100 @@
+#include <stdbool.h>
+
+#include "decoder/base/table.h"
+#include "decoder/base/units.h"
+#include "decoder/model/demangle.h"
+#include "decoder/render/safe_text.h"
+#include "test/unit/unit.h"
+
+static void a_table_agrees_with_an_array(void **unused)
+{
+    enum { KEYS = 700 };
+    struct entry {
+        uint64_t key;
+        uint64_t value;
+    };
+    struct kl_table table = KL_TABLE_OF(struct entry);
+    uint64_t expected[KEYS] = {0};
+    uint64_t seed = 4;
+    for (uint64_t round = 1; round < 100000; round++) {
+        uint64_t key = draw(&seed) % KEYS;
+        struct entry *entry = kl_table_find(&table, key << 21);
+        assert_int_equal(entry ? entry->value : 0, expected[key]);
+        if (round % 20000 == 0) {
+            kl_table_clear(&table);
+            memset(expected, 0, sizeof expected);
+        } else if (entry && draw(&seed) % 2) {
+            kl_table_remove(&table, entry);
+            expected[key] = 0;
+        } else {
+            ((struct entry *)kl_table_get(&table, key << 21))->value = expected[key] = round;
+        }
+    }
+    kl_table_free(&table);
+}
+
+static void kernel_names_are_shortened(void **unused)
+{
+    static const char *const cases[][2] = {
+        {"triton_poi_fused_add_0", "triton_poi_fused_add_0"},
+        {"_Z5shadePfi", "shade"},
+        {"_ZN4demo5scaleIfEEvPT_i", "scale"},
+        {"_ZN12_GLOBAL__N_16hiddenEv", "hidden"},
+        {"_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_addIfEESt5arrayIPcLm3EE"
+         "EEviT0_T1_",
+         "vectorized_elementwise_kernel<CUDAFunctor_add>"},
+        {"_Z_not_mangled_at_all", "_Z_not_mangled_at_all"},
+    };
+    struct kl_arena arena = {0};
+    for (size_t index = 0; index < KL_COUNT(cases); index++)
+        assert_string_equal(kl_short_name(&arena, cases[index][0]), cases[index][1]);
+    assert_string_equal(kl_demangle(&arena, "_Z5shadePfi"), "shade(float*, int)");
+    assert_string_equal(kl_short_type(&arena, "N5torch8autograd9generated14AddmmBackward0E"),
+                        "AddmmBackward0");
+    kl_arena_free(&arena);
+}
+
+/* Each parameter is a pair of the one before, so the whole name would take terabytes. */
+static void a_name_that_explodes_is_cut_short(void **unused)
+{
+    struct kl_arena arena = {0};
+    const char *symbol = "_Z1f1AIiiE";
+    for (const char *digit = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZ"; *digit; digit++)
+        symbol = kl_format(&arena, "%sS_IS%c_S%c_E", symbol, *digit, *digit);
+    const char *name = kl_demangle(&arena, symbol);
+    assert_true(strlen(name) < 1 << 16);
+    assert_memory_equal(name, "f(A<int, int>", strlen("f(A<int, int>"));
+    kl_arena_free(&arena);
+}
+
+static void text_stays_text(void **unused)
+{
+    struct kl_arena arena = {0};
+    assert_string_equal(kl_terminal_text(&arena, "a\x1b[2J\n\xc2\x9b é"), "a\\x1b[2J\\x0a\\xc2\\x9b é");
+    assert_string_equal(kl_valid_text(&arena, "\n\xff\xed\xa0\x80\xe2\x82"),
+                        "\n\\xff\\xed\\xa0\\x80\\xe2\\x82");
+    assert_string_equal(kl_shell_word(&arena, "it's $x"), "'it'\\''s $x'");
+    kl_arena_free(&arena);
+}
+
+static void quantities_have_three_digits(void **unused)
+{
+    assert_string_equal(kl_bytes(1023).text, "1023 B");
+    assert_string_equal(kl_bytes(3ULL << 29).text, "1.50 GiB");
+    assert_string_equal(kl_time(12345678).text, "12.3 ms");
+    assert_string_equal(kl_number(1234567).text, "1,234,567");
+    assert_string_equal(kl_number(2.5).text, "2.5");
+    assert_string_equal(kl_percent(0.004).text, "0.4%");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_table_agrees_with_an_array),
+        cmocka_unit_test(kernel_names_are_shortened),
+        cmocka_unit_test(a_name_that_explodes_is_cut_short),
+        cmocka_unit_test(text_stays_text),
+        cmocka_unit_test(quantities_have_three_digits),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
