@@ -7,7 +7,17 @@ One tick is one nanosecond. A simple GPU is simulated, for the waits and the cou
 import struct
 
 US, MS = 1000, 1_000_000
-LAUNCH, GRAPH, SYNC, DRIVER_ALLOC, DRIVER_FREE, ALLOCATOR, CONTROL, MARK, SAMPLE = 1, 2, 5, 6, 7, 8, 9, 10, 13
+LAUNCH, GRAPH, SYNC, DRIVER_ALLOC, DRIVER_FREE, ALLOCATOR, CONTROL, MARK, SAMPLE = (
+    1,
+    2,
+    5,
+    6,
+    7,
+    8,
+    9,
+    10,
+    13,
+)
 UNKNOWN = MASK = (1 << 64) - 1
 BLOCK_DATA = 4032
 SAMPLE_PERIOD = 200 * MS
@@ -31,7 +41,9 @@ def blocks_of(thread, pieces):
         if len(contents[-1]) + len(piece) > BLOCK_DATA:
             contents.append(b"")
         contents[-1] += piece
-    return [struct.pack("<IIQI44x", 2, thread, 1, len(c)) + c.ljust(BLOCK_DATA, b"\0") for c in contents]
+    return [
+        struct.pack("<IIQI44x", 2, thread, 1, len(c)) + c.ljust(BLOCK_DATA, b"\0") for c in contents
+    ]
 
 
 class Composer:
@@ -51,13 +63,17 @@ class Composer:
         return self.name(1, struct.pack("<HH", 0, len(data)) + data)
 
     def stack(self, line):
-        return self.name(2, struct.pack("<4I", 0, self.string(self.file), self.string("main"), line))
+        return self.name(
+            2, struct.pack("<4I", 0, self.string(self.file), self.string("main"), line)
+        )
 
     def record(self, kind, op, fields, line=0, duration=0, flags=0, sequence=0, result=0):
         self.now += 1
         head = (kind, op, flags, len(fields), result, 0, self.now, duration)
         stack = self.stack(line) if line else 0
-        self.records.append(struct.pack(f"<4BHBxQQII{len(fields)}Q", *head, stack, sequence, *fields))
+        self.records.append(
+            struct.pack(f"<4BHBxQQII{len(fields)}Q", *head, stack, sequence, *fields)
+        )
 
     def spend(self, ns):
         end = self.now + ns
@@ -104,11 +120,15 @@ class Composer:
     def free(self, line, address, host=200 * US, space=0):
         self.sequence += 1
         waited = self.backlog() if space == 0 else 0
-        self.call(DRIVER_FREE, space, [0, address, 0, 0, 0], line, waited + host, sequence=self.sequence)
+        self.call(
+            DRIVER_FREE, space, [0, address, 0, 0, 0], line, waited + host, sequence=self.sequence
+        )
 
     def allocator(self, op, address, size, line=0):
         self.allocator_sequence += 1
-        self.record(ALLOCATOR, op, [0, address, size, size, 0], line, sequence=self.allocator_sequence)
+        self.record(
+            ALLOCATOR, op, [0, address, size, size, 0], line, sequence=self.allocator_sequence
+        )
 
     def write(self, path, version=1):
         entries = [

@@ -67,7 +67,9 @@ def status_of(report, rule):
 
 
 def line_with(path, marker):
-    (number,) = (n for n, line in enumerate(Path(path).read_text().split("\n"), 1) if marker in line)
+    (number,) = (
+        n for n, line in enumerate(Path(path).read_text().split("\n"), 1) if marker in line
+    )
     return number
 
 
@@ -164,4 +166,8 @@ def assert_same_allocator_events(events, history):
     ]
     assert history
     assert ours[: len(history)] == history
-    assert {op for op, *_ in ours[len(history) :]} <= {"snapshot", "free_requested", "free_completed"}
+    assert {op for op, *_ in ours[len(history) :]} <= {
+        "snapshot",
+        "free_requested",
+        "free_completed",
+    }

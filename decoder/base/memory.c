@@ -9,7 +9,8 @@ static void *need(void *memory)
 {
     if (memory)
         return memory;
-    fputs("kernalin: out of memory; read fewer traces at once, or raise the memory limit\n", stderr);
+    fputs("kernalin: out of memory; read fewer traces at once, or raise the memory limit\n",
+          stderr);
     exit(2);
 }
 

@@ -9,17 +9,17 @@ void *kl_new(size_t count, size_t size); /* zeroed */
 /* Makes room for `needed` items. New ones are zeroed. */
 void *kl_grow(void *items, size_t *capacity, size_t needed, size_t size);
 
-#define KL_LIST(type)                                                                              \
-    struct {                                                                                       \
-        type *item;                                                                                \
-        size_t count;                                                                              \
-        size_t capacity;                                                                           \
+#define KL_LIST(type)    \
+    struct {             \
+        type *item;      \
+        size_t count;    \
+        size_t capacity; \
     }
 
 /* Appends a place and yields its address. It is zero only if it has never been used. */
-#define KL_PUSH(list)                                                                              \
-    ((list)->item =                                                                                \
-         kl_grow((list)->item, &(list)->capacity, (list)->count + 1, sizeof *(list)->item),        \
+#define KL_PUSH(list)                                                                       \
+    ((list)->item =                                                                         \
+         kl_grow((list)->item, &(list)->capacity, (list)->count + 1, sizeof *(list)->item), \
      &(list)->item[(list)->count++])
 
 #define KL_COUNT(array) (sizeof(array) / sizeof *(array))

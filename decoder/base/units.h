@@ -12,10 +12,10 @@ struct kl_quantity {
     char text[40];
 };
 
-struct kl_quantity kl_bytes(uint64_t bytes);  /* "1.50 GiB" */
-struct kl_quantity kl_time(double ns);        /* "12.3 ms" */
-struct kl_quantity kl_number(double count);   /* "12,345", or "2.5" */
-struct kl_quantity kl_percent(double share);  /* "42%" */
+struct kl_quantity kl_bytes(uint64_t bytes); /* "1.50 GiB" */
+struct kl_quantity kl_time(double ns);       /* "12.3 ms" */
+struct kl_quantity kl_number(double count);  /* "12,345", or "2.5" */
+struct kl_quantity kl_percent(double share); /* "42%" */
 
 static inline const char *kl_plural(uint64_t count)
 {

@@ -31,7 +31,8 @@ int kl_next_option(const struct kl_subcommand *command, int count, char **argume
     }
     if (option == '?' || option == ':')
         exit(kl_complain("%s %s; `kernalin %s --help` lists the options", arguments[optind - 1],
-                         option == ':' ? "needs a value" : "is not understood here", command->name));
+                         option == ':' ? "needs a value" : "is not understood here",
+                         command->name));
     return option;
 }
 

@@ -32,9 +32,9 @@ int kl_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 int kl_next_option(const struct kl_subcommand *command, int count, char **arguments,
                    const struct option *options, bool stop_at_operand);
 
-#define KL_HELP_OPTION                                                                             \
-    {                                                                                              \
-        "help", no_argument, NULL, 'h'                                                             \
+#define KL_HELP_OPTION                 \
+    {                                  \
+        "help", no_argument, NULL, 'h' \
     }
 
 /* libkernalin.so, beside this program or in ../lib, or NULL. */

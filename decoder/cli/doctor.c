@@ -58,10 +58,12 @@ static uint64_t check_settings(struct doctor *doctor)
     uint64_t bytes = KL_DEFAULT_CAP_BYTES;
     if (size && *size && (!kl_parse_size(size, &bytes) || bytes < KL_LEAST_CAP_BYTES))
         say(doctor, LIMITED, "Settings",
-            kl_format(&doctor->arena, "KERNALIN_RING_SIZE=%s is no size of 4M or more. Try 64M.", size));
+            kl_format(&doctor->arena, "KERNALIN_RING_SIZE=%s is no size of 4M or more. Try 64M.",
+                      size));
     else if (mode && *mode && strcmp(mode, "flight") != 0)
         say(doctor, LIMITED, "Settings",
-            kl_format(&doctor->arena, "KERNALIN_MODE=%s: this version has only flight. Unset it.", mode));
+            kl_format(&doctor->arena, "KERNALIN_MODE=%s: this version has only flight. Unset it.",
+                      mode));
     else
         say(doctor, WORKS, "Settings",
             kl_format(&doctor->arena, "flight mode, at most %s a process", kl_bytes(bytes).text));
@@ -86,10 +88,11 @@ static void check_folder(struct doctor *doctor, uint64_t cap_bytes)
             kl_format(&doctor->arena, "%s: %s. Set KERNALIN_DIR to another.", folder, trouble));
     else if (kl_durability_of(&filesystem) == KL_DURABLE_ON_FLUSH)
         say(doctor, LIMITED, "Trace folder",
-            kl_format(&doctor->arena,
-                      "%s is not on ext4, XFS or tmpfs, so a kill can cost the last quarter second. "
-                      "Set KERNALIN_DIR to a local disk to keep every call.",
-                      folder));
+            kl_format(
+                &doctor->arena,
+                "%s is not on ext4, XFS or tmpfs, so a kill can cost the last quarter second. "
+                "Set KERNALIN_DIR to a local disk to keep every call.",
+                folder));
     else
         say(doctor, WORKS, "Trace folder",
             kl_format(&doctor->arena, "%s: every call that returns survives kill -9", folder));
@@ -105,21 +108,26 @@ static void check_driver(struct doctor *doctor)
     int count = 0;
     if (!init || !get_version || !get_count) {
         say(doctor, MISSING, "CUDA driver",
-            "libcuda.so.1 was not found, so nothing can be recorded here; traces from elsewhere can "
+            "libcuda.so.1 was not found, so nothing can be recorded here; traces from elsewhere "
+            "can "
             "still be read. Install NVIDIA's driver, or give the container a GPU.");
         return;
     }
     int result = init(0);
-    doctor->has_driver = result == 0 && get_version(&version) == 0 && get_count(&count) == 0 && count;
+    doctor->has_driver =
+        result == 0 && get_version(&version) == 0 && get_count(&count) == 0 && count;
     if (!doctor->has_driver)
         say(doctor, MISSING, "CUDA driver",
-            kl_format(&doctor->arena, "It shows no GPU (cuInit gave %d). Check nvidia-smi and "
-                                      "CUDA_VISIBLE_DEVICES.", result));
+            kl_format(&doctor->arena,
+                      "It shows no GPU (cuInit gave %d). Check nvidia-smi and "
+                      "CUDA_VISIBLE_DEVICES.",
+                      result));
     else
         say(doctor, WORKS, "CUDA driver",
-            kl_format(&doctor->arena, "CUDA %d.%d, %d device%s%s", version / 1000, version % 1000 / 10,
-                      count, kl_plural((uint64_t)count),
-                      version < FIRST_NAMING_DRIVER ? "; kernels are named as they are looked up" : ""));
+            kl_format(&doctor->arena, "CUDA %d.%d, %d device%s%s", version / 1000,
+                      version % 1000 / 10, count, kl_plural((uint64_t)count),
+                      version < FIRST_NAMING_DRIVER ? "; kernels are named as they are looked up"
+                                                    : ""));
 }
 
 static void check_counters(struct doctor *doctor)
@@ -151,9 +159,11 @@ static void check_native_stacks(struct doctor *doctor)
         say(doctor, LIMITED, "Native stacks",
             "Without addr2line, C and C++ sites show as addresses. Install binutils.");
     else if (!has_unwinder)
-        say(doctor, LIMITED, "Native stacks", "libgcc's slower unwinder is used. Install libunwind8.");
+        say(doctor, LIMITED, "Native stacks",
+            "libgcc's slower unwinder is used. Install libunwind8.");
     else
-        say(doctor, WORKS, "Native stacks", "libunwind, and addr2line for lines in code built with -g");
+        say(doctor, WORKS, "Native stacks",
+            "libunwind, and addr2line for lines in code built with -g");
 }
 
 /* Returns PyTorch's version in that interpreter, if it has one. */
@@ -161,13 +171,18 @@ static const char *check_python(struct doctor *doctor)
 {
     static const char script[] =
         "import importlib.metadata as m, importlib.util as u, sys, sysconfig\n"
-        "odd = sys.implementation.name != 'cpython' or sysconfig.get_config_var('Py_GIL_DISABLED')\n"
-        "print(sys.version_info[1], int(bool(odd)), u.find_spec('torch') and m.version('torch') or '')";
-    char *output = kl_output_of(&doctor->arena, (const char *[]){doctor->python, "-c", script, NULL}, NULL);
+        "odd = sys.implementation.name != 'cpython' or "
+        "sysconfig.get_config_var('Py_GIL_DISABLED')\n"
+        "print(sys.version_info[1], int(bool(odd)), u.find_spec('torch') and m.version('torch') or "
+        "'')";
+    char *output =
+        kl_output_of(&doctor->arena, (const char *[]){doctor->python, "-c", script, NULL}, NULL);
     if (!output) {
         say(doctor, LIMITED, "Python",
-            kl_format(&doctor->arena, "%s did not run as Python 3.8 or later. Name the job's "
-                                      "interpreter with --python.", doctor->python));
+            kl_format(&doctor->arena,
+                      "%s did not run as Python 3.8 or later. Name the job's "
+                      "interpreter with --python.",
+                      doctor->python));
         return NULL;
     }
     long minor = strtol(output, &output, 10);
@@ -190,10 +205,12 @@ static void judge_trial(struct doctor *doctor, const char *version, const struct
     const char *route = trial->fact[KL_FACT_ALLOCATOR_ROUTE];
     const char *limit = NULL;
     if (route && strcmp(route, "driver") == 0)
-        limit = "this allocator backend shows only driver calls. Use backend:native to see fragmentation";
+        limit = "this allocator backend shows only driver calls. Use backend:native to see "
+                "fragmentation";
     else if (!route || strcmp(route, "tracker") != 0 || trial->lost[KL_LOSS_ALLOCATOR])
-        limit = "its segments cannot be followed, so fragmentation is not checked. Use a stock wheel "
-                "of 2.2 or later";
+        limit =
+            "its segments cannot be followed, so fragmentation is not checked. Use a stock wheel "
+            "of 2.2 or later";
     else if (!trial->counts.launches)
         limit = "its launches were not seen. Look for another CUDA interposer in LD_PRELOAD";
     else if (!trial->steps)
@@ -217,9 +234,9 @@ static void try_pytorch(struct doctor *doctor, const char *version)
             kl_format(arena, "%s: not tried, for want of a GPU, the recorder or /tmp.", version));
         return;
     }
-    const char *variables[] = {kl_format(arena, "KERNALIN_DIR=%s", folder),
-                               kl_format(arena, "LD_PRELOAD=%s", kl_preload_list(arena, doctor->library)),
-                               NULL};
+    const char *variables[] = {
+        kl_format(arena, "KERNALIN_DIR=%s", folder),
+        kl_format(arena, "LD_PRELOAD=%s", kl_preload_list(arena, doctor->library)), NULL};
     bool ran = kl_output_of(arena, (const char *[]){doctor->python, "-c", script, NULL}, variables);
     struct kl_traces traces = {0};
     struct kl_report report = {0};
@@ -233,20 +250,24 @@ static void try_pytorch(struct doctor *doctor, const char *version)
         judge_trial(doctor, version, report.processes.item);
     else
         say(doctor, MISSING, "PyTorch",
-            kl_format(arena, "%s: a trial run failed. Check that it is a CUDA build and that "
-                             "torch.ones(1, device='cuda') works.", version));
+            kl_format(arena,
+                      "%s: a trial run failed. Check that it is a CUDA build and that "
+                      "torch.ones(1, device='cuda') works.",
+                      version));
     kl_report_free(&report);
     kl_traces_free(&traces);
 }
 
 static int run(int count, char **arguments)
 {
-    static const struct option options[] = {{"python", required_argument, NULL, 'p'}, KL_HELP_OPTION, {0}};
+    static const struct option options[] = {
+        {"python", required_argument, NULL, 'p'}, KL_HELP_OPTION, {0}};
     struct doctor doctor = {.python = "python3"};
     while (kl_next_option(&kl_doctor_command, count, arguments, options, false) >= 0)
         doctor.python = optarg;
     if (optind < count)
-        return kl_complain("doctor takes no %s; `kernalin doctor --help` says more", arguments[optind]);
+        return kl_complain("doctor takes no %s; `kernalin doctor --help` says more",
+                           arguments[optind]);
     doctor.page = (struct kl_page){.out = stdout, .arena = &doctor.arena};
     check_library(&doctor);
     check_folder(&doctor, check_settings(&doctor));

@@ -70,7 +70,8 @@ static int run(int count, char **arguments)
     struct kl_event_writer writer = {.out = stdout};
     bool as_json = false;
     long last = 0;
-    for (int option = 0; (option = kl_next_option(&kl_dump_command, count, arguments, options, false)) >= 0;) {
+    for (int option = 0;
+         (option = kl_next_option(&kl_dump_command, count, arguments, options, false)) >= 0;) {
         char *end = NULL;
         as_json |= option == 'j';
         writer.with_stacks |= option == 's';

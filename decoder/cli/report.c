@@ -38,7 +38,8 @@ bool kl_print_report(FILE *out, const struct kl_traces *traces, const struct kl_
     struct progress progress = {.started = seconds_now(), .file_count = traces->files.count};
     for (; progress.files_done < traces->files.count; progress.files_done++) {
         show_progress(&progress, 0);
-        kl_report_add(&report, traces->files.item[progress.files_done].path, show_progress, &progress);
+        kl_report_add(&report, traces->files.item[progress.files_done].path, show_progress,
+                      &progress);
     }
     if (progress.shown)
         fprintf(stderr, "\r%*s\r", (int)sizeof "Reading traces: 100%", "");
@@ -63,7 +64,8 @@ static int run(int count, char **arguments)
         {"json", no_argument, NULL, 'j'}, {"all", no_argument, NULL, 'a'}, KL_HELP_OPTION, {0}};
     struct kl_text_options text = {.paths = "", .folder = kl_trace_folder()};
     bool as_json = false;
-    for (int option = 0; (option = kl_next_option(&kl_report_command, count, arguments, options, false)) >= 0;) {
+    for (int option = 0;
+         (option = kl_next_option(&kl_report_command, count, arguments, options, false)) >= 0;) {
         as_json |= option == 'j';
         text.everything |= option == 'a';
     }
@@ -81,12 +83,13 @@ static int run(int count, char **arguments)
 const struct kl_subcommand kl_report_command = {
     .name = "report",
     .purpose = "Say what is wrong with a job, at which line, and what a change would win",
-    .help = "usage: kernalin report [--all] [--json] [PATH...]\n\n"
-            "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace\n"
-            "or a folder of them. With none: the newest run in $KERNALIN_DIR or kernalin-traces.\n\n"
-            "  --all    every finding and every process, after the first screen\n"
-            "  --json   all of it, for programs\n\n"
-            "  kernalin report\n"
-            "  kernalin report --json /scratch/job-17 | jq .findings\n",
+    .help =
+        "usage: kernalin report [--all] [--json] [PATH...]\n\n"
+        "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace\n"
+        "or a folder of them. With none: the newest run in $KERNALIN_DIR or kernalin-traces.\n\n"
+        "  --all    every finding and every process, after the first screen\n"
+        "  --json   all of it, for programs\n\n"
+        "  kernalin report\n"
+        "  kernalin report --json /scratch/job-17 | jq .findings\n",
     .run = run,
 };

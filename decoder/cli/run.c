@@ -138,10 +138,12 @@ static int run(int count, char **arguments)
     const char *library = kl_library_path(&arena);
     int status = KL_EXIT_BAD_INPUT;
     if (!library)
-        kl_complain("libkernalin.so is neither beside this program nor in ../lib; run `make install`");
+        kl_complain(
+            "libkernalin.so is neither beside this program nor in ../lib; run `make install`");
     else if (strpbrk(library, " :"))
-        kl_complain("%s cannot be preloaded, as its path has a space or a colon; install it elsewhere",
-                    library);
+        kl_complain(
+            "%s cannot be preloaded, as its path has a space or a colon; install it elsewhere",
+            library);
     else
         status = supervise(&arena, arguments + optind, library, everything);
     kl_arena_free(&arena);

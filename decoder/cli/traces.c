@@ -29,7 +29,8 @@ static void add_file(struct kl_traces *traces, const char *path)
         file->start_ns = identity->start.wall_ns;
         file->end_ns = kl_heartbeat(&header)->wall_ns;
     } else if (stat(path, &status) == 0) {
-        file->start_ns = (uint64_t)status.st_mtim.tv_sec * KL_SECOND + (uint64_t)status.st_mtim.tv_nsec;
+        file->start_ns =
+            (uint64_t)status.st_mtim.tv_sec * KL_SECOND + (uint64_t)status.st_mtim.tv_nsec;
         file->end_ns = file->start_ns;
     }
 }
@@ -80,9 +81,10 @@ static void add_folder(struct kl_traces *traces, const char *folder)
     if (!listed && errno != ENOENT)
         kl_complain("%s: cannot be listed (%s)", folder, strerror(errno));
     else
-        kl_complain("no traces in %s%s; record a job that uses CUDA with `kernalin run -- COMMAND`, "
-                    "or name the folder that KERNALIN_DIR was set to",
-                    folder, listed ? "" : ", which does not exist");
+        kl_complain(
+            "no traces in %s%s; record a job that uses CUDA with `kernalin run -- COMMAND`, "
+            "or name the folder that KERNALIN_DIR was set to",
+            folder, listed ? "" : ", which does not exist");
 }
 
 /* The last process to start, those of the same command, and any that ran while it did: ranks on

@@ -28,7 +28,8 @@ const char *kl_trace_folder(void);
 /* Adds a folder's traces, quietly. False, with errno set, if it cannot be listed. */
 bool kl_traces_list(struct kl_traces *traces, const char *folder);
 
-/* Files and folders; with none, the newest run in the trace folder. Says on stderr what is wrong. */
+/* Files and folders; with none, the newest run in the trace folder. Says on stderr what is wrong.
+ */
 void kl_traces_find(struct kl_traces *traces, int count, char **paths);
 
 void kl_traces_free(struct kl_traces *traces);

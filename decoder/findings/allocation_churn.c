@@ -3,7 +3,8 @@
 
 #include "decoder/findings/common.h"
 
-/* Of steady time. The calls are timed exactly and the cure is usually one line, so the bar is low. */
+/* Of steady time. The calls are timed exactly and the cure is usually one line, so the bar is low.
+ */
 #define WARNING_SHARE 0.03
 #define INFO_SHARE 0.002
 /* What a tensor from the cache costs the host, made and freed (docs/performance.md). It is not
@@ -36,9 +37,9 @@ static const struct wording wordings[KL_CYCLE_CAUSES] = {
     [KL_CYCLE_EMPTY_CACHE] = {"empty-cache", "empties PyTorch's cache, which is then filled again",
                               "Drop the empty_cache() call at",
                               ", or make it rare; more memory then stays reserved between steps"},
-    [KL_CYCLE_RETRY] = {"retry", "makes PyTorch flush its cache and fill it again",
-                        "The allocator is at its limit: use less memory, or fewer distinct sizes, at",
-                        ""},
+    [KL_CYCLE_RETRY] =
+        {"retry", "makes PyTorch flush its cache and fill it again",
+         "The allocator is at its limit: use less memory, or fewer distinct sizes, at", ""},
 };
 
 /* Host time that a busy GPU hides is no gain. */
@@ -51,10 +52,12 @@ static double exposed_share(const struct kl_inquiry *inquiry, double host_ns)
 static struct kl_finding *add_finding(const struct kl_inquiry *inquiry, bool warns, double share,
                                       const char *cause, enum kl_evidence evidence)
 {
-    struct kl_finding *finding = kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, evidence, share);
+    struct kl_finding *finding =
+        kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, evidence, share);
     kl_add_text(&finding->metrics, "cause", cause);
     kl_add_number(&finding->metrics, "gain_share", share);
-    kl_add_rate(inquiry->arena, &finding->metrics, "gain_ms", share / KL_MS, kl_pace_of(inquiry->model));
+    kl_add_rate(inquiry->arena, &finding->metrics, "gain_ms", share / KL_MS,
+                kl_pace_of(inquiry->model));
     kl_exhibit_time(inquiry, &finding->exhibit);
     finding->exhibit.culprit_caption = "Most to win";
     return finding;
@@ -108,8 +111,8 @@ static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause c
     /* Retries come of fragmentation, and a pool's calls are part of issuing its kernels. */
     bool is_symptom = (cause == KL_CYCLE_RETRY && kl_has_warned(inquiry, "fragmentation")) ||
                       (cause == KL_CYCLE_POOL && kl_has_warned(inquiry, "launch-overhead"));
-    struct kl_finding *finding =
-        add_finding(inquiry, share >= WARNING_SHARE && !is_symptom, share, wording->cause, KL_MEASURED);
+    struct kl_finding *finding = add_finding(inquiry, share >= WARNING_SHARE && !is_symptom, share,
+                                             wording->cause, KL_MEASURED);
     add_cycle_metrics(inquiry, lines.total, &finding->metrics);
     for (size_t index = 0; index < lines.count && index < KL_MAX_CULPRITS; index++) {
         struct kl_culprit *culprit = &finding->exhibit.culprit[finding->exhibit.culprit_count++];
@@ -146,18 +149,20 @@ static bool check_cached(const struct kl_inquiry *inquiry)
     struct kl_pace pace = kl_pace_of(inquiry->model);
     double rate = allocs / (double)inquiry->model->steady.steady_ns;
     const char *where = kl_site_text(inquiry->arena, &top->site);
-    struct kl_finding *finding = add_finding(inquiry, warns, share, "allocation-rate", KL_ESTIMATED);
+    struct kl_finding *finding =
+        add_finding(inquiry, warns, share, "allocation-rate", KL_ESTIMATED);
     kl_add_rate(inquiry->arena, &finding->metrics, "tensor_allocs", rate, pace);
     finding->site = top->site;
-    finding->title = kl_format(inquiry->arena,
-                               "Allocation churn: %s makes %s tensors %s. The cache serves them, at "
-                               "about %s each.",
-                               where, kl_number(rate * pace.ns).text, pace.per,
-                               kl_time(CACHED_TENSOR_NS).text);
-    finding->advice = kl_format(inquiry->arena,
-                                "Reuse the tensors of %s (out=, or in place), or replay the loop as a "
-                                "CUDA graph. Wins about %s.",
-                                where, kl_time_gain_text(inquiry, share));
+    finding->title =
+        kl_format(inquiry->arena,
+                  "Allocation churn: %s makes %s tensors %s. The cache serves them, at "
+                  "about %s each.",
+                  where, kl_number(rate * pace.ns).text, pace.per, kl_time(CACHED_TENSOR_NS).text);
+    finding->advice =
+        kl_format(inquiry->arena,
+                  "Reuse the tensors of %s (out=, or in place), or replay the loop as a "
+                  "CUDA graph. Wins about %s.",
+                  where, kl_time_gain_text(inquiry, share));
     return true;
 }
 
@@ -173,8 +178,9 @@ struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry)
     if (found)
         return (struct kl_check){KL_FOUND, ""};
     if (model->driver_memory_has_gap || model->trace->lost[KL_LOSS_ALLOCATOR])
-        return (struct kl_check){KL_UNAVAILABLE, "allocation events are missing; record again, with "
-                                                 "a larger KERNALIN_RING_SIZE if they were lost"};
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 "allocation events are missing; record again, with "
+                                 "a larger KERNALIN_RING_SIZE if they were lost"};
     bool has_settled = model->steady.steps ? model->steady.steady_steps >= LEAST_ROUNDS ||
                                                  model->steady.steady_ns >= KL_SECOND
                                            : model->steady.steady_ns > 0;

@@ -15,7 +15,8 @@ struct kl_pace kl_pace_of(const struct kl_model *model)
     const struct kl_steady *steady = &model->steady;
     if (!steady->steady_steps)
         return (struct kl_pace){false, KL_SECOND, "a second"};
-    return (struct kl_pace){true, (double)steady->steady_ns / (double)steady->steady_steps, "a step"};
+    return (struct kl_pace){true, (double)steady->steady_ns / (double)steady->steady_steps,
+                            "a step"};
 }
 
 const char *kl_time_gain_text(const struct kl_inquiry *inquiry, double share)
@@ -43,7 +44,8 @@ bool kl_persists(const struct kl_model *model, int64_t latest_ns)
 bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal)
 {
     uint64_t work = model->counts.launches + model->counts.graph_launches;
-    return refusal->happened && model->trace->exit_status != 0 && model->steady.steps == refusal->steps_before &&
+    return refusal->happened && model->trace->exit_status != 0 &&
+           model->steady.steps == refusal->steps_before &&
            work - refusal->work_before < CARRIED_ON_LAUNCHES;
 }
 
@@ -107,8 +109,9 @@ static void add_share(const struct kl_inquiry *inquiry, struct kl_exhibit *exhib
 {
     struct kl_pace pace = kl_pace_of(inquiry->model);
     kl_add_row(exhibit, label, kl_keep(inquiry->arena, kl_percent(share).text),
-               pace.stepped && share >= LEAST_SHOWN_SHARE ? kl_format(inquiry->arena, "%s a step", kl_time(share * pace.ns).text)
-                            : NULL);
+               pace.stepped && share >= LEAST_SHOWN_SHARE
+                   ? kl_format(inquiry->arena, "%s a step", kl_time(share * pace.ns).text)
+                   : NULL);
 }
 
 void kl_exhibit_time(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit)

@@ -1,7 +1,6 @@
 /* Reserved memory that is stranded in split segments at a moment when it matters. */
 #include <math.h>
 
-
 #include "decoder/findings/common.h"
 #include "decoder/model/owners.h"
 
@@ -15,7 +14,8 @@
 #define INFO_BYTES (64 * MIB)
 /* On a full card some memory is always stranded. Below this share the card is simply too small. */
 #define FAILURE_SHARE 0.10
-/* Whole free segments go back under pressure, so they are worth a remark only when they are many. */
+/* Whole free segments go back under pressure, so they are worth a remark only when they are many.
+ */
 #define IDLE_CACHE_SHARE 0.30
 #define IDLE_CACHE_BYTES (1024 * MIB)
 
@@ -101,7 +101,8 @@ static const char *remedy(const struct kl_inquiry *inquiry)
     if (against_expandable(inquiry))
         return "Use fewer distinct tensor sizes";
     const char *settings = kl_settings(inquiry->model);
-    return settings && *settings ? "Add expandable_segments:True to PYTORCH_CUDA_ALLOC_CONF" : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
+    return settings && *settings ? "Add expandable_segments:True to PYTORCH_CUDA_ALLOC_CONF"
+                                 : "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True";
 }
 
 static void add_metrics(const struct kl_inquiry *inquiry, const struct case_against *found,
@@ -117,7 +118,8 @@ static void add_metrics(const struct kl_inquiry *inquiry, const struct case_agai
     kl_add_number(metrics, "live_bytes", (double)moment->ledger.live_bytes);
     kl_add_number(metrics, "stranded_bytes", (double)moment->ledger.stranded_bytes);
     kl_add_number(metrics, "reusable_bytes", (double)moment->ledger.reusable_bytes);
-    kl_add_number(metrics, "request_bytes", moment->request_bytes ? (double)moment->request_bytes : NAN);
+    kl_add_number(metrics, "request_bytes",
+                  moment->request_bytes ? (double)moment->request_bytes : NAN);
 }
 
 static void add_pinners(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
@@ -183,9 +185,9 @@ static void report_stranded(const struct kl_inquiry *inquiry, const struct case_
         inquiry->arena,
         "%s, or make the tensors of %s before the large ones that they outlive. Frees up to %s.",
         remedy(inquiry), where, kl_bytes(found->gain_bytes).text);
-    finding->wont_help =
-        kl_format(inquiry->arena, "%s%sempty_cache() at that point: it cannot release a pinned segment.",
-                  obstacle ? obstacle : "", obstacle ? "; " : "");
+    finding->wont_help = kl_format(
+        inquiry->arena, "%s%sempty_cache() at that point: it cannot release a pinned segment.",
+        obstacle ? obstacle : "", obstacle ? "; " : "");
 }
 
 /* Changing sizes leave whole segments behind that no later request fits. */
@@ -206,9 +208,9 @@ static bool report_idle_cache(const struct kl_inquiry *inquiry)
                                "%s of the %s reserved at the peak is idle cache. It is not "
                                "stranded: PyTorch gives it back before it runs out.",
                                kl_bytes(reusable).text, kl_bytes(peak->ledger.reserved_bytes).text);
-    finding->advice = kl_format(inquiry->arena,
-                                "%s, but only if something else needs the GPU's memory. Frees up to %s.",
-                                remedy(inquiry), kl_bytes(gain).text);
+    finding->advice = kl_format(
+        inquiry->arena, "%s, but only if something else needs the GPU's memory. Frees up to %s.",
+        remedy(inquiry), kl_bytes(gain).text);
     return true;
 }
 
@@ -217,13 +219,15 @@ struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry)
     const struct kl_cache *cache = &inquiry->device->cache;
     const char *route = kl_fact(&inquiry->model->trace->names, KL_FACT_ALLOCATOR_ROUTE);
     if (route && strcmp(route, "driver") == 0)
-        return (struct kl_check){KL_UNAVAILABLE, "this allocator backend does not show its segments; "
-                                                 "use backend:native to see them"};
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 "this allocator backend does not show its segments; "
+                                 "use backend:native to see them"};
     if (cache->reports_only)
         return (struct kl_check){KL_UNAVAILABLE, "this PyTorch build does not show its segments; a "
                                                  "stock wheel of 2.2 or later does"};
     if (!cache->has_sequence && !(route && cache->was_ever_invalid))
-        return (struct kl_check){KL_NOTHING_TO_CHECK, "the job did not use PyTorch's caching allocator"};
+        return (struct kl_check){KL_NOTHING_TO_CHECK,
+                                 "the job did not use PyTorch's caching allocator"};
 
     struct case_against found;
     if (build_case(inquiry, &found)) {
@@ -231,8 +235,8 @@ struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry)
         return (struct kl_check){KL_FOUND, ""};
     }
     if (cache->was_ever_invalid)
-        return (struct kl_check){KL_UNAVAILABLE,
-                                 "allocator events are missing, so memory is not known from there "
-                                 "on; record again, with a larger KERNALIN_RING_SIZE if they were lost"};
+        return (struct kl_check){
+            KL_UNAVAILABLE, "allocator events are missing, so memory is not known from there "
+                            "on; record again, with a larger KERNALIN_RING_SIZE if they were lost"};
     return (struct kl_check){report_idle_cache(inquiry) ? KL_FOUND : KL_CLEAN, ""};
 }

@@ -26,11 +26,13 @@ static void add_culprits(const struct kl_inquiry *inquiry, const struct kl_lines
             break;
         struct kl_culprit *culprit = &exhibit->culprit[exhibit->culprit_count++];
         culprit->site = line->site;
-        culprit->summary = kl_format(inquiry->arena, "%s of the time, %s launches %s",
-                                     kl_percent(share).text, kl_number(rate * pace.ns).text, pace.per);
+        culprit->summary =
+            kl_format(inquiry->arena, "%s of the time, %s launches %s", kl_percent(share).text,
+                      kl_number(rate * pace.ns).text, pace.per);
         kl_add_number(&culprit->metrics, "gain_share", share);
         kl_add_rate(inquiry->arena, &culprit->metrics, "launches", rate, pace);
-        kl_add_text(&culprit->metrics, "kernel", kl_kernel_name(inquiry->sites, line->detail, false));
+        kl_add_text(&culprit->metrics, "kernel",
+                    kl_kernel_name(inquiry->sites, line->detail, false));
     }
 }
 
@@ -44,13 +46,15 @@ static const char *advise(const struct kl_inquiry *inquiry, const struct kl_line
     const char *gain = kl_time_gain_text(inquiry, share);
     bool is_pytorch = kl_fact(&inquiry->model->trace->names, KL_FACT_ALLOCATOR_ROUTE);
     if (is_spread)
-        return kl_format(inquiry->arena,
-                         "The launches are spread over many lines, led by %s: replay the whole loop "
-                         "as a CUDA graph%s. Wins up to %s.",
-                         where, is_pytorch ? " (torch.compile with mode=\"reduce-overhead\")" : "", gain);
-    return kl_format(inquiry->arena,
-                     "Fuse or batch the kernels of %s%s, or replay them as a CUDA graph. Wins up to %s.",
-                     where, is_pytorch ? " (torch.compile)" : "", gain);
+        return kl_format(
+            inquiry->arena,
+            "The launches are spread over many lines, led by %s: replay the whole loop "
+            "as a CUDA graph%s. Wins up to %s.",
+            where, is_pytorch ? " (torch.compile with mode=\"reduce-overhead\")" : "", gain);
+    return kl_format(
+        inquiry->arena,
+        "Fuse or batch the kernels of %s%s, or replay them as a CUDA graph. Wins up to %s.", where,
+        is_pytorch ? " (torch.compile)" : "", gain);
 }
 
 static void report(const struct kl_inquiry *inquiry, const struct kl_issue_windows *windows,
@@ -64,12 +68,13 @@ static void report(const struct kl_inquiry *inquiry, const struct kl_issue_windo
         kl_add_finding(inquiry, share >= WARNING_SHARE ? KL_WARNING : KL_INFO, KL_ESTIMATED, share);
     finding->site = lines->line[0].site;
     finding->kernel = kl_kernel_name(inquiry->sites, lines->line[0].detail, false);
-    finding->title = kl_format(
-        inquiry->arena,
-        "Launch overhead: the GPU waits %s %s of the time while the host issues %s launches %s, most "
-        "of all from %s.",
-        busy < 0 ? "up to" : "about", kl_percent(share).text, kl_number(rate * pace.ns).text, pace.per,
-        kl_site_text(inquiry->arena, &finding->site));
+    finding->title = kl_format(inquiry->arena,
+                               "Launch overhead: the GPU waits %s %s of the time while the host "
+                               "issues %s launches %s, most "
+                               "of all from %s.",
+                               busy < 0 ? "up to" : "about", kl_percent(share).text,
+                               kl_number(rate * pace.ns).text, pace.per,
+                               kl_site_text(inquiry->arena, &finding->site));
     finding->advice = advise(inquiry, lines, windows->total_ns);
     finding->wont_help = "a faster GPU, or tuning these kernels: the host sets the pace.";
 
@@ -111,7 +116,8 @@ struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry)
 
     struct kl_lines lines = kl_lines_of(&windows->kept, inquiry->sites);
     double share = fmin(lines.total[KL_EXPOSED_NS] / windows->total_ns, 1);
-    if (share >= (sampled ? INFO_SHARE : WARNING_SHARE) && lines.total[KL_ISSUED] >= LEAST_LAUNCHES) {
+    if (share >= (sampled ? INFO_SHARE : WARNING_SHARE) &&
+        lines.total[KL_ISSUED] >= LEAST_LAUNCHES) {
         report(inquiry, windows, &lines, share);
         return (struct kl_check){KL_FOUND, ""};
     }

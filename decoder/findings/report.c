@@ -15,7 +15,8 @@ static void run_rules(struct kl_report *report, struct kl_inquiry inquiry)
 {
     for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
         inquiry.device = inquiry.model->device[inquiry.device_index];
-        for (size_t rule = 0; was_used(inquiry.model, inquiry.device) && rule < KL_RULE_COUNT; rule++) {
+        for (size_t rule = 0; was_used(inquiry.model, inquiry.device) && rule < KL_RULE_COUNT;
+             rule++) {
             inquiry.rule = kl_rules[rule].name;
             struct kl_check check = kl_rules[rule].check(&inquiry);
             if (check.status >= report->check[rule].status)
@@ -87,7 +88,8 @@ static const char *calm_verdict(struct kl_report *report)
     size_t clean_count = 0;
     double least_busy = 1;
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++)
-        clean_count += report->check[rule].status == KL_CLEAN || report->check[rule].status == KL_FOUND;
+        clean_count +=
+            report->check[rule].status == KL_CLEAN || report->check[rule].status == KL_FOUND;
     if (!clean_count)
         return "Nothing could be checked in this trace.";
     for (size_t index = 0; index < report->processes.count; index++) {
@@ -114,18 +116,20 @@ void kl_report_conclude(struct kl_report *report)
     }
     const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
     for (size_t index = report->processes.count; index--;) {
-        if (report->processes.item[index].stoppage.sentence && !(top && top->severity == KL_CRITICAL))
+        if (report->processes.item[index].stoppage.sentence &&
+            !(top && top->severity == KL_CRITICAL))
             report->stopped = &report->processes.item[index];
     }
 
     if (report->stopped) {
-        report->verdict = kl_format(&report->arena, "%s%s", kl_process_prefix(report, report->stopped),
-                                    report->stopped->stoppage.sentence);
+        report->verdict =
+            kl_format(&report->arena, "%s%s", kl_process_prefix(report, report->stopped),
+                      report->stopped->stoppage.sentence);
         report->exhibit = &report->stopped->stoppage.exhibit;
     } else if (top && top->severity >= KL_WARNING) {
-        report->verdict = kl_format(&report->arena, "%s%s",
-                                    kl_process_prefix(report, &report->processes.item[top->process]),
-                                    top->title);
+        report->verdict =
+            kl_format(&report->arena, "%s%s",
+                      kl_process_prefix(report, &report->processes.item[top->process]), top->title);
         report->exhibit = &top->exhibit;
     } else {
         report->verdict = calm_verdict(report);

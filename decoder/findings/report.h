@@ -18,12 +18,13 @@ struct kl_report {
     struct kl_check check[KL_RULE_COUNT];
 
     const char *verdict;
-    const struct kl_exhibit *exhibit;   /* what backs the verdict; may be NULL */
-    const struct kl_summary *stopped;   /* set if the verdict is a refused allocation */
+    const struct kl_exhibit *exhibit; /* what backs the verdict; may be NULL */
+    const struct kl_summary *stopped; /* set if the verdict is a refused allocation */
 };
 
 /* Reads one trace and runs the rules. A file that cannot be read joins `unread`. */
-void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress, void *context);
+void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress,
+                   void *context);
 
 void kl_report_conclude(struct kl_report *report);
 void kl_report_free(struct kl_report *report);

@@ -66,10 +66,10 @@ static void add_owners(const struct kl_inquiry *inquiry, const struct kl_moment 
         uint64_t blocks = (uint64_t)value[KL_OWNER_BLOCKS];
         struct kl_culprit *culprit = &exhibit->culprit[exhibit->culprit_count++];
         culprit->site = owners.line[index].site;
-        culprit->summary = kl_format(
-            inquiry->arena, "%s in %s block%s, %s old", kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
-            kl_number((double)blocks).text, kl_plural(blocks),
-            kl_time(value[KL_OWNER_SUMMED_AGE_NS] / (double)blocks).text);
+        culprit->summary = kl_format(inquiry->arena, "%s in %s block%s, %s old",
+                                     kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
+                                     kl_number((double)blocks).text, kl_plural(blocks),
+                                     kl_time(value[KL_OWNER_SUMMED_AGE_NS] / (double)blocks).text);
     }
 }
 
@@ -86,15 +86,17 @@ static void summarize_refusal(struct kl_summary *summary, const struct kl_inquir
     if (!refusal->happened)
         return;
     struct kl_site site = kl_site_of(inquiry->sites, refusal->stack);
-    const char *what = kl_format(inquiry->arena, "%s asked for %s and was refused",
-                                 kl_site_text(inquiry->arena, &site), kl_bytes(refusal->bytes).text);
+    const char *what =
+        kl_format(inquiry->arena, "%s asked for %s and was refused",
+                  kl_site_text(inquiry->arena, &site), kl_bytes(refusal->bytes).text);
     if (!kl_ended_at(inquiry->model, refusal)) {
         add_note(summary, kl_format(inquiry->arena, "On GPU %u, %s; the job went on.",
                                     inquiry->device_index, what));
         return;
     }
     summary->stoppage = (struct kl_stoppage){
-        .sentence = kl_format(inquiry->arena, "Out of memory on GPU %u: %s.", inquiry->device_index, what),
+        .sentence =
+            kl_format(inquiry->arena, "Out of memory on GPU %u: %s.", inquiry->device_index, what),
         .device = inquiry->device_index,
     };
     if (refusal->by_driver || !failure->ordinal || failure->ns != refusal->ns)
@@ -107,7 +109,8 @@ static void note_damage(struct kl_summary *summary, const struct kl_trace *trace
                         struct kl_arena *arena)
 {
     if (!trace->has_header)
-        add_note(summary, "The file's header is damaged: its process and its last events are unknown.");
+        add_note(summary,
+                 "The file's header is damaged: its process and its last events are unknown.");
     if (trace->unreadable_chunks)
         add_note(summary, kl_format(arena, "%s chunk%s %s; the rest was read.",
                                     kl_number((double)trace->unreadable_chunks).text,
@@ -120,7 +123,8 @@ static void note_damage(struct kl_summary *summary, const struct kl_trace *trace
     if (trace->recorder_stopped)
         add_note(summary, "Recording stopped early, as the job's stderr says; the job went on.");
     if (trace->ending == KL_ENDED_KILLED && trace->identity.durability == KL_DURABLE_ON_FLUSH)
-        add_note(summary, "Events were staged in memory, so the last quarter second may be missing.");
+        add_note(summary,
+                 "Events were staged in memory, so the last quarter second may be missing.");
 }
 
 static void note_losses(struct kl_summary *summary, const struct kl_trace *trace,
@@ -131,16 +135,17 @@ static void note_losses(struct kl_summary *summary, const struct kl_trace *trace
         [KL_LOSS_ALLOCATOR] = "allocator events are missing, so memory is unknown from then on",
         [KL_LOSS_DRIVER_MEMORY] = "driver allocations and frees were dropped",
         [KL_LOSS_NAMES] = "stacks and names did not fit in the trace, so their lines are unknown",
-        [KL_LOSS_UNKNOWN_ABI] = "driver functions are newer than this version and were not recorded",
+        [KL_LOSS_UNKNOWN_ABI] =
+            "driver functions are newer than this version and were not recorded",
     };
     for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
         summary->lost[cause] = trace->lost[cause];
         summary->lost_events += cause <= KL_LOSS_DRIVER_MEMORY ? trace->lost[cause] : 0;
         if (trace->lost[cause])
-            add_note(summary, kl_format(arena, "From %s on, %s %s.",
-                                        kl_time((double)trace->first_loss_ns[cause]).text,
-                                        kl_number((double)trace->lost[cause]).text,
-                                        consequences[cause]));
+            add_note(summary,
+                     kl_format(arena, "From %s on, %s %s.",
+                               kl_time((double)trace->first_loss_ns[cause]).text,
+                               kl_number((double)trace->lost[cause]).text, consequences[cause]));
     }
 }
 
@@ -165,9 +170,9 @@ static void take_unfinished(struct kl_summary *summary, const struct kl_inquiry 
         struct kl_record *record = kl_arena_new(inquiry->arena, sizeof *record);
         int64_t waited_ns = model->trace->heartbeat_ns - event->ns;
         *record = event->record;
-        summary->unfinished[summary->unfinished_count++] = (struct kl_unfinished_call){
-            record, event->thread, waited_ns > 0 ? waited_ns : 0,
-            kl_site_of(inquiry->sites, record->stack)};
+        summary->unfinished[summary->unfinished_count++] =
+            (struct kl_unfinished_call){record, event->thread, waited_ns > 0 ? waited_ns : 0,
+                                        kl_site_of(inquiry->sites, record->stack)};
     }
 }
 

@@ -28,6 +28,16 @@ size_t kl_segment_index(const struct kl_segment *segments, size_t count, uint64_
     return low + (count && segments[low].address + segments[low].bytes <= address);
 }
 
+/* The search is a tenth of a decode, and nearby addresses nearly always have the same answer. */
+static inline size_t find_segment(struct kl_cache *cache, uint64_t address)
+{
+    uint32_t *hint = &cache->segment_hint[address / LEAST_PAGE_BYTES % KL_SEGMENT_HINTS];
+    if (*hint >= cache->segments.count ||
+        address - cache->segments.item[*hint].address >= cache->segments.item[*hint].bytes)
+        *hint = (uint32_t)kl_segment_index(cache->segments.item, cache->segments.count, address);
+    return *hint;
+}
+
 static inline uint64_t *free_part(struct kl_ledger *ledger, const struct kl_segment *segment)
 {
     if (segment->is_private)
@@ -35,12 +45,13 @@ static inline uint64_t *free_part(struct kl_ledger *ledger, const struct kl_segm
     return segment->used_bytes ? &ledger->stranded_bytes : &ledger->reusable_bytes;
 }
 
-/* Takes a block's bytes from the segments under it, or gives them back. False if they do not fit. */
+/* Takes a block's bytes from the segments under it, or gives them back. False if they do not fit.
+ */
 static bool occupy(struct kl_cache *cache, const struct kl_cache_block *block, bool taking)
 {
     uint64_t at = block->address;
     uint64_t end = at + block->bytes;
-    size_t index = kl_segment_index(cache->segments.item, cache->segments.count, at);
+    size_t index = find_segment(cache, at);
     for (; at < end; index++) {
         if (index == cache->segments.count || cache->segments.item[index].address > at)
             return false;

@@ -56,6 +56,10 @@ enum kl_moment_kind {
     KL_MOMENTS,
 };
 
+enum {
+    KL_SEGMENT_HINTS = 4096
+};
+
 struct kl_cache {
     bool valid; /* false from a missing event until a keyframe makes up for it */
     bool was_ever_invalid;
@@ -68,6 +72,7 @@ struct kl_cache {
     struct kl_ledger ledger;
     struct kl_table blocks;
     KL_LIST(struct kl_segment) segments; /* by address */
+    uint32_t segment_hint[KL_SEGMENT_HINTS];
 
     uint64_t peak_live_bytes;
     uint64_t peak_allocated_bytes; /* with rounding, as PyTorch counts */

@@ -115,7 +115,8 @@ void kl_cycles_driver_call(struct kl_cycles *cycles, const struct kl_event *even
     cycles->after_segment_release &= releases;
 }
 
-static void apply_allocator(struct kl_cycles *cycles, const struct kl_record *record, uint32_t stack)
+static void apply_allocator(struct kl_cycles *cycles, const struct kl_record *record,
+                            uint32_t stack)
 {
     unsigned op = record->op;
     bool allocates = op == KL_TENSOR_ALLOC || op == KL_REPORTED_ALLOC;

@@ -71,7 +71,8 @@ static bool says_little(struct word word)
         "func_wrapper_t TensorListMetadata TensorListScalarListMetadata ";
     if (isdigit((unsigned char)*word.start))
         return true;
-    for (const char *at = dull; (at = memmem(at + 1, strlen(at + 1), word.start, (size_t)word.length));) {
+    for (const char *at = dull;
+         (at = memmem(at + 1, strlen(at + 1), word.start, (size_t)word.length));) {
         if (at[-1] == ' ' && at[word.length] == ' ')
             return true;
     }

@@ -71,7 +71,8 @@ static void unmap(struct kl_driver_memory *memory, const struct kl_record *recor
             kl_table_find(&memory->live[KL_DOMAIN_MAPPING], record->field[KL_ADDRESS] + done);
         if (!mapping || !kl_free_ends(record, mapping->sequence))
             return;
-        struct allocation *physical = kl_table_find(&memory->live[KL_DOMAIN_HANDLE], mapping->owner);
+        struct allocation *physical =
+            kl_table_find(&memory->live[KL_DOMAIN_HANDLE], mapping->owner);
         if (physical && physical->mappings && !--physical->mappings && physical->released)
             drop(memory, physical);
         done += mapping->bytes;

@@ -9,7 +9,8 @@ struct kl_driver_memory {
     struct kl_table live[KL_DOMAINS];
     uint64_t bytes[KL_MAX_DEVICES];
     uint64_t peak_bytes[KL_MAX_DEVICES];
-    bool uses_pools[KL_MAX_DEVICES]; /* a pool holds more than is asked of it, and says not how much */
+    bool uses_pools[KL_MAX_DEVICES]; /* a pool holds more than is asked of it, and says not how much
+                                      */
 };
 
 /* What an allocation or a free turned out to be about. */

@@ -11,7 +11,8 @@
 #define MAX_LAUNCH_NS (50 * KL_US)
 /* What a synchronization costs on an idle GPU. */
 #define SYNC_FLOOR_NS (10 * KL_US)
-/* Plain utilization is an average over a period of NVML's own, which may have ended this long ago. */
+/* Plain utilization is an average over a period of NVML's own, which may have ended this long ago.
+ */
 #define UTILIZATION_LAG_NS (400 * KL_MS)
 /* The GPU kept up if the closing synchronization took no more than this part of the issuing. */
 #define PROMPT_SYNC_SHARE 0.05
@@ -60,7 +61,7 @@ static void share_out(struct kl_issue_windows *windows, int64_t ns, double expos
         row->latest_ns = ns;
     }
     kl_tally_move(&windows->kept, &windows->open);
-    }
+}
 
 /* What follows the job's last call is tear-down, or a neighbour's work. So the time after a call is
  * held back until there is another. */
@@ -88,7 +89,7 @@ static void take_sample(struct kl_issuing *issuing, const struct kl_event *event
     struct kl_issue_windows *windows = &issuing->sampled;
     uint64_t share = event->record.field[KL_SAMPLE_GRAPHICS_ACTIVITY];
     int64_t lag_ns = 0;
-    
+
     if (share == KL_UNKNOWN) {
         share = event->record.field[KL_SAMPLE_GPU_UTILIZATION];
         lag_ns = UTILIZATION_LAG_NS;
@@ -180,7 +181,8 @@ void kl_issuing_apply(struct kl_issuing *issuing, const struct kl_event *event, 
             drain(issuing, event, steady);
         issuing->run_length = 0;
     } else if (record->kind == KL_GRAPH || record->kind == KL_COPY || record->kind == KL_MEMSET) {
-        issuing->large_work_queued |= record->kind == KL_GRAPH || record->field[KL_BYTES] > SMALL_COPY_BYTES;
+        issuing->large_work_queued |=
+            record->kind == KL_GRAPH || record->field[KL_BYTES] > SMALL_COPY_BYTES;
     }
     if (record->kind != KL_LAUNCH && elapsed_ns > MAX_ISSUE_GAP_NS)
         issuing->run_length = 0;

@@ -41,7 +41,7 @@ struct kl_issuing {
     int64_t last_ns;
     uint32_t run_length;
     bool large_work_queued;
-    
+
     double all_issue_ns; /* warm-up included */
     struct kl_issue_windows sampled;
     struct kl_issue_windows synced;

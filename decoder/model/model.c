@@ -26,9 +26,9 @@ static inline struct kl_device_model *device_of(struct kl_model *model, unsigned
     return device;
 }
 
-#define FOR_EACH_DEVICE(model, name)                                                               \
-    for (struct kl_device_model **slot = (model)->device, *name = NULL;                            \
-         slot < (model)->device + KL_MAX_DEVICES; slot++)                                          \
+#define FOR_EACH_DEVICE(model, name)                                    \
+    for (struct kl_device_model **slot = (model)->device, *name = NULL; \
+         slot < (model)->device + KL_MAX_DEVICES; slot++)               \
         if (((name) = *slot))
 
 static inline void end_period(struct kl_model *model, enum kl_period_end end)
@@ -116,8 +116,8 @@ static void apply_driver_memory(struct kl_model *model, const struct kl_event *e
     if (event->signal == KL_RESTATED)
         return;
     bool allocates = record->kind == KL_DRIVER_ALLOC;
-    bool takes_memory = change.space == KL_SPACE_ARRAY ||
-                        (change.bytes && change.space != KL_SPACE_REGISTERED);
+    bool takes_memory =
+        change.space == KL_SPACE_ARRAY || (change.bytes && change.space != KL_SPACE_REGISTERED);
     model->counts.driver_allocs += allocates && takes_memory;
     model->counts.driver_frees += !allocates && takes_memory;
     /* Whoever was refused has freed something and got what it wanted. */

@@ -14,7 +14,8 @@ static void add_block(struct kl_table *tally, const struct kl_moment *moment,
     value[KL_OWNER_RANK_BYTES] += rank_bytes;
     value[KL_OWNER_BYTES] += (double)block->requested_bytes;
     value[KL_OWNER_BLOCKS] += 1;
-    value[KL_OWNER_SUMMED_AGE_NS] += moment->ns > block->born_ns ? (double)(moment->ns - block->born_ns) : 0;
+    value[KL_OWNER_SUMMED_AGE_NS] +=
+        moment->ns > block->born_ns ? (double)(moment->ns - block->born_ns) : 0;
 }
 
 static struct kl_lines finish(struct kl_table *tally, struct kl_sites *sites)

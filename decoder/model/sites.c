@@ -114,9 +114,9 @@ static enum owner python_owner(const struct kl_sites *sites, const char *file)
 static bool is_runtime_module(const char *module)
 {
     static const char *const prefixes[] = {
-        "libcuda",   "libcublas", "libcudnn", "libcufft",  "libcurand",  "libcusolver",
-        "libcuspar", "libcupti",  "libnccl",  "libnv",     "libtorch",   "libc10",
-        "libc.so",   "ld-linux",  "libstdc+", "libgomp",   "libpthread", "libpython",
+        "libcuda",   "libcublas", "libcudnn", "libcufft",   "libcurand",  "libcusolver",
+        "libcuspar", "libcupti",  "libnccl",  "libnv",      "libtorch",   "libc10",
+        "libc.so",   "ld-linux",  "libstdc+", "libgomp",    "libpthread", "libpython",
         "python",    "libffi",    "_ctypes",  "libkernalin"};
     for (size_t index = 0; index < KL_COUNT(prefixes); index++) {
         if (starts_with(base_name(module), prefixes[index]))
@@ -167,7 +167,8 @@ static void consider(struct search *search, struct kl_place place, enum owner ow
 {
     if (owner <= search->best || !place.file)
         return;
-    if (search->best == OWNER_LIBRARY && search->site.place.line && search->site.place.file[0] != '<')
+    if (search->best == OWNER_LIBRARY && search->site.place.line &&
+        search->site.place.file[0] != '<')
         search->site.inside = search->site.place;
     search->best = owner;
     search->site.place = place;
@@ -175,7 +176,7 @@ static void consider(struct search *search, struct kl_place place, enum owner ow
 
 static bool is_runtime_header(const char *file)
 {
-    static const char *const folders[] = {"/usr/include/", "/include/c10/",    "/include/ATen/",
+    static const char *const folders[] = {"/usr/include/",  "/include/c10/",    "/include/ATen/",
                                           "/include/cccl/", "/include/thrust/", "/include/cub/",
                                           "/include/crt/",  "/include/cuda"};
     for (size_t index = 0; index < KL_COUNT(folders); index++) {

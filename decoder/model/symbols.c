@@ -69,8 +69,8 @@ size_t kl_symbolize(struct kl_arena *arena, const struct kl_names *names,
     if (!module || !build_id || !is_module_that_ran(module, build_id, recorded))
         return 0;
     /* The byte before a return address is in the call. */
-    const char *command[] = {"addr2line", "-f", "-i", "-e", module,
-                             kl_format(arena, "%#x", frame->line - 1), NULL};
+    const char *command[] = {
+        "addr2line", "-f", "-i", "-e", module, kl_format(arena, "%#x", frame->line - 1), NULL};
     char *output = kl_output_of(arena, command, NULL);
     size_t count = 0;
     while (count < capacity && parse_place(&output, module, &places[count]))

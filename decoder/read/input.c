@@ -36,7 +36,8 @@ static bool copy_unpacked(gzFile packed, int target)
     uint64_t limit = 1;
     int count = 0;
     for (uint64_t done = 0; done < limit && (count = gzread(packed, &buffer, sizeof buffer)) > 0;) {
-        if (!done && memcmp(buffer.identity.magic, KL_FILE_MAGIC, sizeof buffer.identity.magic) == 0)
+        if (!done &&
+            memcmp(buffer.identity.magic, KL_FILE_MAGIC, sizeof buffer.identity.magic) == 0)
             limit = buffer.identity.cap_bytes < MAX_UNPACKED_BYTES ? buffer.identity.cap_bytes
                                                                    : MAX_UNPACKED_BYTES;
         if (write(target, &buffer, (size_t)count) != count)
@@ -104,7 +105,8 @@ const char *kl_input_explain(int fd)
         return "is empty: the job was stopped as it made the file, or the copy failed; record or "
                "copy it again";
     if (strncmp(start, KL_FILE_MAGIC, sizeof KL_FILE_MAGIC - 1) == 0)
-        return "is a Kernalin trace whose header is cut off or damaged, with nothing readable after "
+        return "is a Kernalin trace whose header is cut off or damaged, with nothing readable "
+               "after "
                "it; copy it again";
     if ((uint8_t)start[0] == 0x80)
         return "looks like a Python pickle, such as a PyTorch memory snapshot, which this version "

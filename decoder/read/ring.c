@@ -167,7 +167,8 @@ static const char *start_reading(struct kl_trace *trace, struct kl_arena *arena)
     reader->chunks = (struct kl_chunks){.fd = reader->fd, .last_number = UINT64_MAX};
     trace->has_header = read_header(reader->fd, &reader->header);
     if (trace->has_header && reader->header.identity.version > KL_FORMAT_VERSION)
-        return kl_format(arena, "has format version %u, and this kernalin reads up to %u; upgrade it",
+        return kl_format(arena,
+                         "has format version %u, and this kernalin reads up to %u; upgrade it",
                          reader->header.identity.version, KL_FORMAT_VERSION);
     if (trace->has_header)
         take_header(trace);
@@ -242,7 +243,8 @@ static bool enter_chunk(struct kl_trace *trace, struct kl_event *event)
     struct kl_reader *reader = trace->reader;
     struct kl_chunks *chunks = &reader->chunks;
     bool at_end = reader->next_place >= chunks->places.count;
-    uint64_t number = at_end ? reader->last_number + 1 : chunks->places.item[reader->next_place].number;
+    uint64_t number =
+        at_end ? reader->last_number + 1 : chunks->places.item[reader->next_place].number;
     if (number > reader->next_number) {
         uint64_t missing = number - reader->next_number;
         reader->next_number = number;
@@ -255,8 +257,8 @@ static bool enter_chunk(struct kl_trace *trace, struct kl_event *event)
     struct kl_chunk_place place = chunks->places.item[reader->next_place++];
     reader->next_number = number + 1;
     trace->progress = (double)reader->next_place / (double)chunks->places.count;
-    bool opens_state = place.type == KL_CHUNK_KEYFRAME && place.flags & KL_KEYFRAME_FIRST &&
-                       reader->lacks_state;
+    bool opens_state =
+        place.type == KL_CHUNK_KEYFRAME && place.flags & KL_KEYFRAME_FIRST && reader->lacks_state;
     if (place.type != KL_CHUNK_EVENTS && !opens_state &&
         !(place.type == KL_CHUNK_KEYFRAME && reader->in_keyframe))
         return false;

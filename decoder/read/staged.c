@@ -62,7 +62,8 @@ static uint64_t latest_ticks(const struct kl_staged *staged)
     for (uint32_t index = 0; index < staged->count; index++) {
         const struct kl_block *block = &staged->blocks[index];
         const struct kl_record *record = NULL;
-        for (uint32_t at = 0; holds_events(block) && (record = kl_block_record(block, at, block->used));
+        for (uint32_t at = 0;
+             holds_events(block) && (record = kl_block_record(block, at, block->used));
              at += (uint32_t)kl_record_bytes(record->field_count))
             latest = record->ticks > latest ? record->ticks : latest;
     }
@@ -111,7 +112,8 @@ void kl_staged_start(struct kl_staged *staged, uint64_t last_chunk, struct kl_na
     kl_merge_start(staged->merge, staged->cutoff_ticks);
     for (uint32_t index = 0; index < staged->count; index++) {
         const struct kl_block *block = &staged->blocks[index];
-        uint32_t from = block->flush_chunk <= last_chunk ? block->flushed_after : block->flushed_before;
+        uint32_t from =
+            block->flush_chunk <= last_chunk ? block->flushed_after : block->flushed_before;
         if (block->state == KL_BLOCK_FREE)
             continue;
         if (block->state > KL_BLOCK_SEALED || block->used > KL_BLOCK_DATA_BYTES)

@@ -64,7 +64,8 @@ static double attribute(const struct kl_name *kernel, int32_t value)
 
 static void put_kernel(const struct kl_event_writer *writer, uint64_t field)
 {
-    const struct kl_name *name = kl_name(&writer->sites->trace->names, (uint32_t)field, KL_NAME_KERNEL);
+    const struct kl_name *name =
+        kl_name(&writer->sites->trace->names, (uint32_t)field, KL_NAME_KERNEL);
     struct kl_kernel kernel = name ? name->kernel : (struct kl_kernel){0};
     put_text(writer, "kernel", kl_kernel_name(writer->sites, (uint32_t)field, false));
     if (writer->with_stacks && writer->json)
@@ -88,15 +89,17 @@ static void put_stack(const struct kl_event_writer *writer, const char *name, ui
             continue;
         }
         const char *line = place.line ? kl_format(&arena, ":%u", place.line) : "";
-        fprintf(writer->out, "\n        %s%s %s", kl_terminal_text(&arena, place.file ? place.file : "?"),
-                line, kl_terminal_text(&arena, place.function ? place.function : "?"));
+        fprintf(writer->out, "\n        %s%s %s",
+                kl_terminal_text(&arena, place.file ? place.file : "?"), line,
+                kl_terminal_text(&arena, place.function ? place.function : "?"));
     }
     if (writer->json)
         yajl_gen_array_close(writer->json);
     kl_arena_free(&arena);
 }
 
-static void put_field(const struct kl_event_writer *writer, struct kl_field_name field, uint64_t value)
+static void put_field(const struct kl_event_writer *writer, struct kl_field_name field,
+                      uint64_t value)
 {
     double real = 0;
     memcpy(&real, &value, sizeof real);
@@ -113,7 +116,8 @@ static void put_field(const struct kl_event_writer *writer, struct kl_field_name
     else if (field.form == KL_FORM_KERNEL)
         put_kernel(writer, value);
     else if (field.form == KL_FORM_DIMENSIONS)
-        put_list(writer, field.name, (uint32_t[]){kl_dim(value, 0), kl_dim(value, 1), kl_dim(value, 2)}, 3);
+        put_list(writer, field.name,
+                 (uint32_t[]){kl_dim(value, 0), kl_dim(value, 1), kl_dim(value, 2)}, 3);
     else if (field.form == KL_FORM_POOL)
         put_list(writer, field.name, (uint32_t[]){(uint32_t)(value >> 32), (uint32_t)value}, 2);
     else
@@ -160,7 +164,8 @@ static void put_record(const struct kl_event_writer *writer, const struct kl_eve
         return;
     put_stack(writer, "stack", record->stack);
     if (stack_field && (writer->json || record->field[stack_field] != record->stack))
-        put_stack(writer, kl_field_name(record, stack_field).name, (uint32_t)record->field[stack_field]);
+        put_stack(writer, kl_field_name(record, stack_field).name,
+                  (uint32_t)record->field[stack_field]);
 }
 
 void kl_render_event(const struct kl_event_writer *writer, const struct kl_event *event)

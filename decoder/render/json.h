@@ -14,8 +14,8 @@ yajl_gen kl_json_open(FILE *out, bool indented);
 void kl_json_begin_object(yajl_gen json, const char *key);
 void kl_json_begin_array(yajl_gen json, const char *key);
 void kl_json_null(yajl_gen json, const char *key);
-void kl_json_text(yajl_gen json, const char *key, const char *text);  /* null for NULL */
-void kl_json_number(yajl_gen json, const char *key, double number);   /* null for NAN */
+void kl_json_text(yajl_gen json, const char *key, const char *text); /* null for NULL */
+void kl_json_number(yajl_gen json, const char *key, double number);  /* null for NAN */
 void kl_json_count(yajl_gen json, const char *key, uint64_t count);
 void kl_json_flag(yajl_gen json, const char *key, bool flag);
 

@@ -17,7 +17,8 @@ struct kl_page {
     unsigned lines;
 };
 
-/* Wraps at spaces, and indents to `margin`. The label, which may be empty, is ours and stands in it. */
+/* Wraps at spaces, and indents to `margin`. The label, which may be empty, is ours and stands in
+ * it. */
 void kl_page_paragraph(struct kl_page *page, const char *label, unsigned margin, const char *text);
 
 /* Not wrapped, so that it can be copied. */

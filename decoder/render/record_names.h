@@ -1,4 +1,5 @@
-/* The names of kinds, operations and fields in `kernalin dump`. They are a promise: docs/json.md. */
+/* The names of kinds, operations and fields in `kernalin dump`. They are a promise: docs/json.md.
+ */
 #ifndef KL_RENDER_RECORD_NAMES_H
 #define KL_RENDER_RECORD_NAMES_H
 

@@ -60,7 +60,8 @@ static void put_losses(yajl_gen json, const struct kl_summary *process)
     kl_json_number(json, "lost_events", process->has_header ? (double)process->lost_events : NAN);
     kl_json_begin_object(json, "losses");
     for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++)
-        kl_json_number(json, causes[cause], process->has_header ? (double)process->lost[cause] : NAN);
+        kl_json_number(json, causes[cause],
+                       process->has_header ? (double)process->lost[cause] : NAN);
     kl_json_count(json, "unreadable_chunks", process->unreadable_chunks);
     yajl_gen_map_close(json);
 }
@@ -77,7 +78,8 @@ static void put_history(yajl_gen json, const struct kl_summary *process)
         kl_json_number(json, "start_ns", round(bucket_ns * (double)index));
         kl_json_count(json, "launches", bucket->launches);
         kl_json_count(json, "steps", bucket->steps);
-        kl_json_number(json, "mean_step_ns", bucket->steps ? round(step_ns / (double)bucket->steps) : NAN);
+        kl_json_number(json, "mean_step_ns",
+                       bucket->steps ? round(step_ns / (double)bucket->steps) : NAN);
         kl_json_count(json, "least_live_bytes", bucket->least_live_bytes);
         kl_json_count(json, "most_live_bytes", bucket->most_live_bytes);
         kl_json_count(json, "most_reserved_bytes", bucket->most_reserved_bytes);
@@ -115,7 +117,8 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
     kl_json_text(json, "host", known ? identity->host : NULL);
     kl_json_text(json, "program", known ? identity->program : NULL);
     kl_json_text(json, "ended", endings[process->ending]);
-    kl_json_number(json, "exit_status", process->exit_status < 0 ? NAN : (double)process->exit_status);
+    kl_json_number(json, "exit_status",
+                   process->exit_status < 0 ? NAN : (double)process->exit_status);
     kl_json_text(json, "durability", known ? guarantee : NULL);
     kl_json_text(json, "python", process->fact[KL_FACT_PYTHON_VERSION]);
     kl_json_text(json, "cuda_driver", process->fact[KL_FACT_DRIVER_VERSION]);
@@ -154,7 +157,8 @@ static void put_process(yajl_gen json, const struct kl_summary *process)
 static void put_metrics(yajl_gen json, const struct kl_metrics *metrics)
 {
     kl_json_begin_object(json, "metrics");
-    for (const struct kl_metric *metric = metrics->item; metric < metrics->item + metrics->count; metric++) {
+    for (const struct kl_metric *metric = metrics->item; metric < metrics->item + metrics->count;
+         metric++) {
         if (metric->text)
             kl_json_text(json, metric->name, metric->text);
         else

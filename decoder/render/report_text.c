@@ -44,9 +44,9 @@ static void put_exhibit(struct writer *writer, const struct kl_exhibit *exhibit,
     kl_page_line(&writer->page, exhibit->caption);
     for (size_t index = 0; index < exhibit->row_count; index++) {
         const char *remark = exhibit->row[index].remark;
-        kl_page_line(&writer->page,
-                     kl_format(writer->arena, "  %-26s%10s%s%s", exhibit->row[index].label,
-                               exhibit->row[index].value, remark ? "   " : "", remark ? remark : ""));
+        kl_page_line(&writer->page, kl_format(writer->arena, "  %-26s%10s%s%s",
+                                              exhibit->row[index].label, exhibit->row[index].value,
+                                              remark ? "   " : "", remark ? remark : ""));
     }
     size_t count = exhibit->culprit_count < most ? exhibit->culprit_count : most;
     if (!count)
@@ -80,9 +80,10 @@ static bool repeats_earlier(const struct kl_report *report, size_t index)
 
 static void put_action(struct writer *writer, size_t number, const char *text)
 {
-    kl_page_paragraph(&writer->page,
-                      kl_format(writer->arena, "%-*s%zu.", KL_PAGE_MARGIN, number == 1 ? "Do this" : "", number),
-                      KL_PAGE_MARGIN + 3, text);
+    kl_page_paragraph(
+        &writer->page,
+        kl_format(writer->arena, "%-*s%zu.", KL_PAGE_MARGIN, number == 1 ? "Do this" : "", number),
+        KL_PAGE_MARGIN + 3, text);
 }
 
 static void put_actions(struct writer *writer)
@@ -110,13 +111,15 @@ static const char *describe_process(struct writer *writer, const struct kl_summa
 {
     static const char *const endings[] = {"end unknown", "exited", "killed", "still running"};
     const char *gpu = process->device_count ? process->device[0].name : NULL;
-    return kl_format(writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s.",
-                     process->has_header ? process->identity.program : "a process",
-                     process->has_header ? kl_format(writer->arena, "%u", process->identity.pid) : "unknown",
-                     process->exit_status > 0 ? kl_format(writer->arena, "exit status %d", process->exit_status) : endings[process->ending], gpu && *gpu ? gpu : "an unnamed GPU",
-                     kl_number((double)process->counts.events).text,
-                     process->wrapped ? "the last " : "",
-                     kl_time((double)(process->last_ns - process->first_ns)).text);
+    return kl_format(
+        writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s.",
+        process->has_header ? process->identity.program : "a process",
+        process->has_header ? kl_format(writer->arena, "%u", process->identity.pid) : "unknown",
+        process->exit_status > 0 ? kl_format(writer->arena, "exit status %d", process->exit_status)
+                                 : endings[process->ending],
+        gpu && *gpu ? gpu : "an unnamed GPU", kl_number((double)process->counts.events).text,
+        process->wrapped ? "the last " : "",
+        kl_time((double)(process->last_ns - process->first_ns)).text);
 }
 
 static const char *describe_processes(struct writer *writer)
@@ -130,7 +133,8 @@ static const char *describe_processes(struct writer *writer)
         by_ending[report->processes.item[index].ending]++;
         events += (double)report->processes.item[index].counts.events;
     }
-    return kl_format(writer->arena, "%zu processes (%zu exited, %zu killed, %zu running): %s events.",
+    return kl_format(writer->arena,
+                     "%zu processes (%zu exited, %zu killed, %zu running): %s events.",
                      report->processes.count, by_ending[KL_ENDED_EXIT], by_ending[KL_ENDED_KILLED],
                      by_ending[KL_STILL_RUNNING], kl_number(events).text);
 }
@@ -166,7 +170,8 @@ static void put_limits(struct writer *writer)
     put(writer, "Evidence", describe_processes(writer));
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         const struct kl_check *check = &report->check[rule];
-        if (check->status == KL_UNAVAILABLE || (check->status == KL_NOTHING_TO_CHECK && !report->exhibit))
+        if (check->status == KL_UNAVAILABLE ||
+            (check->status == KL_NOTHING_TO_CHECK && !report->exhibit))
             put(writer, "Not checked",
                 kl_format(writer->arena, "%s: %s.", kl_rules[rule].name, check->reason));
     }
@@ -178,8 +183,9 @@ static void put_limits(struct writer *writer)
     if (notes > writer->shown && !options->everything)
         put(writer, "", kl_format(writer->arena, "%zu more with --all.", notes - writer->shown));
     if (report->unread.count)
-        put(writer, "Left out", kl_format(writer->arena, "%zu file%s that could not be read.",
-                                          report->unread.count, kl_plural(report->unread.count)));
+        put(writer, "Left out",
+            kl_format(writer->arena, "%zu file%s that could not be read.", report->unread.count,
+                      kl_plural(report->unread.count)));
     if (options->older_traces)
         put(writer, "Left out",
             kl_format(writer->arena, "%zu trace%s of earlier runs; `kernalin report %s` reads all.",
@@ -189,8 +195,8 @@ static void put_limits(struct writer *writer)
 
 static void put_next(struct writer *writer, const char *command)
 {
-    kl_page_line(&writer->page, kl_format(writer->arena, "%-*skernalin %s%s", KL_PAGE_MARGIN, "Next",
-                                          command, writer->options->paths));
+    kl_page_line(&writer->page, kl_format(writer->arena, "%-*skernalin %s%s", KL_PAGE_MARGIN,
+                                          "Next", command, writer->options->paths));
 }
 
 static void put_first_screen(struct writer *writer)
@@ -227,16 +233,18 @@ static void put_finding(struct writer *writer, const struct kl_finding *finding)
 {
     struct kl_report *report = writer->report;
     const struct kl_place *place = &finding->site.place;
-    put_heading(writer, kl_format(writer->arena, "%s%s (%s, %s)",
-                                  kl_process_prefix(report, &report->processes.item[finding->process]),
-                                  finding->rule, kl_severity_names[finding->severity],
-                                  kl_evidence_names[finding->evidence]));
+    put_heading(writer,
+                kl_format(writer->arena, "%s%s (%s, %s)",
+                          kl_process_prefix(report, &report->processes.item[finding->process]),
+                          finding->rule, kl_severity_names[finding->severity],
+                          kl_evidence_names[finding->evidence]));
     kl_page_paragraph(&writer->page, "", 0, finding->title);
     put_exhibit(writer, &finding->exhibit, KL_MAX_CULPRITS);
     put_gap(writer);
     if (place->line)
-        put(writer, "Line", kl_format(writer->arena, "%s:%u in %s", place->file, place->line,
-                                      place->function ? place->function : "an unknown function"));
+        put(writer, "Line",
+            kl_format(writer->arena, "%s:%u in %s", place->file, place->line,
+                      place->function ? place->function : "an unknown function"));
     if (finding->kernel)
         put(writer, "Kernel", finding->kernel);
     put(writer, "Do this", finding->advice);
@@ -246,7 +254,8 @@ static void put_finding(struct writer *writer, const struct kl_finding *finding)
 
 static const char *bytes_text(struct writer *writer, double bytes)
 {
-    return isnan(bytes) ? "unknown" : kl_keep(writer->arena, kl_bytes((uint64_t)fmin(bytes, 0x1p62)).text);
+    return isnan(bytes) ? "unknown"
+                        : kl_keep(writer->arena, kl_bytes((uint64_t)fmin(bytes, 0x1p62)).text);
 }
 
 static void put_process(struct writer *writer, const struct kl_summary *process)
@@ -258,16 +267,17 @@ static void put_process(struct writer *writer, const struct kl_summary *process)
         kl_format(writer->arena,
                   "%s launches, %s graph launches, %s copies, %s synchronizations, %s driver "
                   "allocations, %s tensor allocations; %s failed",
-                  kl_number((double)counts->launches).text, kl_number((double)counts->graph_launches).text,
+                  kl_number((double)counts->launches).text,
+                  kl_number((double)counts->graph_launches).text,
                   kl_number((double)counts->copies).text, kl_number((double)counts->syncs).text,
                   kl_number((double)counts->driver_allocs).text,
                   kl_number((double)counts->tensor_allocs).text,
                   kl_number((double)counts->failed_calls).text));
     if (process->steady_steps)
-        put(writer, "Steps", kl_format(writer->arena, "%s; after warm-up, median %s and p95 %s",
-                                       kl_number((double)process->steps).text,
-                                       kl_time(process->median_step_ns).text,
-                                       kl_time(process->p95_step_ns).text));
+        put(writer, "Steps",
+            kl_format(writer->arena, "%s; after warm-up, median %s and p95 %s",
+                      kl_number((double)process->steps).text, kl_time(process->median_step_ns).text,
+                      kl_time(process->p95_step_ns).text));
     if (process->settings && *process->settings)
         put(writer, "Settings", process->settings);
     for (size_t index = 0; index < process->device_count; index++) {

@@ -59,7 +59,8 @@ char *kl_terminal_text(struct kl_arena *arena, const char *text)
 
 const char *kl_shell_word(struct kl_arena *arena, const char *text)
 {
-    static const char plain[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./+:,@";
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./+:,@";
     if (*text && !text[strspn(text, plain)])
         return text;
     char *word = kl_arena_new(arena, 4 * strlen(text) + 3);

@@ -79,6 +79,7 @@ static void before_memset_2d(const struct kl_call *call, struct kl_record *recor
 const struct kl_wrapper kl_wrap_copy = {COPY, .before = before_copy};
 const struct kl_wrapper kl_wrap_copy_2d = {COPY, .before = before_copy_2d};
 const struct kl_wrapper kl_wrap_copy_3d = {COPY, .before = before_copy_3d};
-const struct kl_wrapper kl_wrap_copy_batch = {COPY, .before = before_any, .after = after_copy_batch};
+const struct kl_wrapper kl_wrap_copy_batch = {COPY, .before = before_any,
+                                              .after = after_copy_batch};
 const struct kl_wrapper kl_wrap_memset = {MEMSET, .before = before_memset};
 const struct kl_wrapper kl_wrap_memset_2d = {MEMSET, .before = before_memset_2d};

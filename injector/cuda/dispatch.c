@@ -45,7 +45,8 @@ static inline void describe(const struct kl_call *call, struct kl_record *record
 static inline void complete(const struct kl_call *call, struct kl_record *record, int result,
                             uint64_t end_ticks)
 {
-    record->result = result > 0 && result < UINT16_MAX ? (uint16_t)result : (result ? UINT16_MAX : 0);
+    record->result =
+        result > 0 && result < UINT16_MAX ? (uint16_t)result : (result ? UINT16_MAX : 0);
     record->duration = end_ticks > record->ticks ? end_ticks - record->ticks : 0;
     if (call->hook->wrapper->after)
         call->hook->wrapper->after(call, record);
@@ -80,14 +81,15 @@ static inline int record_call(const struct kl_call *call)
 static bool uses_cuda(const struct kl_hook *hook, int result)
 {
     unsigned kind = hook->wrapper->kind;
-    bool lets_go = kind == KL_DRIVER_FREE || (kind == KL_GRAPH && hook->op == KL_GRAPH_DESTROY) ||
-                   (kind == KL_CONTEXT && hook->op != KL_CONTEXT_CREATE &&
-                    hook->op != KL_CONTEXT_RETAIN);
+    bool lets_go =
+        kind == KL_DRIVER_FREE || (kind == KL_GRAPH && hook->op == KL_GRAPH_DESTROY) ||
+        (kind == KL_CONTEXT && hook->op != KL_CONTEXT_CREATE && hook->op != KL_CONTEXT_RETAIN);
     return !lets_go && result != KL_CU_NOT_INITIALIZED && result != KL_CU_DEINITIALIZED &&
            result != KL_CU_STUB_LIBRARY && result != KL_CU_NO_DEVICE;
 }
 
-/* Only the result shows whether the process really uses CUDA, so this call is described after it. */
+/* Only the result shows whether the process really uses CUDA, so this call is described after it.
+ */
 static __attribute__((noinline)) int record_first_call(const struct kl_call *call)
 {
     int saved_errno = errno;

@@ -11,7 +11,8 @@ static int32_t attribute_of(uint64_t handle, int attribute, int device)
     int value = 0;
     if (driver->function_attribute && driver->function_attribute(&value, attribute, handle) == 0)
         return value;
-    if (driver->kernel_attribute && driver->kernel_attribute(&value, attribute, handle, device) == 0)
+    if (driver->kernel_attribute &&
+        driver->kernel_attribute(&value, attribute, handle, device) == 0)
         return value;
     return -1;
 }

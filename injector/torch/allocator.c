@@ -46,7 +46,8 @@ static struct {
     _Atomic bool is_settled; /* it is known how the allocator will be followed */
     char torch_folder[512];
     _Atomic uint32_t announced_in; /* the session generation */
-} found = {.why_no_tracker = "its allocator was in use before it could be found", .is_native = true};
+} found = {.why_no_tracker = "its allocator was in use before it could be found",
+           .is_native = true};
 
 #define ORIGINAL(method, type) ((type)found.original[found.slot[method]])
 
@@ -60,7 +61,8 @@ static bool manage_tracker(void *target, const void *source, int operation)
 }
 
 /* Setting the allocator up is no use of CUDA: compile workers do it and nothing more. But loading
- * the unwinder now keeps the loader out of the first event, which comes under the allocator's lock. */
+ * the unwinder now keeps the loader out of the first event, which comes under the allocator's lock.
+ */
 static void settle(void)
 {
     int saved_errno = 0;
@@ -80,7 +82,6 @@ static void attach(struct allocator *allocator)
         atomic_compare_exchange_strong(&kl_tracker_state, &absent, KL_TRACKER_ATTACHED))
         ORIGINAL(KL_METHOD_ATTACH, void (*)(void *, void *))(allocator, &tracker);
 }
-
 
 static void init(struct allocator *allocator, int device_count)
 {
@@ -143,13 +144,15 @@ static void wrap(struct allocator *allocator)
 static void note_torch_folder(const void *inside)
 {
     struct dl_phdr_info module;
-    const char *end = kl_module_of(inside, &module) ? strstr(module.dlpi_name, "/torch/lib/") : NULL;
+    const char *end =
+        kl_module_of(inside, &module) ? strstr(module.dlpi_name, "/torch/lib/") : NULL;
     if (end)
         snprintf(found.torch_folder, sizeof found.torch_folder, "%.*s/torch/",
                  (int)(end - module.dlpi_name), module.dlpi_name);
 }
 
-/* The other backends throw from attach. Theirs are driver allocations, which are recorded anyway. */
+/* The other backends throw from attach. Theirs are driver allocations, which are recorded anyway.
+ */
 static void examine(_Atomic(struct allocator *) *pointer)
 {
     struct allocator *allocator = pointer ? atomic_load(pointer) : NULL;
@@ -211,8 +214,8 @@ void kl_allocator_announce_if_settled(void)
 }
 
 /* PyTorch calls this just before init(). */
-KL_INTERPOSE("libc10_cuda.so", "_ZN3c104cuda28device_count_ensure_non_zeroEv", int8_t, count_devices,
-             (void))
+KL_INTERPOSE("libc10_cuda.so", "_ZN3c104cuda28device_count_ensure_non_zeroEv", int8_t,
+             count_devices, (void))
 {
     int8_t count = KL_ORIGINAL(count_devices)();
     int saved_errno = errno;

@@ -24,8 +24,8 @@ struct kl_trace_entry {
 enum kl_tracker_state {
     KL_TRACKER_ABSENT,
     KL_TRACKER_ATTACHED,
-    KL_TRACKER_REFUTED,   /* it failed a check, and what it says is ignored */
-    KL_TRACKER_TOO_LATE,  /* reported events came first; the two cannot be mixed */
+    KL_TRACKER_REFUTED,  /* it failed a check, and what it says is ignored */
+    KL_TRACKER_TOO_LATE, /* reported events came first; the two cannot be mixed */
 };
 
 extern _Atomic int kl_tracker_state;

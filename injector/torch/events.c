@@ -32,7 +32,7 @@ struct device {
     uint32_t sequence;
     uint64_t ticks;
     uint64_t reserved_bytes;
-    
+
     bool has_unreported; /* an allocation waits here for its block size */
     bool never_reports;
     struct event unreported;
@@ -104,14 +104,16 @@ static uint64_t pool_of(const struct kl_trace_entry *entry)
 }
 
 /* PyTorch has just read the TSC for this entry, and reading it again would be a tenth of our cost.
- * Its value is used only if it follows closely on our own last one, which also proves what it is. */
+ * Its value is used only if it follows closely on our own last one, which also proves what it is.
+ */
 static inline uint64_t ticks_of(const struct kl_trace_entry *entry)
 {
     uint64_t theirs = has_pool(entry) ? entry->time : entry->pool[0];
     return kl_clock_uses_tsc && theirs - kl_self.last_ticks < RECENT_TICKS ? theirs : kl_ticks();
 }
 
-static void track_rare(struct device *device, const struct kl_trace_entry *entry, struct event *event)
+static void track_rare(struct device *device, const struct kl_trace_entry *entry,
+                       struct event *event)
 {
     event->stack = kl_site_or_native();
     event->field[KL_POOL] = pool_of(entry);
@@ -141,7 +143,7 @@ static void track(struct device *device, const struct kl_trace_entry *entry)
         .ticks = ticks_of(entry),
         .field = {entry->stream, entry->address, entry->bytes},
     };
-    
+
     switch (event.op) {
     case KL_TENSOR_ALLOC:
         event.stack = kl_site_or_sample();
@@ -225,7 +227,8 @@ static inline void report(uint16_t where, enum kl_allocator_op op, uint64_t addr
     struct device *device = &devices[where >> 8];
     int state = atomic_load_explicit(&kl_tracker_state, memory_order_relaxed);
     bool alone = state == KL_TRACKER_ABSENT || state == KL_TRACKER_TOO_LATE;
-    bool awaited = state == KL_TRACKER_ATTACHED && op == KL_REPORTED_ALLOC && device->has_unreported;
+    bool awaited =
+        state == KL_TRACKER_ATTACHED && op == KL_REPORTED_ALLOC && device->has_unreported;
     int saved_errno = 0;
     if (!(alone || awaited) || !kl_enter(&saved_errno))
         return;

@@ -32,9 +32,9 @@ static inline void *kl_original(struct kl_original *original)
 }
 
 /* Begins the definition of `name`, exported as `symbol`. KL_ORIGINAL(name) is what it replaces. */
-#define KL_INTERPOSE(library, symbol, result, name, parameters)                                    \
-    static struct kl_original name##_original = {library, symbol, NULL};                           \
-    KL_EXPORT result name parameters __asm__(symbol);                                              \
+#define KL_INTERPOSE(library, symbol, result, name, parameters)          \
+    static struct kl_original name##_original = {library, symbol, NULL}; \
+    KL_EXPORT result name parameters __asm__(symbol);                    \
     result name parameters
 
 #define KL_ORIGINAL(name) ((__typeof__(&(name)))kl_original(&name##_original))

@@ -11,7 +11,8 @@
 #include "libkernalin/stacks/site.h"
 
 #define LIBRARY "libtorch_cpu.so"
-#define EXECUTE "_ZN5torch8autograd6Engine23execute_with_graph_taskERKSt10shared_ptrINS0_9GraphTaskEE"
+#define EXECUTE \
+    "_ZN5torch8autograd6Engine23execute_with_graph_taskERKSt10shared_ptrINS0_9GraphTaskEE"
 #define ENTER "_ZN5torch8autograd8profiler25record_function_enter_newE"
 #define STEP_PREFIX "Optimizer.step#"
 
@@ -28,8 +29,8 @@ static struct {
     _Atomic bool after_backward;
     _Atomic bool opened_by_backward;
     _Atomic uint64_t opening_call;
-    _Atomic uint32_t marks;        /* in this step so far */
-    _Atomic uint32_t usual_marks;  /* between two backward passes; 0 until that has been seen */
+    _Atomic uint32_t marks;       /* in this step so far */
+    _Atomic uint32_t usual_marks; /* between two backward passes; 0 until that has been seen */
 } step;
 
 static _Atomic uint64_t *slot_of(const void *task)
@@ -69,12 +70,12 @@ static void begin_backward(const void *const *task)
     kl_leave(saved_errno);
 }
 
-#define INTERPOSE_EXECUTE(name, symbol)                                                            \
-    KL_INTERPOSE(LIBRARY, symbol, void *, name,                                                    \
-                 (void *future, void *engine, const void *const *task, void *root, void *inputs))  \
-    {                                                                                              \
-        begin_backward(task);                                                                      \
-        return KL_ORIGINAL(name)(future, engine, task, root, inputs);                              \
+#define INTERPOSE_EXECUTE(name, symbol)                                                           \
+    KL_INTERPOSE(LIBRARY, symbol, void *, name,                                                   \
+                 (void *future, void *engine, const void *const *task, void *root, void *inputs)) \
+    {                                                                                             \
+        begin_backward(task);                                                                     \
+        return KL_ORIGINAL(name)(future, engine, task, root, inputs);                             \
     }
 
 INTERPOSE_EXECUTE(execute_shared, EXECUTE "S2_INS0_4NodeEEONS0_11InputBufferE")
@@ -113,16 +114,18 @@ KL_INTERPOSE(LIBRARY,
     kl_self.backward = outer;
 }
 
-/* Wrapped optimizers nest their marks, and several may follow one backward pass, even from one line.
- * So the first mark after a backward pass opens a step. Where there are no passes to go by, as when
- * a graph replays them, the same call opens the next once a step's worth of marks has come. */
+/* Wrapped optimizers nest their marks, and several may follow one backward pass, even from one
+ * line. So the first mark after a backward pass opens a step. Where there are no passes to go by,
+ * as when a graph replays them, the same call opens the next once a step's worth of marks has come.
+ */
 static bool opens_step(uint64_t call)
 {
     bool by_backward = atomic_exchange(&step.after_backward, false);
     uint32_t enough = step.usual_marks;
     if (!enough)
         enough = step.opened_by_backward ? MAX_MARKS_A_STEP : 1;
-    if (!by_backward && step.marks && step.marks < (call == step.opening_call ? enough : MAX_MARKS_A_STEP)) {
+    if (!by_backward && step.marks &&
+        step.marks < (call == step.opening_call ? enough : MAX_MARKS_A_STEP)) {
         step.marks++;
         return false;
     }
@@ -147,12 +150,12 @@ static void enter_range(const char *name)
     kl_leave(saved_errno);
 }
 
-#define INTERPOSE_ENTER(function, symbol)                                                          \
-    KL_INTERPOSE(LIBRARY, symbol, void *, function,                                                \
-                 (void *record, const struct kl_std_string *name, const void *arguments))          \
-    {                                                                                              \
-        enter_range(name->text);                                                                   \
-        return KL_ORIGINAL(function)(record, name, arguments);                                     \
+#define INTERPOSE_ENTER(function, symbol)                                                 \
+    KL_INTERPOSE(LIBRARY, symbol, void *, function,                                       \
+                 (void *record, const struct kl_std_string *name, const void *arguments)) \
+    {                                                                                     \
+        enter_range(name->text);                                                          \
+        return KL_ORIGINAL(function)(record, name, arguments);                            \
     }
 
 INTERPOSE_ENTER(enter, ENTER "RK" KL_STD_STRING "RKSt8optionalIS7_E")

@@ -44,7 +44,8 @@ static int method_of(const char *symbol, const char *class_prefix)
 /* The vtable ends at the next object's zero offset word. */
 static int slot_holding(void *const *vtable, uintptr_t function)
 {
-    for (int slot = 0; slot < KL_MAX_SLOTS && kl_is_readable(&vtable[slot]) && vtable[slot]; slot++) {
+    for (int slot = 0; slot < KL_MAX_SLOTS && kl_is_readable(&vtable[slot]) && vtable[slot];
+         slot++) {
         if ((uintptr_t)vtable[slot] == function)
             return slot;
     }

@@ -1,5 +1,6 @@
 /* Finds the caching allocator's virtual methods by name. Their slots move with every release, and
- * calling the wrong one would be fatal. Uses the loader and reads a file, so no lock may be held. */
+ * calling the wrong one would be fatal. Uses the loader and reads a file, so no lock may be held.
+ */
 #ifndef KL_TORCH_VTABLE_H
 #define KL_TORCH_VTABLE_H
 

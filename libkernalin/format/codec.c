@@ -26,6 +26,11 @@ static inline uint8_t *put_varint(uint8_t *at, uint64_t value)
 static inline bool get_varint(uint8_t **cursor, const uint8_t *end, uint64_t *value)
 {
     uint8_t *at = *cursor;
+    if (__builtin_expect(at < end && *at < 0x80, 1)) {
+        *cursor = at + 1;
+        *value = *at;
+        return true;
+    }
     uint64_t sum = 0;
     for (unsigned shift = 0; at < end && shift < 64; shift += 7) {
         uint8_t byte = *at++;
@@ -109,11 +114,12 @@ void kl_encode(struct kl_codec *codec, const struct kl_record *record, uint32_t 
     codec->record_count++;
 }
 
-static inline bool decode_lanes(uint8_t **at, const uint8_t *end, uint64_t *lanes)
+static inline bool decode_lanes(uint8_t **at, const uint8_t *end, uint64_t *lanes, uint32_t *used)
 {
     uint64_t changed = 0;
     if (!get_varint(at, end, &changed) || changed >> KL_LANES)
         return false;
+    *used |= (uint32_t)changed;
     for (; changed; changed &= changed - 1) {
         uint64_t difference = 0;
         if (!get_varint(at, end, &difference))
@@ -135,7 +141,7 @@ bool kl_decode(struct kl_codec *codec, struct kl_record *record, uint32_t *threa
     uint64_t *lanes = codec->lanes[kind];
     uint64_t elapsed = 0;
     uint64_t duration = 0;
-    if (!decode_lanes(&at, codec->end[KL_COLUMN_ROWS], lanes) ||
+    if (!decode_lanes(&at, codec->end[KL_COLUMN_ROWS], lanes, &codec->lanes_used[kind]) ||
         !get_varint(&codec->at[KL_COLUMN_TIMES], codec->end[KL_COLUMN_TIMES], &elapsed))
         return false;
     if (tag & HAS_DURATION &&
@@ -153,8 +159,11 @@ bool kl_decode(struct kl_codec *codec, struct kl_record *record, uint32_t *threa
     record->stack = (uint32_t)lanes[LANE_STACK];
     record->sequence = (uint32_t)lanes[LANE_SEQUENCE];
     *thread = (uint32_t)lanes[LANE_THREAD];
-    for (unsigned field = 0; field < KL_MAX_FIELDS; field++)
-        record->field[field] = field < record->field_count ? lanes[KL_HEAD_LANES + field] : 0;
+    /* Copying all the lanes is quickest. Only a longer record of this kind has left any set. */
+    memcpy(record->field, lanes + KL_HEAD_LANES, sizeof record->field);
+    uint32_t stale = codec->lanes_used[kind] >> (KL_HEAD_LANES + record->field_count);
+    for (; stale; stale &= stale - 1)
+        record->field[record->field_count + (unsigned)__builtin_ctz(stale)] = 0;
     codec->record_count++;
     return true;
 }

@@ -28,6 +28,7 @@ struct kl_codec {
     uint32_t record_count;
     uint64_t time;
     uint64_t lanes[KL_MAX_KINDS][KL_LANES];
+    uint32_t lanes_used[KL_MAX_KINDS]; /* a bit for each, when decoding */
 };
 
 /* The columns lie one after another in `buffer`. */

@@ -96,7 +96,7 @@ struct kl_header {
     struct kl_anchor heartbeat[2];
     _Atomic uint64_t lost[KL_LOSS_SLOTS];
     _Atomic uint64_t first_loss_ticks[KL_LOSS_SLOTS];
-    uint8_t commands[256]; /* reserved for requests to a running job */
+    uint8_t commands[256];      /* reserved for requests to a running job */
     _Atomic uint32_t exit_mark; /* the exit status plus one; 0 if it is not known */
     uint32_t spare;
 };

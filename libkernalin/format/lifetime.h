@@ -4,7 +4,8 @@
 
 #include "libkernalin/format/record.h"
 
-/* A free names an address, not the call that made it, so spaces that share a free share a domain. */
+/* A free names an address, not the call that made it, so spaces that share a free share a domain.
+ */
 enum kl_domain {
     KL_DOMAIN_DEVICE,
     KL_DOMAIN_HOST,

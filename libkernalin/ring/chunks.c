@@ -167,8 +167,8 @@ void kl_chunks_compact(void)
         return;
     uint64_t moving = ring.position - tail;
     for (uint64_t done = 0; done < moving; done += KL_MAX_COLUMN_BYTES / 4) {
-        size_t step = moving - done < KL_MAX_COLUMN_BYTES / 4 ? moving - done
-                                                              : KL_MAX_COLUMN_BYTES / 4;
+        size_t step =
+            moving - done < KL_MAX_COLUMN_BYTES / 4 ? moving - done : KL_MAX_COLUMN_BYTES / 4;
         if (!kl_file_read(kl_file.ring_offset + tail + done, ring.space->raw, step) ||
             !kl_file_write(KL_STAGING_OFFSET + done, ring.space->raw, step))
             return;

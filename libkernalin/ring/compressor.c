@@ -54,8 +54,8 @@ static bool write_names(size_t from)
     if (!kl_chunks_write_names(entries + from, bytes - from))
         return false;
     self->names_written = bytes;
-    self->names_packed_bytes = (from ? self->names_packed_bytes : 0) +
-                               (kl_chunks_written_bytes() - before);
+    self->names_packed_bytes =
+        (from ? self->names_packed_bytes : 0) + (kl_chunks_written_bytes() - before);
     kl_dictionary_set_full(self->names_packed_bytes > kl_file.ring_bytes / CHECKPOINT_SHARE);
     return true;
 }

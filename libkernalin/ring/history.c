@@ -63,7 +63,8 @@ static void add_bucket(void)
         .most_reserved_bytes = run.latest.reserved_bytes,
         .most_driver_bytes = run.latest.driver_bytes,
     };
-    run.bucket_end_ticks = kl_clock_start.ticks + run.history.bucket_count * run.history.bucket_ticks;
+    run.bucket_end_ticks =
+        kl_clock_start.ticks + run.history.bucket_count * run.history.bucket_ticks;
 }
 
 void kl_history_apply(const struct kl_record *record)

@@ -65,11 +65,14 @@ static struct kl_record *record_of(struct entry *entry)
 /* Addresses and handles fit in 54 bits. */
 static uint64_t make_key(enum family family, unsigned device, uint64_t address)
 {
-    return (uint64_t) family << 60 | (uint64_t)(device % KL_MAX_DEVICES) << 54 |
+    return (uint64_t)family << 60 | (uint64_t)(device % KL_MAX_DEVICES) << 54 |
            (address & ((1ULL << 54) - 1));
 }
 
-static enum family family_of(const struct entry *entry) { return (enum family)(entry->key >> 60); }
+static enum family family_of(const struct entry *entry)
+{
+    return (enum family)(entry->key >> 60);
+}
 
 static uint32_t *link_to(uint64_t key)
 {
@@ -138,7 +141,8 @@ static void keep_pages(const struct kl_record *record, uint32_t thread)
 {
     struct kl_record page;
     memcpy(&page, record, kl_record_bytes(record->field_count));
-    uint64_t page_bytes = page.field[KL_PAGE_BYTES] ? page.field[KL_PAGE_BYTES] : DEFAULT_PAGE_BYTES;
+    uint64_t page_bytes =
+        page.field[KL_PAGE_BYTES] ? page.field[KL_PAGE_BYTES] : DEFAULT_PAGE_BYTES;
     page.field[KL_BYTES] = page_bytes;
     for (uint64_t done = 0; done < record->field[KL_BYTES]; done += page_bytes) {
         page.field[KL_ADDRESS] = record->field[KL_ADDRESS] + done;

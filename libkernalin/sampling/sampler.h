@@ -10,7 +10,8 @@ enum {
 /* Any host thread, once for each device. The first call starts the thread. */
 void kl_sampler_watch(unsigned device, const char uuid[KL_UUID_TEXT_BYTES]);
 
-/* The three fork handlers. A child must not inherit NVML's or the loader's locks from this thread. */
+/* The three fork handlers. A child must not inherit NVML's or the loader's locks from this thread.
+ */
 void kl_sampler_hold(void);
 void kl_sampler_release(void);
 void kl_sampler_forget(void);

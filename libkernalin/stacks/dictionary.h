@@ -31,7 +31,8 @@ void kl_state_fact(enum kl_fact_key key, const char *text);
 extern struct kl_map kl_kernel_by_handle;
 extern struct kl_map kl_name_by_handle;
 
-/* For the compressor: every entry so far, and whether they have outgrown their share of the ring. */
+/* For the compressor: every entry so far, and whether they have outgrown their share of the ring.
+ */
 const uint8_t *kl_dictionary_entries(size_t *bytes);
 void kl_dictionary_set_full(bool full);
 

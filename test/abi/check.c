@@ -6,7 +6,7 @@
 #include "libkernalin/sampling/nvml_abi.h"
 
 #define SAME(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #ours)
-#define PLACE(ours, our_member, theirs, their_member)                                              \
+#define PLACE(ours, our_member, theirs, their_member) \
     SAME(offsetof(struct ours, our_member), offsetof(theirs, their_member))
 
 SAME(KL_CU_NOT_INITIALIZED, CUDA_ERROR_NOT_INITIALIZED);

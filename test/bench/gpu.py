@@ -13,7 +13,13 @@ from pathlib import Path
 
 from measure import BUILD, decode, median_interval, processor, recording, run_measured, slowdowns
 
-TARGETS = {"tiny_ops": 7, "gpt2_train": 0.5, "resnet_train": 2, "llama_decode": 3, "graph_replay": 0.5}
+TARGETS = {
+    "tiny_ops": 7,
+    "gpt2_train": 0.5,
+    "resnet_train": 2,
+    "llama_decode": 3,
+    "graph_replay": 0.5,
+}
 PATIENCE = {"llama_decode": 4, "resnet_train": 2}  # long or noisy steps need more rounds
 BLOCK_MS = 25
 
@@ -31,7 +37,9 @@ class Worker:
             stdout=subprocess.DEVNULL,
         )
         # Opened for writing too, so that neither waits for the worker to start.
-        self.requests, self.answers = (os.fdopen(os.open(p, os.O_RDWR), m) for p, m in zip(pipes, "wr", strict=True))
+        self.requests, self.answers = (
+            os.fdopen(os.open(p, os.O_RDWR), m) for p, m in zip(pipes, "wr", strict=True)
+        )
 
     def send(self, *request):
         print(json.dumps(request), file=self.requests, flush=True)
@@ -48,7 +56,10 @@ class Worker:
 
     def stop(self):
         self.requests.close()
-        self.process.wait()
+        try:
+            self.process.wait(timeout=10)
+        except subprocess.TimeoutExpired:  # nsys, making a report that nobody will read
+            self.process.kill()
 
 
 def show(values):
@@ -68,7 +79,9 @@ def measure_peers(workers, count, seconds):
         rows["nsys, between processes"] = show(slowdowns(steps("plain"), steps("nsys"), seconds))
     # CUPTI slows a process for good once it has been attached, so this cannot alternate.
     before = statistics.median(plain.ask("plain", count) for _ in range(10))
-    rows["torch.profiler"] = show([100 * (t / before - 1) for t in plain.ask("profiled", count, 10)])
+    rows["torch.profiler"] = show(
+        [100 * (t / before - 1) for t in plain.ask("profiled", count, 10)]
+    )
     return rows
 
 
@@ -96,7 +109,9 @@ def measure(name, workers, folder, options):
         worker.stop()
     process, figures = decode(folder / "traces")
     if figures["lost"] or process["notes"] or process["allocator_route"] != "tracker":
-        raise RuntimeError(f"not everything was recorded, so the timing is void: {process['notes']}")
+        raise RuntimeError(
+            f"not everything was recorded, so the timing is void: {process['notes']}"
+        )
     return rows | figures
 
 
@@ -128,7 +143,9 @@ def main():
     options = parser.parse_args()
     nsys = None if options.no_peers else options.nsys
     if shutil.which("nvidia-smi"):
-        subprocess.run(["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=True)
+        subprocess.run(
+            ["nvidia-smi", "--query-gpu=name,driver_version", "--format=csv,noheader"], check=True
+        )
     print(processor(), "" if nsys else "(nsys is left out)", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -137,7 +154,9 @@ def main():
             worker.receive()
         for name, team in teams.items():
             rows = measure(name, team, folder / name, options)
-            print(name, *(f"  {key:<30}{value}" for key, value in rows.items()), sep="\n", flush=True)
+            print(
+                name, *(f"  {key:<30}{value}" for key, value in rows.items()), sep="\n", flush=True
+            )
         if shutil.which("nvidia-smi"):
             print("added memory in a CUDA C++ program:", memory_without_python(folder / "native"))
 

@@ -16,7 +16,6 @@ from measure import slowdowns
 from switch import Switch
 from torch.profiler import ProfilerActivity, profile
 
-
 CORES = os.sched_getaffinity(0)
 
 

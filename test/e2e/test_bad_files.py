@@ -61,7 +61,10 @@ def test_no_traces_at_all(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(tmp_path):
-    assert "upgrade" in kernalin("report", Composer().write(tmp_path / "x", version=2), status=2).stderr
+    assert (
+        "upgrade"
+        in kernalin("report", Composer().write(tmp_path / "x", version=2), status=2).stderr
+    )
 
 
 def test_unknown_kinds_and_fields_are_skipped(tmp_path):
@@ -127,7 +130,13 @@ def test_well_formed_nonsense_never_crashes(tmp_path, seed):
         fields = draw.choices(values, k=draw.randrange(14))
         op, flags = draw.choice([*range(10), 32, 33, 34, 35, 200]), draw.choice([0, 0, 0, 1, 8])
         more = {"sequence": draw.randrange(9), "result": draw.choice([0, 0, 0, 2])}
-        job.record(draw.randrange(1, 14), op, fields, draw.randrange(3), draw.choice(values), flags, **more)
+        job.record(
+            draw.randrange(1, 14), op, fields, draw.randrange(3), draw.choice(values), flags, **more
+        )
     path = job.write(tmp_path / "x")
-    assert report_on(path)["processes"][0]["counts"]["events"] == len(events_of(path, "--stacks")) == 3000
+    assert (
+        report_on(path)["processes"][0]["counts"]["events"]
+        == len(events_of(path, "--stacks"))
+        == 3000
+    )
     assert kernalin("report", "--all", path).stdout

@@ -13,7 +13,16 @@ ONE_LAUNCH = (BUILD / "hosts/routes", "linked", "legacy")
 
 
 def test_run_records_reports_and_leaves_stdout_to_the_job(job):
-    job.run(DECODER, "run", "--", "sh", "-c", f"echo mine; cd /; {ONE_LAUNCH[0]} linked legacy; exit 7", preload=None, status=7)
+    job.run(
+        DECODER,
+        "run",
+        "--",
+        "sh",
+        "-c",
+        f"echo mine; cd /; {ONE_LAUNCH[0]} linked legacy; exit 7",
+        preload=None,
+        status=7,
+    )
     assert job.stdout == "mine\n"
     assert "Evidence    routes" in job.stderr
     assert len(job.files) == 1
@@ -79,7 +88,9 @@ def test_progress_shows_on_a_terminal_only(tmp_path):
     paths = [job.write(tmp_path / "x")] * 150
     assert kernalin("report", *paths).stderr == ""
     ours, theirs = pty.openpty()
-    with subprocess.Popen([DECODER, "report", *paths * 4], stdout=subprocess.DEVNULL, stderr=theirs) as process:
+    with subprocess.Popen(
+        [DECODER, "report", *paths * 4], stdout=subprocess.DEVNULL, stderr=theirs
+    ) as process:
         os.close(theirs)
         assert b"Reading traces" in os.read(ours, 100)
         process.kill()
@@ -95,7 +106,8 @@ def test_dump_can_keep_to_the_end(job):
 
 
 @pytest.mark.parametrize(
-    "arguments", [[], ["explain"], ["report", "--jsn"], ["dump", "--last"], ["dump", "--last", "x"], ["run"]]
+    "arguments",
+    [[], ["explain"], ["report", "--jsn"], ["dump", "--last"], ["dump", "--last", "x"], ["run"]],
 )
 def test_bad_usage_exits_with_2(arguments):
     done = kernalin(*arguments, status=2)

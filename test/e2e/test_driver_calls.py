@@ -66,7 +66,9 @@ def test_the_other_kinds_of_launch(job):
         assert cu.cuLaunchKernelEx(0, kernel, 0, 0) == 1
         assert cu.launch(0x10) == 400  # a wild handle, which must not be asked about
     """)  # noqa: E501
-    assert [(e["op"], e["kernel"], e["grid"][0], e["stream"]) for e in job.events("launch")[:5]] == [
+    assert [
+        (e["op"], e["kernel"], e["grid"][0], e["stream"]) for e in job.events("launch")[:5]
+    ] == [
         ("extended", "kernel", 9, 0x100),
         ("cooperative", "function", 8, 2),
         ("legacy", "function", 7, 0x100),
@@ -115,7 +117,10 @@ def test_copies_memsets_and_synchronizations(job):
         ("to_host", 104, 0x100, True),
         ("batch", 105, 0x100, True),
     ]
-    assert [(e["address"], e["source"]) for e in job.events("copy")[2:4]] == [(0xD000, 0xE000), (0xA000, 0xD000)]
+    assert [(e["address"], e["source"]) for e in job.events("copy")[2:4]] == [
+        (0xD000, 0xE000),
+        (0xA000, 0xD000),
+    ]
     assert [e["bytes"] for e in job.events("memset")] == [108, 110]
     assert [(e["op"], e["stream"], e["handle"]) for e in job.events("sync")] == [
         ("context", 0, 0),
@@ -167,7 +172,10 @@ def test_an_unknown_signature_is_left_alone_and_counted(job):
     """)
     process = job.process()
     assert process["losses"]["unknown_entry_points"] == 1
-    assert (process["counts"]["syncs"], process["counts"]["events"] - process["counts"]["samples"]) == (1, 1)
+    assert (
+        process["counts"]["syncs"],
+        process["counts"]["events"] - process["counts"]["samples"],
+    ) == (1, 1)
 
 
 def test_a_driver_with_almost_no_entry_points(job):
@@ -185,10 +193,18 @@ def test_a_driver_with_almost_no_entry_points(job):
 
 @pytest.mark.parametrize("gpm", [1, 0])
 def test_counter_samples(job, gpm):
-    process = job.start(*job.script("import cu; cu.use_device(1); cu.alloc(5 << 20); input()"), STANDIN_GPM=gpm)
-    sample = job.wait_for(lambda: job.files and [e for e in job.events("sample") if e["device"]][2:])[0]
+    process = job.start(
+        *job.script("import cu; cu.use_device(1); cu.alloc(5 << 20); input()"), STANDIN_GPM=gpm
+    )
+    sample = job.wait_for(
+        lambda: job.files and [e for e in job.events("sample") if e["device"]][2:]
+    )[0]
     process.kill()
-    assert (sample["device"], sample["used_bytes"], sample["process_bytes"]) == (1, 5 * MIB, 5 * MIB)
+    assert (sample["device"], sample["used_bytes"], sample["process_bytes"]) == (
+        1,
+        5 * MIB,
+        5 * MIB,
+    )
     assert (sample["sm_mhz"], sample["milliwatts"], sample["throttle_reasons"]) == (1500, 123000, 4)
     activity = [sample[f"{unit}_activity"] for unit in ("sm", "tensor", "dram")]
     assert activity == ([0.02, 0.05, 0.1] if gpm else [None] * 3)

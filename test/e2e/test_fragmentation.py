@@ -52,7 +52,9 @@ def test_what_does_not_matter_is_no_warning(torch_job, rest):
 
 
 def test_expandable_segments_cure_it(torch_job):
-    torch_job.python(PRELUDE + PINNED + "    mib(4096)", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True")
+    torch_job.python(
+        PRELUDE + PINNED + "    mib(4096)", PYTORCH_CUDA_ALLOC_CONF="expandable_segments:True"
+    )
     assert status_of(torch_job.report(), "fragmentation") == "clean"
 
 
@@ -99,7 +101,9 @@ def test_a_retry_that_it_caused(torch_job):
 
 
 def test_a_full_card_is_not_fragmentation(torch_job):
-    torch_job.python(PRELUDE + "    kept = [mib(1000) for _ in range(7)]", STANDIN_MEMORY_MIB=6500, status=1)
+    torch_job.python(
+        PRELUDE + "    kept = [mib(1000) for _ in range(7)]", STANDIN_MEMORY_MIB=6500, status=1
+    )
     assert torch_job.report()["findings"] == []
     screen = kernalin("report", torch_job.traces).stdout
     line = torch_job.line("# helper")

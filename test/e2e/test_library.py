@@ -17,7 +17,9 @@ def output_of(*command):
 
 
 def hook_rows():
-    table = output_of("cc", "-E", "-P", "-DKL_ROW(...)=__VA_ARGS__;", "-x", "c", "injector/cuda/hooks.def")
+    table = output_of(
+        "cc", "-E", "-P", "-DKL_ROW(...)=__VA_ARGS__;", "-x", "c", "injector/cuda/hooks.def"
+    )
     return [[cell.strip(" ()\n") for cell in row.split(",")] for row in table.split(";")[:-1]]
 
 
@@ -28,10 +30,16 @@ def test_it_needs_only_glibc():
 
 
 def test_it_exports_only_its_hooks():
-    exported = {line.split()[-1] for line in output_of("nm", "-D", "--defined-only", LIBRARY).splitlines()}
+    exported = {
+        line.split()[-1] for line in output_of("nm", "-D", "--defined-only", LIBRARY).splitlines()
+    }
     others = exported - {row[0] for row in hook_rows()}
     assert len(exported - others) == len(hook_rows())
-    assert {name for name in others if not name.startswith(("_ZN3c10", "_ZN5torch"))} == {"dlsym", "_exit", "_Exit"}
+    assert {name for name in others if not name.startswith(("_ZN3c10", "_ZN5torch"))} == {
+        "dlsym",
+        "_exit",
+        "_Exit",
+    }
 
 
 def test_our_declarations_agree_with_nvidias_headers():
@@ -51,7 +59,9 @@ def test_each_row_of_the_hook_table_agrees_with_nvidias_prototype():
         streams = [index for index, p in enumerate(parameters) if "CUstream " in p]
         assert [int(stream)] == (streams or [-1]), symbol
         if int(size) >= 0 and wrapper != "launch_legacy":
-            assert re.search(r"size_t \*?(N|Width\w*|ByteCount|bytesize|sizes?|count)$", parameters[int(size)]), symbol
+            assert re.search(
+                r"size_t \*?(N|Width\w*|ByteCount|bytesize|sizes?|count)$", parameters[int(size)]
+            ), symbol
         checked += 1
     assert checked >= len(hook_rows()) - 6
 
@@ -84,7 +94,9 @@ def test_rtld_next_still_means_after_the_caller(job):
     (job.folder / "rank.c").write_text(find_next)
     (job.folder / "main.c").write_text("int rank(void); int main(void) { return rank(); }")
     for name in ("a", "b"):
-        job.run("cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", f"lib{name}.so", "rank.c", preload=None)
+        job.run(
+            "cc", "-D_GNU_SOURCE", "-shared", "-fPIC", "-o", f"lib{name}.so", "rank.c", preload=None
+        )
     job.run("cc", "main.c", "-Wl,--no-as-needed", "./liba.so", "./libb.so", "-ldl", preload=None)
     job.run("./a.out", status=2)
 
@@ -159,6 +171,10 @@ def test_a_file_size_limit_does_not_kill_the_host(job):
 
 
 def test_install_honours_prefix_and_destdir(job):
-    output_of("make", "-o", "all", "install", f"BUILD={BUILD}", f"DESTDIR={job.folder}/a", "PREFIX=/opt/k")
-    job.run(job.folder / "a/opt/k/bin/kernalin", "run", "sh", "-c", "echo $LD_PRELOAD", preload=None)
+    output_of(
+        "make", "-o", "all", "install", f"BUILD={BUILD}", f"DESTDIR={job.folder}/a", "PREFIX=/opt/k"
+    )
+    job.run(
+        job.folder / "a/opt/k/bin/kernalin", "run", "sh", "-c", "echo $LD_PRELOAD", preload=None
+    )
     assert job.stdout == f"{job.folder}/a/opt/k/lib/libkernalin.so\n"

@@ -6,7 +6,11 @@ from support import kernalin
 
 
 def frames(event):
-    return [[f["file"], f["line"], f["function"]] for f in event["stack"] if not f["file"].endswith("/cu.py")]
+    return [
+        [f["file"], f["line"], f["function"]]
+        for f in event["stack"]
+        if not f["file"].endswith("/cu.py")
+    ]
 
 
 def test_stacks_equal_pythons_own(job):
@@ -58,7 +62,9 @@ def test_generated_code_at_reused_addresses(job):
 def test_the_site_is_the_users_line_and_not_a_librarys(job):
     package = job.folder / "venv/lib/python3.11/site-packages/helper"
     package.mkdir(parents=True)
-    (package / "__init__.py").write_text("import cu\ndef work():\n    cu.driver.cuCtxSynchronize()\n")
+    (package / "__init__.py").write_text(
+        "import cu\ndef work():\n    cu.driver.cuCtxSynchronize()\n"
+    )
     job.python(f"""
         import sys
         sys.path.append("{package.parent}")

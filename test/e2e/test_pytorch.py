@@ -59,10 +59,19 @@ def test_backward_nodes_and_steps(torch_job):
                 optimizer.step()
     """)
     assert torch_job.process()["steps"]["count"] == 5
-    assert {e["name"] for e in torch_job.events("mark")} == {None, "Wrapped.step", "SGD.step", "Adam.step"}
+    assert {e["name"] for e in torch_job.events("mark")} == {
+        None,
+        "Wrapped.step",
+        "SGD.step",
+        "Adam.step",
+    }
     launches = torch_job.events("launch", "--stacks")
     assert {e["site"]["file"] for e in launches} == {str(torch_job.source)}
-    nodes = {e["site"]["backward_node"] for e in launches if e["site"]["line"] == torch_job.line("# backward")}
+    nodes = {
+        e["site"]["backward_node"]
+        for e in launches
+        if e["site"]["line"] == torch_job.line("# backward")
+    }
     assert {"TanhBackward0", "MulBackward0"} <= nodes
     custom = next(e for e in launches if e["site"]["line"] == torch_job.line("# custom backward"))
     assert custom["thread"] != custom["pid"]
@@ -116,7 +125,10 @@ def test_devices_are_kept_apart(torch_job):
         import torch
         kept = [torch.ones((d + 1) << 23, device=f"cuda:{d}") for d in (0, 1, 0)]
     """)
-    assert [d["peak_reserved_bytes"] for d in torch_job.process()["devices"]] == [64 * MIB, 64 * MIB]
+    assert [d["peak_reserved_bytes"] for d in torch_job.process()["devices"]] == [
+        64 * MIB,
+        64 * MIB,
+    ]
     assert [e["device"] for e in torch_job.events("launch")] == [0, 1, 0]
 
 

@@ -66,14 +66,20 @@ def test_a_blocked_call_shows_while_it_blocks_and_after_the_kill(job):
         cu.driver.cuStreamSynchronize(cu.word(cu.STUCK_STREAM))  # stuck
     """))  # fmt: skip
     (call,) = job.wait_for(lambda: job.files and job.process()["unfinished_calls"])
-    assert (call["kind"], call["op"], call["site"]["line"]) == ("sync", "stream", job.line("# stuck"))
+    assert (call["kind"], call["op"], call["site"]["line"]) == (
+        "sync",
+        "stream",
+        job.line("# stuck"),
+    )
     process.kill()
     process.wait()
     assert f"stream sync at job.py:{job.line('# stuck')}" in kernalin("report", job.traces).stdout
 
 
 def test_staging_in_memory_says_what_it_guarantees(job):
-    process = job.start(*job.script("import cu; cu.launch(cu.kernel()); input()"), KERNALIN_STAGING="memory")
+    process = job.start(
+        *job.script("import cu; cu.launch(cu.kernel()); input()"), KERNALIN_STAGING="memory"
+    )
     job.wait_for(lambda: job.files and job.process()["counts"]["launches"])
     process.kill()
     process.wait()
@@ -154,7 +160,10 @@ def test_names_stacks_and_live_memory_after_a_hundred_wraps(torch_job):
     assert process["devices"][0]["peak_reserved_bytes"] == sum(segments.values())
     (finding,) = (f for f in warnings_of(report) if f["rule"] == "fragmentation")
     assert torch_job.line("# early") in [line["site"]["line"] for line in finding["lines"]]
-    assert sum(bucket["launches"] for bucket in process["history"]) > 50 * process["counts"]["launches"]
+    assert (
+        sum(bucket["launches"] for bucket in process["history"])
+        > 50 * process["counts"]["launches"]
+    )
 
 
 STALL = """
@@ -182,7 +191,9 @@ def test_launches_are_dropped_first_and_counted(torch_job):
     """, KERNALIN_RING_SIZE="4M")  # fmt: skip
     process = torch_job.process()
     assert process["losses"]["calls"] > 0
-    assert 0 <= process["counts"]["launches"] + process["losses"]["calls"] - 500_000 < 50  # and samples
+    assert (
+        0 <= process["counts"]["launches"] + process["losses"]["calls"] - 500_000 < 50
+    )  # and samples
     assert (process["losses"]["allocator_events"], process["counts"]["tensor_allocs"]) == (0, 101)
     assert status_of(torch_job.report(), "fragmentation") == "clean"
 

@@ -101,7 +101,9 @@ def test_start_up_is_not_steady_state(tmp_path):
 
     report = run_loop(tmp_path, healthy, before=load_model)
     assert report["findings"] == []
-    assert [status_of(report, rule) for rule in ("launch-overhead", "allocation-churn")] == ["clean"] * 2
+    assert [status_of(report, rule) for rule in ("launch-overhead", "allocation-churn")] == [
+        "clean"
+    ] * 2
     assert report["processes"][0]["steps"]["median_ns"] == pytest.approx(20 * MS, rel=0.01)
 
 
@@ -163,7 +165,9 @@ def test_growth_is_not_churn(tmp_path):
     assert status_of(run_loop(tmp_path, step), "allocation-churn") == "clean"
 
 
-@pytest.mark.parametrize(("asked", "cause", "line"), [(True, "empty-cache", 30), (False, "retry", 7)])
+@pytest.mark.parametrize(
+    ("asked", "cause", "line"), [(True, "empty-cache", 30), (False, "retry", 7)]
+)
 def test_empty_cache_is_told_from_the_allocators_own_flush(tmp_path, asked, cause, line):
     address, size = 0x10000000, 64 * MIB
 

@@ -33,7 +33,12 @@ def test_every_kind_of_call(gpu_job, variant):
 
     graph_calls = [e["op"] for e in of_kind(parent, "graph")]
     assert graph_calls == ["begin_capture", "end_capture", "instantiate", "launch"]
-    assert {e["op"] for e in of_kind(parent, "sync")} == {"context", "stream", "event", "stream_wait"}
+    assert {e["op"] for e in of_kind(parent, "sync")} == {
+        "context",
+        "stream",
+        "event",
+        "stream_wait",
+    }
     assert [(e["op"], e["bytes"], "async" in e) for e in of_kind(parent, "copy")] == [
         ("to_device", 101, False),
         ("to_host", 102, True),

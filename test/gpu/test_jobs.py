@@ -55,7 +55,10 @@ def test_a_report_while_it_runs_and_after_kill(gpu_job):
     process.wait()
     killed = gpu_job.report()
     returned = int.from_bytes((gpu_job.folder / "returned").read_bytes(), "little")
-    assert [report["processes"][0]["ended"] for report in (running, killed)] == ["running", "killed"]
+    assert [report["processes"][0]["ended"] for report in (running, killed)] == [
+        "running",
+        "killed",
+    ]
     assert killed["processes"][0]["counts"]["launches"] - returned in (0, 1)
     for report in (running, killed):
         assert report["findings"][0]["rule"] == "launch-overhead"
@@ -77,7 +80,10 @@ def test_each_worker_has_its_own_file(gpu_job, method):
             [worker.join() for worker in workers]
     """)
     processes = gpu_job.report()["processes"]
-    assert sorted((p["counts"]["launches"], p["ended"]) for p in processes) == [(3, "exit"), (5, "exit")]
+    assert sorted((p["counts"]["launches"], p["ended"]) for p in processes) == [
+        (3, "exit"),
+        (5, "exit"),
+    ]
 
 
 def test_the_async_backend_is_seen_through_the_driver(gpu_job):
@@ -87,7 +93,9 @@ def test_the_async_backend_is_seen_through_the_driver(gpu_job):
     """
     gpu_job.python(source, PYTORCH_CUDA_ALLOC_CONF="backend:cudaMallocAsync")
     allocations = [e for e in gpu_job.events("driver_alloc") if e["bytes"] == 4 << 20]
-    assert [(e["op"], e["site"]["line"]) for e in allocations] == [("stream_ordered", gpu_job.line("# here"))] * 5
+    assert [(e["op"], e["site"]["line"]) for e in allocations] == [
+        ("stream_ordered", gpu_job.line("# here"))
+    ] * 5
     assert gpu_job.process()["allocator_route"] == "driver"
     assert status_of(gpu_job.report(), "fragmentation") == "unavailable"
 
@@ -95,7 +103,9 @@ def test_the_async_backend_is_seen_through_the_driver(gpu_job):
 def test_counter_samples_need_no_privileges():
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch).chmod(0o777)
-        library, program = (shutil.copy(path, scratch) for path in (LIBRARY, BUILD / "samples/launch_overhead"))
+        library, program = (
+            shutil.copy(path, scratch) for path in (LIBRARY, BUILD / "samples/launch_overhead")
+        )
         nobody = {"user": 65534, "group": 65534, "extra_groups": []} if os.geteuid() == 0 else {}
         job = Job(scratch).run(program, preload=library, popen=nobody)
         samples = job.events("sample")[2:-1]

@@ -19,9 +19,13 @@ def finished(tmp_path_factory):
     jobs = {name: Job(tmp_path_factory.mktemp("witnessed")) for name in WORKLOADS + SETTINGS}
     for name in WORKLOADS:
         script = ROOT / "test/gpu/jobs/witnessed.py"
-        jobs[name].start(sys.executable, script, name, "seen.json", XLA_PYTHON_CLIENT_PREALLOCATE="false")
+        jobs[name].start(
+            sys.executable, script, name, "seen.json", XLA_PYTHON_CLIENT_PREALLOCATE="false"
+        )
     for settings in SETTINGS:
-        jobs[settings].start(sys.executable, HOSTS / "allocator_exercise.py", PYTORCH_CUDA_ALLOC_CONF=settings)
+        jobs[settings].start(
+            sys.executable, HOSTS / "allocator_exercise.py", PYTORCH_CUDA_ALLOC_CONF=settings
+        )
 
     def wait_for(name):
         if "No module named" in (errors := jobs[name].finish(jobs[name].started[0], None).stderr):
@@ -37,7 +41,9 @@ def finished(tmp_path_factory):
 def check_allocator(job, events, seen):
     process = job.process()
     assert_same_allocator_events(events, seen["history"])
-    assert process["devices"][0]["peak_allocated_bytes"] == seen["stats"]["allocated_bytes.all.peak"]
+    assert (
+        process["devices"][0]["peak_allocated_bytes"] == seen["stats"]["allocated_bytes.all.peak"]
+    )
     assert process["devices"][0]["peak_reserved_bytes"] == seen["stats"]["reserved_bytes.all.peak"]
     assert process["counts"]["tensor_allocs"] == seen["stats"]["allocation.all.allocated"]
     assert sum(process["losses"].values()) == 0

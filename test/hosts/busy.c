@@ -1,7 +1,8 @@
 /* busy FILE THREADS: launches and allocates until it is killed.
  *
- * Thread T's Nth call is a launch of N blocks on stream 16 (T + 1), or for every 50th an allocation or a
- * free. After each call the thread stores N in word T of the file, which a kill cannot lose. */
+ * Thread T's Nth call is a launch of N blocks on stream 16 (T + 1), or for every 50th an allocation
+ * or a free. After each call the thread stores N in word T of the file, which a kill cannot lose.
+ */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdio.h>

@@ -11,7 +11,7 @@ void make_noise(long count)
     while (count--) {
         uint64_t shape = state = kl_hash_mix(state, 1);
         uint64_t stream = state = kl_hash_mix(state, 2);
-        cuLaunchKernel(kernel, (uint32_t)shape, (uint16_t)(shape >> 32), (uint16_t)(shape >> 48), 32, 1,
-                       1, (uint32_t)(shape * 31 >> 20), (void *)stream, NULL, NULL);
+        cuLaunchKernel(kernel, (uint32_t)shape, (uint16_t)(shape >> 32), (uint16_t)(shape >> 48),
+                       32, 1, 1, (uint32_t)(shape * 31 >> 20), (void *)stream, NULL, NULL);
     }
 }

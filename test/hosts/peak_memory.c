@@ -15,7 +15,8 @@ int main(int count, char **arguments)
         execvp(arguments[2], arguments + 2);
         _exit(127);
     }
-    FILE *file = child > 0 && wait4(child, &status, 0, &usage) > 0 ? fopen(arguments[1], "w") : NULL;
+    FILE *file =
+        child > 0 && wait4(child, &status, 0, &usage) > 0 ? fopen(arguments[1], "w") : NULL;
     if (!file)
         return 1;
     fprintf(file, "%ld\n", usage.ru_maxrss);

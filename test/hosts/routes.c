@@ -53,7 +53,8 @@ int main(int count, char **arguments)
     cuModuleGetFunction(&kernel, NULL, "_ZN4demo5scaleIfEEvPT_i");
     errno = ENOTTY;
     REQUIRE(allocate(&address, 4097) == 0 && address && errno == ENOTTY); /* allocation */
-    int result = launch(kernel, 2, 3, 4, 5, 6, 7, 8, NULL, (void **)0x90, (void **)0xa0); /* launch */
+    int result =
+        launch(kernel, 2, 3, 4, 5, 6, 7, 8, NULL, (void **)0x90, (void **)0xa0); /* launch */
     REQUIRE(result == 0 && errno == ENOTTY);
     uint64_t expected[] = {(uintptr_t)kernel, 2, 3, 4, 5, 6, 7, 8, per_thread ? 2 : 0, 0x90, 0xa0};
     REQUIRE(memcmp(standin_last_arguments(), expected, sizeof expected) == 0);

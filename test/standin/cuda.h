@@ -68,7 +68,8 @@ struct standin_ipc_handle {
 
 int cuMemGetInfo_v2(size_t *free_bytes, size_t *total_bytes);
 int cuMemAlloc_v2(uint64_t *address, size_t bytes);
-int cuMemAllocPitch_v2(uint64_t *address, size_t *pitch, size_t width, size_t height, unsigned unit);
+int cuMemAllocPitch_v2(uint64_t *address, size_t *pitch, size_t width, size_t height,
+                       unsigned unit);
 int cuMemAllocManaged(uint64_t *address, size_t bytes, unsigned flags);
 int cuMemAllocAsync(uint64_t *address, size_t bytes, void *stream);
 int cuMemFree_v2(uint64_t address);
@@ -77,8 +78,8 @@ int cuMemHostAlloc(void **address, size_t bytes, unsigned flags);
 int cuMemFreeHost(void *address);
 int cuMemAddressReserve(uint64_t *address, size_t bytes, size_t alignment, uint64_t hint,
                         uint64_t flags);
-int cuMemCreate(uint64_t *handle, size_t bytes, const struct kl_cu_allocation_properties *properties,
-                uint64_t flags);
+int cuMemCreate(uint64_t *handle, size_t bytes,
+                const struct kl_cu_allocation_properties *properties, uint64_t flags);
 int cuMemRelease(uint64_t handle);
 int cuMemMap(uint64_t address, size_t bytes, size_t offset, uint64_t handle, uint64_t flags);
 int cuMemUnmap(uint64_t address, size_t bytes);

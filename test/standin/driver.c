@@ -252,7 +252,8 @@ static int attribute_of(int *value, int attribute, const struct kernel *kernel, 
 {
     if (kernel->from_library != from_library)
         return CUDA_ERROR_INVALID_HANDLE;
-    *value = attribute == KL_CU_FUNC_REGISTERS ? 40 : (attribute == KL_CU_FUNC_LOCAL_BYTES ? 8 : 512);
+    *value =
+        attribute == KL_CU_FUNC_REGISTERS ? 40 : (attribute == KL_CU_FUNC_LOCAL_BYTES ? 8 : 512);
     return 0;
 }
 
@@ -286,8 +287,17 @@ int cuKernelGetAttribute(int *value, int attribute, void *kernel, int device)
 
 static int launch(STANDIN_LAUNCH_PARAMETERS)
 {
-    uint64_t words[] = {(uintptr_t)function, grid_x, grid_y, grid_z, block_x, block_y, block_z,
-                        shared_bytes, (uintptr_t)stream, (uintptr_t)arguments, (uintptr_t)extra};
+    uint64_t words[] = {(uintptr_t)function,
+                        grid_x,
+                        grid_y,
+                        grid_z,
+                        block_x,
+                        block_y,
+                        block_z,
+                        shared_bytes,
+                        (uintptr_t)stream,
+                        (uintptr_t)arguments,
+                        (uintptr_t)extra};
     memcpy(last_arguments, words, sizeof words);
     if ((uintptr_t)function - (uintptr_t)kernels >= sizeof kernels)
         return CUDA_ERROR_INVALID_HANDLE;

@@ -19,13 +19,13 @@ static int remember(const uint64_t *words, size_t count)
     return 0;
 }
 
-#define KL_ROW(symbol, per_thread, api, since, arity, ...)                                         \
-    static int generic_##symbol(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e,        \
-                                uint64_t f, uint64_t g, uint64_t h, uint64_t i, uint64_t j)        \
-    {                                                                                              \
-        return remember((uint64_t[]){a, b, c, d, e, f, g, h, i, j}, (arity) < 10 ? (arity) : 10);  \
-    }                                                                                              \
-    __asm__(".weak " #symbol "\n.set " #symbol ", generic_" #symbol);                              \
+#define KL_ROW(symbol, per_thread, api, since, arity, ...)                                        \
+    static int generic_##symbol(uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e,       \
+                                uint64_t f, uint64_t g, uint64_t h, uint64_t i, uint64_t j)       \
+    {                                                                                             \
+        return remember((uint64_t[]){a, b, c, d, e, f, g, h, i, j}, (arity) < 10 ? (arity) : 10); \
+    }                                                                                             \
+    __asm__(".weak " #symbol "\n.set " #symbol ", generic_" #symbol);                             \
     __attribute__((used)) static void *const keep_##symbol = generic_##symbol;
 #include "injector/cuda/hooks.def"
 #undef KL_ROW

@@ -149,8 +149,8 @@ int cuMemAddressReserve(uint64_t *address, size_t bytes, size_t alignment, uint6
     return 0;
 }
 
-int cuMemCreate(uint64_t *handle, size_t bytes, const struct kl_cu_allocation_properties *properties,
-                uint64_t flags)
+int cuMemCreate(uint64_t *handle, size_t bytes,
+                const struct kl_cu_allocation_properties *properties, uint64_t flags)
 {
     return take(handle, bytes);
 }

@@ -119,8 +119,8 @@ int nvmlGpmMetricsGet(struct kl_gpm_query *query)
 {
     for (uint32_t index = 0; index < query->metric_count; index++) {
         struct kl_gpm_metric *metric = &query->metric[index];
-        metric->value = metric->id == KL_GPM_GRAPHICS ? busy_percent(query->earlier, query->later)
-                                                      : metric->id;
+        metric->value =
+            metric->id == KL_GPM_GRAPHICS ? busy_percent(query->earlier, query->later) : metric->id;
     }
     return 0;
 }

@@ -44,10 +44,10 @@ static entry_point find(const char *api, int version)
     return (entry_point)function;
 }
 
-#define BARE(api)                                                                                  \
-    ({                                                                                             \
-        static entry_point found;                                                                  \
-        found ? found : (found = find(#api, 12000));                                               \
+#define BARE(api)                                    \
+    ({                                               \
+        static entry_point found;                    \
+        found ? found : (found = find(#api, 12000)); \
     })
 
 static void use_context(void)
@@ -109,10 +109,11 @@ cudaError_t cudaLaunchKernel(const void *stub, dim3 grid, dim3 block, void **arg
                              size_t shared_bytes, cudaStream_t stream)
 {
     struct kernel *kernel = slot_of(stub);
+    const char *name = kernel->name ? kernel->name : "unnamed";
     if (!kernel->function)
-        DRIVER(cuLibraryGetKernel)(&kernel->function, NULL, kernel->name ? kernel->name : "unnamed");
-    return DRIVER(cuLaunchKernel)(kernel->function, grid.x, grid.y, grid.z, block.x, block.y, block.z,
-                                  shared_bytes, stream, arguments, NULL);
+        DRIVER(cuLibraryGetKernel)(&kernel->function, NULL, name);
+    return DRIVER(cuLaunchKernel)(kernel->function, grid.x, grid.y, grid.z, block.x, block.y,
+                                  block.z, shared_bytes, stream, arguments, NULL);
 }
 
 int __cudaLaunchKernel(const void *kernel, dim3 grid, dim3 block, void **arguments,
@@ -226,8 +227,8 @@ cudaError_t cudaFreeHost(void *address)
 }
 
 /* No data is kept, so whatever is read back is zero. */
-cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes, enum cudaMemcpyKind kind,
-                            cudaStream_t stream)
+cudaError_t cudaMemcpyAsync(void *target, const void *source, size_t bytes,
+                            enum cudaMemcpyKind kind, cudaStream_t stream)
 {
     if ((uintptr_t)target < DEVICE_BASE || (uintptr_t)target >= DEVICE_END)
         memset(target, 0, bytes);

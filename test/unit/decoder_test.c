@@ -8,7 +8,9 @@
 
 static void a_table_agrees_with_an_array(void **unused)
 {
-    enum { KEYS = 700 };
+    enum {
+        KEYS = 700
+    };
     struct entry {
         uint64_t key;
         uint64_t value;
@@ -40,7 +42,8 @@ static void kernel_names_are_shortened(void **unused)
         {"_Z5shadePfi", "shade"},
         {"_ZN4demo5scaleIfEEvPT_i", "scale"},
         {"_ZN12_GLOBAL__N_16hiddenEv", "hidden"},
-        {"_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_addIfEESt5arrayIPcLm3EE"
+        {"_ZN2at6native29vectorized_elementwise_kernelILi4ENS0_15CUDAFunctor_"
+         "addIfEESt5arrayIPcLm3EE"
          "EEviT0_T1_",
          "vectorized_elementwise_kernel<CUDAFunctor_add>"},
         {"_Z_not_mangled_at_all", "_Z_not_mangled_at_all"},
@@ -70,7 +73,8 @@ static void a_name_that_explodes_is_cut_short(void **unused)
 static void text_stays_text(void **unused)
 {
     struct kl_arena arena = {0};
-    assert_string_equal(kl_terminal_text(&arena, "a\x1b[2J\n\xc2\x9b é"), "a\\x1b[2J\\x0a\\xc2\\x9b é");
+    assert_string_equal(kl_terminal_text(&arena, "a\x1b[2J\n\xc2\x9b é"),
+                        "a\\x1b[2J\\x0a\\xc2\\x9b é");
     assert_string_equal(kl_valid_text(&arena, "\n\xff\xed\xa0\x80\xe2\x82"),
                         "\n\\xff\\xed\\xa0\\x80\\xe2\\x82");
     assert_string_equal(kl_shell_word(&arena, "it's $x"), "'it'\\''s $x'");

@@ -86,7 +86,11 @@ static void noise_decodes_within_bounds(void **unused)
 
 static void blocks_merge_in_time_order_up_to_the_cutoff(void **unused)
 {
-    enum { BLOCKS = 40, RECORDS = 2000, CUTOFF = 1500 };
+    enum {
+        BLOCKS = 40,
+        RECORDS = 2000,
+        CUTOFF = 1500
+    };
     static struct kl_block blocks[BLOCKS];
     static struct kl_merge merge;
     uint64_t seed = 3;

@@ -1,0 +1,70 @@
+"""The figures that need no GPU. Everything here runs on the stand-in driver."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+from measure import BUILD, ROOT, decode, median_interval, processor, recording, run_measured
+
+sys.path.insert(0, str(ROOT / "test"))
+from support import STANDIN, STANDIN_TORCH
+
+HOST = BUILD / "hosts/launch_cost"
+RATE, SECONDS = 2_000_000, 60
+TRAINING = """
+import sys, torch
+layers = [torch.ones(size, device="cuda", requires_grad=True) for size in range(1000, 300_000, 3000)]
+optimizer = torch.optim.SGD(layers, lr=0.1)
+for _ in range(int(sys.argv[1])):
+    sum(torch.tanh(layer * layer).sum() for layer in layers).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
+
+
+def show(values, unit):
+    return "{:.1f} {unit} ({:.1f} to {:.1f})".format(*median_interval(values), unit=unit)
+
+
+def launch_cost(folder):
+    def rounds(environment):
+        output = run_measured([HOST, "cost"], STANDIN | environment)[0]
+        return [tuple(map(float, line.split())) for line in output.splitlines()]
+
+    bare, recorded = rounds({}), rounds(recording(folder))
+    print("a launch, not recorded:", show([launch for launch, _ in bare], "ns"))
+    print("a launch, recorded:    ", show([launch for launch, _ in recorded], "ns"))
+    print(
+        "  in clock_gettime calls:", show([launch / clock for launch, clock in recorded], "calls")
+    )
+    print("  lost:", decode(folder)[1]["lost"])
+
+
+def sustained_rate(folder):
+    def resident_mib(seconds, environment):
+        output = run_measured([HOST, "paced", str(RATE), str(seconds)], STANDIN | environment)[0]
+        return [int(kib) / 1024 for kib in output.split()]
+
+    (bare,) = resident_mib(1, {})
+    recorded = resident_mib(SECONDS, recording(folder))
+    print(f"{RATE:,} launches a second for {SECONDS} s: lost {decode(folder)[1]['lost']}")
+    print("  added MiB, every 10 s:", *(f"{mib - bare:.1f}" for mib in recorded[9::10]))
+
+
+def decoder_scaling(folder):
+    for steps in (1000, 10_000):
+        traces = folder / str(steps)
+        environment = STANDIN_TORCH | recording(traces, KERNALIN_RING_SIZE="1G")
+        run_measured([sys.executable, "-c", TRAINING, str(steps)], environment)
+        print(f"decoding {steps:,} training steps:", decode(traces)[1])
+
+
+def main():
+    print(processor())
+    for measure in (launch_cost, sustained_rate, decoder_scaling):
+        with tempfile.TemporaryDirectory() as folder:
+            measure(Path(folder))
+
+
+if __name__ == "__main__":
+    main()
