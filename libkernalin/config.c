@@ -81,6 +81,7 @@ bool kl_config_read(struct kl_config *config)
         kl_say("KERNALIN_MODE=%s is not a mode of this version; recording in flight mode", mode);
     (void)is_switched("KERNALIN_CLOCK", "auto", "monotonic"); /* the clock reads it earlier */
     config->stage_in_memory = is_switched("KERNALIN_STAGING", "auto", "memory");
+    config->without_nvml = is_switched("KERNALIN_NVML", "on", "off");
     config->cap_bytes = read_cap();
     return fit_file_size_limit(&config->cap_bytes) &&
            read_folder(config->folder, sizeof config->folder);

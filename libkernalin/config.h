@@ -11,6 +11,7 @@ struct kl_config {
     char folder[PATH_MAX]; /* absolute */
     uint64_t cap_bytes;
     bool stage_in_memory;
+    bool without_nvml;
 };
 
 /* At load: a relative folder is relative to where the job was started. */

@@ -42,6 +42,8 @@ static bool open_recording(void)
     if (!kl_file_create(&config, &identity))
         return false;
     on_exit(note_exit_status, NULL);
+    if (config.without_nvml)
+        kl_sampler_disable();
     if (kl_staging_open() && kl_dictionary_open() && kl_site_open() && kl_compressor_start())
         return true;
     kl_say("not recording: no memory or thread is to be had for the recorder (%s)",

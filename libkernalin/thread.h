@@ -16,6 +16,10 @@ struct kl_backward_scope {
     uint32_t caller_stack;
 };
 
+enum {
+    KL_RECENT_FRAMES = 64
+};
+
 struct kl_thread {
     bool busy; /* inside the recorder: a nested call passes through */
     uint32_t id;
@@ -37,6 +41,9 @@ struct kl_thread {
     uint8_t device;
     uint8_t unchecked_calls; /* how many more may take that device for granted */
     uint64_t physical_bytes; /* of the latest cuMemCreate: an expandable segment's page size */
+
+    unsigned recent_frame_count;
+    const char *recent_frames[KL_RECENT_FRAMES];
 };
 
 /* Initial-exec, so that reaching it never calls the loader or allocates. */

@@ -74,7 +74,7 @@ def line_with(path, marker):
 
 
 def chunks_of(data):
-    """(offset, number, position, ring bytes, type, packed bytes), as docs/trace-format.md has it."""
+    """(offset, number, position, ring bytes, type, packed bytes) of each: docs/trace-format.md."""
     chunks, offset = [], -1
     while (offset := data.find(b"KLCHUNK\x1a", offset + 1)) >= 0:
         number, position, ring, kind, packed = struct.unpack_from("<16x3Q48xH6xI", data, offset)

@@ -138,7 +138,10 @@ static void check_counters(struct doctor *doctor)
     int (*query)(void *, unsigned *) = nvml ? dlsym(nvml, "nvmlGpmQueryDeviceSupport") : NULL;
     unsigned version_and_support[2] = {1, 0};
     void *device = NULL;
-    if (!init || init() != 0)
+    const char *setting = getenv("KERNALIN_NVML");
+    if (setting && strcmp(setting, "off") == 0)
+        say(doctor, LIMITED, "Counter samples", "KERNALIN_NVML is off. Unset it to get them.");
+    else if (!init || init() != 0)
         say(doctor, MISSING, "Counter samples",
             "NVML does not start, so launch overhead can be told only from synchronizations. In a "
             "container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");

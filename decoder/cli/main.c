@@ -4,7 +4,7 @@
 #include "decoder/cli/cli.h"
 
 static const struct kl_subcommand *const commands[] = {&kl_run_command, &kl_report_command,
-                                                       &kl_dump_command, &kl_doctor_command};
+                                                       &kl_dump_command, &kl_doctor_command, NULL};
 
 static void print_usage(FILE *out)
 {
@@ -12,7 +12,7 @@ static void print_usage(FILE *out)
           "  kernalin run -- python train.py\n"
           "  LD_PRELOAD=libkernalin.so python train.py; kernalin report\n\n",
           out);
-    for (size_t index = 0; index < KL_COUNT(commands); index++)
+    for (size_t index = 0; commands[index]; index++)
         fprintf(out, "  %-8s%s\n", commands[index]->name, commands[index]->purpose);
     fputs("\n`kernalin COMMAND --help` says more.\n", out);
 }
@@ -24,7 +24,7 @@ static int dispatch(int count, char **arguments)
         return KL_EXIT_BAD_INPUT;
     }
     const char *name = arguments[1];
-    for (size_t index = 0; index < KL_COUNT(commands); index++) {
+    for (size_t index = 0; commands[index]; index++) {
         if (strcmp(name, commands[index]->name) == 0)
             return commands[index]->run(count - 1, arguments + 1);
     }

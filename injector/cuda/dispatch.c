@@ -90,7 +90,7 @@ static bool uses_cuda(const struct kl_hook *hook, int result)
 
 /* Only the result shows whether the process really uses CUDA, so this call is described after it.
  */
-static __attribute__((noinline)) int record_first_call(const struct kl_call *call)
+static __attribute__((cold, noinline)) int record_first_call(const struct kl_call *call)
 {
     int saved_errno = errno;
     kl_clock_init();

@@ -26,7 +26,7 @@ static void *find(const char *name)
 }
 
 /* Threads that race here store the same pointers. A lock would be held across the loader's. */
-static __attribute__((noinline)) const struct kl_driver *find_driver(void)
+static __attribute__((cold, noinline)) const struct kl_driver *find_driver(void)
 {
     static struct kl_driver driver;
     void *uuid = find("cuDeviceGetUuid_v2");

@@ -20,7 +20,8 @@ static inline void describe(struct kl_record *record, uint64_t handle,
 }
 
 /* A handle that the driver refused may be garbage, and asking about it could crash the host. */
-static __attribute__((noinline)) void name_new_kernel(struct kl_record *record, uint64_t handle)
+static __attribute__((cold, noinline)) void name_new_kernel(struct kl_record *record,
+                                                            uint64_t handle)
 {
     uint32_t kernel = 0;
     /* Another thread may have launched it first. */

@@ -40,7 +40,8 @@ struct device {
 
 static struct device devices[KL_MAX_DEVICES];
 
-static inline void stage(struct device *device, const struct event *event, unsigned field_count)
+static inline __attribute__((always_inline)) void
+stage(struct device *device, const struct event *event, unsigned field_count)
 {
     device->sequence++;
     struct kl_record *record = kl_stage_reserve(KL_LOSS_ALLOCATOR, field_count);
@@ -59,7 +60,7 @@ static inline void stage(struct device *device, const struct event *event, unsig
     device->ticks = kl_self.last_ticks;
 }
 
-static __attribute__((noinline)) void refute(const char *why)
+static __attribute__((cold, noinline)) void refute(const char *why)
 {
     if (atomic_exchange(&kl_tracker_state, KL_TRACKER_REFUTED) == KL_TRACKER_REFUTED)
         return;
@@ -70,7 +71,7 @@ static __attribute__((noinline)) void refute(const char *why)
 
 /* A forked child that only frees its parent's tensors is not using CUDA. One that goes on to
  * allocate has an allocator whose past is not in its file. */
-static __attribute__((noinline)) bool meet_device(struct device *device, bool allocates)
+static __attribute__((cold, noinline)) bool meet_device(struct device *device, bool allocates)
 {
     if (!allocates && kl_session() != KL_SESSION_RECORDING)
         return false;
@@ -83,11 +84,14 @@ static __attribute__((noinline)) bool meet_device(struct device *device, bool al
     return true;
 }
 
+static inline bool is_current(const struct device *device)
+{
+    return kl_session() == KL_SESSION_RECORDING && device->generation == kl_session_generation;
+}
+
 static inline bool is_recorded(struct device *device, bool allocates)
 {
-    if (kl_session() == KL_SESSION_RECORDING && device->generation == kl_session_generation)
-        return true;
-    return meet_device(device, allocates);
+    return is_current(device) || meet_device(device, allocates);
 }
 
 /* A pool id is small, and the timestamp that older releases keep there never is. */
@@ -112,8 +116,8 @@ static inline uint64_t ticks_of(const struct kl_trace_entry *entry)
     return kl_clock_uses_tsc && theirs - kl_self.last_ticks < RECENT_TICKS ? theirs : kl_ticks();
 }
 
-static void track_rare(struct device *device, const struct kl_trace_entry *entry,
-                       struct event *event)
+static __attribute__((cold, noinline)) void
+track_rare(struct device *device, const struct kl_trace_entry *entry, struct event *event)
 {
     event->stack = kl_site_or_native();
     event->field[KL_POOL] = pool_of(entry);
@@ -163,12 +167,9 @@ static void track(struct device *device, const struct kl_trace_entry *entry)
     }
 }
 
-void kl_track(const void *closure, const struct kl_trace_entry *entry)
+static __attribute__((noinline)) void track_any(const struct kl_trace_entry *entry)
 {
-    (void)closure;
     int saved_errno = 0;
-    if (atomic_load_explicit(&kl_tracker_state, memory_order_relaxed) != KL_TRACKER_ATTACHED)
-        return;
     if (!kl_enter(&saved_errno)) {
         if (kl_session() == KL_SESSION_RECORDING)
             kl_file_count_loss(KL_LOSS_ALLOCATOR);
@@ -186,6 +187,34 @@ void kl_track(const void *closure, const struct kl_trace_entry *entry)
     kl_leave(saved_errno);
 }
 
+/* Two events in three are frees. With room in the block they need no call at all, not even for
+ * errno, which matters because the host has left our code cold. */
+static inline bool track_plain_free(const struct kl_trace_entry *entry)
+{
+    struct device *device = &devices[(uint8_t)entry->device % KL_MAX_DEVICES];
+    if ((entry->action != KL_TENSOR_FREE_REQUESTED && entry->action != KL_TENSOR_FREE_COMPLETED) ||
+        (uint8_t)entry->device >= KL_MAX_DEVICES || entry->address % BLOCK_ALIGNMENT ||
+        kl_self.busy || device->has_unreported || !is_current(device) ||
+        !kl_stage_has_room(KL_LOSS_ALLOCATOR, KL_RANGE_FIELDS))
+        return false;
+    kl_self.busy = true;
+    stage(device,
+          &(struct event){.op = (uint8_t)entry->action,
+                          .ticks = ticks_of(entry),
+                          .field = {entry->stream, entry->address, entry->bytes}},
+          KL_RANGE_FIELDS);
+    kl_self.busy = false;
+    return true;
+}
+
+void kl_track(const void *closure, const struct kl_trace_entry *entry)
+{
+    (void)closure;
+    if (atomic_load_explicit(&kl_tracker_state, memory_order_relaxed) == KL_TRACKER_ATTACHED &&
+        !track_plain_free(entry))
+        track_any(entry);
+}
+
 static void confirm(struct device *device, uint64_t address, uint64_t block_bytes,
                     uint64_t reserved_bytes)
 {
@@ -201,8 +230,9 @@ static void confirm(struct device *device, uint64_t address, uint64_t block_byte
     }
 }
 
-static void record_report(struct device *device, enum kl_allocator_op op, uint64_t address,
-                          uint64_t bytes, uint64_t reserved_bytes)
+static __attribute__((noinline)) void record_report(struct device *device, enum kl_allocator_op op,
+                                                    uint64_t address, uint64_t bytes,
+                                                    uint64_t reserved_bytes)
 {
     int absent = KL_TRACKER_ABSENT;
     atomic_compare_exchange_strong(&kl_tracker_state, &absent, KL_TRACKER_TOO_LATE);

@@ -22,12 +22,18 @@ bool kl_staging_open(void);
 /* Gives the thread room for `bytes`, or counts the loss. */
 bool kl_staging_refill(enum kl_loss stake, uint32_t bytes);
 
-/* Room for a record of `field_count` fields, or NULL. `stake` is what a refusal counts as. */
+/* `stake` is what a refusal would count as. */
+static inline bool kl_stage_has_room(enum kl_loss stake, unsigned field_count)
+{
+    uint32_t limit = stake == KL_LOSS_CALLS ? kl_self.call_limit : kl_self.memory_limit;
+    return __builtin_expect(kl_self.used + kl_record_bytes(field_count) <= limit, 1);
+}
+
+/* Room for a record of `field_count` fields, or NULL. */
 static inline struct kl_record *kl_stage_reserve(enum kl_loss stake, unsigned field_count)
 {
-    uint32_t bytes = (uint32_t)kl_record_bytes(field_count);
-    uint32_t limit = stake == KL_LOSS_CALLS ? kl_self.call_limit : kl_self.memory_limit;
-    if (__builtin_expect(kl_self.used + bytes > limit, 0) && !kl_staging_refill(stake, bytes))
+    if (!kl_stage_has_room(stake, field_count) &&
+        !kl_staging_refill(stake, (uint32_t)kl_record_bytes(field_count)))
         return NULL;
     return (struct kl_record *)(kl_self.block->data + kl_self.used);
 }

@@ -18,6 +18,7 @@ static struct {
     _Atomic uint64_t wanted; /* a bit for each device, set after its uuid */
     _Atomic bool started;
     _Atomic bool stopping;
+    bool disabled;
     uint64_t opened;
     char uuid[KL_MAX_DEVICES][KL_UUID_TEXT_BYTES];
     struct kl_nvml_device device[KL_MAX_DEVICES];
@@ -114,8 +115,17 @@ static void *run(void *unused)
     return unused;
 }
 
+void kl_sampler_disable(void)
+{
+    sampler.disabled = true;
+}
+
 void kl_sampler_watch(unsigned device, const char uuid[KL_UUID_TEXT_BYTES])
 {
+    if (sampler.disabled) {
+        note_no_samples("KERNALIN_NVML is off");
+        return;
+    }
     memcpy(sampler.uuid[device], uuid, KL_UUID_TEXT_BYTES);
     atomic_fetch_or(&sampler.wanted, 1ULL << device);
     if (atomic_exchange(&sampler.started, true))

@@ -7,6 +7,9 @@ enum {
     KL_UUID_TEXT_BYTES = 37
 };
 
+/* Before recording starts. */
+void kl_sampler_disable(void);
+
 /* Any host thread, once for each device. The first call starts the thread. */
 void kl_sampler_watch(unsigned device, const char uuid[KL_UUID_TEXT_BYTES]);
 

@@ -11,6 +11,7 @@
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/python_layout.h"
 #include "libkernalin/symbols.h"
+#include "libkernalin/thread.h"
 
 enum {
     MAX_FRAMES = 256, /* the innermost are kept */
@@ -93,7 +94,7 @@ static void say_unreadable(const char *why)
     kl_state_fact(KL_FACT_NOTE, note);
 }
 
-static __attribute__((noinline)) const void *check_first_stack(const char *frame)
+static __attribute__((cold, noinline)) const void *check_first_stack(const char *frame)
 {
     const struct kl_python_layout *layout = running_layout();
     bool holds = layout->c_frame == KL_PY_ABSENT || kl_is_readable(frame + layout->c_frame);
@@ -184,11 +185,25 @@ SPECIALIZED uint64_t code_identity(const struct kl_python_layout *layout, const 
            kl_hash_mix(lines, (uintptr_t)code << 16);
 }
 
+/* An operator's own work pushes the frames out of the nearest cache, and following their chain
+ * would then miss once a frame, in turn. Most are where they were last time, so they are fetched
+ * all at once. Prefetching a stale address is harmless. */
+SPECIALIZED void prefetch_last_frames(const struct kl_python_layout *layout)
+{
+    for (unsigned index = 0; index < kl_self.recent_frame_count; index++) {
+        __builtin_prefetch(kl_self.recent_frames[index] + layout->previous);
+        __builtin_prefetch(kl_self.recent_frames[index] + layout->instruction + sizeof(void *));
+    }
+}
+
 SPECIALIZED uint64_t hash_frames(const struct kl_python_layout *layout, uint64_t hash,
                                  const char *frame, const char *base)
 {
-    for (int depth = 0; frame && frame != base && depth < MAX_FRAMES; depth++) {
+    unsigned depth = 0;
+    prefetch_last_frames(layout);
+    for (; frame && frame != base && depth < MAX_FRAMES; depth++) {
         const char *code = code_of(layout, frame);
+        kl_self.recent_frames[depth % KL_RECENT_FRAMES] = frame;
         if (code) {
             uint64_t place = layout->index_bytes ? *(const uint32_t *)(frame + layout->instruction)
                                                  : word_at(frame, layout->instruction);
@@ -196,6 +211,7 @@ SPECIALIZED uint64_t hash_frames(const struct kl_python_layout *layout, uint64_t
         }
         frame = pointer_at(frame, layout->previous);
     }
+    kl_self.recent_frame_count = depth < KL_RECENT_FRAMES ? depth : KL_RECENT_FRAMES;
     return hash;
 }
 

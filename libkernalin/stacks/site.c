@@ -42,7 +42,7 @@ static const struct kl_backward_scope *backward_scope(void)
     return NULL;
 }
 
-static __attribute__((noinline)) uint32_t
+static __attribute__((cold, noinline)) uint32_t
 intern_site(uint64_t hash, const struct kl_backward_scope *scope, const void *top)
 {
     uint32_t stack = 0;

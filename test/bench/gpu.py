@@ -130,8 +130,11 @@ def start_workers(name, folder, nsys):
 def memory_without_python(folder):
     """A CUDA C++ program has not loaded NVML itself, so there it counts as ours."""
     sample = BUILD / "samples/launch_overhead"
-    added = run_measured([sample], recording(folder))[2] - run_measured([sample])[2]
-    return f"{added:.1f} MiB"
+    bare, full, without_nvml = (
+        run_measured([sample], environment)[2]
+        for environment in ({}, recording(folder), recording(folder, KERNALIN_NVML="off"))
+    )
+    return f"{full - bare:.1f} MiB; {without_nvml - bare:.1f} MiB with KERNALIN_NVML=off"
 
 
 def main():

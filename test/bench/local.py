@@ -13,7 +13,7 @@ HOST = BUILD / "hosts/launch_cost"
 RATE, SECONDS = 2_000_000, 60
 TRAINING = """
 import sys, torch
-layers = [torch.ones(size, device="cuda", requires_grad=True) for size in range(1000, 300_000, 3000)]
+layers = [torch.ones(size, device="cuda", requires_grad=True) for size in range(999, 300_000, 3000)]
 optimizer = torch.optim.SGD(layers, lr=0.1)
 for _ in range(int(sys.argv[1])):
     sum(torch.tanh(layer * layer).sum() for layer in layers).backward()

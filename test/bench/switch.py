@@ -6,6 +6,7 @@ PyTorch's list. What remains while off is a jump and a test on each hooked call.
 """
 
 import ctypes
+import itertools
 import struct
 import subprocess
 from pathlib import Path
@@ -49,7 +50,7 @@ def find_tracker_list():
     for devices in memory.words(memory.words(pointer, 1)[0], 4096):
         for device in memory.words(devices, 1):
             words = memory.words(device, 2048)
-            for index, (begin, end) in enumerate(zip(words, words[1:], strict=False)):
+            for index, (begin, end) in enumerate(itertools.pairwise(words)):
                 if end - begin == FUNCTION_BYTES and memory.words(begin, 4)[3:] == (tracker,):
                     return device + 8 * (index + 1)
     raise LookupError("the tracker is not attached")

@@ -63,7 +63,7 @@ class Worker:
         return slowdowns(lambda: self.plain(1), step, seconds)
 
     def profiled(self, count, rounds):
-        """CUDA activity only, its cheapest form. Stopping it and reading its events is not timed."""
+        """CUDA activity only, its cheapest form. Stopping it and reading it is not timed."""
         os.sched_setaffinity(0, CORES)
         with profile(activities=[ProfilerActivity.CUDA]):
             os.sched_setaffinity(0, {max(CORES)})

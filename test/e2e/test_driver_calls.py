@@ -208,3 +208,9 @@ def test_counter_samples(job, gpm):
     assert (sample["sm_mhz"], sample["milliwatts"], sample["throttle_reasons"]) == (1500, 123000, 4)
     activity = [sample[f"{unit}_activity"] for unit in ("sm", "tensor", "dram")]
     assert activity == ([0.02, 0.05, 0.1] if gpm else [None] * 3)
+
+
+def test_nvml_can_be_left_out(job):
+    job.python("import cu, time; cu.use_device(); time.sleep(0.3)", KERNALIN_NVML="off")
+    assert job.events("sample") == []
+    assert "KERNALIN_NVML" in job.process()["notes"][0]

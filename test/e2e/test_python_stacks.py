@@ -18,7 +18,8 @@ def test_stacks_equal_pythons_own(job):
         import asyncio, cu, json, sys, threading
         kernel, seen = cu.kernel(), []
         def own(frame):
-            return [[frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name], *own(frame.f_back)] if frame else []
+            place = [frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name]
+            return [place, *own(frame.f_back)] if frame.f_back else [place]
         def here():
             cu.launch(kernel); seen.append(own(sys._getframe()))
         def recurse(depth):

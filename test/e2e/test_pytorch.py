@@ -111,6 +111,7 @@ def test_an_exception_passes_through_backward_and_leaves_no_node_behind(torch_jo
     assert [frame["line"] for frame in last["stack"]] == [torch_job.line("# afterwards")]
 
 
+@needs_tracker
 def test_settings_changed_while_running(torch_job):
     torch_job.python("""
         import torch

@@ -59,6 +59,15 @@ static int succeed(void)
     return 0;
 }
 
+/* Older PyTorch finds these with dlsym. */
+int cuMemAddressFree(void) __attribute__((alias("succeed")));
+int cuMemSetAccess(void) __attribute__((alias("succeed")));
+int cuMemGetAllocationGranularity(void) __attribute__((alias("succeed")));
+int cuGetErrorString(void) __attribute__((alias("succeed")));
+int cuMulticastAddDevice(void) __attribute__((alias("succeed")));
+int cuMulticastBindMem(void) __attribute__((alias("succeed")));
+int cuMulticastCreate(void) __attribute__((alias("succeed")));
+
 /* Exported from driver.c, since here the names belong to the generic bodies. */
 int standin_resolve(const char *api, void **function, int version, uint64_t flags)
 {

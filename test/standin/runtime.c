@@ -32,7 +32,7 @@ static __thread struct {
     size_t shared_bytes;
     void *stream;
 } pending;
-static _Atomic uintptr_t last_handle = 0x5000;
+static uintptr_t last_handle = 0x5000;
 
 static entry_point find(const char *api, int version)
 {
@@ -252,13 +252,13 @@ cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 
 cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, int priority)
 {
-    *stream = (cudaStream_t)(last_handle += 16);
+    *stream = (cudaStream_t)__atomic_add_fetch(&last_handle, 16, __ATOMIC_RELAXED);
     return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
-    *event = (cudaEvent_t)(last_handle += 16);
+    *event = (cudaEvent_t)__atomic_add_fetch(&last_handle, 16, __ATOMIC_RELAXED);
     return cudaSuccess;
 }
 

@@ -12,7 +12,8 @@ from pathlib import Path
 
 import torch
 
-sys.path[:0] = [str(Path(__file__).parents[2] / name) for name in ("bench", "hosts")]
+sys.path.append(str(Path(__file__).parents[2] / "bench"))
+sys.path.append(str(Path(__file__).parents[2] / "hosts"))
 import reference
 from allocator_exercise import account
 
