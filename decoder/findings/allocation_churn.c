@@ -99,6 +99,17 @@ static void keep_persistent(const struct kl_inquiry *inquiry, struct kl_lines *l
     lines->count = kept;
 }
 
+/* A Python line has no buffer of its own to hoist: some library is allocating on its behalf. */
+static const char *advise(const struct kl_inquiry *inquiry, enum kl_cycle_cause cause,
+                          const struct kl_line *line, const char *where)
+{
+    const char *library = cause == KL_CYCLE_DIRECT ? kl_library_of(inquiry->sites, line->detail) : NULL;
+    if (!library)
+        return kl_format(inquiry->arena, "%s %s%s", wordings[cause].cure, where, wordings[cause].cure_rest);
+    return kl_format(inquiry->arena, "At %s, %s goes to the driver each time: keep its buffers, plans or "
+                     "handles between calls, or turn its memory pool on", where, library);
+}
+
 static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause cause)
 {
     const struct wording *wording = &wordings[cause];
@@ -127,8 +138,7 @@ static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause c
                                          : "";
     finding->title = kl_format(inquiry->arena, "Allocation churn: %s%s %s: %s.", where, others,
                                wording->happening, cycle_summary(inquiry, lines.total));
-    finding->advice = kl_format(inquiry->arena, "%s %s%s%s. Wins up to %s.", wording->cure, where,
-                                others, wording->cure_rest, kl_time_gain_text(inquiry, share));
+    finding->advice = kl_format(inquiry->arena, "%s. Wins up to %s.", advise(inquiry, cause, lines.line, kl_format(inquiry->arena, "%s%s", where, others)), kl_time_gain_text(inquiry, share));
     return true;
 }
 
@@ -175,12 +185,13 @@ struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry)
             found |= check_cycles(inquiry, cause);
         found |= check_cached(inquiry);
     }
+    if (model->driver_memory_has_gap || model->trace->lost[KL_LOSS_ALLOCATOR])
+        return kl_partial_check(inquiry, "allocation events are missing; record again, with "
+                                                 "a larger KERNALIN_RING_SIZE if they were lost");
+    if (inquiry->device->cache.reports_only && model->counts.driver_frees >= LEAST_ROUNDS)
+        return kl_partial_check(inquiry, "this PyTorch build does not show why it frees memory; a stock wheel of 2.2 or later does");
     if (found)
         return (struct kl_check){KL_FOUND, ""};
-    if (model->driver_memory_has_gap || model->trace->lost[KL_LOSS_ALLOCATOR])
-        return (struct kl_check){KL_UNAVAILABLE,
-                                 "allocation events are missing; record again, with "
-                                 "a larger KERNALIN_RING_SIZE if they were lost"};
     bool has_settled = model->steady.steps ? model->steady.steady_steps >= LEAST_ROUNDS ||
                                                  model->steady.steady_ns >= KL_SECOND
                                            : model->steady.steady_ns > 0;

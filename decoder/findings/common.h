@@ -4,7 +4,7 @@
 
 #include "decoder/findings/rule.h"
 
-/* Steady-state figures are given a step, or a second where the job has no steps. */
+/* Steady-state figures are given a step, or a second where most of the time is not in steps. */
 struct kl_pace {
     bool stepped;
     double ns;

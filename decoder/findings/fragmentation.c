@@ -230,13 +230,11 @@ struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry)
                                  "the job did not use PyTorch's caching allocator"};
 
     struct case_against found;
-    if (build_case(inquiry, &found)) {
+    bool is_stranded = build_case(inquiry, &found);
+    if (is_stranded)
         report_stranded(inquiry, &found);
-        return (struct kl_check){KL_FOUND, ""};
-    }
     if (cache->was_ever_invalid)
-        return (struct kl_check){
-            KL_UNAVAILABLE, "allocator events are missing, so memory is not known from there "
-                            "on; record again, with a larger KERNALIN_RING_SIZE if they were lost"};
-    return (struct kl_check){report_idle_cache(inquiry) ? KL_FOUND : KL_CLEAN, ""};
+        return kl_partial_check(inquiry, "allocator events are missing, so memory is not known from there "
+                                 "on; record again, with a larger KERNALIN_RING_SIZE if they were lost");
+    return (struct kl_check){is_stranded || report_idle_cache(inquiry) ? KL_FOUND : KL_CLEAN, ""};
 }

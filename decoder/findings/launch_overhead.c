@@ -89,16 +89,15 @@ static void report(const struct kl_inquiry *inquiry, const struct kl_issue_windo
     add_culprits(inquiry, lines, windows->total_ns, &finding->exhibit);
 }
 
-static struct kl_check unavailable(const struct kl_model *model)
+static const char *what_is_lacking(const struct kl_model *model)
 {
     if (model->trace->lost[KL_LOSS_CALLS])
-        return (struct kl_check){KL_UNAVAILABLE, "launches were lost; a larger KERNALIN_RING_SIZE, "
-                                                 "up to 64M, stages more of them"};
-    if (!model->counts.samples && model->last_ns - model->first_ns > 2 * KL_SECOND)
-        return (struct kl_check){KL_UNAVAILABLE, "the trace has no GPU counter samples; `kernalin "
-                                                 "doctor` says why"};
-    return (struct kl_check){KL_UNAVAILABLE, "too few counter samples after warm-up; let the loop "
-                                             "run for two seconds or more"};
+        return "launches were lost; a larger KERNALIN_RING_SIZE, up to 64M, stages more of them";
+    if (model->trace->unreadable_chunks)
+        return "part of the trace is unreadable; copy or record it again";
+    if (!model->counts.samples && model->last_ns - model->first_ns > KL_SECOND)
+        return "the trace has no GPU counter samples; `kernalin doctor` says why";
+    return "too few counter samples after warm-up; let the loop run for two seconds or more";
 }
 
 struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry)
@@ -112,14 +111,14 @@ struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry)
                      issuing->all_issue_ns < INFO_SHARE * (double)model->steady.steady_ns))
         return (struct kl_check){KL_CLEAN, ""};
     if (!sampled && windows->count < LEAST_SYNCED_WINDOWS)
-        return unavailable(model);
+        return kl_partial_check(inquiry, what_is_lacking(model));
 
     struct kl_lines lines = kl_lines_of(&windows->kept, inquiry->sites);
     double share = fmin(lines.total[KL_EXPOSED_NS] / windows->total_ns, 1);
-    if (share >= (sampled ? INFO_SHARE : WARNING_SHARE) &&
-        lines.total[KL_ISSUED] >= LEAST_LAUNCHES) {
+    bool found = share >= (sampled ? INFO_SHARE : WARNING_SHARE) && lines.total[KL_ISSUED] >= LEAST_LAUNCHES;
+    if (found)
         report(inquiry, windows, &lines, share);
-        return (struct kl_check){KL_FOUND, ""};
-    }
-    return sampled && complete ? (struct kl_check){KL_CLEAN, ""} : unavailable(model);
+    if (!sampled || !complete)
+        return kl_partial_check(inquiry, what_is_lacking(model));
+    return (struct kl_check){found ? KL_FOUND : KL_CLEAN, ""};
 }

@@ -40,6 +40,10 @@ struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry);
 struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_severity severity,
                                   enum kl_evidence evidence, double gain_share);
 
+/* For a rule that has seen only part of what it needs. A warning stands, but nothing less can clear
+ * the job. */
+struct kl_check kl_partial_check(const struct kl_inquiry *inquiry, const char *reason);
+
 bool kl_has_warned(const struct kl_inquiry *inquiry, const char *rule);
 
 #endif

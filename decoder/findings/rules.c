@@ -31,3 +31,9 @@ bool kl_has_warned(const struct kl_inquiry *inquiry, const char *rule)
     }
     return false;
 }
+
+struct kl_check kl_partial_check(const struct kl_inquiry *inquiry, const char *reason)
+{
+    return kl_has_warned(inquiry, inquiry->rule) ? (struct kl_check){KL_FOUND, ""}
+                                                 : (struct kl_check){KL_UNAVAILABLE, reason};
+}

@@ -37,7 +37,7 @@ static void draw_credit(struct kl_cycles *cycles, const struct kl_call_run *allo
         return;
     double drawn = fmin(alloc->bytes / credit->bytes, 1);
     uint32_t stack = credit->cause == KL_CYCLE_EMPTY_CACHE ? credit->stack : alloc->stack;
-    struct kl_tally_row *row = kl_tally(&cycles->open[credit->cause], stack, 0);
+    struct kl_tally_row *row = kl_tally(&cycles->open[credit->cause], stack, credit->cause == KL_CYCLE_DIRECT ? alloc->native_stack : 0);
     row->value[KL_CYCLE_NS] += alloc->ns + drawn * credit->ns;
     row->value[KL_CYCLE_ALLOCS] += alloc->calls;
     row->value[KL_CYCLE_FREES] += drawn * credit->calls;
@@ -93,6 +93,7 @@ void kl_cycles_driver_call(struct kl_cycles *cycles, const struct kl_event *even
     const struct kl_record *record = &event->record;
     struct kl_call_run *run = &cycles->run;
     bool releases = record->kind == KL_DRIVER_FREE;
+    uint32_t native = (uint32_t)record->field[KL_DRIVER_NATIVE_STACK];
     if (!change.bytes && change.space != KL_SPACE_MAPPING)
         return;
     enum kl_cycle_cause cause = cause_of(cycles, change.space, releases);
@@ -103,6 +104,7 @@ void kl_cycles_driver_call(struct kl_cycles *cycles, const struct kl_event *even
     if (!cycles->has_run)
         *run = (struct kl_call_run){
             .stack = cause == KL_CYCLE_EMPTY_CACHE ? cycles->empty_cache_stack : record->stack,
+            .native_stack = native == record->stack ? 0 : native,
             .cause = cause,
             .releases = releases,
         };

@@ -20,6 +20,7 @@ enum kl_cycle_cause {
     KL_CYCLE_TALLIES,
 };
 
+/* A row's detail is the native stack under a Python line's direct allocations. */
 enum kl_cycle_value {
     KL_CYCLE_NS,
     KL_CYCLE_ALLOCS,
@@ -40,6 +41,7 @@ struct kl_call_run {
     double ns;
     int64_t latest_ns;
     uint32_t stack;
+    uint32_t native_stack; /* if that is another one */
     enum kl_cycle_cause cause;
     bool releases;
     bool drawn_on;

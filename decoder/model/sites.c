@@ -157,6 +157,20 @@ struct kl_place kl_place_of(struct kl_sites *sites, uint32_t frame)
                              text_of(sites, name->frame.function, FORM_PLAIN), name->frame.line};
 }
 
+const char *kl_library_of(struct kl_sites *sites, uint32_t native_stack)
+{
+    const struct kl_name *name = NULL;
+    for (; (name = kl_frame(&sites->trace->names, native_stack)); native_stack = name->frame.caller) {
+        const char *path = text_of(sites, name->frame.file, FORM_PLAIN);
+        const char *module = path ? base_name(path) : "";
+        if (!*module || starts_with(module, "libffi") || starts_with(module, "_ctypes"))
+            return NULL;
+        if (!starts_with(module, "libcudart"))
+            return module;
+    }
+    return NULL;
+}
+
 struct search {
     struct kl_site site;
     enum owner best;

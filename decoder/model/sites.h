@@ -29,6 +29,9 @@ struct kl_site kl_site_of(struct kl_sites *sites, uint32_t stack);
 /* One frame for display. Native frames of known libraries are not symbolized. */
 struct kl_place kl_place_of(struct kl_sites *sites, uint32_t frame);
 
+/* The file name of the module that called CUDA, or NULL if that was Python itself. */
+const char *kl_library_of(struct kl_sites *sites, uint32_t native_stack);
+
 /* Demangled, and shortened unless `whole`. NULL if unknown. */
 const char *kl_kernel_name(struct kl_sites *sites, uint32_t kernel, bool whole);
 

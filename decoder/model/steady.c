@@ -35,6 +35,7 @@ enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns)
         double bucket = log2((double)(ns - steady->period_start_ns)) * BUCKETS_PER_DOUBLING;
         steady->step_histogram[(unsigned)(bucket + 0.5)]++;
         steady->steady_steps++;
+        steady->stepped_ns += ns - steady->period_start_ns;
     }
     enum kl_period_end end = close_period(steady, ns, whole);
     steady->period_is_whole = true;

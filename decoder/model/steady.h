@@ -28,6 +28,7 @@ struct kl_steady {
     uint64_t steps;       /* all that the trace has */
 
     int64_t steady_ns;
+    int64_t stepped_ns; /* the part of it in steps */
     uint64_t steady_steps;
     uint32_t step_histogram[KL_STEP_BUCKETS];
 };

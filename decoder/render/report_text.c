@@ -161,12 +161,22 @@ static size_t put_notes(struct writer *writer, const struct kl_summary *process,
     return count;
 }
 
+static void put_minor_findings(struct writer *writer)
+{
+    size_t count = 0;
+    for (size_t index = 0; index < writer->report->findings.count; index++)
+        count += writer->report->findings.item[index].severity == KL_INFO;
+    if (count && !writer->options->everything)
+        put(writer, "Also", kl_format(writer->arena, "%zu minor finding%s, shown with --all.", count, kl_plural(count)));
+}
+
 static void put_limits(struct writer *writer)
 {
     struct kl_report *report = writer->report;
     const struct kl_text_options *options = writer->options;
     size_t notes = 0;
     put_gap(writer);
+    put_minor_findings(writer);
     put(writer, "Evidence", describe_processes(writer));
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         const struct kl_check *check = &report->check[rule];

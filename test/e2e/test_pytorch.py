@@ -194,3 +194,15 @@ print(json.dumps(torch.cuda.memory_stats()))
         assert process["devices"][0]["peak_requested_bytes"] is None
         assert status_of(torch_job.report(), "fragmentation") == "unavailable"
         assert torch_job.stderr.count("kernalin:") == 1
+
+
+def test_churn_that_bypasses_the_cache_names_the_library(torch_job):
+    source = """
+        import torch
+        for _ in range(500):
+            torch.empty(1 << 20, device="cuda")  # here
+    """
+    torch_job.python(source, PYTORCH_NO_CUDA_MEMORY_CACHING=1, STANDIN_TIMED=1)
+    (finding,) = torch_job.report()["findings"]
+    assert finding["site"]["line"] == torch_job.line("# here")
+    assert "libc10_cuda.so goes to the driver" in finding["advice"]

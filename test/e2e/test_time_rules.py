@@ -203,3 +203,13 @@ def test_a_line_that_only_makes_tensors_is_churn(tmp_path):
     (finding,) = warnings_of(run_loop(tmp_path, step, seconds=0.05, before=reserve))
     assert (finding["metrics"]["cause"], finding["site"]["line"]) == ("allocation-rate", 12)
     assert "out=" in finding["advice"]
+
+
+def test_figures_a_step_are_not_inflated_by_what_follows_the_last_step(tmp_path):
+    job = Composer()
+    for number in range(180):
+        tiny_kernels(job)
+        if number < 120:
+            job.step()
+    (finding,) = warnings_of(report_on(job.write(tmp_path / "x")))
+    assert finding["metrics"]["launches_per_step"] == pytest.approx(500, rel=0.02)

@@ -67,6 +67,7 @@ int cuGetErrorString(void) __attribute__((alias("succeed")));
 int cuMulticastAddDevice(void) __attribute__((alias("succeed")));
 int cuMulticastBindMem(void) __attribute__((alias("succeed")));
 int cuMulticastCreate(void) __attribute__((alias("succeed")));
+int cuStreamWriteValue32(void) __attribute__((alias("succeed")));
 
 /* Exported from driver.c, since here the names belong to the generic bodies. */
 int standin_resolve(const char *api, void **function, int version, uint64_t flags)
