@@ -103,11 +103,15 @@ static void keep_persistent(const struct kl_inquiry *inquiry, struct kl_lines *l
 static const char *advise(const struct kl_inquiry *inquiry, enum kl_cycle_cause cause,
                           const struct kl_line *line, const char *where)
 {
-    const char *library = cause == KL_CYCLE_DIRECT ? kl_library_of(inquiry->sites, line->detail) : NULL;
+    const char *library =
+        cause == KL_CYCLE_DIRECT ? kl_library_of(inquiry->sites, line->detail) : NULL;
     if (!library)
-        return kl_format(inquiry->arena, "%s %s%s", wordings[cause].cure, where, wordings[cause].cure_rest);
-    return kl_format(inquiry->arena, "At %s, %s goes to the driver each time: keep its buffers, plans or "
-                     "handles between calls, or turn its memory pool on", where, library);
+        return kl_format(inquiry->arena, "%s %s%s", wordings[cause].cure, where,
+                         wordings[cause].cure_rest);
+    return kl_format(inquiry->arena,
+                     "At %s, %s goes to the driver each time: keep its buffers, plans or "
+                     "handles between calls, or turn its memory pool on",
+                     where, library);
 }
 
 static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause cause)
@@ -138,7 +142,10 @@ static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause c
                                          : "";
     finding->title = kl_format(inquiry->arena, "Allocation churn: %s%s %s: %s.", where, others,
                                wording->happening, cycle_summary(inquiry, lines.total));
-    finding->advice = kl_format(inquiry->arena, "%s. Wins up to %s.", advise(inquiry, cause, lines.line, kl_format(inquiry->arena, "%s%s", where, others)), kl_time_gain_text(inquiry, share));
+    finding->advice = kl_format(
+        inquiry->arena, "%s. Wins up to %s.",
+        advise(inquiry, cause, lines.line, kl_format(inquiry->arena, "%s%s", where, others)),
+        kl_time_gain_text(inquiry, share));
     return true;
 }
 
@@ -187,9 +194,10 @@ struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry)
     }
     if (model->driver_memory_has_gap || model->trace->lost[KL_LOSS_ALLOCATOR])
         return kl_partial_check(inquiry, "allocation events are missing; record again, with "
-                                                 "a larger KERNALIN_RING_SIZE if they were lost");
+                                         "a larger KERNALIN_RING_SIZE if they were lost");
     if (inquiry->device->cache.reports_only && model->counts.driver_frees >= LEAST_ROUNDS)
-        return kl_partial_check(inquiry, "this PyTorch build does not show why it frees memory; a stock wheel of 2.2 or later does");
+        return kl_partial_check(inquiry, "this PyTorch build does not show why it frees memory; a "
+                                         "stock wheel of 2.2 or later does");
     if (found)
         return (struct kl_check){KL_FOUND, ""};
     bool has_settled = model->steady.steps ? model->steady.steady_steps >= LEAST_ROUNDS ||

@@ -14,7 +14,7 @@ struct kl_pace kl_pace_of(const struct kl_model *model)
 {
     const struct kl_steady *steady = &model->steady;
     if (!steady->steady_steps || 2 * steady->stepped_ns < steady->steady_ns)
- return (struct kl_pace){false, KL_SECOND, "a second"};
+        return (struct kl_pace){false, KL_SECOND, "a second"};
     return (struct kl_pace){true, (double)steady->stepped_ns / (double)steady->steady_steps,
                             "a step"};
 }

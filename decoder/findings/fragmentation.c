@@ -234,7 +234,8 @@ struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry)
     if (is_stranded)
         report_stranded(inquiry, &found);
     if (cache->was_ever_invalid)
-        return kl_partial_check(inquiry, "allocator events are missing, so memory is not known from there "
-                                 "on; record again, with a larger KERNALIN_RING_SIZE if they were lost");
+        return kl_partial_check(
+            inquiry, "allocator events are missing, so memory is not known from there "
+                     "on; record again, with a larger KERNALIN_RING_SIZE if they were lost");
     return (struct kl_check){is_stranded || report_idle_cache(inquiry) ? KL_FOUND : KL_CLEAN, ""};
 }

@@ -115,7 +115,8 @@ struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry)
 
     struct kl_lines lines = kl_lines_of(&windows->kept, inquiry->sites);
     double share = fmin(lines.total[KL_EXPOSED_NS] / windows->total_ns, 1);
-    bool found = share >= (sampled ? INFO_SHARE : WARNING_SHARE) && lines.total[KL_ISSUED] >= LEAST_LAUNCHES;
+    bool found =
+        share >= (sampled ? INFO_SHARE : WARNING_SHARE) && lines.total[KL_ISSUED] >= LEAST_LAUNCHES;
     if (found)
         report(inquiry, windows, &lines, share);
     if (!sampled || !complete)

@@ -37,7 +37,8 @@ static void draw_credit(struct kl_cycles *cycles, const struct kl_call_run *allo
         return;
     double drawn = fmin(alloc->bytes / credit->bytes, 1);
     uint32_t stack = credit->cause == KL_CYCLE_EMPTY_CACHE ? credit->stack : alloc->stack;
-    struct kl_tally_row *row = kl_tally(&cycles->open[credit->cause], stack, credit->cause == KL_CYCLE_DIRECT ? alloc->native_stack : 0);
+    struct kl_tally_row *row = kl_tally(&cycles->open[credit->cause], stack,
+                                        credit->cause == KL_CYCLE_DIRECT ? alloc->native_stack : 0);
     row->value[KL_CYCLE_NS] += alloc->ns + drawn * credit->ns;
     row->value[KL_CYCLE_ALLOCS] += alloc->calls;
     row->value[KL_CYCLE_FREES] += drawn * credit->calls;

@@ -160,7 +160,8 @@ struct kl_place kl_place_of(struct kl_sites *sites, uint32_t frame)
 const char *kl_library_of(struct kl_sites *sites, uint32_t native_stack)
 {
     const struct kl_name *name = NULL;
-    for (; (name = kl_frame(&sites->trace->names, native_stack)); native_stack = name->frame.caller) {
+    for (; (name = kl_frame(&sites->trace->names, native_stack));
+         native_stack = name->frame.caller) {
         const char *path = text_of(sites, name->frame.file, FORM_PLAIN);
         const char *module = path ? base_name(path) : "";
         if (!*module || starts_with(module, "libffi") || starts_with(module, "_ctypes"))

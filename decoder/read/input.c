@@ -102,7 +102,7 @@ const char *kl_input_explain(int fd)
     start[count] = '\0';
     const char *text = start + strspn(start, "\xef\xbb\xbf \t\r\n");
     if (!count || !memcmp(start, (char[sizeof start]){0}, count))
- return "is empty: the job was stopped as it made the file, or the copy failed; record or "
+        return "is empty: the job was stopped as it made the file, or the copy failed; record or "
                "copy it again";
     if (strncmp(start, KL_FILE_MAGIC, sizeof KL_FILE_MAGIC - 1) == 0)
         return "is a Kernalin trace whose header is cut off or damaged, with nothing readable "

@@ -150,9 +150,11 @@ static size_t put_notes(struct writer *writer, const struct kl_summary *process,
             continue;
         if (count++ < room)
             put(writer, "In a call",
-                kl_format(writer->arena, "%s%s %s at %s, for %s.", prefix, kl_op_name(call->record),
+                kl_format(writer->arena, "%s%s %s at %s%s.", prefix, kl_op_name(call->record),
                           kl_kind_name(call->record), kl_site_text(writer->arena, &call->site),
-                          kl_time((double)call->waited_ns).text));
+                          call->waited_ns ? kl_format(writer->arena, ", for at least %s",
+                                                      kl_time((double)call->waited_ns).text)
+                                          : ""));
     }
     for (size_t index = 0; index < process->note_count; index++) {
         if (count++ < room)
@@ -167,7 +169,9 @@ static void put_minor_findings(struct writer *writer)
     for (size_t index = 0; index < writer->report->findings.count; index++)
         count += writer->report->findings.item[index].severity == KL_INFO;
     if (count && !writer->options->everything)
-        put(writer, "Also", kl_format(writer->arena, "%zu minor finding%s, shown with --all.", count, kl_plural(count)));
+        put(writer, "Also",
+            kl_format(writer->arena, "%zu minor finding%s, shown with --all.", count,
+                      kl_plural(count)));
 }
 
 static void put_limits(struct writer *writer)

@@ -6,6 +6,7 @@ Reads `[command, argument...]` as a line of JSON and answers with one, through t
 import json
 import os
 import re
+import statistics
 import sys
 import time
 from pathlib import Path
@@ -77,17 +78,14 @@ class Worker:
         """What making and freeing one output costs, against writing it with out=."""
         x, out = torch.ones(2, 64, device="cuda").unbind()
 
-        def best(**output):
-            times = []
-            for _ in range(100):
-                start = time.perf_counter_ns()
-                for _ in range(200):
-                    torch.add(x, x, **output)
-                times.append((time.perf_counter_ns() - start) / 200)
-                torch.cuda.synchronize()
-            return min(times)
+        def mean_ns(**output):
+            torch.cuda.synchronize()
+            start = time.perf_counter_ns()
+            for _ in range(200):
+                torch.add(x, x, **output)
+            return (time.perf_counter_ns() - start) / 200
 
-        return best() - best(out=out)
+        return statistics.median(mean_ns() - mean_ns(out=out) for _ in range(100))
 
 
 def main(name, requests, answers):

@@ -1,0 +1,64 @@
+"""Traces from a real GPU. They are the fixtures of format version 1, and must always open whole."""
+
+import pytest
+from support import ROOT, kernalin, report_on, warnings_of
+
+TRACES = ROOT / "samples/traces"
+# Events, launches, tensor allocations, peak reserved bytes, steps.
+CONTENTS = {
+    "allocation_churn.kernalin": (32657, 6301, 5709, 853540864, 150),
+    "allocation_churn_fixed.kernalin": (24135, 6301, 5709, 853540864, 150),
+    "fragmentation.kernalin": (10258, 2409, 2410, 4297064448, 0),
+    "fragmentation_fixed.kernalin": (10262, 2409, 2410, 2212495360, 0),
+    "gpt2_train.kernalin": (245919, 50704, 63089, 14938013696, 45),
+    "launch_overhead_fixed.kernalin": (6782, 772, 1541, 6291456, 0),
+    "launch_overhead_killed.kernalin.gz": (613183, 153243, 153244, 2097152, 0),
+}
+PROBLEMS = {
+    "fragmentation.kernalin": ("fragmentation", "fragmentation.py", 17),
+    "allocation_churn.kernalin": ("allocation-churn", "allocation_churn.py", 19),
+    "launch_overhead_killed.kernalin.gz": ("launch-overhead", "launch_overhead.py", 12),
+}
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in TRACES.iterdir()))
+def test_it_opens_whole_and_gets_only_its_own_warning(name):
+    report = report_on(TRACES / name)
+    (process,) = report["processes"]
+    counts = [process["counts"][key] for key in ("events", "launches", "tensor_allocs")]
+    reserved = process["devices"][0]["peak_reserved_bytes"]
+    assert (*counts, reserved, process["steps"]["count"]) == CONTENTS[name]
+    assert (process["notes"], sum(process["losses"].values())) == ([], 0)
+    assert process["ended"] == ("killed" if "killed" in name else "exit")
+    found = [
+        (f["rule"], f["site"]["file"].rpartition("/")[2], f["site"]["line"])
+        for f in warnings_of(report)
+    ]
+    assert found == ([PROBLEMS[name]] if name in PROBLEMS else [])
+
+
+def test_the_gain_foretold_for_churn_is_what_its_twin_won():
+    before, after = (
+        report_on(TRACES / f"allocation_churn{end}.kernalin") for end in ("", "_fixed")
+    )
+    won_ns = (
+        before["processes"][0]["steps"]["median_ns"] - after["processes"][0]["steps"]["median_ns"]
+    )
+    assert before["findings"][0]["metrics"]["gain_ms_per_step"] == pytest.approx(
+        won_ns / 1e6, rel=0.25
+    )
+
+
+def test_the_gain_foretold_for_fragmentation_is_what_its_twin_won():
+    before, after = (report_on(TRACES / f"fragmentation{end}.kernalin") for end in ("", "_fixed"))
+    peaks = [
+        report["processes"][0]["devices"][0]["peak_reserved_bytes"] for report in (before, after)
+    ]
+    assert before["findings"][0]["metrics"]["gain_bytes"] == pytest.approx(
+        peaks[0] - peaks[1], rel=0.01
+    )
+
+
+def test_the_readme_shows_todays_report():
+    screen = kernalin("report", TRACES / "allocation_churn.kernalin").stdout
+    assert screen[: screen.index("Next")] in (ROOT / "README.md").read_text()
