@@ -86,13 +86,16 @@ static void refuse(struct kl_model *model, const struct kl_event *event)
     };
 }
 
+static bool follows_allocator_loss(const struct kl_trace *trace, const struct kl_event *event)
+{
+    return trace->lost[KL_LOSS_ALLOCATOR] && event->ns >= trace->first_loss_ns[KL_LOSS_ALLOCATOR];
+}
+
 static void apply_allocator(struct kl_model *model, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
-    const struct kl_trace *trace = model->trace;
     struct kl_device_model *device = device_of(model, record->device);
-    if (trace->lost[KL_LOSS_ALLOCATOR] && device->cache.valid &&
-        event->ns >= trace->first_loss_ns[KL_LOSS_ALLOCATOR])
+    if (follows_allocator_loss(model->trace, event) && device->cache.valid)
         kl_cache_invalidate(&device->cache);
     kl_cache_apply(&device->cache, event);
     if (event->signal == KL_RESTATED)
@@ -253,13 +256,12 @@ static void apply_signal(struct kl_model *model, enum kl_signal signal)
 /* The first event of the trace, or after a gap or a keyframe, dates what came before it. */
 static void resume(struct kl_model *model, const struct kl_event *event)
 {
-    const struct kl_trace *trace = model->trace;
     model->awaits_first_event = false;
     if (!model->counts.events)
         model->first_ns = event->ns;
     end_period(model, kl_steady_unsettle(&model->steady, event->ns));
     /* After a loss the recorder's own keyframes are wrong too. */
-    if (trace->lost[KL_LOSS_ALLOCATOR] && event->ns >= trace->first_loss_ns[KL_LOSS_ALLOCATOR])
+    if (follows_allocator_loss(model->trace, event))
         lose_state(model);
     FOR_EACH_DEVICE (model, device)
         kl_cache_end_state(&device->cache, event->ns);
