@@ -152,6 +152,7 @@ static void put_record(const struct kl_event_writer *writer, const struct kl_eve
     put_flag(writer, "async", record->flags & KL_ASYNC);
     put_flag(writer, "unfinished", record->flags & KL_UNFINISHED);
     put_flag(writer, "opens_step", record->flags & KL_OPENS_STEP);
+    put_flag(writer, "collected", record->flags & KL_COLLECTED);
     for (unsigned index = 0; index < record->field_count; index++) {
         struct kl_field_name field = kl_field_name(record, index);
         if (field.name && field.form == KL_FORM_STACK)

@@ -37,9 +37,13 @@ static const struct kind kinds[KL_KIND_END] = {
          "segment_map", "segment_unmap", "snapshot", "oom",
          [KL_REPORTED_ALLOC] = "reported_alloc", "reported_free", "reported_oom", "position"},
         {RANGE, {"block_bytes", KL_FORM_NONZERO}, {"pool", KL_FORM_POOL}}},
-    [KL_CONTROL] = {"control", {"empty_cache", "settings", "settings_changed", "memory_fraction"},
-        {[KL_VALUE] = {"settings", KL_FORM_STRING}}},
-    [KL_MARK] = {"mark", {"optimizer_step", "backward"}, {[KL_VALUE] = {"name", KL_FORM_STRING}}},
+    [KL_CONTROL] = {"control", {"empty_cache", "settings", "settings_changed", "memory_fraction",
+        "pool_begin", "pool_end", "pool_retain", "pool_release", "pool_lend", "pool_stop_lending",
+        "pool_no_split", "pool_state"},
+        {[KL_VALUE] = {"settings", KL_FORM_STRING}, {"users", KL_FORM_COUNT},
+         {"open_scopes", KL_FORM_COUNT}, {"traits", KL_FORM_COUNT}}},
+    [KL_MARK] = {"mark", {"optimizer_step", "backward"},
+        {[KL_VALUE] = {"name", KL_FORM_STRING}, {"step", KL_FORM_NONZERO}}},
     [KL_CONTEXT] = {"context", {"create", "destroy", "retain", "release", "reset"},
         {[KL_VALUE] = {"context", KL_FORM_ADDRESS}}},
     [KL_IPC] = {"ipc", {"export_memory", "export_event", "open_event", "export_handle"},
@@ -87,5 +91,8 @@ struct kl_field_name kl_field_name(const struct kl_record *record, unsigned fiel
         return allocator_field(record->op, field);
     if (record->kind == KL_CONTROL && record->op == KL_MEMORY_FRACTION && field == KL_VALUE)
         return (struct kl_field_name){"fraction", KL_FORM_DOUBLE};
+    if (record->kind == KL_CONTROL && field == KL_VALUE &&
+        (record->op == KL_EMPTY_CACHE || record->op >= KL_POOL_BEGIN))
+        return (struct kl_field_name){"pool", KL_FORM_POOL};
     return kinds[record->kind].field[field];
 }

@@ -2,13 +2,14 @@
  *
  * Attaching before init() silently does nothing, and attaching at the first event is too late. So
  * the allocator gets a copy of its vtable in which init() is ours. The copy also shows us
- * emptyCache() and setMemoryFraction(). No code or read-only page of PyTorch's is changed. */
+ * emptyCache(), setMemoryFraction() and private pools. No code or read-only page of PyTorch's is changed. */
 #include "injector/torch/allocator.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #include "injector/torch/interpose.h"
+#include "injector/torch/version.h"
 #include "injector/torch/vtable.h"
 #include "libkernalin/host.h"
 #include "libkernalin/session.h"
@@ -35,6 +36,7 @@ struct allocator {
 };
 
 _Atomic int kl_tracker_state;
+_Atomic uint64_t kl_open_pool[KL_MAX_DEVICES];
 
 static struct {
     _Atomic(struct allocator *) examined;
@@ -44,7 +46,6 @@ static struct {
     const char *why_no_tracker;
     bool is_native;
     _Atomic bool is_settled; /* it is known how the allocator will be followed */
-    char torch_folder[512];
     _Atomic uint32_t announced_in; /* the session generation */
 } found = {.why_no_tracker = "its allocator was in use before it could be found",
            .is_native = true};
@@ -92,23 +93,50 @@ static void init(struct allocator *allocator, int device_count)
     settle();
 }
 
+/* A fraction or a pool may be set up before the first call to the driver, and must not be missed. */
 static void record_from_outside(enum kl_control_op op, int device, uint64_t value)
 {
     int saved_errno = 0;
-    if (kl_session() != KL_SESSION_RECORDING || !kl_enter(&saved_errno))
+    if (op == KL_POOL_BEGIN || op == KL_POOL_END)
+        kl_open_pool[(unsigned)device % KL_MAX_DEVICES] = op == KL_POOL_BEGIN ? value : 0;
+    if ((op == KL_EMPTY_CACHE && kl_session() != KL_SESSION_RECORDING) || !kl_enter(&saved_errno))
         return;
-    kl_record_control(op, device >= 0 && device < KL_MAX_DEVICES ? (uint8_t)device : KL_NO_DEVICE,
-                      value);
+    if (kl_allocator_announce())
+        kl_record_control(
+            op, device >= 0 && device < KL_MAX_DEVICES ? (uint8_t)device : KL_NO_DEVICE, value);
     kl_leave(saved_errno);
 }
 
-/* From 2.8 it takes a pool id, in two registers. */
-static void empty_cache(struct allocator *allocator, uint64_t pool_high, uint64_t pool_low)
+static void empty_cache(struct allocator *allocator)
 {
     record_from_outside(KL_EMPTY_CACHE, -1, 0);
-    ORIGINAL(KL_METHOD_EMPTY_CACHE, void (*)(void *, uint64_t, uint64_t))
-    (allocator, pool_high, pool_low);
+    ORIGINAL(KL_METHOD_EMPTY_CACHE, void (*)(void *))(allocator);
 }
+
+/* A pool id travels in two registers. */
+static void empty_pool(struct allocator *allocator, uint64_t high, uint64_t low)
+{
+    record_from_outside(KL_EMPTY_CACHE, -1, kl_pack_pool(high, low));
+    ORIGINAL(KL_METHOD_EMPTY_POOL, void (*)(void *, uint64_t, uint64_t))(allocator, high, low);
+}
+
+/* Each takes a device, a pool id and at most one more word, which is passed on as it came. */
+#define POOL_METHOD(name, method, op)                                                            \
+    static void name(struct allocator *allocator, uint64_t device, uint64_t high, uint64_t low,  \
+                     uint64_t more)                                                              \
+    {                                                                                            \
+        ORIGINAL(method, __typeof__(&(name)))(allocator, device, high, low, more);               \
+        record_from_outside(op, (int8_t)device, kl_pack_pool(high, low));                        \
+    }
+
+POOL_METHOD(begin_pool, KL_METHOD_BEGIN_POOL, KL_POOL_BEGIN)
+POOL_METHOD(end_pool, KL_METHOD_END_POOL, KL_POOL_END)
+POOL_METHOD(retain_pool, KL_METHOD_RETAIN_POOL, KL_POOL_RETAIN)
+POOL_METHOD(retain_pool_old, KL_METHOD_RETAIN_POOL_OLD, KL_POOL_RETAIN)
+POOL_METHOD(release_pool, KL_METHOD_RELEASE_POOL, KL_POOL_RELEASE)
+POOL_METHOD(set_lending, KL_METHOD_SET_LENDING, (uint8_t)more ? KL_POOL_LEND : KL_POOL_STOP_LENDING)
+POOL_METHOD(lend, KL_METHOD_LEND, KL_POOL_LEND)
+POOL_METHOD(no_split, KL_METHOD_NO_SPLIT, KL_POOL_NO_SPLIT)
 
 static void set_fraction(struct allocator *allocator, double fraction, int device)
 {
@@ -118,11 +146,20 @@ static void set_fraction(struct allocator *allocator, double fraction, int devic
     record_from_outside(KL_MEMORY_FRACTION, (int8_t)device, bits);
 }
 
-static void replace(enum kl_method method, void *function)
-{
-    if (found.slot[method] != KL_NO_SLOT)
-        found.copy[VTABLE_PREFIX + found.slot[method]] = function;
-}
+static void *const replacements[KL_METHODS] = {
+    [KL_METHOD_INIT] = init,
+    [KL_METHOD_EMPTY_CACHE] = empty_cache,
+    [KL_METHOD_EMPTY_POOL] = empty_pool,
+    [KL_METHOD_SET_FRACTION] = set_fraction,
+    [KL_METHOD_BEGIN_POOL] = begin_pool,
+    [KL_METHOD_END_POOL] = end_pool,
+    [KL_METHOD_RETAIN_POOL] = retain_pool,
+    [KL_METHOD_RETAIN_POOL_OLD] = retain_pool_old,
+    [KL_METHOD_RELEASE_POOL] = release_pool,
+    [KL_METHOD_SET_LENDING] = set_lending,
+    [KL_METHOD_LEND] = lend,
+    [KL_METHOD_NO_SPLIT] = no_split,
+};
 
 static void wrap(struct allocator *allocator)
 {
@@ -132,23 +169,13 @@ static void wrap(struct allocator *allocator)
             break;
         found.copy[VTABLE_PREFIX + slot] = found.original[slot];
     }
-    replace(KL_METHOD_INIT, init);
-    replace(KL_METHOD_EMPTY_CACHE, empty_cache);
-    replace(KL_METHOD_SET_FRACTION, set_fraction);
+    for (unsigned method = 0; method < KL_METHODS; method++) {
+        if (replacements[method] && found.slot[method] != KL_NO_SLOT)
+            found.copy[VTABLE_PREFIX + found.slot[method]] = replacements[method];
+    }
     atomic_store(&allocator->vtable, found.copy + VTABLE_PREFIX);
     if (ORIGINAL(KL_METHOD_INITIALIZED, bool (*)(void *))(allocator))
         attach(allocator);
-}
-
-/* The package's folder is the one above its libraries'. */
-static void note_torch_folder(const void *inside)
-{
-    struct dl_phdr_info module;
-    const char *end =
-        kl_module_of(inside, &module) ? strstr(module.dlpi_name, "/torch/lib/") : NULL;
-    if (end)
-        snprintf(found.torch_folder, sizeof found.torch_folder, "%.*s/torch/",
-                 (int)(end - module.dlpi_name), module.dlpi_name);
 }
 
 /* The other backends throw from attach. Theirs are driver allocations, which are recorded anyway.
@@ -158,7 +185,7 @@ static void examine(_Atomic(struct allocator *) *pointer)
     struct allocator *allocator = pointer ? atomic_load(pointer) : NULL;
     if (!allocator || found.original || atomic_exchange(&found.examined, allocator) == allocator)
         return;
-    note_torch_folder(pointer);
+    kl_torch_locate(pointer);
     const char *type = kl_type_name(allocator);
     found.is_native = type && strstr(type, "NativeCachingAllocator");
     if (!found.is_native)
@@ -199,8 +226,7 @@ bool kl_allocator_announce(void)
         atomic_exchange(&found.announced_in, generation) == generation)
         return true;
     state_route();
-    if (found.torch_folder[0])
-        kl_state_fact(KL_FACT_TORCH_FOLDER, found.torch_folder);
+    kl_torch_announce();
     if (kl_module_is_loaded("torch_memory_saver"))
         kl_state_fact(KL_FACT_MEMORY_SAVER, "loaded");
     kl_settings_announce();

@@ -30,6 +30,9 @@ enum kl_tracker_state {
 
 extern _Atomic int kl_tracker_state;
 
+/* The private pool that each device's requests now go to, or 0. */
+extern _Atomic uint64_t kl_open_pool[KL_MAX_DEVICES];
+
 /* The tracker itself. PyTorch calls it with that device's lock held. */
 void kl_track(const void *closure, const struct kl_trace_entry *entry);
 

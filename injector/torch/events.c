@@ -9,6 +9,7 @@
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/session.h"
+#include "libkernalin/stacks/collector.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/site.h"
 
@@ -50,6 +51,8 @@ stage(struct device *device, const struct event *event, unsigned field_count)
     memset(record, 0, KL_RECORD_HEAD_BYTES);
     record->kind = KL_ALLOCATOR;
     record->op = event->op;
+    if (event->op == KL_TENSOR_FREE_REQUESTED && kl_is_collecting())
+        record->flags = KL_COLLECTED;
     record->field_count = (uint8_t)field_count;
     record->device = (uint8_t)(device - devices);
     record->stack = event->stack;
@@ -103,8 +106,11 @@ static inline bool has_pool(const struct kl_trace_entry *entry)
 static uint64_t pool_of(const struct kl_trace_entry *entry)
 {
     if (has_pool(entry))
-        return entry->pool[0] << 32 | (uint32_t)entry->pool[1];
-    return kl_stream_began_capture(entry->stream) ? KL_UNNAMED_POOL : 0;
+        return kl_pack_pool(entry->pool[0], entry->pool[1]);
+    uint64_t open = kl_open_pool[(uint8_t)entry->device % KL_MAX_DEVICES];
+    if (kl_stream_began_capture(entry->stream))
+        return open ? open : KL_UNNAMED_POOL;
+    return kl_capture_is_open() ? 0 : open;
 }
 
 /* PyTorch has just read the TSC for this entry, and reading it again would be a tenth of our cost.

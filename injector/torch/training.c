@@ -29,6 +29,7 @@ static struct {
     _Atomic bool after_backward;
     _Atomic bool opened_by_backward;
     _Atomic uint64_t opening_call;
+    _Atomic uint64_t count;
     _Atomic uint32_t marks;       /* in this step so far */
     _Atomic uint32_t usual_marks; /* between two backward passes; 0 until that has been seen */
 } step;
@@ -49,11 +50,12 @@ static void mark(enum kl_mark_op op, unsigned flags, uint32_t stack, uint32_t na
         .kind = KL_MARK,
         .op = op,
         .flags = (uint8_t)flags,
-        .field_count = KL_VALUE_FIELDS,
+        .field_count = op == KL_MARK_OPTIMIZER ? KL_MARK_FIELDS : KL_VALUE_FIELDS,
         .device = KL_NO_DEVICE,
         .stack = stack,
         .ticks = kl_ticks(),
         .field[KL_VALUE] = name,
+        .field[KL_MARK_STEP] = step.count,
     };
     kl_stage(KL_LOSS_CALLS, &record);
 }
@@ -134,6 +136,7 @@ static bool opens_step(uint64_t call)
     step.opened_by_backward = by_backward;
     step.opening_call = call;
     step.marks = 1;
+    step.count++;
     return true;
 }
 

@@ -13,13 +13,25 @@
 #define NATIVE_CLASS "_ZN3c104cuda20CUDACachingAllocator6Native22NativeCachingAllocator"
 #define SIBLING_PATH "N5torch4cuda22CUDAPluggableAllocator22CUDAPluggableAllocator"
 
-/* Up to the arguments, which have changed between releases without changing how they are passed. */
+#define DEVICE_AND_POOL "EaSt4pairIyyE"
+
+/* Up to the arguments that have changed between releases without changing how they are passed. A
+ * name stands before any that it begins with. */
 static const char *const method_names[KL_METHODS] = {
     [KL_METHOD_INIT] = "4initEi",
     [KL_METHOD_INITIALIZED] = "11initializedEv",
     [KL_METHOD_ATTACH] = "27attachAllocatorTraceTrackerESt8function",
-    [KL_METHOD_EMPTY_CACHE] = "10emptyCacheE",
+    [KL_METHOD_EMPTY_CACHE] = "10emptyCacheEv",
+    [KL_METHOD_EMPTY_POOL] = "10emptyCacheESt4pairIyyE",
     [KL_METHOD_SET_FRACTION] = "17setMemoryFractionEd",
+    [KL_METHOD_BEGIN_POOL] = "19beginAllocateToPool" DEVICE_AND_POOL,
+    [KL_METHOD_END_POOL] = "17endAllocateToPool" DEVICE_AND_POOL,
+    [KL_METHOD_RETAIN_POOL] = "18createOrIncrefPool" DEVICE_AND_POOL,
+    [KL_METHOD_RETAIN_POOL_OLD] = "25ensureExistsAndIncrefPool" DEVICE_AND_POOL,
+    [KL_METHOD_RELEASE_POOL] = "11releasePool" DEVICE_AND_POOL,
+    [KL_METHOD_SET_LENDING] = "11setUseOnOOM" DEVICE_AND_POOL "b",
+    [KL_METHOD_LEND] = "11setUseOnOOM" DEVICE_AND_POOL,
+    [KL_METHOD_NO_SPLIT] = "10setNoSplit" DEVICE_AND_POOL,
 };
 
 const char *kl_type_name(const void *object)

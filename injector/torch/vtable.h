@@ -11,7 +11,16 @@ enum kl_method {
     KL_METHOD_INITIALIZED,
     KL_METHOD_ATTACH,
     KL_METHOD_EMPTY_CACHE,
+    KL_METHOD_EMPTY_POOL, /* what emptyCache() became in 2.8 */
     KL_METHOD_SET_FRACTION,
+    KL_METHOD_BEGIN_POOL,
+    KL_METHOD_END_POOL,
+    KL_METHOD_RETAIN_POOL,
+    KL_METHOD_RETAIN_POOL_OLD,
+    KL_METHOD_RELEASE_POOL,
+    KL_METHOD_SET_LENDING,
+    KL_METHOD_LEND, /* the same, before it took a flag */
+    KL_METHOD_NO_SPLIT,
     KL_METHODS,
 };
 

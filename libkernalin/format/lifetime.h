@@ -1,4 +1,4 @@
-/* When driver memory begins and ends. Keyframes and the decoder must agree on it. */
+/* When driver memory and private pools begin and end. Keyframes and the decoder must agree. */
 #ifndef KL_FORMAT_LIFETIME_H
 #define KL_FORMAT_LIFETIME_H
 
@@ -51,6 +51,29 @@ static inline bool kl_context_end_frees(const struct kl_record *end, unsigned sp
     if (end->op == KL_CONTEXT_RESET)
         return device == end->device;
     return end->op == KL_CONTEXT_DESTROY && owner == end->field[KL_VALUE];
+}
+
+static inline bool kl_is_pool_control(const struct kl_record *record)
+{
+    return record->kind == KL_CONTROL && record->op >= KL_POOL_BEGIN && record->op <= KL_POOL_STATE;
+}
+
+/* Brings the fields of a pool's state up to date with one such record. */
+static inline void kl_pool_apply(uint64_t state[KL_POOL_FIELDS], const struct kl_record *record)
+{
+    unsigned op = record->op;
+    for (unsigned field = KL_POOL_USERS; op == KL_POOL_STATE && field < KL_POOL_FIELDS; field++)
+        state[field] = record->field[field];
+    state[KL_POOL_USERS] += op == KL_POOL_BEGIN || op == KL_POOL_RETAIN;
+    state[KL_POOL_USERS] -= op == KL_POOL_RELEASE && state[KL_POOL_USERS];
+    state[KL_POOL_OPEN_SCOPES] += op == KL_POOL_BEGIN;
+    state[KL_POOL_OPEN_SCOPES] -= op == KL_POOL_END && state[KL_POOL_OPEN_SCOPES];
+    if (op == KL_POOL_LEND)
+        state[KL_POOL_TRAITS] |= KL_POOL_LENDS;
+    if (op == KL_POOL_STOP_LENDING)
+        state[KL_POOL_TRAITS] &= ~(uint64_t)KL_POOL_LENDS;
+    if (op == KL_POOL_NO_SPLIT)
+        state[KL_POOL_TRAITS] |= KL_POOL_NEVER_SPLITS;
 }
 
 #endif

@@ -73,6 +73,8 @@ enum kl_fact_key {
     KL_FACT_DRIVER_VERSION,
     KL_FACT_UNWINDER,
     KL_FACT_MEMORY_SAVER, /* torch_memory_saver is loaded */
+    KL_FACT_TORCH_VERSION,
+    KL_FACT_COLLECTOR, /* frees by Python's cycle collector are flagged */
     KL_FACT_KEYS,
 };
 

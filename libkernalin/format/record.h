@@ -65,6 +65,7 @@ enum kl_flag {
     KL_ASYNC = 1 << 1,      /* the stream-ordered form of a copy or memset */
     KL_UNFINISHED = 1 << 2, /* had not returned when the file was read */
     KL_OPENS_STEP = 1 << 3, /* the first optimizer mark of a training step */
+    KL_COLLECTED = 1 << 4,  /* a tensor freed while Python's cycle collector ran */
 };
 
 /* Field 0 of everything but samples. Both spellings of a default stream are recorded as these. */
@@ -197,19 +198,50 @@ enum kl_allocator_field {
     KL_ALLOCATOR_FIELDS,
 };
 
-/* Before 2.8 PyTorch names no pool, but what is allocated during a capture is in a private one. */
+static inline uint64_t kl_pack_pool(uint64_t high, uint64_t low)
+{
+    return high << 32 | (uint32_t)low;
+}
+
+/* What is allocated during a capture is in a private pool, even where its id is not known. */
 #define KL_UNNAMED_POOL UINT64_MAX
 
 enum kl_control_op {
-    KL_EMPTY_CACHE,
+    KL_EMPTY_CACHE,      /* value: the one pool to empty, or 0 */
     KL_SETTINGS_INITIAL, /* value: a string id */
     KL_SETTINGS_CHANGED,
     KL_MEMORY_FRACTION, /* value: the bits of a double */
+    /* The value of the rest is a private pool. */
+    KL_POOL_BEGIN, /* requests go to it from here, and it has one more user */
+    KL_POOL_END,
+    KL_POOL_RETAIN,
+    KL_POOL_RELEASE,
+    KL_POOL_LEND, /* other requests may borrow from it rather than fail */
+    KL_POOL_STOP_LENDING,
+    KL_POOL_NO_SPLIT,
+    KL_POOL_STATE, /* in a keyframe: what those have come to */
+};
+
+enum kl_pool_field {
+    KL_POOL_USERS = 2,
+    KL_POOL_OPEN_SCOPES,
+    KL_POOL_TRAITS,
+    KL_POOL_FIELDS,
+};
+
+enum kl_pool_trait {
+    KL_POOL_LENDS = 1 << 0,
+    KL_POOL_NEVER_SPLITS = 1 << 1,
 };
 
 enum kl_mark_op {
     KL_MARK_OPTIMIZER, /* value: a string id */
     KL_MARK_BACKWARD,
+};
+
+enum kl_mark_field {
+    KL_MARK_STEP = 2, /* of an optimizer's mark: the run's steps so far, this one included */
+    KL_MARK_FIELDS,
 };
 
 enum kl_context_op {

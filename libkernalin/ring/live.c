@@ -15,6 +15,7 @@ enum {
 enum family {
     FAMILY_UNUSED,
     FAMILY_SETTING,
+    FAMILY_POOL,
     FAMILY_DRIVER, /* one for each domain */
     FAMILY_SEGMENT = FAMILY_DRIVER + KL_DOMAINS,
     FAMILY_BLOCK,
@@ -44,7 +45,8 @@ static const uint8_t pending_flag = 0x80;
 
 static struct table *live;
 
-_Static_assert((int)KL_DRIVER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold either kind");
+_Static_assert((int)KL_DRIVER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
+_Static_assert((int)KL_POOL_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
 
 bool kl_live_open(void)
 {
@@ -222,6 +224,21 @@ static void end_context(const struct kl_record *end)
     }
 }
 
+static void apply_pool(const struct kl_record *record, uint32_t thread)
+{
+    uint64_t key = make_key(FAMILY_POOL, record->device, record->field[KL_VALUE]);
+    const struct kl_record *held = find(key);
+    struct kl_record state = {0};
+    memcpy(&state, held ? held : record, kl_record_bytes(held ? KL_POOL_FIELDS : KL_VALUE_FIELDS));
+    state.op = KL_POOL_STATE;
+    state.field_count = KL_POOL_FIELDS;
+    kl_pool_apply(state.field, record);
+    if (state.field[KL_POOL_USERS])
+        keep(key, &state, thread);
+    else
+        forget(key);
+}
+
 void kl_live_apply(const struct kl_record *record, uint32_t thread)
 {
     if (record->kind == KL_LAUNCH || !kl_record_ran(record))
@@ -235,6 +252,8 @@ void kl_live_apply(const struct kl_record *record, uint32_t thread)
         forget_range(driver_family, 0, record);
     else if (record->kind == KL_CONTEXT)
         end_context(record);
+    else if (kl_is_pool_control(record))
+        apply_pool(record, thread);
     else if ((record->kind == KL_CONTROL && record->op != KL_EMPTY_CACHE) || record->kind == KL_IPC)
         keep(make_key(FAMILY_SETTING, record->device, (uint64_t)record->kind << 8 | record->op),
              record, thread);

@@ -8,6 +8,7 @@
 
 #include "libkernalin/format/hash.h"
 #include "libkernalin/host.h"
+#include "libkernalin/stacks/collector.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/python_layout.h"
 #include "libkernalin/symbols.h"
@@ -134,6 +135,8 @@ void kl_python_prepare(void)
     python.is_finalizing = finalizing ? finalizing : kl_symbol_in(RTLD_DEFAULT, "_Py_IsFinalizing");
     python.minor = strncmp(version, "3.", 2) == 0 ? (int)strtol(version + 2, NULL, 10) : 0;
     atomic_store(&trust, is_known_build() ? TRUST_UNCHECKED : TRUST_NONE);
+    if (kl_python_is_readable())
+        kl_collector_prepare(python.minor, python.is_finalizing);
     python.version = version;
 }
 
@@ -144,6 +147,8 @@ void kl_python_announce(void)
     char number[32];
     snprintf(number, sizeof number, "%.*s", (int)strcspn(python.version, " "), python.version);
     kl_state_fact(KL_FACT_PYTHON_VERSION, number);
+    if (kl_collector.collecting)
+        kl_state_fact(KL_FACT_COLLECTOR, "followed");
     if (!kl_python_is_readable())
         say_unreadable("is not a standard build of CPython 3.9 to 3.14");
 }

@@ -91,6 +91,7 @@ int cuMemsetD8Async(uint64_t target, unsigned char value, size_t count, void *st
 /* The stand-in's own. */
 uint64_t standin_busy_ns(void);
 uint64_t standin_used_bytes(void);
+uint64_t standin_neighbour_bytes(void);
 uint64_t standin_total_bytes(void);
 void standin_spend(uint64_t host_ns);
 void standin_drain(void);

@@ -1,5 +1,6 @@
 /* The stand-in driver's memory. Device addresses are only numbers, handed out lowest first so that
- * they are reused. STANDIN_MEMORY_MIB is the capacity. */
+ * they are reused. STANDIN_MEMORY_MIB is the capacity, of which STANDIN_CONTEXT_MIB goes to the
+ * context and STANDIN_NEIGHBOUR_MIB to another process. */
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -34,12 +35,22 @@ uint64_t standin_total_bytes(void)
     return bytes;
 }
 
+uint64_t standin_neighbour_bytes(void)
+{
+    return (uint64_t)standin_setting("STANDIN_NEIGHBOUR_MIB", 0) << 20;
+}
+
+static uint64_t unasked_bytes(void)
+{
+    return ((uint64_t)standin_setting("STANDIN_CONTEXT_MIB", 0) << 20) + standin_neighbour_bytes();
+}
+
 uint64_t standin_used_bytes(void)
 {
     pthread_mutex_lock(&lock);
     uint64_t bytes = used_bytes;
     pthread_mutex_unlock(&lock);
-    return bytes;
+    return bytes + unasked_bytes();
 }
 
 static int take(uint64_t *address, size_t bytes)
@@ -49,7 +60,7 @@ static int take(uint64_t *address, size_t bytes)
     bytes = (bytes + PITCH - 1) / PITCH * PITCH;
     pthread_mutex_lock(&lock);
     int result = CUDA_ERROR_OUT_OF_MEMORY;
-    if (used_bytes + bytes <= standin_total_bytes() && range_count < MAX_RANGES) {
+    if (unasked_bytes() + used_bytes + bytes <= standin_total_bytes() && range_count < MAX_RANGES) {
         uint64_t at = DEVICE_BASE;
         size_t index = 0;
         for (; index < range_count && ranges[index].address - at < bytes; index++)

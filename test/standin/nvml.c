@@ -65,7 +65,8 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *device, uint32_t *count,
                                             struct kl_nvml_process *processes)
 {
     if (*count)
-        *processes = (struct kl_nvml_process){(uint32_t)getpid(), standin_used_bytes()};
+        *processes = (struct kl_nvml_process){(uint32_t)standin_setting("STANDIN_PID", getpid()),
+ standin_used_bytes() - standin_neighbour_bytes()};
     *count = *count != 0;
     return 0;
 }

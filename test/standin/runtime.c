@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>
 #include <stdint.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -33,6 +34,11 @@ static __thread struct {
     void *stream;
 } pending;
 static uintptr_t last_handle = 0x5000;
+/* An event holds the number of its latest recording. With STANDIN_EVENT_LAG=N the GPU is N of them
+ * behind the host, until the host waits for it. */
+static _Atomic long last_ticket;
+static _Atomic long finished_ticket;
+static _Atomic unsigned long long last_capture;
 
 static entry_point find(const char *api, int version)
 {
@@ -242,11 +248,13 @@ cudaError_t cudaMemsetAsync(void *target, int value, size_t bytes, cudaStream_t 
 
 cudaError_t cudaDeviceSynchronize(void)
 {
+    finished_ticket = last_ticket;
     return DRIVER(cuCtxSynchronize)();
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream)
 {
+    finished_ticket = last_ticket;
     return DRIVER(cuStreamSynchronize)(stream);
 }
 
@@ -258,8 +266,36 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, i
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
-    *event = (cudaEvent_t)__atomic_add_fetch(&last_handle, 16, __ATOMIC_RELAXED);
+    *event = calloc(1, sizeof(long));
     return cudaSuccess;
+}
+
+cudaError_t cudaEventDestroy(cudaEvent_t event)
+{
+    free(event);
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
+{
+    *(long *)event = ++last_ticket;
+    return cudaSuccess;
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+    const char *lag = getenv("STANDIN_EVENT_LAG");
+    long ticket = *(long *)event;
+    return ticket <= finished_ticket || ticket <= last_ticket - (lag ? atol(lag) : 0)
+               ? cudaSuccess
+               : cudaErrorNotReady;
+}
+
+cudaError_t cudaEventSynchronize(cudaEvent_t event)
+{
+    if (*(long *)event > finished_ticket)
+        finished_ticket = *(long *)event;
+    return DRIVER(cuEventSynchronize)(event);
 }
 
 cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest)
@@ -272,4 +308,45 @@ cudaError_t cudaDeviceGetStreamPriorityRange(int *least, int *greatest)
 cudaError_t cudaStreamIsCapturing(cudaStream_t stream, enum cudaStreamCaptureStatus *status)
 {
     return BARE(cuStreamIsCapturing)(stream, status);
+}
+
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode)
+{
+    last_capture++;
+    return DRIVER(cuStreamBeginCapture)(stream, mode);
+}
+
+/* Its later arguments differ between releases of CUDA, and are not needed. */
+#define CAPTURE_INFO(symbol)                                                                  \
+    int capture_info_##symbol(cudaStream_t, int *, unsigned long long *) __asm__(#symbol);    \
+    int capture_info_##symbol(cudaStream_t stream, int *status, unsigned long long *number)   \
+    {                                                                                         \
+        if (number)                                                                           \
+            *number = last_capture;                                                           \
+        return BARE(cuStreamIsCapturing)(stream, status);                                     \
+    }
+
+CAPTURE_INFO(cudaStreamGetCaptureInfo)
+CAPTURE_INFO(cudaStreamGetCaptureInfo_v2)
+
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t *graph)
+{
+    return DRIVER(cuStreamEndCapture)(stream, graph);
+}
+
+cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                          unsigned long long flags)
+{
+    return DRIVER(cuGraphInstantiateWithFlags)(executable, graph, flags);
+}
+
+cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
+                                 unsigned long long flags)
+{
+    return cudaGraphInstantiateWithFlags(executable, graph, flags);
+}
+
+cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream)
+{
+    return DRIVER(cuGraphLaunch)(executable, stream);
 }
