@@ -41,6 +41,17 @@ static bool ends_with(const char *text, const char *end)
     return length > strlen(end) && strcmp(text + length - strlen(end), end) == 0;
 }
 
+static bool has_known_ending(const char *path)
+{
+    static const char *const endings[] = {KL_FILE_SUFFIX, KL_FILE_SUFFIX ".gz", ".pickle",
+                                          ".pickle.gz",   ".pkl",               ".pkl.gz"};
+    for (size_t index = 0; index < KL_COUNT(endings); index++) {
+        if (ends_with(path, endings[index]))
+            return true;
+    }
+    return false;
+}
+
 static int oldest_first(const void *left, const void *right)
 {
     const struct kl_trace_file *one = left;
@@ -61,8 +72,7 @@ bool kl_traces_list(struct kl_traces *traces, const char *folder)
         struct kl_header header;
         struct stat status;
         if (stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-            (ends_with(path, KL_FILE_SUFFIX) || ends_with(path, KL_FILE_SUFFIX ".gz") ||
-             kl_trace_peek(path, &header)))
+            (has_known_ending(path) || kl_trace_peek(path, &header)))
             add_file(traces, path);
     }
     closedir(listing);

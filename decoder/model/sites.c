@@ -77,6 +77,17 @@ static const char *base_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+/* A snapshot may come from Windows. */
+static const char *with_slashes(struct kl_arena *arena, const char *path)
+{
+    if (*path == '/' || !strchr(path, '\\'))
+        return path;
+    char *copy = kl_format(arena, "%s", path);
+    for (char *at = copy; (at = strchr(at, '\\'));)
+        *at = '/';
+    return copy;
+}
+
 static bool starts_with(const char *text, const char *start)
 {
     return strncmp(text, start, strlen(start)) == 0;
@@ -90,16 +101,32 @@ static const char *package_path(const char *file)
     return found ? strchr(found + 1, '/') + 1 : NULL;
 }
 
+static bool is_in_torch(const char *file)
+{
+    static const char *const places[] = {"/torch/nn/",   "/torch/optim/", "/torch/autograd/",
+                                         "/torch/cuda/", "/torch/utils/", "/torch/distributed/",
+                                         "/torch/amp/",  "/torch/_",      "/torch/functional.py"};
+    for (size_t index = 0; index < KL_COUNT(places); index++) {
+        if (strstr(file, places[index]))
+            return true;
+    }
+    return false;
+}
+
 static enum owner python_owner(const struct kl_sites *sites, const char *file)
 {
     const char *torch_folder = kl_fact(&sites->trace->names, KL_FACT_TORCH_FOLDER);
+    file = with_slashes(sites->arena, file);
     const char *package = package_path(file);
     if (torch_folder && starts_with(file, torch_folder))
         return OWNER_RUNTIME;
     if (package)
         return starts_with(package, "torch/") || starts_with(package, "triton/") ? OWNER_RUNTIME
                                                                                  : OWNER_LIBRARY;
-    if (strstr(file, "/lib/python3") || strstr(file, "/lib64/python3") ||
+    /* Without a recording's word for it, PyTorch outside site-packages is known by its folders. */
+    if (!torch_folder && is_in_torch(file))
+        return OWNER_RUNTIME;
+    if (strstr(file, "/lib/python3") || strstr(file, "/Lib/") || strstr(file, "/lib64/python3") ||
         strstr(file, "/torchinductor_") || strstr(file, "/torch_compile_cache/"))
         return OWNER_RUNTIME;
     /* "python -c" and a prompt are the user's, but so named are many things made by exec. */
@@ -257,8 +284,9 @@ const char *kl_where(struct kl_arena *arena, const struct kl_place *place)
 {
     if (!place->file)
         return "an unknown line";
-    const char *package = package_path(place->file);
-    const char *file = base_name(place->file);
+    const char *path = with_slashes(arena, place->file);
+    const char *package = package_path(path);
+    const char *file = base_name(path);
     if (!place->line)
         return kl_format(arena, "%s (%s)", file, place->function ? place->function : "no line");
     if (package && strchr(package, '/'))

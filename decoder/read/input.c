@@ -108,11 +108,11 @@ const char *kl_input_explain(int fd)
         return "is a Kernalin trace whose header is cut off or damaged, with nothing readable "
                "after "
                "it; copy it again";
-    if ((uint8_t)start[0] == 0x80)
-        return "looks like a Python pickle, such as a PyTorch memory snapshot, which this version "
-               "does not read; record the job with `kernalin run`";
+    if (strncmp(start, "PK\3\4", 4) == 0)
+        return "is a zip archive, such as torch.save() writes; give a Kernalin trace, or a snapshot "
+               "from torch.cuda.memory._dump_snapshot()";
     if (*text == '{' || *text == '[')
         return "looks like JSON, such as a torch.profiler trace, which this version does not read; "
                "record the job with `kernalin run`";
-    return "is not a Kernalin trace; give a *" KL_FILE_SUFFIX " file or the folder that holds one";
+    return "is not a Kernalin trace or a PyTorch memory snapshot; give a *" KL_FILE_SUFFIX " or *.pickle file, or the folder that holds one";
 }

@@ -73,6 +73,22 @@ bool kl_names_add(struct kl_names *names, const uint8_t *entries, size_t bytes)
     return true;
 }
 
+uint32_t kl_names_append(struct kl_names *names, struct kl_name name)
+{
+    uint32_t id = ++names->appended;
+    names->by_id = kl_grow(names->by_id, &names->capacity, id + 1, sizeof *names->by_id);
+    names->by_id[id] = name;
+    return id;
+}
+
+uint32_t kl_names_append_string(struct kl_names *names, const char *text, size_t length)
+{
+    struct kl_name name = {.kind = KL_NAME_STRING, .text = kl_new(length + 1, 1)};
+    memcpy(name.text, text, length);
+    names->text_bytes += length;
+    return kl_names_append(names, name);
+}
+
 void kl_names_free(struct kl_names *names)
 {
     for (size_t id = 0; id < names->capacity; id++) {
@@ -108,4 +124,10 @@ const char *kl_fact(const struct kl_names *names, enum kl_fact_key key)
 {
     uint32_t id = names->fact_id[key];
     return id ? kl_string(names, names->by_id[id].fact.text) : NULL;
+}
+
+bool kl_bypasses_cache(const struct kl_names *names)
+{
+    const char *route = kl_fact(names, KL_FACT_ALLOCATOR_ROUTE);
+    return route && strcmp(route, "driver") == 0;
 }

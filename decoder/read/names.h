@@ -24,6 +24,7 @@ struct kl_names {
     struct kl_name *by_id;
     size_t capacity;
     size_t text_bytes;
+    uint32_t appended;
     uint32_t device_id[KL_MAX_DEVICES];
     uint32_t fact_id[KL_FACT_KEYS];
 };
@@ -32,10 +33,17 @@ struct kl_names {
 bool kl_names_add(struct kl_names *names, const uint8_t *entries, size_t bytes);
 void kl_names_free(struct kl_names *names);
 
+/* For a file that brings no ids of its own. Each returns the next. */
+uint32_t kl_names_append(struct kl_names *names, struct kl_name name);
+uint32_t kl_names_append_string(struct kl_names *names, const char *text, size_t length);
+
 const struct kl_name *kl_name(const struct kl_names *names, uint64_t id, enum kl_name_kind kind);
 const char *kl_string(const struct kl_names *names, uint64_t id);
 const struct kl_name *kl_frame(const struct kl_names *names, uint64_t id); /* of any kind */
 const struct kl_device *kl_device(const struct kl_names *names, unsigned index);
 const char *kl_fact(const struct kl_names *names, enum kl_fact_key key); /* the latest */
+
+/* Whether PyTorch ran on a backend that goes to the driver for each tensor. */
+bool kl_bypasses_cache(const struct kl_names *names);
 
 #endif

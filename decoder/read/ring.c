@@ -1,4 +1,5 @@
-/* Reads a ring file: its chunks by number, then what is still staged. */
+#include "decoder/read/ring.h"
+
 #include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -7,7 +8,6 @@
 #include "decoder/read/ending.h"
 #include "decoder/read/input.h"
 #include "decoder/read/staged.h"
-#include "decoder/read/trace.h"
 #include "libkernalin/format/codec.h"
 
 /* Far beyond any run, and small enough that sums and differences of times cannot overflow. */
@@ -161,9 +161,11 @@ static void seek_keyframe(struct kl_reader *reader)
     reader->lacks_state = true;
 }
 
-static const char *start_reading(struct kl_trace *trace, struct kl_arena *arena)
+const char *kl_ring_open(struct kl_trace *trace, int fd, struct kl_arena *arena)
 {
-    struct kl_reader *reader = trace->reader;
+    struct kl_reader *reader = kl_new(1, sizeof *reader);
+    trace->reader = reader;
+    reader->fd = fd;
     reader->chunks = (struct kl_chunks){.fd = reader->fd, .last_number = UINT64_MAX};
     trace->has_header = read_header(reader->fd, &reader->header);
     if (trace->has_header && reader->header.identity.version > KL_FORMAT_VERSION)
@@ -188,30 +190,12 @@ static const char *start_reading(struct kl_trace *trace, struct kl_arena *arena)
     return NULL;
 }
 
-struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const char **error)
+void kl_ring_close(struct kl_reader *reader)
 {
-    int fd = kl_input_open(path, arena, error);
-    if (fd < 0)
-        return NULL;
-    struct kl_trace *trace = kl_new(1, sizeof *trace);
-    trace->reader = kl_new(1, sizeof *trace->reader);
-    trace->reader->fd = fd;
-    trace->exit_status = -1;
-    *error = start_reading(trace, arena);
-    if (!*error)
-        return trace;
-    kl_trace_close(trace);
-    return NULL;
-}
-
-void kl_trace_close(struct kl_trace *trace)
-{
-    close(trace->reader->fd);
-    kl_chunks_free(&trace->reader->chunks);
-    kl_staged_free(&trace->reader->staged);
-    kl_names_free(&trace->names);
-    free(trace->reader);
-    free(trace);
+    close(reader->fd);
+    kl_chunks_free(&reader->chunks);
+    kl_staged_free(&reader->staged);
+    free(reader);
 }
 
 static bool give_signal(struct kl_reader *reader, struct kl_event *event, enum kl_signal signal)
@@ -297,7 +281,7 @@ static inline bool give_record(struct kl_trace *trace, struct kl_event *event)
     return event->record.kind && event->record.kind < KL_KIND_END;
 }
 
-bool kl_trace_next(struct kl_trace *trace, struct kl_event *event)
+bool kl_ring_next(struct kl_trace *trace, struct kl_event *event)
 {
     struct kl_reader *reader = trace->reader;
     for (bool given = false; !given;) {

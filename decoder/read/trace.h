@@ -1,4 +1,4 @@
-/* One process's trace, as facts about it and a stream of events in time order. */
+/* One process's trace or memory snapshot, as facts about it and a stream of events in time order. */
 #ifndef KL_READ_TRACE_H
 #define KL_READ_TRACE_H
 
@@ -44,12 +44,18 @@ struct kl_trace {
     struct kl_history history; /* no buckets if it could not be read */
     struct kl_names names;
 
+    /* What a snapshot may lack, and which release of PyTorch its schema suggests. */
+    bool lacks_times;
+    bool lacks_settings;
+    unsigned likely_release;
+
     /* These grow as it is read. */
     uint64_t unreadable_chunks;
     bool staging_damaged;
     double progress; /* 0 to 1 */
 
-    struct kl_reader *reader;
+    struct kl_reader *reader; /* one of these two is NULL */
+    struct kl_snapshot *snapshot;
 };
 
 /* NULL on failure, and in `error` the cause and the cure, to follow the path in a sentence. */

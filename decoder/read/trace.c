@@ -1,0 +1,51 @@
+#include "decoder/read/trace.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "decoder/read/input.h"
+#include "decoder/read/pickle.h"
+#include "decoder/read/ring.h"
+#include "decoder/read/snapshot.h"
+
+/* A pickle begins with its protocol. */
+static bool is_pickle(int fd)
+{
+    uint8_t start[2];
+    kl_read_at(fd, 0, start, sizeof start);
+    return start[0] == KL_PICKLE_FIRST_BYTE && start[1] >= 2 && start[1] < 16;
+}
+
+struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const char **error)
+{
+    int fd = kl_input_open(path, arena, error);
+    if (fd < 0)
+        return NULL;
+    struct kl_trace *trace = kl_new(1, sizeof *trace);
+    trace->exit_status = -1;
+    if (is_pickle(fd)) {
+        close(fd);
+        *error = kl_snapshot_open(trace, path, arena);
+    } else {
+        *error = kl_ring_open(trace, fd, arena);
+    }
+    if (!*error)
+        return trace;
+    kl_trace_close(trace);
+    return NULL;
+}
+
+bool kl_trace_next(struct kl_trace *trace, struct kl_event *event)
+{
+    return trace->snapshot ? kl_snapshot_next(trace, event) : kl_ring_next(trace, event);
+}
+
+void kl_trace_close(struct kl_trace *trace)
+{
+    if (trace->snapshot)
+        kl_snapshot_close(trace->snapshot);
+    else
+        kl_ring_close(trace->reader);
+    kl_names_free(&trace->names);
+    free(trace);
+}
