@@ -23,7 +23,7 @@ LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-strict-aliasing -fasynchronous-u
 	-fno-plt -mprfchw -flto=auto
 LIBRARY_LIBS := -l:libzstd.a -pthread -ldl
 DECODER_FLAGS := -fno-strict-aliasing -flto=auto
-DECODER_LIBS := -l:libzstd.a -l:libyajl_s.a -l:libiberty.a -lz -ldl -lm
+DECODER_LIBS := -l:libzstd.a -l:libyajl_s.a -l:libiberty.a -lz -pthread -ldl -lm
 
 .PHONY: all install uninstall clean help
 all: $(BUILD)/libkernalin.so $(BUILD)/kernalin ## Build the recorder and the command

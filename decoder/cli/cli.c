@@ -7,6 +7,8 @@
 #include <unistd.h>
 
 #include "decoder/render/safe_text.h"
+#include "libkernalin/format/record.h"
+#include "libkernalin/format/size.h"
 
 int kl_complain(const char *format, ...)
 {
@@ -34,6 +36,28 @@ int kl_next_option(const struct kl_subcommand *command, int count, char **argume
                          option == ':' ? "needs a value" : "is not understood here",
                          command->name));
     return option;
+}
+
+/* A bare "24" is far more likely to mean GiB than bytes, so it is refused. */
+bool kl_read_memory_limit(const char *text, uint64_t *bytes)
+{
+    bool valid = kl_parse_size(text, bytes) && *bytes >= KL_MIB && *bytes <= KL_MIB << 30;
+    if (!valid)
+        kl_complain("--memory-limit takes a size of 1 MiB or more, such as 24GiB or 80GB, not %s",
+                    *text ? text : "nothing");
+    return valid;
+}
+
+bool kl_read_device(const char *text, int *device)
+{
+    char *end = NULL;
+    long index = strtol(text, &end, 10);
+    bool valid = end > text && !*end && index >= 0 && index < KL_MAX_DEVICES;
+    if (valid)
+        *device = (int)index;
+    else
+        kl_complain("--device takes a number from 0 to %d, not %s", KL_MAX_DEVICES - 1, text);
+    return valid;
 }
 
 const char *kl_library_path(struct kl_arena *arena)

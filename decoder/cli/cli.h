@@ -4,6 +4,7 @@
 
 #include <getopt.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 
 #include "decoder/base/memory.h"
@@ -22,6 +23,7 @@ struct kl_subcommand {
 
 extern const struct kl_subcommand kl_run_command;
 extern const struct kl_subcommand kl_report_command;
+extern const struct kl_subcommand kl_whatif_command;
 extern const struct kl_subcommand kl_dump_command;
 extern const struct kl_subcommand kl_doctor_command;
 
@@ -36,6 +38,10 @@ int kl_next_option(const struct kl_subcommand *command, int count, char **argume
     {                                  \
         "help", no_argument, NULL, 'h' \
     }
+
+/* The values of options that several commands have. Each complains, and is false, on a mistake. */
+bool kl_read_memory_limit(const char *text, uint64_t *bytes);
+bool kl_read_device(const char *text, int *device);
 
 /* libkernalin.so, beside this program or in ../lib, or NULL. */
 const char *kl_library_path(struct kl_arena *arena);

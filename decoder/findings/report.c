@@ -33,7 +33,7 @@ void kl_report_add(struct kl_report *report, const char *path, kl_progress *prog
         *KL_PUSH(&report->unread) = (struct kl_unread){kl_keep(&report->arena, path), error};
         return;
     }
-    struct kl_model *model = kl_model_build(trace, progress, context);
+    struct kl_model *model = kl_model_build(trace, (struct kl_when){0}, progress, context);
     struct kl_sites sites = kl_sites_new(trace, &report->arena);
     struct kl_inquiry inquiry = {
         .model = model,

@@ -40,14 +40,14 @@ static inline size_t find_segment(struct kl_cache *cache, uint64_t address)
 
 static inline uint64_t *free_part(struct kl_ledger *ledger, const struct kl_segment *segment)
 {
-    if (segment->is_private)
+    if (segment->pool)
         return &ledger->private_bytes;
     return segment->used_bytes ? &ledger->stranded_bytes : &ledger->reusable_bytes;
 }
 
 /* Takes a block's bytes from the segments under it, or gives them back. False if they do not fit.
  */
-static bool occupy(struct kl_cache *cache, const struct kl_cache_block *block, bool taking)
+static bool occupy(struct kl_cache *cache, struct kl_cache_block *block, bool taking)
 {
     uint64_t at = block->address;
     uint64_t end = at + block->bytes;
@@ -63,6 +63,7 @@ static bool occupy(struct kl_cache *cache, const struct kl_cache_block *block, b
         *free_part(&cache->ledger, segment) -= segment->bytes - segment->used_bytes;
         segment->used_bytes += taking ? bytes : -bytes;
         *free_part(&cache->ledger, segment) += segment->bytes - segment->used_bytes;
+        block->pool = segment->pool;
         at += bytes;
     }
     return true;
@@ -71,6 +72,8 @@ static bool occupy(struct kl_cache *cache, const struct kl_cache_block *block, b
 static inline void set_block_aside(struct kl_cache *cache, struct kl_cache_block *block)
 {
     block->died = cache->ordinal;
+    if (block->born > cache->latest_mark)
+        return;
     for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
         if (block->born <= moment->ordinal)
             *KL_PUSH(&moment->blocks) = *block;
@@ -88,8 +91,12 @@ static void set_segment_aside(struct kl_cache *cache, const struct kl_segment *s
 static void set_all_aside(struct kl_cache *cache)
 {
     cache->ordinal++;
-    for (size_t index = 0; index < cache->blocks.count; index++)
-        set_block_aside(cache, kl_table_at(&cache->blocks, index));
+    cache->touched = NULL;
+    for (size_t index = 0; index < cache->blocks.count; index++) {
+        struct kl_cache_block *block = kl_table_at(&cache->blocks, index);
+        block->waited_ns = 0;
+        set_block_aside(cache, block);
+    }
     for (size_t index = 0; index < cache->segments.count; index++)
         set_segment_aside(cache, &cache->segments.item[index]);
     kl_table_clear(&cache->blocks);
@@ -101,7 +108,8 @@ static struct kl_moment *mark(struct kl_cache *cache, enum kl_moment_kind kind,
                               const struct kl_event *event)
 {
     struct kl_moment *moment = &cache->moment[kind];
-    moment->ordinal = cache->ordinal;
+    moment->ordinal = cache->latest_mark = cache->ordinal;
+    moment->is_whole = cache->valid;
     moment->ns = event->ns;
     moment->ledger = cache->ledger;
     moment->stack = event->record.stack;
@@ -109,7 +117,14 @@ static struct kl_moment *mark(struct kl_cache *cache, enum kl_moment_kind kind,
     moment->device_free_bytes = KL_UNKNOWN;
     moment->blocks.count = 0;
     moment->segments.count = 0;
+    moment->foreign.count = 0;
     return moment;
+}
+
+void kl_cache_mark(struct kl_cache *cache, enum kl_moment_kind kind, const struct kl_event *event)
+{
+    cache->ordinal++;
+    mark(cache, kind, event);
 }
 
 static inline void raise_to(uint64_t *peak, uint64_t value)
@@ -139,8 +154,9 @@ static bool allocate(struct kl_cache *cache, const struct kl_event *event)
     uint64_t rounded = (requested + BLOCK_GRANULE - 1) / BLOCK_GRANULE * BLOCK_GRANULE;
     uint64_t bytes = field[KL_BLOCK_BYTES] ? field[KL_BLOCK_BYTES] : rounded;
     struct kl_cache_block *block = kl_table_get(&cache->blocks, field[KL_ADDRESS]);
-    if (block->born || bytes < requested || bytes > MAX_ADDRESS)
+    if (block->born || !requested || bytes < requested || bytes > MAX_ADDRESS)
         return false;
+    cache->touched = block;
     block->requested_bytes = requested;
     block->bytes = bytes;
     block->born = cache->ordinal;
@@ -157,13 +173,15 @@ static bool allocate(struct kl_cache *cache, const struct kl_event *event)
     return true;
 }
 
-static bool release(struct kl_cache *cache, uint64_t address, bool completes)
+static bool release(struct kl_cache *cache, const struct kl_event *event, bool completes)
 {
-    struct kl_cache_block *block = kl_table_find(&cache->blocks, address);
-    if (!block)
+    struct kl_cache_block *block = kl_table_find(&cache->blocks, event->record.field[KL_ADDRESS]);
+    if (!block || (block->freed && !completes))
         return false;
-    if (!block->pending) {
-        block->pending = true;
+    cache->touched = block;
+    if (!block->freed) {
+        block->freed = cache->ordinal;
+        block->waited_ns = event->ns;
         cache->ledger.live_bytes -= block->requested_bytes;
         cache->ledger.rounding_bytes -= block->bytes - block->requested_bytes;
         cache->ledger.pending_bytes += block->bytes;
@@ -172,13 +190,17 @@ static bool release(struct kl_cache *cache, uint64_t address, bool completes)
         return true;
     cache->ledger.pending_bytes -= block->bytes;
     bool fitted = cache->reports_only || occupy(cache, block, false);
+    block->waited_ns = event->ns - block->waited_ns;
     set_block_aside(cache, block);
+    cache->gone = *block;
+    cache->touched = &cache->gone;
     kl_table_remove(&cache->blocks, block);
     return fitted;
 }
 
-static bool add_segments(struct kl_cache *cache, const struct kl_record *record)
+static bool add_segments(struct kl_cache *cache, const struct kl_event *event)
 {
+    const struct kl_record *record = &event->record;
     uint64_t address = record->field[KL_ADDRESS];
     uint64_t bytes = record->field[KL_BYTES];
     uint64_t unit = bytes;
@@ -197,8 +219,16 @@ static bool add_segments(struct kl_cache *cache, const struct kl_record *record)
     memmove(first + added, first, (cache->segments.count - index) * sizeof *first);
     cache->segments.count += added;
     for (size_t page = 0; page < added; page++)
-        first[page] = (struct kl_segment){address + page * unit, unit, 0, cache->ordinal,
-                                          record->field[KL_POOL] != 0};
+        first[page] = (struct kl_segment){
+            .address = address + page * unit,
+            .bytes = unit,
+            .pool = record->field[KL_POOL],
+            .born = cache->ordinal,
+            .stream = record->field[KL_STREAM],
+            .born_ns = event->ns,
+            .stack = record->stack,
+            .is_page = record->op == KL_SEGMENT_MAP,
+        };
     *free_part(&cache->ledger, first) += bytes;
     cache->ledger.reserved_bytes += bytes;
     cache->expandable |= record->op == KL_SEGMENT_MAP;
@@ -215,7 +245,7 @@ static bool grow(struct kl_cache *cache, const struct kl_event *event)
         cache->ordinal++;
     }
     cache->under_pressure = false;
-    return add_segments(cache, &event->record);
+    return add_segments(cache, event);
 }
 
 static bool remove_segments(struct kl_cache *cache, uint64_t address, uint64_t bytes)
@@ -235,6 +265,7 @@ static bool remove_segments(struct kl_cache *cache, uint64_t address, uint64_t b
         const struct kl_segment *segment = &cache->segments.item[index];
         *free_part(&cache->ledger, segment) -= segment->bytes;
         set_segment_aside(cache, segment);
+        cache->released_pool = segment->pool;
     }
     memmove(&cache->segments.item[first], &cache->segments.item[end],
             (cache->segments.count - end) * sizeof *cache->segments.item);
@@ -250,6 +281,7 @@ static bool fail(struct kl_cache *cache, const struct kl_event *event)
     if (event->record.op == KL_ALLOCATOR_OOM)
         moment->device_free_bytes = event->record.field[KL_DEVICE_FREE_BYTES];
     cache->under_pressure = false;
+    cache->in_empty_cache = false;
     return true;
 }
 
@@ -263,10 +295,10 @@ static bool apply(struct kl_cache *cache, const struct kl_event *event)
     case KL_REPORTED_ALLOC:
         return allocate(cache, event);
     case KL_TENSOR_FREE_REQUESTED:
-        return release(cache, address, false);
+        return release(cache, event, false);
     case KL_TENSOR_FREE_COMPLETED:
     case KL_REPORTED_FREE:
-        return release(cache, address, true);
+        return release(cache, event, true);
     case KL_SEGMENT_ALLOC:
     case KL_SEGMENT_MAP:
         return grow(cache, event);
@@ -297,7 +329,8 @@ void kl_cache_apply(struct kl_cache *cache, const struct kl_event *event)
     if (cache->reports_only)
         cache->ledger.reserved_bytes = record->field[KL_TOTAL_RESERVED];
     cache->ordinal++;
-    if (!in_order || record->field[KL_ADDRESS] > MAX_ADDRESS || !apply(cache, event))
+    cache->touched = NULL;
+    if (!in_order || record->field[KL_ADDRESS] > MAX_ADDRESS || record->field[KL_BYTES] > MAX_ADDRESS || !apply(cache, event))
         kl_cache_invalidate(cache);
 }
 
@@ -343,5 +376,6 @@ void kl_cache_free(struct kl_cache *cache)
     for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
         free(moment->blocks.item);
         free(moment->segments.item);
+        free(moment->foreign.item);
     }
 }

@@ -3,9 +3,16 @@
 #ifndef KL_MODEL_MODEL_H
 #define KL_MODEL_MODEL_H
 
-#include "decoder/model/cache.h"
+#include "decoder/model/bursts.h"
 #include "decoder/model/cycles.h"
+#include "decoder/model/demand.h"
+#include "decoder/model/growth.h"
 #include "decoder/model/issuing.h"
+#include "decoder/model/outside.h"
+#include "decoder/model/pools.h"
+
+/* Before Hopper. No tensor is likely to be of just this size. */
+#define KL_CUBLAS_WORKSPACE_BYTES ((uint64_t)8519680)
 
 enum {
     KL_MAX_UNFINISHED = 8
@@ -37,10 +44,23 @@ struct kl_refusal {
     uint32_t stack;
     uint64_t work_before; /* launches and graph launches up to then */
     uint64_t steps_before;
+    uint64_t allocs_before;
+    uint64_t steps_with_one; /* how many steps have had a refusal */
 };
 
 struct kl_device_model {
+    unsigned index;
+    uint64_t total_bytes; /* 0 if unknown */
     struct kl_cache cache;
+    struct kl_demand demand;
+    struct kl_outside outside;
+    struct kl_growth growth;
+    struct kl_table bursts;
+    struct kl_pools pools;
+    struct kl_table workspaces;
+    uint64_t allocs;          /* from the cache */
+    uint64_t last_alloc;      /* among the allocator's events */
+    uint64_t peak_held_bytes; /* from the driver, until the cache is first used */
     struct kl_cycles cycles;
     struct kl_issuing issuing;
     struct kl_refusal refusal;
@@ -48,6 +68,20 @@ struct kl_device_model {
     uint64_t launches;
     double memory_fraction;      /* 0 if none was set */
     uint64_t peak_process_bytes; /* from samples; 0 if unknown */
+};
+
+/* A moment that the user has named. */
+struct kl_when {
+    enum {
+        KL_WHEN_IT_MATTERS, /* the failure, or else the peak */
+        KL_WHEN_PEAK,
+        KL_WHEN_OOM,
+        KL_WHEN_END,
+        KL_WHEN_STEP,
+        KL_WHEN_TIME,
+    } kind;
+    uint64_t step;
+    int64_t ns;
 };
 
 struct kl_model {
@@ -61,10 +95,22 @@ struct kl_model {
     struct kl_driver_memory driver_memory;
     bool driver_memory_has_gap;
     uint32_t settings[2]; /* string ids: the allocator's first, and its latest if it changed */
+    struct kl_conf conf;  /* what they have come to */
+    unsigned release;     /* of PyTorch */
     bool uses_legacy_ipc;
+    bool follows_collector;
+    uint64_t first_step; /* the numbers of the window's first and last steps */
+    uint64_t last_step;
+    uint32_t round; /* backward passes, or steps where there are none */
+    uint64_t backward_passes;
+    uint64_t captures;
+    uint64_t open_captures;
+    int64_t loaded_ns; /* the latest new kernel, graph or context */
     size_t unfinished_count;
     struct kl_event unfinished[KL_MAX_UNFINISHED];
 
+    struct kl_when when;
+    int64_t mark_after_ns;
     bool state_is_unknown;
     bool awaits_first_event;
     uint32_t *kernel_stack; /* by kernel id: 0 if not seen, else its latest known stack plus one */
@@ -73,13 +119,18 @@ struct kl_model {
 typedef void kl_progress(void *context, double share);
 
 /* Reads the trace to its end. `progress` may be NULL. */
-struct kl_model *kl_model_build(struct kl_trace *trace, kl_progress *progress, void *context);
+struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_when when, kl_progress *progress, void *context);
 void kl_model_free(struct kl_model *model);
+
+static inline uint32_t kl_settings_id(const struct kl_model *model)
+{
+    return model->settings[model->settings[1] != 0];
+}
 
 /* The allocator's latest settings, or NULL if it had none. */
 static inline const char *kl_settings(const struct kl_model *model)
 {
-    return kl_string(&model->trace->names, model->settings[model->settings[1] != 0]);
+    return kl_string(&model->trace->names, kl_settings_id(model));
 }
 
 #endif

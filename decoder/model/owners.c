@@ -62,7 +62,7 @@ static double stranded_by(const struct kl_moment *moment, const struct occupancy
     double bytes = 0;
     for (size_t index = first_segment(moment, block); overlap(moment, index, block); index++) {
         const struct kl_segment *segment = &moment->segments.item[index];
-        if (!segment->is_private && segment->bytes > occupancy[index].used_bytes)
+        if (!segment->pool && segment->bytes > occupancy[index].used_bytes)
             bytes += (double)(segment->bytes - occupancy[index].used_bytes) *
                      (double)(block->died - block->born) / occupancy[index].lifetimes;
     }

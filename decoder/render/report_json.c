@@ -5,10 +5,6 @@
 #include "decoder/render/record_names.h"
 #include "decoder/render/render.h"
 
-enum {
-    SCHEMA = 1
-};
-
 const char *const kl_severity_names[] = {"info", "warning", "critical"};
 const char *const kl_evidence_names[] = {"measured", "estimated"};
 
@@ -206,11 +202,23 @@ static void put_checks(yajl_gen json, const struct kl_report *report)
     yajl_gen_array_close(json);
 }
 
+void kl_json_unread(yajl_gen json, const struct kl_unread *unread, size_t count)
+{
+    kl_json_begin_array(json, "unread");
+    for (size_t index = 0; index < count; index++) {
+        kl_json_begin_object(json, NULL);
+        kl_json_text(json, "path", unread[index].path);
+        kl_json_text(json, "error", unread[index].error);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
 void kl_render_json(FILE *out, const struct kl_report *report)
 {
     yajl_gen json = kl_json_open(out, true);
     kl_json_begin_object(json, NULL);
-    kl_json_count(json, "schema", SCHEMA);
+    kl_json_count(json, "schema", KL_JSON_SCHEMA);
     kl_json_text(json, "verdict", report->verdict);
     kl_json_begin_array(json, "findings");
     for (size_t index = 0; index < report->findings.count; index++)
@@ -221,14 +229,7 @@ void kl_render_json(FILE *out, const struct kl_report *report)
     for (size_t index = 0; index < report->processes.count; index++)
         put_process(json, &report->processes.item[index]);
     yajl_gen_array_close(json);
-    kl_json_begin_array(json, "unread");
-    for (size_t index = 0; index < report->unread.count; index++) {
-        kl_json_begin_object(json, NULL);
-        kl_json_text(json, "path", report->unread.item[index].path);
-        kl_json_text(json, "error", report->unread.item[index].error);
-        yajl_gen_map_close(json);
-    }
-    yajl_gen_array_close(json);
+    kl_json_unread(json, report->unread.item, report->unread.count);
     yajl_gen_map_close(json);
     yajl_gen_free(json);
 }

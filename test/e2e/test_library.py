@@ -67,7 +67,7 @@ def test_each_row_of_the_hook_table_agrees_with_nvidias_prototype():
 
 
 def test_the_layers_include_only_what_they_may():
-    order = ["base", "read", "model", "findings", "render", "cli"]
+    order = ["base", "read", "model", "replay", "findings", "render", "cli"]
     for source in [*ROOT.glob("decoder/*/*.[ch]"), *ROOT.glob("libkernalin/**/*.[ch]")]:
         parts = source.relative_to(ROOT).parts
         if parts[0] == "decoder":

@@ -1,0 +1,39 @@
+#include "decoder/base/parallel.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+enum {
+    MAX_THREADS = 8 /* the job under study may be running on the other cores */
+};
+
+struct queue {
+    _Atomic size_t next;
+    size_t count;
+    void (*job)(void *context, size_t index);
+    void *context;
+};
+
+static void *work(void *argument)
+{
+    struct queue *queue = argument;
+    for (size_t index = 0; (index = queue->next++) < queue->count;)
+        queue->job(queue->context, index);
+    return NULL;
+}
+
+void kl_parallel_for(size_t count, void (*job)(void *context, size_t index), void *context)
+{
+    struct queue queue = {0, count, job, context};
+    pthread_t helpers[MAX_THREADS - 1];
+    cpu_set_t allowed;
+    size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : (size_t)CPU_COUNT(&allowed);
+    size_t started = 0;
+    while (started + 1 < MAX_THREADS && started + 1 < cores && started + 1 < count &&
+           pthread_create(&helpers[started], NULL, work, &queue) == 0)
+        started++;
+    work(&queue);
+    while (started--)
+        pthread_join(helpers[started], NULL);
+}

@@ -1,0 +1,9 @@
+/* Runs independent jobs on the machine's cores, or one after another if no thread can be had. */
+#ifndef KL_BASE_PARALLEL_H
+#define KL_BASE_PARALLEL_H
+
+#include <stddef.h>
+
+void kl_parallel_for(size_t count, void (*job)(void *context, size_t index), void *context);
+
+#endif

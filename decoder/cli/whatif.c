@@ -1,0 +1,101 @@
+#include <stdlib.h>
+
+#include "decoder/cli/cli.h"
+#include "decoder/cli/traces.h"
+#include "decoder/render/forecast.h"
+
+struct request {
+    struct kl_question question;
+    bool as_json;
+    bool everything;
+};
+
+static int forecast(const struct request *request, const struct kl_traces *traces)
+{
+    struct kl_forecasts forecasts = {0};
+    int status = KL_EXIT_BAD_INPUT;
+    for (size_t index = 0; index < traces->files.count && !forecasts.mistake; index++)
+        kl_forecasts_add(&forecasts, traces->files.item[index].path, &request->question);
+    for (size_t index = 0; index < forecasts.unread.count; index++)
+        kl_complain("%s: %s", forecasts.unread.item[index].path, forecasts.unread.item[index].error);
+    if (forecasts.mistake) {
+        kl_complain("--conf: %s", forecasts.mistake);
+    } else if (forecasts.list.count) {
+        kl_forecasts_conclude(&forecasts);
+        if (request->as_json)
+            kl_render_forecast_json(stdout, &forecasts);
+        else
+            kl_render_forecast_text(stdout, &forecasts, request->everything);
+        status = KL_EXIT_DONE;
+    }
+    kl_forecasts_free(&forecasts);
+    return status;
+}
+
+/* A mistake that no release would accept is told before a long file is read. */
+static bool is_plausible(const char *text, struct kl_arena *arena)
+{
+    struct kl_conf conf = kl_default_conf();
+    const char *mistake = kl_conf_apply(&conf, text, KL_UNKNOWN_RELEASE, false, arena);
+    if (mistake)
+        kl_complain("--conf: %s", mistake);
+    return !mistake;
+}
+
+static bool read_options(struct request *request, int count, char **arguments,
+                         struct kl_arena *arena)
+{
+    static const struct option options[] = {{"conf", required_argument, NULL, 'c'},
+                                            {"memory-limit", required_argument, NULL, 'm'},
+                                            {"device", required_argument, NULL, 'd'},
+                                            {"json", no_argument, NULL, 'j'},
+                                            {"all", no_argument, NULL, 'a'},
+                                            KL_HELP_OPTION,
+                                            {0}};
+    struct kl_question *question = &request->question;
+    const char **confs = (const char **)kl_arena_new(arena, (size_t)count * sizeof *confs);
+    *question = (struct kl_question){.confs = confs, .device = -1};
+    for (int option = 0;
+         (option = kl_next_option(&kl_whatif_command, count, arguments, options, false)) >= 0;) {
+        request->as_json |= option == 'j';
+        request->everything |= option == 'a';
+        if (option == 'c')
+            confs[question->conf_count++] = optarg;
+        if ((option == 'c' && !is_plausible(optarg, arena)) ||
+            (option == 'm' && !kl_read_memory_limit(optarg, &question->limit_bytes)) ||
+            (option == 'd' && !kl_read_device(optarg, &question->device)))
+            return false;
+    }
+    return true;
+}
+
+static int run(int count, char **arguments)
+{
+    struct request request = {0};
+    struct kl_traces traces = {0};
+    int status = KL_EXIT_BAD_INPUT;
+    if (read_options(&request, count, arguments, &traces.arena)) {
+        kl_traces_find(&traces, count - optind, arguments + optind);
+        status = forecast(&request, &traces);
+    }
+    kl_traces_free(&traces);
+    return status;
+}
+
+const struct kl_subcommand kl_whatif_command = {
+    .name = "whatif",
+    .purpose = "Predict memory under other allocator settings, or find the best",
+    .help =
+        "usage: kernalin whatif [--conf TEXT]... [--memory-limit SIZE] [--device N] [--all] [--json]\n"
+        "                       [PATH...]\n\n"
+        "Replays a job's allocations through a model of PyTorch's caching allocator. With no\n"
+        "--conf, it tries the usual settings and ranks them. PATH is as for `kernalin report`.\n\n"
+        "  --conf TEXT          as in PYTORCH_CUDA_ALLOC_CONF; '' is PyTorch's defaults\n"
+        "  --memory-limit SIZE  the most that PyTorch may reserve, in place of the card's room\n"
+        "  --device N           only this GPU\n"
+        "  --all                every setting, and every GPU in full\n"
+        "  --json               all of it, for programs\n\n"
+        "  kernalin whatif\n"
+        "  kernalin whatif snapshot.pickle --conf expandable_segments:True --memory-limit 24GiB\n",
+    .run = run,
+};

@@ -1,0 +1,203 @@
+#include "decoder/replay/allocator.h"
+
+struct kl_policy kl_policy_of(unsigned release)
+{
+    return (struct kl_policy){
+        .ties = release < 212 ? KL_TIES_BY_ADDRESS
+                              : (release == 212 ? KL_TIES_BY_BLOCK : KL_TIES_BY_SEGMENT),
+        .expands_private_pools = release >= 205,
+        .whole_fraction_is_none = release >= 210,
+        .flushes_beside_pools = release >= 213,
+    };
+}
+
+struct kl_piece *kl_new_piece(struct kl_allocator *allocator, struct kl_bin *bin,
+                              struct kl_extent extent)
+{
+    return kl_piece_new(&allocator->store,
+                        (struct kl_piece){
+                            .address = extent.address,
+                            .bytes = extent.bytes,
+                            .serial = allocator->policy.ties ? ++allocator->serials : 0,
+                            .bin = bin,
+                        });
+}
+
+static inline struct kl_piece *numbered(struct kl_allocator *allocator, struct kl_piece *part)
+{
+    if (allocator->policy.ties == KL_TIES_BY_BLOCK)
+        part->serial = ++allocator->serials;
+    return part;
+}
+
+struct kl_piece *kl_split(struct kl_allocator *allocator, struct kl_piece *piece, uint64_t bytes)
+{
+    return numbered(allocator, kl_cut_front(&allocator->store, piece, bytes));
+}
+
+struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *piece,
+                               uint64_t bytes)
+{
+    return numbered(allocator, kl_cut_back(&allocator->store, piece, bytes));
+}
+
+void kl_count_segment(struct kl_allocator *allocator, enum kl_allocator_op op,
+                      struct kl_extent extent)
+{
+    bool grows = op == KL_SEGMENT_ALLOC || op == KL_SEGMENT_MAP;
+    allocator->digest += kl_digest_of(allocator->requests, op, extent.address, extent.bytes);
+    allocator->reserved_bytes += grows ? extent.bytes : -extent.bytes;
+    allocator->driver_allocs += grows;
+    allocator->driver_frees += !grows;
+    if (allocator->reserved_bytes > allocator->peak_reserved_bytes)
+        allocator->peak_reserved_bytes = allocator->reserved_bytes;
+}
+
+static inline bool collects_garbage(const struct kl_allocator *allocator)
+{
+    return allocator->conf.collection_threshold > 0 && allocator->cap_bytes != KL_NO_LIMIT;
+}
+
+static inline uint64_t reach_of(const struct kl_piece *piece)
+{
+    return piece->bytes + (piece->next && piece->next->is_unmapped ? piece->next->bytes : 0);
+}
+
+/* A block that could grow into unmapped pages is kept for a request that needs them. */
+static inline size_t best_fit(const struct kl_allocator *allocator, const struct kl_bin *bin,
+                              uint64_t bytes)
+{
+    size_t place = kl_first_fit(bin, bytes);
+    const struct kl_bin_entry *entry = bin->free.item;
+    if (!allocator->conf.expandable) {
+        while (place < bin->free.count && entry[place].piece->is_expandable)
+            place++;
+        return place;
+    }
+    while (place + 1 < bin->free.count && entry[place].piece->is_expandable &&
+           reach_of(entry[place + 1].piece) < reach_of(entry[place].piece))
+        place++;
+    return place;
+}
+
+static inline struct kl_piece *take_cached(struct kl_allocator *allocator, struct kl_bin *bin,
+                                           uint64_t bytes)
+{
+    const struct kl_conf *conf = &allocator->conf;
+    allocator->searches += collects_garbage(allocator) && !bin->is_small && !bin->pool;
+    size_t place = best_fit(allocator, bin, bytes);
+    if (place == bin->free.count)
+        return NULL;
+    uint64_t too_large =
+        bytes < conf->max_split_bytes ? conf->max_split_bytes : bytes + conf->oversize_slack_bytes;
+    return bin->free.item[place].bytes < too_large ? kl_take_at(bin, place) : NULL;
+}
+
+static struct kl_piece *ask_driver(struct kl_allocator *allocator, struct kl_bin *bin,
+                                   uint64_t bytes)
+{
+    uint64_t segment_bytes = kl_segment_bytes(&allocator->conf, bytes);
+    if (allocator->reserved_bytes + segment_bytes > allocator->cap_bytes)
+        return NULL;
+    if (allocator->conf.expandable && (!bin->pool || allocator->policy.expands_private_pools))
+        return kl_expand(allocator, bin, bytes);
+    if (allocator->reserved_bytes + segment_bytes > allocator->room_bytes)
+        return NULL;
+    struct kl_extent extent = {kl_place_segment(&allocator->placement, segment_bytes),
+                               segment_bytes};
+    kl_count_segment(allocator, KL_SEGMENT_ALLOC, extent);
+    return kl_new_piece(allocator, bin, extent);
+}
+
+static struct kl_piece *borrow(struct kl_allocator *allocator, const struct kl_bin *bin,
+                               uint64_t bytes)
+{
+    struct kl_piece *piece = NULL;
+    for (size_t index = 0; index < allocator->bin_count && !piece && !bin->pool; index++) {
+        struct kl_bin *other = &allocator->bins[index];
+        if (allocator->pools[other->pool].traits & KL_POOL_LENDS && other->stream == bin->stream &&
+            other->is_small == bin->is_small)
+            piece = take_cached(allocator, other, bytes);
+    }
+    return piece;
+}
+
+static __attribute__((noinline)) struct kl_piece *serve_miss(struct kl_allocator *allocator,
+                                                             struct kl_bin *bin, uint64_t bytes)
+{
+    if (collects_garbage(allocator))
+        kl_collect_garbage(allocator);
+    struct kl_piece *piece = ask_driver(allocator, bin, bytes);
+    if (!piece)
+        piece = borrow(allocator, bin, bytes);
+    if (!piece && kl_release_oversize(allocator, bin, bytes))
+        piece = ask_driver(allocator, bin, bytes);
+    if (piece || !allocator->may_flush)
+        return piece;
+    kl_empty_cache(allocator, 0);
+    allocator->retries++;
+    return ask_driver(allocator, bin, bytes);
+}
+
+static inline bool should_split(const struct kl_allocator *allocator, const struct kl_piece *piece,
+                                uint64_t bytes)
+{
+    uint64_t rest = piece->bytes - bytes;
+    if (allocator->pools[piece->bin->pool].traits & KL_POOL_NEVER_SPLITS)
+        return false;
+    if (piece->bin->is_small || allocator->conf.expandable)
+        return rest >= KL_BLOCK_GRANULE;
+    return bytes < allocator->conf.max_split_bytes && rest > KL_SMALL_REQUEST_BYTES;
+}
+
+static inline struct kl_piece *hand_out(struct kl_allocator *allocator, struct kl_piece *piece,
+                                        uint64_t bytes, bool splits)
+{
+    if (splits) {
+        struct kl_piece *rest = piece;
+        piece = kl_split(allocator, rest, bytes);
+        kl_make_free(allocator, rest);
+    }
+    piece->in_use = true;
+    return piece;
+}
+
+struct kl_piece *kl_allocate(struct kl_allocator *allocator, uint32_t lane, uint64_t requested)
+{
+    uint64_t bytes = kl_rounded_bytes(&allocator->conf, requested);
+    struct kl_bin *bin = kl_bin_of(allocator, lane, bytes <= KL_SMALL_REQUEST_BYTES);
+    struct kl_piece *piece = take_cached(allocator, bin, bytes);
+    if (!piece)
+        piece = serve_miss(allocator, bin, bytes);
+    return piece ? hand_out(allocator, piece, bytes, should_split(allocator, piece, bytes)) : NULL;
+}
+
+void kl_release(struct kl_allocator *allocator, struct kl_piece *piece)
+{
+    piece->in_use = false;
+    kl_coalesce(&allocator->store, piece);
+    kl_make_free(allocator, piece);
+}
+
+struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *piece,
+                          struct kl_extent wanted)
+{
+    if (wanted.address > piece->address)
+        kl_make_free(allocator, kl_split(allocator, piece, wanted.address - piece->address));
+    return hand_out(allocator, piece, wanted.bytes, wanted.bytes < piece->bytes);
+}
+
+struct kl_piece *kl_restore(struct kl_allocator *allocator, uint32_t lane, struct kl_extent wanted)
+{
+    for (int is_small = 0; is_small < 2; is_small++) {
+        struct kl_bin *bin = kl_bin_of(allocator, lane, is_small);
+        for (size_t place = kl_first_fit(bin, wanted.bytes); place < bin->free.count; place++) {
+            const struct kl_piece *piece = bin->free.item[place].piece;
+            if (wanted.address - piece->address <= piece->bytes - wanted.bytes)
+                return kl_carve(allocator, kl_take_at(bin, place), wanted);
+        }
+    }
+    struct kl_bin *bin = kl_bin_of(allocator, lane, wanted.bytes <= KL_SMALL_REQUEST_BYTES);
+    struct kl_piece *piece = take_cached(allocator, bin, wanted.bytes);
+    return piece ? hand_out(allocator, piece, wanted.bytes, wanted.bytes < piece->bytes) : NULL;
+}

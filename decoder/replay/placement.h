@@ -1,0 +1,33 @@
+/* Where the driver would put a segment. Before 2.12 that breaks ties between free blocks.
+ *
+ * While a replay agrees with its recording, the recorded address is used. After that each segment
+ * goes in the first gap, counting from the end that the recording's driver counted from. */
+#ifndef KL_REPLAY_PLACEMENT_H
+#define KL_REPLAY_PLACEMENT_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "decoder/base/memory.h"
+
+struct kl_extent {
+    uint64_t address;
+    uint64_t bytes;
+};
+
+struct kl_placement {
+    bool descends;
+    uint64_t anchor;          /* the lowest address, or the highest */
+    struct kl_extent offered; /* for the next request; no bytes if there is none */
+    uint64_t ranges_made;
+    KL_LIST(struct kl_extent) taken; /* by address */
+};
+
+uint64_t kl_place_segment(struct kl_placement *placement, uint64_t bytes);
+void kl_occupy(struct kl_placement *placement, struct kl_extent extent);
+void kl_vacate(struct kl_placement *placement, uint64_t address);
+
+/* An expandable range, for now. It takes the recording's address when it is first mapped. */
+uint64_t kl_place_range(struct kl_placement *placement);
+
+#endif

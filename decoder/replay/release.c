@@ -1,0 +1,106 @@
+/* The three ways in which the allocator gives memory back, from the mildest to the full flush. */
+#include <stdlib.h>
+
+#include "decoder/replay/allocator.h"
+
+static bool is_whole_segment(const struct kl_piece *piece)
+{
+    return !kl_is_split(piece) && !piece->is_expandable;
+}
+
+static uint64_t release_at(struct kl_allocator *allocator, struct kl_bin *bin, size_t place)
+{
+    struct kl_piece *piece = kl_take_at(bin, place);
+    struct kl_extent extent = {piece->address, piece->bytes};
+    kl_count_segment(allocator, KL_SEGMENT_FREE, extent);
+    kl_vacate(&allocator->placement, extent.address);
+    kl_piece_drop(&allocator->store, piece);
+    return extent.bytes;
+}
+
+struct ages {
+    uint64_t sum;
+    uint64_t count;
+};
+
+/* Frees the default large pool's whole segments that have sat out at least `least_age` searches,
+ * and sums the ages of those that are left. */
+static uint64_t sweep(struct kl_allocator *allocator, double least_age, struct ages *left)
+{
+    uint64_t freed = 0;
+    *left = (struct ages){0};
+    for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count; bin++) {
+        for (size_t place = bin->pool || bin->is_small ? 0 : bin->free.count; place--;) {
+            const struct kl_piece *piece = bin->free.item[place].piece;
+            uint64_t age = allocator->searches - piece->idle_since;
+            if (is_whole_segment(piece) && (double)age >= least_age) {
+                freed += release_at(allocator, bin, place);
+            } else if (!kl_is_split(piece)) {
+                left->sum += age;
+                left->count++;
+            }
+        }
+    }
+    return freed;
+}
+
+void kl_collect_garbage(struct kl_allocator *allocator)
+{
+    uint64_t threshold =
+        (uint64_t)(allocator->conf.collection_threshold * (double)allocator->cap_bytes);
+    uint64_t before = allocator->reserved_bytes;
+    struct ages ages;
+    if (before <= threshold)
+        return;
+    sweep(allocator, __builtin_inf(), &ages);
+    while (allocator->reserved_bytes > threshold && ages.count &&
+           sweep(allocator, (double)ages.sum / (double)ages.count, &ages))
+        continue;
+    allocator->collections += allocator->reserved_bytes < before;
+}
+
+/* One oversize block that is large enough, or else the largest few that add up. Those stay freed
+ * even if they fall short. */
+bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes)
+{
+    uint64_t oversize = allocator->conf.max_split_bytes;
+    if (oversize == KL_NO_MAX_SPLIT)
+        return false;
+    uint64_t wanted = bytes > oversize ? bytes : oversize;
+    size_t place = kl_first_fit(bin, wanted);
+    if (place < bin->free.count && is_whole_segment(bin->free.item[place].piece))
+        return release_at(allocator, bin, place) != 0;
+    uint64_t freed = 0;
+    while (freed < wanted && place-- && bin->free.item[place].bytes >= oversize) {
+        if (is_whole_segment(bin->free.item[place].piece))
+            freed += release_at(allocator, bin, place);
+    }
+    return freed >= wanted;
+}
+
+static void empty_bin(struct kl_allocator *allocator, struct kl_bin *bin)
+{
+    KL_LIST(struct kl_piece *) expandable = {0};
+    for (size_t place = bin->free.count; place--;) {
+        struct kl_piece *piece = bin->free.item[place].piece;
+        if (piece->is_expandable)
+            *KL_PUSH(&expandable) = piece;
+        else if (!kl_is_split(piece))
+            release_at(allocator, bin, place);
+    }
+    while (expandable.count)
+        kl_unmap(allocator, expandable.item[--expandable.count]);
+    free((void *)expandable.item);
+}
+
+void kl_empty_cache(struct kl_allocator *allocator, uint32_t pool)
+{
+    bool empties_default = !pool && allocator->may_flush;
+    if (empties_default || (pool && !allocator->pools[pool].users))
+        allocator->await_streams(allocator, pool);
+    for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count; bin++) {
+        if (bin->pool ? !allocator->pools[bin->pool].users && (!pool || bin->pool == pool)
+                      : empties_default)
+            empty_bin(allocator, bin);
+    }
+}

@@ -1,0 +1,373 @@
+#include "decoder/replay/replay.h"
+
+#include <stdlib.h>
+
+#include "decoder/replay/opening.h"
+
+#define UNKNOWN_CARD_BYTES ((uint64_t)1 << 40)
+#define ROOM_BELOW_ANCHOR ((uint64_t)1 << 44)
+
+struct replay {
+    struct kl_allocator allocator; /* first, for await_streams */
+    const struct kl_model *model;
+    const struct kl_demand *demand;
+    const struct kl_trial *trial;
+    uint64_t total_bytes;
+    struct kl_outcome outcome;
+
+    struct kl_piece **piece; /* by slot; NULL once it is freed */
+    bool *is_deferred;
+    struct kl_slots slots;
+    uint32_t *lane_of; /* by the recorded lane */
+    uint32_t lane;
+    uint64_t ceiling_bytes;
+    uint64_t foreign_bytes;
+    uint64_t open_captures;
+    uint64_t open_scopes;
+    uint64_t deferred_count;
+    struct kl_spool_cursor cursor;
+};
+
+static inline void release_slot(struct replay *replay, uint64_t slot)
+{
+    if (replay->piece[slot])
+        kl_release(&replay->allocator, replay->piece[slot]);
+    replay->piece[slot] = NULL;
+    replay->deferred_count -= replay->is_deferred[slot];
+    replay->is_deferred[slot] = false;
+}
+
+static void await_streams(struct kl_allocator *allocator, uint32_t pool)
+{
+    struct replay *replay = (struct replay *)allocator;
+    for (uint32_t slot = 0; slot < replay->slots.count && replay->deferred_count; slot++) {
+        if (replay->is_deferred[slot] && (!pool || replay->piece[slot]->bin->pool == pool))
+            release_slot(replay, slot);
+    }
+}
+
+static void defer(struct replay *replay, uint64_t slot)
+{
+    if (replay->trial->suppositions & KL_FREES_AT_ONCE) {
+        release_slot(replay, slot);
+    } else if (replay->piece[slot]) {
+        replay->is_deferred[slot] = true;
+        replay->deferred_count++;
+    }
+}
+
+static uint32_t supposed_pool(const struct replay *replay, uint64_t pool)
+{
+    return pool && replay->trial->suppositions & KL_ONE_POOL ? 1 : (uint32_t)pool;
+}
+
+/* Each recorded lane goes to the first that it cannot be told from. */
+static void set_up_lanes(struct replay *replay)
+{
+    const struct kl_table *lanes = &replay->demand->lanes;
+    struct kl_allocator *allocator = &replay->allocator;
+    struct kl_table firsts = KL_TABLE_OF(struct kl_lane);
+    allocator->bin_count = 2 * lanes->count;
+    allocator->bins = kl_new(allocator->bin_count, sizeof *allocator->bins);
+    replay->lane_of = kl_new(lanes->count, sizeof *replay->lane_of);
+    for (uint32_t index = 0; index < lanes->count; index++) {
+        const struct kl_lane *lane = kl_table_at(lanes, index);
+        uint64_t stream = replay->trial->suppositions & KL_ONE_STREAM && !lane->pool ? 0 : lane->stream;
+        uint32_t pool = supposed_pool(replay, lane->pool);
+        struct kl_lane *first = kl_table_get(&firsts, kl_hash_mix(kl_hash_mix(0, stream), pool));
+        first->pool = first->pool ? first->pool : index + 1;
+        replay->lane_of[index] = first->pool - 1;
+        for (int is_small = 0; is_small < 2; is_small++)
+            *kl_bin_of(allocator, index, is_small) =
+                (struct kl_bin){.stream = stream, .pool = pool, .is_small = is_small};
+    }
+    kl_table_free(&firsts);
+}
+
+static void set_fraction(struct replay *replay, double fraction)
+{
+    struct kl_allocator *allocator = &replay->allocator;
+    if (replay->trial->limit_bytes || !replay->total_bytes || !(fraction >= 0 && fraction <= 1))
+        return;
+    allocator->cap_bytes = fraction == 1 && allocator->policy.whole_fraction_is_none
+                               ? KL_NO_LIMIT
+                               : (uint64_t)(fraction * (double)replay->total_bytes);
+}
+
+static void update_room(struct replay *replay)
+{
+    uint64_t ceiling = replay->ceiling_bytes;
+    uint64_t room = ceiling > replay->foreign_bytes ? ceiling - replay->foreign_bytes : 0;
+    replay->allocator.room_bytes =
+        replay->trial->limit_bytes || ceiling == KL_NO_LIMIT ? KL_NO_LIMIT : room;
+}
+
+/* Where the trace does not follow pools, a request in one is taken to be part of a capture. */
+static void update_flushing(struct replay *replay)
+{
+    struct kl_allocator *allocator = &replay->allocator;
+    const struct kl_demand_pool *pool =
+        kl_table_at(&replay->demand->pools, kl_bin_of(allocator, replay->lane, false)->pool);
+    allocator->may_flush = !replay->open_captures && !(pool->id && !pool->is_followed) &&
+                           (!replay->open_scopes || allocator->policy.flushes_beside_pools);
+}
+
+/* A snapshot that met a limit without saying what it was has held its peak at least. */
+static uint64_t first_ceiling(const struct replay *replay)
+{
+    const struct kl_demand *demand = replay->demand;
+    if (demand->first_ceiling_bytes || replay->total_bytes)
+        return demand->first_ceiling_bytes ? demand->first_ceiling_bytes : replay->total_bytes;
+    return demand->met_limit ? demand->peak_reserved_bytes : KL_NO_LIMIT;
+}
+
+static void set_up(struct replay *replay)
+{
+    const struct kl_demand *demand = replay->demand;
+    const struct kl_trial *trial = replay->trial;
+    uint64_t card = trial->limit_bytes > replay->total_bytes ? trial->limit_bytes : replay->total_bytes;
+    card = replay->total_bytes && card < UNKNOWN_CARD_BYTES ? card : UNKNOWN_CARD_BYTES;
+    bool descends = (demand->ascents < 0) != trial->places_other_way;
+    uint64_t lowest = demand->highest_address ? demand->lowest_address : 0;
+    uint64_t highest = demand->highest_address > ROOM_BELOW_ANCHOR ? demand->highest_address
+                                                                   : ROOM_BELOW_ANCHOR;
+    replay->allocator = (struct kl_allocator){
+        .policy = kl_policy_of(trial->release),
+        .conf = trial->conf ? *trial->conf : demand->conf,
+        .cap_bytes = trial->limit_bytes ? trial->limit_bytes : KL_NO_LIMIT,
+        .range_bytes = card + card / 8,
+        .may_flush = true,
+        .await_streams = await_streams,
+        .pools = kl_new(demand->pools.count + 1, sizeof *replay->allocator.pools),
+        .placement = {.descends = descends, .anchor = descends ? highest : lowest},
+    };
+    for (size_t pool = 1; pool < demand->pools.count; pool++)
+        replay->allocator.pools[pool].users = 1;
+    if (replay->allocator.conf.memory_fraction > 0)
+        set_fraction(replay, replay->allocator.conf.memory_fraction);
+    replay->piece = (struct kl_piece **)kl_new(demand->slots.count, sizeof *replay->piece);
+    replay->is_deferred = kl_new(demand->slots.count, sizeof *replay->is_deferred);
+    replay->cursor.spool = &demand->script;
+    replay->ceiling_bytes = first_ceiling(replay);
+    replay->outcome.matches = !trial->is_rebuilt;
+    update_room(replay);
+    set_up_lanes(replay);
+}
+
+static void tear_down(struct replay *replay)
+{
+    struct kl_allocator *allocator = &replay->allocator;
+    for (size_t index = 0; index < allocator->bin_count; index++) {
+        free(allocator->bins[index].free.item);
+        free((void *)allocator->bins[index].unmapped.item);
+    }
+    free(allocator->bins);
+    free(allocator->pools);
+    free(allocator->placement.taken.item);
+    kl_arena_free(&allocator->store.arena);
+    free((void *)replay->piece);
+    free(replay->is_deferred);
+    free(replay->slots.spare.item);
+    free(replay->lane_of);
+    free(replay);
+}
+
+static uint64_t limit_of(const struct kl_allocator *allocator)
+{
+    return allocator->cap_bytes < allocator->room_bytes ? allocator->cap_bytes
+                                                        : allocator->room_bytes;
+}
+
+/* What was asked of the driver before the window is not counted, since the recording's is not. */
+static void open_state(struct replay *replay)
+{
+    const struct kl_demand *demand = replay->demand;
+    struct kl_allocator *allocator = &replay->allocator;
+    replay->slots.count = (uint32_t)demand->opening_blocks.count;
+    if (!replay->trial->is_rebuilt)
+        kl_open_as_recorded(allocator, demand, replay->piece);
+    else if (!kl_open_rebuilt(allocator, demand, replay->lane_of, replay->piece))
+        replay->outcome.fails_anew = true;
+    replay->outcome.refusals += replay->outcome.fails_anew;
+    allocator->driver_allocs = allocator->driver_frees = allocator->retries = 0;
+    for (size_t index = 0; index < demand->opening_blocks.count; index++) {
+        if (demand->opening_blocks.item[index].block.freed)
+            defer(replay, demand->opening_blocks.item[index].block.slot);
+    }
+}
+
+static void change_settings(struct replay *replay, uint64_t id)
+{
+    struct kl_arena arena = {0};
+    const char *text = kl_string(&replay->model->trace->names, id);
+    uint64_t page_bytes = replay->allocator.conf.large_segment_bytes;
+    kl_conf_apply(&replay->allocator.conf, text ? text : "", replay->trial->release, true, &arena);
+    if (replay->allocator.placement.ranges_made)
+        replay->allocator.conf.large_segment_bytes = page_bytes;
+    kl_arena_free(&arena);
+}
+
+static void apply_rarity(struct replay *replay, uint64_t what, uint64_t value)
+{
+    double fraction = 0;
+    memcpy(&fraction, &value, sizeof fraction);
+    if (what == KL_DEMAND_OPENING)
+        open_state(replay);
+    else if (what == KL_DEMAND_SETTINGS)
+        change_settings(replay, value);
+    else if (what == KL_DEMAND_FRACTION)
+        set_fraction(replay, fraction);
+    else if (what == KL_DEMAND_CAPTURES)
+        replay->open_captures = value;
+    else if (what == KL_DEMAND_FOREIGN)
+        replay->foreign_bytes = value;
+    else if (what == KL_DEMAND_CEILING ||
+             (what == KL_DEMAND_CEILING_AT_LEAST) == (value > replay->ceiling_bytes))
+        replay->ceiling_bytes = value;
+    update_room(replay);
+    update_flushing(replay);
+}
+
+static void apply_pool(struct replay *replay, uint64_t place)
+{
+    struct kl_replay_pool *pool = &replay->allocator.pools[place];
+    replay->open_scopes -= pool->open_scopes;
+    pool->users = kl_spool_get(&replay->cursor);
+    pool->open_scopes = kl_spool_get(&replay->cursor);
+    pool->traits = kl_spool_get(&replay->cursor);
+    replay->open_scopes += pool->open_scopes;
+    pool->users |= replay->trial->suppositions & KL_ONE_POOL;
+    update_flushing(replay);
+}
+
+static void note_refusal(struct replay *replay, uint64_t bytes, uint64_t stack)
+{
+    replay->outcome.refusals++;
+    replay->outcome.refused_bytes = bytes;
+    replay->outcome.refused_stack = (uint32_t)stack;
+}
+
+static inline void grant(struct replay *replay, struct kl_piece *piece)
+{
+    struct kl_allocator *allocator = &replay->allocator;
+    replay->piece[kl_take_slot(&replay->slots)] = piece;
+    allocator->digest +=
+        kl_digest_of(allocator->requests++, KL_TENSOR_ALLOC, piece ? piece->address : 0, 0);
+    allocator->placement.offered.bytes = 0;
+}
+
+static inline void request(struct replay *replay, uint64_t bytes)
+{
+    uint64_t stack = kl_spool_get(&replay->cursor);
+    struct kl_piece *piece = kl_allocate(&replay->allocator, replay->lane, bytes);
+    grant(replay, piece);
+    if (piece)
+        return;
+    note_refusal(replay, bytes, stack);
+    replay->outcome.fails_anew = true;
+}
+
+/* The job never had this block, so nothing says how long it would have kept it. */
+static void request_again(struct replay *replay, uint64_t bytes)
+{
+    struct kl_allocator *allocator = &replay->allocator;
+    uint64_t stack = kl_spool_get(&replay->cursor);
+    struct kl_piece *piece = kl_allocate(allocator, replay->lane, bytes);
+    uint64_t limit = limit_of(allocator);
+    allocator->requests++;
+    allocator->placement.offered.bytes = 0;
+    replay->outcome.serves_last_refusal = piece != NULL;
+    replay->outcome.spare_bytes =
+        limit > allocator->reserved_bytes ? limit - allocator->reserved_bytes : 0;
+    replay->outcome.matches &= !piece;
+    if (piece)
+        kl_release(allocator, piece);
+    else
+        note_refusal(replay, bytes, stack);
+}
+
+/* Of several runs of pages, the first tells where a new range is. */
+static void take_offer(struct replay *replay, uint64_t bytes)
+{
+    struct kl_extent *offered = &replay->allocator.placement.offered;
+    uint64_t address = kl_spool_get(&replay->cursor);
+    if (replay->outcome.matches && !offered->bytes)
+        *offered = (struct kl_extent){address, bytes};
+}
+
+static void check(struct replay *replay)
+{
+    replay->outcome.matches &= kl_spool_get(&replay->cursor) == replay->allocator.digest;
+    if (replay->outcome.matches)
+        replay->outcome.matched_requests = replay->allocator.requests;
+}
+
+static inline void apply(struct replay *replay, enum kl_demand_op op, uint64_t value)
+{
+    switch (op) {
+    case KL_DEMAND_ALLOC:
+        request(replay, value);
+        break;
+    case KL_DEMAND_FREE:
+        release_slot(replay, value);
+        *KL_PUSH(&replay->slots.spare) = (uint32_t)value;
+        break;
+    case KL_DEMAND_DEFER:
+        defer(replay, value);
+        break;
+    case KL_DEMAND_LANE:
+        replay->lane = replay->lane_of[value];
+        update_flushing(replay);
+        break;
+    case KL_DEMAND_REFUSED:
+        request_again(replay, value);
+        break;
+    case KL_DEMAND_RESTORE:
+        grant(replay, kl_restore(&replay->allocator, replay->lane,
+                                 (struct kl_extent){kl_spool_get(&replay->cursor), value}));
+        break;
+    case KL_DEMAND_SEGMENT:
+        take_offer(replay, value);
+        break;
+    case KL_DEMAND_CHECK:
+        check(replay);
+        break;
+    case KL_DEMAND_EMPTY:
+        replay->lane = 0;
+        update_flushing(replay);
+        kl_empty_cache(&replay->allocator, (uint32_t)value);
+        break;
+    case KL_DEMAND_POOL:
+        apply_pool(replay, value);
+        break;
+    default:
+        apply_rarity(replay, value, kl_spool_get(&replay->cursor));
+    }
+}
+
+struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device_model *device,
+                            const struct kl_trial *trial)
+{
+    struct replay *replay = kl_new(1, sizeof *replay);
+    const struct kl_allocator *allocator = &replay->allocator;
+    replay->model = model;
+    replay->demand = &device->demand;
+    replay->trial = trial;
+    replay->total_bytes = device->total_bytes;
+    set_up(replay);
+    for (uint64_t head = 0; !replay->outcome.fails_anew && (head = kl_spool_get(&replay->cursor));)
+        apply(replay, head & ((1U << KL_DEMAND_OP_BITS) - 1), head >> KL_DEMAND_OP_BITS);
+
+    struct kl_outcome outcome = replay->outcome;
+    outcome.matches &= !outcome.fails_anew;
+    outcome.peak_reserved_bytes = allocator->peak_reserved_bytes;
+    outcome.limit_bytes = limit_of(allocator);
+    outcome.has_cap = allocator->cap_bytes != KL_NO_LIMIT;
+    outcome.driver_allocs = allocator->driver_allocs;
+    outcome.driver_frees = allocator->driver_frees;
+    outcome.retries = allocator->retries;
+    outcome.collections = allocator->collections;
+    outcome.digest = allocator->digest;
+    tear_down(replay);
+    return outcome;
+}

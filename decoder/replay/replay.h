@@ -1,0 +1,49 @@
+/* Runs a device's recorded demand through the model of the allocator. It only reads the model, so
+ * several may run at once. */
+#ifndef KL_REPLAY_REPLAY_H
+#define KL_REPLAY_REPLAY_H
+
+#include "decoder/model/model.h"
+
+/* Changes to the program itself, to measure what a habit of its costs. */
+enum kl_supposition {
+    KL_FREES_AT_ONCE = 1 << 0, /* no free waits for another stream */
+    KL_ONE_STREAM = 1 << 1,
+    KL_ONE_POOL = 1 << 2, /* all private pools are one */
+};
+
+/* A zeroed one, given a release, is the recording itself. */
+struct kl_trial {
+    unsigned release;
+    const struct kl_conf *conf; /* in place of the recorded settings */
+    uint64_t limit_bytes;       /* in place of the card and the memory fraction */
+    unsigned suppositions;
+    bool is_rebuilt;       /* see opening.h */
+    bool places_other_way; /* as if the driver counted from the other end */
+};
+
+struct kl_outcome {
+    uint64_t peak_reserved_bytes;
+    uint64_t limit_bytes; /* at the end; UINT64_MAX if none is known */
+    uint64_t driver_allocs;
+    uint64_t driver_frees;
+    uint64_t retries;
+    uint64_t collections;
+    bool has_cap;
+
+    uint64_t refusals;
+    bool fails_anew;   /* a request that the job got is refused, and the replay ends there */
+    bool serves_last_refusal;
+    uint64_t spare_bytes; /* under the limit, once it has */
+    uint64_t refused_bytes; /* these two are of the last refusal */
+    uint32_t refused_stack;
+
+    bool matches;              /* every segment event and block address is the recording's */
+    uint64_t matched_requests; /* at least */
+    uint64_t digest;
+};
+
+struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device_model *device,
+                            const struct kl_trial *trial);
+
+#endif

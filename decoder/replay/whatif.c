@@ -1,0 +1,191 @@
+#include "decoder/replay/whatif.h"
+
+#include "decoder/base/parallel.h"
+#include "decoder/replay/allocator.h"
+
+enum {
+    TRUSTED_PART = 100 /* of the peak, by which the baseline may be off */
+};
+
+const char *kl_against_replay(const struct kl_model *model, const struct kl_device_model *device)
+{
+    if (kl_bypasses_cache(&model->trace->names))
+        return "this allocator backend does not show its segments; use backend:native to see them";
+    if (device->cache.reports_only)
+        return "this PyTorch build does not show its segments; a stock wheel of 2.2 or later does";
+    if (device->demand.requests)
+        return NULL;
+    if (model->trace->snapshot)
+        return "the snapshot has no events; call torch.cuda.memory._record_memory_history() before "
+               "the work that it should cover";
+    if (device->cache.was_ever_invalid)
+        return "allocator events are missing; record again, with a larger KERNALIN_RING_SIZE if "
+               "they were lost";
+    return device->demand.has_begun ? "the part of the run that the trace holds allocates nothing"
+                                    : "the job did not use PyTorch's caching allocator";
+}
+
+static bool ran_on_windows(const struct kl_trace *trace)
+{
+    for (size_t id = 0; trace->snapshot && id < trace->names.capacity; id++) {
+        const struct kl_name *frame = kl_name(&trace->names, id, KL_NAME_PYTHON_FRAME);
+        const char *file = frame ? kl_string(&trace->names, frame->frame.file) : NULL;
+        if (file && strstr(file, "\\torch\\"))
+            return true;
+    }
+    return false;
+}
+
+/* What the segments show counts for more than what the settings say. */
+static void settle_expandable(struct kl_whatif *whatif)
+{
+    const struct kl_model *model = whatif->model;
+    const struct kl_demand *demand = &whatif->device->demand;
+    bool was_asked = demand->conf.expandable;
+    if (!demand->changes_settings && demand->peak_reserved_bytes && demand->pools.count == 1)
+        whatif->recorded_conf.expandable = whatif->device->cache.expandable;
+    if (ran_on_windows(model->trace))
+        whatif->against_expandable = "PyTorch does not support it on Windows";
+    else if (was_asked && !whatif->recorded_conf.expandable)
+        whatif->against_expandable = "it is set already, but this build ignored it";
+    else if (model->uses_legacy_ipc && !was_asked)
+        whatif->against_expandable = "this job shares memory through CUDA IPC, which it can break";
+    else if (kl_fact(&model->trace->names, KL_FACT_MEMORY_SAVER) && !was_asked)
+        whatif->against_expandable = "torch_memory_saver refuses it";
+}
+
+static void try_baseline(struct kl_whatif *whatif, unsigned release, uint64_t limit_bytes)
+{
+    struct kl_trial trial = {release, &whatif->recorded_conf, .limit_bytes = limit_bytes};
+    if (whatif->baseline.matches)
+        return;
+    struct kl_outcome outcome = kl_replay(whatif->model, whatif->device, &trial);
+    if (!whatif->release || outcome.matches ||
+        outcome.matched_requests > whatif->baseline.matched_requests) {
+        whatif->release = release;
+        whatif->baseline = outcome;
+    }
+}
+
+/* A snapshot names neither its release nor its limit, so whichever reproduces it is taken. */
+static void find_baseline(struct kl_whatif *whatif)
+{
+    static const unsigned policies[] = {211, 213, 207, 204, 212};
+    const struct kl_model *model = whatif->model;
+    unsigned likely = model->release ? model->release : model->trace->likely_release;
+    for (size_t index = !likely; index <= (model->release ? 0 : KL_COUNT(policies)); index++) {
+        unsigned release = index ? policies[index - 1] : likely;
+        try_baseline(whatif, release, 0);
+        if (model->trace->snapshot && whatif->limit_bytes)
+            try_baseline(whatif, release, whatif->limit_bytes);
+    }
+}
+
+static struct kl_trial trial_for(const struct kl_whatif *whatif, const struct kl_conf *conf)
+{
+    return (struct kl_trial){whatif->release, conf, .limit_bytes = whatif->limit_bytes,
+                             .is_rebuilt = whatif->opens_mid_run};
+}
+
+void kl_whatif_begin(struct kl_whatif *whatif)
+{
+    const struct kl_demand *demand = &whatif->device->demand;
+    const char *text = kl_string(&whatif->model->trace->names, demand->settings);
+    whatif->recorded_text = kl_keep(whatif->arena, text ? text : "");
+    whatif->recorded_conf = demand->conf;
+    whatif->opens_mid_run = demand->opening_segments.count != 0;
+    settle_expandable(whatif);
+    find_baseline(whatif);
+    uint64_t recorded = demand->peak_reserved_bytes;
+    uint64_t replayed = whatif->baseline.peak_reserved_bytes;
+    whatif->is_trusted = !whatif->baseline.fails_anew &&
+                         whatif->baseline.refusals == demand->refusals &&
+                         (replayed > recorded ? replayed - recorded : recorded - replayed) <=
+                             recorded / TRUSTED_PART;
+    whatif->control =
+        whatif->opens_mid_run || whatif->limit_bytes ? kl_suppose(whatif, 0) : whatif->baseline;
+}
+
+static bool lay_out_alike(const struct kl_conf *one, const struct kl_conf *other)
+{
+    return one->expandable == other->expandable && one->max_split_bytes == other->max_split_bytes &&
+           one->large_segment_bytes == other->large_segment_bytes &&
+           (one->oversize_slack_bytes == other->oversize_slack_bytes ||
+            one->max_split_bytes == KL_NO_MAX_SPLIT) &&
+           one->collection_threshold == other->collection_threshold &&
+           one->memory_fraction == other->memory_fraction &&
+           memcmp(one->divisions, other->divisions, sizeof one->divisions) == 0;
+}
+
+const char *kl_prepare(const struct kl_whatif *whatif, const char *text,
+                       struct kl_prediction *prediction)
+{
+    *prediction = (struct kl_prediction){.text = text, .conf = kl_default_conf()};
+    const char *error =
+        kl_conf_apply(&prediction->conf, text, whatif->model->release, false, whatif->arena);
+    if (!error && prediction->conf.async_backend)
+        error = "backend:cudaMallocAsync hands memory to the driver's own pools, which cannot be "
+                "replayed; try it in a run";
+    prediction->is_recorded = lay_out_alike(&prediction->conf, &whatif->recorded_conf);
+    prediction->ruled_out = prediction->conf.expandable ? whatif->against_expandable : NULL;
+    return error;
+}
+
+struct batch {
+    const struct kl_whatif *whatif;
+    struct kl_prediction *predictions;
+};
+
+/* The recorded settings need no rebuilding, unless the opening state is over the limit. */
+static struct kl_trial trial_of(const struct kl_whatif *whatif,
+                                const struct kl_prediction *prediction)
+{
+    struct kl_trial trial = trial_for(whatif, &prediction->conf);
+    if (prediction->is_recorded &&
+        (!whatif->limit_bytes || whatif->limit_bytes >= whatif->baseline.peak_reserved_bytes))
+        trial.is_rebuilt = false;
+    return trial;
+}
+
+static void predict_one(void *context, size_t index)
+{
+    const struct batch *batch = context;
+    const struct kl_whatif *whatif = batch->whatif;
+    struct kl_prediction *prediction = &batch->predictions[index];
+    struct kl_trial trial = trial_of(whatif, prediction);
+    prediction->outcome = prediction->is_recorded && !whatif->limit_bytes
+                              ? whatif->baseline
+                              : kl_replay(whatif->model, whatif->device, &trial);
+    prediction->other_way = prediction->outcome;
+}
+
+void kl_predict(const struct kl_whatif *whatif, struct kl_prediction *predictions, size_t count)
+{
+    kl_parallel_for(count, predict_one, &(struct batch){whatif, predictions});
+}
+
+void kl_bound(const struct kl_whatif *whatif, struct kl_prediction *prediction)
+{
+    struct kl_trial trial = trial_of(whatif, prediction);
+    trial.places_other_way = true;
+    if (!prediction->outcome.matches && !prediction->conf.expandable &&
+        kl_policy_of(whatif->release).ties == KL_TIES_BY_ADDRESS)
+        prediction->other_way = kl_replay(whatif->model, whatif->device, &trial);
+}
+
+struct kl_outcome kl_suppose(const struct kl_whatif *whatif, unsigned suppositions)
+{
+    struct kl_trial trial = trial_for(whatif, &whatif->recorded_conf);
+    trial.suppositions = suppositions;
+    return kl_replay(whatif->model, whatif->device, &trial);
+}
+
+uint64_t kl_saved_bytes(const struct kl_whatif *whatif, const struct kl_outcome *outcome)
+{
+    uint64_t before = whatif->control.peak_reserved_bytes;
+    if (before > whatif->device->demand.peak_reserved_bytes)
+        before = whatif->device->demand.peak_reserved_bytes;
+    return !outcome->fails_anew && outcome->peak_reserved_bytes < before
+               ? before - outcome->peak_reserved_bytes
+               : 0;
+}
