@@ -34,7 +34,8 @@ check() {
         KERNALIN_PYTHON=$python "${pytest[@]}" test/e2e/test_python_stacks.py
     else
         scripts/setup.sh torch "$version" &&
-            KERNALIN_TORCH=$version "${pytest[@]}" test/e2e/test_pytorch.py
+            KERNALIN_TORCH=$version "${pytest[@]}" test/e2e/test_pytorch.py \
+                test/e2e/test_replay.py
     fi
 }
 

@@ -17,6 +17,7 @@ LIBRARY = BUILD / "libkernalin.so"
 DECODER = Path(os.environ.get("KERNALIN_DECODER", BUILD / "kernalin")).resolve()
 HOSTS = ROOT / "test/hosts"
 TORCH_VERSION = os.environ.get("KERNALIN_TORCH", "2.11.0")
+RELEASE = tuple(map(int, TORCH_VERSION.split(".")[:2]))
 PYTHON = os.environ.get("KERNALIN_PYTHON", sys.executable)
 MIB = 1 << 20
 TIMEOUT = 300
@@ -51,6 +52,10 @@ def kernalin(*arguments, status=0, cwd=None, **variables):
 
 def report_on(*paths):
     return json.loads(kernalin("report", "--json", *paths).stdout)
+
+
+def whatif(path, *options):
+    return json.loads(kernalin("whatif", "--json", path, *options).stdout)
 
 
 def events_of(path, *options):

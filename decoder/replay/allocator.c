@@ -8,6 +8,7 @@ struct kl_policy kl_policy_of(unsigned release)
         .expands_private_pools = release >= 205,
         .whole_fraction_is_none = release >= 210,
         .flushes_beside_pools = release >= 213,
+        .captures_keep_oversize = release >= 216,
     };
 }
 
@@ -130,7 +131,7 @@ static __attribute__((noinline)) struct kl_piece *serve_miss(struct kl_allocator
     struct kl_piece *piece = ask_driver(allocator, bin, bytes);
     if (!piece)
         piece = borrow(allocator, bin, bytes);
-    if (!piece && kl_release_oversize(allocator, bin, bytes))
+    if (!piece && (allocator->may_flush || !allocator->policy.captures_keep_oversize) && kl_release_oversize(allocator, bin, bytes))
         piece = ask_driver(allocator, bin, bytes);
     if (piece || !allocator->may_flush)
         return piece;

@@ -21,6 +21,7 @@ struct kl_policy {
     bool expands_private_pools;
     bool whole_fraction_is_none; /* a memory fraction of 1 sets no cap */
     bool flushes_beside_pools;   /* only a capture stops a flush, not any open pool */
+    bool captures_keep_oversize; /* a capture stops the release of oversize blocks too */
 };
 
 struct kl_policy kl_policy_of(unsigned release);

@@ -1,0 +1,130 @@
+"""The replay against PyTorch's real allocator, on seeded random work."""
+
+import json
+import os
+
+import pytest
+from support import HOSTS, MIB, PYTHON, RELEASE, whatif
+
+SEEDS = range(int(os.environ.get("KERNALIN_SEEDS", "1")))
+SETTINGS = {
+    "": (2, 2),
+    "expandable_segments:True": (2, 2),
+    "max_split_size_mb:64": (2, 2),
+    "roundup_power2_divisions:4": (2, 2),
+    "roundup_power2_divisions:[4:2,64:8,>:4]": (2, 2),
+    "garbage_collection_threshold:0.5": (2, 2),
+    "garbage_collection_threshold:0.7,max_split_size_mb:32,roundup_power2_divisions:16": (2, 2),
+    "expandable_segments:True,roundup_power2_divisions:2": (2, 2),
+    "max_split_size_mb:32,max_non_split_rounding_mb:128": (2, 6),
+    "expandable_segments:True,max_split_size_mb:128": (2, 7),
+    "large_segment_size_mb:48": (2, 11),
+    "large_segment_size_mb:12,expandable_segments:True": (2, 11),
+    "per_process_memory_fraction:0.12,garbage_collection_threshold:0.6": (2, 10),
+}
+CONDITIONS = {
+    "roomy": {"STANDIN_EVENT_LAG": 3},
+    "capped": {"cap_mib": 1800, "STANDIN_EVENT_LAG": 6},
+    "full card": {"STANDIN_MEMORY_MIB": 2400, "STANDIN_CONTEXT_MIB": 501, "STANDIN_EVENT_LAG": 6},
+    "graphs": {"graphs": True, "STANDIN_EVENT_LAG": 2},
+    "graphs, capped": {"graphs": True, "cap_mib": 2600},
+}
+CONFS = [conf for conf, since in SETTINGS.items() if since <= RELEASE]
+
+pytestmark = pytest.mark.skipif(RELEASE < (2, 2), reason="this PyTorch has no tracker")
+
+
+def run_cases(job, cases):
+    """The allocator's own figures for each, by name."""
+    if RELEASE < (2, 3) and cases[0].get("graphs"):
+        pytest.skip("this PyTorch does not show which pool a capture uses")
+    job.run(PYTHON, HOSTS / "random_workloads.py", json.dumps(cases))
+    return dict(map(json.loads, job.stdout.splitlines()))
+
+
+def figures(stats):
+    return {
+        "peak_reserved_bytes": stats["reserved_bytes.all.peak"],
+        "retries": stats["num_alloc_retries"],
+        "refusals": stats["num_ooms"],
+    } | ({"driver_allocs": stats["num_device_alloc"]} if "num_device_alloc" in stats else {})
+
+
+def assert_reproduced(job, cases):
+    stats = run_cases(job, cases)
+    wrong = []
+    for case in cases:
+        answer = whatif(job.folder / case["name"], "--conf", case["conf"])
+        wanted = figures(stats[case["name"]])
+        if not answer["recorded"]["exact"] or {key: answer[key] for key in wanted} != wanted:
+            wrong.append(case)
+    assert wrong == []
+    return stats.values()
+
+
+def cases_for(confs, **more):
+    return [
+        {"name": f"{index}-{seed}", "conf": conf, "seed": 100 * seed + index} | more
+        for index, conf in enumerate(confs)
+        for seed in SEEDS
+    ]
+
+
+@pytest.mark.parametrize("condition", CONDITIONS)
+def test_every_segment_event_and_block_address_is_reproduced(torch_job, condition):
+    stats = assert_reproduced(torch_job, cases_for(CONFS, **CONDITIONS[condition]))
+    if condition in ("capped", "full card"):
+        assert any(each["num_alloc_retries"] > each["num_ooms"] > 0 for each in stats)
+
+
+@pytest.mark.skipif(RELEASE < (2, 11), reason="this PyTorch lacks some of these pools")
+@pytest.mark.parametrize("options", [{}, {"use_on_oom": True}, {"no_split": True}], ids=str)
+def test_memory_pools_are_reproduced(torch_job, options):
+    confs = ["", "max_split_size_mb:64", "garbage_collection_threshold:0.6"]
+    assert_reproduced(torch_job, cases_for(confs, pool=options, cap_mib=2400))
+
+
+@pytest.mark.parametrize("more", [{}, {"graphs": True}], ids=["eager", "graphs"])
+def test_one_recording_predicts_every_rerun(torch_job, more):
+    confs = [conf for conf in CONFS if "fraction" not in conf]
+    cases = [{"name": str(i), "conf": conf, "seed": 7} | more for i, conf in enumerate(confs)]
+    stats = run_cases(torch_job, cases)
+    assert len({each["reserved_bytes.all.peak"] for each in stats.values()}) > 4
+    for source in "01":
+        answer = whatif(torch_job.folder / source, *(f"--conf={conf}" for conf in confs))
+        for case, predicted in zip(cases, answer["settings"], strict=True):
+            wanted = figures(stats[case["name"]])
+            assert {key: predicted[key] for key in wanted} == wanted, case
+
+
+def test_running_out_under_a_limit_is_predicted(torch_job):
+    confs = ["", "expandable_segments:True", "max_split_size_mb:64", "roundup_power2_divisions:4"]
+    cases = [
+        {"name": f"{index}-{cap}", "conf": conf, "seed": 3, "cap_mib": cap}
+        for index, conf in enumerate(confs)
+        for cap in range(2048, 4097, 512)
+    ]
+    stats = run_cases(torch_job, [{"name": "free", "seed": 3}, *cases])
+    fates = set()
+    for case in cases:
+        limit = str(case["cap_mib"] * MIB)
+        answer = whatif(torch_job.folder / "free", "--conf", case["conf"], "--memory-limit", limit)
+        wanted = figures(stats[case["name"]])
+        assert answer["oom"] == (wanted["refusals"] > 0), case
+        assert answer["oom"] or {key: answer[key] for key in wanted} == wanted, case
+        fates.add(answer["oom"])
+    assert fates == {True, False}
+
+
+@pytest.mark.parametrize("conf", ["", "expandable_segments:True"])
+def test_it_works_from_a_keyframe(torch_job, conf):
+    other = "" if conf else "expandable_segments:True"
+    more = {"requests": 250_000, "seed": 5, "KERNALIN_RING_SIZE": "4M", "STANDIN_EVENT_LAG": 3}
+    cases = [{"name": "a", "conf": conf} | more, {"name": "b", "conf": other} | more]
+    run_cases(torch_job, cases)
+    own, predicted = whatif(torch_job.folder / "a", "--conf", conf, "--conf", other)["settings"]
+    recorded, rerun = (whatif(torch_job.folder / name, "--conf=")["recorded"] for name in "ab")
+    assert recorded["exact"]
+    assert recorded["rebuilt_peak_bytes"]
+    assert own["peak_reserved_bytes"] == recorded["peak_reserved_bytes"]
+    assert predicted["peak_reserved_bytes"] == pytest.approx(rerun["peak_reserved_bytes"], rel=0.1)
