@@ -26,7 +26,10 @@ int kl_complain(const char *format, ...)
 int kl_next_option(const struct kl_subcommand *command, int count, char **arguments,
                    const struct option *options, bool stop_at_operand)
 {
-    int option = getopt_long(count, arguments, stop_at_operand ? "+:h" : ":h", options, NULL);
+    const char *letters = stop_at_operand ? "+:h" : ":h";
+    for (const struct option *known = options; known->name; known++)
+        letters = known->val == 'o' ? ":ho:" : letters;
+    int option = getopt_long(count, arguments, letters, options, NULL);
     if (option == 'h') {
         fputs(command->help, stdout);
         exit(KL_EXIT_DONE);
@@ -45,6 +48,18 @@ bool kl_read_memory_limit(const char *text, uint64_t *bytes)
     if (!valid)
         kl_complain("--memory-limit takes a size of 1 MiB or more, such as 24GiB or 80GB, not %s",
                     *text ? text : "nothing");
+    return valid;
+}
+
+bool kl_read_count(const char *option, const char *text, long most, uint64_t *count)
+{
+    char *end = NULL;
+    long number = strtol(text, &end, 10);
+    bool valid = !*end && number >= 1 && number <= most;
+    if (valid)
+        *count = (uint64_t)number;
+    else
+        kl_complain("%s takes a number from 1 to %ld, not %s", option, most, text);
     return valid;
 }
 

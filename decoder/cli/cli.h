@@ -24,13 +24,15 @@ struct kl_subcommand {
 extern const struct kl_subcommand kl_run_command;
 extern const struct kl_subcommand kl_report_command;
 extern const struct kl_subcommand kl_whatif_command;
+extern const struct kl_subcommand kl_export_command;
 extern const struct kl_subcommand kl_dump_command;
 extern const struct kl_subcommand kl_doctor_command;
 
 /* One line on stderr. Returns KL_EXIT_BAD_INPUT. */
 int kl_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* getopt_long, but --help and mistakes end the program. Every table has KL_HELP_OPTION. */
+/* getopt_long, but --help and mistakes end the program. Every table has KL_HELP_OPTION, and
+ * --output may also be spelt -o. */
 int kl_next_option(const struct kl_subcommand *command, int count, char **arguments,
                    const struct option *options, bool stop_at_operand);
 
@@ -41,6 +43,7 @@ int kl_next_option(const struct kl_subcommand *command, int count, char **argume
 
 /* The values of options that several commands have. Each complains, and is false, on a mistake. */
 bool kl_read_memory_limit(const char *text, uint64_t *bytes);
+bool kl_read_count(const char *option, const char *text, long most, uint64_t *count);
 bool kl_read_device(const char *text, int *device);
 
 /* libkernalin.so, beside this program or in ../lib, or NULL. */

@@ -69,22 +69,18 @@ static int run(int count, char **arguments)
                                             {0}};
     struct kl_event_writer writer = {.out = stdout};
     bool as_json = false;
-    long last = 0;
+    uint64_t last = 0;
     for (int option = 0;
          (option = kl_next_option(&kl_dump_command, count, arguments, options, false)) >= 0;) {
-        char *end = NULL;
         as_json |= option == 'j';
         writer.with_stacks |= option == 's';
-        if (option != 'l')
-            continue;
-        last = strtol(optarg, &end, 10);
-        if (*end || last < 1 || last > MAX_LAST)
-            return kl_complain("--last takes a number from 1 to %d, not %s", MAX_LAST, optarg);
+        if (option == 'l' && !kl_read_count("--last", optarg, MAX_LAST, &last))
+            return KL_EXIT_BAD_INPUT;
     }
     struct kl_traces traces = {0};
     kl_traces_find(&traces, count - optind, arguments + optind);
     writer.json = as_json ? kl_json_open(stdout, false) : NULL;
-    bool done = dump_all(&traces, writer, (size_t)last);
+    bool done = dump_all(&traces, writer, last);
     if (writer.json)
         yajl_gen_free(writer.json);
     kl_traces_free(&traces);

@@ -5,7 +5,13 @@
 #include "decoder/cli/traces.h"
 #include "decoder/render/render.h"
 
-/* JSON if `text` is NULL. False if no file could be read. */
-bool kl_print_report(FILE *out, const struct kl_traces *traces, const struct kl_text_options *text);
+struct kl_report_request {
+    const struct kl_text_options *text; /* JSON if NULL */
+    struct kl_when when;
+    uint64_t limit_bytes;
+};
+
+/* False if no file could be read, or none has the moment asked for. */
+bool kl_print_report(FILE *out, const struct kl_traces *traces, struct kl_report_request request);
 
 #endif

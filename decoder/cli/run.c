@@ -71,7 +71,7 @@ static void report_on(pid_t job, uint64_t started_ns, bool everything)
     keep_traces_of(&traces, job, started_ns);
     if (traces.files.count) {
         fputc('\n', stderr);
-        kl_print_report(stderr, &traces, &text);
+        kl_print_report(stderr, &traces, (struct kl_report_request){.text = &text});
     } else {
         kl_complain("the job left no trace in %s: it did not use CUDA, or could not be recorded; "
                     "`kernalin doctor` says what can be",

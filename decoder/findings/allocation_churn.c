@@ -114,6 +114,15 @@ static const char *advise(const struct kl_inquiry *inquiry, enum kl_cycle_cause 
                      where, library);
 }
 
+static bool has_memory_warning(const struct kl_inquiry *inquiry)
+{
+    for (const struct kl_rule *rule = kl_rules; rule->check != kl_check_launch_overhead; rule++) {
+        if (kl_warning_of(inquiry, rule->name))
+            return true;
+    }
+    return false;
+}
+
 static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause cause)
 {
     const struct wording *wording = &wordings[cause];
@@ -123,17 +132,16 @@ static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause c
     if (lines.total[KL_CYCLE_ROUNDS] < LEAST_ROUNDS || share < INFO_SHARE)
         return false;
 
-    /* Retries come of fragmentation, and a pool's calls are part of issuing its kernels. */
-    bool is_symptom = (cause == KL_CYCLE_RETRY && kl_has_warned(inquiry, "fragmentation")) ||
-                      (cause == KL_CYCLE_POOL && kl_has_warned(inquiry, "launch-overhead"));
+    /* Retries come of wasted memory, and a pool's calls are part of issuing its kernels. */
+    bool is_symptom = (cause == KL_CYCLE_RETRY && has_memory_warning(inquiry)) ||
+                      (cause == KL_CYCLE_POOL && kl_warning_of(inquiry, "launch-overhead"));
     struct kl_finding *finding = add_finding(inquiry, share >= WARNING_SHARE && !is_symptom, share,
                                              wording->cause, KL_MEASURED);
     add_cycle_metrics(inquiry, lines.total, &finding->metrics);
     for (size_t index = 0; index < lines.count && index < KL_MAX_CULPRITS; index++) {
-        struct kl_culprit *culprit = &finding->exhibit.culprit[finding->exhibit.culprit_count++];
-        culprit->site = lines.line[index].site;
-        culprit->summary = cycle_summary(inquiry, lines.line[index].value);
-        add_cycle_metrics(inquiry, lines.line[index].value, &culprit->metrics);
+        const struct kl_line *line = &lines.line[index];
+        add_cycle_metrics(inquiry, line->value,
+                          kl_add_culprit(&finding->exhibit, line->site, cycle_summary(inquiry, line->value)));
     }
     finding->site = lines.line[0].site;
     const char *where = kl_site_text(inquiry->arena, &finding->site);
@@ -162,7 +170,7 @@ static bool check_cached(const struct kl_inquiry *inquiry)
         return false;
 
     bool warns = share >= CACHED_WARNING_SHARE && allocs > 2 * top->value[KL_CACHED_LAUNCHES] &&
-                 !kl_has_warned(inquiry, "launch-overhead");
+                 !kl_warning_of(inquiry, "launch-overhead");
     struct kl_pace pace = kl_pace_of(inquiry->model);
     double rate = allocs / (double)inquiry->model->steady.steady_ns;
     const char *where = kl_site_text(inquiry->arena, &top->site);
@@ -187,6 +195,8 @@ struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry)
 {
     const struct kl_model *model = inquiry->model;
     bool found = false;
+    if (model->trace->snapshot)
+        return (struct kl_check){KL_UNAVAILABLE, KL_SNAPSHOT_HAS_NO_CALLS};
     if (model->steady.steady_ns) {
         for (unsigned cause = 0; cause < KL_CYCLE_CAUSES; cause++)
             found |= check_cycles(inquiry, cause);

@@ -1,9 +1,11 @@
 #include "decoder/findings/common.h"
 
 #include <math.h>
-#include <stdlib.h>
+
+#include "decoder/replay/whatif.h"
 
 #define LEAST_SHOWN_SHARE 0.005
+#define LEAST_LINE_SHARE 0.01
 
 enum {
     /* An error handler may launch a few kernels on its way out. */
@@ -41,59 +43,112 @@ bool kl_persists(const struct kl_model *model, int64_t latest_ns)
     return 2 * (model->last_work_ns - latest_ns) <= model->steady.steady_ns;
 }
 
+/* A snapshot is often dumped by the handler itself, which allocates nothing. */
+bool kl_worked_on(const struct kl_model *model, const struct kl_refusal *refusal)
+{
+    uint64_t work = model->counts.launches + model->counts.graph_launches - refusal->work_before;
+    uint64_t allocs = model->counts.tensor_allocs - refusal->allocs_before;
+    return model->steady.steps != refusal->steps_before || work >= CARRIED_ON_LAUNCHES ||
+           allocs >= (model->trace->snapshot ? 1 : CARRIED_ON_LAUNCHES);
+}
+
 bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal)
 {
-    uint64_t work = model->counts.launches + model->counts.graph_launches;
-    return refusal->happened && model->trace->exit_status != 0 &&
-           model->steady.steps == refusal->steps_before &&
-           work - refusal->work_before < CARRIED_ON_LAUNCHES;
+    return refusal->happened && model->trace->exit_status != 0 && !kl_worked_on(model, refusal);
 }
 
 double kl_cap_bytes(const struct kl_inquiry *inquiry)
 {
-    const struct kl_device *card = kl_device(&inquiry->model->trace->names, inquiry->device_index);
-    const char *settings = kl_settings(inquiry->model);
-    const char *setting = settings ? strstr(settings, "per_process_memory_fraction:") : NULL;
-    double fraction = inquiry->device->memory_fraction;
-    if (!(fraction > 0) && setting)
-        fraction = strtod(strchr(setting, ':') + 1, NULL);
-    bool is_capped = fraction > 0 && fraction < 1 && card && card->total_bytes;
-    return is_capped ? fraction * (double)card->total_bytes : INFINITY;
+    const struct kl_device_model *device = inquiry->device;
+    double fraction =
+        device->memory_fraction > 0 ? device->memory_fraction : inquiry->model->conf.memory_fraction;
+    if (inquiry->limit_bytes)
+        return (double)inquiry->limit_bytes;
+    return fraction > 0 && fraction < 1 && device->total_bytes ? floor(fraction * (double)device->total_bytes)
+                                                               : INFINITY;
 }
 
-static void add_bytes(struct kl_arena *arena, struct kl_exhibit *exhibit, const char *label,
-                      uint64_t bytes, const char *remark)
+bool kl_uses_cache(const struct kl_inquiry *inquiry)
 {
-    kl_add_row(exhibit, label, kl_keep(arena, kl_bytes(bytes).text), remark);
+    return inquiry->device->cache.has_sequence || inquiry->model->trace->snapshot;
 }
 
-void kl_exhibit_ledger(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
-                       const char *when, struct kl_exhibit *exhibit)
+bool kl_sees_cache(const struct kl_inquiry *inquiry)
 {
-    struct kl_arena *arena = inquiry->arena;
-    const struct kl_ledger *ledger = &moment->ledger;
-    exhibit->caption = kl_format(arena, "%s (GPU %u, %s into the run)", when, inquiry->device_index,
-                                 kl_time((double)moment->ns).text);
-    add_bytes(arena, exhibit, "live tensors", ledger->live_bytes + ledger->rounding_bytes, NULL);
-    if (ledger->pending_bytes)
-        add_bytes(arena, exhibit, "freed, awaiting a stream", ledger->pending_bytes, NULL);
-    if (inquiry->device->cache.reports_only) {
-        add_bytes(arena, exhibit, "reserved, not in use",
-                  ledger->reserved_bytes - kl_used_bytes(ledger), NULL);
-    } else {
-        add_bytes(arena, exhibit, "stranded", ledger->stranded_bytes,
-                  "free, in segments that live tensors pin");
-        add_bytes(arena, exhibit, "reusable cache", ledger->reusable_bytes, "whole free segments");
+    const struct kl_cache *cache = &inquiry->device->cache;
+    return kl_uses_cache(inquiry) && !cache->reports_only && cache->peak_reserved_bytes;
+}
+
+struct kl_check kl_cache_check(const struct kl_inquiry *inquiry, bool found)
+{
+    const struct kl_trace *trace = inquiry->model->trace;
+    const struct kl_cache *cache = &inquiry->device->cache;
+    bool has_pytorch = trace->snapshot || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
+    if (cache->was_ever_invalid && (has_pytorch || cache->has_sequence))
+        return kl_partial_check(inquiry, trace->snapshot ? "the snapshot's events contradict its segments; "
+                                                           "dump it while history is being recorded"
+                                                         : KL_MISSING_EVENTS);
+    if (kl_bypasses_cache(&trace->names) || cache->reports_only ||
+        (trace->snapshot && !inquiry->device->demand.requests))
+        return (struct kl_check){KL_UNAVAILABLE, kl_against_replay(inquiry->model, inquiry->device)};
+    if (!kl_uses_cache(inquiry))
+        return (struct kl_check){KL_NOTHING_TO_CHECK, "the job did not use PyTorch's caching allocator"};
+    return (struct kl_check){found ? KL_FOUND : KL_CLEAN, ""};
+}
+
+bool kl_oom_was_of(const struct kl_inquiry *inquiry, const char *cause)
+{
+    const struct kl_finding *oom = kl_warning_of(inquiry, "oom");
+    const char *found = oom ? kl_metric_of(&oom->metrics, "cause")->text : NULL;
+    return found && strcmp(found, cause) == 0;
+}
+
+double kl_growth_found(const struct kl_inquiry *inquiry)
+{
+    const struct kl_finding *found[] = {kl_warning_of(inquiry, "leak"), kl_warning_of(inquiry, "gc-cycles")};
+    double bytes = 0;
+    for (size_t index = 0; index < KL_COUNT(found); index++)
+        bytes += found[index] ? kl_metric_of(&found[index]->metrics, "gain_bytes")->number : 0;
+    return bytes;
+}
+
+size_t kl_shown_count(const struct kl_lines *lines)
+{
+    size_t count = lines->count != 0;
+    while (count < lines->count && count < KL_MAX_CULPRITS &&
+           lines->line[count].value[0] >= LEAST_LINE_SHARE * lines->total[0])
+        count++;
+    return count;
+}
+
+const char *kl_holding_text(const struct kl_inquiry *inquiry, double bytes, double blocks)
+{
+    return kl_format(inquiry->arena, "%s in %s block%s", kl_bytes((uint64_t)fmin(bytes, 0x1p62)).text,
+                     kl_number(blocks).text, kl_plural((uint64_t)blocks));
+}
+
+void kl_exhibit_makers(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
+                       enum kl_segment_choice choice, struct kl_exhibit *exhibit)
+{
+    struct kl_lines makers = kl_makers_at(moment, choice, inquiry->sites);
+    exhibit->culprit_caption = "The segments were made for";
+    for (size_t index = 0; index < kl_shown_count(&makers); index++) {
+        const double *value = makers.line[index].value;
+        struct kl_metrics *metrics = kl_add_culprit(
+            exhibit, makers.line[index].site,
+            kl_format(inquiry->arena, "%s, of which %s is free", kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
+                      kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
+        kl_add_number(metrics, "reserved_bytes", value[KL_OWNER_BYTES]);
+        kl_add_number(metrics, "free_bytes", value[KL_OWNER_RANK_BYTES]);
     }
-    if (ledger->private_bytes)
-        add_bytes(arena, exhibit, "free in graph pools", ledger->private_bytes, NULL);
-    add_bytes(arena, exhibit, "= reserved by PyTorch", ledger->reserved_bytes,
-              isfinite(kl_cap_bytes(inquiry))
-                  ? kl_format(arena, "the memory fraction allows %s",
-                              kl_bytes((uint64_t)kl_cap_bytes(inquiry)).text)
-                  : NULL);
-    if (moment->device_free_bytes != KL_UNKNOWN)
-        add_bytes(arena, exhibit, "free on the device", moment->device_free_bytes, NULL);
+}
+
+const char *kl_pending_advice(const struct kl_inquiry *inquiry, const struct kl_site *site)
+{
+    return kl_format(inquiry->arena,
+                     "Limit the work in flight: wait on an event from an iteration or two back before "
+                     "%s, or replace record_stream() with wait_stream() before the free",
+                     kl_site_text(inquiry->arena, site));
 }
 
 static double summed(const struct kl_table *tally, unsigned value)

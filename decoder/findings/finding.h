@@ -16,15 +16,16 @@ enum kl_evidence {
 };
 
 enum {
-    KL_MAX_METRICS = 16,
+    KL_MAX_METRICS = 20,
     KL_MAX_CULPRITS = 5,
-    KL_MAX_ROWS = 8,
+    KL_MAX_ROWS = 20,
 };
 
 struct kl_metric {
     const char *name;
     double number; /* NAN is unknown */
     const char *text;
+    bool is_flag;
 };
 
 struct kl_metrics {
@@ -33,7 +34,11 @@ struct kl_metrics {
 };
 
 void kl_add_number(struct kl_metrics *metrics, const char *name, double number);
-void kl_add_text(struct kl_metrics *metrics, const char *name, const char *text);
+void kl_add_text(struct kl_metrics *metrics, const char *name, const char *text); /* or NULL */
+void kl_add_flag(struct kl_metrics *metrics, const char *name, bool flag);
+
+/* NULL if there is none. */
+const struct kl_metric *kl_metric_of(const struct kl_metrics *metrics, const char *name);
 
 struct kl_culprit {
     struct kl_site site;
@@ -57,6 +62,10 @@ struct kl_exhibit {
 
 void kl_add_row(struct kl_exhibit *exhibit, const char *label, const char *value,
                 const char *remark);
+struct kl_metrics *kl_add_culprit(struct kl_exhibit *exhibit, struct kl_site site, const char *summary);
+
+/* A snapshot has no lines for the backward pass, and the next largest is more use than none. */
+struct kl_site kl_first_known_site(const struct kl_exhibit *exhibit);
 
 struct kl_finding {
     const char *rule;
@@ -70,6 +79,7 @@ struct kl_finding {
     const char *wont_help; /* may be NULL, as may the kernel */
     const char *kernel;
     struct kl_site site;
+    struct kl_site asked_at; /* of a request that was refused */
     struct kl_metrics metrics;
     struct kl_exhibit exhibit;
 };

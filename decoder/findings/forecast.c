@@ -265,7 +265,7 @@ void kl_forecasts_add(struct kl_forecasts *forecasts, const char *path,
     const char *error = NULL;
     size_t before = forecasts->list.count;
     struct kl_trace *trace = kl_trace_open(path, &forecasts->arena, &error);
-    struct kl_model *model = trace ? kl_model_build(trace, (struct kl_when){0}, NULL, NULL) : NULL;
+    struct kl_model *model = trace ? kl_model_build(trace, (struct kl_model_options){0}) : NULL;
     for (int index = KL_MAX_DEVICES; model && index-- && !forecasts->mistake;) {
         struct kl_whatif whatif = {model, model->device[index], &forecasts->arena,
                                    .limit_bytes = question->limit_bytes};

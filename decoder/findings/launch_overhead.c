@@ -107,6 +107,8 @@ struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry)
     bool sampled = kl_busy_share(issuing) >= 0;
     bool complete = !model->trace->lost[KL_LOSS_CALLS] && !model->trace->unreadable_chunks;
     const struct kl_issue_windows *windows = sampled ? &issuing->sampled : &issuing->synced;
+    if (model->trace->snapshot)
+        return (struct kl_check){KL_UNAVAILABLE, KL_SNAPSHOT_HAS_NO_CALLS};
     if (complete && (inquiry->device->launches < LEAST_LAUNCHES ||
                      issuing->all_issue_ns < INFO_SHARE * (double)model->steady.steady_ns))
         return (struct kl_check){KL_CLEAN, ""};

@@ -2,18 +2,22 @@
 
 #include <stdlib.h>
 
+#include "decoder/findings/settings.h"
+
 /* A GPU less busy than this is not called healthy, even when no rule can say why. */
 #define HEALTHY_BUSY_SHARE 0.75
 
 static bool was_used(const struct kl_model *model, const struct kl_device_model *device)
 {
     return device && (device->launches || device->cache.has_sequence || device->issuing.last_ns ||
-                      model->trace->unreadable_chunks);
+                      device->peak_held_bytes || device->refusal.happened || model->trace->snapshot || model->trace->unreadable_chunks);
 }
 
 static void run_rules(struct kl_report *report, struct kl_inquiry inquiry)
 {
     for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
+        struct kl_replays replays = {0};
+        inquiry.replays = &replays;
         inquiry.device = inquiry.model->device[inquiry.device_index];
         for (size_t rule = 0; was_used(inquiry.model, inquiry.device) && rule < KL_RULE_COUNT;
              rule++) {
@@ -33,11 +37,12 @@ void kl_report_add(struct kl_report *report, const char *path, kl_progress *prog
         *KL_PUSH(&report->unread) = (struct kl_unread){kl_keep(&report->arena, path), error};
         return;
     }
-    struct kl_model *model = kl_model_build(trace, (struct kl_when){0}, progress, context);
+    struct kl_model *model = kl_model_build(trace, (struct kl_model_options){report->when, .progress = progress, .context = context});
     struct kl_sites sites = kl_sites_new(trace, &report->arena);
     struct kl_inquiry inquiry = {
         .model = model,
         .process = report->processes.count,
+        .limit_bytes = report->limit_bytes,
         .sites = &sites,
         .arena = &report->arena,
         .findings = &report->findings,
@@ -63,33 +68,23 @@ const char *kl_process_prefix(struct kl_report *report, const struct kl_summary 
 {
     if (report->processes.count < 2)
         return "";
+    if (process->is_snapshot)
+        return kl_format(&report->arena, "%s: ", process->path);
     if (process->has_header && process->identity.rank >= 0)
         return kl_format(&report->arena, "Rank %d: ", process->identity.rank);
     return kl_format(&report->arena, "Process %u: ", process->identity.pid);
 }
 
-static const char *list_clean_rules(struct kl_report *report, size_t clean_count)
-{
-    const char *list = "";
-    for (size_t rule = 0, listed = 0; rule < KL_RULE_COUNT; rule++) {
-        if (report->check[rule].status != KL_CLEAN && report->check[rule].status != KL_FOUND)
-            continue;
-        const char *joint = ++listed == clean_count ? " or " : ", ";
-        char *name = kl_format(&report->arena, "%s", kl_rules[rule].name);
-        for (char *dash = name; (dash = strchr(dash, '-'));)
-            *dash = ' ';
-        list = kl_format(&report->arena, "%s%s%s", list, listed > 1 ? joint : "", name);
-    }
-    return list;
-}
-
 static const char *calm_verdict(struct kl_report *report)
 {
     size_t clean_count = 0;
+    bool is_partial = false;
     double least_busy = 1;
-    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++)
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         clean_count +=
             report->check[rule].status == KL_CLEAN || report->check[rule].status == KL_FOUND;
+        is_partial |= report->check[rule].status == KL_UNAVAILABLE;
+    }
     if (!clean_count)
         return "Nothing could be checked in this trace.";
     for (size_t index = 0; index < report->processes.count; index++) {
@@ -99,11 +94,11 @@ static const char *calm_verdict(struct kl_report *report)
                 least_busy = process->device[device].busy_share;
         }
     }
-    const char *list = list_clean_rules(report, clean_count);
+    const char *calm = is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
     if (least_busy >= HEALTHY_BUSY_SHARE)
-        return kl_format(&report->arena, "No %s worth fixing.", list);
-    return kl_format(&report->arena, "No %s worth fixing, though the GPU was idle %s of the time.",
-                     list, kl_percent(1 - least_busy).text);
+        return kl_format(&report->arena, "%s.", calm);
+    return kl_format(&report->arena, "%s, though the GPU was idle %s of the time.", calm,
+                     kl_percent(1 - least_busy).text);
 }
 
 void kl_report_conclude(struct kl_report *report)
@@ -115,18 +110,7 @@ void kl_report_conclude(struct kl_report *report)
             report->check[rule].reason = "the trace holds no GPU work";
     }
     const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
-    for (size_t index = report->processes.count; index--;) {
-        if (report->processes.item[index].stoppage.sentence &&
-            !(top && top->severity == KL_CRITICAL))
-            report->stopped = &report->processes.item[index];
-    }
-
-    if (report->stopped) {
-        report->verdict =
-            kl_format(&report->arena, "%s%s", kl_process_prefix(report, report->stopped),
-                      report->stopped->stoppage.sentence);
-        report->exhibit = &report->stopped->stoppage.exhibit;
-    } else if (top && top->severity >= KL_WARNING) {
+    if (top && top->severity >= KL_WARNING) {
         report->verdict =
             kl_format(&report->arena, "%s%s",
                       kl_process_prefix(report, &report->processes.item[top->process]), top->title);

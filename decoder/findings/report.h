@@ -11,6 +11,8 @@ struct kl_unread {
 
 /* A zeroed one is ready for use. */
 struct kl_report {
+    struct kl_when when;  /* these two may be set before the first trace is added */
+    uint64_t limit_bytes;
     struct kl_arena arena;
     KL_LIST(struct kl_summary) processes;
     KL_LIST(struct kl_unread) unread;
@@ -19,7 +21,6 @@ struct kl_report {
 
     const char *verdict;
     const struct kl_exhibit *exhibit; /* what backs the verdict; may be NULL */
-    const struct kl_summary *stopped; /* set if the verdict is a refused allocation */
 };
 
 /* Reads one trace and runs the rules. A file that cannot be read joins `unread`. */

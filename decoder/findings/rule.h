@@ -15,6 +15,8 @@ struct kl_inquiry {
     const struct kl_device_model *device;
     unsigned device_index;
     size_t process;
+    uint64_t limit_bytes; /* as the user gave it, or 0 */
+    struct kl_replays *replays;
     struct kl_sites *sites;
     struct kl_arena *arena;
     kl_findings *findings;
@@ -26,12 +28,18 @@ struct kl_rule {
 };
 
 enum {
-    KL_RULE_COUNT = 3
+    KL_RULE_COUNT = 9
 };
 
 /* In the order in which they run: a later rule may defer to an earlier one's warning. */
 extern const struct kl_rule kl_rules[KL_RULE_COUNT];
 
+struct kl_check kl_check_gc_cycles(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_leak(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_oom(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_pending_frees(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_stream_cache(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_graph_pools(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry);
@@ -44,6 +52,7 @@ struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_seve
  * the job. */
 struct kl_check kl_partial_check(const struct kl_inquiry *inquiry, const char *reason);
 
-bool kl_has_warned(const struct kl_inquiry *inquiry, const char *rule);
+/* An earlier rule's warning about the same device, or NULL. Good until a finding is added. */
+const struct kl_finding *kl_warning_of(const struct kl_inquiry *inquiry, const char *rule);
 
 #endif

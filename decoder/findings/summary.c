@@ -3,7 +3,7 @@
 #include <math.h>
 
 #include "decoder/findings/common.h"
-#include "decoder/model/owners.h"
+#include "decoder/findings/settings.h"
 
 enum {
     MAX_NOTES = 32
@@ -22,11 +22,13 @@ static void summarize_peaks(const struct kl_inquiry *inquiry, struct kl_device_s
     const char *route = kl_fact(&model->trace->names, KL_FACT_ALLOCATOR_ROUTE);
     bool uses_pools = model->driver_memory.uses_pools[out->index];
     out->peak_driver_bytes =
-        model->driver_memory_has_gap ? NAN : (double)model->driver_memory.peak_bytes[out->index];
+        model->driver_memory_has_gap || model->trace->snapshot ? NAN : (double)model->driver_memory.peak_bytes[out->index];
     out->peak_requested_bytes = NAN;
     out->peak_allocated_bytes = NAN;
     out->peak_reserved_bytes = NAN;
-    if (!cache->has_sequence && (!route || strcmp(route, "driver") == 0)) {
+    if (model->trace->snapshot && !inquiry->device->demand.requests)
+        return;
+    if (!kl_uses_cache(inquiry) && (!route || kl_bypasses_cache(&model->trace->names))) {
         out->peak_requested_bytes = out->peak_driver_bytes;
         out->peak_reserved_bytes = uses_pools ? NAN : out->peak_driver_bytes;
     } else if (!cache->was_ever_invalid) {
@@ -34,6 +36,35 @@ static void summarize_peaks(const struct kl_inquiry *inquiry, struct kl_device_s
         out->peak_allocated_bytes = (double)cache->peak_allocated_bytes;
         out->peak_reserved_bytes = (double)cache->peak_reserved_bytes;
     }
+}
+
+static const struct kl_account *account_if_whole(const struct kl_inquiry *inquiry,
+                                                 const struct kl_moment *moment, const char *name,
+                                                 const char *caption)
+{
+    return moment && moment->ordinal && moment->is_whole ? kl_account_at(inquiry, moment, name, caption) : NULL;
+}
+
+/* A snapshot with no events shows only its end. */
+static const struct kl_account *account_of(const struct kl_inquiry *inquiry)
+{
+    const struct kl_model *model = inquiry->model;
+    const struct kl_moment *moment = inquiry->device->cache.moment;
+    const struct kl_moment *failure = kl_refusal_moment(inquiry->device);
+    bool has_peak = !model->trace->snapshot || inquiry->device->demand.requests;
+    bool is_free = model->when.kind == KL_WHEN_IT_MATTERS;
+    if (model->when.kind == KL_WHEN_OOM || (is_free && failure && kl_ended_at(model, &inquiry->device->refusal)))
+        return account_if_whole(inquiry, failure, "oom", "At the failure");
+    if (model->when.kind == KL_WHEN_END || (is_free && !has_peak))
+        return account_if_whole(inquiry, &moment[KL_AT_END], "end", "At the end");
+    if (model->when.kind == KL_WHEN_STEP)
+        return account_if_whole(inquiry, &moment[KL_AT_CHOICE], "step",
+                                kl_format(inquiry->arena, "As optimizer step %s begins",
+                                          kl_number((double)model->when.step).text));
+    if (model->when.kind == KL_WHEN_TIME)
+        return account_if_whole(inquiry, model->when.ns < model->first_ns && model->trace->wrapped ? NULL : &moment[KL_AT_CHOICE],
+                                "time", "At the time given");
+    return account_if_whole(inquiry, has_peak ? &moment[KL_AT_PEAK] : NULL, "peak", "At the peak");
 }
 
 static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
@@ -52,25 +83,9 @@ static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_
         .busy_share = busy < 0 ? NAN : busy,
         .retries = device->cache.retries,
         .refusals = device->cache.failures,
+        .account = account_of(inquiry),
     };
     summarize_peaks(inquiry, out);
-}
-
-static void add_owners(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
-                       struct kl_exhibit *exhibit)
-{
-    struct kl_lines owners = kl_owners_at(moment, inquiry->sites);
-    exhibit->culprit_caption = "Largest owners";
-    for (size_t index = 0; index < owners.count && index < KL_MAX_CULPRITS; index++) {
-        const double *value = owners.line[index].value;
-        uint64_t blocks = (uint64_t)value[KL_OWNER_BLOCKS];
-        struct kl_culprit *culprit = &exhibit->culprit[exhibit->culprit_count++];
-        culprit->site = owners.line[index].site;
-        culprit->summary = kl_format(inquiry->arena, "%s in %s block%s, %s old",
-                                     kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
-                                     kl_number((double)blocks).text, kl_plural(blocks),
-                                     kl_time(value[KL_OWNER_SUMMED_AGE_NS] / (double)blocks).text);
-    }
 }
 
 static void add_note(struct kl_summary *summary, const char *note)
@@ -79,36 +94,22 @@ static void add_note(struct kl_summary *summary, const char *note)
         summary->note[summary->note_count++] = note;
 }
 
-static void summarize_refusal(struct kl_summary *summary, const struct kl_inquiry *inquiry)
+static void note_limit(struct kl_summary *summary, const struct kl_inquiry *inquiry)
 {
-    const struct kl_refusal *refusal = &inquiry->device->refusal;
-    const struct kl_moment *failure = &inquiry->device->cache.moment[KL_AT_FAILURE];
-    if (!refusal->happened)
-        return;
-    struct kl_site site = kl_site_of(inquiry->sites, refusal->stack);
-    const char *what =
-        kl_format(inquiry->arena, "%s asked for %s and was refused",
-                  kl_site_text(inquiry->arena, &site), kl_bytes(refusal->bytes).text);
-    if (!kl_ended_at(inquiry->model, refusal)) {
-        add_note(summary, kl_format(inquiry->arena, "On GPU %u, %s; the job went on.",
-                                    inquiry->device_index, what));
-        return;
-    }
-    summary->stoppage = (struct kl_stoppage){
-        .sentence =
-            kl_format(inquiry->arena, "Out of memory on GPU %u: %s.", inquiry->device_index, what),
-        .device = inquiry->device_index,
-    };
-    if (refusal->by_driver || !failure->ordinal || failure->ns != refusal->ns)
-        return;
-    kl_exhibit_ledger(inquiry, failure, "At the failure", &summary->stoppage.exhibit);
-    add_owners(inquiry, failure, &summary->stoppage.exhibit);
+    bool is_over = inquiry->limit_bytes && inquiry->device->cache.peak_reserved_bytes > inquiry->limit_bytes;
+    const struct kl_whatif *whatif = is_over ? kl_whatif_of(inquiry) : NULL;
+    if (whatif)
+        add_note(summary, kl_format(inquiry->arena,
+                                    "GPU %u reserved more than the limit given. Under it, the job %s; "
+                                    "`kernalin whatif` says more.",
+                                    inquiry->device_index,
+                                    whatif->control.fails_anew ? "runs out of memory" : "flushes its cache and fits"));
 }
 
 static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,
                         struct kl_arena *arena)
 {
-    if (!trace->has_header)
+    if (!trace->has_header && !trace->snapshot)
         add_note(summary,
                  "The file's header is damaged: its process and its last events are unknown.");
     if (trace->unreadable_chunks)
@@ -141,7 +142,9 @@ static void note_losses(struct kl_summary *summary, const struct kl_trace *trace
     for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
         summary->lost[cause] = trace->lost[cause];
         summary->lost_events += cause <= KL_LOSS_DRIVER_MEMORY ? trace->lost[cause] : 0;
-        if (trace->lost[cause])
+        if (trace->lost[cause] && trace->snapshot)
+            add_note(summary, "The snapshot has more distinct stacks than are kept, so some lines are unknown.");
+        else if (trace->lost[cause])
             add_note(summary,
                      kl_format(arena, "From %s on, %s %s.",
                                kl_time((double)trace->first_loss_ns[cause]).text,
@@ -184,6 +187,8 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
     struct kl_arena *arena = inquiry.arena;
     *summary = (struct kl_summary){
         .path = kl_keep(arena, path),
+        .is_snapshot = trace->snapshot != NULL,
+        .lacks_times = trace->lacks_times,
         .has_header = trace->has_header,
         .identity = trace->identity,
         .ending = trace->ending,
@@ -194,6 +199,8 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         .first_ns = model->first_ns,
         .last_ns = model->last_ns,
         .steps = steady->steps,
+        .first_step = model->first_step,
+        .last_step = model->last_step,
         .steady_steps = steady->steady_steps,
         .median_step_ns = steady->steady_steps ? round(kl_step_quantile_ns(steady, 0.5)) : NAN,
         .p95_step_ns = steady->steady_steps ? round(kl_step_quantile_ns(steady, 0.95)) : NAN,
@@ -212,6 +219,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         if (!inquiry.device)
             continue;
         summarize_device(&inquiry, &summary->device[summary->device_count++]);
-        summarize_refusal(summary, &inquiry);
+        inquiry.replays = &(struct kl_replays){0};
+        note_limit(summary, &inquiry);
     }
 }

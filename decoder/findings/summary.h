@@ -2,7 +2,7 @@
 #ifndef KL_FINDINGS_SUMMARY_H
 #define KL_FINDINGS_SUMMARY_H
 
-#include "decoder/findings/rule.h"
+#include "decoder/findings/account.h"
 
 /* An unknown figure is NAN. */
 struct kl_device_summary {
@@ -19,6 +19,7 @@ struct kl_device_summary {
     double busy_share;
     uint64_t retries;
     uint64_t refusals;
+    const struct kl_account *account; /* at the moment asked for; NULL if the trace lacks it */
 };
 
 struct kl_unfinished_call {
@@ -28,15 +29,10 @@ struct kl_unfinished_call {
     struct kl_site site;
 };
 
-/* A refused allocation after which the job got no further. */
-struct kl_stoppage {
-    const char *sentence; /* NULL if there was none */
-    unsigned device;
-    struct kl_exhibit exhibit;
-};
-
 struct kl_summary {
     const char *path;
+    bool is_snapshot;
+    bool lacks_times;
     bool has_header;
     struct kl_identity identity;
     enum kl_ending ending;
@@ -50,6 +46,8 @@ struct kl_summary {
     int64_t last_ns;
 
     uint64_t steps;
+    uint64_t first_step;
+    uint64_t last_step;
     uint64_t steady_steps;
     double median_step_ns;
     double p95_step_ns;
@@ -62,7 +60,6 @@ struct kl_summary {
     struct kl_device_summary *device;
     size_t unfinished_count;
     struct kl_unfinished_call unfinished[KL_MAX_UNFINISHED];
-    struct kl_stoppage stoppage;
     size_t note_count;
     const char **note; /* limits of the evidence, as sentences */
 };

@@ -28,6 +28,8 @@ static void end_models(struct kl_device_model *device)
     kl_growth_free(&device->growth);
     kl_table_free(&device->pools.uses);
     kl_table_free(&device->workspaces);
+    kl_spool_free(&device->transcript.spool);
+    device->transcript.count = 0;
 }
 
 /* Told of each foreign allocation as it ends, or turns out to be a segment of PyTorch's. */
@@ -129,6 +131,21 @@ static void claim_segment(struct kl_model *model, struct kl_device_model *device
             ->is_older_than_window = true;
 }
 
+/* Any event may be the last before a gap, so the state is marked after each. */
+static void transcribe(struct kl_device_model *device, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    const struct kl_cache_block *block = device->cache.touched;
+    if (event->signal == KL_HAPPENED && record->op <= KL_ALLOCATOR_OOM)
+        kl_transcribe(&device->transcript,
+                      (struct kl_transcript_entry){
+                          record->op, (uint64_t)event->ns,
+                          record->field[record->op == KL_ALLOCATOR_OOM ? KL_DEVICE_FREE_BYTES : KL_ADDRESS],
+                          record->field[KL_BYTES], record->field[KL_STREAM],
+                          block ? block->pool : record->field[KL_POOL], block ? block->stack : record->stack});
+    kl_cache_mark(&device->cache, KL_AT_CHOICE, event);
+}
+
 void kl_books_allocator(struct kl_model *model, struct kl_device_model *device,
                         const struct kl_event *event)
 {
@@ -154,6 +171,8 @@ void kl_books_allocator(struct kl_model *model, struct kl_device_model *device,
         kl_pools_give_back(&device->pools, block);
     if (happened && !cache->reports_only)
         kl_demand_apply(demand, cache, &event->record, held_bytes(model, device));
+    if (model->keeps_transcripts)
+        transcribe(device, event);
 }
 
 /* Without PyTorch's cache, the peak is that of the driver's memory. */

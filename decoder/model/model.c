@@ -88,6 +88,7 @@ static void refuse(struct kl_model *model, const struct kl_event *event)
         .ns = event->ns,
         .bytes = event->record.field[KL_BYTES],
         .stack = event->record.stack,
+        .native_stack = (uint32_t)event->record.field[KL_DRIVER_NATIVE_STACK],
         .work_before = model->counts.launches + model->counts.graph_launches,
         .steps_before = model->steady.steps,
         .allocs_before = model->counts.tensor_allocs,
@@ -195,6 +196,10 @@ static void apply_mark(struct kl_model *model, const struct kl_event *event)
         return;
     end_period(model, kl_steady_step(&model->steady, event->ns));
     model->last_step = record->field[KL_MARK_STEP] ? record->field[KL_MARK_STEP] : model->steady.steps;
+    if (model->keeps_transcripts)
+        *KL_PUSH(&model->steps_ns) = event->ns;
+    if (model->steady.steps == 2)
+        model->second_step_ns = event->ns;
     model->first_step = model->first_step ? model->first_step : model->last_step;
     if (model->when.kind == KL_WHEN_STEP && model->when.step == model->last_step)
         mark_choice(model, event->ns);
@@ -362,12 +367,13 @@ static inline void apply(struct kl_model *model, const struct kl_event *event)
         apply_not_run(model, event);
 }
 
-struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_when when, kl_progress *progress, void *context)
+struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options options)
 {
     struct kl_model *model = kl_new(1, sizeof *model);
     model->trace = trace;
-    model->when = when;
-    model->mark_after_ns = when.kind == KL_WHEN_TIME ? when.ns : INT64_MAX;
+    model->when = options.when;
+    model->keeps_transcripts = options.keeps_transcripts;
+    model->mark_after_ns = options.when.kind == KL_WHEN_TIME ? options.when.ns : INT64_MAX;
     model->conf = kl_default_conf();
     model->release = kl_parse_release(kl_fact(&trace->names, KL_FACT_TORCH_VERSION));
     model->follows_collector = kl_fact(&trace->names, KL_FACT_COLLECTOR) != NULL;
@@ -383,8 +389,8 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_when when, kl_
     struct kl_event event;
     for (uint64_t count = 1; kl_trace_next(trace, &event); count++) {
         apply(model, &event);
-        if (count % EVENTS_PER_PROGRESS == 0 && progress)
-            progress(context, trace->progress);
+        if (count % EVENTS_PER_PROGRESS == 0 && options.progress)
+            options.progress(options.context, trace->progress);
     }
 
     end_period(model, kl_steady_finish(&model->steady, model->last_work_ns));
@@ -403,6 +409,7 @@ void kl_model_free(struct kl_model *model)
         free(device);
     }
     kl_driver_memory_free(&model->driver_memory);
+    free(model->steps_ns.item);
     free(model->kernel_stack);
     free(model);
 }

@@ -10,9 +10,7 @@
 #include "decoder/model/issuing.h"
 #include "decoder/model/outside.h"
 #include "decoder/model/pools.h"
-
-/* Before Hopper. No tensor is likely to be of just this size. */
-#define KL_CUBLAS_WORKSPACE_BYTES ((uint64_t)8519680)
+#include "decoder/model/transcript.h"
 
 enum {
     KL_MAX_UNFINISHED = 8
@@ -42,6 +40,7 @@ struct kl_refusal {
     int64_t ns;
     uint64_t bytes;
     uint32_t stack;
+    uint32_t native_stack; /* of the driver's caller */
     uint64_t work_before; /* launches and graph launches up to then */
     uint64_t steps_before;
     uint64_t allocs_before;
@@ -58,6 +57,7 @@ struct kl_device_model {
     struct kl_table bursts;
     struct kl_pools pools;
     struct kl_table workspaces;
+    struct kl_transcript transcript;
     uint64_t allocs;          /* from the cache */
     uint64_t last_alloc;      /* among the allocator's events */
     uint64_t peak_held_bytes; /* from the driver, until the cache is first used */
@@ -101,6 +101,7 @@ struct kl_model {
     bool follows_collector;
     uint64_t first_step; /* the numbers of the window's first and last steps */
     uint64_t last_step;
+    int64_t second_step_ns;
     uint32_t round; /* backward passes, or steps where there are none */
     uint64_t backward_passes;
     uint64_t captures;
@@ -109,6 +110,8 @@ struct kl_model {
     size_t unfinished_count;
     struct kl_event unfinished[KL_MAX_UNFINISHED];
 
+    bool keeps_transcripts;
+    KL_LIST(int64_t) steps_ns; /* only with them */
     struct kl_when when;
     int64_t mark_after_ns;
     bool state_is_unknown;
@@ -118,8 +121,16 @@ struct kl_model {
 
 typedef void kl_progress(void *context, double share);
 
-/* Reads the trace to its end. `progress` may be NULL. */
-struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_when when, kl_progress *progress, void *context);
+/* All may be zero. */
+struct kl_model_options {
+    struct kl_when when;
+    bool keeps_transcripts; /* not together with a step or a time */
+    kl_progress *progress;
+    void *context;
+};
+
+/* Reads the trace to its end. */
+struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options options);
 void kl_model_free(struct kl_model *model);
 
 static inline uint32_t kl_settings_id(const struct kl_model *model)

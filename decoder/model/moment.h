@@ -10,6 +10,9 @@
 
 #include "decoder/base/memory.h"
 
+/* Before Hopper. No tensor is likely to be of just this size. */
+#define KL_CUBLAS_WORKSPACE_BYTES ((uint64_t)8519680)
+
 /* Adds up: reserved = live + rounding + pending + stranded + reusable + private pools. */
 struct kl_ledger {
     uint64_t reserved_bytes;

@@ -6,6 +6,8 @@
 #include <sys/stat.h>
 #include <zlib.h>
 
+#include "decoder/read/opcodes.h"
+
 /* docs/snapshots.md states these. */
 #define MAX_BYTES ((uint64_t)8 << 30)
 enum {
@@ -21,17 +23,6 @@ enum {
     MAX_PROTOCOL = 5,
     MAX_MEMO_JUMP = 1 << 16,
 };
-
-// clang-format off
-enum opcode {
-    MARK = '(', STOP = '.', BINFLOAT = 'G', BININT = 'J', BININT1 = 'K', BININT2 = 'M', NONE = 'N',
-    BINSTRING = 'T', SHORT_BINSTRING = 'U', BINUNICODE = 'X', BINBYTES = 'B', SHORT_BINBYTES = 'C',
-    EMPTY_LIST = ']', EMPTY_DICT = '}', EMPTY_TUPLE = ')', APPEND = 'a', APPENDS = 'e',
-    BINGET = 'h', LONG_BINGET = 'j', BINPUT = 'q', LONG_BINPUT = 'r', SETITEM = 's', TUPLE = 't',
-    SETITEMS = 'u', PROTO = 0x80, TUPLE1 = 0x85, TUPLE2, TUPLE3, NEWTRUE, NEWFALSE, LONG1,
-    SHORT_BINUNICODE = 0x8c, BINUNICODE8, EMPTY_SET = 0x8f, ADDITEMS, MEMOIZE = 0x94, FRAME,
-};
-// clang-format on
 
 /* Those that import, call or build an object. */
 static const char code_opcodes[] = "cRbioPQ\x81\x82\x83\x84\x92\x93";

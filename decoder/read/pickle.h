@@ -5,10 +5,6 @@
 
 #include "decoder/read/parts.h"
 
-enum {
-    KL_PICKLE_FIRST_BYTE = 0x80
-};
-
 /* Returns NULL, or the cause and the cure, to follow the path in a sentence. */
 const char *kl_pickle_read(const char *path, struct kl_parts *parts, kl_value *root,
                            struct kl_arena *arena);

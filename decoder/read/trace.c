@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "decoder/read/input.h"
-#include "decoder/read/pickle.h"
+#include "decoder/read/opcodes.h"
 #include "decoder/read/ring.h"
 #include "decoder/read/snapshot.h"
 
@@ -13,7 +13,7 @@ static bool is_pickle(int fd)
 {
     uint8_t start[2];
     kl_read_at(fd, 0, start, sizeof start);
-    return start[0] == KL_PICKLE_FIRST_BYTE && start[1] >= 2 && start[1] < 16;
+    return start[0] == PROTO && start[1] >= 2 && start[1] < 16;
 }
 
 struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const char **error)

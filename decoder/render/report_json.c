@@ -8,22 +8,103 @@
 const char *const kl_severity_names[] = {"info", "warning", "critical"};
 const char *const kl_evidence_names[] = {"measured", "estimated"};
 
-static void put_counts(yajl_gen json, const struct kl_counts *counts)
+/* A snapshot knows only of the allocator. */
+static void put_counts(yajl_gen json, const struct kl_summary *process)
 {
+    const struct kl_counts *counts = &process->counts;
+    const struct {
+        const char *name;
+        uint64_t count;
+    } calls[] = {
+        {"launches", counts->launches},
+        {"graph_launches", counts->graph_launches},
+        {"captured_launches", counts->captured_launches},
+        {"copies", counts->copies},
+        {"memsets", counts->memsets},
+        {"syncs", counts->syncs},
+        {"driver_allocs", counts->driver_allocs},
+        {"driver_frees", counts->driver_frees},
+        {"empty_cache_calls", counts->empty_cache_calls},
+        {"failed_calls", counts->failed_calls},
+        {"samples", counts->samples},
+    };
     kl_json_begin_object(json, "counts");
     kl_json_count(json, "events", counts->events);
-    kl_json_count(json, "launches", counts->launches);
-    kl_json_count(json, "graph_launches", counts->graph_launches);
-    kl_json_count(json, "captured_launches", counts->captured_launches);
-    kl_json_count(json, "copies", counts->copies);
-    kl_json_count(json, "memsets", counts->memsets);
-    kl_json_count(json, "syncs", counts->syncs);
-    kl_json_count(json, "driver_allocs", counts->driver_allocs);
-    kl_json_count(json, "driver_frees", counts->driver_frees);
     kl_json_count(json, "tensor_allocs", counts->tensor_allocs);
-    kl_json_count(json, "empty_cache_calls", counts->empty_cache_calls);
-    kl_json_count(json, "failed_calls", counts->failed_calls);
-    kl_json_count(json, "samples", counts->samples);
+    for (size_t index = 0; index < KL_COUNT(calls); index++)
+        kl_json_number(json, calls[index].name, process->is_snapshot ? NAN : (double)calls[index].count);
+    yajl_gen_map_close(json);
+}
+
+static void put_metrics(yajl_gen json, const struct kl_metrics *metrics)
+{
+    kl_json_begin_object(json, "metrics");
+    for (const struct kl_metric *metric = metrics->item; metric < metrics->item + metrics->count;
+         metric++) {
+        if (metric->text)
+            kl_json_text(json, metric->name, metric->text);
+        else if (metric->is_flag)
+            kl_json_flag(json, metric->name, metric->number != 0);
+        else
+            kl_json_number(json, metric->name, metric->number);
+    }
+    yajl_gen_map_close(json);
+}
+
+static void put_culprits(yajl_gen json, const char *key, const struct kl_exhibit *exhibit)
+{
+    kl_json_begin_array(json, key);
+    for (size_t index = 0; index < exhibit->culprit_count; index++) {
+        kl_json_begin_object(json, NULL);
+        kl_json_site(json, "site", &exhibit->culprit[index].site);
+        put_metrics(json, &exhibit->culprit[index].metrics);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
+static void put_libraries(yajl_gen json, const struct kl_account *account)
+{
+    kl_json_number(json, "library_bytes", account->library_bytes);
+    kl_json_begin_array(json, "libraries");
+    for (size_t index = 0; index < account->library_count; index++) {
+        const struct kl_library *library = &account->library[index];
+        kl_json_begin_object(json, NULL);
+        kl_json_text(json, "name", library->name);
+        kl_json_count(json, "bytes", library->bytes);
+        kl_json_count(json, "allocations", library->allocations);
+        kl_json_site(json, "site", &library->site);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
+static void put_account(yajl_gen json, const struct kl_account *account)
+{
+    if (!account) {
+        kl_json_null(json, "ledger");
+        return;
+    }
+    const struct kl_ledger *cache = &account->cache;
+    double known = account->has_segments ? 1 : NAN;
+    kl_json_begin_object(json, "ledger");
+    kl_json_text(json, "moment", account->moment);
+    kl_json_number(json, "at_ns", account->at_ns);
+    kl_json_count(json, "live_bytes", cache->live_bytes);
+    kl_json_number(json, "rounding_bytes", known * (double)cache->rounding_bytes);
+    kl_json_number(json, "pending_bytes", known * (double)cache->pending_bytes);
+    kl_json_number(json, "stranded_bytes", known * (double)cache->stranded_bytes);
+    kl_json_number(json, "reusable_bytes", known * (double)cache->reusable_bytes);
+    kl_json_number(json, "graph_pool_bytes", known * (double)cache->private_bytes);
+    kl_json_count(json, "reserved_bytes", cache->reserved_bytes);
+    put_libraries(json, account);
+    kl_json_number(json, "context_bytes", account->context_bytes);
+    kl_json_number(json, "remainder_bytes", account->remainder_bytes);
+    kl_json_number(json, "process_bytes", account->process_bytes);
+    kl_json_number(json, "other_process_bytes", account->neighbour_bytes);
+    kl_json_number(json, "used_bytes", account->used_bytes);
+    kl_json_number(json, "free_bytes", account->free_bytes);
+    put_culprits(json, "owners", &account->exhibit);
     yajl_gen_map_close(json);
 }
 
@@ -46,6 +127,7 @@ static void put_device(yajl_gen json, const struct kl_device_summary *device)
     kl_json_null(json, "gpu_span_ns");
     kl_json_null(json, "gpu_busy_ns");
     kl_json_number(json, "gpu_busy_share", device->busy_share);
+    put_account(json, device->account);
     yajl_gen_map_close(json);
 }
 
@@ -108,6 +190,7 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
     bool known = process->has_header;
     const char *guarantee = identity->durability == KL_DURABLE_ON_RETURN ? "on-return" : "on-flush";
     kl_json_text(json, "path", process->path);
+    kl_json_text(json, "source", process->is_snapshot ? "snapshot" : "trace");
     kl_json_number(json, "pid", known ? (double)identity->pid : NAN);
     kl_json_number(json, "rank", known && identity->rank >= 0 ? (double)identity->rank : NAN);
     kl_json_text(json, "host", known ? identity->host : NULL);
@@ -117,6 +200,7 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
                    process->exit_status < 0 ? NAN : (double)process->exit_status);
     kl_json_text(json, "durability", known ? guarantee : NULL);
     kl_json_text(json, "python", process->fact[KL_FACT_PYTHON_VERSION]);
+    kl_json_text(json, "pytorch", process->fact[KL_FACT_TORCH_VERSION]);
     kl_json_text(json, "cuda_driver", process->fact[KL_FACT_DRIVER_VERSION]);
     kl_json_text(json, "allocator_route", process->fact[KL_FACT_ALLOCATOR_ROUTE]);
     kl_json_text(json, "allocator_settings", process->settings);
@@ -127,10 +211,10 @@ static void put_process(yajl_gen json, const struct kl_summary *process)
     kl_json_begin_object(json, NULL);
     put_identity(json, process);
     kl_json_flag(json, "wrapped", process->wrapped);
-    kl_json_number(json, "window_start_ns", (double)process->first_ns);
-    kl_json_number(json, "window_end_ns", (double)process->last_ns);
+    kl_json_number(json, "window_start_ns", process->lacks_times ? NAN : (double)process->first_ns);
+    kl_json_number(json, "window_end_ns", process->lacks_times ? NAN : (double)process->last_ns);
     put_losses(json, process);
-    put_counts(json, &process->counts);
+    put_counts(json, process);
     kl_json_begin_object(json, "steps");
     kl_json_count(json, "count", process->steps);
     kl_json_count(json, "steady", process->steady_steps);
@@ -150,19 +234,6 @@ static void put_process(yajl_gen json, const struct kl_summary *process)
     yajl_gen_map_close(json);
 }
 
-static void put_metrics(yajl_gen json, const struct kl_metrics *metrics)
-{
-    kl_json_begin_object(json, "metrics");
-    for (const struct kl_metric *metric = metrics->item; metric < metrics->item + metrics->count;
-         metric++) {
-        if (metric->text)
-            kl_json_text(json, metric->name, metric->text);
-        else
-            kl_json_number(json, metric->name, metric->number);
-    }
-    yajl_gen_map_close(json);
-}
-
 static void put_finding(yajl_gen json, const struct kl_finding *finding)
 {
     kl_json_begin_object(json, NULL);
@@ -175,16 +246,10 @@ static void put_finding(yajl_gen json, const struct kl_finding *finding)
     kl_json_text(json, "advice", finding->advice);
     kl_json_text(json, "wont_help", finding->wont_help);
     kl_json_site(json, "site", &finding->site);
+    kl_json_site(json, "asked_at", &finding->asked_at);
     kl_json_text(json, "kernel", finding->kernel);
     put_metrics(json, &finding->metrics);
-    kl_json_begin_array(json, "lines");
-    for (size_t index = 0; index < finding->exhibit.culprit_count; index++) {
-        kl_json_begin_object(json, NULL);
-        kl_json_site(json, "site", &finding->exhibit.culprit[index].site);
-        put_metrics(json, &finding->exhibit.culprit[index].metrics);
-        yajl_gen_map_close(json);
-    }
-    yajl_gen_array_close(json);
+    put_culprits(json, "lines", &finding->exhibit);
     yajl_gen_map_close(json);
 }
 

@@ -10,7 +10,6 @@
 
 enum {
     SCREEN_LINES = 24,
-    MAX_SHOWN = 3,
     SITE_COLUMNS = 44,
     /* A running job is nearly always inside some call. Only a long one is news. */
     LONG_WAIT_SECONDS = 2,
@@ -23,6 +22,7 @@ struct writer {
     const struct kl_text_options *options;
     size_t shown; /* how many lines, actions and notes each list may have */
     bool spaced;
+    bool terse; /* checks that could not run are only named */
 };
 
 static void put(struct writer *writer, const char *label, const char *text)
@@ -38,10 +38,12 @@ static void put_gap(struct writer *writer)
 
 static void put_exhibit(struct writer *writer, const struct kl_exhibit *exhibit, size_t most)
 {
-    if (!exhibit || !exhibit->caption)
+    if (!exhibit)
         return;
-    put_gap(writer);
-    kl_page_line(&writer->page, exhibit->caption);
+    if (exhibit->caption) {
+        put_gap(writer);
+        kl_page_line(&writer->page, exhibit->caption);
+    }
     for (size_t index = 0; index < exhibit->row_count; index++) {
         const char *remark = exhibit->row[index].remark;
         kl_page_line(&writer->page, kl_format(writer->arena, "  %-26s%10s%s%s",
@@ -72,7 +74,7 @@ static bool repeats_earlier(const struct kl_report *report, size_t index)
     const struct kl_finding *finding = &report->findings.item[index];
     for (size_t earlier = 0; earlier < index; earlier++) {
         const struct kl_finding *other = &report->findings.item[earlier];
-        if (other->rule == finding->rule && other->site.key == finding->site.key)
+        if ((other->rule == finding->rule && other->site.key == finding->site.key) || other->advice == finding->advice)
             return true;
     }
     return false;
@@ -93,23 +95,30 @@ static void put_actions(struct writer *writer)
     if (!report->exhibit)
         return;
     put_gap(writer);
-    if (report->stopped)
-        put_action(writer, ++number,
-                   report->exhibit->culprit_count
-                       ? "Make room on that GPU, starting with the owners above, or ask for less."
-                       : "Make room on that GPU, or ask for less at that line.");
     for (size_t index = 0; index < report->findings.count && number < writer->shown; index++) {
         const struct kl_finding *finding = &report->findings.item[index];
         if (finding->severity >= KL_WARNING && !repeats_earlier(report, index))
             put_action(writer, ++number, finding->advice);
     }
-    if (!report->stopped && report->findings.item[0].wont_help)
+    if (report->findings.item[0].wont_help)
         put(writer, "Won't help", report->findings.item[0].wont_help);
+}
+
+static const char *describe_snapshot(struct writer *writer, const struct kl_summary *process)
+{
+    if (!process->counts.tensor_allocs)
+        return "A PyTorch memory snapshot with no history: only its last state is known.";
+    return kl_format(writer->arena, "A PyTorch memory snapshot: %s events%s, %s.",
+                     kl_number((double)process->counts.events).text,
+                     process->lacks_times ? "" : kl_format(writer->arena, " over %s", kl_time((double)process->last_ns).text),
+                     process->wrapped ? "starting mid-run" : "from the first allocation");
 }
 
 static const char *describe_process(struct writer *writer, const struct kl_summary *process)
 {
     static const char *const endings[] = {"end unknown", "exited", "killed", "still running"};
+    if (process->is_snapshot)
+        return describe_snapshot(writer, process);
     const char *gpu = process->device_count ? process->device[0].name : NULL;
     return kl_format(
         writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s.",
@@ -174,6 +183,33 @@ static void put_minor_findings(struct writer *writer)
                       kl_plural(count)));
 }
 
+static bool is_unchecked(const struct kl_report *report, size_t rule)
+{
+    enum kl_status status = report->check[rule].status;
+    return status == KL_UNAVAILABLE || (status == KL_NOTHING_TO_CHECK && !report->exhibit);
+}
+
+/* Rules with the same reason share a line. */
+static void put_unchecked(struct writer *writer)
+{
+    const struct kl_report *report = writer->report;
+    bool said[KL_RULE_COUNT] = {false};
+    for (size_t first = 0; first < KL_RULE_COUNT; first++) {
+        const char *reason = report->check[first].reason;
+        const char *names = NULL;
+        for (size_t rule = first; rule < KL_RULE_COUNT && is_unchecked(report, first); rule++) {
+            if (said[rule] || !is_unchecked(report, rule) ||
+                !(writer->terse || strcmp(report->check[rule].reason, reason) == 0))
+                continue;
+            said[rule] = true;
+            names = names ? kl_format(writer->arena, "%s, %s", names, kl_rules[rule].name) : kl_rules[rule].name;
+        }
+        if (names)
+            put(writer, "Not checked",
+                kl_format(writer->arena, "%s: %s.", names, writer->terse ? "--all says why" : reason));
+    }
+}
+
 static void put_limits(struct writer *writer)
 {
     struct kl_report *report = writer->report;
@@ -182,13 +218,7 @@ static void put_limits(struct writer *writer)
     put_gap(writer);
     put_minor_findings(writer);
     put(writer, "Evidence", describe_processes(writer));
-    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
-        const struct kl_check *check = &report->check[rule];
-        if (check->status == KL_UNAVAILABLE ||
-            (check->status == KL_NOTHING_TO_CHECK && !report->exhibit))
-            put(writer, "Not checked",
-                kl_format(writer->arena, "%s: %s.", kl_rules[rule].name, check->reason));
-    }
+    put_unchecked(writer);
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         notes += put_notes(writer, process, kl_process_prefix(report, process),
@@ -213,27 +243,47 @@ static void put_next(struct writer *writer, const char *command)
                                           "Next", command, writer->options->paths));
 }
 
+/* A snapshot is opened to see what memory went on, even when no rule has anything to say. */
+static const struct kl_exhibit *first_exhibit(const struct kl_report *report)
+{
+    const struct kl_summary *process = report->processes.item;
+    const struct kl_account *fullest = NULL;
+    if (report->exhibit || report->processes.count > 1 || !process->is_snapshot)
+        return report->exhibit;
+    for (size_t index = 0; index < process->device_count; index++) {
+        const struct kl_account *account = process->device[index].account;
+        if (account && (!fullest || account->cache.reserved_bytes > fullest->cache.reserved_bytes))
+            fullest = account;
+    }
+    return fullest ? &fullest->exhibit : NULL;
+}
+
 static void put_first_screen(struct writer *writer)
 {
     kl_page_paragraph(&writer->page, "", 0, writer->report->verdict);
-    put_exhibit(writer, writer->report->exhibit, writer->shown);
+    put_exhibit(writer, first_exhibit(writer->report), writer->shown);
     put_actions(writer);
     put_limits(writer);
 }
 
-/* Shortens the lists, and then gives up the blank lines, until it fits with its last line. */
+/* Gives up reasons, then rows and blank lines, until it fits with its last line. */
 static void fit_first_screen(struct writer *writer)
 {
-    for (int spaced = 1; spaced >= 0; spaced--) {
-        for (size_t shown = MAX_SHOWN; shown > (size_t)spaced; shown--) {
-            writer->spaced = spaced;
-            writer->shown = shown;
-            struct writer trial = *writer;
-            trial.page.out = NULL;
-            put_first_screen(&trial);
-            if (trial.page.lines < SCREEN_LINES)
-                return;
-        }
+    static const struct {
+        size_t shown;
+        bool spaced;
+        bool terse;
+    } layouts[] = {{3, true, false}, {3, true, true},  {2, true, true},
+                   {3, false, true}, {2, false, true}, {1, false, true}};
+    for (size_t index = 0; index < KL_COUNT(layouts); index++) {
+        writer->shown = layouts[index].shown;
+        writer->spaced = layouts[index].spaced;
+        writer->terse = layouts[index].terse && !writer->options->everything;
+        struct writer trial = *writer;
+        trial.page.out = NULL;
+        put_first_screen(&trial);
+        if (trial.page.lines < SCREEN_LINES || writer->options->everything)
+            return;
     }
 }
 
@@ -272,11 +322,20 @@ static const char *bytes_text(struct writer *writer, double bytes)
                         : kl_keep(writer->arena, kl_bytes((uint64_t)fmin(bytes, 0x1p62)).text);
 }
 
+static void put_accounts(struct writer *writer, const struct kl_summary *process)
+{
+    for (size_t index = 0; index < process->device_count; index++) {
+        if (process->device[index].account)
+            put_exhibit(writer, &process->device[index].account->exhibit, KL_MAX_CULPRITS);
+    }
+}
+
 static void put_process(struct writer *writer, const struct kl_summary *process)
 {
     const struct kl_counts *counts = &process->counts;
     put_heading(writer, describe_process(writer, process));
     put(writer, "File", process->path);
+    if (!process->is_snapshot)
     put(writer, "Calls",
         kl_format(writer->arena,
                   "%s launches, %s graph launches, %s copies, %s synchronizations, %s driver "
@@ -304,6 +363,22 @@ static void put_process(struct writer *writer, const struct kl_summary *process)
                       isnan(device->busy_share) ? "unknown" : kl_percent(device->busy_share).text));
     }
     put_notes(writer, process, "", SIZE_MAX);
+    put_accounts(writer, process);
+}
+
+/* What `--at` asks for. */
+static void put_moment(struct writer *writer)
+{
+    const struct kl_report *report = writer->report;
+    writer->spaced = true;
+    for (size_t index = 0; index < report->processes.count; index++) {
+        if (index)
+            put_gap(writer);
+        kl_page_paragraph(&writer->page, "", 0, describe_process(writer, &report->processes.item[index]));
+        put_accounts(writer, &report->processes.item[index]);
+    }
+    put_gap(writer);
+    put_next(writer, "report");
 }
 
 void kl_render_text(FILE *out, struct kl_report *report, const struct kl_text_options *options)
@@ -314,6 +389,10 @@ void kl_render_text(FILE *out, struct kl_report *report, const struct kl_text_op
         .arena = &report->arena,
         .options = options,
     };
+    if (report->when.kind != KL_WHEN_IT_MATTERS && !options->everything) {
+        put_moment(&writer);
+        return;
+    }
     fit_first_screen(&writer);
     put_first_screen(&writer);
     if (!options->everything) {

@@ -46,8 +46,9 @@ static bool map(struct kl_allocator *allocator, struct kl_piece *piece, uint64_t
     if (allocator->reserved_bytes + bytes > allocator->room_bytes)
         return false;
     kl_unshelve(piece);
-    if (!kl_is_split(piece) && allocator->placement.offered.bytes)
-        piece->address = piece->range_start = allocator->placement.offered.address;
+    struct kl_extent offer = kl_take_offer(&allocator->placement);
+    if (!kl_is_split(piece) && offer.bytes)
+        piece->address = piece->range_start = offer.address;
     kl_count_segment(allocator, KL_SEGMENT_MAP, (struct kl_extent){piece->address, bytes});
     if (bytes < piece->bytes)
         kl_shelve(kl_split_back(allocator, piece, bytes));

@@ -18,10 +18,24 @@ struct kl_extent {
 struct kl_placement {
     bool descends;
     uint64_t anchor;          /* the lowest address, or the highest */
-    struct kl_extent offered; /* for the next request; no bytes if there is none */
+    KL_LIST(struct kl_extent) offers; /* what the recording got for the next request */
+    size_t offers_taken;
     uint64_t ranges_made;
     KL_LIST(struct kl_extent) taken; /* by address */
 };
+
+/* No bytes if there is none. */
+static inline struct kl_extent kl_take_offer(struct kl_placement *placement)
+{
+    return placement->offers_taken < placement->offers.count
+               ? placement->offers.item[placement->offers_taken++]
+               : (struct kl_extent){0};
+}
+
+static inline void kl_drop_offers(struct kl_placement *placement)
+{
+    placement->offers.count = placement->offers_taken = 0;
+}
 
 uint64_t kl_place_segment(struct kl_placement *placement, uint64_t bytes);
 void kl_occupy(struct kl_placement *placement, struct kl_extent extent);

@@ -164,6 +164,7 @@ static void tear_down(struct replay *replay)
     free(allocator->bins);
     free(allocator->pools);
     free(allocator->placement.taken.item);
+    free(allocator->placement.offers.item);
     kl_arena_free(&allocator->store.arena);
     free((void *)replay->piece);
     free(replay->is_deferred);
@@ -253,7 +254,7 @@ static inline void grant(struct replay *replay, struct kl_piece *piece)
     replay->piece[kl_take_slot(&replay->slots)] = piece;
     allocator->digest +=
         kl_digest_of(allocator->requests++, KL_TENSOR_ALLOC, piece ? piece->address : 0, 0);
-    allocator->placement.offered.bytes = 0;
+    kl_drop_offers(&allocator->placement);
 }
 
 static inline void request(struct replay *replay, uint64_t bytes)
@@ -275,7 +276,7 @@ static void request_again(struct replay *replay, uint64_t bytes)
     struct kl_piece *piece = kl_allocate(allocator, replay->lane, bytes);
     uint64_t limit = limit_of(allocator);
     allocator->requests++;
-    allocator->placement.offered.bytes = 0;
+    kl_drop_offers(&allocator->placement);
     replay->outcome.serves_last_refusal = piece != NULL;
     replay->outcome.spare_bytes =
         limit > allocator->reserved_bytes ? limit - allocator->reserved_bytes : 0;
@@ -286,13 +287,11 @@ static void request_again(struct replay *replay, uint64_t bytes)
         note_refusal(replay, bytes, stack);
 }
 
-/* Of several runs of pages, the first tells where a new range is. */
-static void take_offer(struct replay *replay, uint64_t bytes)
+static void note_offer(struct replay *replay, uint64_t bytes)
 {
-    struct kl_extent *offered = &replay->allocator.placement.offered;
     uint64_t address = kl_spool_get(&replay->cursor);
-    if (replay->outcome.matches && !offered->bytes)
-        *offered = (struct kl_extent){address, bytes};
+    if (replay->outcome.matches)
+        *KL_PUSH(&replay->allocator.placement.offers) = (struct kl_extent){address, bytes};
 }
 
 static void check(struct replay *replay)
@@ -327,7 +326,7 @@ static inline void apply(struct replay *replay, enum kl_demand_op op, uint64_t v
                                  (struct kl_extent){kl_spool_get(&replay->cursor), value}));
         break;
     case KL_DEMAND_SEGMENT:
-        take_offer(replay, value);
+        note_offer(replay, value);
         break;
     case KL_DEMAND_CHECK:
         check(replay);

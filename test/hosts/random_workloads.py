@@ -74,6 +74,7 @@ def run(name, conf="", seed=0, requests=1500, cap_mib=0, graphs=False, pool=None
     for _ in range(10):
         churn(draw, kept, streams, requests // 10)
         if graphs:
+            del kept[::2]  # beginning a capture allocates, and cannot survive a failure
             capture(draw, captured)
         if pool is not None:
             use_pool(draw, pools, pool)

@@ -1,0 +1,88 @@
+#include "decoder/cli/when.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <strings.h>
+
+#include "decoder/cli/cli.h"
+
+#define MAX_NS 0x1p58
+
+static bool read_step(const char *text, struct kl_when *when)
+{
+    char *end = NULL;
+    if (strncasecmp(text, "step", 4) == 0)
+        text += 4 + strspn(text + 4, ":= ");
+    *when = (struct kl_when){KL_WHEN_STEP, .step = strtoull(text, &end, 10)};
+    return isdigit((unsigned char)*text) && !*end;
+}
+
+static bool read_time(const char *text, struct kl_when *when)
+{
+    static const struct {
+        const char *name;
+        double ns;
+    } units[] = {{"ns", 1},         {"us", KL_US},           {"ms", KL_MS},          {"s", KL_SECOND},
+                 {"m", 60 * KL_SECOND}, {"min", 60 * KL_SECOND}, {"h", 3600 * KL_SECOND}};
+    char *end = NULL;
+    double count = strtod(text, &end);
+    for (size_t index = 0; index < KL_COUNT(units) && end > text; index++) {
+        double ns = count * units[index].ns;
+        if (strcmp(end + strspn(end, " "), units[index].name) == 0 && ns >= 0 && ns < MAX_NS) {
+            *when = (struct kl_when){KL_WHEN_TIME, .ns = (int64_t)ns};
+            return true;
+        }
+    }
+    return false;
+}
+
+bool kl_read_when(const char *text, struct kl_when *when)
+{
+    static const char *const words[] = {[KL_WHEN_PEAK] = "peak", "oom", "end"};
+    for (unsigned kind = KL_WHEN_PEAK; kind < KL_COUNT(words); kind++) {
+        *when = (struct kl_when){.kind = kind};
+        if (strcasecmp(text, words[kind]) == 0)
+            return true;
+    }
+    if (read_step(text, when) || read_time(text, when))
+        return true;
+    kl_complain("--at takes peak, oom, end, a step such as step:100, or a time such as 12.5s; not %s",
+                *text ? text : "nothing");
+    return false;
+}
+
+static void explain_absence(const struct kl_summary *process, struct kl_when when)
+{
+    bool in_steps = when.step >= process->first_step && when.step <= process->last_step;
+    bool in_time = when.ns >= process->first_ns && when.ns <= process->last_ns;
+    if (when.kind == KL_WHEN_STEP && !process->steps)
+        kl_complain("--at: %s shows no optimizer steps; give a time, or peak", process->path);
+    else if (when.kind == KL_WHEN_STEP && !in_steps)
+        kl_complain("--at: %s holds steps %llu to %llu; give one of those", process->path,
+                    (unsigned long long)process->first_step, (unsigned long long)process->last_step);
+    else if (when.kind == KL_WHEN_TIME && process->lacks_times)
+        kl_complain("--at: %s has no times; give peak or end", process->path);
+    else if (when.kind == KL_WHEN_TIME && !in_time)
+        kl_complain("--at: %s holds the time from %.3fs to %.3fs; give one in between, or end",
+                    process->path, (double)process->first_ns / KL_SECOND,
+                    (double)process->last_ns / KL_SECOND);
+    else if (when.kind == KL_WHEN_OOM && !process->lost_events && !process->unreadable_chunks)
+        kl_complain("--at: %s shows no request that was refused; try peak", process->path);
+    else
+        kl_complain("--at: %s does not show the memory at that moment; try %s", process->path,
+                    when.kind == KL_WHEN_PEAK ? "end" : "peak");
+}
+
+bool kl_has_moment(const struct kl_report *report)
+{
+    for (size_t index = 0; index < report->processes.count; index++) {
+        const struct kl_summary *process = &report->processes.item[index];
+        for (size_t device = 0; device < process->device_count; device++) {
+            if (process->device[device].account)
+                return true;
+        }
+    }
+    if (report->when.kind != KL_WHEN_IT_MATTERS)
+        explain_absence(report->processes.item, report->when);
+    return report->when.kind == KL_WHEN_IT_MATTERS;
+}

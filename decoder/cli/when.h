@@ -1,0 +1,12 @@
+/* The moment that `--at` names. Each function complains, and is false, if it cannot be had. */
+#ifndef KL_CLI_WHEN_H
+#define KL_CLI_WHEN_H
+
+#include "decoder/findings/report.h"
+
+bool kl_read_when(const char *text, struct kl_when *when);
+
+/* Whether any device of the report has its moment. */
+bool kl_has_moment(const struct kl_report *report);
+
+#endif

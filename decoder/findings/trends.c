@@ -1,0 +1,309 @@
+#include "decoder/findings/trends.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum {
+    LEAST_RISES = 4,
+    /* Growth that began late is believed only over this many spans. */
+    LEAST_LATE_SPANS = 12,
+    BIRTH_SLICES = 32,
+    /* Without steps, this part of the spans at the end may be tear-down. */
+    TEAR_DOWN_PART = 8,
+};
+
+/* What one line holds, span by span. */
+struct curve {
+    uint64_t key;
+    struct kl_site site;
+    uint32_t stack;
+    bool is_foreign;
+    double stack_bytes;
+    double bytes[KL_GROWTH_SPANS];
+    double blocks[KL_GROWTH_SPANS];
+};
+
+struct stretch {
+    size_t from;
+    size_t last;
+    double grown_bytes;
+    size_t longest_pause;
+};
+
+static struct curve *curve_of(const struct kl_inquiry *inquiry, struct kl_table *curves,
+                              uint32_t stack, bool is_foreign, double bytes)
+{
+    struct kl_site site = kl_site_of(inquiry->sites, stack);
+    struct curve *curve = kl_table_get(curves, kl_hash_mix(site.key, is_foreign));
+    if (bytes >= curve->stack_bytes) {
+        curve->site = site;
+        curve->stack = stack;
+        curve->stack_bytes = bytes;
+    }
+    curve->is_foreign = is_foreign;
+    return curve;
+}
+
+/* Only what is never given back counts, and only above anything that was held before. It must rise
+ * in every quarter, not be dying away, and have paused no longer at the end than it did earlier:
+ * a bounded cache fails one of those as soon as it is full. */
+static bool rises_steadily(const double *bytes, struct stretch *stretch)
+{
+    double kept[KL_GROWTH_SPANS];
+    size_t from = stretch->from;
+    size_t last = stretch->last;
+    size_t rises = 0;
+    size_t pause = 0;
+    double earlier = 0;
+    kept[last] = bytes[last];
+    for (size_t span = last; span-- > from;)
+        kept[span] = fmin(bytes[span], kept[span + 1]);
+    for (size_t span = 0; span < from; span++)
+        earlier = fmax(earlier, bytes[span]);
+    stretch->longest_pause = 0;
+    for (size_t span = from + 1; span <= last; span++) {
+        bool rose = kept[span] > kept[span - 1];
+        if (rose && rises++ && pause > stretch->longest_pause)
+            stretch->longest_pause = pause;
+        pause = rose ? 0 : pause + 1;
+    }
+    stretch->grown_bytes = kept[last] - kept[from];
+    if (rises < LEAST_RISES || pause > 2 * stretch->longest_pause ||
+        kept[last] - earlier < stretch->grown_bytes / 2)
+        return false;
+    for (size_t quarter = 0; quarter < 4; quarter++) {
+        size_t start = from + (last - from) * quarter / 4;
+        size_t end = from + (last - from) * (quarter + 1) / 4;
+        double rate = (kept[end] - kept[start]) / (double)(end - start);
+        if (rate <= 0 || (quarter == 3 && rate < stretch->grown_bytes / (double)(last - from) / 2.5))
+            return false;
+    }
+    return true;
+}
+
+/* Over the whole run, or else its second half or last quarter. */
+static bool find_stretch(const struct curve *curve, size_t first, size_t last, struct stretch *stretch)
+{
+    *stretch = (struct stretch){.from = first, .last = last};
+    if (last < first + LEAST_RISES)
+        return false;
+    while (!rises_steadily(curve->bytes, stretch)) {
+        stretch->from += (last - stretch->from + 1) / 2;
+        if (last - stretch->from < LEAST_LATE_SPANS)
+            return false;
+    }
+    return true;
+}
+
+static struct kl_trend *add_trend(kl_trends *trends, const struct curve *curve,
+                                  const struct stretch *stretch)
+{
+    for (size_t index = 0; index < trends->count; index++) {
+        struct kl_trend *known = &trends->item[index];
+        if (known->site.key == curve->site.key && known->is_foreign == curve->is_foreign) {
+            known->held_bytes = fmax(known->held_bytes, stretch->grown_bytes + known->grown_bytes);
+            return NULL;
+        }
+    }
+    struct kl_trend *trend = KL_PUSH(trends);
+    *trend = (struct kl_trend){
+        .site = curve->site,
+        .stack = curve->stack,
+        .is_foreign = curve->is_foreign,
+        .grown_bytes = stretch->grown_bytes,
+        .grown_blocks = curve->blocks[stretch->last] - curve->blocks[stretch->from],
+        .held_bytes = stretch->grown_bytes,
+        .steps = NAN,
+    };
+    return trend;
+}
+
+static struct kl_activity between(struct kl_activity start, struct kl_activity end)
+{
+    return (struct kl_activity){end.steps - start.steps, end.launches - start.launches,
+                                end.turns - start.turns, end.frees - start.frees};
+}
+
+static void describe(const struct kl_growth *growth, const struct stretch *stretch,
+                     struct kl_trend *trend)
+{
+    const struct kl_growth_span *first = &growth->span[stretch->from];
+    const struct kl_growth_span *last = &growth->span[stretch->last];
+    size_t length = stretch->last - stretch->from;
+    trend->ns = (double)(last->end_ns - first->end_ns);
+    trend->activity = trend->quietest = between(first->at_end, last->at_end);
+    trend->steps = growth->by_steps ? (double)trend->activity.steps : NAN;
+    trend->transient_growth_bytes = ((double)last->most_bytes - (double)last->least_bytes) -
+                                    ((double)first->most_bytes - (double)first->least_bytes);
+    for (size_t quarter = 0; quarter < 4; quarter++) {
+        struct kl_activity done =
+            between(first[length * quarter / 4].at_end, first[length * (quarter + 1) / 4].at_end);
+        if (done.launches < trend->quietest.launches)
+            trend->quietest.launches = done.launches;
+        if (done.turns < trend->quietest.turns)
+            trend->quietest.turns = done.turns;
+    }
+}
+
+static size_t last_span(const struct kl_growth *growth)
+{
+    size_t last = growth->span_count - 1;
+    size_t earliest = last - (growth->by_steps ? 0 : growth->span_count / TEAR_DOWN_PART);
+    for (size_t span = last; span-- > earliest;) {
+        if (growth->span[span].least_bytes > growth->span[last].least_bytes)
+            last = span;
+    }
+    return last;
+}
+
+/* Where PyTorch hides its segments they pass for foreign memory, and a cache grows by design. */
+static struct kl_table window_curves(const struct kl_inquiry *inquiry)
+{
+    const struct kl_growth *growth = &inquiry->device->growth;
+    struct kl_table curves = KL_TABLE_OF(struct curve);
+    for (size_t index = 0; index < growth->rows.count && growth->span_count; index++) {
+        const struct kl_growth_row *row = &growth->rows.item[index];
+        if (!row->floors || (row->is_foreign && inquiry->device->cache.reports_only))
+            continue;
+        struct curve *curve = curve_of(inquiry, &curves, row->stack, row->is_foreign,
+                                       (double)row->floors[last_span(growth)].bytes);
+        for (size_t span = 0; span < growth->span_count; span++) {
+            curve->bytes[span] += (double)row->floors[span].bytes;
+            curve->blocks[span] += (double)row->floors[span].blocks;
+        }
+    }
+    return curves;
+}
+
+void kl_trends_in_window(const struct kl_inquiry *inquiry, kl_trends *trends)
+{
+    const struct kl_growth *growth = &inquiry->device->growth;
+    struct kl_table curves = window_curves(inquiry);
+    for (size_t index = 0; index < curves.count; index++) {
+        const struct curve *curve = kl_table_at(&curves, index);
+        struct stretch stretch;
+        size_t first = growth->by_steps ? 1 : growth->span_count / TEAR_DOWN_PART;
+        struct kl_trend *trend =
+            find_stretch(curve, first, last_span(growth), &stretch) ? add_trend(trends, curve, &stretch) : NULL;
+        if (trend)
+            describe(growth, &stretch, trend);
+    }
+    kl_table_free(&curves);
+}
+
+static void add_birth(struct curve *curve, double share, uint64_t bytes)
+{
+    for (size_t slice = share > 0 ? (size_t)(fmin(share, 1) * (BIRTH_SLICES - 1) + 0.999) : 0;
+         slice < BIRTH_SLICES; slice++) {
+        curve->bytes[slice] += (double)bytes;
+        curve->blocks[slice] += 1;
+    }
+}
+
+/* What each line had made by each slice of the time since `start_ns`, of what it held then. */
+static struct kl_table birth_curves(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
+                                    int64_t start_ns)
+{
+    struct kl_table curves = KL_TABLE_OF(struct curve);
+    double length = (double)(moment->ns - start_ns);
+    for (size_t index = 0; index < moment->blocks.count && length > 0; index++) {
+        const struct kl_cache_block *block = &moment->blocks.item[index];
+        if (!block->pool && !kl_was_pending(moment, block) &&
+            block->requested_bytes != KL_CUBLAS_WORKSPACE_BYTES)
+            add_birth(curve_of(inquiry, &curves, block->stack, false, (double)block->bytes),
+                      (double)(block->born_ns - start_ns) / length, block->requested_bytes);
+    }
+    for (size_t index = 0; index < moment->foreign.count && length > 0; index++) {
+        const struct kl_foreign *foreign = &moment->foreign.item[index];
+        if (!inquiry->device->cache.reports_only)
+            add_birth(curve_of(inquiry, &curves, foreign->stack, true, (double)foreign->bytes),
+                      (double)(foreign->born_ns - start_ns) / length, foreign->bytes);
+    }
+    return curves;
+}
+
+/* The window must not contradict it: the line keeps what it had, and adds to it if the window is
+ * long enough to have seen that. */
+static bool window_agrees(const struct kl_inquiry *inquiry, const struct curve *before,
+                          const struct stretch *stretch, const struct kl_table *window, double slice_ns)
+{
+    const struct kl_growth *growth = &inquiry->device->growth;
+    const struct curve *during = kl_table_find(window, before->key);
+    double blocks = before->blocks[stretch->last] - before->blocks[stretch->from];
+    double pause_ns = fmax((double)stretch->longest_pause, (double)(stretch->last - stretch->from) / blocks) * slice_ns;
+    if (!during)
+        return false;
+    size_t last = last_span(growth);
+    bool has_grown = during->bytes[last] > during->bytes[0];
+    return during->bytes[last] >= stretch->grown_bytes &&
+           (has_grown || (double)(growth->span[last].end_ns - growth->span[0].end_ns) < 3 * pause_ns);
+}
+
+void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends)
+{
+    const struct kl_moment *opening = &inquiry->device->cache.moment[KL_AT_OPENING];
+    const struct kl_steady *steady = &inquiry->model->steady;
+    if (!inquiry->model->trace->wrapped || inquiry->model->trace->snapshot || !opening->ordinal)
+        return;
+    struct kl_table curves = birth_curves(inquiry, opening, 0);
+    struct kl_table window = window_curves(inquiry);
+    double slice_ns = (double)opening->ns / (BIRTH_SLICES - 1);
+    for (size_t index = 0; index < curves.count; index++) {
+        const struct curve *curve = kl_table_at(&curves, index);
+        struct stretch stretch;
+        if (!find_stretch(curve, BIRTH_SLICES / TEAR_DOWN_PART, BIRTH_SLICES - 1, &stretch) ||
+            !window_agrees(inquiry, curve, &stretch, &window, slice_ns))
+            continue;
+        struct kl_trend *trend = add_trend(trends, curve, &stretch);
+        if (!trend)
+            continue;
+        trend->ns = (double)(stretch.last - stretch.from) * slice_ns;
+        trend->activity = trend->quietest = inquiry->device->growth.activity;
+        if (steady->steady_steps)
+            trend->steps = trend->ns * (double)steady->steady_steps / (double)steady->stepped_ns;
+    }
+    kl_table_free(&curves);
+    kl_table_free(&window);
+}
+
+static int earliest_first(const void *left, const void *right)
+{
+    return KL_DESCENDING(*(const int64_t *)right, *(const int64_t *)left);
+}
+
+/* A phase that starts slowly, as evaluation does, would look flat at first. So time is counted from
+ * the first quarter of the blocks that it made. */
+static int64_t phase_start_ns(const struct kl_moment *failure, int64_t last_step_ns)
+{
+    KL_LIST(int64_t) births = {0};
+    for (size_t index = 0; index < failure->blocks.count; index++) {
+        if (failure->blocks.item[index].born_ns > last_step_ns)
+            *KL_PUSH(&births) = failure->blocks.item[index].born_ns;
+    }
+    kl_sort(births.item, births.count, sizeof *births.item, earliest_first);
+    int64_t start_ns = births.count ? births.item[births.count / 4] : failure->ns;
+    free(births.item);
+    return start_ns;
+}
+
+void kl_trends_after_steps(const struct kl_inquiry *inquiry, const struct kl_moment *failure,
+                           kl_trends *trends)
+{
+    const struct kl_growth *growth = &inquiry->device->growth;
+    if (!growth->by_steps || failure->ns <= growth->last_step_ns)
+        return;
+    int64_t start_ns = phase_start_ns(failure, growth->last_step_ns);
+    struct kl_table curves = birth_curves(inquiry, failure, start_ns);
+    for (size_t index = 0; index < curves.count; index++) {
+        const struct curve *curve = kl_table_at(&curves, index);
+        struct stretch stretch = {.last = BIRTH_SLICES - 1};
+        struct kl_trend *trend =
+            rises_steadily(curve->bytes, &stretch) ? add_trend(trends, curve, &stretch) : NULL;
+        if (!trend)
+            continue;
+        trend->ns = (double)(failure->ns - start_ns);
+        trend->activity = trend->quietest = between(growth->at_last_step, growth->activity);
+        trend->quietest.turns /= 2 * LEAST_RISES;
+    }
+    kl_table_free(&curves);
+}

@@ -1,0 +1,37 @@
+/* Writes a pickle of protocol 4, with only the opcodes that PyTorch's viewer reads. */
+#ifndef KL_RENDER_PICKLER_H
+#define KL_RENDER_PICKLER_H
+
+#include <stdbool.h>
+#include <stdio.h>
+
+#include "decoder/base/table.h"
+
+struct kl_pickler {
+    FILE *out;
+    struct kl_table memo;
+};
+
+struct kl_pickler kl_pickler_open(FILE *out);
+void kl_pickler_close(struct kl_pickler *pickler);
+
+/* A dict's keys and values, or a list's items, go between these. */
+void kl_pickle_begin_dict(struct kl_pickler *pickler);
+void kl_pickle_end_dict(struct kl_pickler *pickler);
+void kl_pickle_begin_list(struct kl_pickler *pickler);
+void kl_pickle_end_list(struct kl_pickler *pickler);
+
+/* Hands a long list's items so far over to it, so that the reader's stack stays short. */
+void kl_pickle_flush_list(struct kl_pickler *pickler);
+
+void kl_pickle_text(struct kl_pickler *pickler, const char *text); /* each is written once */
+void kl_pickle_number(struct kl_pickler *pickler, int64_t number);
+void kl_pickle_real(struct kl_pickler *pickler, double number);
+void kl_pickle_flag(struct kl_pickler *pickler, bool flag);
+void kl_pickle_pair(struct kl_pickler *pickler, int64_t first, int64_t second);
+
+/* Refers to the object that was remembered under this key, if there is one. */
+bool kl_pickle_recall(struct kl_pickler *pickler, uint64_t key);
+void kl_pickle_remember(struct kl_pickler *pickler, uint64_t key); /* the one just written */
+
+#endif
