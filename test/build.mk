@@ -108,7 +108,7 @@ RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
 	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
-	$(addprefix $(BUILD)/hosts/,routes busy libnoise.so libinterposer.so)
+	$(addprefix $(BUILD)/hosts/,routes busy libnoise.so libinterposer.so libforeign.so)
 
 $(BUILD)/sanitized/%.o: % $(HEADERS)
 	@mkdir -p $(@D)

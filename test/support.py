@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import struct
 import subprocess
 import sys
@@ -15,12 +16,19 @@ BUILD = Path(os.environ.get("KERNALIN_BUILD", ROOT / "build")).resolve()
 DEPS = Path(os.environ.get("KERNALIN_DEPS", ROOT / ".deps")).resolve()
 LIBRARY = BUILD / "libkernalin.so"
 DECODER = Path(os.environ.get("KERNALIN_DECODER", BUILD / "kernalin")).resolve()
+NOISE = BUILD / "hosts/libnoise.so"
 HOSTS = ROOT / "test/hosts"
 TORCH_VERSION = os.environ.get("KERNALIN_TORCH", "2.11.0")
 RELEASE = tuple(map(int, TORCH_VERSION.split(".")[:2]))
 PYTHON = os.environ.get("KERNALIN_PYTHON", sys.executable)
 MIB = 1 << 20
+GIB = 1 << 30
 TIMEOUT = 300
+PRELUDE = """
+    import contextlib, ctypes, json, os, time, torch
+    def mib(count):
+        return torch.empty(int(count * (1 << 20)), dtype=torch.uint8, device="cuda")  # helper
+"""
 
 STANDIN = {"LD_LIBRARY_PATH": str(BUILD / "standin"), "PYTHONPATH": str(HOSTS)}
 STANDIN_TORCH = {
@@ -65,6 +73,15 @@ def events_of(path, *options):
 
 def warnings_of(report):
     return [finding for finding in report["findings"] if finding["severity"] != "info"]
+
+
+def findings_of(report, rule):
+    return [finding for finding in report["findings"] if finding["rule"] == rule]
+
+
+def ledger_at(path, when):
+    (process,) = report_on(path, "--at", when)["processes"]
+    return process["devices"][0]["ledger"]
 
 
 def status_of(report, rule):
@@ -176,3 +193,24 @@ def assert_same_allocator_events(events, history):
         "free_requested",
         "free_completed",
     }
+
+
+def foreign_libraries(job, *names):
+    """Source that defines take(name, mib), which allocates from a library of that file name."""
+    for name in names:
+        shutil.copy(BUILD / "hosts/libforeign.so", job.folder / name)
+    return """
+    def take(name, count):
+        function = ctypes.CDLL("./" + name).take
+        function.restype = ctypes.c_uint64
+        return function(ctypes.c_size_t(count << 20))  # takes
+"""
+
+
+def assert_adds_up(ledger):
+    parts = ("live", "rounding", "pending", "stranded", "reusable", "graph_pool")
+    assert sum(ledger[f"{part}_bytes"] for part in parts) == ledger["reserved_bytes"]
+    assert sum(library["bytes"] for library in ledger["libraries"]) == ledger["library_bytes"]
+    parts = ("reserved", "library", "context", "remainder")
+    assert sum(ledger[f"{part}_bytes"] for part in parts) == ledger["process_bytes"]
+    assert ledger["process_bytes"] + ledger["other_process_bytes"] == ledger["used_bytes"]

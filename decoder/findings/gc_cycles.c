@@ -108,13 +108,15 @@ struct kl_check kl_check_gc_cycles(const struct kl_inquiry *inquiry)
 {
     const struct kl_model *model = inquiry->model;
     bool has_signal = model->follows_collector || model->round;
-    if (!kl_sees_cache(inquiry))
+    if (!kl_sees_cache(inquiry) || (model->trace->snapshot && !inquiry->device->demand.requests))
         return kl_cache_check(inquiry, false);
     if (has_signal)
         return kl_cache_check(inquiry, find(inquiry));
     if (!model->trace->snapshot && !kl_fact(&model->trace->names, KL_FACT_PYTHON_VERSION))
         return (struct kl_check){KL_NOTHING_TO_CHECK, "the job did not run Python"};
     return (struct kl_check){KL_UNAVAILABLE,
-                             "this file shows neither steps nor Python's collector; record the job "
-                             "with `kernalin run`"};
+                             model->trace->snapshot
+                                 ? "this snapshot shows no steps; record the job with `kernalin run`"
+                                 : "the trace shows neither steps nor Python's collector; record "
+                                   "it again on CPython 3.9 to 3.13"};
 }

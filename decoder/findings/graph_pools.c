@@ -44,7 +44,7 @@ static struct holdings holdings_at(const struct kl_inquiry *inquiry, const struc
 
 static const char *describe(const struct kl_inquiry *inquiry, const struct holdings *held)
 {
-    const char *pools = held->pools == 1 ? "One private pool holds"
+    const char *pools = held->pools == 1 ? "one private pool holds"
                                          : kl_format(inquiry->arena, "%s private pools hold",
                                                      kl_number((double)held->pools).text);
     const char *text =

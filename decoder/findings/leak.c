@@ -165,7 +165,7 @@ static const char *advise(const struct kl_inquiry *inquiry, const kl_trends *lea
                      leaks->count > 1
                          ? "Several lines grow together, as when a loss or output is kept with its "
                            "graph: use .item() or .detach()."
-                         : "Usually it is a list or a running sum: keep .item() or .cpu() instead.");
+                         : "Usually it is a list, or a running sum that keeps each graph: use .item(), .detach() or .cpu().");
 }
 
 static void report(const struct kl_inquiry *inquiry, const kl_trends *leaks, const struct totals *sum)

@@ -59,11 +59,12 @@ static struct wording word_capacity(const struct kl_inquiry *inquiry,
                              top->metrics.item[0].number < (double)found->refusal->bytes;
     struct kl_site site = request_dominates ? asker : top->site;
     double excess = found->knows_limit ? excess_bytes(found) : NAN;
-    const char *cut = isnan(excess) ? "Use less memory"
-                                    : kl_format(arena, "Use at least %s less", bytes_text(inquiry, excess));
     const char *advice = kl_format(
-        arena, "%s, starting at %s: a smaller batch, activation checkpointing or narrower types.", cut,
+        arena, "Use less memory, starting at %s: a smaller batch, activation checkpointing or narrower types.",
         kl_site_text(arena, &site));
+    if (!isnan(excess))
+        advice = kl_format(arena, "%s This request is %s over, and later ones may need more.", advice,
+                           bytes_text(inquiry, excess));
     if (found->setting)
         advice = kl_format(arena, "%s %s, which may not last.", advice, setting_advice(inquiry, found));
     const char *holders = found->account->has_cache ? "live tensors" : "live allocations";
@@ -105,7 +106,7 @@ static struct wording word_pending(const struct kl_inquiry *inquiry, const struc
 {
     const struct kl_moment *moment = found->moment->ledger.pending_bytes
                                          ? found->moment
-                                         : &inquiry->device->cache.moment[KL_AT_PEAK];
+                                         : &inquiry->device->cache.moment[KL_AT_BACKLOG];
     struct kl_lines waiters = kl_waiters_at(moment, inquiry->sites);
     struct kl_site site = waiters.count ? waiters.line[0].site : asker;
     return (struct wording){

@@ -39,7 +39,7 @@ static void measure(const struct kl_inquiry *inquiry, struct kl_oom_case *found)
     found->is_estimate = !found->knows_limit;
     found->shortfall_bytes = (request > obtainable ? request : wanted) - obtainable;
     found->limit_bytes =
-        reserved + obtainable + (refusal->by_driver ? or_zero(found->account->library_bytes) : 0);
+        reserved + obtainable + (found->by_library || !found->account->has_cache ? or_zero(found->account->library_bytes) : 0);
 }
 
 /* A snapshot shows only that something outside the allocator has the rest of the card. */
@@ -51,14 +51,19 @@ static double neighbour_bytes(const struct kl_inquiry *inquiry, struct kl_oom_ca
         return account->neighbour_bytes + (keeps_pools ? 0 : or_zero(account->remainder_bytes));
     if (inquiry->model->trace->snapshot)
         return or_zero((double)inquiry->limit_bytes - found->limit_bytes - LARGEST_CONTEXT_BYTES);
-    return keeps_pools ? 0 : or_zero(account->remainder_bytes - LARGEST_CONTEXT_BYTES);
+    /* With no counters at all, a denial still shows that less was free than was asked for. */
+    double outside = isnan(account->remainder_bytes)
+                         ? account->total_bytes - (double)found->refusal->bytes - account->library_bytes -
+                               (double)account->cache.reserved_bytes
+                         : account->remainder_bytes;
+    return keeps_pools ? 0 : or_zero(outside - LARGEST_CONTEXT_BYTES);
 }
 
 /* A flush waits for pending frees, so at the failure they show only as what they left stranded. */
 static bool pending_frees_explain(const struct kl_inquiry *inquiry, const struct kl_oom_case *found)
 {
     const struct kl_cache *cache = &inquiry->device->cache;
-    double pending = (double)cache->peak_pending_bytes;
+    double pending = (double)cache->moment[KL_AT_BACKLOG].ledger.pending_bytes;
     const struct kl_whatif *whatif =
         pending >= SIGNIFICANT_SHARE * found->limit_bytes ? kl_whatif_of(inquiry) : NULL;
     if (!whatif)
@@ -77,7 +82,7 @@ static void weigh(const struct kl_inquiry *inquiry, struct kl_oom_case *found,
         bytes[KL_OTHER_PROCESS] = neighbour_bytes(inquiry, found);
         bytes[KL_OTHER_LIBRARY] = found->account->has_cache ? or_zero(found->account->library_bytes) : 0;
     }
-    if (found->refusal->by_driver) {
+    if (found->by_library) {
         bytes[KL_OTHER_LIBRARY] = fmax(bytes[KL_OTHER_LIBRARY], idle);
         return;
     }
@@ -100,8 +105,8 @@ static void choose(const struct kl_inquiry *inquiry, struct kl_oom_case *found)
             found->cause = cause;
     }
     found->cause_bytes = bytes[found->cause];
-    double outside = found->cause >= KL_OTHER_LIBRARY && !found->refusal->by_driver ? found->cause_bytes : 0;
-    double whole = found->limit_bytes + (found->cause == KL_OTHER_PROCESS ? found->cause_bytes : outside);
+    bool is_beyond_limit = found->cause == KL_OTHER_PROCESS || (found->cause == KL_OTHER_LIBRARY && !found->by_library);
+    double whole = found->limit_bytes + (is_beyond_limit ? found->cause_bytes : 0);
     /* A job that has had this much in use before is not too large for the card. */
     bool has_fitted = !found->refusal->by_driver &&
                       found->moment->ledger.live_bytes + found->refusal->bytes <=
@@ -116,6 +121,8 @@ struct kl_oom_case kl_oom_case_of(const struct kl_inquiry *inquiry, const struct
 {
     struct kl_oom_case found = {&inquiry->device->refusal, moment,
                                 .account = kl_account_at(inquiry, moment, "oom", "At the failure")};
+    found.by_library = found.refusal->by_driver &&
+ strcmp(kl_library_name(inquiry, found.refusal->native_stack), "PyTorch") != 0;
     measure(inquiry, &found);
     choose(inquiry, &found);
     found.is_estimate |= found.cause == KL_OTHER_PROCESS &&
@@ -124,7 +131,7 @@ struct kl_oom_case kl_oom_case_of(const struct kl_inquiry *inquiry, const struct
         return found;
     if (found.cause == KL_FRAGMENTATION && pending_frees_explain(inquiry, &found)) {
         found.cause = KL_PENDING_FREES;
-        found.cause_bytes = (double)inquiry->device->cache.peak_pending_bytes;
+        found.cause_bytes = (double)inquiry->device->cache.moment[KL_AT_BACKLOG].ledger.pending_bytes;
     }
     const struct kl_prediction *best = kl_best_setting(inquiry, false);
     if (best && kl_gets_past_failure(&best->outcome) && kl_gets_past_failure(&best->other_way))

@@ -6,14 +6,14 @@
 #include "decoder/findings/settings.h"
 #include "decoder/model/owners.h"
 
-/* Overlapping a copy with compute keeps a batch or two in flight, and is meant to. */
+/* Overlapping a copy with compute keeps a few batches in flight, and is meant to. */
 #define WARNING_SHARE 0.25
 #define WARNING_BYTES (256 * KL_MIB)
 #define INFO_SHARE 0.10
 #define INFO_BYTES (64 * KL_MIB)
 
 enum {
-    WARNING_BLOCKS = 4
+    WARNING_BLOCKS = 6 /* of one line */
 };
 
 static void add_waiters(const struct kl_inquiry *inquiry, const struct kl_lines *waiters,
@@ -43,35 +43,36 @@ static double longest_wait_ns(const struct kl_moment *moment)
 
 static bool find(const struct kl_inquiry *inquiry)
 {
-    const struct kl_moment *peak = &inquiry->device->cache.moment[KL_AT_PEAK];
-    uint64_t reserved = inquiry->device->cache.peak_reserved_bytes;
-    uint64_t pending = peak->ledger.pending_bytes;
+    const struct kl_cache *cache = &inquiry->device->cache;
+    const struct kl_moment *backlog = &cache->moment[KL_AT_BACKLOG];
+    uint64_t reserved = cache->peak_reserved_bytes;
+    uint64_t pending = backlog->ledger.pending_bytes;
     if (!kl_is_at_least(pending, INFO_SHARE, INFO_BYTES, reserved))
         return false;
-    uint64_t gain = kl_supposed_gain(inquiry, KL_FREES_AT_ONCE, pending);
+    uint64_t gain = kl_supposed_gain(inquiry, KL_FREES_AT_ONCE, cache->peak_used_bytes - cache->peak_allocated_bytes);
     if (!kl_is_at_least(gain, INFO_SHARE, INFO_BYTES, reserved))
         return false;
 
-    struct kl_lines waiters = kl_waiters_at(peak, inquiry->sites);
+    struct kl_lines waiters = kl_waiters_at(backlog, inquiry->sites);
     bool warns = kl_is_at_least(gain, WARNING_SHARE, WARNING_BYTES, reserved) &&
-                 waiters.total[KL_OWNER_BLOCKS] >= WARNING_BLOCKS &&
+                 waiters.count && waiters.line[0].value[KL_OWNER_BLOCKS] >= WARNING_BLOCKS &&
                  !kl_oom_was_of(inquiry, inquiry->rule);
-    double wait_ns = longest_wait_ns(peak);
+    double wait_ns = longest_wait_ns(backlog);
     struct kl_finding *finding = kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
                                                 (double)gain / (double)reserved);
     kl_add_number(&finding->metrics, "gain_bytes", (double)gain);
     kl_add_number(&finding->metrics, "pending_bytes", (double)pending);
-    kl_add_number(&finding->metrics, "reserved_bytes", (double)peak->ledger.reserved_bytes);
+    kl_add_number(&finding->metrics, "reserved_bytes", (double)backlog->ledger.reserved_bytes);
     kl_add_number(&finding->metrics, "blocks", waiters.total[KL_OWNER_BLOCKS]);
     kl_add_number(&finding->metrics, "longest_wait_ns", wait_ns);
-    kl_exhibit_ledger(inquiry, peak, "At the peak", &finding->exhibit);
+    kl_exhibit_ledger(inquiry, backlog, "When most was waiting", &finding->exhibit);
     add_waiters(inquiry, &waiters, &finding->exhibit);
     finding->site = kl_first_known_site(&finding->exhibit);
     finding->title = kl_format(
         inquiry->arena,
-        "Pending frees: %s of the %s reserved at the peak had been freed, but was waiting for "
+        "Pending frees: %s of the %s reserved had been freed, but was waiting for "
         "another stream%s; most was made at %s. This is not fragmentation.",
-        kl_bytes(pending).text, kl_bytes(peak->ledger.reserved_bytes).text,
+        kl_bytes(pending).text, kl_bytes(backlog->ledger.reserved_bytes).text,
         isnan(wait_ns) ? "" : kl_format(inquiry->arena, " (for up to %s)", kl_time(wait_ns).text),
         kl_site_text(inquiry->arena, &finding->site));
     finding->advice = kl_format(inquiry->arena, "%s. Frees up to %s.",

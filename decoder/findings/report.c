@@ -86,7 +86,7 @@ static const char *calm_verdict(struct kl_report *report)
         is_partial |= report->check[rule].status == KL_UNAVAILABLE;
     }
     if (!clean_count)
-        return "Nothing could be checked in this trace.";
+        return "Nothing could be checked in this file.";
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         for (size_t device = 0; device < process->device_count; device++) {

@@ -45,9 +45,11 @@ uint64_t kl_supposed_gain(const struct kl_inquiry *inquiry, unsigned supposition
 
 const char *kl_setting_text(const struct kl_inquiry *inquiry, const struct kl_prediction *prediction)
 {
+    const char *recorded = inquiry->replays->whatif.recorded_text;
     if (!*prediction->text)
-        return kl_format(inquiry->arena, "Drop %s from PYTORCH_CUDA_ALLOC_CONF",
-                         inquiry->replays->whatif.recorded_text);
+        return kl_format(inquiry->arena, "Drop %s from PYTORCH_CUDA_ALLOC_CONF", recorded);
+    if (*recorded && !strstr(prediction->text, recorded))
+        return kl_format(inquiry->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s, in place of %s", prediction->text, recorded);
     return kl_format(inquiry->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s", prediction->text);
 }
 

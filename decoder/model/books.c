@@ -36,7 +36,7 @@ static void end_models(struct kl_device_model *device)
 static void on_foreign_end(void *context, struct kl_foreign foreign, bool was_foreign)
 {
     struct kl_device_model *device = context;
-    kl_growth_change(&device->growth, foreign.stack, true, -(int64_t)foreign.bytes);
+    kl_growth_change(&device->growth, foreign.stack, true, foreign.bytes, false);
     device->growth.activity.frees += was_foreign;
     for (unsigned kind = 0; was_foreign && kind < KL_MOMENTS; kind++) {
         struct kl_moment *moment = &device->cache.moment[kind];
@@ -95,7 +95,7 @@ static inline void take_block(struct kl_model *model, struct kl_device_model *de
     if (block->pool)
         kl_pools_take(&device->pools, block, model->open_captures ? model->captures : 0);
     else if (!block->is_workspace)
-        kl_growth_change(&device->growth, block->stack, false, (int64_t)block->requested_bytes);
+        kl_growth_change(&device->growth, block->stack, false, block->requested_bytes, true);
     if (event->signal != KL_HAPPENED)
         return;
     device->allocs++;
@@ -112,7 +112,7 @@ static inline void let_go(const struct kl_model *model, struct kl_device_model *
     if (workspaces && workspaces->count)
         workspaces->count--;
     if (!block->pool && !block->is_workspace)
-        kl_growth_change(&device->growth, block->stack, false, -(int64_t)block->requested_bytes);
+        kl_growth_change(&device->growth, block->stack, false, block->requested_bytes, false);
     device->growth.activity.frees++;
     bool is_suspect = model->follows_collector ? event->record.flags & KL_COLLECTED
                                                : block->round != model->round;
@@ -186,7 +186,7 @@ void kl_books_driver_call(struct kl_model *model, struct kl_device_model *device
         kl_outside_disturb(&device->outside, event);
     if (record->kind != KL_DRIVER_ALLOC || !kl_is_resident(record->op, record->device))
         return;
-    kl_growth_change(&device->growth, record->stack, true, (int64_t)record->field[KL_BYTES]);
+    kl_growth_change(&device->growth, record->stack, true, record->field[KL_BYTES], true);
     if (event->signal != KL_HAPPENED)
         return;
     kl_growth_tick(&device->growth, event->ns);

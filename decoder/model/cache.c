@@ -140,7 +140,8 @@ static inline void note_peaks(struct kl_cache *cache, const struct kl_event *eve
     raise_to(&cache->peak_live_bytes, now->live_bytes);
     raise_to(&cache->peak_allocated_bytes, now->live_bytes + now->rounding_bytes);
     raise_to(&cache->peak_used_bytes, kl_used_bytes(now));
-    raise_to(&cache->peak_pending_bytes, now->pending_bytes);
+    if (now->pending_bytes > cache->moment[KL_AT_BACKLOG].ledger.pending_bytes)
+        mark(cache, KL_AT_BACKLOG, event);
     raise_to(&cache->peak_reserved_bytes, now->reserved_bytes);
     uint64_t band = cache->peak_reserved_bytes - cache->peak_reserved_bytes / PEAK_BAND;
     if (now->reserved_bytes >= band &&

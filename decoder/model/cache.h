@@ -27,7 +27,6 @@ struct kl_cache {
     uint64_t peak_live_bytes;
     uint64_t peak_allocated_bytes; /* with rounding, as PyTorch counts */
     uint64_t peak_used_bytes;      /* and with pending frees */
-    uint64_t peak_pending_bytes;  /* at a request */
     uint64_t peak_reserved_bytes;
     bool in_empty_cache;
     bool under_pressure;

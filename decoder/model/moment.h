@@ -84,6 +84,7 @@ enum kl_moment_kind {
     KL_AT_PEAK,    /* the most was in use while the most was reserved */
     KL_AT_RETRY,   /* of the requests that had to flush the cache, the one with most stranded */
     KL_AT_FAILURE, /* the last request that PyTorch refused */
+    KL_AT_BACKLOG, /* the request that found the most waiting for other streams */
     KL_AT_DENIAL,  /* the last that the driver refused, whoever asked */
     KL_AT_OPENING, /* of the window, after a wrap */
     KL_AT_CHOICE,  /* the step or time that the user named */

@@ -1,11 +1,13 @@
 #include "decoder/read/parts.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "libkernalin/format/hash.h"
 
 enum {
     MAX_FRAMES = 256, /* the innermost are kept, as in a recording */
+    MAX_NODE_BYTES = 200,
     MAX_NAMES = 1 << 22,
     MAX_KEPT_DICTS = 1 << 16,
     PAIR_BITS = KL_PAYLOAD_BITS / 2,
@@ -176,7 +178,8 @@ static bool is_native_file(const char *file)
     return !*file || *file == '?';
 }
 
-/* C++ frames are left out, but for the one that names a node of the backward pass. */
+/* C++ frames are left out, but for the one that names a node of the backward pass. A recording
+ * has that as a mangled type. */
 static struct kl_name judge_frame(struct kl_parts *parts, struct kl_frame frame)
 {
     static const char prefix[] = "torch::autograd::generated::";
@@ -189,7 +192,10 @@ static struct kl_name judge_frame(struct kl_parts *parts, struct kl_frame frame)
         end < function + sizeof prefix)
         return (struct kl_name){0};
     function += sizeof prefix - 1;
-    kl_value node = kl_parts_string(parts, function, (size_t)(end - function));
+    char mangled[MAX_NODE_BYTES + 8];
+    int length = end - function < MAX_NODE_BYTES ? (int)(end - function) : MAX_NODE_BYTES;
+    snprintf(mangled, sizeof mangled, "%d%.*s", length, length, function);
+    kl_value node = kl_parts_string(parts, mangled, strlen(mangled));
     return (struct kl_name){.kind = KL_NAME_BACKWARD_NODE,
                             .frame.function = (uint32_t)kl_payload(node, KL_TAG_STRING)};
 }

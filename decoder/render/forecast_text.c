@@ -21,7 +21,7 @@ static void put_row(struct kl_page *page, const char *setting, const char *peak,
                     const char *allocs, const char *retries, const char *fate)
 {
     if (strlen(setting) > SETTING_COLUMNS) {
-        kl_page_paragraph(page, "", 2, setting);
+        kl_page_item(page, setting);
         setting = "";
     }
     kl_page_line(page, kl_format(page->arena, "  %-*s%10s%7s%8s%8s%s%s", SETTING_COLUMNS, setting, peak,

@@ -21,7 +21,8 @@ static size_t fitting_bytes(const char *text, unsigned columns)
     return space && space > text ? (size_t)(space - text) : end;
 }
 
-void kl_page_paragraph(struct kl_page *page, const char *label, unsigned margin, const char *text)
+static void wrap(struct kl_page *page, const char *label, unsigned margin, unsigned later_margin,
+                 const char *text)
 {
     text = kl_terminal_text(page->arena, text);
     do {
@@ -31,7 +32,18 @@ void kl_page_paragraph(struct kl_page *page, const char *label, unsigned margin,
         page->lines++;
         text += bytes + strspn(text + bytes, " ");
         label = "";
+        margin = later_margin;
     } while (*text);
+}
+
+void kl_page_paragraph(struct kl_page *page, const char *label, unsigned margin, const char *text)
+{
+    wrap(page, label, margin, margin, text);
+}
+
+void kl_page_item(struct kl_page *page, const char *text)
+{
+    wrap(page, "", 2, KL_PAGE_MARGIN, text);
 }
 
 void kl_page_line(struct kl_page *page, const char *text)

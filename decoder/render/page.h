@@ -21,6 +21,9 @@ struct kl_page {
  * it. */
 void kl_page_paragraph(struct kl_page *page, const char *label, unsigned margin, const char *text);
 
+/* One of a list: indented a little, and further where it runs on. */
+void kl_page_item(struct kl_page *page, const char *text);
+
 /* Not wrapped, so that it can be copied. */
 void kl_page_line(struct kl_page *page, const char *text);
 

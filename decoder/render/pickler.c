@@ -6,6 +6,10 @@
 #include "decoder/render/safe_text.h"
 #include "libkernalin/format/hash.h"
 
+enum {
+    ITEMS_A_BATCH = 997 /* a prime, so that nested lists of equal length all get their turn */
+};
+
 struct remembered {
     uint64_t key;
     uint32_t id;
@@ -19,7 +23,7 @@ static void put(struct kl_pickler *pickler, enum kl_opcode opcode, uint64_t argu
 
 struct kl_pickler kl_pickler_open(FILE *out)
 {
-    struct kl_pickler pickler = {out, KL_TABLE_OF(struct remembered)};
+    struct kl_pickler pickler = {out, KL_TABLE_OF(struct remembered), 0};
     put(&pickler, PROTO, 4, 1);
     return pickler;
 }
@@ -50,9 +54,10 @@ void kl_pickle_end_list(struct kl_pickler *pickler)
     put(pickler, APPENDS, 0, 0);
 }
 
-void kl_pickle_flush_list(struct kl_pickler *pickler)
+void kl_pickle_count_item(struct kl_pickler *pickler)
 {
-    put(pickler, APPENDS, MARK, 1);
+    if (++pickler->items % ITEMS_A_BATCH == 0)
+        put(pickler, APPENDS, MARK, 1);
 }
 
 bool kl_pickle_recall(struct kl_pickler *pickler, uint64_t key)
@@ -85,7 +90,6 @@ void kl_pickle_text(struct kl_pickler *pickler, const char *text)
     kl_arena_free(&arena);
 }
 
-/* The viewer reads no more bytes of a long number than it has to, so there are no spare ones. */
 void kl_pickle_number(struct kl_pickler *pickler, int64_t number)
 {
     if (number >= 0 && number <= UINT8_MAX) {

@@ -10,6 +10,7 @@
 struct kl_pickler {
     FILE *out;
     struct kl_table memo;
+    uint64_t items;
 };
 
 struct kl_pickler kl_pickler_open(FILE *out);
@@ -21,8 +22,8 @@ void kl_pickle_end_dict(struct kl_pickler *pickler);
 void kl_pickle_begin_list(struct kl_pickler *pickler);
 void kl_pickle_end_list(struct kl_pickler *pickler);
 
-/* Hands a long list's items so far over to it, so that the reader's stack stays short. */
-void kl_pickle_flush_list(struct kl_pickler *pickler);
+/* After each item of a list that may be long. The viewer takes only so many at once. */
+void kl_pickle_count_item(struct kl_pickler *pickler);
 
 void kl_pickle_text(struct kl_pickler *pickler, const char *text); /* each is written once */
 void kl_pickle_number(struct kl_pickler *pickler, int64_t number);

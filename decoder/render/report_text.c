@@ -46,7 +46,7 @@ static void put_exhibit(struct writer *writer, const struct kl_exhibit *exhibit,
     }
     for (size_t index = 0; index < exhibit->row_count; index++) {
         const char *remark = exhibit->row[index].remark;
-        kl_page_line(&writer->page, kl_format(writer->arena, "  %-26s%10s%s%s",
+        kl_page_item(&writer->page, kl_format(writer->arena, "%-26s%10s%s%s",
                                               exhibit->row[index].label, exhibit->row[index].value,
                                               remark ? "   " : "", remark ? remark : ""));
     }
@@ -63,7 +63,7 @@ static void put_exhibit(struct writer *writer, const struct kl_exhibit *exhibit,
             width = (int)strlen(where[index]);
     }
     for (size_t index = 0; index < count; index++)
-        kl_page_paragraph(&writer->page, "", 2,
+        kl_page_item(&writer->page,
                           kl_format(writer->arena, "%-*s   %s", width, where[index],
                                     exhibit->culprit[index].summary));
 }

@@ -9,7 +9,6 @@
 #include "decoder/replay/whatif.h"
 
 enum {
-    EVENTS_A_BATCH = 1000,
     FRAME_KEYS = 1, /* these keep the memo's keys for frames and for stacks apart */
     STACK_KEYS,
 };
@@ -68,6 +67,12 @@ static void begin_list(struct writer *writer, const char *key)
     kl_pickle_begin_list(&writer->pickler);
 }
 
+static void end_item(struct writer *writer)
+{
+    kl_pickle_end_dict(&writer->pickler);
+    kl_pickle_count_item(&writer->pickler);
+}
+
 static void put_time(struct writer *writer, uint64_t ns)
 {
     const struct kl_trace *trace = writer->model->trace;
@@ -110,7 +115,7 @@ static void put_block(struct writer *writer, const struct kl_cache_block *block,
     put_number(writer, "requested_size", block->requested_bytes);
     put_text(writer, "state", state);
     put_frames(writer, block->stack);
-    kl_pickle_end_dict(&writer->pickler);
+    end_item(writer);
 }
 
 static void put_gap(struct writer *writer, uint64_t start, uint64_t end)
@@ -178,7 +183,7 @@ static void put_segments(struct writer *writer, struct kl_moment *state, unsigne
         put_flag(writer, "is_expandable", first->is_page);
         put_frames(writer, first->stack);
         put_blocks(writer, state, first->address, first->address + bytes, &next_block);
-        kl_pickle_end_dict(&writer->pickler);
+        end_item(writer);
     }
 }
 
@@ -193,7 +198,7 @@ static void put_event(struct writer *writer, const struct kl_transcript_entry *e
     if (entry->pool)
         put_pool(writer, "pool_id", entry->pool);
     put_frames(writer, (uint32_t)entry->stack);
-    kl_pickle_end_dict(&writer->pickler);
+    end_item(writer);
 }
 
 static uint64_t put_events(struct writer *writer, const struct kl_transcript *transcript, uint64_t most)
@@ -206,8 +211,7 @@ static uint64_t put_events(struct writer *writer, const struct kl_transcript *tr
         if (left > most)
             continue;
         put_event(writer, &entry);
-        if (++written % EVENTS_A_BATCH == 0)
-            kl_pickle_flush_list(&writer->pickler);
+        written++;
     }
     free(cursor);
     return written;
@@ -238,7 +242,7 @@ static void put_steps(struct writer *writer)
         put_text(writer, "name", "Optimizer.step#step");
         put_number(writer, "device", 0);
         put_time(writer, (uint64_t)writer->model->steps_ns.item[index / 2]);
-        kl_pickle_end_dict(&writer->pickler);
+        end_item(writer);
     }
     kl_pickle_end_list(&writer->pickler);
 }

@@ -5,6 +5,8 @@
 enum {
     /* A setting must save this part of the peak to go before a simpler one. */
     NOTICEABLE_PART = 100,
+    /* Likewise, this many flushes in a run do not hold a setting back. */
+    HARMLESS_RETRIES = 2,
 };
 
 /* The simplest first. */
@@ -65,14 +67,14 @@ static const char *with_the_rest(struct kl_arena *arena, const char *text, const
 }
 
 /* Running out comes first, then having to flush, then the peak. */
-static bool beats(const struct kl_outcome *one, const struct kl_outcome *other)
+static bool beats(const struct kl_outcome *one, const struct kl_outcome *other, uint64_t harmless_retries)
 {
     if (one->fails_anew != other->fails_anew)
         return other->fails_anew;
     if (one->fails_anew || one->refusals != other->refusals)
         return one->refusals < other->refusals;
-    if (!one->retries != !other->retries)
-        return !one->retries;
+    if ((one->retries > harmless_retries) != (other->retries > harmless_retries))
+        return one->retries < other->retries;
     return one->peak_reserved_bytes + other->peak_reserved_bytes / NOTICEABLE_PART <
            other->peak_reserved_bytes;
 }
@@ -83,7 +85,7 @@ static void rank(struct kl_ranking *ranking)
     for (size_t place = 0; place < ranking->count; place++) {
         size_t best = place;
         for (size_t index = place + 1; index < ranking->count; index++) {
-            if (beats(&ranking->item[index].outcome, &ranking->item[best].outcome))
+            if (beats(&ranking->item[index].outcome, &ranking->item[best].outcome, HARMLESS_RETRIES))
                 best = index;
         }
         struct kl_prediction chosen = ranking->item[best];
@@ -116,12 +118,12 @@ struct kl_ranking kl_search(const struct kl_whatif *whatif, bool briefly)
 const struct kl_prediction *kl_best_change(const struct kl_whatif *whatif,
                                            const struct kl_ranking *ranking)
 {
-    for (size_t index = 0; index < ranking->count && !ranking->item[index].is_recorded; index++) {
+    for (size_t index = 0; index < ranking->count; index++) {
         struct kl_prediction *prediction = &ranking->item[index];
-        if (prediction->ruled_out || !beats(&prediction->outcome, &whatif->control))
+        if (prediction->is_recorded || prediction->ruled_out || !beats(&prediction->outcome, &whatif->control, 0))
             continue;
         kl_bound(whatif, prediction);
-        if (beats(&prediction->other_way, &whatif->control))
+        if (beats(&prediction->other_way, &whatif->control, 0))
             return prediction;
     }
     return NULL;

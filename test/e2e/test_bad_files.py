@@ -39,7 +39,7 @@ def process_of(path, data):
         (b"", "is empty"),
         (b"hello\n" * 999, "not a Kernalin trace"),
         (b"KERNALIN\x01", "cut off or damaged"),
-        (pickle.dumps({"segments": []}), "pickle"),
+        (pickle.dumps({"weights": []}), "pickle"),
         (gzip.compress(b'\xef\xbb\xbf {"traceEvents": []}', mtime=0), "torch.profiler"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -140,3 +140,5 @@ def test_well_formed_nonsense_never_crashes(tmp_path, seed):
         == 3000
     )
     assert kernalin("report", "--all", path).stdout
+    for command in (["whatif"], ["export", "--format=snapshot", "-o/dev/null"]):
+        assert kernalin(*command, path, status=None).returncode in (0, 2)

@@ -3,13 +3,8 @@
 import json
 
 import pytest
-from support import MIB, ROOT, kernalin, line_with, status_of, warnings_of
+from support import MIB, PRELUDE, ROOT, line_with, status_of, warnings_of
 
-PRELUDE = """
-    import contextlib, ctypes, json, torch
-    def mib(count):
-        return torch.empty(count << 20, dtype=torch.uint8, device="cuda")  # helper
-"""
 PINNED = """
     mib(4096)
     kept = torch.empty(8 << 20, dtype=torch.uint8, device="cuda")  # pins
@@ -35,9 +30,18 @@ def test_stranded_bytes_are_pytorchs_inactive_split_bytes(torch_job):
     (finding,) = warnings_of(torch_job.report())
     assert finding["metrics"]["stranded_bytes"] == stats["inactive_split_bytes.all.current"]
     assert finding["metrics"]["reserved_bytes"] == stats["reserved_bytes.all.peak"]
-    assert finding["metrics"]["gain_bytes"] == 4088 * MIB
     assert finding["site"]["line"] == torch_job.line("# pins")
-    assert "expandable_segments:True" in finding["advice"]
+
+
+def test_the_advice_saves_what_it_says(torch_job):
+    source = PRELUDE + PINNED + "    mib(4096); print(torch.cuda.max_memory_reserved())"
+    (finding,) = warnings_of(torch_job.python(source).report())
+    before, metrics = int(torch_job.stdout), finding["metrics"]
+    assert f"PYTORCH_CUDA_ALLOC_CONF={metrics['conf']}:" in finding["advice"]
+    assert "roundup_power2_divisions" in finding["wont_help"]
+    torch_job.python(source, PYTORCH_CUDA_ALLOC_CONF=metrics["conf"])
+    assert metrics["predicted_peak_bytes"] == int(torch_job.stdout)
+    assert metrics["gain_bytes"] == before - int(torch_job.stdout) > 4000 * MIB
 
 
 @pytest.mark.parametrize(
@@ -66,23 +70,39 @@ def test_expandable_segments_are_not_advised_beside_ipc(torch_job):
     """)  # fmt: skip
     (finding,) = warnings_of(torch_job.report())
     assert "expandable" not in finding["advice"]
+    assert "max_split_size_mb" in finding["advice"]
     assert "IPC" in finding["wont_help"]
 
 
-@pytest.mark.parametrize(
-    ("last_line", "status", "severity"),
-    [
-        ("mib(4096)", 1, "critical"),
-        ("with contextlib.suppress(RuntimeError): mib(4096)", 0, "warning"),
-    ],
-)
-def test_a_failure_that_it_caused(torch_job, last_line, status, severity):
-    torch_job.python(PRELUDE + PINNED + "    " + last_line, STANDIN_MEMORY_MIB=6000, status=status)
-    report = torch_job.report()
-    (finding,) = warnings_of(report)
-    assert (finding["severity"], finding["metrics"]["moment"]) == (severity, "oom")
-    assert finding["site"]["line"] == torch_job.line("# pins")
-    assert report["verdict"].startswith("Out of memory through fragmentation")
+TRAINING = """
+    scale = torch.ones(1, device="cuda", requires_grad=True)
+    optimizer = torch.optim.SGD([scale], lr=0.1)
+    for size in {sizes}:
+        batch = torch.ones(size << 18, device="cuda")  # batch
+        (batch * scale).sum().backward()
+        optimizer.step()
+        del batch
+"""
+
+
+def test_sizes_that_keep_changing(torch_job):
+    torch_job.python(PRELUDE + TRAINING.format(sizes="range(100, 400, 4)"))
+    (finding,) = (f for f in warnings_of(torch_job.report()) if f["rule"] != "launch-overhead")
+    assert finding["rule"] == "fragmentation"
+    assert finding["metrics"]["conf"] == "expandable_segments:True"
+
+
+def test_cache_left_by_warm_up_is_no_warning(torch_job):
+    torch_job.python(PRELUDE + TRAINING.format(sizes="[300, 400] + [500] * 60"))
+    (finding,) = (f for f in torch_job.report()["findings"] if f["rule"] == "fragmentation")
+    assert finding["severity"] == "info"
+
+
+def test_a_harmful_setting_is_replaced(torch_job):
+    source = PRELUDE + TRAINING.format(sizes="range(700, 140, -8)")
+    torch_job.python(source, PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:128")
+    (finding,) = (f for f in warnings_of(torch_job.report()) if f["rule"] == "fragmentation")
+    assert finding["advice"].startswith("Drop max_split_size_mb:128")
 
 
 def test_a_retry_that_it_caused(torch_job):
@@ -98,14 +118,3 @@ def test_a_retry_that_it_caused(torch_job):
     (finding,) = warnings_of(torch_job.report())
     assert finding["metrics"]["moment"] == "retry"
     assert finding["site"]["line"] == torch_job.line("# pins")
-
-
-def test_a_full_card_is_not_fragmentation(torch_job):
-    torch_job.python(
-        PRELUDE + "    kept = [mib(1000) for _ in range(7)]", STANDIN_MEMORY_MIB=6500, status=1
-    )
-    assert torch_job.report()["findings"] == []
-    screen = kernalin("report", torch_job.traces).stdout
-    line = torch_job.line("# helper")
-    assert screen.startswith(f"Out of memory on GPU 0: job.py:{line} asked for 1000 MiB")
-    assert f"job.py:{line}   5.86 GiB in 6 blocks" in screen

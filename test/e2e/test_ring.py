@@ -7,10 +7,9 @@ import struct
 import time
 
 import pytest
-from support import BUILD, MIB, ROOT, chunks_of, kernalin, status_of, warnings_of
+from support import BUILD, MIB, NOISE, ROOT, chunks_of, kernalin, status_of, warnings_of
 
 BUSY = BUILD / "hosts/busy"
-NOISE = BUILD / "hosts/libnoise.so"
 THREADS = 3
 
 

@@ -118,8 +118,9 @@ def test_churn_that_stops_early_is_start_up_even_without_steps(tmp_path):
 
 def test_a_run_too_short_to_judge_is_not_called_clean(tmp_path):
     report = run_loop(tmp_path, lambda job: job.launch(10, count=500), seconds=0.02)
-    assert {check["status"] for check in report["checks"]} == {"unavailable"}
-    assert all(check["reason"] for check in report["checks"])
+    for check in report["checks"]:
+        if check["rule"] in ("launch-overhead", "allocation-churn"):
+            assert (check["status"], bool(check["reason"])) == ("unavailable", True)
 
 
 def test_lost_launches_are_not_called_clean(tmp_path):

@@ -6,11 +6,13 @@ leaves its trace in a folder of that name.
 """
 
 import contextlib
+import ctypes
 import gc
 import json
 import os
 import random
 import sys
+import time
 
 import torch
 
@@ -62,7 +64,7 @@ def use_pool(draw, pools, options):
     del held[3:]
 
 
-def run(name, conf="", seed=0, requests=1500, cap_mib=0, graphs=False, pool=None, **variables):
+def run(name, conf="", seed=0, requests=1500, cap_mib=0, graphs=False, pool=None, noise=None, **variables):
     os.environ.update({key: str(value) for key, value in variables.items()}, KERNALIN_DIR=name)
     gc.disable()
     torch.cuda.memory._set_allocator_settings(conf)
@@ -73,6 +75,9 @@ def run(name, conf="", seed=0, requests=1500, cap_mib=0, graphs=False, pool=None
     streams = [torch.cuda.current_stream()] * 3 + [torch.cuda.Stream(), torch.cuda.Stream()]
     for _ in range(10):
         churn(draw, kept, streams, requests // 10)
+        for _ in range(40 if noise else 0):  # to wrap the ring
+            ctypes.CDLL(noise).make_noise(1000)
+            time.sleep(0.001)
         if graphs:
             del kept[::2]  # beginning a capture allocates, and cannot survive a failure
             capture(draw, captured)

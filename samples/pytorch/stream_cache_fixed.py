@@ -1,0 +1,23 @@
+"""stream_cache.py with one stream for every transfer."""
+
+import torch
+
+
+def transfer(weights: torch.Tensor, stream: torch.cuda.Stream) -> None:
+    stream.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(stream):
+        staged = weights.clone()
+        weights.copy_(staged.mul_(2).tanh_())
+    torch.cuda.current_stream().wait_stream(stream)
+
+
+def main() -> None:
+    weights = torch.ones(1 << 26, device="cuda")  # 256 MiB
+    stream = torch.cuda.Stream()
+    for _ in range(1000):
+        transfer(weights, stream)
+    torch.cuda.synchronize()
+
+
+if __name__ == "__main__":
+    main()
