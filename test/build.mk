@@ -49,7 +49,8 @@ lint: ## Run the linters and the type checks (ARGS=--fix reformats)
 	KERNALIN_TORCH=$(TORCH) scripts/lint.sh $(ARGS)
 
 CUDA_SAMPLES := $(patsubst samples/cuda/%.cu,$(BUILD)/samples/%,$(wildcard samples/cuda/*.cu))
-GPU_PROGRAMS := $(CUDA_SAMPLES) $(addprefix $(BUILD)/gpu/calls_,static shared per_thread)
+GPU_PROGRAMS := $(CUDA_SAMPLES) $(addprefix $(BUILD)/gpu/calls_,static shared per_thread) \
+	$(BUILD)/hosts/libforeign.so
 
 test-gpu: all $(GPU_PROGRAMS) ## Run the tests that need a GPU, nvcc, and PYTHON with PyTorch and pytest
 	$(PYTHON) -m pytest -q test/gpu $(ARGS)
@@ -71,6 +72,10 @@ $(BUILD)/hosts/%: test/hosts/%.c $(STANDIN)/libcuda.so.1
 	$(CC) $(TEST_FLAGS) -o $@ $^ -ldl
 
 $(BUILD)/hosts/lib%.so: test/hosts/%.c $(STANDIN)/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) -shared -fPIC -o $@ $^ -ldl
+
+$(BUILD)/hosts/libforeign.so: test/hosts/foreign.c
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -o $@ $^ -ldl
 

@@ -8,14 +8,18 @@ from pathlib import Path
 import pytest
 from support import BUILD, ROOT, line_with, status_of, warnings_of
 
-PROBLEMS = ["fragmentation", "allocation_churn", "launch_overhead"]
+PROBLEMS = ["fragmentation", "allocation_churn", "launch_overhead", "leak"]
+PYTORCH_PROBLEMS = ["oom", "gc_cycles", "pending_frees", "stream_cache", "graph_pools"]
+SAMPLES = [("cuda", name) for name in PROBLEMS] + [
+    ("pytorch", name) for name in PROBLEMS + PYTORCH_PROBLEMS
+]
 
 
 def record(job, language, name):
     """With KERNALIN_KEEP set, the trace is also copied to that folder."""
     if language == "pytorch":
         source = ROOT / f"samples/pytorch/{name}.py"
-        job.run(sys.executable, source)
+        job.run(sys.executable, source, status=int(name == "oom"))
     else:
         source = ROOT / f"samples/cuda/{name}.cu"
         job.run(BUILD / "samples" / name)
@@ -24,8 +28,7 @@ def record(job, language, name):
     return source, job.report()
 
 
-@pytest.mark.parametrize("language", ["pytorch", "cuda"])
-@pytest.mark.parametrize("problem", PROBLEMS)
+@pytest.mark.parametrize(("language", "problem"), SAMPLES)
 def test_the_problem_is_found_at_its_line(gpu_job, language, problem):
     source, report = record(gpu_job, language, problem)
     (finding,) = warnings_of(report)
@@ -34,8 +37,7 @@ def test_the_problem_is_found_at_its_line(gpu_job, language, problem):
     assert finding["site"]["line"] == line_with(source, "the problem")
 
 
-@pytest.mark.parametrize("language", ["pytorch", "cuda"])
-@pytest.mark.parametrize("problem", PROBLEMS)
+@pytest.mark.parametrize(("language", "problem"), SAMPLES)
 def test_the_fixed_twin_gets_no_warning(gpu_job, language, problem):
     _, report = record(gpu_job, language, f"{problem}_fixed")
     assert warnings_of(report) == []
