@@ -17,9 +17,11 @@ void *kl_grow(void *items, size_t *capacity, size_t needed, size_t size);
     }
 
 /* Appends a place and yields its address. It is zero only if it has never been used. */
-#define KL_PUSH(list)                                                                       \
-    ((list)->item = (list)->count < (list)->capacity ? (list)->item :                       \
-         kl_grow((list)->item, &(list)->capacity, (list)->count + 1, sizeof *(list)->item), \
+#define KL_PUSH(list)                                                                             \
+    ((list)->item =                                                                               \
+         (list)->count < (list)->capacity                                                         \
+             ? (list)->item                                                                       \
+             : kl_grow((list)->item, &(list)->capacity, (list)->count + 1, sizeof *(list)->item), \
      &(list)->item[(list)->count++])
 
 #define KL_COUNT(array) (sizeof(array) / sizeof *(array))

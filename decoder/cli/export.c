@@ -26,7 +26,8 @@ static bool is_folder(const char *path)
 }
 
 /* NULL for stdout. */
-static const char *target_of(const struct request *request, const char *path, struct kl_arena *arena)
+static const char *target_of(const struct request *request, const char *path,
+                             struct kl_arena *arena)
 {
     const char *folder = request->output ? request->output : ".";
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
@@ -35,8 +36,8 @@ static const char *target_of(const struct request *request, const char *path, st
         return NULL;
     if (!is_folder(folder))
         return request->output;
-    return kl_format(arena, "%s/%.*s.pickle", folder, (int)(ending ? (size_t)(ending - name) : strlen(name)),
-                     name);
+    return kl_format(arena, "%s/%.*s.pickle", folder,
+                     (int)(ending ? (size_t)(ending - name) : strlen(name)), name);
 }
 
 /* Beside the target and then renamed, so that a failure leaves what was there. Like a trace, it is
@@ -68,8 +69,8 @@ static bool would_destroy(const char *target, const char *source)
     struct stat theirs;
     struct kl_header header;
     return kl_trace_peek(target, &header) ||
-           (stat(target, &ours) == 0 && stat(source, &theirs) == 0 && ours.st_dev == theirs.st_dev &&
-            ours.st_ino == theirs.st_ino);
+           (stat(target, &ours) == 0 && stat(source, &theirs) == 0 &&
+            ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino);
 }
 
 static int write_model(const struct request *request, const char *path, struct kl_model *model,
@@ -87,12 +88,15 @@ static int write_model(const struct request *request, const char *path, struct k
     else if (!write_file(target, model, request->most_events, &written, arena))
         return kl_complain("%s: cannot be written (%s)", target, strerror(errno));
     if (model->trace->lost[KL_LOSS_ALLOCATOR] || model->trace->unreadable_chunks)
-        kl_complain("%s: events are missing, so the snapshot has the latest part that is whole", path);
+        kl_complain("%s: events are missing, so the snapshot has the latest part that is whole",
+                    path);
     if (written > VIEWABLE_EVENTS)
-        kl_complain("%s events are more than the viewer handles well; --last 200000 keeps the latest",
-                    kl_number((double)written).text);
+        kl_complain(
+            "%s events are more than the viewer handles well; --last 200000 keeps the latest",
+            kl_number((double)written).text);
     if (target)
-        fprintf(stderr, "Wrote %s. Drop it on pytorch.org/memory_viz.\n", kl_terminal_text(arena, target));
+        fprintf(stderr, "Wrote %s. Drop it on pytorch.org/memory_viz.\n",
+                kl_terminal_text(arena, target));
     return KL_EXIT_DONE;
 }
 
@@ -102,7 +106,8 @@ static int export_one(const struct request *request, const char *path, struct kl
     struct kl_trace *trace = kl_trace_open(path, arena, &error);
     if (!trace)
         return kl_complain("%s: %s", path, error);
-    struct kl_model *model = kl_model_build(trace, (struct kl_model_options){.keeps_transcripts = true});
+    struct kl_model *model =
+        kl_model_build(trace, (struct kl_model_options){.keeps_transcripts = true});
     int status = write_model(request, path, model, arena);
     kl_model_free(model);
     kl_trace_close(trace);
@@ -114,9 +119,10 @@ static int export_all(const struct request *request, struct kl_traces *traces)
     int status = KL_EXIT_BAD_INPUT;
     bool has_a_file_each = request->output ? is_folder(request->output) : isatty(STDOUT_FILENO);
     if (traces->files.count > 1 && !has_a_file_each)
-        return kl_complain("there are %zu traces, and a snapshot is of one process; name one, or give "
-                           "an existing folder with -o",
-                           traces->files.count);
+        return kl_complain(
+            "there are %zu traces, and a snapshot is of one process; name one, or give "
+            "an existing folder with -o",
+            traces->files.count);
     for (size_t index = 0; index < traces->files.count; index++) {
         if (export_one(request, traces->files.item[index].path, &traces->arena) == KL_EXIT_DONE)
             status = KL_EXIT_DONE;
@@ -151,13 +157,14 @@ static int run(int count, char **arguments)
 const struct kl_subcommand kl_export_command = {
     .name = "export",
     .purpose = "Write a trace as a PyTorch memory snapshot",
-    .help = "usage: kernalin export --format snapshot [-o FILE] [--last N] [PATH...]\n\n"
-            "Writes what _dump_snapshot() would have, even for a job that was killed. PATH is as for\n"
-            "`kernalin report`.\n\n"
-            "  --format snapshot  a pickle for pytorch.org/memory_viz and torch.cuda._memory_viz\n"
-            "  -o, --output FILE  a file, a folder for one a trace, or - for stdout. Without it:\n"
-            "                     stdout if that is no terminal, and else NAME.pickle here\n"
-            "  --last N           only each GPU's last N events\n\n"
-            "  kernalin export --format snapshot -o killed.pickle\n",
+    .help =
+        "usage: kernalin export --format snapshot [-o FILE] [--last N] [PATH...]\n\n"
+        "Writes what _dump_snapshot() would have, even for a job that was killed. PATH is as for\n"
+        "`kernalin report`.\n\n"
+        "  --format snapshot  a pickle for pytorch.org/memory_viz and torch.cuda._memory_viz\n"
+        "  -o, --output FILE  a file, a folder for one a trace, or - for stdout. Without it:\n"
+        "                     stdout if that is no terminal, and else NAME.pickle here\n"
+        "  --last N           only each GPU's last N events\n\n"
+        "  kernalin export --format snapshot -o killed.pickle\n",
     .run = run,
 };

@@ -3,8 +3,13 @@
 
 #include "decoder/cli/cli.h"
 
-static const struct kl_subcommand *const commands[] = {&kl_run_command, &kl_report_command, &kl_whatif_command, &kl_export_command,
-                                                       &kl_dump_command, &kl_doctor_command, NULL};
+static const struct kl_subcommand *const commands[] = {&kl_run_command,
+                                                       &kl_report_command,
+                                                       &kl_whatif_command,
+                                                       &kl_export_command,
+                                                       &kl_dump_command,
+                                                       &kl_doctor_command,
+                                                       NULL};
 
 static void print_usage(FILE *out)
 {

@@ -61,8 +61,12 @@ bool kl_print_report(FILE *out, const struct kl_traces *traces, struct kl_report
 
 static int run(int count, char **arguments)
 {
-    static const struct option options[] = {
-        {"json", no_argument, NULL, 'j'}, {"all", no_argument, NULL, 'a'}, {"at", required_argument, NULL, 't'}, {"memory-limit", required_argument, NULL, 'm'}, KL_HELP_OPTION, {0}};
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+                                            {"all", no_argument, NULL, 'a'},
+                                            {"at", required_argument, NULL, 't'},
+                                            {"memory-limit", required_argument, NULL, 'm'},
+                                            KL_HELP_OPTION,
+                                            {0}};
     struct kl_text_options text = {.paths = "", .folder = kl_trace_folder()};
     struct kl_report_request request = {.text = &text};
     for (int option = 0;
@@ -77,7 +81,8 @@ static int run(int count, char **arguments)
     kl_traces_find(&traces, count - optind, arguments + optind);
     text.older_traces = traces.older_count;
     if (request.limit_bytes)
-        text.paths = kl_format(&traces.arena, " --memory-limit %llu", (unsigned long long)request.limit_bytes);
+        text.paths = kl_format(&traces.arena, " --memory-limit %llu",
+                               (unsigned long long)request.limit_bytes);
     for (int index = optind; index < count; index++)
         text.paths = kl_format(&traces.arena, "%s %s", text.paths,
                                kl_shell_word(&traces.arena, arguments[index]));
@@ -91,13 +96,16 @@ const struct kl_subcommand kl_report_command = {
     .purpose = "Say what is wrong with a job, at which line, and what a change would win",
     .help =
         "usage: kernalin report [--all] [--json] [--at WHEN] [--memory-limit SIZE] [PATH...]\n\n"
-        "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace, a\n"
+        "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace, "
+        "a\n"
         "PyTorch memory snapshot, or a folder of them. With none: the newest run in $KERNALIN_DIR\n"
         "or kernalin-traces.\n\n"
         "  --all                every finding and every process, after the first screen\n"
         "  --json               all of it, for programs\n"
-        "  --at WHEN            every byte of the GPU at: peak, oom, end, step:N, or a time (12.5s)\n"
-        "  --memory-limit SIZE  the memory fraction's cap or the card's size, which snapshots lack\n\n"
+        "  --at WHEN            every byte of the GPU at: peak, oom, end, step:N, or a time "
+        "(12.5s)\n"
+        "  --memory-limit SIZE  the memory fraction's cap or the card's size, which snapshots "
+        "lack\n\n"
         "  kernalin report\n"
         "  kernalin report --at step:100\n"
         "  kernalin report --json /scratch/job-17 | jq .findings\n",

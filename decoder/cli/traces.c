@@ -43,8 +43,8 @@ static bool ends_with(const char *text, const char *end)
 
 static bool has_known_ending(const char *path)
 {
-    static const char *const endings[] = {KL_FILE_SUFFIX, KL_FILE_SUFFIX ".gz", ".pickle",
-                                          ".pickle.gz",   ".pkl",               ".pkl.gz"};
+    static const char *const endings[] = {
+        KL_FILE_SUFFIX, (KL_FILE_SUFFIX ".gz"), ".pickle", ".pickle.gz", ".pkl", ".pkl.gz"};
     for (size_t index = 0; index < KL_COUNT(endings); index++) {
         if (ends_with(path, endings[index]))
             return true;

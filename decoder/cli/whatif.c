@@ -17,7 +17,8 @@ static int forecast(const struct request *request, const struct kl_traces *trace
     for (size_t index = 0; index < traces->files.count && !forecasts.mistake; index++)
         kl_forecasts_add(&forecasts, traces->files.item[index].path, &request->question);
     for (size_t index = 0; index < forecasts.unread.count; index++)
-        kl_complain("%s: %s", forecasts.unread.item[index].path, forecasts.unread.item[index].error);
+        kl_complain("%s: %s", forecasts.unread.item[index].path,
+                    forecasts.unread.item[index].error);
     if (forecasts.mistake) {
         kl_complain("--conf: %s", forecasts.mistake);
     } else if (forecasts.list.count) {
@@ -86,7 +87,8 @@ const struct kl_subcommand kl_whatif_command = {
     .name = "whatif",
     .purpose = "Predict memory under other allocator settings, or find the best",
     .help =
-        "usage: kernalin whatif [--conf TEXT]... [--memory-limit SIZE] [--device N] [--all] [--json]\n"
+        "usage: kernalin whatif [--conf TEXT]... [--memory-limit SIZE] [--device N] [--all] "
+        "[--json]\n"
         "                       [PATH...]\n\n"
         "Replays a job's allocations through a model of PyTorch's caching allocator. With no\n"
         "--conf, it tries the usual settings and ranks them. PATH is as for `kernalin report`.\n\n"

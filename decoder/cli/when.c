@@ -22,8 +22,13 @@ static bool read_time(const char *text, struct kl_when *when)
     static const struct {
         const char *name;
         double ns;
-    } units[] = {{"ns", 1},         {"us", KL_US},           {"ms", KL_MS},          {"s", KL_SECOND},
-                 {"m", 60 * KL_SECOND}, {"min", 60 * KL_SECOND}, {"h", 3600 * KL_SECOND}};
+    } units[] = {{"ns", 1},
+                 {"us", KL_US},
+                 {"ms", KL_MS},
+                 {"s", KL_SECOND},
+                 {"m", 60 * KL_SECOND},
+                 {"min", 60 * KL_SECOND},
+                 {"h", 3600 * KL_SECOND}};
     char *end = NULL;
     double count = strtod(text, &end);
     for (size_t index = 0; index < KL_COUNT(units) && end > text; index++) {
@@ -46,8 +51,9 @@ bool kl_read_when(const char *text, struct kl_when *when)
     }
     if (read_step(text, when) || read_time(text, when))
         return true;
-    kl_complain("--at takes peak, oom, end, a step such as step:100, or a time such as 12.5s; not %s",
-                *text ? text : "nothing");
+    kl_complain(
+        "--at takes peak, oom, end, a step such as step:100, or a time such as 12.5s; not %s",
+        *text ? text : "nothing");
     return false;
 }
 
@@ -59,7 +65,8 @@ static void explain_absence(const struct kl_summary *process, struct kl_when whe
         kl_complain("--at: %s shows no optimizer steps; give a time, or peak", process->path);
     else if (when.kind == KL_WHEN_STEP && !in_steps)
         kl_complain("--at: %s holds steps %llu to %llu; give one of those", process->path,
-                    (unsigned long long)process->first_step, (unsigned long long)process->last_step);
+                    (unsigned long long)process->first_step,
+                    (unsigned long long)process->last_step);
     else if (when.kind == KL_WHEN_TIME && process->lacks_times)
         kl_complain("--at: %s has no times; give peak or end", process->path);
     else if (when.kind == KL_WHEN_TIME && !in_time)

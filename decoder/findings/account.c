@@ -22,10 +22,10 @@ struct known_library {
 const char *kl_library_name(const struct kl_inquiry *inquiry, uint32_t native_stack)
 {
     static const char *const names[][2] = {
-        {"libnccl", "NCCL"},          {"libcublas", "cuBLAS"},     {"libcudnn", "cuDNN"},
-        {"libcufft", "cuFFT"},        {"libcusolver", "cuSOLVER"}, {"libcusparse", "cuSPARSE"},
-        {"libcurand", "cuRAND"},      {"libnvshmem", "NVSHMEM"},   {"libnvinfer", "TensorRT"},
-        {"libcutensor", "cuTENSOR"},  {"xla_cuda", "XLA"},         {"libcupti", "CUPTI"},
+        {"libnccl", "NCCL"},         {"libcublas", "cuBLAS"},     {"libcudnn", "cuDNN"},
+        {"libcufft", "cuFFT"},       {"libcusolver", "cuSOLVER"}, {"libcusparse", "cuSPARSE"},
+        {"libcurand", "cuRAND"},     {"libnvshmem", "NVSHMEM"},   {"libnvinfer", "TensorRT"},
+        {"libcutensor", "cuTENSOR"}, {"xla_cuda", "XLA"},         {"libcupti", "CUPTI"},
         {CACHE_LIBRARY, "PyTorch"},
     };
     const char *module = kl_library_of(inquiry->sites, native_stack);
@@ -123,7 +123,8 @@ static void add_bytes(const struct kl_inquiry *inquiry, struct kl_exhibit *exhib
 static void add_cache_rows(const struct kl_inquiry *inquiry, const struct kl_ledger *ledger,
                            bool briefly, struct kl_exhibit *exhibit)
 {
-    bool folds = briefly && (double)ledger->rounding_bytes < MINOR_SHARE * (double)ledger->reserved_bytes;
+    bool folds =
+        briefly && (double)ledger->rounding_bytes < MINOR_SHARE * (double)ledger->reserved_bytes;
     double cap = kl_cap_bytes(inquiry);
     const struct {
         const char *label;
@@ -190,7 +191,8 @@ static void add_unknown_row(const struct kl_inquiry *inquiry, struct kl_exhibit 
 {
     bool is_snapshot = inquiry->model->trace->snapshot != NULL;
     add_bytes(inquiry, exhibit, is_snapshot ? "outside PyTorch" : "context, other processes", NAN,
-              is_snapshot ? "a snapshot does not record it" : "the trace has no usable counter sample");
+              is_snapshot ? "a snapshot does not record it"
+                          : "the trace has no usable counter sample");
 }
 
 static void add_outside_rows(const struct kl_inquiry *inquiry, const struct kl_account *account,
@@ -205,7 +207,8 @@ static void add_outside_rows(const struct kl_inquiry *inquiry, const struct kl_a
         add_bytes(inquiry, exhibit, "context, other processes", account->remainder_bytes,
                   "the counters do not tell them apart");
     } else {
-        add_bytes(inquiry, exhibit, "context", account->context_bytes, "and the code loaded into it");
+        add_bytes(inquiry, exhibit, "context", account->context_bytes,
+                  "and the code loaded into it");
         add_bytes(inquiry, exhibit, "unexplained", account->remainder_bytes,
                   inquiry->model->driver_memory.uses_pools[inquiry->device_index]
                       ? "includes what stream-ordered pools keep"
@@ -226,8 +229,9 @@ void kl_exhibit_briefly(const struct kl_inquiry *inquiry, const struct kl_accoun
     exhibit->row_count = 0;
     if (account->has_cache)
         add_cache_rows(inquiry, &account->cache, true, exhibit);
-    double rest = add_library_rows(inquiry, account, BRIEFLY_SHOWN_LIBRARIES,
-                                   isnan(account->remainder_bytes) ? 0 : MINOR_SHARE * whole, exhibit);
+    double rest =
+        add_library_rows(inquiry, account, BRIEFLY_SHOWN_LIBRARIES,
+                         isnan(account->remainder_bytes) ? 0 : MINOR_SHARE * whole, exhibit);
     const struct {
         const char *label;
         double bytes;
@@ -242,9 +246,11 @@ void kl_exhibit_briefly(const struct kl_inquiry *inquiry, const struct kl_accoun
     if (isnan(account->remainder_bytes))
         add_unknown_row(inquiry, exhibit);
     else if (isnan(account->context_bytes))
-        add_bytes(inquiry, exhibit, "context, other processes", account->remainder_bytes + rest, NULL);
+        add_bytes(inquiry, exhibit, "context, other processes", account->remainder_bytes + rest,
+                  NULL);
     else
-        add_bytes(inquiry, exhibit, "context, and small items", account->context_bytes + rest, NULL);
+        add_bytes(inquiry, exhibit, "context, and small items", account->context_bytes + rest,
+                  NULL);
     add_total_row(inquiry, account, exhibit);
 }
 
@@ -274,8 +280,10 @@ static void add_owners(const struct kl_inquiry *inquiry, const struct kl_moment 
     exhibit->culprit_caption = "Largest owners";
     for (size_t index = 0; index < owners.count && index < KL_MAX_CULPRITS; index++) {
         const double *value = owners.line[index].value;
-        double age_ns = trace->lacks_times ? NAN : value[KL_OWNER_SUMMED_AGE_NS] / value[KL_OWNER_BLOCKS];
-        const char *summary = kl_holding_text(inquiry, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]);
+        double age_ns =
+            trace->lacks_times ? NAN : value[KL_OWNER_SUMMED_AGE_NS] / value[KL_OWNER_BLOCKS];
+        const char *summary =
+            kl_holding_text(inquiry, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]);
         if (!isnan(age_ns))
             summary = kl_format(inquiry->arena, "%s, %s%s old", summary,
                                 trace->snapshot && trace->wrapped ? "at least " : "",

@@ -140,8 +140,9 @@ static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause c
     add_cycle_metrics(inquiry, lines.total, &finding->metrics);
     for (size_t index = 0; index < lines.count && index < KL_MAX_CULPRITS; index++) {
         const struct kl_line *line = &lines.line[index];
-        add_cycle_metrics(inquiry, line->value,
-                          kl_add_culprit(&finding->exhibit, line->site, cycle_summary(inquiry, line->value)));
+        add_cycle_metrics(
+            inquiry, line->value,
+            kl_add_culprit(&finding->exhibit, line->site, cycle_summary(inquiry, line->value)));
     }
     finding->site = lines.line[0].site;
     const char *where = kl_site_text(inquiry->arena, &finding->site);

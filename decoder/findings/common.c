@@ -60,12 +60,13 @@ bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal)
 double kl_cap_bytes(const struct kl_inquiry *inquiry)
 {
     const struct kl_device_model *device = inquiry->device;
-    double fraction =
-        device->memory_fraction > 0 ? device->memory_fraction : inquiry->model->conf.memory_fraction;
+    double fraction = device->memory_fraction > 0 ? device->memory_fraction
+                                                  : inquiry->model->conf.memory_fraction;
     if (inquiry->limit_bytes)
         return (double)inquiry->limit_bytes;
-    return fraction > 0 && fraction < 1 && device->total_bytes ? floor(fraction * (double)device->total_bytes)
-                                                               : INFINITY;
+    return fraction > 0 && fraction < 1 && device->total_bytes
+               ? floor(fraction * (double)device->total_bytes)
+               : INFINITY;
 }
 
 bool kl_uses_cache(const struct kl_inquiry *inquiry)
@@ -85,14 +86,17 @@ struct kl_check kl_cache_check(const struct kl_inquiry *inquiry, bool found)
     const struct kl_cache *cache = &inquiry->device->cache;
     bool has_pytorch = trace->snapshot || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
     if (cache->was_ever_invalid && (has_pytorch || cache->has_sequence))
-        return kl_partial_check(inquiry, trace->snapshot ? "the snapshot's events contradict its segments; "
-                                                           "dump it while history is being recorded"
-                                                         : KL_MISSING_EVENTS);
+        return kl_partial_check(inquiry, trace->snapshot
+                                             ? "the snapshot's events contradict its segments; "
+                                               "dump it while history is being recorded"
+                                             : KL_MISSING_EVENTS);
     if (kl_bypasses_cache(&trace->names) || cache->reports_only ||
         (trace->snapshot && !inquiry->device->demand.requests))
-        return (struct kl_check){KL_UNAVAILABLE, kl_against_replay(inquiry->model, inquiry->device)};
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 kl_against_replay(inquiry->model, inquiry->device)};
     if (!kl_uses_cache(inquiry))
-        return (struct kl_check){KL_NOTHING_TO_CHECK, "the job did not use PyTorch's caching allocator"};
+        return (struct kl_check){KL_NOTHING_TO_CHECK,
+                                 "the job did not use PyTorch's caching allocator"};
     return (struct kl_check){found ? KL_FOUND : KL_CLEAN, ""};
 }
 
@@ -105,10 +109,12 @@ bool kl_oom_was_of(const struct kl_inquiry *inquiry, const char *cause)
 
 double kl_growth_found(const struct kl_inquiry *inquiry)
 {
-    const struct kl_finding *found[] = {kl_warning_of(inquiry, "leak"), kl_warning_of(inquiry, "gc-cycles")};
+    static const char *const rules[] = {"leak", "gc-cycles"};
     double bytes = 0;
-    for (size_t index = 0; index < KL_COUNT(found); index++)
-        bytes += found[index] ? kl_metric_of(&found[index]->metrics, "gain_bytes")->number : 0;
+    for (size_t index = 0; index < KL_COUNT(rules); index++) {
+        const struct kl_finding *found = kl_warning_of(inquiry, rules[index]);
+        bytes += found ? kl_metric_of(&found->metrics, "gain_bytes")->number : 0;
+    }
     return bytes;
 }
 
@@ -123,8 +129,9 @@ size_t kl_shown_count(const struct kl_lines *lines)
 
 const char *kl_holding_text(const struct kl_inquiry *inquiry, double bytes, double blocks)
 {
-    return kl_format(inquiry->arena, "%s in %s block%s", kl_bytes((uint64_t)fmin(bytes, 0x1p62)).text,
-                     kl_number(blocks).text, kl_plural((uint64_t)blocks));
+    return kl_format(inquiry->arena, "%s in %s block%s",
+                     kl_bytes((uint64_t)fmin(bytes, 0x1p62)).text, kl_number(blocks).text,
+                     kl_plural((uint64_t)blocks));
 }
 
 void kl_exhibit_makers(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
@@ -134,10 +141,11 @@ void kl_exhibit_makers(const struct kl_inquiry *inquiry, const struct kl_moment 
     exhibit->culprit_caption = "The segments were made for";
     for (size_t index = 0; index < kl_shown_count(&makers); index++) {
         const double *value = makers.line[index].value;
-        struct kl_metrics *metrics = kl_add_culprit(
-            exhibit, makers.line[index].site,
-            kl_format(inquiry->arena, "%s, of which %s is free", kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
-                      kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
+        struct kl_metrics *metrics =
+            kl_add_culprit(exhibit, makers.line[index].site,
+                           kl_format(inquiry->arena, "%s, of which %s is free",
+                                     kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
+                                     kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
         kl_add_number(metrics, "reserved_bytes", value[KL_OWNER_BYTES]);
         kl_add_number(metrics, "free_bytes", value[KL_OWNER_RANK_BYTES]);
     }
@@ -145,10 +153,11 @@ void kl_exhibit_makers(const struct kl_inquiry *inquiry, const struct kl_moment 
 
 const char *kl_pending_advice(const struct kl_inquiry *inquiry, const struct kl_site *site)
 {
-    return kl_format(inquiry->arena,
-                     "Limit the work in flight: wait on an event from an iteration or two back before "
-                     "%s, or replace record_stream() with wait_stream() before the free",
-                     kl_site_text(inquiry->arena, site));
+    return kl_format(
+        inquiry->arena,
+        "Limit the work in flight: wait on an event from an iteration or two back before "
+        "%s, or replace record_stream() with wait_stream() before the free",
+        kl_site_text(inquiry->arena, site));
 }
 
 static double summed(const struct kl_table *tally, unsigned value)

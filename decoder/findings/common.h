@@ -5,10 +5,11 @@
 #include "decoder/findings/rule.h"
 #include "decoder/model/owners.h"
 
-#define KL_MISSING_EVENTS \
+#define KL_MISSING_EVENTS                                                                        \
     "allocation events are missing, so memory is not known from there on; record again, with a " \
     "larger KERNALIN_RING_SIZE if they were lost"
-#define KL_SNAPSHOT_HAS_NO_CALLS "a snapshot shows no calls to the driver; record the job with `kernalin run`"
+#define KL_SNAPSHOT_HAS_NO_CALLS \
+    "a snapshot shows no calls to the driver; record the job with `kernalin run`"
 
 /* Steady-state figures are given a step, or a second where most of the time is not in steps. */
 struct kl_pace {
@@ -29,7 +30,8 @@ void kl_add_rate(struct kl_arena *arena, struct kl_metrics *metrics, const char 
 /* Something that had stopped before half of the run was over is start-up, whatever it cost. */
 bool kl_persists(const struct kl_model *model, int64_t latest_ns);
 
-/* Whether the job did more work after a refusal, and whether it died of it. Programs do catch them. */
+/* Whether the job did more work after a refusal, and whether it died of it. Programs do catch them.
+ */
 bool kl_worked_on(const struct kl_model *model, const struct kl_refusal *refusal);
 bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal);
 
@@ -49,7 +51,8 @@ bool kl_oom_was_of(const struct kl_inquiry *inquiry, const char *cause);
 /* The bytes that `leak` and `gc-cycles` have warned of. */
 double kl_growth_found(const struct kl_inquiry *inquiry);
 
-static inline bool kl_is_at_least(uint64_t bytes, double share, uint64_t floor_bytes, uint64_t of_bytes)
+static inline bool kl_is_at_least(uint64_t bytes, double share, uint64_t floor_bytes,
+                                  uint64_t of_bytes)
 {
     return bytes >= floor_bytes && (double)bytes >= share * (double)of_bytes;
 }

@@ -38,7 +38,8 @@ void kl_add_row(struct kl_exhibit *exhibit, const char *label, const char *value
     exhibit->row[exhibit->row_count++].remark = remark;
 }
 
-struct kl_metrics *kl_add_culprit(struct kl_exhibit *exhibit, struct kl_site site, const char *summary)
+struct kl_metrics *kl_add_culprit(struct kl_exhibit *exhibit, struct kl_site site,
+                                  const char *summary)
 {
     assert(exhibit->culprit_count < KL_MAX_CULPRITS);
     struct kl_culprit *culprit = &exhibit->culprit[exhibit->culprit_count++];

@@ -62,7 +62,8 @@ struct kl_exhibit {
 
 void kl_add_row(struct kl_exhibit *exhibit, const char *label, const char *value,
                 const char *remark);
-struct kl_metrics *kl_add_culprit(struct kl_exhibit *exhibit, struct kl_site site, const char *summary);
+struct kl_metrics *kl_add_culprit(struct kl_exhibit *exhibit, struct kl_site site,
+                                  const char *summary);
 
 /* A snapshot has no lines for the backward pass, and the next largest is more use than none. */
 struct kl_site kl_first_known_site(const struct kl_exhibit *exhibit);

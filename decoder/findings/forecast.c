@@ -53,7 +53,8 @@ static void remark_on(const struct kl_whatif *whatif, struct kl_scenario *scenar
             kl_format(arena, "%s does nothing to how device memory is laid out.", conf->idle_key));
     if (conf->unmodelled_key)
         say(remarks, true, kl_format(arena, "%s is not replayed.", conf->unmodelled_key));
-    say(remarks, !remarks->count && !prediction->is_recorded && outcome->digest == whatif->control.digest,
+    say(remarks,
+        !remarks->count && !prediction->is_recorded && outcome->digest == whatif->control.digest,
         "It does nothing in this job: every block goes where it went before.");
     say(remarks, limits_splits && conf->expandable,
         "max_split_size_mb also applies to expandable segments, and can undo what they save.");
@@ -63,7 +64,8 @@ static void remark_on(const struct kl_whatif *whatif, struct kl_scenario *scenar
     if (prediction->other_way.peak_reserved_bytes != outcome->peak_reserved_bytes ||
         !prediction->other_way.refusals != !outcome->refusals)
         say(remarks, true,
-            kl_format(arena, "If the driver hands out addresses in the other order, the peak is %s%s.",
+            kl_format(arena,
+                      "If the driver hands out addresses in the other order, the peak is %s%s.",
                       kl_bytes(prediction->other_way.peak_reserved_bytes).text,
                       !prediction->other_way.refusals == !outcome->refusals
                           ? ""
@@ -93,19 +95,20 @@ static const char *accuracy_of(const struct kl_whatif *whatif)
     const struct kl_outcome *baseline = &whatif->baseline;
     double recorded = (double)demand->peak_reserved_bytes;
     if (baseline->matches)
-        return kl_format(whatif->arena,
-                         "Replaying the recorded settings gives the same peak, and the same address "
-                         "for all %s requests: error 0.",
-                         kl_number((double)demand->requests).text);
-    return kl_format(whatif->arena,
-                     "Replaying the recorded settings gives %s for the recorded %s: error %+.2f%%. "
-                     "Addresses agree for the first %s of %s requests.%s",
-                     kl_bytes(baseline->peak_reserved_bytes).text,
-                     kl_bytes(demand->peak_reserved_bytes).text,
-                     recorded > 0 ? 100 * ((double)baseline->peak_reserved_bytes / recorded - 1) : 0,
-                     kl_number((double)baseline->matched_requests).text,
-                     kl_number((double)demand->requests).text,
-                     whatif->is_trusted ? "" : " Do not rely on these predictions.");
+        return kl_format(
+            whatif->arena,
+            "Replaying the recorded settings gives the same peak, and the same address "
+            "for all %s requests: error 0.",
+            kl_number((double)demand->requests).text);
+    return kl_format(
+        whatif->arena,
+        "Replaying the recorded settings gives %s for the recorded %s: error %+.2f%%. "
+        "Addresses agree for the first %s of %s requests.%s",
+        kl_bytes(baseline->peak_reserved_bytes).text, kl_bytes(demand->peak_reserved_bytes).text,
+        recorded > 0 ? 100 * ((double)baseline->peak_reserved_bytes / recorded - 1) : 0,
+        kl_number((double)baseline->matched_requests).text,
+        kl_number((double)demand->requests).text,
+        whatif->is_trusted ? "" : " Do not rely on these predictions.");
 }
 
 static void add_limit_caveat(const struct kl_whatif *whatif, kl_sentences *caveats)
@@ -143,7 +146,8 @@ static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
         say(caveats, true,
             kl_format(whatif->arena,
                       "The file starts mid-run, so other settings start from what is known of the "
-                      "past, and their mallocs include refilling the cache. Started that way, the recorded ones give %s.",
+                      "past, and their mallocs include refilling the cache. Started that way, the "
+                      "recorded ones give %s.",
                       kl_bytes(whatif->control.peak_reserved_bytes).text));
     add_limit_caveat(whatif, caveats);
     say(caveats, demand->is_cut_short, "Allocator events are missing, and the replay stops there.");
@@ -203,15 +207,17 @@ static void search(struct kl_forecast *forecast, const struct kl_whatif *whatif,
                 : !ranking.item[forecast->headline].is_recorded)
         forecast->headline++;
     forecast->verdict = kl_format(whatif->arena, "%s %s",
-        describe(whatif, &forecast->scenarios.item[forecast->headline]),
-        best ? "That is the best of the settings tried." : "No other setting that suits it does better.");
+                                  describe(whatif, &forecast->scenarios.item[forecast->headline]),
+                                  best ? "That is the best of the settings tried."
+                                       : "No other setting that suits it does better.");
 }
 
 static const char *answer(struct kl_forecast *forecast, const struct kl_whatif *whatif,
                           const struct kl_question *question, struct kl_sites *sites)
 {
-    struct kl_ranking asked = {kl_arena_new(whatif->arena, question->conf_count * sizeof *asked.item),
-                               question->conf_count};
+    struct kl_ranking asked = {
+        kl_arena_new(whatif->arena, question->conf_count * sizeof *asked.item),
+        question->conf_count};
     for (size_t index = 0; index < asked.count; index++) {
         const char *mistake = kl_prepare(whatif, question->confs[index], &asked.item[index]);
         if (mistake)
@@ -221,7 +227,8 @@ static const char *answer(struct kl_forecast *forecast, const struct kl_whatif *
     for (size_t index = 0; index < asked.count; index++)
         kl_bound(whatif, &asked.item[index]);
     add_scenarios(forecast, whatif, &asked, sites);
-    forecast->verdict = describe(whatif, forecast->scenarios.item);
+    if (forecast->scenarios.item)
+        forecast->verdict = describe(whatif, forecast->scenarios.item);
     return NULL;
 }
 

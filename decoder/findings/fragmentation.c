@@ -39,7 +39,8 @@ struct case_against {
 
 static const struct kl_moment *moment_of(const struct kl_inquiry *inquiry, enum kind kind)
 {
-    static const enum kl_moment_kind moments[] = {KL_AT_PEAK, KL_AT_RETRY, KL_AT_FAILURE, KL_AT_PEAK};
+    static const enum kl_moment_kind moments[] = {KL_AT_PEAK, KL_AT_RETRY, KL_AT_FAILURE,
+                                                  KL_AT_PEAK};
     return &inquiry->device->cache.moment[moments[kind]];
 }
 
@@ -54,7 +55,8 @@ static uint64_t avoidable_of(const struct kl_inquiry *inquiry, uint64_t bytes)
         if (trace->history.bucket[index].most_live_bytes > needed)
             needed = trace->history.bucket[index].most_live_bytes;
     }
-    uint64_t avoidable = cache->peak_reserved_bytes > needed ? cache->peak_reserved_bytes - needed : 0;
+    uint64_t avoidable =
+        cache->peak_reserved_bytes > needed ? cache->peak_reserved_bytes - needed : 0;
     return bytes < avoidable ? bytes : avoidable;
 }
 
@@ -63,7 +65,9 @@ static int64_t warm_up_end_ns(const struct kl_model *model)
     const struct kl_trace *trace = model->trace;
     for (size_t index = 0; trace->wrapped && index < trace->history.bucket_count; index++) {
         if (trace->history.bucket[index].steps)
-            return (int64_t)fmin((double)(index + 1) * (double)trace->history.bucket_ticks * trace->ns_per_tick, 0x1p62);
+            return (int64_t)fmin((double)(index + 1) * (double)trace->history.bucket_ticks *
+                                     trace->ns_per_tick,
+                                 0x1p62);
     }
     return model->second_step_ns;
 }
@@ -97,15 +101,16 @@ static bool find_idle(const struct kl_inquiry *inquiry, struct case_against *fou
     const struct kl_ledger *peak = &moment_of(inquiry, IDLE_AT_PEAK)->ledger;
     uint64_t reserved = inquiry->device->cache.peak_reserved_bytes;
     /* Rounding up is a setting's doing too, and another setting can undo it. */
-    uint64_t ceiling = avoidable_of(inquiry, peak->stranded_bytes + peak->reusable_bytes) + peak->rounding_bytes;
+    uint64_t ceiling =
+        avoidable_of(inquiry, peak->stranded_bytes + peak->reusable_bytes) + peak->rounding_bytes;
     if (!kl_is_at_least(ceiling, IDLE_SHARE, IDLE_BYTES, reserved))
         return false;
     const struct kl_prediction *best = kl_best_setting(inquiry, false);
     uint64_t saved = saved_by(inquiry, best);
     if (!kl_is_at_least(saved, IDLE_SHARE, IDLE_BYTES, reserved))
         return false;
-    *found = (struct case_against){IDLE_AT_PEAK, grew_after_warm_up(inquiry, saved) ? KL_WARNING : KL_INFO,
-                                   ceiling, best};
+    *found = (struct case_against){
+        IDLE_AT_PEAK, grew_after_warm_up(inquiry, saved) ? KL_WARNING : KL_INFO, ceiling, best};
     return true;
 }
 
@@ -116,13 +121,15 @@ static bool build_case(const struct kl_inquiry *inquiry, struct case_against *fo
     uint64_t stranded =
         avoidable_of(inquiry, moment_of(inquiry, STRANDED_AT_PEAK)->ledger.stranded_bytes);
     if (kl_oom_was_of(inquiry, inquiry->rule))
-        *found = (struct case_against){STRANDED_AT_FAILURE, KL_INFO,
-                                       moment_of(inquiry, STRANDED_AT_FAILURE)->ledger.stranded_bytes, NULL};
+        *found = (struct case_against){
+            STRANDED_AT_FAILURE, KL_INFO,
+            moment_of(inquiry, STRANDED_AT_FAILURE)->ledger.stranded_bytes, NULL};
     else if (kl_is_at_least(stranded, WARNING_SHARE, WARNING_BYTES, reserved))
         *found = (struct case_against){STRANDED_AT_PEAK, KL_WARNING, stranded, NULL};
     else if (retry->ordinal && retry->ledger.stranded_bytes >= retry->request_bytes &&
              kl_is_at_least(retry->ledger.stranded_bytes, WARNING_SHARE, WARNING_BYTES, reserved))
-        *found = (struct case_against){STRANDED_AT_RETRY, KL_WARNING, retry->ledger.stranded_bytes, NULL};
+        *found = (struct case_against){STRANDED_AT_RETRY, KL_WARNING, retry->ledger.stranded_bytes,
+                                       NULL};
     else if (find_idle(inquiry, found))
         return true;
     else if (kl_is_at_least(stranded, INFO_SHARE, INFO_BYTES, reserved))
@@ -136,7 +143,8 @@ static bool build_case(const struct kl_inquiry *inquiry, struct case_against *fo
 /* Each of these strands memory as it goes, and curing it cures that too. */
 static bool is_symptom(const struct kl_inquiry *inquiry)
 {
-    static const char *const causes[] = {"gc-cycles", "leak", "oom", "pending-frees", "stream-cache"};
+    static const char *const causes[] = {"gc-cycles", "leak", "oom", "pending-frees",
+                                         "stream-cache"};
     for (size_t index = 0; index < KL_COUNT(causes); index++) {
         if (kl_warning_of(inquiry, causes[index]))
             return true;
@@ -186,12 +194,13 @@ static const char *title_of(const struct kl_inquiry *inquiry, const struct case_
     const struct kl_ledger *ledger = &moment->ledger;
     struct kl_quantity stranded = kl_bytes(ledger->stranded_bytes);
     if (found->kind == IDLE_AT_PEAK)
-        return kl_format(inquiry->arena,
-                         "%s: %s of the %s reserved at the peak holds no tensor, mostly in segments "
-                         "made for %s that later sizes do not fit.",
-                         found->severity == KL_INFO ? "Idle cache" : "Fragmentation by changing sizes",
-                         kl_bytes(ledger->reserved_bytes - ledger->live_bytes).text,
-                         kl_bytes(ledger->reserved_bytes).text, where);
+        return kl_format(
+            inquiry->arena,
+            "%s: %s of the %s reserved at the peak holds no tensor, mostly in segments "
+            "made for %s that later sizes do not fit.",
+            found->severity == KL_INFO ? "Idle cache" : "Fragmentation by changing sizes",
+            kl_bytes(ledger->reserved_bytes - ledger->live_bytes).text,
+            kl_bytes(ledger->reserved_bytes).text, where);
     if (found->kind == STRANDED_AT_PEAK)
         return kl_format(inquiry->arena,
                          "Fragmentation: %s of the %s reserved at the peak is stranded in split "
@@ -216,21 +225,22 @@ static const char *advice_of(const struct kl_inquiry *inquiry, const struct case
     const char *by_hand =
         found->kind == IDLE_AT_PEAK
             ? kl_format(arena, "pad or bucket the sizes of %s", where)
-            : kl_format(arena, "make the tensors of %s before the large ones that they outlive", where);
+            : kl_format(arena, "make the tensors of %s before the large ones that they outlive",
+                        where);
     if (!setting)
         return kl_format(arena, "%s, so %s. Frees up to %s.",
                          whatif->is_trusted ? "No setting helps in replay"
                                             : "No setting could be checked by replay",
                          by_hand, kl_bytes(found->ceiling_bytes).text);
-    const char *result = kl_format(arena, "saves %s, for a peak of %s",
-                                   kl_bytes(saved_by(inquiry, setting)).text,
-                                   kl_bytes(setting->outcome.peak_reserved_bytes).text);
+    const char *result =
+        kl_format(arena, "saves %s, for a peak of %s", kl_bytes(saved_by(inquiry, setting)).text,
+                  kl_bytes(setting->outcome.peak_reserved_bytes).text);
     if (setting->outcome.refusals < whatif->control.refusals)
         result = "serves the request that failed";
     else if (setting->outcome.retries < whatif->control.retries && !saved_by(inquiry, setting))
         result = "needs no flush";
-    return kl_format(arena, "%s: in replay that %s. Or %s.", kl_setting_text(inquiry, setting), result,
-                     by_hand);
+    return kl_format(arena, "%s: in replay that %s. Or %s.", kl_setting_text(inquiry, setting),
+                     result, by_hand);
 }
 
 static void report(const struct kl_inquiry *inquiry, const struct case_against *found)
@@ -254,9 +264,9 @@ static void report(const struct kl_inquiry *inquiry, const struct case_against *
     const char *where = kl_site_text(inquiry->arena, &finding->site);
     finding->title = title_of(inquiry, found, where);
     finding->advice = advice_of(inquiry, found, where);
-    finding->wont_help =
-        kl_vain_settings(inquiry, found->kind == STRANDED_AT_FAILURE,
-                         found->kind == IDLE_AT_PEAK ? NULL : "empty_cache() (the segments are pinned)");
+    finding->wont_help = kl_vain_settings(
+        inquiry, found->kind == STRANDED_AT_FAILURE,
+        found->kind == IDLE_AT_PEAK ? NULL : "empty_cache() (the segments are pinned)");
 }
 
 struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry)

@@ -34,14 +34,15 @@ static struct kl_lines stale_lines(const struct kl_inquiry *inquiry, const struc
         if (!row || row->bursts < least_bursts || kl_was_pending(moment, block))
             continue;
         double *value = kl_tally(&tally, block->stack, 0)->value;
-        value[STALE_BYTES] =
-            fmin(value[STALE_BYTES] + (double)block->requested_bytes, (double)row->most_stale_bytes);
+        value[STALE_BYTES] = fmin(value[STALE_BYTES] + (double)block->requested_bytes,
+                                  (double)row->most_stale_bytes);
     }
     struct kl_lines lines = kl_lines_of(&tally, inquiry->sites);
     for (size_t index = 0; index < tally.count; index++) {
         uint32_t stack = (uint32_t)((struct kl_tally_row *)kl_table_at(&tally, index))->key;
         const struct kl_burst_row *row = kl_table_find(bursts, stack);
-        for (struct kl_line *line = lines.line; line < lines.line + kl_shown_count(&lines); line++) {
+        for (struct kl_line *line = lines.line; line < lines.line + kl_shown_count(&lines);
+             line++) {
             if (line->site.key != kl_site_of(inquiry->sites, stack).key)
                 continue;
             line->value[BURSTS] = fmax(line->value[BURSTS], (double)row->bursts);
@@ -95,11 +96,11 @@ static bool find(const struct kl_inquiry *inquiry)
         "the %s in use at the peak.",
         is_seen ? "Reference cycles" : "Suspected reference cycles", where,
         is_seen ? " by Python's collector" : "", kl_bytes(stale).text, kl_bytes(used).text);
-    finding->advice = kl_format(
-        inquiry->arena,
-        "Break the cycle%s that holds the tensors of %s, with weakref or by clearing the "
-        "reference; torch.utils.viz._cycles.warn_tensor_cycles() finds it. Frees %s.",
-        is_seen ? "" : ", or empty more often the list,", where, kl_bytes(stale).text);
+    finding->advice =
+        kl_format(inquiry->arena,
+                  "Break the cycle%s that holds the tensors of %s, with weakref or by clearing the "
+                  "reference; torch.utils.viz._cycles.warn_tensor_cycles() finds it. Frees %s.",
+                  is_seen ? "" : ", or empty more often the list,", where, kl_bytes(stale).text);
     finding->wont_help = "empty_cache() or allocator settings: to PyTorch these tensors are alive.";
     return true;
 }
@@ -114,9 +115,9 @@ struct kl_check kl_check_gc_cycles(const struct kl_inquiry *inquiry)
         return kl_cache_check(inquiry, find(inquiry));
     if (!model->trace->snapshot && !kl_fact(&model->trace->names, KL_FACT_PYTHON_VERSION))
         return (struct kl_check){KL_NOTHING_TO_CHECK, "the job did not run Python"};
-    return (struct kl_check){KL_UNAVAILABLE,
-                             model->trace->snapshot
-                                 ? "this snapshot shows no steps; record the job with `kernalin run`"
-                                 : "the trace shows neither steps nor Python's collector; record "
-                                   "it again on CPython 3.9 to 3.13"};
+    return (struct kl_check){
+        KL_UNAVAILABLE, model->trace->snapshot
+                            ? "this snapshot shows no steps; record the job with `kernalin run`"
+                            : "the trace shows neither steps nor Python's collector; record "
+                              "it again on CPython 3.9 to 3.14"};
 }

@@ -62,14 +62,15 @@ static const char *advise(const struct kl_inquiry *inquiry, const struct holding
                           const char *where)
 {
     if (held->pools > 1)
-        return kl_format(inquiry->arena,
-                         "If the graphs of %s never run at the same time, capture them into one pool "
-                         "(torch.cuda.graph(g, pool=...)), largest first",
-                         where);
+        return kl_format(
+            inquiry->arena,
+            "If the graphs of %s never run at the same time, capture them into one pool "
+            "(torch.cuda.graph(g, pool=...)), largest first",
+            where);
     if (held->ascends || !held->captures)
-        return kl_format(inquiry->arena,
-                         "Capture the graphs of %s largest first, so that the others fit in its blocks",
-                         where);
+        return kl_format(
+            inquiry->arena,
+            "Capture the graphs of %s largest first, so that the others fit in its blocks", where);
     return kl_format(inquiry->arena, "Use fewer distinct tensor sizes in the capture at %s", where);
 }
 
@@ -78,7 +79,8 @@ static bool has_cure(const struct kl_inquiry *inquiry, const struct holdings *he
 {
     if (held->predates_window)
         return false;
-    return held->ascends || (held->pools > 1 && (held->captures > 1 || inquiry->model->trace->snapshot));
+    return held->ascends ||
+           (held->pools > 1 && (held->captures > 1 || inquiry->model->trace->snapshot));
 }
 
 static struct kl_check find(const struct kl_inquiry *inquiry)
@@ -101,7 +103,8 @@ static struct kl_check find(const struct kl_inquiry *inquiry)
     kl_add_number(&finding->metrics, "needed_bytes", held.predates_window ? NAN : (double)needed);
     kl_add_number(&finding->metrics, "pools", (double)held.pools);
     kl_add_number(&finding->metrics, "captures",
-                  held.predates_window || inquiry->model->trace->snapshot ? NAN : (double)held.captures);
+                  held.predates_window || inquiry->model->trace->snapshot ? NAN
+                                                                          : (double)held.captures);
     kl_exhibit_ledger(inquiry, moment, moment == cache->moment ? "At the peak" : "At the failure",
                       &finding->exhibit);
     kl_exhibit_makers(inquiry, moment, KL_PRIVATE_SEGMENTS, &finding->exhibit);
@@ -109,13 +112,15 @@ static struct kl_check find(const struct kl_inquiry *inquiry)
     finding->title = kl_format(inquiry->arena, "Graph pools: %s. Eager code cannot use it.",
                                describe(inquiry, &held));
     finding->advice = kl_format(
-        inquiry->arena, "%s.%s", advise(inquiry, &held, kl_site_text(inquiry->arena, &finding->site)),
-        held.predates_window ? "" : kl_format(inquiry->arena, " Frees up to %s.", kl_bytes(gain).text));
+        inquiry->arena, "%s.%s",
+        advise(inquiry, &held, kl_site_text(inquiry->arena, &finding->site)),
+        held.predates_window ? ""
+                             : kl_format(inquiry->arena, " Frees up to %s.", kl_bytes(gain).text));
     finding->wont_help = "empty_cache(): a pool is kept for as long as one of its graphs is.";
     if (held.predates_window)
-        return (struct kl_check){KL_UNAVAILABLE,
-                                 "the captures came before the part of the run that this file holds; "
-                                 "look at a trace or snapshot of the start"};
+        return (struct kl_check){
+            KL_UNAVAILABLE, "the captures came before the part of the run that this file holds; "
+                            "look at a trace or snapshot of the start"};
     return kl_cache_check(inquiry, true);
 }
 

@@ -1,5 +1,5 @@
-/* Memory that a line takes again and again, and that is never given back. trends.h finds the growth;
- * this decides whether it is a leak, and how long the job has left. */
+/* Memory that a line takes again and again, and that is never given back. trends.h finds the
+ * growth; this decides whether it is a leak, and how long the job has left. */
 #include <math.h>
 #include <stdlib.h>
 
@@ -30,8 +30,9 @@ enum verdict {
 
 static bool is_set_up(const struct kl_names *names, uint32_t stack)
 {
-    static const char *const functions[] = {"_apply", "load", "load_state_dict", "from_pretrained",
-                                            "load_weights", "load_model", "_init_group"};
+    static const char *const functions[] = {"_apply",          "load",         "load_state_dict",
+                                            "from_pretrained", "load_weights", "load_model",
+                                            "_init_group"};
     for (const struct kl_name *frame = NULL; (frame = kl_frame(names, stack));
          stack = frame->frame.caller) {
         const char *function = kl_string(names, frame->frame.function);
@@ -43,20 +44,22 @@ static bool is_set_up(const struct kl_names *names, uint32_t stack)
     return false;
 }
 
-/* One forward pass through many layers also keeps more and more. It takes a sign of an outer loop to
- * tell a leak from that, or from a program that just fills a list. */
-static enum verdict judge_without_steps(const struct kl_inquiry *inquiry, const struct kl_trend *trend,
-                                        size_t line_count)
+/* One forward pass through many layers also keeps more and more. It takes a sign of an outer loop
+ * to tell a leak from that, or from a program that just fills a list. */
+static enum verdict judge_without_steps(const struct kl_inquiry *inquiry,
+                                        const struct kl_trend *trend, size_t line_count)
 {
     const struct kl_trace *trace = inquiry->model->trace;
-    if (trend->grown_blocks < LEAST_BLOCKS_WITHOUT_STEPS || is_set_up(&trace->names, trend->stack) ||
-        (!trace->snapshot && !trend->quietest.launches))
+    if (trend->grown_blocks < LEAST_BLOCKS_WITHOUT_STEPS ||
+        is_set_up(&trace->names, trend->stack) || (!trace->snapshot && !trend->quietest.launches))
         return NO_LEAK;
-    bool only_fills = line_count == 1 && (double)(trend->activity.launches + trend->activity.frees) <
-                                             1.5 * trend->grown_blocks;
+    bool only_fills =
+        line_count == 1 &&
+        (double)(trend->activity.launches + trend->activity.frees) < 1.5 * trend->grown_blocks;
     bool ran_its_course = !trace->snapshot && !inquiry->device->refusal.happened;
-    bool loops = trend->quietest.turns || (!trace->snapshot && trend->ns > KL_SECOND) ||
-                 (!only_fills && (ran_its_course || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
+    bool loops =
+        trend->quietest.turns || (!trace->snapshot && trend->ns > KL_SECOND) ||
+        (!only_fills && (ran_its_course || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
     return trend->is_foreign || loops ? LEAK : CANNOT_TELL;
 }
 
@@ -77,7 +80,8 @@ static enum verdict judge(const struct kl_inquiry *inquiry, const struct kl_tren
         return NO_LEAK;
     if (isnan(trend->steps))
         return judge_without_steps(inquiry, trend, line_count);
-    return trend->grown_blocks > 0 || trend->transient_growth_bytes <= REBUILT_FACTOR * trend->grown_bytes
+    return trend->grown_blocks > 0 ||
+                   trend->transient_growth_bytes <= REBUILT_FACTOR * trend->grown_bytes
                ? LEAK
                : NO_LEAK;
 }
@@ -98,14 +102,17 @@ static int largest_first(const void *left, const void *right)
 static double room_left_bytes(const struct kl_inquiry *inquiry, bool is_foreign)
 {
     const struct kl_cache *cache = &inquiry->device->cache;
-    const struct kl_moment *moment = &cache->moment[is_foreign && kl_uses_cache(inquiry) ? KL_AT_END : KL_AT_PEAK];
+    const struct kl_moment *moment =
+        &cache->moment[is_foreign && kl_uses_cache(inquiry) ? KL_AT_END : KL_AT_PEAK];
     if (kl_ended_at(inquiry->model, &inquiry->device->refusal))
         return 0;
     if (!moment->ordinal || !moment->is_whole)
         return NAN;
     const struct kl_account *account = kl_account_at(inquiry, moment, "", "");
-    double outside = fmax(account->used_bytes - (double)moment->ledger.reserved_bytes, account->library_bytes);
-    double limit = fmin(account->total_bytes - outside, is_foreign ? INFINITY : kl_cap_bytes(inquiry));
+    double outside =
+        fmax(account->used_bytes - (double)moment->ledger.reserved_bytes, account->library_bytes);
+    double limit =
+        fmin(account->total_bytes - outside, is_foreign ? INFINITY : kl_cap_bytes(inquiry));
     return isinf(limit) ? NAN : fmax(limit - (double)cache->peak_used_bytes, 0);
 }
 
@@ -136,10 +143,12 @@ static struct totals totals_of(const kl_trends *leaks)
 {
     struct totals sum = {0};
     for (const struct kl_trend *leak = leaks->item; leak < leaks->item + leaks->count; leak++) {
-        sum.per_step += leak == leaks->item || !isnan(leak->steps) ? leak->grown_bytes / leak->steps : 0;
+        sum.per_step +=
+            leak == leaks->item || !isnan(leak->steps) ? leak->grown_bytes / leak->steps : 0;
         sum.per_ns += bytes_per_ns(leak);
         sum.held_bytes += leak->held_bytes;
-        sum.per_round += leak->grown_bytes / (isnan(leak->steps) ? leak->grown_blocks : leak->steps);
+        sum.per_round +=
+            leak->grown_bytes / (isnan(leak->steps) ? leak->grown_blocks : leak->steps);
     }
     return sum;
 }
@@ -154,28 +163,32 @@ static const char *outlook(const struct kl_inquiry *inquiry, const struct totals
                      isnan(sum->per_step) ? "" : " steps");
 }
 
-static const char *advise(const struct kl_inquiry *inquiry, const kl_trends *leaks, const char *where)
+static const char *advise(const struct kl_inquiry *inquiry, const kl_trends *leaks,
+                          const char *where)
 {
     if (leaks->item[0].is_foreign && !kl_bypasses_cache(&inquiry->model->trace->names))
-        return kl_format(inquiry->arena, "Free what %s takes from the driver, or allocate it once.", where);
-    return kl_format(inquiry->arena,
-                     "Find what keeps the tensors of %s: that line makes them, and another may hold "
-                     "them. %s",
-                     where,
-                     leaks->count > 1
-                         ? "Several lines grow together, as when a loss or output is kept with its "
+        return kl_format(inquiry->arena, "Free what %s takes from the driver, or allocate it once.",
+                         where);
+    return kl_format(
+        inquiry->arena,
+        "Find what keeps the tensors of %s: that line makes them, and another may hold "
+        "them. %s",
+        where,
+        leaks->count > 1 ? "Several lines grow together, as when a loss or output is kept with its "
                            "graph: use .item() or .detach()."
-                         : "Usually it is a list, or a running sum that keeps each graph: use .item(), .detach() or .cpu().");
+                         : "Usually it is a list, or a running sum that keeps each graph: use "
+                           ".item(), .detach() or .cpu().");
 }
 
-static void report(const struct kl_inquiry *inquiry, const kl_trends *leaks, const struct totals *sum)
+static void report(const struct kl_inquiry *inquiry, const kl_trends *leaks,
+                   const struct totals *sum)
 {
     const struct kl_trend *top = leaks->item;
     const struct kl_moment *peak = &inquiry->device->cache.moment[KL_AT_PEAK];
     double room = room_left_bytes(inquiry, top->is_foreign);
     double whole = fmax((double)peak->ledger.reserved_bytes, sum->held_bytes);
-    bool warns = sum->held_bytes >= WARNING_BYTES ||
-                 (sum->held_bytes >= LEAST_WARNING_BYTES && sum->per_round >= WARNING_BYTES_A_ROUND);
+    bool warns = sum->held_bytes >= WARNING_BYTES || (sum->held_bytes >= LEAST_WARNING_BYTES &&
+                                                      sum->per_round >= WARNING_BYTES_A_ROUND);
     struct kl_finding *finding =
         kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, KL_MEASURED, sum->held_bytes / whole);
     add_rates(&finding->metrics, sum->per_step, sum->per_ns, sum->held_bytes);
@@ -186,23 +199,26 @@ static void report(const struct kl_inquiry *inquiry, const kl_trends *leaks, con
     if (kl_uses_cache(inquiry) && peak->ordinal && !top->is_foreign)
         kl_exhibit_ledger(inquiry, peak, "At the peak", &finding->exhibit);
     finding->exhibit.culprit_caption = "Growing";
-    for (const struct kl_trend *leak = top; leak < top + leaks->count && leak < top + KL_MAX_CULPRITS; leak++)
+    for (const struct kl_trend *leak = top;
+         leak < top + leaks->count && leak < top + KL_MAX_CULPRITS; leak++)
         add_rates(kl_add_culprit(&finding->exhibit, leak->site,
                                  kl_format(inquiry->arena, "%s, by %s in all",
-                                           rate_text(inquiry, leak->grown_bytes / leak->steps, bytes_per_ns(leak)),
+                                           rate_text(inquiry, leak->grown_bytes / leak->steps,
+                                                     bytes_per_ns(leak)),
                                            kl_bytes((uint64_t)leak->held_bytes).text)),
                   leak->grown_bytes / leak->steps, bytes_per_ns(leak), leak->held_bytes);
     finding->site = kl_first_known_site(&finding->exhibit);
 
     const char *where = kl_site_text(inquiry->arena, &finding->site);
-    finding->title = kl_format(
-        inquiry->arena, "Leak: memory from %s%s grows by %s and is never freed.%s", where,
-        leaks->count > 1 ? kl_format(inquiry->arena, " and %zu more line%s", leaks->count - 1,
-                                     kl_plural(leaks->count - 1))
-                         : "",
-        rate_text(inquiry, sum->per_step, sum->per_ns), outlook(inquiry, sum, room));
-    finding->advice = kl_format(inquiry->arena, "%s Frees the %s seen so far.", advise(inquiry, leaks, where),
-                                kl_bytes((uint64_t)sum->held_bytes).text);
+    finding->title =
+        kl_format(inquiry->arena, "Leak: memory from %s%s grows by %s and is never freed.%s", where,
+                  leaks->count > 1 ? kl_format(inquiry->arena, " and %zu more line%s",
+                                               leaks->count - 1, kl_plural(leaks->count - 1))
+                                   : "",
+                  rate_text(inquiry, sum->per_step, sum->per_ns), outlook(inquiry, sum, room));
+    finding->advice =
+        kl_format(inquiry->arena, "%s Frees the %s seen so far.", advise(inquiry, leaks, where),
+                  kl_bytes((uint64_t)sum->held_bytes).text);
     if (!top->is_foreign)
         finding->wont_help = "empty_cache() or allocator settings: these tensors are alive.";
 }
@@ -246,9 +262,11 @@ struct kl_check kl_check_leak(const struct kl_inquiry *inquiry)
     if (found)
         return (struct kl_check){KL_FOUND, ""};
     if (doubtful_bytes >= WARNING_BYTES)
-        return (struct kl_check){KL_UNAVAILABLE, "memory grows to the end, but with no steps that may be "
-                                                 "one forward pass; record several iterations"};
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 "memory grows to the end, but with no steps that may be "
+                                 "one forward pass; record several iterations"};
     if (growth->span_count < KL_LEAST_SPANS)
-        return (struct kl_check){KL_UNAVAILABLE, "the run is too short; let it run for seven steps or more"};
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 "the run is too short; let it run for seven steps or more"};
     return (struct kl_check){KL_CLEAN, ""};
 }

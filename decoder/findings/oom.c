@@ -1,4 +1,5 @@
-/* A request for device memory that was refused: the state at that moment, the cause and the cure. */
+/* A request for device memory that was refused: the state at that moment, the cause and the cure.
+ */
 #include <math.h>
 
 #include "decoder/findings/common.h"
@@ -59,14 +60,16 @@ static struct wording word_capacity(const struct kl_inquiry *inquiry,
                              top->metrics.item[0].number < (double)found->refusal->bytes;
     struct kl_site site = request_dominates ? asker : top->site;
     double excess = found->knows_limit ? excess_bytes(found) : NAN;
-    const char *advice = kl_format(
-        arena, "Use less memory, starting at %s: a smaller batch, activation checkpointing or narrower types.",
-        kl_site_text(arena, &site));
+    const char *advice = kl_format(arena,
+                                   "Use less memory, starting at %s: a smaller batch, activation "
+                                   "checkpointing or narrower types.",
+                                   kl_site_text(arena, &site));
     if (!isnan(excess))
-        advice = kl_format(arena, "%s This request is %s over, and later ones may need more.", advice,
-                           bytes_text(inquiry, excess));
+        advice = kl_format(arena, "%s This request is %s over, and later ones may need more.",
+                           advice, bytes_text(inquiry, excess));
     if (found->setting)
-        advice = kl_format(arena, "%s %s, which may not last.", advice, setting_advice(inquiry, found));
+        advice =
+            kl_format(arena, "%s %s, which may not last.", advice, setting_advice(inquiry, found));
     const char *holders = found->account->has_cache ? "live tensors" : "live allocations";
     return (struct wording){site,
                             (double)found->refusal->bytes > found->limit_bytes && found->knows_limit
@@ -91,7 +94,8 @@ static struct wording word_fragmentation(const struct kl_inquiry *inquiry,
                         kl_bytes(ledger->stranded_bytes).text, where)
             : kl_format(arena, "%s was reserved but held no tensor", amount);
     if (found->setting)
-        return (struct wording){site, because, kl_format(arena, "%s.", setting_advice(inquiry, found))};
+        return (struct wording){site, because,
+                                kl_format(arena, "%s.", setting_advice(inquiry, found))};
     return (struct wording){
         site, because,
         kl_format(arena,
@@ -101,8 +105,8 @@ static struct wording word_fragmentation(const struct kl_inquiry *inquiry,
                   kl_whatif_of(inquiry) ? "" : " No setting could be checked by replay.")};
 }
 
-static struct wording word_pending(const struct kl_inquiry *inquiry, const struct kl_oom_case *found,
-                                   struct kl_site asker)
+static struct wording word_pending(const struct kl_inquiry *inquiry,
+                                   const struct kl_oom_case *found, struct kl_site asker)
 {
     const struct kl_moment *moment = found->moment->ledger.pending_bytes
                                          ? found->moment
@@ -111,7 +115,8 @@ static struct wording word_pending(const struct kl_inquiry *inquiry, const struc
     struct kl_site site = waiters.count ? waiters.line[0].site : asker;
     return (struct wording){
         site,
-        kl_format(inquiry->arena, "up to %s that the program had freed was waiting for other streams",
+        kl_format(inquiry->arena,
+                  "up to %s that the program had freed was waiting for other streams",
                   bytes_text(inquiry, found->cause_bytes)),
         kl_format(inquiry->arena, "%s.", kl_pending_advice(inquiry, &site))};
 }
@@ -123,10 +128,11 @@ static struct wording word_pools(const struct kl_inquiry *inquiry, const struct 
     struct kl_lines makers = kl_makers_at(found->moment, KL_PRIVATE_SEGMENTS, inquiry->sites);
     const char *amount = bytes_text(inquiry, found->cause_bytes);
     if (ledger->reusable_bytes > ledger->private_bytes || !makers.count)
-        return (struct wording){
-            asker,
-            kl_format(inquiry->arena, "%s of idle cache could not be released during a capture", amount),
-            "Call torch.cuda.empty_cache() before the capture begins."};
+        return (struct wording){asker,
+                                kl_format(inquiry->arena,
+                                          "%s of idle cache could not be released during a capture",
+                                          amount),
+                                "Call torch.cuda.empty_cache() before the capture begins."};
     return (struct wording){
         makers.line[0].site,
         kl_format(inquiry->arena, "%s was free in the private pools of CUDA graphs", amount),
@@ -136,8 +142,8 @@ static struct wording word_pools(const struct kl_inquiry *inquiry, const struct 
                   kl_site_text(inquiry->arena, &makers.line[0].site), amount)};
 }
 
-static struct wording word_library(const struct kl_inquiry *inquiry, const struct kl_oom_case *found,
-                                   struct kl_site asker)
+static struct wording word_library(const struct kl_inquiry *inquiry,
+                                   const struct kl_oom_case *found, struct kl_site asker)
 {
     struct kl_arena *arena = inquiry->arena;
     const struct kl_account *account = found->account;
@@ -147,22 +153,25 @@ static struct wording word_library(const struct kl_inquiry *inquiry, const struc
         const struct kl_library *top = account->library;
         return (struct wording){
             top->site,
-            kl_format(arena, "%s held %s outside PyTorch's allocator", top->name, kl_bytes(top->bytes).text),
+            kl_format(arena, "%s held %s outside PyTorch's allocator", top->name,
+                      kl_bytes(top->bytes).text),
             kl_format(arena, "Have %s take at least %s less at %s, or free it before this point.",
                       top->name, bytes_text(inquiry, found->shortfall_bytes),
                       kl_site_text(arena, &top->site))};
     }
-    const char *because =
-        kl_format(arena, "PyTorch kept %s of idle cache, which it gives up only for itself", amount);
+    const char *because = kl_format(
+        arena, "PyTorch kept %s of idle cache, which it gives up only for itself", amount);
     if ((double)ledger->reusable_bytes >= found->shortfall_bytes)
-        return (struct wording){asker, because,
-                                kl_format(arena, "Call torch.cuda.empty_cache() before %s: it releases %s.",
-                                          kl_site_text(arena, &asker), kl_bytes(ledger->reusable_bytes).text)};
-    return (struct wording){asker, because,
-                            kl_format(arena,
-                                      "Have the library at %s allocate before PyTorch's cache grows, or "
-                                      "cap that with torch.cuda.set_per_process_memory_fraction().",
-                                      kl_site_text(arena, &asker))};
+        return (struct wording){
+            asker, because,
+            kl_format(arena, "Call torch.cuda.empty_cache() before %s: it releases %s.",
+                      kl_site_text(arena, &asker), kl_bytes(ledger->reusable_bytes).text)};
+    return (struct wording){
+        asker, because,
+        kl_format(arena,
+                  "Have the library at %s allocate before PyTorch's cache grows, or "
+                  "cap that with torch.cuda.set_per_process_memory_fraction().",
+                  kl_site_text(arena, &asker))};
 }
 
 static struct wording word_neighbour(const struct kl_inquiry *inquiry,
@@ -174,11 +183,14 @@ static struct wording word_neighbour(const struct kl_inquiry *inquiry,
     else if (found->is_estimate)
         who = "other processes seem to have held";
     return (struct wording){
-        asker, kl_format(inquiry->arena, "%s %s of the card", who, bytes_text(inquiry, found->cause_bytes)),
-        kl_format(inquiry->arena,
-                  "Stop or move what else is on this GPU (nvidia-smi lists it), or use another. The "
-                  "request lacked %s.",
-                  bytes_text(inquiry, found->shortfall_bytes))};
+        asker,
+        kl_format(inquiry->arena, "%s %s of the card", who,
+                  bytes_text(inquiry, found->cause_bytes)),
+        kl_format(
+            inquiry->arena,
+            "Stop or move what else is on this GPU (nvidia-smi lists it), or use another. The "
+            "request lacked %s.",
+            bytes_text(inquiry, found->shortfall_bytes))};
 }
 
 static const char *request_text(const struct kl_inquiry *inquiry, const struct kl_site *asker)
@@ -186,16 +198,16 @@ static const char *request_text(const struct kl_inquiry *inquiry, const struct k
     const struct kl_refusal *refusal = &inquiry->device->refusal;
     const char *where = kl_site_text(inquiry->arena, asker);
     if (refusal->by_driver && kl_uses_cache(inquiry))
-        where = kl_format(inquiry->arena, "%s at %s", kl_library_name(inquiry, refusal->native_stack),
-                          where);
+        where = kl_format(inquiry->arena, "%s at %s",
+                          kl_library_name(inquiry, refusal->native_stack), where);
     return kl_format(inquiry->arena, "%s asked for %s", where, kl_bytes(refusal->bytes).text);
 }
 
 static void explain(const struct kl_inquiry *inquiry, const struct kl_oom_case *found,
                     const char *opening, struct kl_finding *finding)
 {
-    static struct wording (*const word[KL_OOM_CAUSES])(const struct kl_inquiry *,
-                                                       const struct kl_oom_case *, struct kl_site) = {
+    static struct wording (*const word[KL_OOM_CAUSES])(
+        const struct kl_inquiry *, const struct kl_oom_case *, struct kl_site) = {
         word_capacity, word_fragmentation, word_pending, word_pools, word_library, word_neighbour};
     static const char *const labels[KL_OOM_CAUSES] = {
         "", " through fragmentation", " through pending frees", " through graph pools", "", ""};
@@ -228,7 +240,8 @@ static void add_metrics(const struct kl_inquiry *inquiry, const struct kl_oom_ca
     kl_add_setting_metrics(inquiry, found->setting, metrics);
 }
 
-static enum kl_severity severity_of(const struct kl_inquiry *inquiry, const struct kl_oom_case *found)
+static enum kl_severity severity_of(const struct kl_inquiry *inquiry,
+                                    const struct kl_oom_case *found)
 {
     const struct kl_refusal *refusal = &inquiry->device->refusal;
     if (kl_ended_at(inquiry->model, refusal))
@@ -244,31 +257,26 @@ static void report(const struct kl_inquiry *inquiry)
     const struct kl_refusal *refusal = &inquiry->device->refusal;
     const struct kl_moment *moment = kl_refusal_moment(inquiry->device);
     struct kl_oom_case found = moment ? kl_oom_case_of(inquiry, moment) : (struct kl_oom_case){0};
-    struct kl_finding finding = {.asked_at = kl_site_of(inquiry->sites, refusal->stack)};
     enum kl_severity severity = severity_of(inquiry, &found);
-    const char *opening = severity == KL_CRITICAL ? "Out of memory" : "Caught running out of memory";
-    if (moment) {
-        explain(inquiry, &found, opening, &finding);
-    } else {
-        finding.site = finding.asked_at;
-        finding.title = kl_format(inquiry->arena,
-                                  "%s on GPU %u: %s. Events before it are missing, so the cause is not known.",
-                                  opening, inquiry->device_index, request_text(inquiry, &finding.site));
-        finding.advice = "Record again, with a larger KERNALIN_RING_SIZE if events were lost.";
-    }
-    add_metrics(inquiry, &found, &finding.metrics);
-    kl_add_flag(&finding.metrics, "fatal", severity == KL_CRITICAL);
-    kl_add_number(&finding.metrics, "refusals",
-                  refusal->by_driver ? NAN : (double)inquiry->device->cache.failures);
-    struct kl_finding *added =
+    const char *opening =
+        severity == KL_CRITICAL ? "Out of memory" : "Caught running out of memory";
+    struct kl_finding *finding =
         kl_add_finding(inquiry, severity, found.is_estimate ? KL_ESTIMATED : KL_MEASURED, 1);
-    added->title = finding.title;
-    added->advice = finding.advice;
-    added->wont_help = finding.wont_help;
-    added->site = finding.site;
-    added->asked_at = finding.asked_at;
-    added->metrics = finding.metrics;
-    added->exhibit = finding.exhibit;
+    finding->asked_at = kl_site_of(inquiry->sites, refusal->stack);
+    if (moment) {
+        explain(inquiry, &found, opening, finding);
+    } else {
+        finding->site = finding->asked_at;
+        finding->title =
+            kl_format(inquiry->arena,
+                      "%s on GPU %u: %s. Events before it are missing, so the cause is not known.",
+                      opening, inquiry->device_index, request_text(inquiry, &finding->site));
+        finding->advice = "Record again, with a larger KERNALIN_RING_SIZE if events were lost.";
+    }
+    add_metrics(inquiry, &found, &finding->metrics);
+    kl_add_flag(&finding->metrics, "fatal", severity == KL_CRITICAL);
+    kl_add_number(&finding->metrics, "refusals",
+                  refusal->by_driver ? NAN : (double)inquiry->device->cache.failures);
 }
 
 struct kl_check kl_check_oom(const struct kl_inquiry *inquiry)

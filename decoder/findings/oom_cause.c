@@ -32,14 +32,17 @@ static void measure(const struct kl_inquiry *inquiry, struct kl_oom_case *found)
     found->knows_limit = obtainable < wanted && !(isnan(on_card) && isinf(under_cap));
     if (!found->knows_limit && !refusal->by_driver && !isnan(on_card)) {
         found->is_capped = true;
-        obtainable = fmin((double)inquiry->device->cache.peak_reserved_bytes - reserved, wanted - 1);
+        obtainable =
+            fmin((double)inquiry->device->cache.peak_reserved_bytes - reserved, wanted - 1);
     } else if (!found->knows_limit) {
         obtainable = 0;
     }
     found->is_estimate = !found->knows_limit;
     found->shortfall_bytes = (request > obtainable ? request : wanted) - obtainable;
     found->limit_bytes =
-        reserved + obtainable + (found->by_library || !found->account->has_cache ? or_zero(found->account->library_bytes) : 0);
+        reserved + obtainable +
+        (found->by_library || !found->account->has_cache ? or_zero(found->account->library_bytes)
+                                                         : 0);
 }
 
 /* A snapshot shows only that something outside the allocator has the rest of the card. */
@@ -53,8 +56,8 @@ static double neighbour_bytes(const struct kl_inquiry *inquiry, struct kl_oom_ca
         return or_zero((double)inquiry->limit_bytes - found->limit_bytes - LARGEST_CONTEXT_BYTES);
     /* With no counters at all, a denial still shows that less was free than was asked for. */
     double outside = isnan(account->remainder_bytes)
-                         ? account->total_bytes - (double)found->refusal->bytes - account->library_bytes -
-                               (double)account->cache.reserved_bytes
+                         ? account->total_bytes - (double)found->refusal->bytes -
+                               account->library_bytes - (double)account->cache.reserved_bytes
                          : account->remainder_bytes;
     return keeps_pools ? 0 : or_zero(outside - LARGEST_CONTEXT_BYTES);
 }
@@ -80,7 +83,8 @@ static void weigh(const struct kl_inquiry *inquiry, struct kl_oom_case *found,
     double idle = (double)ledger->reserved_bytes - (double)kl_used_bytes(ledger);
     if (!found->is_capped) {
         bytes[KL_OTHER_PROCESS] = neighbour_bytes(inquiry, found);
-        bytes[KL_OTHER_LIBRARY] = found->account->has_cache ? or_zero(found->account->library_bytes) : 0;
+        bytes[KL_OTHER_LIBRARY] =
+            found->account->has_cache ? or_zero(found->account->library_bytes) : 0;
     }
     if (found->by_library) {
         bytes[KL_OTHER_LIBRARY] = fmax(bytes[KL_OTHER_LIBRARY], idle);
@@ -105,12 +109,13 @@ static void choose(const struct kl_inquiry *inquiry, struct kl_oom_case *found)
             found->cause = cause;
     }
     found->cause_bytes = bytes[found->cause];
-    bool is_beyond_limit = found->cause == KL_OTHER_PROCESS || (found->cause == KL_OTHER_LIBRARY && !found->by_library);
+    bool is_beyond_limit = found->cause == KL_OTHER_PROCESS ||
+                           (found->cause == KL_OTHER_LIBRARY && !found->by_library);
     double whole = found->limit_bytes + (is_beyond_limit ? found->cause_bytes : 0);
     /* A job that has had this much in use before is not too large for the card. */
-    bool has_fitted = !found->refusal->by_driver &&
-                      found->moment->ledger.live_bytes + found->refusal->bytes <=
-                          inquiry->device->cache.peak_live_bytes;
+    bool has_fitted =
+        !found->refusal->by_driver && found->moment->ledger.live_bytes + found->refusal->bytes <=
+                                          inquiry->device->cache.peak_live_bytes;
     bool is_significant = found->cause_bytes >= SIGNIFICANT_SHARE * whole || has_fitted;
     if (together < found->shortfall_bytes || !is_significant ||
         found->cause_bytes < kl_growth_found(inquiry))
@@ -121,8 +126,9 @@ struct kl_oom_case kl_oom_case_of(const struct kl_inquiry *inquiry, const struct
 {
     struct kl_oom_case found = {&inquiry->device->refusal, moment,
                                 .account = kl_account_at(inquiry, moment, "oom", "At the failure")};
-    found.by_library = found.refusal->by_driver &&
- strcmp(kl_library_name(inquiry, found.refusal->native_stack), "PyTorch") != 0;
+    found.by_library =
+        found.refusal->by_driver &&
+        strcmp(kl_library_name(inquiry, found.refusal->native_stack), "PyTorch") != 0;
     measure(inquiry, &found);
     choose(inquiry, &found);
     found.is_estimate |= found.cause == KL_OTHER_PROCESS &&
@@ -131,7 +137,8 @@ struct kl_oom_case kl_oom_case_of(const struct kl_inquiry *inquiry, const struct
         return found;
     if (found.cause == KL_FRAGMENTATION && pending_frees_explain(inquiry, &found)) {
         found.cause = KL_PENDING_FREES;
-        found.cause_bytes = (double)inquiry->device->cache.moment[KL_AT_BACKLOG].ledger.pending_bytes;
+        found.cause_bytes =
+            (double)inquiry->device->cache.moment[KL_AT_BACKLOG].ledger.pending_bytes;
     }
     const struct kl_prediction *best = kl_best_setting(inquiry, false);
     if (best && kl_gets_past_failure(&best->outcome) && kl_gets_past_failure(&best->other_way))

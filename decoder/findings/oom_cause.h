@@ -21,7 +21,7 @@ struct kl_oom_case {
     const struct kl_moment *moment;
     const struct kl_account *account;
     bool by_library; /* another than PyTorch, which may die before it has recorded its failure */
-    bool is_capped; /* the memory fraction stopped it, not the card */
+    bool is_capped;  /* the memory fraction stopped it, not the card */
     bool knows_limit;
     double limit_bytes;     /* the most that the asker could have held */
     double shortfall_bytes; /* between the request and what could still be had */

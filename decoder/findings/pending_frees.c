@@ -49,13 +49,14 @@ static bool find(const struct kl_inquiry *inquiry)
     uint64_t pending = backlog->ledger.pending_bytes;
     if (!kl_is_at_least(pending, INFO_SHARE, INFO_BYTES, reserved))
         return false;
-    uint64_t gain = kl_supposed_gain(inquiry, KL_FREES_AT_ONCE, cache->peak_used_bytes - cache->peak_allocated_bytes);
+    uint64_t gain = kl_supposed_gain(inquiry, KL_FREES_AT_ONCE,
+                                     cache->peak_used_bytes - cache->peak_allocated_bytes);
     if (!kl_is_at_least(gain, INFO_SHARE, INFO_BYTES, reserved))
         return false;
 
     struct kl_lines waiters = kl_waiters_at(backlog, inquiry->sites);
-    bool warns = kl_is_at_least(gain, WARNING_SHARE, WARNING_BYTES, reserved) &&
-                 waiters.count && waiters.line[0].value[KL_OWNER_BLOCKS] >= WARNING_BLOCKS &&
+    bool warns = kl_is_at_least(gain, WARNING_SHARE, WARNING_BYTES, reserved) && waiters.count &&
+                 waiters.line[0].value[KL_OWNER_BLOCKS] >= WARNING_BLOCKS &&
                  !kl_oom_was_of(inquiry, inquiry->rule);
     double wait_ns = longest_wait_ns(backlog);
     struct kl_finding *finding = kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
@@ -77,7 +78,8 @@ static bool find(const struct kl_inquiry *inquiry)
         kl_site_text(inquiry->arena, &finding->site));
     finding->advice = kl_format(inquiry->arena, "%s. Frees up to %s.",
                                 kl_pending_advice(inquiry, &finding->site), kl_bytes(gain).text);
-    finding->wont_help = "Allocator settings: none makes a block reusable before its stream is done.";
+    finding->wont_help =
+        "Allocator settings: none makes a block reusable before its stream is done.";
     return true;
 }
 

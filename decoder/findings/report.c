@@ -10,7 +10,8 @@
 static bool was_used(const struct kl_model *model, const struct kl_device_model *device)
 {
     return device && (device->launches || device->cache.has_sequence || device->issuing.last_ns ||
-                      device->peak_held_bytes || device->refusal.happened || model->trace->snapshot || model->trace->unreadable_chunks);
+                      device->peak_held_bytes || device->refusal.happened ||
+                      model->trace->snapshot || model->trace->unreadable_chunks);
 }
 
 static void run_rules(struct kl_report *report, struct kl_inquiry inquiry)
@@ -37,7 +38,8 @@ void kl_report_add(struct kl_report *report, const char *path, kl_progress *prog
         *KL_PUSH(&report->unread) = (struct kl_unread){kl_keep(&report->arena, path), error};
         return;
     }
-    struct kl_model *model = kl_model_build(trace, (struct kl_model_options){report->when, .progress = progress, .context = context});
+    struct kl_model *model = kl_model_build(
+        trace, (struct kl_model_options){report->when, .progress = progress, .context = context});
     struct kl_sites sites = kl_sites_new(trace, &report->arena);
     struct kl_inquiry inquiry = {
         .model = model,
@@ -94,7 +96,8 @@ static const char *calm_verdict(struct kl_report *report)
                 least_busy = process->device[device].busy_share;
         }
     }
-    const char *calm = is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
+    const char *calm =
+        is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
     if (least_busy >= HEALTHY_BUSY_SHARE)
         return kl_format(&report->arena, "%s.", calm);
     return kl_format(&report->arena, "%s, though the GPU was idle %s of the time.", calm,

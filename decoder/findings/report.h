@@ -11,7 +11,7 @@ struct kl_unread {
 
 /* A zeroed one is ready for use. */
 struct kl_report {
-    struct kl_when when;  /* these two may be set before the first trace is added */
+    struct kl_when when; /* these two may be set before the first trace is added */
     uint64_t limit_bytes;
     struct kl_arena arena;
     KL_LIST(struct kl_summary) processes;

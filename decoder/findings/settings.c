@@ -43,13 +43,15 @@ uint64_t kl_supposed_gain(const struct kl_inquiry *inquiry, unsigned supposition
     return kl_saved_bytes(whatif, &outcome);
 }
 
-const char *kl_setting_text(const struct kl_inquiry *inquiry, const struct kl_prediction *prediction)
+const char *kl_setting_text(const struct kl_inquiry *inquiry,
+                            const struct kl_prediction *prediction)
 {
     const char *recorded = inquiry->replays->whatif.recorded_text;
     if (!*prediction->text)
         return kl_format(inquiry->arena, "Drop %s from PYTORCH_CUDA_ALLOC_CONF", recorded);
     if (*recorded && !strstr(prediction->text, recorded))
-        return kl_format(inquiry->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s, in place of %s", prediction->text, recorded);
+        return kl_format(inquiry->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s, in place of %s",
+                         prediction->text, recorded);
     return kl_format(inquiry->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s", prediction->text);
 }
 
@@ -84,13 +86,15 @@ static const char *judge(const struct kl_inquiry *inquiry, const char *key, bool
         if (!usual || tried->conf.max_split_bytes == 128 * KL_MIB)
             usual = tried;
     }
+    if (!usual)
+        return NULL;
     double before = (double)replays->whatif.control.peak_reserved_bytes;
-    double added = usual ? (double)usual->outcome.peak_reserved_bytes - before : 0;
+    double added = (double)usual->outcome.peak_reserved_bytes - before;
     if (at_failure || added < HARMFUL_SHARE * before)
-        return usual ? key : NULL;
+        return key;
     const char *value = strchr(usual->text, ':') + 1;
-    return kl_format(inquiry->arena, "%s (at %.*s it adds %s)", key, (int)strcspn(value, ","), value,
-                     kl_bytes((uint64_t)added).text);
+    return kl_format(inquiry->arena, "%s (at %.*s it adds %s)", key, (int)strcspn(value, ","),
+                     value, kl_bytes((uint64_t)added).text);
 }
 
 const char *kl_vain_settings(const struct kl_inquiry *inquiry, bool at_failure, const char *more)
@@ -112,8 +116,8 @@ const char *kl_vain_settings(const struct kl_inquiry *inquiry, bool at_failure, 
     return list ? kl_format(inquiry->arena, "%s.", list) : NULL;
 }
 
-void kl_add_setting_metrics(const struct kl_inquiry *inquiry, const struct kl_prediction *prediction,
-                            struct kl_metrics *metrics)
+void kl_add_setting_metrics(const struct kl_inquiry *inquiry,
+                            const struct kl_prediction *prediction, struct kl_metrics *metrics)
 {
     const struct kl_whatif *whatif = &inquiry->replays->whatif;
     kl_add_text(metrics, "conf", prediction ? prediction->text : NULL);

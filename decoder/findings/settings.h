@@ -26,7 +26,8 @@ uint64_t kl_supposed_gain(const struct kl_inquiry *inquiry, unsigned supposition
                           uint64_t ceiling_bytes);
 
 /* "Set PYTORCH_CUDA_ALLOC_CONF=...". */
-const char *kl_setting_text(const struct kl_inquiry *inquiry, const struct kl_prediction *prediction);
+const char *kl_setting_text(const struct kl_inquiry *inquiry,
+                            const struct kl_prediction *prediction);
 
 /* After kl_best_setting(): the settings that were tried in vain or are ruled out, then `more`, as a
  * list. At a failure, only getting the request counts as help. */
@@ -38,7 +39,7 @@ static inline bool kl_gets_past_failure(const struct kl_outcome *outcome)
 }
 
 /* `conf`, `predicted_peak_bytes`, `saved_bytes` and `replay_error_bytes`. Takes NULL. */
-void kl_add_setting_metrics(const struct kl_inquiry *inquiry, const struct kl_prediction *prediction,
-                            struct kl_metrics *metrics);
+void kl_add_setting_metrics(const struct kl_inquiry *inquiry,
+                            const struct kl_prediction *prediction, struct kl_metrics *metrics);
 
 #endif

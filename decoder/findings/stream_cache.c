@@ -1,4 +1,5 @@
-/* Cache that lies idle on many streams. A block can be reused only on the stream that it was made on. */
+/* Cache that lies idle on many streams. A block can be reused only on the stream that it was made
+ * on. */
 #include "decoder/findings/account.h"
 #include "decoder/findings/common.h"
 #include "decoder/findings/settings.h"
@@ -44,15 +45,16 @@ static bool find(const struct kl_inquiry *inquiry)
     kl_exhibit_makers(inquiry, peak, KL_IDLE_STREAM_SEGMENTS, &finding->exhibit);
     finding->site = kl_first_known_site(&finding->exhibit);
     const char *where = kl_site_text(inquiry->arena, &finding->site);
-    finding->title = kl_format(inquiry->arena,
-                               "Cache on idle streams: %s of the %s reserved at the peak is cached on "
-                               "%zu streams that are not using it, most for %s. This is not a leak.",
-                               kl_bytes(idle.bytes).text, kl_bytes(peak->ledger.reserved_bytes).text,
-                               idle.count, where);
-    finding->advice = kl_format(inquiry->arena,
-                                "Run %s on one stream that is made once: a block can be reused only "
-                                "on its own stream. Frees up to %s.",
-                                where, kl_bytes(gain).text);
+    finding->title = kl_format(
+        inquiry->arena,
+        "Cache on idle streams: %s of the %s reserved at the peak is cached on "
+        "%zu streams that are not using it, most for %s. This is not a leak.",
+        kl_bytes(idle.bytes).text, kl_bytes(peak->ledger.reserved_bytes).text, idle.count, where);
+    finding->advice =
+        kl_format(inquiry->arena,
+                  "Run %s on one stream that is made once: a block can be reused only "
+                  "on its own stream. Frees up to %s.",
+                  where, kl_bytes(gain).text);
     finding->wont_help = "Allocator settings: each keeps a cache for every stream.";
     return true;
 }

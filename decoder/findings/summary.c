@@ -21,8 +21,9 @@ static void summarize_peaks(const struct kl_inquiry *inquiry, struct kl_device_s
     const struct kl_cache *cache = &inquiry->device->cache;
     const char *route = kl_fact(&model->trace->names, KL_FACT_ALLOCATOR_ROUTE);
     bool uses_pools = model->driver_memory.uses_pools[out->index];
-    out->peak_driver_bytes =
-        model->driver_memory_has_gap || model->trace->snapshot ? NAN : (double)model->driver_memory.peak_bytes[out->index];
+    out->peak_driver_bytes = model->driver_memory_has_gap || model->trace->snapshot
+                                 ? NAN
+                                 : (double)model->driver_memory.peak_bytes[out->index];
     out->peak_requested_bytes = NAN;
     out->peak_allocated_bytes = NAN;
     out->peak_reserved_bytes = NAN;
@@ -42,7 +43,9 @@ static const struct kl_account *account_if_whole(const struct kl_inquiry *inquir
                                                  const struct kl_moment *moment, const char *name,
                                                  const char *caption)
 {
-    return moment && moment->ordinal && moment->is_whole ? kl_account_at(inquiry, moment, name, caption) : NULL;
+    return moment && moment->ordinal && moment->is_whole
+               ? kl_account_at(inquiry, moment, name, caption)
+               : NULL;
 }
 
 /* A snapshot with no events shows only its end. */
@@ -53,7 +56,8 @@ static const struct kl_account *account_of(const struct kl_inquiry *inquiry)
     const struct kl_moment *failure = kl_refusal_moment(inquiry->device);
     bool has_peak = !model->trace->snapshot || inquiry->device->demand.requests;
     bool is_free = model->when.kind == KL_WHEN_IT_MATTERS;
-    if (model->when.kind == KL_WHEN_OOM || (is_free && failure && kl_ended_at(model, &inquiry->device->refusal)))
+    if (model->when.kind == KL_WHEN_OOM ||
+        (is_free && failure && kl_ended_at(model, &inquiry->device->refusal)))
         return account_if_whole(inquiry, failure, "oom", "At the failure");
     if (model->when.kind == KL_WHEN_END || (is_free && !has_peak))
         return account_if_whole(inquiry, &moment[KL_AT_END], "end", "At the end");
@@ -62,7 +66,10 @@ static const struct kl_account *account_of(const struct kl_inquiry *inquiry)
                                 kl_format(inquiry->arena, "As optimizer step %s begins",
                                           kl_number((double)model->when.step).text));
     if (model->when.kind == KL_WHEN_TIME)
-        return account_if_whole(inquiry, model->when.ns < model->first_ns && model->trace->wrapped ? NULL : &moment[KL_AT_CHOICE],
+        return account_if_whole(inquiry,
+                                model->when.ns < model->first_ns && model->trace->wrapped
+                                    ? NULL
+                                    : &moment[KL_AT_CHOICE],
                                 "time", "At the time given");
     return account_if_whole(inquiry, has_peak ? &moment[KL_AT_PEAK] : NULL, "peak", "At the peak");
 }
@@ -96,14 +103,17 @@ static void add_note(struct kl_summary *summary, const char *note)
 
 static void note_limit(struct kl_summary *summary, const struct kl_inquiry *inquiry)
 {
-    bool is_over = inquiry->limit_bytes && inquiry->device->cache.peak_reserved_bytes > inquiry->limit_bytes;
+    bool is_over =
+        inquiry->limit_bytes && inquiry->device->cache.peak_reserved_bytes > inquiry->limit_bytes;
     const struct kl_whatif *whatif = is_over ? kl_whatif_of(inquiry) : NULL;
     if (whatif)
-        add_note(summary, kl_format(inquiry->arena,
-                                    "GPU %u reserved more than the limit given. Under it, the job %s; "
-                                    "`kernalin whatif` says more.",
-                                    inquiry->device_index,
-                                    whatif->control.fails_anew ? "runs out of memory" : "flushes its cache and fits"));
+        add_note(summary,
+                 kl_format(inquiry->arena,
+                           "GPU %u reserved more than the limit given. Under it, the job %s; "
+                           "`kernalin whatif` says more.",
+                           inquiry->device_index,
+                           whatif->control.fails_anew ? "runs out of memory"
+                                                      : "flushes its cache and fits"));
 }
 
 static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,
@@ -143,7 +153,9 @@ static void note_losses(struct kl_summary *summary, const struct kl_trace *trace
         summary->lost[cause] = trace->lost[cause];
         summary->lost_events += cause <= KL_LOSS_DRIVER_MEMORY ? trace->lost[cause] : 0;
         if (trace->lost[cause] && trace->snapshot)
-            add_note(summary, "The snapshot has more distinct stacks than are kept, so some lines are unknown.");
+            add_note(
+                summary,
+                "The snapshot has more distinct stacks than are kept, so some lines are unknown.");
         else if (trace->lost[cause])
             add_note(summary,
                      kl_format(arena, "From %s on, %s %s.",

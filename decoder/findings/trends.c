@@ -75,14 +75,16 @@ static bool rises_steadily(const double *bytes, struct stretch *stretch)
         size_t start = from + (last - from) * quarter / 4;
         size_t end = from + (last - from) * (quarter + 1) / 4;
         double rate = (kept[end] - kept[start]) / (double)(end - start);
-        if (rate <= 0 || (quarter == 3 && rate < stretch->grown_bytes / (double)(last - from) / 2.5))
+        if (rate <= 0 ||
+            (quarter == 3 && rate < stretch->grown_bytes / (double)(last - from) / 2.5))
             return false;
     }
     return true;
 }
 
 /* Over the whole run, or else its second half or last quarter. */
-static bool find_stretch(const struct curve *curve, size_t first, size_t last, struct stretch *stretch)
+static bool find_stretch(const struct curve *curve, size_t first, size_t last,
+                         struct stretch *stretch)
 {
     *stretch = (struct stretch){.from = first, .last = last};
     if (last < first + LEAST_RISES)
@@ -183,8 +185,9 @@ void kl_trends_in_window(const struct kl_inquiry *inquiry, kl_trends *trends)
         const struct curve *curve = kl_table_at(&curves, index);
         struct stretch stretch;
         size_t first = growth->by_steps ? 1 : growth->span_count / TEAR_DOWN_PART;
-        struct kl_trend *trend =
-            find_stretch(curve, first, last_span(growth), &stretch) ? add_trend(trends, curve, &stretch) : NULL;
+        struct kl_trend *trend = find_stretch(curve, first, last_span(growth), &stretch)
+                                     ? add_trend(trends, curve, &stretch)
+                                     : NULL;
         if (trend)
             describe(growth, &stretch, trend);
     }
@@ -201,8 +204,8 @@ static void add_birth(struct curve *curve, double share, uint64_t bytes)
 }
 
 /* What each line had made by each slice of the time since `start_ns`, of what it held then. */
-static struct kl_table birth_curves(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
-                                    int64_t start_ns)
+static struct kl_table birth_curves(const struct kl_inquiry *inquiry,
+                                    const struct kl_moment *moment, int64_t start_ns)
 {
     struct kl_table curves = KL_TABLE_OF(struct curve);
     double length = (double)(moment->ns - start_ns);
@@ -225,18 +228,22 @@ static struct kl_table birth_curves(const struct kl_inquiry *inquiry, const stru
 /* The window must not contradict it: the line keeps what it had, and adds to it if the window is
  * long enough to have seen that. */
 static bool window_agrees(const struct kl_inquiry *inquiry, const struct curve *before,
-                          const struct stretch *stretch, const struct kl_table *window, double slice_ns)
+                          const struct stretch *stretch, const struct kl_table *window,
+                          double slice_ns)
 {
     const struct kl_growth *growth = &inquiry->device->growth;
     const struct curve *during = kl_table_find(window, before->key);
     double blocks = before->blocks[stretch->last] - before->blocks[stretch->from];
-    double pause_ns = fmax((double)stretch->longest_pause, (double)(stretch->last - stretch->from) / blocks) * slice_ns;
+    double pause_ns =
+        fmax((double)stretch->longest_pause, (double)(stretch->last - stretch->from) / blocks) *
+        slice_ns;
     if (!during)
         return false;
     size_t last = last_span(growth);
     bool has_grown = during->bytes[last] > during->bytes[0];
     return during->bytes[last] >= stretch->grown_bytes &&
-           (has_grown || (double)(growth->span[last].end_ns - growth->span[0].end_ns) < 3 * pause_ns);
+           (has_grown ||
+            (double)(growth->span[last].end_ns - growth->span[0].end_ns) < 3 * pause_ns);
 }
 
 void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends)

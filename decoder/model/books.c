@@ -137,12 +137,14 @@ static void transcribe(struct kl_device_model *device, const struct kl_event *ev
     const struct kl_record *record = &event->record;
     const struct kl_cache_block *block = device->cache.touched;
     if (event->signal == KL_HAPPENED && record->op <= KL_ALLOCATOR_OOM)
-        kl_transcribe(&device->transcript,
-                      (struct kl_transcript_entry){
-                          record->op, (uint64_t)event->ns,
-                          record->field[record->op == KL_ALLOCATOR_OOM ? KL_DEVICE_FREE_BYTES : KL_ADDRESS],
-                          record->field[KL_BYTES], record->field[KL_STREAM],
-                          block ? block->pool : record->field[KL_POOL], block ? block->stack : record->stack});
+        kl_transcribe(
+            &device->transcript,
+            (struct kl_transcript_entry){
+                record->op, (uint64_t)event->ns,
+                record->field[record->op == KL_ALLOCATOR_OOM ? KL_DEVICE_FREE_BYTES : KL_ADDRESS],
+                record->field[KL_BYTES], record->field[KL_STREAM],
+                block ? block->pool : record->field[KL_POOL],
+                block ? block->stack : record->stack});
     kl_cache_mark(&device->cache, KL_AT_CHOICE, event);
 }
 

@@ -332,7 +332,8 @@ void kl_cache_apply(struct kl_cache *cache, const struct kl_event *event)
         cache->ledger.reserved_bytes = record->field[KL_TOTAL_RESERVED];
     cache->ordinal++;
     cache->touched = NULL;
-    if (!in_order || record->field[KL_ADDRESS] > MAX_ADDRESS || record->field[KL_BYTES] > MAX_ADDRESS || !apply(cache, event))
+    if (!in_order || record->field[KL_ADDRESS] > MAX_ADDRESS ||
+        record->field[KL_BYTES] > MAX_ADDRESS || !apply(cache, event))
         kl_cache_invalidate(cache);
 }
 

@@ -228,7 +228,8 @@ static inline void put_request(struct kl_demand *demand, const struct kl_record 
         kl_demand_note(demand, KL_DEMAND_FOREIGN, demand->foreign_bytes = foreign_bytes);
     enter_lane(demand, record->field[KL_STREAM], pool);
     put(demand, block ? op : KL_DEMAND_REFUSED, record->field[KL_BYTES]);
-    kl_spool_put(&demand->script, block && op == KL_DEMAND_RESTORE ? block->address : record->stack);
+    kl_spool_put(&demand->script,
+                 block && op == KL_DEMAND_RESTORE ? block->address : record->stack);
     if (block) {
         block->slot = kl_take_slot(&demand->slots);
         demand->digest += kl_digest_of(demand->requests, KL_TENSOR_ALLOC, block->address, 0);
@@ -334,7 +335,8 @@ void kl_demand_apply(struct kl_demand *demand, struct kl_cache *cache,
         demand->digest += kl_digest_of(demand->requests, record->op, record->field[KL_ADDRESS],
                                        record->field[KL_BYTES]);
         demand->needs_check = true;
-        demand->is_emptying = cache->in_empty_cache && record->op != KL_SEGMENT_ALLOC && record->op != KL_SEGMENT_MAP;
+        demand->is_emptying =
+            cache->in_empty_cache && record->op != KL_SEGMENT_ALLOC && record->op != KL_SEGMENT_MAP;
         if (record->op == KL_SEGMENT_ALLOC || record->op == KL_SEGMENT_MAP)
             grow(demand, cache, record, reserved + foreign_bytes);
         else

@@ -73,7 +73,8 @@ static inline uint32_t kl_take_slot(struct kl_slots *slots)
 }
 
 /* A sum, so that the order of one request's releases does not count. */
-static inline uint64_t kl_digest_of(uint64_t requests, unsigned op, uint64_t address, uint64_t bytes)
+static inline uint64_t kl_digest_of(uint64_t requests, unsigned op, uint64_t address,
+                                    uint64_t bytes)
 {
     return kl_hash_mix(kl_hash_mix(requests << 4 | op, address), bytes);
 }
@@ -95,8 +96,8 @@ struct kl_demand {
     uint64_t driver_allocs;
     uint64_t refusals;
     bool last_was_refused;
-    bool met_limit;       /* it flushed its cache, or failed */
-    bool forced_frees;    /* a flush waited for other streams */
+    bool met_limit;    /* it flushed its cache, or failed */
+    bool forced_frees; /* a flush waited for other streams */
     bool changes_settings;
     bool is_cut_short;
     uint64_t lowest_address;

@@ -30,8 +30,8 @@ static bool is_on_device(const struct allocation *allocation)
            (allocation->space <= KL_SPACE_STREAM_ORDERED || allocation->space == KL_SPACE_PHYSICAL);
 }
 
-static void tell_listener(const struct kl_driver_memory *memory, const struct allocation *allocation,
-                          bool was_foreign)
+static void tell_listener(const struct kl_driver_memory *memory,
+                          const struct allocation *allocation, bool was_foreign)
 {
     if (allocation->is_claimed || !kl_is_resident(allocation->space, allocation->device) ||
         !memory->listener[allocation->device])

@@ -33,7 +33,8 @@ static inline struct kl_holding least_of(struct kl_holding one, struct kl_holdin
 }
 
 /* Sums wrap rather than overflow, since a damaged file may name any sizes. */
-void kl_growth_change(struct kl_growth *growth, uint32_t stack, bool is_foreign, uint64_t bytes, bool is_taken)
+void kl_growth_change(struct kl_growth *growth, uint32_t stack, bool is_foreign, uint64_t bytes,
+                      bool is_taken)
 {
     bytes = is_taken ? bytes : -bytes;
     stack = stack < growth->stack_count ? stack : 0;

@@ -2,7 +2,8 @@
 
 #include <stdlib.h>
 
-#include "decoder/model/books.h"
+#include "decoder/model/devices.h"
+#include "decoder/model/phases.h"
 
 enum {
     EVENTS_PER_PROGRESS = 1 << 18,
@@ -10,47 +11,15 @@ enum {
     CUDA_DEINITIALIZED = 4,
 };
 
-/* Calls with no known device count as the first one's, which is right for nearly every job. */
-static inline struct kl_device_model *device_of(struct kl_model *model, unsigned index)
-{
-    if (index >= KL_MAX_DEVICES)
-        index = 0;
-    if (__builtin_expect(model->device[index] != NULL, 1))
-        return model->device[index];
-    const struct kl_device *facts = kl_device(&model->trace->names, index);
-    struct kl_device_model *device = kl_new(1, sizeof *device);
-    kl_books_open(model, device, index);
-    kl_cycles_init(&device->cycles);
-    kl_issuing_init(&device->issuing, facts ? facts->multiprocessors : 0);
-    model->device[index] = device;
-    return device;
-}
-
-#define FOR_EACH_DEVICE(model, name)                                    \
-    for (struct kl_device_model **slot = (model)->device, *name = NULL; \
-         slot < (model)->device + KL_MAX_DEVICES; slot++)               \
-        if (((name) = *slot))
-
-static inline void end_period(struct kl_model *model, enum kl_period_end end)
-{
-    if (end == KL_PERIOD_GOES_ON)
-        return;
-    FOR_EACH_DEVICE (model, device) {
-        kl_cycles_end_period(&device->cycles, end);
-        if (end == KL_PERIOD_DROP_ALL)
-            kl_issuing_drop_all(&device->issuing);
-    }
-}
-
 static inline void note_work(struct kl_model *model, const struct kl_event *event)
 {
     model->last_work_ns = event->ns;
-    end_period(model, kl_steady_tick(&model->steady, event->ns));
+    kl_end_period(model, kl_steady_tick(&model->steady, event->ns));
 }
 
 static void feed(struct kl_model *model, const struct kl_event *event, uint32_t stack)
 {
-    struct kl_device_model *device = device_of(model, event->record.device);
+    struct kl_device_model *device = kl_device_of(model, event->record.device);
     note_work(model, event);
     kl_issuing_apply(&device->issuing, event, stack, &model->steady);
     kl_cycles_apply(&device->cycles, event, stack);
@@ -67,18 +36,18 @@ static void apply_launch(struct kl_model *model, const struct kl_event *event)
     uint32_t *known = &model->kernel_stack[kernel < model->trace->names.capacity ? kernel : 0];
     if (!*known) {
         model->loaded_ns = event->ns;
-        end_period(model, kl_steady_unsettle(&model->steady, event->ns));
+        kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
     }
     if (!*known || event->record.stack)
         *known = (event->record.stack & KL_MAX_NAME_ID) + 1;
     model->counts.launches++;
-    device_of(model, event->record.device)->launches++;
+    kl_device_of(model, event->record.device)->launches++;
     feed(model, event, kernel ? *known - 1 : event->record.stack);
 }
 
 static void refuse(struct kl_model *model, const struct kl_event *event)
 {
-    struct kl_device_model *device = device_of(model, event->record.device);
+    struct kl_device_model *device = kl_device_of(model, event->record.device);
     if (!device->refusal.by_driver)
         device->earlier_refusal = device->refusal;
     const struct kl_refusal *earlier = &device->earlier_refusal;
@@ -93,7 +62,7 @@ static void refuse(struct kl_model *model, const struct kl_event *event)
         .steps_before = model->steady.steps,
         .allocs_before = model->counts.tensor_allocs,
         .steps_with_one = earlier->steps_with_one +
- (!earlier->happened || earlier->steps_before != model->steady.steps),
+                          (!earlier->happened || earlier->steps_before != model->steady.steps),
     };
 }
 
@@ -105,7 +74,7 @@ static bool follows_allocator_loss(const struct kl_trace *trace, const struct kl
 static void apply_allocator(struct kl_model *model, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
-    struct kl_device_model *device = device_of(model, record->device);
+    struct kl_device_model *device = kl_device_of(model, record->device);
     if (follows_allocator_loss(model->trace, event) && device->cache.valid)
         kl_books_lose_state(device);
     kl_books_allocator(model, device, event);
@@ -124,7 +93,7 @@ static void apply_driver_memory(struct kl_model *model, const struct kl_event *e
 {
     const struct kl_record *record = &event->record;
     struct kl_driver_change change = kl_driver_memory_apply(&model->driver_memory, event);
-    struct kl_device_model *device = device_of(model, change.device);
+    struct kl_device_model *device = kl_device_of(model, change.device);
     kl_books_driver_call(model, device, event);
     model->uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
     if (event->signal == KL_RESTATED)
@@ -142,86 +111,9 @@ static void apply_driver_memory(struct kl_model *model, const struct kl_event *e
     kl_cycles_driver_call(&device->cycles, event, change);
 }
 
-static void apply_settings(struct kl_model *model, const struct kl_record *record)
-{
-    struct kl_arena arena = {0};
-    const char *text = kl_string(&model->trace->names, record->field[KL_VALUE]);
-    model->settings[record->op == KL_SETTINGS_CHANGED] = (uint32_t)record->field[KL_VALUE];
-    kl_conf_apply(&model->conf, text ? text : "", model->release, true, &arena);
-    kl_arena_free(&arena);
-}
-
-/* One that names no device is for all. */
-static void apply_control(struct kl_model *model, const struct kl_event *event)
-{
-    const struct kl_record *record = &event->record;
-    const struct kl_device_model *named =
-        record->device < KL_MAX_DEVICES ? device_of(model, record->device) : NULL;
-    if (record->op == KL_SETTINGS_INITIAL || record->op == KL_SETTINGS_CHANGED)
-        apply_settings(model, record);
-    if (record->op == KL_MEMORY_FRACTION)
-        memcpy(&device_of(model, record->device)->memory_fraction, &record->field[KL_VALUE],
-               sizeof(double));
-    model->counts.empty_cache_calls += record->op == KL_EMPTY_CACHE;
-    FOR_EACH_DEVICE (model, device) {
-        if (named && device != named)
-            continue;
-        kl_demand_control(&device->demand, record);
-        if (record->op == KL_EMPTY_CACHE) {
-            device->cache.in_empty_cache = true;
-            kl_cycles_apply(&device->cycles, event, record->stack);
-        }
-    }
-}
-
-static void mark_choice(struct kl_model *model, int64_t ns)
-{
-    model->mark_after_ns = INT64_MAX;
-    FOR_EACH_DEVICE (model, device)
-        kl_cache_mark(&device->cache, KL_AT_CHOICE, &(struct kl_event){.ns = ns});
-}
-
-static void apply_mark(struct kl_model *model, const struct kl_event *event)
-{
-    const struct kl_record *record = &event->record;
-    bool opens_step = record->flags & KL_OPENS_STEP;
-    model->backward_passes += record->op == KL_MARK_BACKWARD;
-    model->round += record->op == KL_MARK_BACKWARD || (opens_step && !model->backward_passes);
-    FOR_EACH_DEVICE (model, device) {
-        device->growth.activity.turns += record->op == KL_MARK_BACKWARD;
-        if (opens_step)
-            kl_growth_step(&device->growth, event->ns);
-    }
-    if (!opens_step)
-        return;
-    end_period(model, kl_steady_step(&model->steady, event->ns));
-    model->last_step = record->field[KL_MARK_STEP] ? record->field[KL_MARK_STEP] : model->steady.steps;
-    if (model->keeps_transcripts)
-        *KL_PUSH(&model->steps_ns) = event->ns;
-    if (model->steady.steps == 2)
-        model->second_step_ns = event->ns;
-    model->first_step = model->first_step ? model->first_step : model->last_step;
-    if (model->when.kind == KL_WHEN_STEP && model->when.step == model->last_step)
-        mark_choice(model, event->ns);
-}
-
-/* A capture that fails has ended all the same. */
-static void apply_capture(struct kl_model *model, const struct kl_event *event)
-{
-    bool begins = event->record.op == KL_GRAPH_BEGIN_CAPTURE;
-    if (event->record.op == KL_GRAPH_INSTANTIATE)
-        model->loaded_ns = event->ns;
-    if (!begins && event->record.op != KL_GRAPH_END_CAPTURE)
-        return;
-    model->captures += begins;
-    model->open_captures = begins ? model->open_captures + 1 : model->open_captures - (model->open_captures > 0);
-    FOR_EACH_DEVICE (model, device)
-        kl_demand_note(&device->demand, KL_DEMAND_CAPTURES, model->open_captures);
-}
-
 static void apply_sample(struct kl_model *model, const struct kl_event *event)
 {
-    struct kl_device_model *device = device_of(model, event->record.device);
+    struct kl_device_model *device = kl_device_of(model, event->record.device);
     uint64_t bytes = event->record.field[KL_SAMPLE_PROCESS_BYTES];
     model->counts.samples++;
     if (bytes != KL_UNKNOWN && bytes > device->peak_process_bytes)
@@ -240,16 +132,16 @@ static void apply_not_run(struct kl_model *model, const struct kl_event *event)
     }
     if (record->result == 0) {
         model->counts.captured_launches += record->kind == KL_LAUNCH;
-        end_period(model, kl_steady_unsettle(&model->steady, event->ns));
+        kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
         return;
     }
     if (record->kind == KL_GRAPH && record->op == KL_GRAPH_END_CAPTURE)
-        apply_capture(model, event);
+        kl_apply_capture(model, event);
     /* Libraries routinely let go of their contexts after the driver has shut down. */
     model->counts.failed_calls += record->result != CUDA_DEINITIALIZED;
     if (record->kind == KL_DRIVER_ALLOC && record->result == CUDA_OUT_OF_MEMORY &&
         kl_space_domain(record->op) != KL_DOMAIN_HOST) {
-        kl_books_denial(model, device_of(model, record->device), event);
+        kl_books_denial(model, kl_device_of(model, record->device), event);
         refuse(model, event);
     }
 }
@@ -274,7 +166,7 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         if (record->op == KL_GRAPH_LAUNCH)
             apply_work(model, event, &model->counts.graph_launches);
         else
-            apply_capture(model, event);
+            kl_apply_capture(model, event);
         break;
     case KL_COPY:
         apply_work(model, event, &model->counts.copies);
@@ -284,7 +176,7 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         break;
     case KL_SYNC:
         if (record->op == KL_SYNC_EVENT)
-            kl_demand_waited(&device_of(model, record->device)->demand);
+            kl_demand_waited(&kl_device_of(model, record->device)->demand);
         if (record->op != KL_SYNC_STREAM_WAIT)
             apply_work(model, event, &model->counts.syncs);
         break;
@@ -297,10 +189,10 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         kl_driver_memory_apply(&model->driver_memory, event);
         break;
     case KL_CONTROL:
-        apply_control(model, event);
+        kl_apply_control(model, event);
         break;
     case KL_MARK:
-        apply_mark(model, event);
+        kl_apply_mark(model, event);
         break;
     case KL_IPC:
         model->uses_legacy_ipc |= record->op == KL_IPC_EXPORT_MEMORY;
@@ -314,7 +206,7 @@ static void lose_state(struct kl_model *model)
 {
     model->state_is_unknown = true;
     model->driver_memory_has_gap = true;
-    FOR_EACH_DEVICE (model, device)
+    KL_EACH_DEVICE (model, device)
         kl_books_lose_state(device);
 }
 
@@ -328,7 +220,7 @@ static void apply_signal(struct kl_model *model, enum kl_signal signal)
     model->state_is_unknown = false;
     model->conf = kl_default_conf();
     kl_driver_memory_clear(&model->driver_memory);
-    FOR_EACH_DEVICE (model, device)
+    KL_EACH_DEVICE (model, device)
         kl_books_begin_state(model, device);
 }
 
@@ -338,11 +230,11 @@ static void resume(struct kl_model *model, const struct kl_event *event)
     model->awaits_first_event = false;
     if (!model->counts.events)
         model->first_ns = event->ns;
-    end_period(model, kl_steady_unsettle(&model->steady, event->ns));
+    kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
     /* After a loss the recorder's own keyframes are wrong too. */
     if (follows_allocator_loss(model->trace, event))
         lose_state(model);
-    FOR_EACH_DEVICE (model, device)
+    KL_EACH_DEVICE (model, device)
         kl_books_resume(model, device, event->ns);
 }
 
@@ -352,7 +244,7 @@ static inline void apply(struct kl_model *model, const struct kl_event *event)
         if (__builtin_expect(model->awaits_first_event, 0))
             resume(model, event);
         if (__builtin_expect(event->ns > model->mark_after_ns, 0))
-            mark_choice(model, model->when.ns);
+            kl_mark_choice(model, model->when.ns);
         /* A snapshot's other events are inferred. */
         model->counts.events += !model->trace->snapshot || event->record.kind == KL_ALLOCATOR;
         if (event->ns > model->last_ns)
@@ -383,7 +275,7 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
     kl_driver_memory_init(&model->driver_memory);
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
         if (kl_device(&trace->names, index))
-            device_of(model, index);
+            kl_device_of(model, index);
     }
 
     struct kl_event event;
@@ -393,8 +285,8 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
             options.progress(options.context, trace->progress);
     }
 
-    end_period(model, kl_steady_finish(&model->steady, model->last_work_ns));
-    FOR_EACH_DEVICE (model, device)
+    kl_end_period(model, kl_steady_finish(&model->steady, model->last_work_ns));
+    KL_EACH_DEVICE (model, device)
         kl_books_close(model, device);
     kl_driver_memory_clear(&model->driver_memory);
     return model;
@@ -402,7 +294,7 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
 
 void kl_model_free(struct kl_model *model)
 {
-    FOR_EACH_DEVICE (model, device) {
+    KL_EACH_DEVICE (model, device) {
         kl_books_free(device);
         kl_cycles_free(&device->cycles);
         kl_issuing_free(&device->issuing);

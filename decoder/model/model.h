@@ -41,7 +41,7 @@ struct kl_refusal {
     uint64_t bytes;
     uint32_t stack;
     uint32_t native_stack; /* of the driver's caller */
-    uint64_t work_before; /* launches and graph launches up to then */
+    uint64_t work_before;  /* launches and graph launches up to then */
     uint64_t steps_before;
     uint64_t allocs_before;
     uint64_t steps_with_one; /* how many steps have had a refusal */

@@ -34,7 +34,7 @@ struct kl_cache_block {
     uint64_t requested_bytes;
     uint64_t bytes;
     uint64_t pool;
-    uint64_t born; /* these three count the device's allocator events */
+    uint64_t born;  /* these three count the device's allocator events */
     uint64_t freed; /* 0 while the program holds it */
     uint64_t died;
     int64_t born_ns;
@@ -92,7 +92,8 @@ enum kl_moment_kind {
     KL_MOMENTS,
 };
 
-static inline bool kl_was_pending(const struct kl_moment *moment, const struct kl_cache_block *block)
+static inline bool kl_was_pending(const struct kl_moment *moment,
+                                  const struct kl_cache_block *block)
 {
     return block->freed && block->freed <= moment->ordinal;
 }

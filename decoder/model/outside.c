@@ -44,7 +44,7 @@ int64_t kl_outside_finish(struct kl_outside *outside)
 {
     struct kl_reading reading = outside->waiting;
     struct kl_reading *last =
-        outside->readings.count ? &outside->readings.item[outside->readings.count - 1] : NULL;
+        outside->readings.item ? &outside->readings.item[outside->readings.count - 1] : NULL;
     if (!outside->has_waiting)
         return -1;
     outside->has_waiting = false;

@@ -53,7 +53,8 @@ struct kl_lines kl_owners_at(const struct kl_moment *moment, bool with_foreign,
     struct kl_table tally = tally_blocks(moment, false);
     for (size_t index = 0; with_foreign && index < moment->foreign.count; index++) {
         const struct kl_foreign *foreign = &moment->foreign.item[index];
-        struct kl_cache_block block = {.requested_bytes = foreign->bytes, .born_ns = foreign->born_ns,
+        struct kl_cache_block block = {.requested_bytes = foreign->bytes,
+                                       .born_ns = foreign->born_ns,
                                        .stack = foreign->stack};
         add_block(&tally, moment, &block, (double)foreign->bytes);
     }
@@ -128,7 +129,8 @@ struct kl_lines kl_pinners_at(const struct kl_moment *moment, struct kl_sites *s
     return finish(&tally, sites);
 }
 
-static struct kl_table stream_caches(const struct kl_moment *moment, const struct occupancy *occupancy)
+static struct kl_table stream_caches(const struct kl_moment *moment,
+                                     const struct occupancy *occupancy)
 {
     struct kl_table streams = KL_TABLE_OF(struct stream_cache);
     for (size_t index = 0; index < moment->segments.count; index++) {
@@ -155,9 +157,11 @@ struct kl_lines kl_makers_at(const struct kl_moment *moment, enum kl_segment_cho
         const struct kl_segment *segment = &moment->segments.item[index];
         struct kl_cache_block whole = {.requested_bytes = segment->bytes, .stack = segment->stack};
         if ((segment->pool != 0) == (choice == KL_PRIVATE_SEGMENTS) &&
-            (choice != KL_IDLE_STREAM_SEGMENTS || is_idle(kl_table_find(&streams, segment->stream))) &&
+            (choice != KL_IDLE_STREAM_SEGMENTS ||
+             is_idle(kl_table_find(&streams, segment->stream))) &&
             segment->bytes > occupancy[index].used_bytes)
-            add_block(&tally, moment, &whole, (double)(segment->bytes - occupancy[index].used_bytes));
+            add_block(&tally, moment, &whole,
+                      (double)(segment->bytes - occupancy[index].used_bytes));
     }
     free(occupancy);
     kl_table_free(&streams);

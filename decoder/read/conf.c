@@ -318,16 +318,16 @@ static void read_setting(struct parser *parser, bool trusted)
     if (!key && !trusted)
         parser->error = explain_unknown(arena, name);
     else if (!trusted && parser->release < key->since)
-        parser->error =
-            kl_format(arena, "%s needs PyTorch %u.%u, and this job ran on %u.%u", name,
-                      key->since / 100, key->since % 100, parser->release / 100, parser->release % 100);
+        parser->error = kl_format(arena, "%s needs PyTorch %u.%u, and this job ran on %u.%u", name,
+                                  key->since / 100, key->since % 100, parser->release / 100,
+                                  parser->release % 100);
     else if (!take_if(parser, ":"))
         parser->error = kl_format(arena, "%s needs a colon and a value", name);
     else
         (key ? key->read : read_unmodelled)(parser);
     if (!parser->error && *peek(parser) && !take_if(parser, ","))
-        parser->error = kl_format(arena, "a comma must follow the value of %s, not %s", name,
-                                  peek(parser));
+        parser->error =
+            kl_format(arena, "a comma must follow the value of %s, not %s", name, peek(parser));
 }
 
 /* The other sizes are checked against it, wherever it stands. */

@@ -18,7 +18,8 @@ unsigned kl_parse_release(const char *version); /* takes NULL */
 #define KL_BLOCK_GRANULE ((uint64_t)512)
 #define KL_SMALL_REQUEST_BYTES KL_MIB /* and less */
 #define KL_SMALL_SEGMENT_BYTES (2 * KL_MIB)
-#define KL_OWN_SEGMENT_BYTES (10 * KL_MIB) /* from here a request gets a segment of its own size */
+/* From this size a request gets a segment of its own. */
+#define KL_OWN_SEGMENT_BYTES (10 * KL_MIB)
 #define KL_NO_MAX_SPLIT UINT64_MAX
 
 enum {

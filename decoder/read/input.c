@@ -109,10 +109,12 @@ const char *kl_input_explain(int fd)
                "after "
                "it; copy it again";
     if (strncmp(start, "PK\3\4", 4) == 0)
-        return "is a zip archive, such as torch.save() writes; give a Kernalin trace, or a snapshot "
+        return "is a zip archive, such as torch.save() writes; give a Kernalin trace, or a "
+               "snapshot "
                "from torch.cuda.memory._dump_snapshot()";
     if (*text == '{' || *text == '[')
         return "looks like JSON, such as a torch.profiler trace, which this version does not read; "
                "record the job with `kernalin run`";
-    return "is not a Kernalin trace or a PyTorch memory snapshot; give a *" KL_FILE_SUFFIX " or *.pickle file, or the folder that holds one";
+    return "is not a Kernalin trace or a PyTorch memory snapshot; give a *" KL_FILE_SUFFIX
+           " or *.pickle file, or the folder that holds one";
 }

@@ -146,8 +146,8 @@ struct kl_dict kl_dict_of(const struct kl_parts *parts, kl_value dict)
 
 kl_value kl_parts_open_dict(struct kl_parts *parts)
 {
-    size_t place = parts->closed.count ? parts->closed.item[--parts->closed.count]
-                                       : parts->open.count;
+    size_t place =
+        parts->closed.count ? parts->closed.item[--parts->closed.count] : parts->open.count;
     if (place == parts->open.count)
         (void)KL_PUSH(&parts->open);
     parts->open.item[place].count = 0;
@@ -188,8 +188,7 @@ static struct kl_name judge_frame(struct kl_parts *parts, struct kl_frame frame)
     if (file && frame.line && !is_native_file(file))
         return (struct kl_name){.kind = KL_NAME_PYTHON_FRAME, .frame = frame};
     const char *end = function ? strstr(function, "::apply(") : NULL;
-    if (!end || strncmp(function, prefix, sizeof prefix - 1) != 0 ||
-        end < function + sizeof prefix)
+    if (!end || strncmp(function, prefix, sizeof prefix - 1) != 0 || end < function + sizeof prefix)
         return (struct kl_name){0};
     function += sizeof prefix - 1;
     char mangled[MAX_NODE_BYTES + 8];
@@ -340,7 +339,8 @@ static uint32_t push_frame(struct kl_parts *parts, uint32_t caller, struct kl_na
 static uint32_t make_stack(struct kl_parts *parts, uint32_t inner, const kl_value *outer,
                            size_t outer_count)
 {
-    uint64_t hash = kl_hash_bytes(kl_hash_mix(SEED_STACK, inner), outer, outer_count * sizeof *outer);
+    uint64_t hash =
+        kl_hash_bytes(kl_hash_mix(SEED_STACK, inner), outer, outer_count * sizeof *outer);
     const struct known *known = kl_table_find(&parts->known, hash);
     if (known || !has_room_for_names(parts))
         return known ? known->id : 0;

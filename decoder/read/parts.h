@@ -175,7 +175,8 @@ void kl_parts_set(struct kl_parts *parts, kl_value dict, kl_value key, kl_value 
 kl_value kl_parts_close_dict(struct kl_parts *parts, kl_value dict);
 
 /* These take no open dicts. */
-kl_value kl_parts_append(struct kl_parts *parts, kl_value list, const kl_value *items, size_t count);
+kl_value kl_parts_append(struct kl_parts *parts, kl_value list, const kl_value *items,
+                         size_t count);
 kl_value kl_parts_tuple(struct kl_parts *parts, const kl_value *items, size_t count);
 
 /* Empty if the value is no list, or no dict. */

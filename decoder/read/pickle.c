@@ -270,7 +270,8 @@ static void make_tuple(struct machine *machine, size_t count)
     uint32_t depth = pop(machine, count, 0);
     if (!depth)
         return;
-    push(machine, kl_parts_tuple(machine->parts, machine->stack.item + machine->stack.count, count));
+    push(machine,
+         kl_parts_tuple(machine->parts, machine->stack.item + machine->stack.count, count));
     deepen(machine, depth);
 }
 

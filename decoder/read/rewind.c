@@ -81,7 +81,7 @@ static bool take_segment(struct rewinder *rewinder, const struct kl_parts *parts
                          const struct kl_snapshot_segment *segment)
 {
     struct kl_snapshot_event thing = {segment->address, segment->bytes, segment->stream,
-                                      segment->pool,    .stack = segment->stack};
+                                      segment->pool, .stack = segment->stack};
     kl_values blocks = kl_items_of(parts, segment->blocks);
     if (blocks.count > rewinder->work || rewinder->blocks.count + blocks.count > MAX_BLOCKS ||
         (segment->is_expandable && !map(rewinder, thing, segment->is_small)))
@@ -111,7 +111,8 @@ static void revive(struct rewinder *rewinder, struct kl_snapshot_event release)
 {
     struct kl_snapshot_event *block = kl_table_get(&rewinder->blocks, release.address);
     if (!block->bytes)
-        *block = (struct kl_snapshot_event){release.address, release.bytes, .stream = release.stream};
+        *block =
+            (struct kl_snapshot_event){release.address, release.bytes, .stream = release.stream};
     block->op = release.op == KL_TENSOR_FREE_COMPLETED ? KL_TENSOR_FREE_REQUESTED : KL_TENSOR_ALLOC;
 }
 
@@ -193,8 +194,8 @@ bool kl_rewind(struct kl_device_story *story, const struct kl_parts *parts, kl_v
                unsigned device, const struct kl_conf *conf)
 {
     struct kl_table empty = KL_TABLE_OF(struct kl_snapshot_event);
-    struct rewinder rewinder = {conf,  empty, empty, empty, KL_TABLE_OF(uint64_t),
-                                MAX_BLOCKS + 1024 * story->events.count};
+    struct rewinder rewinder = {
+        conf, empty, empty, empty, KL_TABLE_OF(uint64_t), MAX_BLOCKS + 1024 * story->events.count};
     bool plausible = true;
     for (size_t index = 0; index < segments.count && plausible; index++) {
         const struct kl_snapshot_segment *segment =

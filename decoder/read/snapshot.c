@@ -149,7 +149,8 @@ static const char *assemble(struct kl_trace *trace, struct kl_parts *parts, kl_v
     free(parts->events.item);
     parts->events.item = NULL;
     read_settings(trace, parts, &root, &conf, arena);
-    take_steps(snapshot, parts, kl_items_of(parts, kl_dict_get(&root, KL_KEY_EXTERNAL_ANNOTATIONS)));
+    take_steps(snapshot, parts,
+               kl_items_of(parts, kl_dict_get(&root, KL_KEY_EXTERNAL_ANNOTATIONS)));
     for (unsigned device = 0; device < KL_MAX_DEVICES; device++) {
         struct kl_device_story *story = &snapshot->story[device];
         if (!kl_rewind(story, parts, segments, device, &conf))
@@ -227,7 +228,8 @@ static bool give_step(const struct kl_snapshot *snapshot, struct kl_event *event
 static void advance(struct kl_snapshot *snapshot, uint64_t time_us)
 {
     uint64_t since_us = time_us - snapshot->start_us;
-    if (snapshot->start_us && since_us < MAX_MICROSECONDS && (int64_t)since_us * KL_US > snapshot->ns)
+    if (snapshot->start_us && since_us < MAX_MICROSECONDS &&
+        (int64_t)since_us * KL_US > snapshot->ns)
         snapshot->ns = (int64_t)since_us * KL_US;
 }
 

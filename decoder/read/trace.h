@@ -1,4 +1,5 @@
-/* One process's trace or memory snapshot, as facts about it and a stream of events in time order. */
+/* One process's trace or memory snapshot, as facts about it and a stream of events in time order.
+ */
 #ifndef KL_READ_TRACE_H
 #define KL_READ_TRACE_H
 

@@ -24,8 +24,8 @@ static void put_row(struct kl_page *page, const char *setting, const char *peak,
         kl_page_item(page, setting);
         setting = "";
     }
-    kl_page_line(page, kl_format(page->arena, "  %-*s%10s%7s%8s%8s%s%s", SETTING_COLUMNS, setting, peak,
-                                 change, allocs, retries, *fate ? "  " : "", fate));
+    kl_page_line(page, kl_format(page->arena, "  %-*s%10s%7s%8s%8s%s%s", SETTING_COLUMNS, setting,
+                                 peak, change, allocs, retries, *fate ? "  " : "", fate));
 }
 
 static void put_scenario(struct kl_page *page, const struct kl_forecast *forecast,
@@ -43,8 +43,8 @@ static void put_scenario(struct kl_page *page, const struct kl_forecast *forecas
             outcome->fails_anew || !scenario->change_bytes
                 ? ""
                 : kl_format(page->arena, "%+.0f%%", 100 * share),
-            kl_number((double)outcome->driver_allocs).text, kl_number((double)outcome->retries).text,
-            outcome->refusals ? "runs out" : fate);
+            kl_number((double)outcome->driver_allocs).text,
+            kl_number((double)outcome->retries).text, outcome->refusals ? "runs out" : fate);
 }
 
 /* The best few, the job's own, and the worst, which is often the usual advice. */
@@ -68,8 +68,8 @@ static void put_table(struct kl_page *page, const struct kl_forecast *forecast, 
         else
             hidden++;
     }
-    struct kl_scenario recorded = {
-        .prediction = {forecast->recorded_text, .is_recorded = true, .outcome = forecast->baseline}};
+    struct kl_scenario recorded = {.prediction = {forecast->recorded_text, .is_recorded = true,
+                                                  .outcome = forecast->baseline}};
     if (!has_recorded)
         put_scenario(page, forecast, &recorded);
     if (hidden)
@@ -105,9 +105,9 @@ static void put_forecast(struct kl_page *page, const struct kl_forecast *forecas
     kl_page_paragraph(page, "Accuracy", KL_PAGE_MARGIN, forecast->accuracy);
     put_all(page, "Limits", &forecast->caveats);
     if (!forecast->was_asked && !chosen->is_recorded && !chosen->outcome.refusals)
-        kl_page_line(page, kl_format(page->arena, "%-*sexport PYTORCH_CUDA_ALLOC_CONF=%s",
-                                     KL_PAGE_MARGIN, "Next",
-                                     *chosen->text ? kl_shell_word(page->arena, chosen->text) : ""));
+        kl_page_line(
+            page, kl_format(page->arena, "%-*sexport PYTORCH_CUDA_ALLOC_CONF=%s", KL_PAGE_MARGIN,
+                            "Next", *chosen->text ? kl_shell_word(page->arena, chosen->text) : ""));
 }
 
 void kl_render_forecast_text(FILE *out, struct kl_forecasts *forecasts, bool everything)
@@ -121,9 +121,9 @@ void kl_render_forecast_text(FILE *out, struct kl_forecasts *forecasts, bool eve
         if (everything)
             put_forecast(&page, forecast, false, true);
         else
-            kl_page_paragraph(&page, "", 0,
-                              kl_format(page.arena, "%s: %s", whose(page.arena, forecast),
-                                        forecast->verdict));
+            kl_page_paragraph(
+                &page, "", 0,
+                kl_format(page.arena, "%s: %s", whose(page.arena, forecast), forecast->verdict));
     }
     if (!everything && count > SHOWN_DEVICES)
         kl_page_line(&page, kl_format(page.arena, "%zu more with --all.", count - SHOWN_DEVICES));

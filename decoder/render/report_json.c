@@ -32,7 +32,8 @@ static void put_counts(yajl_gen json, const struct kl_summary *process)
     kl_json_count(json, "events", counts->events);
     kl_json_count(json, "tensor_allocs", counts->tensor_allocs);
     for (size_t index = 0; index < KL_COUNT(calls); index++)
-        kl_json_number(json, calls[index].name, process->is_snapshot ? NAN : (double)calls[index].count);
+        kl_json_number(json, calls[index].name,
+                       process->is_snapshot ? NAN : (double)calls[index].count);
     yajl_gen_map_close(json);
 }
 

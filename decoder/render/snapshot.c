@@ -100,8 +100,8 @@ static void put_frames(struct writer *writer, uint32_t stack)
     if (kl_pickle_recall(&writer->pickler, key))
         return;
     kl_pickle_begin_list(&writer->pickler);
-    for (const struct kl_name *frame = NULL; (frame = kl_frame(&writer->model->trace->names, stack));
-         stack = frame->frame.caller)
+    for (const struct kl_name *frame = NULL;
+         (frame = kl_frame(&writer->model->trace->names, stack)); stack = frame->frame.caller)
         put_frame(writer, stack);
     kl_pickle_end_list(&writer->pickler);
     kl_pickle_remember(&writer->pickler, key);
@@ -126,8 +126,8 @@ static void put_gap(struct writer *writer, uint64_t start, uint64_t end)
 
 /* The viewer finds addresses by adding up sizes, so the blocks must tile the segment. `next` is the
  * first block that may lie in it, and moves past those that do. */
-static void put_blocks(struct writer *writer, const struct kl_moment *state, uint64_t at, uint64_t end,
-                       size_t *next)
+static void put_blocks(struct writer *writer, const struct kl_moment *state, uint64_t at,
+                       uint64_t end, size_t *next)
 {
     uint64_t allocated = 0;
     uint64_t active = 0;
@@ -154,7 +154,8 @@ static bool continues_run(const struct kl_segment *page)
 {
     const struct kl_segment *before = page - 1;
     return page->is_page && before->is_page && before->address + before->bytes == page->address &&
-           before->bytes == page->bytes && before->stream == page->stream && before->pool == page->pool;
+           before->bytes == page->bytes && before->stream == page->stream &&
+           before->pool == page->pool;
 }
 
 static int by_address(const void *left, const void *right)
@@ -171,14 +172,16 @@ static void put_segments(struct writer *writer, struct kl_moment *state, unsigne
     for (size_t index = 0; index < state->segments.count;) {
         const struct kl_segment *first = &state->segments.item[index++];
         uint64_t bytes = first->bytes;
-        for (; index < state->segments.count && continues_run(&state->segments.item[index]); index++)
+        for (; index < state->segments.count && continues_run(&state->segments.item[index]);
+             index++)
             bytes += first->bytes;
         kl_pickle_begin_dict(&writer->pickler);
         put_number(writer, "device", device);
         put_number(writer, "address", first->address);
         put_number(writer, "total_size", bytes);
         put_number(writer, "stream", first->stream);
-        put_text(writer, "segment_type", first->bytes == KL_SMALL_SEGMENT_BYTES ? "small" : "large");
+        put_text(writer, "segment_type",
+                 first->bytes == KL_SMALL_SEGMENT_BYTES ? "small" : "large");
         put_pool(writer, "segment_pool_id", first->pool);
         put_flag(writer, "is_expandable", first->is_page);
         put_frames(writer, first->stack);
@@ -190,7 +193,8 @@ static void put_segments(struct writer *writer, struct kl_moment *state, unsigne
 static void put_event(struct writer *writer, const struct kl_transcript_entry *entry)
 {
     kl_pickle_begin_dict(&writer->pickler);
-    put_text(writer, "action", kl_op_name(&(struct kl_record){KL_ALLOCATOR, .op = (uint8_t)entry->op}));
+    put_text(writer, "action",
+             kl_op_name(&(struct kl_record){KL_ALLOCATOR, .op = (uint8_t)entry->op}));
     put_number(writer, entry->op == KL_ALLOCATOR_OOM ? "device_free" : "addr", entry->address);
     put_number(writer, "size", entry->bytes);
     put_number(writer, "stream", entry->stream);
@@ -201,7 +205,8 @@ static void put_event(struct writer *writer, const struct kl_transcript_entry *e
     end_item(writer);
 }
 
-static uint64_t put_events(struct writer *writer, const struct kl_transcript *transcript, uint64_t most)
+static uint64_t put_events(struct writer *writer, const struct kl_transcript *transcript,
+                           uint64_t most)
 {
     struct kl_spool_cursor *cursor = kl_new(1, sizeof *cursor);
     uint64_t written = 0;

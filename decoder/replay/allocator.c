@@ -131,7 +131,8 @@ static __attribute__((noinline)) struct kl_piece *serve_miss(struct kl_allocator
     struct kl_piece *piece = ask_driver(allocator, bin, bytes);
     if (!piece)
         piece = borrow(allocator, bin, bytes);
-    if (!piece && (allocator->may_flush || !allocator->policy.captures_keep_oversize) && kl_release_oversize(allocator, bin, bytes))
+    if (!piece && (allocator->may_flush || !allocator->policy.captures_keep_oversize) &&
+        kl_release_oversize(allocator, bin, bytes))
         piece = ask_driver(allocator, bin, bytes);
     if (piece || !allocator->may_flush)
         return piece;

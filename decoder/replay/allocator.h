@@ -80,7 +80,8 @@ void kl_empty_cache(struct kl_allocator *allocator, uint32_t pool);
 struct kl_piece *kl_new_piece(struct kl_allocator *allocator, struct kl_bin *bin,
                               struct kl_extent extent);
 struct kl_piece *kl_split(struct kl_allocator *allocator, struct kl_piece *piece, uint64_t bytes);
-struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *piece, uint64_t bytes);
+struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *piece,
+                               uint64_t bytes);
 
 /* Of a free block that is on no shelf, takes this range and shelves what is left. */
 struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *piece,

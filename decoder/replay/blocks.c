@@ -46,6 +46,7 @@ static inline size_t place_of(const struct kl_piece *piece)
 static void shelve_unmapped(struct kl_piece *piece)
 {
     struct kl_bin *bin = piece->bin;
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression): a list of pointers */
     struct kl_piece **at = KL_PUSH(&bin->unmapped);
     for (; at > bin->unmapped.item && at[-1]->address > piece->address; at--)
         at[0] = at[-1];

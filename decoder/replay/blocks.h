@@ -79,7 +79,8 @@ static inline struct kl_piece *kl_take_at(struct kl_bin *bin, size_t place)
 void kl_shelve(struct kl_piece *piece);
 void kl_unshelve(struct kl_piece *piece);
 
-/* Each cuts a block after `bytes`, and returns one part as a new block. It may not be on a shelf. */
+/* Each cuts a block after `bytes`, and returns one part as a new block. It may not be on a shelf.
+ */
 struct kl_piece *kl_cut_front(struct kl_piece_store *store, struct kl_piece *piece, uint64_t bytes);
 struct kl_piece *kl_cut_back(struct kl_piece_store *store, struct kl_piece *piece, uint64_t bytes);
 

@@ -63,8 +63,8 @@ static struct kl_piece *unmapped_around(struct kl_allocator *allocator,
         }
     }
     uint64_t length = kl_round_up(allocator->range_bytes, page->segment.bytes);
-    uint64_t start = address + page->segment.bytes - page->range_start <= length ? page->range_start
-                                                                                 : address;
+    uint64_t start =
+        address + page->segment.bytes - page->range_start <= length ? page->range_start : address;
     struct kl_piece *range = kl_new_piece(allocator, bin, (struct kl_extent){start, length});
     range->is_expandable = range->is_unmapped = true;
     range->range_start = start;

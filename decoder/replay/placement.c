@@ -63,8 +63,8 @@ uint64_t kl_place_segment(struct kl_placement *placement, uint64_t bytes)
 {
     struct kl_extent extent = kl_take_offer(placement);
     if (extent.bytes != bytes)
-        extent = (struct kl_extent){(placement->descends ? highest_gap : lowest_gap)(placement, bytes),
-                                    bytes};
+        extent = (struct kl_extent){
+            (placement->descends ? highest_gap : lowest_gap)(placement, bytes), bytes};
     kl_occupy(placement, extent);
     return extent.address;
 }

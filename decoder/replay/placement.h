@@ -17,7 +17,7 @@ struct kl_extent {
 
 struct kl_placement {
     bool descends;
-    uint64_t anchor;          /* the lowest address, or the highest */
+    uint64_t anchor;                  /* the lowest address, or the highest */
     KL_LIST(struct kl_extent) offers; /* what the recording got for the next request */
     size_t offers_taken;
     uint64_t ranges_made;

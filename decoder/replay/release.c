@@ -29,7 +29,8 @@ static uint64_t sweep(struct kl_allocator *allocator, double least_age, struct a
 {
     uint64_t freed = 0;
     *left = (struct ages){0};
-    for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count; bin++) {
+    for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count;
+         bin++) {
         for (size_t place = bin->pool || bin->is_small ? 0 : bin->free.count; place--;) {
             const struct kl_piece *piece = bin->free.item[place].piece;
             uint64_t age = allocator->searches - piece->idle_since;
@@ -84,7 +85,7 @@ static void empty_bin(struct kl_allocator *allocator, struct kl_bin *bin)
     for (size_t place = bin->free.count; place--;) {
         struct kl_piece *piece = bin->free.item[place].piece;
         if (piece->is_expandable)
-            *KL_PUSH(&expandable) = piece;
+            *KL_PUSH(&expandable) = piece; /* NOLINT(bugprone-sizeof-expression): of pointers */
         else if (!kl_is_split(piece))
             release_at(allocator, bin, place);
     }
@@ -98,7 +99,8 @@ void kl_empty_cache(struct kl_allocator *allocator, uint32_t pool)
     bool empties_default = !pool && allocator->may_flush;
     if (empties_default || (pool && !allocator->pools[pool].users))
         allocator->await_streams(allocator, pool);
-    for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count; bin++) {
+    for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count;
+         bin++) {
         if (bin->pool ? !allocator->pools[bin->pool].users && (!pool || bin->pool == pool)
                       : empties_default)
             empty_bin(allocator, bin);

@@ -72,7 +72,8 @@ static void set_up_lanes(struct replay *replay)
     replay->lane_of = kl_new(lanes->count, sizeof *replay->lane_of);
     for (uint32_t index = 0; index < lanes->count; index++) {
         const struct kl_lane *lane = kl_table_at(lanes, index);
-        uint64_t stream = replay->trial->suppositions & KL_ONE_STREAM && !lane->pool ? 0 : lane->stream;
+        uint64_t stream =
+            replay->trial->suppositions & KL_ONE_STREAM && !lane->pool ? 0 : lane->stream;
         uint32_t pool = supposed_pool(replay, lane->pool);
         struct kl_lane *first = kl_table_get(&firsts, kl_hash_mix(kl_hash_mix(0, stream), pool));
         first->pool = first->pool ? first->pool : index + 1;
@@ -125,12 +126,13 @@ static void set_up(struct replay *replay)
 {
     const struct kl_demand *demand = replay->demand;
     const struct kl_trial *trial = replay->trial;
-    uint64_t card = trial->limit_bytes > replay->total_bytes ? trial->limit_bytes : replay->total_bytes;
+    uint64_t card =
+        trial->limit_bytes > replay->total_bytes ? trial->limit_bytes : replay->total_bytes;
     card = replay->total_bytes && card < UNKNOWN_CARD_BYTES ? card : UNKNOWN_CARD_BYTES;
     bool descends = (demand->ascents < 0) != trial->places_other_way;
     uint64_t lowest = demand->highest_address ? demand->lowest_address : 0;
-    uint64_t highest = demand->highest_address > ROOM_BELOW_ANCHOR ? demand->highest_address
-                                                                   : ROOM_BELOW_ANCHOR;
+    uint64_t highest =
+        demand->highest_address > ROOM_BELOW_ANCHOR ? demand->highest_address : ROOM_BELOW_ANCHOR;
     replay->allocator = (struct kl_allocator){
         .policy = kl_policy_of(trial->release),
         .conf = trial->conf ? *trial->conf : demand->conf,
@@ -145,7 +147,7 @@ static void set_up(struct replay *replay)
         replay->allocator.pools[pool].users = 1;
     if (replay->allocator.conf.memory_fraction > 0)
         set_fraction(replay, replay->allocator.conf.memory_fraction);
-    replay->piece = (struct kl_piece **)kl_new(demand->slots.count, sizeof *replay->piece);
+    replay->piece = (struct kl_piece **)kl_new(demand->slots.count, sizeof(void *));
     replay->is_deferred = kl_new(demand->slots.count, sizeof *replay->is_deferred);
     replay->cursor.spool = &demand->script;
     replay->ceiling_bytes = first_ceiling(replay);

@@ -32,9 +32,9 @@ struct kl_outcome {
     bool has_cap;
 
     uint64_t refusals;
-    bool fails_anew;   /* a request that the job got is refused, and the replay ends there */
+    bool fails_anew; /* a request that the job got is refused, and the replay ends there */
     bool serves_last_refusal;
-    uint64_t spare_bytes; /* under the limit, once it has */
+    uint64_t spare_bytes;   /* under the limit, once it has */
     uint64_t refused_bytes; /* these two are of the last refusal */
     uint32_t refused_stack;
 

@@ -40,8 +40,8 @@ static const struct candidate {
 
 static bool is_searched(const char *setting)
 {
-    static const char *const keys[] = {"expandable_segments:",      "max_split_size_mb",
-                                       "max_non_split_rounding_mb", "roundup_power2_divisions",
+    static const char *const keys[] = {"expandable_segments:",         "max_split_size_mb",
+                                       "max_non_split_rounding_mb",    "roundup_power2_divisions",
                                        "garbage_collection_threshold", "large_segment_size_mb"};
     setting += strspn(setting, " ");
     for (size_t index = 0; index < KL_COUNT(keys); index++) {
@@ -67,7 +67,8 @@ static const char *with_the_rest(struct kl_arena *arena, const char *text, const
 }
 
 /* Running out comes first, then having to flush, then the peak. */
-static bool beats(const struct kl_outcome *one, const struct kl_outcome *other, uint64_t harmless_retries)
+static bool beats(const struct kl_outcome *one, const struct kl_outcome *other,
+                  uint64_t harmless_retries)
 {
     if (one->fails_anew != other->fails_anew)
         return other->fails_anew;
@@ -85,7 +86,8 @@ static void rank(struct kl_ranking *ranking)
     for (size_t place = 0; place < ranking->count; place++) {
         size_t best = place;
         for (size_t index = place + 1; index < ranking->count; index++) {
-            if (beats(&ranking->item[index].outcome, &ranking->item[best].outcome, HARMLESS_RETRIES))
+            if (beats(&ranking->item[index].outcome, &ranking->item[best].outcome,
+                      HARMLESS_RETRIES))
                 best = index;
         }
         struct kl_prediction chosen = ranking->item[best];
@@ -99,9 +101,10 @@ struct kl_ranking kl_search(const struct kl_whatif *whatif, bool briefly)
     struct kl_ranking ranking = {
         kl_arena_new(whatif->arena, (KL_COUNT(candidates) + 1) * sizeof *ranking.item), 1};
     unsigned release = whatif->model->release; /* unknown rules the newer settings out */
-    ranking.item[0] = (struct kl_prediction){whatif->recorded_text, whatif->recorded_conf,
-                                             .is_recorded = true};
-    for (const struct candidate *next = candidates; next < candidates + KL_COUNT(candidates); next++) {
+    ranking.item[0] =
+        (struct kl_prediction){whatif->recorded_text, whatif->recorded_conf, .is_recorded = true};
+    for (const struct candidate *next = candidates; next < candidates + KL_COUNT(candidates);
+         next++) {
         struct kl_prediction *prediction = &ranking.item[ranking.count];
         if ((briefly && !next->is_brief) || (next->needs_cap && !whatif->control.has_cap) ||
             release < next->since)
@@ -120,7 +123,8 @@ const struct kl_prediction *kl_best_change(const struct kl_whatif *whatif,
 {
     for (size_t index = 0; index < ranking->count; index++) {
         struct kl_prediction *prediction = &ranking->item[index];
-        if (prediction->is_recorded || prediction->ruled_out || !beats(&prediction->outcome, &whatif->control, 0))
+        if (prediction->is_recorded || prediction->ruled_out ||
+            !beats(&prediction->outcome, &whatif->control, 0))
             continue;
         kl_bound(whatif, prediction);
         if (beats(&prediction->other_way, &whatif->control, 0))

@@ -1,6 +1,7 @@
 /* Driver allocations and frees, and sharing them between processes. */
 #include "injector/cuda/driver.h"
 #include "injector/cuda/hook.h"
+#include "libkernalin/stacks/collector.h"
 #include "libkernalin/stacks/native.h"
 #include "libkernalin/stacks/python.h"
 #include "libkernalin/stacks/site.h"
@@ -75,6 +76,8 @@ static void after_place(const struct kl_call *call, struct kl_record *record)
 static void before_free(const struct kl_call *call, struct kl_record *record)
 {
     take_stacks(record, false);
+    if (kl_is_collecting())
+        record->flags |= KL_COLLECTED;
     record->field[KL_ADDRESS] = call->word[0];
     record->field[KL_BYTES] = kl_argument(call, call->hook->size_argument);
     record->sequence = next_sequence();

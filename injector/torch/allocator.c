@@ -2,7 +2,8 @@
  *
  * Attaching before init() silently does nothing, and attaching at the first event is too late. So
  * the allocator gets a copy of its vtable in which init() is ours. The copy also shows us
- * emptyCache(), setMemoryFraction() and private pools. No code or read-only page of PyTorch's is changed. */
+ * emptyCache(), setMemoryFraction() and private pools. No code or read-only page of PyTorch's is
+ * changed. */
 #include "injector/torch/allocator.h"
 
 #include <stdio.h>
@@ -45,7 +46,7 @@ static struct {
     int slot[KL_METHODS];
     const char *why_no_tracker;
     bool is_native;
-    _Atomic bool is_settled; /* it is known how the allocator will be followed */
+    _Atomic bool is_settled;       /* it is known how the allocator will be followed */
     _Atomic uint32_t announced_in; /* the session generation */
 } found = {.why_no_tracker = "its allocator was in use before it could be found",
            .is_native = true};
@@ -93,7 +94,8 @@ static void init(struct allocator *allocator, int device_count)
     settle();
 }
 
-/* A fraction or a pool may be set up before the first call to the driver, and must not be missed. */
+/* A fraction or a pool may be set up before the first call to the driver, and must not be missed.
+ */
 static void record_from_outside(enum kl_control_op op, int device, uint64_t value)
 {
     int saved_errno = 0;
@@ -121,12 +123,12 @@ static void empty_pool(struct allocator *allocator, uint64_t high, uint64_t low)
 }
 
 /* Each takes a device, a pool id and at most one more word, which is passed on as it came. */
-#define POOL_METHOD(name, method, op)                                                            \
-    static void name(struct allocator *allocator, uint64_t device, uint64_t high, uint64_t low,  \
-                     uint64_t more)                                                              \
-    {                                                                                            \
-        ORIGINAL(method, __typeof__(&(name)))(allocator, device, high, low, more);               \
-        record_from_outside(op, (int8_t)device, kl_pack_pool(high, low));                        \
+#define POOL_METHOD(name, method, op)                                                           \
+    static void name(struct allocator *allocator, uint64_t device, uint64_t high, uint64_t low, \
+                     uint64_t more)                                                             \
+    {                                                                                           \
+        ORIGINAL(method, __typeof__(&(name)))(allocator, device, high, low, more);              \
+        record_from_outside(op, (int8_t)device, kl_pack_pool(high, low));                       \
     }
 
 POOL_METHOD(begin_pool, KL_METHOD_BEGIN_POOL, KL_POOL_BEGIN)

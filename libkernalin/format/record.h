@@ -65,7 +65,7 @@ enum kl_flag {
     KL_ASYNC = 1 << 1,      /* the stream-ordered form of a copy or memset */
     KL_UNFINISHED = 1 << 2, /* had not returned when the file was read */
     KL_OPENS_STEP = 1 << 3, /* the first optimizer mark of a training step */
-    KL_COLLECTED = 1 << 4,  /* a tensor freed while Python's cycle collector ran */
+    KL_COLLECTED = 1 << 4,  /* freed while Python's cycle collector ran */
 };
 
 /* Field 0 of everything but samples. Both spellings of a default stream are recorded as these. */

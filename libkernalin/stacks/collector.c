@@ -1,6 +1,6 @@
 /* The collector's state lies in the interpreter's, at an offset that moves even between patch
- * releases. So it is found by its shape: three generations, a pointer to the first, a permanent
- * generation, statistics, the flag, and the list that Python shows as gc.garbage. */
+ * releases. So it is found by its shape: three generations, a pointer to the first (before 3.14), a
+ * permanent generation, statistics, the flag, and the lists gc.garbage and gc.callbacks. */
 #include "libkernalin/stacks/collector.h"
 
 #include <dlfcn.h>
@@ -14,10 +14,11 @@ enum {
     /* Each is less than the interpreter's state, before 3.11 and from then on. */
     HEAP_STATE_WORDS = 500,
     STATIC_STATE_WORDS = 1500,
-    GENERATIONS_WORDS = 3 * 3,
-    /* From the pointer to the first generation: itself, the permanent one, and the statistics. */
-    FLAG_WORDS = 1 + 3 + 3 * 3,
+    GENERATION_WORDS = 3, /* two links, then its threshold and count */
+    GENERATIONS_WORDS = 3 * GENERATION_WORDS,
+    FLAG_WORDS = GENERATION_WORDS + 3 * 3, /* from the permanent generation, over the statistics */
     FIRST_STATIC_MINOR = 11,
+    FIRST_MINOR_WITHOUT_POINTER = 14,
 };
 
 struct kl_collector kl_collector;
@@ -28,12 +29,26 @@ static bool is_list(const char *object, const void *list_type)
            *(const void *const *)(object + KL_PY_TYPE) == list_type;
 }
 
-static const volatile int *find_flag(const void *const *state, unsigned words, const void *list_type)
+static bool is_permanent_generation(const void *const *words, int minor)
 {
-    for (unsigned index = GENERATIONS_WORDS; index + FLAG_WORDS + 1 < words; index++) {
+    if (!words[0] || !words[1] || words[2])
+        return false;
+    if (minor < FIRST_MINOR_WITHOUT_POINTER)
+        return words[-1] == &words[-1 - GENERATIONS_WORDS];
+    for (int back = GENERATION_WORDS; back <= GENERATIONS_WORDS; back += GENERATION_WORDS) {
+        if (!words[-back] || !words[1 - back])
+            return false;
+    }
+    return true;
+}
+
+static const volatile int *find_flag(const void *const *state, int minor, const void *list_type)
+{
+    unsigned words = minor >= FIRST_STATIC_MINOR ? STATIC_STATE_WORDS : HEAP_STATE_WORDS;
+    for (unsigned index = GENERATIONS_WORDS + 1; index + FLAG_WORDS + 2 < words; index++) {
         const void *const *flag = &state[index + FLAG_WORDS];
-        if (state[index] == &state[index - GENERATIONS_WORDS] && (uint32_t)(uintptr_t)*flag <= 1 &&
-            is_list(flag[1], list_type))
+        if (is_permanent_generation(&state[index], minor) && (uint32_t)(uintptr_t)*flag <= 1 &&
+            is_list(flag[1], list_type) && is_list(flag[2], list_type))
             return (const volatile int *)flag;
     }
     return NULL;
@@ -48,7 +63,6 @@ void kl_collector_prepare(int minor, int (*is_finalizing)(void))
     if (!state || !list_type)
         return;
     kl_collector.is_finalizing = is_static ? NULL : is_finalizing;
-    __atomic_store_n(&kl_collector.collecting,
-                     find_flag(state, is_static ? STATIC_STATE_WORDS : HEAP_STATE_WORDS, list_type),
+    __atomic_store_n(&kl_collector.collecting, find_flag(state, minor, list_type),
                      __ATOMIC_RELEASE);
 }

@@ -3,7 +3,17 @@
 import textwrap
 
 import pytest
-from support import BUILD, MIB, NOISE, PRELUDE, findings_of, kernalin, report_on, status_of, warnings_of
+from support import (
+    BUILD,
+    MIB,
+    NOISE,
+    PRELUDE,
+    findings_of,
+    kernalin,
+    report_on,
+    status_of,
+    warnings_of,
+)
 
 TRAINING = """
     import collections, gc, random
@@ -29,7 +39,9 @@ GROWTH = ("leak", "gc-cycles")
 
 def train(job, body, steps=60, after="", **options):
     body = textwrap.indent(textwrap.dedent(body), " " * 8)
-    report = job.python(PRELUDE + TRAINING.format(steps=steps, body=body) + after, **options).report()
+    report = job.python(
+        PRELUDE + TRAINING.format(steps=steps, body=body) + after, **options
+    ).report()
     return report, [f for f in warnings_of(report) if f["rule"] in GROWTH]
 
 
@@ -40,8 +52,12 @@ def test_the_rate_the_line_and_the_steps_left_are_right(torch_job):
     assert metrics["bytes_per_step"] == 20 * MIB
     torch_job.files[0].unlink()
 
-    report, (finding,) = train(torch_job, "kept.append(new(20))", 500, status=1, STANDIN_MEMORY_MIB=4000)
-    assert report["processes"][0]["steps"]["count"] == pytest.approx(60 + metrics["steps_left"], abs=4)
+    report, (finding,) = train(
+        torch_job, "kept.append(new(20))", 500, status=1, STANDIN_MEMORY_MIB=4000
+    )
+    assert report["processes"][0]["steps"]["count"] == pytest.approx(
+        60 + metrics["steps_left"], abs=4
+    )
     assert finding["metrics"]["steps_left"] == 0
     assert report["findings"][0]["site"] == finding["site"]
     assert kernalin("report", torch_job.traces).stdout.count("Find what keeps") == 1
@@ -72,7 +88,9 @@ def test_a_leak(torch_job, body, rate_mib):
         pytest.param("table.setdefault(random.randrange(20), new(20))", id="a cache that fills"),
         pytest.param("kept.append(new(20))\nif step % 16 == 15: kept.clear()", id="one epoch's"),
         pytest.param("kept.append(new(0.0001))", id="each step's loss"),
-        pytest.param("last = new(step * 4 + 4); [new(step * 8 + 8), new(step * 8 + 8)]", id="longer inputs"),
+        pytest.param(
+            "last = new(step * 4 + 4); [new(step * 8 + 8), new(step * 8 + 8)]", id="longer inputs"
+        ),
         pytest.param(
             "with torch.cuda.stream(torch.cuda.Stream()): kept.append(new(8519680 / 2**20))",
             id="a workspace for each stream",
@@ -92,7 +110,7 @@ def test_too_few_steps_clear_nothing(torch_job):
 
 def test_a_leak_in_evaluation_after_training(torch_job):
     after = "    while True: kept.append(new(40)); weights[0].sum().item()"
-    report, (finding,) = train(torch_job, "pass", 12, after, status=1, STANDIN_MEMORY_MIB=4000)
+    _, (finding,) = train(torch_job, "pass", 12, after, status=1, STANDIN_MEMORY_MIB=4000)
     assert finding["site"]["line"] == torch_job.line("# new")
     assert finding["metrics"]["bytes_per_step"] is None
 
@@ -191,5 +209,7 @@ def test_where_the_collector_is_not_seen_they_are_only_suspected(torch_job):
 
 
 def test_a_model_that_is_collected_after_its_trial_is_no_garbage(torch_job):
-    body = "if step % 15 == 0: model = None; gc.collect(); model = Node([new(50) for _ in range(9)])"
+    body = (
+        "if step % 15 == 0: model = None; gc.collect(); model = Node([new(50) for _ in range(9)])"
+    )
     assert train(torch_job, body)[1] == []

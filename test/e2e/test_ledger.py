@@ -32,7 +32,8 @@ def test_every_row_is_what_pytorch_and_the_driver_say(torch_job, conf):
     time.sleep(0.7)
     print(json.dumps([torch.cuda.memory_stats(), torch.cuda.mem_get_info()]), flush=True)
     os._exit(0)
-    """, PYTORCH_CUDA_ALLOC_CONF=conf, STANDIN_CONTEXT_MIB=400, STANDIN_NEIGHBOUR_MIB=700)  # fmt: skip
+    """, PYTORCH_CUDA_ALLOC_CONF=conf,
+    STANDIN_CONTEXT_MIB=400, STANDIN_NEIGHBOUR_MIB=700)  # fmt: skip
     stats, (free, total) = json.loads(torch_job.stdout)
     ledger = ledger_at(torch_job.traces, "end")
     assert_adds_up(ledger)
@@ -86,7 +87,9 @@ def test_a_step_and_a_time(torch_job):
     ledger = ledger_at(torch_job.traces, "step:3")
     assert (ledger["moment"], ledger["live_bytes"] // MIB) == ("step", 300)
     assert ledger["owners"][0]["metrics"]["blocks"] == 3
-    allocs = [e["ns"] for e in torch_job.events("allocator") if e["op"] == "alloc" and e["bytes"] > MIB]
+    allocs = [
+        e["ns"] for e in torch_job.events("allocator") if e["op"] == "alloc" and e["bytes"] > MIB
+    ]
     assert ledger_at(torch_job.traces, f"{allocs[1] + 1}ns")["live_bytes"] // MIB == 200
     assert ledger_at(torch_job.traces, f"{allocs[1] - 1}ns")["live_bytes"] // MIB == 100
 
@@ -97,17 +100,25 @@ def test_on_an_h200_it_is_what_nvml_showed(trace):
     lines = kernalin("dump", "--json", trace).stdout.splitlines()
     events = [json.loads(line) for line in lines if '"sample"' in line or '"driver_' in line]
     changes = [e["ns"] for e in events if e["kind"] != "sample"]
-    quiet = [e for e in events if e["kind"] == "sample" and min(abs(e["ns"] - c) for c in changes) > 3e7]
+    quiet = [
+        e for e in events if e["kind"] == "sample" and min(abs(e["ns"] - c) for c in changes) > 3e7
+    ]
     sample = quiet[len(quiet) // 2]
     ledger = ledger_at(trace, f"{sample['ns']}ns")
     assert_adds_up(ledger)
-    assert (ledger["process_bytes"], ledger["used_bytes"]) == (sample["process_bytes"], sample["used_bytes"])
+    assert (ledger["process_bytes"], ledger["used_bytes"]) == (
+        sample["process_bytes"],
+        sample["used_bytes"],
+    )
     assert 500 * MIB < ledger["context_bytes"] < 700 * MIB
     assert abs(ledger["remainder_bytes"]) < 0.02 * ledger["process_bytes"]
 
 
 def test_on_an_h200_the_libraries_are_named():
-    assert [library["name"] for library in ledger_at(GPT2, "peak")["libraries"]] == ["cuBLAS", "cuDNN"]
+    assert [library["name"] for library in ledger_at(GPT2, "peak")["libraries"]] == [
+        "cuBLAS",
+        "cuDNN",
+    ]
     screen = kernalin("report", "--at", "peak", GPT2).stdout
     assert all(row in screen for row in ("cuBLAS", "context", "unexplained", "as in nvidia-smi"))
 

@@ -35,7 +35,11 @@ def test_capacity_names_the_owner_and_not_the_last_to_ask(torch_job):
     mib(900)
     """)  # fmt: skip
     metrics = finding["metrics"]
-    assert (finding["severity"], metrics["cause"], metrics["fatal"]) == ("critical", "capacity", True)
+    assert (finding["severity"], metrics["cause"], metrics["fatal"]) == (
+        "critical",
+        "capacity",
+        True,
+    )
     assert (metrics["request_bytes"], metrics["shortfall_bytes"]) == (900 * MIB, 300 * MIB)
     assert metrics["conf"] is None
     assert finding["site"]["line"] == torch_job.line("# owns")
@@ -168,7 +172,10 @@ def test_under_a_memory_fraction_nobody_else_is_to_blame(torch_job):
     torch.cuda.set_per_process_memory_fraction(0.125)
     kept = mib(900), mib(200)
     """, STANDIN_NEIGHBOUR_MIB=5000)  # fmt: skip
-    assert (finding["metrics"]["cause"], finding["metrics"]["limit_bytes"]) == ("capacity", 1000 * MIB)
+    assert (finding["metrics"]["cause"], finding["metrics"]["limit_bytes"]) == (
+        "capacity",
+        1000 * MIB,
+    )
 
 
 CAUGHT = """
@@ -205,5 +212,8 @@ def test_a_plain_cuda_program(job, neighbour, cause):
         assert cu.alloc(1000 << 20)
     """, status=1, STANDIN_NEIGHBOUR_MIB=neighbour, **CARD)  # fmt: skip
     (finding,) = warnings_of(job.report())
-    assert (finding["metrics"]["cause"], finding["metrics"]["shortfall_bytes"]) == (cause, 400 * MIB)
+    assert (finding["metrics"]["cause"], finding["metrics"]["shortfall_bytes"]) == (
+        cause,
+        400 * MIB,
+    )
     assert finding["lines"][0]["metrics"]["live_bytes"] == (7000 - neighbour) * MIB

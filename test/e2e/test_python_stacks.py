@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from support import kernalin
 
 
@@ -101,3 +102,24 @@ def test_calls_while_python_shuts_down(job):
         threading.Thread(target=forever, daemon=True).start()
     """)
     assert job.process()["ended"] == "exit"
+
+
+@pytest.mark.parametrize("before", ["pass", "gc.freeze()", "gc.disable()"])
+def test_a_free_by_the_collector_is_marked(job, before):
+    job.python(f"""
+        import gc
+        {before}
+        import cu
+        class Buffer:
+            def __init__(self):
+                self.address = cu.alloc(4096)
+            def __del__(self):
+                cu.cuMemFree_v2(self.address)
+        Buffer()
+        looped = Buffer()
+        looped.me = looped
+        del looped
+        gc.collect()
+        Buffer()
+    """)
+    assert ["collected" in e for e in job.events("driver_free")] == [False, True, False]

@@ -119,7 +119,13 @@ def test_running_out_under_a_limit_is_predicted(torch_job):
 @pytest.mark.parametrize("conf", ["", "expandable_segments:True"])
 def test_it_works_from_a_keyframe(torch_job, conf):
     other = "" if conf else "expandable_segments:True"
-    more = {"requests": 20_000, "noise": str(NOISE), "seed": 5, "KERNALIN_RING_SIZE": "4M", "STANDIN_EVENT_LAG": 3}
+    more = {
+        "requests": 20_000,
+        "noise": str(NOISE),
+        "seed": 5,
+        "KERNALIN_RING_SIZE": "4M",
+        "STANDIN_EVENT_LAG": 3,
+    }
     cases = [{"name": "a", "conf": conf} | more, {"name": "b", "conf": other} | more]
     run_cases(torch_job, cases)
     own, predicted = whatif(torch_job.folder / "a", "--conf", conf, "--conf", other)["settings"]

@@ -46,7 +46,8 @@ def device_of(path):
 @pytest.mark.parametrize("start", ["from empty", "mid-run"])
 def test_a_snapshot_has_pytorchs_own_figures(torch_job, conf, start):
     before = "    early = churn(random.Random(1), 800); torch.cuda.reset_peak_memory_stats()\n"
-    after = "    kept = churn(random.Random(2), 1500); early = None; kept += churn(random.Random(3), 500); dump()"
+    after = "    kept = churn(random.Random(2), 1500); early = None\n"
+    after += "    kept += churn(random.Random(3), 500); dump()"
     source = WORK + (before if start == "mid-run" else "") + RECORD + after
     torch_job.python(PRELUDE + source, PYTORCH_CUDA_ALLOC_CONF=conf, preload=None)
     stats, path = json.loads(torch_job.stdout), torch_job.folder / "snapshot.pickle"
@@ -73,25 +74,43 @@ def test_an_oom_under_a_fraction_needs_the_limit(torch_job):
     assert (unaided["evidence"], unaided["metrics"]["shortfall_bytes"]) == ("estimated", None)
     (finding,) = warnings_of(report_on(path, "--memory-limit=6000MiB"))
     metrics = finding["metrics"]
-    assert (metrics["cause"], metrics["fatal"], metrics["shortfall_bytes"]) == ("fragmentation", True, 2192 * MIB)
-    assert (finding["site"]["line"], metrics["conf"]) == (torch_job.line("# pins"), "expandable_segments:True")
+    assert (metrics["cause"], metrics["fatal"], metrics["shortfall_bytes"]) == (
+        "fragmentation",
+        True,
+        2192 * MIB,
+    )
+    assert (finding["site"]["line"], metrics["conf"]) == (
+        torch_job.line("# pins"),
+        "expandable_segments:True",
+    )
     assert whatif(path, "--conf=", "--memory-limit=6000MiB")["oom"]
     assert not whatif(path, "--conf=", "--memory-limit=9000MiB")["oom"]
 
 
 def test_a_snapshot_of_a_full_card_shows_its_own_limit(torch_job):
-    source = WORK + RECORD + "    kept = mib(3000)\n    with contextlib.suppress(RuntimeError): mib(3000)\n    dump()"
-    torch_job.python(PRELUDE + source, preload=None, STANDIN_MEMORY_MIB=5400, STANDIN_CONTEXT_MIB=400)
+    source = (
+        WORK
+        + RECORD
+        + "    kept = mib(3000)\n    with contextlib.suppress(RuntimeError): mib(3000)\n    dump()"
+    )
+    torch_job.python(
+        PRELUDE + source, preload=None, STANDIN_MEMORY_MIB=5400, STANDIN_CONTEXT_MIB=400
+    )
     path = torch_job.folder / "snapshot.pickle"
     for options in ([], ["--memory-limit=5400MiB"]):
         (finding,) = warnings_of(report_on(path, *options))
-        assert (finding["metrics"]["cause"], finding["metrics"]["shortfall_bytes"]) == ("capacity", 1000 * MIB)
+        assert (finding["metrics"]["cause"], finding["metrics"]["shortfall_bytes"]) == (
+            "capacity",
+            1000 * MIB,
+        )
     assert whatif(path, "--conf=")["memory_limit_bytes"] == 5000 * MIB
 
 
 def test_a_leak_shows_in_a_snapshot(torch_job):
     source = (ROOT / "samples/pytorch/leak.py").read_text()
-    source = source.replace("    main()", "    torch.cuda.memory._record_memory_history()\n    main()\n")
+    source = source.replace(
+        "    main()", "    torch.cuda.memory._record_memory_history()\n    main()\n"
+    )
     torch_job.python(source + "    torch.cuda.memory._dump_snapshot('leak.pkl')", preload=None)
     (finding,) = findings_of(report_on(torch_job.folder), "leak")
     assert finding["site"]["line"] == torch_job.line("the problem")
@@ -100,17 +119,38 @@ def test_a_leak_shows_in_a_snapshot(torch_job):
 
 FRAMES = [
     {"filename": "??", "line": 0, "name": "at::empty()"},
-    {"filename": "C:\\env\\Lib\\site-packages\\torch\\nn\\modules\\linear.py", "line": 5, "name": "forward"},
+    {
+        "filename": "C:\\env\\Lib\\site-packages\\torch\\nn\\modules\\linear.py",
+        "line": 5,
+        "name": "forward",
+    },
     {"filename": "C:\\work\\train\x1b.py", "line": 12, "name": "main"},
 ]
 
 
 def small_snapshot():
-    block = {"size": 4 * MIB, "requested_size": 4 * MIB - 9, "state": "active_allocated", "frames": FRAMES}
+    block = {
+        "size": 4 * MIB,
+        "requested_size": 4 * MIB - 9,
+        "state": "active_allocated",
+        "frames": FRAMES,
+    }
     blocks = [block, {"size": 16 * MIB, "state": "inactive"}]
-    segment = {"device": 0, "address": 1 << 40, "total_size": 20 * MIB, "stream": 0, "blocks": blocks}
+    segment = {
+        "device": 0,
+        "address": 1 << 40,
+        "total_size": 20 * MIB,
+        "stream": 0,
+        "blocks": blocks,
+    }
     events = [
-        {"action": "segment_alloc", "addr": 1 << 40, "size": 20 * MIB, "stream": 0, "frames": FRAMES},
+        {
+            "action": "segment_alloc",
+            "addr": 1 << 40,
+            "size": 20 * MIB,
+            "stream": 0,
+            "frames": FRAMES,
+        },
         {"action": "from the future", "unknown": {1, 2.5, None, b"bytes"}},
         {"action": "alloc", "addr": 1 << 40, "size": 4 * MIB - 9, "stream": 0, "frames": FRAMES},
     ]
@@ -131,14 +171,19 @@ def test_every_protocol_plain_or_gzipped(tmp_path, protocol, pack):
     path = written(tmp_path, pack(pickle.dumps(snapshot, protocol)))
     report = report_on(path)
     device = report["processes"][0]["devices"][0]
-    assert (device["peak_requested_bytes"], device["peak_reserved_bytes"]) == (4 * MIB - 9, 20 * MIB)
+    assert (device["peak_requested_bytes"], device["peak_reserved_bytes"]) == (
+        4 * MIB - 9,
+        20 * MIB,
+    )
     assert report["processes"][0]["counts"]["launches"] is None
     assert status_of(report, "launch-overhead") == "unavailable"
     assert "train\\x1b.py:12 " in kernalin("report", path).stdout
     assert "Windows" in whatif(path, "--conf=expandable_segments:True")["ruled_out"]
 
 
-@pytest.mark.parametrize("wrap", [lambda segments: {"segments": segments}, list], ids=["dict", "list"])
+@pytest.mark.parametrize(
+    "wrap", [lambda segments: {"segments": segments}, list], ids=["dict", "list"]
+)
 def test_the_2023_schema_has_a_last_state_and_no_peak(tmp_path, wrap):
     segments = small_snapshot()["segments"]
     history = [{"addr": 1 << 40, "real_size": 1000, "frames": FRAMES}]
@@ -193,7 +238,9 @@ HUGE = {"device": 0, "address": 0, "total_size": 1 << 55, "is_expandable": True,
         pytest.param(lambda: {"weights": [1, 2]}, "_dump_snapshot", id="something else"),
         pytest.param(lambda: {"segments": [HUGE]}, "more memory than any GPU", id="a vast segment"),
         pytest.param(lambda: {"segments": [HUGE | {"total_size": -1}]}, "plausible", id="negative"),
-        pytest.param(lambda: {"segments": [HUGE | {"device": 99}]}, "64 devices", id="a far device"),
+        pytest.param(
+            lambda: {"segments": [HUGE | {"device": 99}]}, "64 devices", id="a far device"
+        ),
         pytest.param(lambda: {"segments": [], "device_traces": [[1]]}, "events", id="no events"),
         pytest.param(lambda: b"PK\3\4" + bytes(99), "torch.save", id="a checkpoint"),
     ],
@@ -226,26 +273,66 @@ def damage_values(draw, data):
     things += [block for segment in snapshot["segments"] for block in segment["blocks"]]
     for thing in draw.sample(things, draw.randint(1, 4)):
         key = draw.choice(list(thing))
-        thing[key] = draw.choice([0, 1, 513, 1 << 21, 1 << 55, "oom", draw.choice(things).get(key, 0)])
+        thing[key] = draw.choice(
+            [0, 1, 513, 1 << 21, 1 << 55, "oom", draw.choice(things).get(key, 0)]
+        )
     return snapshot
 
 
 @pytest.mark.parametrize("damage", [damage_bytes, damage_values])
 def test_damage_never_crashes_a_command(tmp_path, damage):
-    data = exported(tmp_path, ROOT / "samples/traces/allocation_churn.kernalin", "--last=150").read_bytes()
+    data = exported(
+        tmp_path, ROOT / "samples/traces/allocation_churn.kernalin", "--last=150"
+    ).read_bytes()
     draw, statuses = random.Random(5), set()
     for _ in range(int(os.environ.get("KERNALIN_SEEDS", "1")) * 40):
         path = written(tmp_path, damage(draw, data))
-        for command in (["report", "--all"], ["whatif"], ["export", "--format=snapshot", "-o/dev/null"]):
+        for command in (
+            ["report", "--all"],
+            ["whatif"],
+            ["export", "--format=snapshot", "-o/dev/null"],
+        ):
             statuses.add(kernalin(*command, path, status=None).returncode)
     assert statuses == {0, 2}
 
 
 # As torch/utils/viz/MemoryViz.js has them.
 VIEWER_OPCODES = {
-    *"PROTO FRAME STOP MARK MEMOIZE BINPUT LONG_BINPUT BINGET LONG_BINGET EMPTY_DICT".split(),
-    *"EMPTY_LIST EMPTY_TUPLE TUPLE TUPLE1 TUPLE2 TUPLE3 APPEND APPENDS SETITEM SETITEMS".split(),
-    *"BININT BININT1 BININT2 LONG1 BINFLOAT BINUNICODE SHORT_BINUNICODE NEWTRUE NEWFALSE".split(),
+    *[
+        "PROTO",
+        "FRAME",
+        "STOP",
+        "MARK",
+        "MEMOIZE",
+        "BINPUT",
+        "LONG_BINPUT",
+        "BINGET",
+        "LONG_BINGET",
+        "EMPTY_DICT",
+    ],
+    *[
+        "EMPTY_LIST",
+        "EMPTY_TUPLE",
+        "TUPLE",
+        "TUPLE1",
+        "TUPLE2",
+        "TUPLE3",
+        "APPEND",
+        "APPENDS",
+        "SETITEM",
+        "SETITEMS",
+    ],
+    *[
+        "BININT",
+        "BININT1",
+        "BININT2",
+        "LONG1",
+        "BINFLOAT",
+        "BINUNICODE",
+        "SHORT_BINUNICODE",
+        "NEWTRUE",
+        "NEWFALSE",
+    ],
 }
 
 
@@ -265,7 +352,10 @@ def test_a_killed_job_gets_the_snapshot_that_pytorch_would_have_dumped(torch_job
     os.kill(os.getpid(), 9)
     """, status=-9, PYTORCH_CUDA_ALLOC_CONF=conf, STANDIN_EVENT_LAG=9)  # fmt: skip
     data = exported(torch_job.folder, torch_job.traces).read_bytes()
-    ours, theirs = pickle.loads(data), pickle.loads((torch_job.folder / "snapshot.pickle").read_bytes())
+    ours, theirs = (
+        pickle.loads(data),
+        pickle.loads((torch_job.folder / "snapshot.pickle").read_bytes()),
+    )
     assert {opcode.name for opcode, _, _ in pickletools.genops(data)} <= VIEWER_OPCODES
 
     def events(snapshot):
@@ -286,7 +376,8 @@ def test_a_killed_job_gets_the_snapshot_that_pytorch_would_have_dumped(torch_job
     torch_job.run(PYTHON, "-c", """if True:
         import pickle, torch.cuda._memory_viz as viz
         data = pickle.load(open("out.pickle", "rb"))
-        print(viz.segsum(data), viz.trace(data), len(viz.trace_plot(data)), len(viz.segment_plot(data)))
+        print(viz.segsum(data), viz.trace(data))
+        print(len(viz.trace_plot(data)), len(viz.segment_plot(data)))
         print(viz.memory(data, str), viz.segments(data, str))
     """, preload=None)  # fmt: skip
     assert "job.py" in torch_job.stdout
@@ -301,17 +392,28 @@ def test_an_export_reads_back_the_same(tmp_path):
         return peaks, process["steps"]["count"], device["ledger"]["owners"][0]["site"]["line"]
 
     assert essentials(exported(tmp_path, GPT2)) == essentials(GPT2)
-    assert report_on(exported(tmp_path, GPT2, "--last=500"))["processes"][0]["counts"]["events"] == 500
+    assert (
+        report_on(exported(tmp_path, GPT2, "--last=500"))["processes"][0]["counts"]["events"] == 500
+    )
 
 
 def test_an_export_destroys_nothing(tmp_path):
     trace = written(tmp_path, GPT2.read_bytes(), "a.kernalin")
     other = written(tmp_path, GPT2.read_bytes(), "b.kernalin")
     for target in (trace, other):
-        assert "another file" in kernalin("export", "--format=snapshot", trace, "-o", target, status=2).stderr
+        assert (
+            "another file"
+            in kernalin("export", "--format=snapshot", trace, "-o", target, status=2).stderr
+        )
         assert target.read_bytes() == GPT2.read_bytes()
-    assert "folder" in kernalin("export", "--format=snapshot", tmp_path, "-o", tmp_path / "x", status=2).stderr
-    assert "cannot be written" in kernalin("export", "--format=snapshot", trace, "-o/dev/full", status=2).stderr
+    assert (
+        "folder"
+        in kernalin("export", "--format=snapshot", tmp_path, "-o", tmp_path / "x", status=2).stderr
+    )
+    assert (
+        "cannot be written"
+        in kernalin("export", "--format=snapshot", trace, "-o/dev/full", status=2).stderr
+    )
     assert "--format snapshot" in kernalin("export", trace, status=2).stderr
     kernalin("export", "--format=snapshot", tmp_path, "-o", tmp_path)
     assert sorted(path.name for path in tmp_path.glob("*.pickle*")) == ["a.pickle", "b.pickle"]
@@ -330,7 +432,10 @@ PEAKS = {
     "from_empty_windows_train.pickle": (1_783_664_516, 1_897_922_560),
     "midrun_train_2026.pickle": (12_426_629_128, 12_660_506_624),
     "legacy_history_oom_2023.pickle": (None, None),
-} | {f"attention_varlen.{name}.pickle.gz": (3_463_062_304, peak) for name, (_, peak) in VARLEN.items()}
+} | {
+    f"attention_varlen.{name}.pickle.gz": (3_463_062_304, peak)
+    for name, (_, peak) in VARLEN.items()
+}
 needs_data = pytest.mark.skipif(not DATA.is_dir(), reason="KERNALIN_SNAPSHOTS names no folder")
 
 
@@ -351,4 +456,6 @@ def test_real_snapshots(name):
 def test_each_real_run_predicts_the_others(name):
     confs = [f"--conf={conf}" for conf, _ in VARLEN.values()]
     settings = whatif(DATA / f"attention_varlen.{name}.pickle.gz", *confs)["settings"]
-    assert [setting["peak_reserved_bytes"] for setting in settings] == [peak for _, peak in VARLEN.values()]
+    assert [setting["peak_reserved_bytes"] for setting in settings] == [
+        peak for _, peak in VARLEN.values()
+    ]

@@ -64,7 +64,17 @@ def use_pool(draw, pools, options):
     del held[3:]
 
 
-def run(name, conf="", seed=0, requests=1500, cap_mib=0, graphs=False, pool=None, noise=None, **variables):
+def run(
+    name,
+    conf="",
+    seed=0,
+    requests=1500,
+    cap_mib=0,
+    graphs=False,
+    pool=None,
+    noise=None,
+    **variables,
+):
     os.environ.update({key: str(value) for key, value in variables.items()}, KERNALIN_DIR=name)
     gc.disable()
     torch.cuda.memory._set_allocator_settings(conf)

@@ -66,7 +66,7 @@ int nvmlDeviceGetComputeRunningProcesses_v3(void *device, uint32_t *count,
 {
     if (*count)
         *processes = (struct kl_nvml_process){(uint32_t)standin_setting("STANDIN_PID", getpid()),
- standin_used_bytes() - standin_neighbour_bytes()};
+                                              standin_used_bytes() - standin_neighbour_bytes()};
     *count = *count != 0;
     return 0;
 }

@@ -264,9 +264,13 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t *stream, unsigned flags, i
     return cudaSuccess;
 }
 
+struct CUevent_st {
+    long ticket;
+};
+
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t *event, unsigned flags)
 {
-    *event = calloc(1, sizeof(long));
+    *event = calloc(1, sizeof **event);
     return cudaSuccess;
 }
 
@@ -278,7 +282,7 @@ cudaError_t cudaEventDestroy(cudaEvent_t event)
 
 cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream)
 {
-    *(long *)event = ++last_ticket;
+    event->ticket = ++last_ticket;
     return cudaSuccess;
 }
 
@@ -290,7 +294,7 @@ cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t stream, uns
 cudaError_t cudaEventQuery(cudaEvent_t event)
 {
     const char *lag = getenv("STANDIN_EVENT_LAG");
-    long ticket = *(long *)event;
+    long ticket = event->ticket;
     return ticket <= finished_ticket || ticket <= last_ticket - (lag ? atol(lag) : 0)
                ? cudaSuccess
                : cudaErrorNotReady;
@@ -298,8 +302,8 @@ cudaError_t cudaEventQuery(cudaEvent_t event)
 
 cudaError_t cudaEventSynchronize(cudaEvent_t event)
 {
-    if (*(long *)event > finished_ticket)
-        finished_ticket = *(long *)event;
+    if (event->ticket > finished_ticket)
+        finished_ticket = event->ticket;
     return DRIVER(cuEventSynchronize)(event);
 }
 
@@ -322,13 +326,13 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMo
 }
 
 /* Its later arguments differ between releases of CUDA, and are not needed. */
-#define CAPTURE_INFO(symbol)                                                                  \
-    int capture_info_##symbol(cudaStream_t, int *, unsigned long long *) __asm__(#symbol);    \
-    int capture_info_##symbol(cudaStream_t stream, int *status, unsigned long long *number)   \
-    {                                                                                         \
-        if (number)                                                                           \
-            *number = last_capture;                                                           \
-        return BARE(cuStreamIsCapturing)(stream, status);                                     \
+#define CAPTURE_INFO(symbol)                                                                \
+    int capture_info_##symbol(cudaStream_t, int *, unsigned long long *) __asm__(#symbol);  \
+    int capture_info_##symbol(cudaStream_t stream, int *status, unsigned long long *number) \
+    {                                                                                       \
+        if (number)                                                                         \
+            *number = last_capture;                                                         \
+        return BARE(cuStreamIsCapturing)(stream, status);                                   \
     }
 
 CAPTURE_INFO(cudaStreamGetCaptureInfo)

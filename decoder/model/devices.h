@@ -1,0 +1,39 @@
+/* How the parts of a model's one pass reach its devices. For this folder alone. */
+#ifndef KL_MODEL_DEVICES_H
+#define KL_MODEL_DEVICES_H
+
+#include "decoder/model/books.h"
+
+/* Calls with no known device count as the first one's, which is right for nearly every job. */
+static inline struct kl_device_model *kl_device_of(struct kl_model *model, unsigned index)
+{
+    if (index >= KL_MAX_DEVICES)
+        index = 0;
+    if (__builtin_expect(model->device[index] != NULL, 1))
+        return model->device[index];
+    const struct kl_device *facts = kl_device(&model->trace->names, index);
+    struct kl_device_model *device = kl_new(1, sizeof *device);
+    kl_books_open(model, device, index);
+    kl_cycles_init(&device->cycles);
+    kl_issuing_init(&device->issuing, facts ? facts->multiprocessors : 0);
+    model->device[index] = device;
+    return device;
+}
+
+#define KL_EACH_DEVICE(model, name)                                     \
+    for (struct kl_device_model **slot = (model)->device, *name = NULL; \
+         slot < (model)->device + KL_MAX_DEVICES; slot++)               \
+        if (((name) = *slot))
+
+static inline void kl_end_period(struct kl_model *model, enum kl_period_end end)
+{
+    if (end == KL_PERIOD_GOES_ON)
+        return;
+    KL_EACH_DEVICE (model, device) {
+        kl_cycles_end_period(&device->cycles, end);
+        if (end == KL_PERIOD_DROP_ALL)
+            kl_issuing_drop_all(&device->issuing);
+    }
+}
+
+#endif

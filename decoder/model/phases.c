@@ -1,0 +1,82 @@
+#include "decoder/model/phases.h"
+
+#include "decoder/model/devices.h"
+
+static void apply_settings(struct kl_model *model, const struct kl_record *record)
+{
+    struct kl_arena arena = {0};
+    const char *text = kl_string(&model->trace->names, record->field[KL_VALUE]);
+    model->settings[record->op == KL_SETTINGS_CHANGED] = (uint32_t)record->field[KL_VALUE];
+    kl_conf_apply(&model->conf, text ? text : "", model->release, true, &arena);
+    kl_arena_free(&arena);
+}
+
+/* One that names no device is for all. */
+void kl_apply_control(struct kl_model *model, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    const struct kl_device_model *named =
+        record->device < KL_MAX_DEVICES ? kl_device_of(model, record->device) : NULL;
+    if (record->op == KL_SETTINGS_INITIAL || record->op == KL_SETTINGS_CHANGED)
+        apply_settings(model, record);
+    if (record->op == KL_MEMORY_FRACTION)
+        memcpy(&kl_device_of(model, record->device)->memory_fraction, &record->field[KL_VALUE],
+               sizeof(double));
+    model->counts.empty_cache_calls += record->op == KL_EMPTY_CACHE;
+    KL_EACH_DEVICE (model, device) {
+        if (named && device != named)
+            continue;
+        kl_demand_control(&device->demand, record);
+        if (record->op == KL_EMPTY_CACHE) {
+            device->cache.in_empty_cache = true;
+            kl_cycles_apply(&device->cycles, event, record->stack);
+        }
+    }
+}
+
+void kl_mark_choice(struct kl_model *model, int64_t ns)
+{
+    model->mark_after_ns = INT64_MAX;
+    KL_EACH_DEVICE (model, device)
+        kl_cache_mark(&device->cache, KL_AT_CHOICE, &(struct kl_event){.ns = ns});
+}
+
+void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    bool opens_step = record->flags & KL_OPENS_STEP;
+    model->backward_passes += record->op == KL_MARK_BACKWARD;
+    model->round += record->op == KL_MARK_BACKWARD || (opens_step && !model->backward_passes);
+    KL_EACH_DEVICE (model, device) {
+        device->growth.activity.turns += record->op == KL_MARK_BACKWARD;
+        if (opens_step)
+            kl_growth_step(&device->growth, event->ns);
+    }
+    if (!opens_step)
+        return;
+    kl_end_period(model, kl_steady_step(&model->steady, event->ns));
+    model->last_step =
+        record->field[KL_MARK_STEP] ? record->field[KL_MARK_STEP] : model->steady.steps;
+    if (model->keeps_transcripts)
+        *KL_PUSH(&model->steps_ns) = event->ns;
+    if (model->steady.steps == 2)
+        model->second_step_ns = event->ns;
+    model->first_step = model->first_step ? model->first_step : model->last_step;
+    if (model->when.kind == KL_WHEN_STEP && model->when.step == model->last_step)
+        kl_mark_choice(model, event->ns);
+}
+
+/* A capture that fails has ended all the same. */
+void kl_apply_capture(struct kl_model *model, const struct kl_event *event)
+{
+    bool begins = event->record.op == KL_GRAPH_BEGIN_CAPTURE;
+    if (event->record.op == KL_GRAPH_INSTANTIATE)
+        model->loaded_ns = event->ns;
+    if (!begins && event->record.op != KL_GRAPH_END_CAPTURE)
+        return;
+    model->captures += begins;
+    model->open_captures =
+        begins ? model->open_captures + 1 : model->open_captures - (model->open_captures > 0);
+    KL_EACH_DEVICE (model, device)
+        kl_demand_note(&device->demand, KL_DEMAND_CAPTURES, model->open_captures);
+}
