@@ -252,7 +252,10 @@ def test_what_is_refused_is_explained(tmp_path, content, why):
 def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
     path = written(tmp_path, small_snapshot())
     os.truncate(path, 9 << 30)
-    assert "8 GiB" in kernalin("report", path, status=2).stderr
+    try:
+        assert "8 GiB" in kernalin("report", path, status=2).stderr
+    finally:
+        path.unlink()  # pytest keeps its folders, and a copy of one need not stay sparse
 
 
 def exported(folder, trace, *options):
