@@ -40,7 +40,7 @@ bench: ## Measure what needs no GPU
 	@scripts/setup.sh torch $(TORCH)
 	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(STANDIN_LIBRARIES) \
 		$(BUILD)/hosts/launch_cost $(BUILD)/hosts/peak_memory
-	$(TOOLS)/python test/bench/local.py
+	$(TOOLS)/python test/bench/local.py $(ARGS)
 
 lint: ## Run the linters and the type checks (ARGS=--fix reformats)
 	@scripts/setup.sh test

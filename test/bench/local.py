@@ -1,4 +1,4 @@
-"""The figures that need no GPU. Everything here runs on the stand-in driver."""
+"""The figures that need no GPU, on the stand-in driver. Arguments pick measurements by name."""
 
 import sys
 import tempfile
@@ -7,6 +7,7 @@ from pathlib import Path
 from measure import BUILD, ROOT, decode, median_interval, processor, recording, run_measured
 
 sys.path.insert(0, str(ROOT / "test"))
+from memory import replay_rate, snapshot_reading
 from support import STANDIN, STANDIN_TORCH
 
 HOST = BUILD / "hosts/launch_cost"
@@ -61,7 +62,8 @@ def decoder_scaling(folder):
 
 def main():
     print(processor())
-    for measure in (launch_cost, sustained_rate, decoder_scaling):
+    every = [launch_cost, sustained_rate, decoder_scaling, replay_rate, snapshot_reading]
+    for measure in [each for each in every if each.__name__ in sys.argv[1:]] or every:
         with tempfile.TemporaryDirectory() as folder:
             measure(Path(folder))
 

@@ -1,4 +1,4 @@
-"""What the two benchmarks share."""
+"""What the benchmarks share."""
 
 import json
 import os
@@ -50,10 +50,14 @@ def run_measured(command, environment=None):
     return output, seconds, mib
 
 
+def best_on_one_core(command, runs):
+    command = ["taskset", "-c", "0", *command]
+    return min((run_measured(command) for _ in range(runs)), key=lambda run: run[1])
+
+
 def decode(folder):
     """The one process's report, and the best of five decodes on one core."""
-    command = ["taskset", "-c", "0", BUILD / "kernalin", "report", "--json", folder]
-    output, seconds, mib = min((run_measured(command) for _ in range(5)), key=lambda run: run[1])
+    output, seconds, mib = best_on_one_core([BUILD / "kernalin", "report", "--json", folder], 5)
     (process,) = json.loads(output)["processes"]
     events = process["counts"]["events"]
     return process, {
