@@ -15,6 +15,8 @@ struct kl_policy kl_policy_of(unsigned release)
 struct kl_piece *kl_new_piece(struct kl_allocator *allocator, struct kl_bin *bin,
                               struct kl_extent extent)
 {
+    if (extent.bytes > allocator->largest_piece_bytes)
+        allocator->largest_piece_bytes = extent.bytes;
     return kl_piece_new(&allocator->store,
                         (struct kl_piece){
                             .address = extent.address,
@@ -65,20 +67,17 @@ static inline uint64_t reach_of(const struct kl_piece *piece)
 }
 
 /* A block that could grow into unmapped pages is kept for a request that needs them. */
-static inline size_t best_fit(const struct kl_allocator *allocator, const struct kl_bin *bin,
-                              uint64_t bytes)
+static inline struct kl_piece *best_fit(const struct kl_allocator *allocator,
+                                        const struct kl_bin *bin, uint64_t bytes)
 {
-    size_t place = kl_first_fit(bin, bytes);
-    const struct kl_bin_entry *entry = bin->free.item;
-    if (!allocator->conf.expandable) {
-        while (place < bin->free.count && entry[place].piece->is_expandable)
-            place++;
-        return place;
+    struct kl_piece *fit = kl_first_fit(bin, bytes);
+    while (fit && fit->is_expandable) {
+        struct kl_piece *next = kl_next_free(fit);
+        if (allocator->conf.expandable && !(next && reach_of(next) < reach_of(fit)))
+            break;
+        fit = next;
     }
-    while (place + 1 < bin->free.count && entry[place].piece->is_expandable &&
-           reach_of(entry[place + 1].piece) < reach_of(entry[place].piece))
-        place++;
-    return place;
+    return fit;
 }
 
 static inline struct kl_piece *take_cached(struct kl_allocator *allocator, struct kl_bin *bin,
@@ -86,12 +85,13 @@ static inline struct kl_piece *take_cached(struct kl_allocator *allocator, struc
 {
     const struct kl_conf *conf = &allocator->conf;
     allocator->searches += collects_garbage(allocator) && !bin->is_small && !bin->pool;
-    size_t place = best_fit(allocator, bin, bytes);
-    if (place == bin->free.count)
-        return NULL;
+    struct kl_piece *fit = best_fit(allocator, bin, bytes);
     uint64_t too_large =
         bytes < conf->max_split_bytes ? conf->max_split_bytes : bytes + conf->oversize_slack_bytes;
-    return bin->free.item[place].bytes < too_large ? kl_take_at(bin, place) : NULL;
+    if (!fit || fit->bytes >= too_large)
+        return NULL;
+    kl_unshelve(fit);
+    return fit;
 }
 
 static struct kl_piece *ask_driver(struct kl_allocator *allocator, struct kl_bin *bin,
@@ -192,11 +192,12 @@ struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *piece
 struct kl_piece *kl_restore(struct kl_allocator *allocator, uint32_t lane, struct kl_extent wanted)
 {
     for (int is_small = 0; is_small < 2; is_small++) {
-        struct kl_bin *bin = kl_bin_of(allocator, lane, is_small);
-        for (size_t place = kl_first_fit(bin, wanted.bytes); place < bin->free.count; place++) {
-            const struct kl_piece *piece = bin->free.item[place].piece;
-            if (wanted.address - piece->address <= piece->bytes - wanted.bytes)
-                return kl_carve(allocator, kl_take_at(bin, place), wanted);
+        struct kl_piece *piece = kl_first_fit(kl_bin_of(allocator, lane, is_small), wanted.bytes);
+        while (piece && wanted.address - piece->address > piece->bytes - wanted.bytes)
+            piece = kl_next_free(piece);
+        if (piece) {
+            kl_unshelve(piece);
+            return kl_carve(allocator, piece, wanted);
         }
     }
     struct kl_bin *bin = kl_bin_of(allocator, lane, wanted.bytes <= KL_SMALL_REQUEST_BYTES);

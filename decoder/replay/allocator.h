@@ -6,8 +6,8 @@
 #define KL_REPLAY_ALLOCATOR_H
 
 #include "decoder/model/demand.h"
-#include "decoder/replay/blocks.h"
 #include "decoder/replay/placement.h"
+#include "decoder/replay/shelves.h"
 
 #define KL_NO_LIMIT UINT64_MAX
 
@@ -54,6 +54,7 @@ struct kl_allocator {
     uint64_t digest;
     uint64_t reserved_bytes;
     uint64_t peak_reserved_bytes;
+    uint64_t largest_piece_bytes;
     uint64_t driver_allocs;
     uint64_t driver_frees;
     uint64_t retries;

@@ -8,10 +8,10 @@ static bool is_whole_segment(const struct kl_piece *piece)
     return !kl_is_split(piece) && !piece->is_expandable;
 }
 
-static uint64_t release_at(struct kl_allocator *allocator, struct kl_bin *bin, size_t place)
+static uint64_t release_segment(struct kl_allocator *allocator, struct kl_piece *piece)
 {
-    struct kl_piece *piece = kl_take_at(bin, place);
     struct kl_extent extent = {piece->address, piece->bytes};
+    kl_unshelve(piece);
     kl_count_segment(allocator, KL_SEGMENT_FREE, extent);
     kl_vacate(&allocator->placement, extent.address);
     kl_piece_drop(&allocator->store, piece);
@@ -31,11 +31,12 @@ static uint64_t sweep(struct kl_allocator *allocator, double least_age, struct a
     *left = (struct ages){0};
     for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count;
          bin++) {
-        for (size_t place = bin->pool || bin->is_small ? 0 : bin->free.count; place--;) {
-            const struct kl_piece *piece = bin->free.item[place].piece;
+        struct kl_piece *next = bin->pool || bin->is_small ? NULL : kl_first_fit(bin, 0);
+        for (struct kl_piece *piece = next; piece; piece = next) {
+            next = kl_next_free(piece);
             uint64_t age = allocator->searches - piece->idle_since;
             if (is_whole_segment(piece) && (double)age >= least_age) {
-                freed += release_at(allocator, bin, place);
+                freed += release_segment(allocator, piece);
             } else if (!kl_is_split(piece)) {
                 left->sum += age;
                 left->count++;
@@ -68,13 +69,16 @@ bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uin
     if (oversize == KL_NO_MAX_SPLIT)
         return false;
     uint64_t wanted = bytes > oversize ? bytes : oversize;
-    size_t place = kl_first_fit(bin, wanted);
-    if (place < bin->free.count && is_whole_segment(bin->free.item[place].piece))
-        return release_at(allocator, bin, place) != 0;
+    struct kl_piece *fit = kl_first_fit(bin, wanted);
+    if (fit && is_whole_segment(fit))
+        return release_segment(allocator, fit) != 0;
     uint64_t freed = 0;
-    while (freed < wanted && place-- && bin->free.item[place].bytes >= oversize) {
-        if (is_whole_segment(bin->free.item[place].piece))
-            freed += release_at(allocator, bin, place);
+    struct kl_piece *next = kl_free_before(bin, fit);
+    for (struct kl_piece *piece = next; piece && piece->bytes >= oversize && freed < wanted;
+         piece = next) {
+        next = kl_free_before(bin, piece);
+        if (is_whole_segment(piece))
+            freed += release_segment(allocator, piece);
     }
     return freed >= wanted;
 }
@@ -82,15 +86,16 @@ bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uin
 static void empty_bin(struct kl_allocator *allocator, struct kl_bin *bin)
 {
     KL_LIST(struct kl_piece *) expandable = {0};
-    for (size_t place = bin->free.count; place--;) {
-        struct kl_piece *piece = bin->free.item[place].piece;
+    struct kl_piece *next = kl_first_fit(bin, 0);
+    for (struct kl_piece *piece = next; piece; piece = next) {
+        next = kl_next_free(piece);
         if (piece->is_expandable)
             *KL_PUSH(&expandable) = piece; /* NOLINT(bugprone-sizeof-expression): of pointers */
         else if (!kl_is_split(piece))
-            release_at(allocator, bin, place);
+            release_segment(allocator, piece);
     }
-    while (expandable.count)
-        kl_unmap(allocator, expandable.item[--expandable.count]);
+    for (size_t index = 0; index < expandable.count; index++)
+        kl_unmap(allocator, expandable.item[index]);
     free((void *)expandable.item);
 }
 

@@ -159,10 +159,8 @@ static void set_up(struct replay *replay)
 static void tear_down(struct replay *replay)
 {
     struct kl_allocator *allocator = &replay->allocator;
-    for (size_t index = 0; index < allocator->bin_count; index++) {
-        free(allocator->bins[index].free.item);
-        free((void *)allocator->bins[index].unmapped.item);
-    }
+    for (size_t index = 0; index < allocator->bin_count; index++)
+        kl_bin_free(&allocator->bins[index]);
     free(allocator->bins);
     free(allocator->pools);
     free(allocator->placement.taken.item);
@@ -362,6 +360,7 @@ struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device
     struct kl_outcome outcome = replay->outcome;
     outcome.matches &= !outcome.fails_anew;
     outcome.peak_reserved_bytes = allocator->peak_reserved_bytes;
+    outcome.largest_piece_bytes = allocator->largest_piece_bytes;
     outcome.limit_bytes = limit_of(allocator);
     outcome.has_cap = allocator->cap_bytes != KL_NO_LIMIT;
     outcome.driver_allocs = allocator->driver_allocs;

@@ -147,15 +147,28 @@ static struct kl_trial trial_of(const struct kl_whatif *whatif,
     return trial;
 }
 
+/* A limit on splitting does nothing while every block is below it. */
+static bool is_as_control(const struct kl_whatif *whatif, struct kl_conf conf)
+{
+    uint64_t largest = whatif->control.largest_piece_bytes;
+    if (whatif->device->demand.changes_settings || conf.max_split_bytes <= largest)
+        return false;
+    conf.max_split_bytes = KL_NO_MAX_SPLIT;
+    return lay_out_alike(&conf, &whatif->recorded_conf);
+}
+
 static void predict_one(void *context, size_t index)
 {
     const struct batch *batch = context;
     const struct kl_whatif *whatif = batch->whatif;
     struct kl_prediction *prediction = &batch->predictions[index];
     struct kl_trial trial = trial_of(whatif, prediction);
-    prediction->outcome = prediction->is_recorded && !whatif->limit_bytes
-                              ? whatif->baseline
-                              : kl_replay(whatif->model, whatif->device, &trial);
+    if (prediction->is_recorded && !whatif->limit_bytes)
+        prediction->outcome = whatif->baseline;
+    else if (!prediction->is_recorded && is_as_control(whatif, prediction->conf))
+        prediction->outcome = whatif->control;
+    else
+        prediction->outcome = kl_replay(whatif->model, whatif->device, &trial);
     prediction->other_way = prediction->outcome;
 }
 

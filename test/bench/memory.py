@@ -7,7 +7,7 @@ import sys
 from measure import BUILD, best_on_one_core, recording, run_measured
 from support import STANDIN_TORCH
 
-SETTINGS = ["expandable_segments:True", "max_split_size_mb:128", "roundup_power2_divisions:4"]
+SETTINGS = ["expandable_segments:True", "max_split_size_mb:21", "roundup_power2_divisions:4"]
 # Training whose sizes change each step, some 30 frames deep as a real model is.
 TRAINING = """
 import random, sys, torch
@@ -43,21 +43,20 @@ def replay_rate(folder):
     environment = STANDIN_TORCH | recording(folder, KERNALIN_RING_SIZE="1G")
     run_measured([sys.executable, "-c", TRAINING, "5000"], environment)
     for conf in SETTINGS:
-        command = [BUILD / "kernalin", "whatif", "--json", "--conf", conf, folder]
+        command = [BUILD / "kernalin", "whatif", "--json", folder, "--conf", conf]
         output, seconds, mib = best_on_one_core(command, 5)
-        events = json.loads(output)["recorded"]["events"]
-        print(
-            f"whatif {conf}, with decoding and the replay of the recording:",
-            f"{events:,} allocator events, {events / seconds / 1e6:.1f} million a second,",
-            f"{mib:.0f} MiB",
-        )
+        more_seconds = (best_on_one_core(command + command[-2:] * 4, 3)[1] - seconds) / 4
+        millions = json.loads(output)["recorded"]["events"] / 1e6
+        print(f"{conf}, in millions of allocator events a second ({millions:.1f} in all):")
+        print(f"  one more prediction: {millions / more_seconds:.1f}")
+        print(f"  the whole command: {millions / seconds:.1f}, in {mib:.0f} MiB")
     _, seconds, mib = best_on_one_core([BUILD / "kernalin", "whatif", folder], 3)
     print(f"whatif, the whole search: {seconds:.1f} s, {mib:.0f} MiB")
 
 
 def snapshot_reading(folder):
     path = folder / "snapshot.pickle"
-    run_measured([sys.executable, "-c", TRAINING, "3000", path], STANDIN_TORCH)
+    run_measured([sys.executable, "-c", TRAINING, "4300", path], STANDIN_TORCH)
     print(f"a snapshot of {path.stat().st_size / 1e9:.2f} GB:")
     for name, command in {
         "kernalin report": [BUILD / "kernalin", "report", path],

@@ -86,7 +86,7 @@ def test_memory_pools_are_reproduced(torch_job, options):
 
 @pytest.mark.parametrize("more", [{}, {"graphs": True}], ids=["eager", "graphs"])
 def test_one_recording_predicts_every_rerun(torch_job, more):
-    confs = [conf for conf in CONFS if "fraction" not in conf]
+    confs = [conf for conf in CONFS if "fraction" not in conf] + ["max_split_size_mb:4096"]
     cases = [{"name": str(i), "conf": conf, "seed": 7} | more for i, conf in enumerate(confs)]
     stats = run_cases(torch_job, cases)
     assert len({each["reserved_bytes.all.peak"] for each in stats.values()}) > 4

@@ -4,6 +4,7 @@
 #include "decoder/base/units.h"
 #include "decoder/model/demangle.h"
 #include "decoder/render/safe_text.h"
+#include "decoder/replay/shelves.h"
 #include "test/unit/unit.h"
 
 static void a_table_agrees_with_an_array(void **unused)
@@ -33,6 +34,46 @@ static void a_table_agrees_with_an_array(void **unused)
         }
     }
     kl_table_free(&table);
+}
+
+/* The array is in that order, so the answer is its next block that is free. */
+static struct kl_piece *free_from(struct kl_piece *piece, const struct kl_piece *end)
+{
+    while (piece < end && piece->in_use)
+        piece++;
+    return piece < end ? piece : NULL;
+}
+
+static void shelves_keep_the_order_of_best_fit(void **unused)
+{
+    enum {
+        PIECES = 600
+    };
+    static struct kl_piece all[PIECES];
+    struct kl_bin bin = {0};
+    uint64_t seed = 2;
+    uint64_t bytes = 1;
+    for (size_t index = 0; index < PIECES; index++) {
+        if (draw(&seed) % 2)
+            bytes += 1 + bytes / (1 + draw(&seed) % 30);
+        all[index] = (struct kl_piece){index ^ 2, bytes, index / 2, .bin = &bin, .in_use = true};
+    }
+    assert_true(bytes >> 42);
+    for (int round = 0; round < 50000; round++) {
+        struct kl_piece *piece = &all[draw(&seed) % PIECES];
+        (piece->in_use ? kl_shelve : kl_unshelve)(piece);
+        piece->in_use = !piece->in_use;
+        uint64_t wanted = all[draw(&seed) % PIECES].bytes + draw(&seed) % 2;
+        for (piece = all; piece < all + PIECES && piece->bytes < wanted;)
+            piece++;
+        struct kl_piece *fit = kl_first_fit(&bin, wanted);
+        assert_ptr_equal(fit, free_from(piece, all + PIECES));
+        if (!fit)
+            continue;
+        assert_ptr_equal(kl_next_free(fit), free_from(fit + 1, all + PIECES));
+        assert_ptr_equal(kl_free_before(&bin, kl_next_free(fit)), fit);
+    }
+    kl_bin_free(&bin);
 }
 
 static void kernel_names_are_shortened(void **unused)
@@ -95,6 +136,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_agrees_with_an_array),
+        cmocka_unit_test(shelves_keep_the_order_of_best_fit),
         cmocka_unit_test(kernel_names_are_shortened),
         cmocka_unit_test(a_name_that_explodes_is_cut_short),
         cmocka_unit_test(text_stays_text),
