@@ -134,3 +134,36 @@ def test_it_works_from_a_keyframe(torch_job, conf):
     assert recorded["rebuilt_peak_bytes"]
     assert own["peak_reserved_bytes"] == recorded["peak_reserved_bytes"]
     assert predicted["peak_reserved_bytes"] == pytest.approx(rerun["peak_reserved_bytes"], rel=0.1)
+
+
+GRAPH_TREES = """
+    import torch
+    first, second, third = (
+        torch.compile(function, backend="cudagraphs", dynamic=False)
+        for function in (
+            lambda x: (torch.tanh(x * x + 1) * 2, x + 3),
+            lambda x: (x + 1).sin() * x,
+            lambda x: (x * 3).cos() + x,
+        )
+    )
+    torch.set_grad_enabled(False)
+    for step, size in enumerate([1 << 20, 1 << 24, 5 << 20] * 12):
+        torch.compiler.cudagraph_mark_step_begin()
+        kept, other = first(torch.ones(size, device="cuda"))
+        if step % 4 == 1:
+            del other
+        last = (second if step < 15 or step % 2 else third)(kept)
+    print(torch.cuda.max_memory_reserved())
+"""
+
+
+@pytest.mark.skipif(RELEASE < (2, 11), reason="older compilers need more of a GPU than this")
+def test_torch_compile_restoring_its_pool_is_reproduced(torch_job):
+    """A new branch of a graph tree is captured from a checkpoint of the pool."""
+    other = "expandable_segments:True"
+    rerun = torch_job.python(GRAPH_TREES, preload=None, PYTORCH_CUDA_ALLOC_CONF=other).stdout
+    peak = torch_job.python(GRAPH_TREES).stdout
+    answer = whatif(torch_job.traces, "--conf", other)
+    assert answer["recorded"]["exact"]
+    assert answer["recorded"]["peak_reserved_bytes"] == int(peak)
+    assert answer["peak_reserved_bytes"] == int(rerun) != int(peak)
