@@ -265,7 +265,7 @@ static void grow(struct kl_demand *demand, const struct kl_cache *cache,
     if (cache->ledger.reserved_bytes > demand->peak_reserved_bytes)
         demand->peak_reserved_bytes = cache->ledger.reserved_bytes;
     kl_demand_note(demand, KL_DEMAND_CEILING_AT_LEAST, held_bytes);
-    put(demand, KL_DEMAND_SEGMENT, bytes);
+    put(demand, record->op == KL_SEGMENT_MAP ? KL_DEMAND_MAPPING : KL_DEMAND_SEGMENT, bytes);
     kl_spool_put(&demand->script, address);
     note_address(demand, address, bytes);
     if (record->op == KL_SEGMENT_MAP) {

@@ -20,6 +20,7 @@ enum kl_demand_op {
     KL_DEMAND_REFUSED, /* bytes; stack: a request that failed */
     KL_DEMAND_RESTORE, /* bytes; address: a graph's checkpoint puts a block back */
     KL_DEMAND_SEGMENT, /* bytes; address: what the driver gave for the next request */
+    KL_DEMAND_MAPPING, /* likewise, for pages of an expandable range */
     KL_DEMAND_CHECK,   /* 0; the digest of the allocator's answers so far */
     KL_DEMAND_EMPTY,   /* the pool's place, or 0 for all; it also returns to lane 0 */
     KL_DEMAND_POOL,    /* its place; users; open scopes; traits */

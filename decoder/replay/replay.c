@@ -287,10 +287,11 @@ static void request_again(struct replay *replay, uint64_t bytes)
         note_refusal(replay, bytes, stack);
 }
 
-static void note_offer(struct replay *replay, uint64_t bytes)
+/* An expandable range lies far from where the driver would have put a segment. */
+static void note_offer(struct replay *replay, uint64_t bytes, bool is_mapping)
 {
     uint64_t address = kl_spool_get(&replay->cursor);
-    if (replay->outcome.matches)
+    if (replay->outcome.matches && (!is_mapping || replay->allocator.conf.expandable))
         *KL_PUSH(&replay->allocator.placement.offers) = (struct kl_extent){address, bytes};
 }
 
@@ -326,7 +327,8 @@ static inline void apply(struct replay *replay, enum kl_demand_op op, uint64_t v
                                  (struct kl_extent){kl_spool_get(&replay->cursor), value}));
         break;
     case KL_DEMAND_SEGMENT:
-        note_offer(replay, value);
+    case KL_DEMAND_MAPPING:
+        note_offer(replay, value, op == KL_DEMAND_MAPPING);
         break;
     case KL_DEMAND_CHECK:
         check(replay);
