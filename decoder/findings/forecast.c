@@ -146,8 +146,8 @@ static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
         say(caveats, true,
             kl_format(whatif->arena,
                       "The file starts mid-run, so other settings start from what is known of the "
-                      "past, and their mallocs include refilling the cache. Started that way, the "
-                      "recorded ones give %s.",
+                      "past: their peaks can be several percent off, and their mallocs include "
+                      "refilling the cache. Started that way, the recorded ones give %s.",
                       kl_bytes(whatif->control.peak_reserved_bytes).text));
     add_limit_caveat(whatif, caveats);
     say(caveats, demand->is_cut_short, "Allocator events are missing, and the replay stops there.");

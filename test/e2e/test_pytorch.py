@@ -95,7 +95,7 @@ def test_steps_go_on_when_backward_passes_stop(torch_job):
 
 def test_an_exception_passes_through_backward_and_leaves_no_node_behind(torch_job):
     torch_job.python("""
-        import torch
+        import os, torch
         x = torch.ones(8, device="cuda")
         for device in ("cuda", "cpu"):
             w = torch.ones(8, device=device, requires_grad=True)
@@ -103,8 +103,9 @@ def test_an_exception_passes_through_backward_and_leaves_no_node_behind(torch_jo
             try:
                 (w * 2).sum().backward()
             except ZeroDivisionError:
-                print("caught")
+                print("caught", flush=True)
         x.add_(1)  # afterwards
+        os._exit(0)  # even unrecorded, PyTorch may abort if it finalizes so soon after the error
     """)
     assert torch_job.stdout == "caught\ncaught\n"
     last = torch_job.events("launch", "--stacks")[-1]

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from support import HOSTS, MIB, NOISE, PYTHON, RELEASE, whatif
+from support import HOSTS, MIB, NOISE, PYTHON, RELEASE, events_of, report_on, whatif
 
 SEEDS = range(int(os.environ.get("KERNALIN_SEEDS", "1")))
 SETTINGS = {
@@ -116,24 +116,32 @@ def test_running_out_under_a_limit_is_predicted(torch_job):
     assert fates == {True, False}
 
 
+def peak_over_last(requests, trace):
+    signs = {"segment_alloc": 1, "segment_map": 1, "segment_free": -1, "segment_unmap": -1}
+    reserved, at_each_request = 0, []
+    for event in events_of(trace):
+        if event["kind"] == "allocator":
+            reserved += signs.get(event["op"], 0) * event["bytes"]
+            at_each_request += [reserved] * (event["op"] == "alloc")
+    return max(at_each_request[-requests:])
+
+
 @pytest.mark.parametrize("conf", ["", "expandable_segments:True"])
 def test_it_works_from_a_keyframe(torch_job, conf):
+    """Where the window opens depends on timing, so the rerun is kept whole and cut to match."""
     other = "" if conf else "expandable_segments:True"
-    more = {
-        "requests": 20_000,
-        "noise": str(NOISE),
-        "seed": 5,
-        "KERNALIN_RING_SIZE": "4M",
-        "STANDIN_EVENT_LAG": 3,
-    }
-    cases = [{"name": "a", "conf": conf} | more, {"name": "b", "conf": other} | more]
-    run_cases(torch_job, cases)
-    own, predicted = whatif(torch_job.folder / "a", "--conf", conf, "--conf", other)["settings"]
-    recorded, rerun = (whatif(torch_job.folder / name, "--conf=")["recorded"] for name in "ab")
-    assert recorded["exact"]
-    assert recorded["rebuilt_peak_bytes"]
-    assert own["peak_reserved_bytes"] == recorded["peak_reserved_bytes"]
-    assert predicted["peak_reserved_bytes"] == pytest.approx(rerun["peak_reserved_bytes"], rel=0.1)
+    work = {"requests": 20_000, "seed": 5, "STANDIN_EVENT_LAG": 3}
+    wrapping = {"name": "wrapped", "conf": conf, "noise": str(NOISE), "KERNALIN_RING_SIZE": "4M"}
+    run_cases(torch_job, [work | wrapping, work | {"name": "rerun", "conf": other}])
+    wrapped = torch_job.folder / "wrapped"
+    answer = whatif(wrapped, "--conf", conf, "--conf", other)
+    own, predicted = (setting["peak_reserved_bytes"] for setting in answer["settings"])
+    assert answer["recorded"]["exact"]
+    assert answer["recorded"]["rebuilt_peak_bytes"]
+    assert own == answer["recorded"]["peak_reserved_bytes"]
+    requests = report_on(wrapped)["processes"][0]["counts"]["tensor_allocs"]
+    real = peak_over_last(requests, torch_job.folder / "rerun")
+    assert predicted == pytest.approx(real, rel=0.1)
 
 
 GRAPH_TREES = """
