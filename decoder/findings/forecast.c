@@ -1,5 +1,6 @@
 #include "decoder/findings/forecast.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "decoder/findings/common.h"
@@ -203,6 +204,7 @@ static void search(struct kl_forecast *forecast, const struct kl_whatif *whatif,
     struct kl_ranking ranking = kl_search(whatif, false);
     const struct kl_prediction *best = kl_best_change(whatif, &ranking);
     add_scenarios(forecast, whatif, &ranking, sites);
+    assert(forecast->scenarios.item); /* the recorded settings are always among them */
     while (best ? &ranking.item[forecast->headline] != best
                 : !ranking.item[forecast->headline].is_recorded)
         forecast->headline++;

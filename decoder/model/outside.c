@@ -26,11 +26,12 @@ static int64_t remainder_before(const struct kl_outside *outside, int64_t ns)
 
 /* The context is what the first sample shows, and what is added while code is being loaded. Any
  * other growth is left in the remainder, where it can be seen. */
-static void split(const struct kl_outside *outside, struct kl_reading *reading,
-                  const struct kl_reading *last)
+static void split(const struct kl_outside *outside, struct kl_reading *reading)
 {
+    size_t count = outside->readings.count;
     int64_t own = reading->context_bytes;
-    if (last && last->knows_process && reading->knows_process) {
+    if (count && outside->readings.item[count - 1].knows_process && reading->knows_process) {
+        const struct kl_reading *last = &outside->readings.item[count - 1];
         int64_t loaded = own - remainder_before(outside, reading->first_ns - LOADING_NS);
         bool has_loaded = outside->loaded_ns > last->last_ns && loaded > last->context_bytes;
         reading->context_bytes = has_loaded ? loaded : last->context_bytes;
@@ -43,13 +44,13 @@ static void split(const struct kl_outside *outside, struct kl_reading *reading,
 int64_t kl_outside_finish(struct kl_outside *outside)
 {
     struct kl_reading reading = outside->waiting;
-    struct kl_reading *last =
-        outside->readings.item ? &outside->readings.item[outside->readings.count - 1] : NULL;
+    size_t count = outside->readings.count;
+    struct kl_reading *last = count ? &outside->readings.item[count - 1] : NULL;
     if (!outside->has_waiting)
         return -1;
     outside->has_waiting = false;
-    split(outside, &reading, last);
-    if (last && last->context_bytes == reading.context_bytes &&
+    split(outside, &reading);
+    if (count && last->context_bytes == reading.context_bytes &&
         last->remainder_bytes == reading.remainder_bytes &&
         last->neighbour_bytes == reading.neighbour_bytes)
         last->last_ns = reading.last_ns;

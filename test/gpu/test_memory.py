@@ -33,7 +33,9 @@ def test_predictions_hold_in_reruns(gpu_job, name):
     for conf, limit in cases:
         limiting = [str(limit)] if limit else []
         predicted = whatif(trace, "--conf", conf, *(f"--memory-limit={n}" for n in limiting))
-        gpu_job.run(sys.executable, JOBS, name, *limiting, preload=None, PYTORCH_CUDA_ALLOC_CONF=conf)
+        gpu_job.run(
+            sys.executable, JOBS, name, *limiting, preload=None, PYTORCH_CUDA_ALLOC_CONF=conf
+        )
         real = json.loads(gpu_job.stdout)
         error = predicted["peak_reserved_bytes"] / real["peak"] - 1
         print(f"{name} {conf!r} limit {limit}: error {error:+.3%}, {real}, {predicted['oom']}")
