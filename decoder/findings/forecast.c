@@ -248,7 +248,6 @@ static void add_device(struct kl_forecasts *forecasts, const char *path, struct 
         .pid = trace->has_header ? (int64_t)trace->identity.pid : -1,
         .device = whatif->device->index,
         .torch_version = kl_keep(whatif->arena, kl_fact(&trace->names, KL_FACT_TORCH_VERSION)),
-        .release = whatif->release,
         .events = demand->events,
         .recorded_text = whatif->recorded_text,
         .recorded_peak_bytes = demand->peak_reserved_bytes,

@@ -21,7 +21,6 @@ struct kl_forecast {
     int64_t pid;
     unsigned device;
     const char *torch_version; /* NULL if unknown */
-    unsigned release;
     uint64_t events;
 
     const char *recorded_text;

@@ -99,7 +99,6 @@ static inline void take_block(struct kl_model *model, struct kl_device_model *de
     if (event->signal != KL_HAPPENED)
         return;
     device->allocs++;
-    device->last_alloc = device->cache.ordinal;
     kl_growth_tick(&device->growth, event->ns);
 }
 
@@ -248,7 +247,7 @@ void kl_books_resume(struct kl_model *model, struct kl_device_model *device, int
         return;
     kl_cache_end_state(&device->cache, ns);
     kl_cache_mark(&device->cache, KL_AT_OPENING, &now);
-    kl_growth_restart(&device->growth, ns);
+    kl_growth_restart(&device->growth);
     if (!device->cache.moment[KL_AT_PEAK].ordinal && held_bytes(model, device)) {
         device->peak_held_bytes = held_bytes(model, device);
         kl_cache_mark(&device->cache, KL_AT_PEAK, &now);

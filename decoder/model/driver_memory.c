@@ -38,8 +38,7 @@ static void tell_listener(const struct kl_driver_memory *memory,
         return;
     memory->on_foreign_end(memory->listener[allocation->device],
                            (struct kl_foreign){allocation->bytes, allocation->born_ns,
-                                               allocation->stack, allocation->native_stack,
-                                               allocation->space == KL_SPACE_STREAM_ORDERED},
+                                               allocation->stack, allocation->native_stack},
                            was_foreign);
 }
 

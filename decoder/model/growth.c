@@ -62,7 +62,7 @@ static void open_span(struct kl_growth *growth)
     growth->elapsed = 0;
 }
 
-void kl_growth_restart(struct kl_growth *growth, int64_t ns)
+void kl_growth_restart(struct kl_growth *growth)
 {
     for (size_t index = 0; index < growth->rows.count; index++) {
         free(growth->rows.item[index].floors);
@@ -70,8 +70,6 @@ void kl_growth_restart(struct kl_growth *growth, int64_t ns)
     }
     growth->span_count = 0;
     growth->stride = 1;
-    growth->start_ns = ns;
-    growth->at_start = growth->activity;
     open_span(growth);
 }
 
@@ -118,7 +116,7 @@ void kl_growth_step(struct kl_growth *growth, int64_t ns)
     growth->last_step_ns = ns;
     growth->at_last_step = growth->activity;
     if (!growth->by_steps)
-        kl_growth_restart(growth, ns);
+        kl_growth_restart(growth);
     else if (++growth->elapsed >= growth->stride)
         kl_growth_close_span(growth, ns);
     growth->by_steps = true;

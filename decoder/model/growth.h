@@ -51,8 +51,6 @@ struct kl_growth {
     bool by_steps;
     uint64_t stride;
     uint64_t elapsed; /* of the stride */
-    int64_t start_ns;
-    struct kl_activity at_start;
     size_t span_count;
     struct kl_growth_span span[KL_GROWTH_SPANS + 1]; /* the last is the open one */
     int64_t last_step_ns;
@@ -66,7 +64,7 @@ void kl_growth_change(struct kl_growth *growth, uint32_t stack, bool is_foreign,
                       bool is_taken);
 
 /* Forgets the spans, and starts the first. */
-void kl_growth_restart(struct kl_growth *growth, int64_t ns);
+void kl_growth_restart(struct kl_growth *growth);
 void kl_growth_close_span(struct kl_growth *growth, int64_t ns);
 void kl_growth_step(struct kl_growth *growth, int64_t ns);
 

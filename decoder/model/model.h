@@ -59,7 +59,6 @@ struct kl_device_model {
     struct kl_table workspaces;
     struct kl_transcript transcript;
     uint64_t allocs;          /* from the cache */
-    uint64_t last_alloc;      /* among the allocator's events */
     uint64_t peak_held_bytes; /* from the driver, until the cache is first used */
     struct kl_cycles cycles;
     struct kl_issuing issuing;

@@ -64,7 +64,6 @@ struct kl_foreign {
     int64_t born_ns;
     uint32_t stack;
     uint32_t native_stack;
-    bool is_pooled; /* stream-ordered */
 };
 
 struct kl_moment {

@@ -58,7 +58,6 @@ struct kl_allocator {
     uint64_t driver_allocs;
     uint64_t driver_frees;
     uint64_t retries;
-    uint64_t collections; /* of garbage, that freed something */
 };
 
 static inline struct kl_bin *kl_bin_of(struct kl_allocator *allocator, uint32_t lane, bool is_small)

@@ -50,15 +50,13 @@ void kl_collect_garbage(struct kl_allocator *allocator)
 {
     uint64_t threshold =
         (uint64_t)(allocator->conf.collection_threshold * (double)allocator->cap_bytes);
-    uint64_t before = allocator->reserved_bytes;
     struct ages ages;
-    if (before <= threshold)
+    if (allocator->reserved_bytes <= threshold)
         return;
     sweep(allocator, __builtin_inf(), &ages);
     while (allocator->reserved_bytes > threshold && ages.count &&
            sweep(allocator, (double)ages.sum / (double)ages.count, &ages))
         continue;
-    allocator->collections += allocator->reserved_bytes < before;
 }
 
 /* One oversize block that is large enough, or else the largest few that add up. Those stay freed

@@ -56,11 +56,6 @@ static void defer(struct replay *replay, uint64_t slot)
     }
 }
 
-static uint32_t supposed_pool(const struct replay *replay, uint64_t pool)
-{
-    return pool && replay->trial->suppositions & KL_ONE_POOL ? 1 : (uint32_t)pool;
-}
-
 /* Each recorded lane goes to the first that it cannot be told from. */
 static void set_up_lanes(struct replay *replay)
 {
@@ -74,7 +69,7 @@ static void set_up_lanes(struct replay *replay)
         const struct kl_lane *lane = kl_table_at(lanes, index);
         uint64_t stream =
             replay->trial->suppositions & KL_ONE_STREAM && !lane->pool ? 0 : lane->stream;
-        uint32_t pool = supposed_pool(replay, lane->pool);
+        uint32_t pool = lane->pool;
         struct kl_lane *first = kl_table_get(&firsts, kl_hash_mix(kl_hash_mix(0, stream), pool));
         first->pool = first->pool ? first->pool : index + 1;
         replay->lane_of[index] = first->pool - 1;
@@ -237,7 +232,6 @@ static void apply_pool(struct replay *replay, uint64_t place)
     pool->open_scopes = kl_spool_get(&replay->cursor);
     pool->traits = kl_spool_get(&replay->cursor);
     replay->open_scopes += pool->open_scopes;
-    pool->users |= replay->trial->suppositions & KL_ONE_POOL;
     update_flushing(replay);
 }
 
@@ -368,7 +362,6 @@ struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device
     outcome.driver_allocs = allocator->driver_allocs;
     outcome.driver_frees = allocator->driver_frees;
     outcome.retries = allocator->retries;
-    outcome.collections = allocator->collections;
     outcome.digest = allocator->digest;
     tear_down(replay);
     return outcome;

@@ -9,7 +9,6 @@
 enum kl_supposition {
     KL_FREES_AT_ONCE = 1 << 0, /* no free waits for another stream */
     KL_ONE_STREAM = 1 << 1,
-    KL_ONE_POOL = 1 << 2, /* all private pools are one */
 };
 
 /* A zeroed one, given a release, is the recording itself. */
@@ -29,7 +28,6 @@ struct kl_outcome {
     uint64_t driver_allocs;
     uint64_t driver_frees;
     uint64_t retries;
-    uint64_t collections;
     bool has_cap;
 
     uint64_t refusals;
