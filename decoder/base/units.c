@@ -29,6 +29,11 @@ struct kl_quantity kl_bytes(uint64_t bytes)
     return three_digits(value, units[unit]);
 }
 
+struct kl_quantity kl_bytes_clamped(double bytes)
+{
+    return kl_bytes((uint64_t)fmin(fmax(bytes, 0), 0x1p62));
+}
+
 struct kl_quantity kl_time(double ns)
 {
     if (ns < KL_MS)

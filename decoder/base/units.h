@@ -17,6 +17,9 @@ struct kl_quantity kl_time(double ns);       /* "12.3 ms" */
 struct kl_quantity kl_number(double count);  /* "12,345", or "2.5" */
 struct kl_quantity kl_percent(double share); /* "42%" */
 
+/* For a figure that was worked out, and that a damaged file can push out of range. */
+struct kl_quantity kl_bytes_clamped(double bytes);
+
 static inline const char *kl_plural(uint64_t count)
 {
     return count == 1 ? "" : "s";

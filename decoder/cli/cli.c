@@ -24,11 +24,8 @@ int kl_complain(const char *format, ...)
 }
 
 int kl_next_option(const struct kl_subcommand *command, int count, char **arguments,
-                   const struct option *options, bool stop_at_operand)
+                   const struct option *options, const char *letters)
 {
-    const char *letters = stop_at_operand ? "+:h" : ":h";
-    for (const struct option *known = options; known->name; known++)
-        letters = known->val == 'o' ? ":ho:" : letters;
     int option = getopt_long(count, arguments, letters, options, NULL);
     if (option == 'h') {
         fputs(command->help, stdout);

@@ -32,10 +32,11 @@ extern const struct kl_subcommand kl_doctor_command;
 int kl_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
 /* getopt_long, but --help and mistakes end the program. Every table has KL_HELP_OPTION, and
- * --output may also be spelt -o. */
+ * all `letters` have KL_HELP_LETTERS. */
 int kl_next_option(const struct kl_subcommand *command, int count, char **arguments,
-                   const struct option *options, bool stop_at_operand);
+                   const struct option *options, const char *letters);
 
+#define KL_HELP_LETTERS ":h"
 #define KL_HELP_OPTION                 \
     {                                  \
         "help", no_argument, NULL, 'h' \

@@ -266,7 +266,7 @@ static int run(int count, char **arguments)
     static const struct option options[] = {
         {"python", required_argument, NULL, 'p'}, KL_HELP_OPTION, {0}};
     struct doctor doctor = {.python = "python3"};
-    while (kl_next_option(&kl_doctor_command, count, arguments, options, false) >= 0)
+    while (kl_next_option(&kl_doctor_command, count, arguments, options, KL_HELP_LETTERS) >= 0)
         doctor.python = optarg;
     if (optind < count)
         return kl_complain("doctor takes no %s; `kernalin doctor --help` says more",

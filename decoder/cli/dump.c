@@ -71,8 +71,8 @@ static int run(int count, char **arguments)
     struct kl_event_writer writer = {.out = stdout};
     bool as_json = false;
     uint64_t last = 0;
-    for (int option = 0;
-         (option = kl_next_option(&kl_dump_command, count, arguments, options, false)) >= 0;) {
+    for (int option = 0; (option = kl_next_option(&kl_dump_command, count, arguments, options,
+                                                  KL_HELP_LETTERS)) >= 0;) {
         as_json |= option == 'j';
         writer.with_stacks |= option == 's';
         if (option == 'l' && !kl_read_count("--last", optarg, MAX_LAST, &last))

@@ -19,12 +19,6 @@ struct request {
     uint64_t most_events;
 };
 
-static bool is_folder(const char *path)
-{
-    struct stat status;
-    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
-}
-
 /* NULL for stdout. */
 static const char *target_of(const struct request *request, const char *path,
                              struct kl_arena *arena)
@@ -34,7 +28,7 @@ static const char *target_of(const struct request *request, const char *path,
     const char *ending = strstr(name, KL_FILE_SUFFIX);
     if (request->output ? strcmp(request->output, "-") == 0 : !isatty(STDOUT_FILENO))
         return NULL;
-    if (!is_folder(folder))
+    if (!kl_is_folder(folder))
         return request->output;
     return kl_format(arena, "%s/%.*s.pickle", folder,
                      (int)(ending ? (size_t)(ending - name) : strlen(name)), name);
@@ -117,7 +111,7 @@ static int export_one(const struct request *request, const char *path, struct kl
 static int export_all(const struct request *request, struct kl_traces *traces)
 {
     int status = KL_EXIT_BAD_INPUT;
-    bool has_a_file_each = request->output ? is_folder(request->output) : isatty(STDOUT_FILENO);
+    bool has_a_file_each = request->output ? kl_is_folder(request->output) : isatty(STDOUT_FILENO);
     if (traces->files.count > 1 && !has_a_file_each)
         return kl_complain(
             "there are %zu traces, and a snapshot is of one process; name one, or give "
@@ -138,8 +132,8 @@ static int run(int count, char **arguments)
                                             KL_HELP_OPTION,
                                             {0}};
     struct request request = {.most_events = UINT64_MAX};
-    for (int option = 0;
-         (option = kl_next_option(&kl_export_command, count, arguments, options, false)) >= 0;) {
+    for (int option = 0; (option = kl_next_option(&kl_export_command, count, arguments, options,
+                                                  KL_HELP_LETTERS "o:")) >= 0;) {
         request.format = option == 'f' ? optarg : request.format;
         request.output = option == 'o' ? optarg : request.output;
         if (option == 'l' && !kl_read_count("--last", optarg, INT32_MAX, &request.most_events))

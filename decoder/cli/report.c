@@ -69,8 +69,8 @@ static int run(int count, char **arguments)
                                             {0}};
     struct kl_text_options text = {.paths = "", .folder = kl_trace_folder()};
     struct kl_report_request request = {.text = &text};
-    for (int option = 0;
-         (option = kl_next_option(&kl_report_command, count, arguments, options, false)) >= 0;) {
+    for (int option = 0; (option = kl_next_option(&kl_report_command, count, arguments, options,
+                                                  KL_HELP_LETTERS)) >= 0;) {
         request.text = option == 'j' ? NULL : request.text;
         text.everything |= option == 'a';
         if ((option == 't' && !kl_read_when(optarg, &request.when)) ||

@@ -129,7 +129,7 @@ static int run(int count, char **arguments)
 {
     static const struct option options[] = {{"all", no_argument, NULL, 'a'}, KL_HELP_OPTION, {0}};
     bool everything = false;
-    while (kl_next_option(&kl_run_command, count, arguments, options, true) >= 0)
+    while (kl_next_option(&kl_run_command, count, arguments, options, "+" KL_HELP_LETTERS) >= 0)
         everything = true;
     if (optind == count)
         return kl_complain("run needs a command, as in `kernalin run -- python train.py`");

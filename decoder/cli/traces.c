@@ -113,11 +113,16 @@ static void keep_newest_run(struct kl_traces *traces)
     traces->files.count = kept;
 }
 
+bool kl_is_folder(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
 void kl_traces_find(struct kl_traces *traces, int count, char **paths)
 {
     for (int index = 0; index < count; index++) {
-        struct stat status;
-        if (stat(paths[index], &status) == 0 && S_ISDIR(status.st_mode))
+        if (kl_is_folder(paths[index]))
             add_folder(traces, paths[index]);
         else
             add_file(traces, paths[index]);

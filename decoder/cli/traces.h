@@ -25,6 +25,8 @@ struct kl_traces {
 /* KERNALIN_DIR, or its default. */
 const char *kl_trace_folder(void);
 
+bool kl_is_folder(const char *path);
+
 /* Adds a folder's traces, quietly. False, with errno set, if it cannot be listed. */
 bool kl_traces_list(struct kl_traces *traces, const char *folder);
 

@@ -56,8 +56,8 @@ static bool read_options(struct request *request, int count, char **arguments,
     struct kl_question *question = &request->question;
     const char **confs = (const char **)kl_arena_new(arena, (size_t)count * sizeof *confs);
     *question = (struct kl_question){.confs = confs, .device = -1};
-    for (int option = 0;
-         (option = kl_next_option(&kl_whatif_command, count, arguments, options, false)) >= 0;) {
+    for (int option = 0; (option = kl_next_option(&kl_whatif_command, count, arguments, options,
+                                                  KL_HELP_LETTERS)) >= 0;) {
         request->as_json |= option == 'j';
         request->everything |= option == 'a';
         if (option == 'c')

@@ -113,10 +113,9 @@ static void add_outside(const struct kl_inquiry *inquiry, const struct kl_moment
 static void add_bytes(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit,
                       const char *label, double bytes, const char *remark)
 {
-    const char *value = isnan(bytes)
-                            ? "unknown"
-                            : kl_format(inquiry->arena, "%s%s", bytes < 0 ? "-" : "",
-                                        kl_bytes((uint64_t)fmin(fabs(bytes), 0x1p62)).text);
+    const char *value = isnan(bytes) ? "unknown"
+                                     : kl_format(inquiry->arena, "%s%s", bytes < 0 ? "-" : "",
+                                                 kl_bytes_clamped(fabs(bytes)).text);
     kl_add_row(exhibit, label, value, remark);
 }
 

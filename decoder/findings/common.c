@@ -80,6 +80,11 @@ bool kl_sees_cache(const struct kl_inquiry *inquiry)
     return kl_uses_cache(inquiry) && !cache->reports_only && cache->peak_reserved_bytes;
 }
 
+bool kl_has_only_last_state(const struct kl_inquiry *inquiry)
+{
+    return inquiry->model->trace->snapshot && !inquiry->device->demand.requests;
+}
+
 struct kl_check kl_cache_check(const struct kl_inquiry *inquiry, bool found)
 {
     const struct kl_trace *trace = inquiry->model->trace;
@@ -90,8 +95,7 @@ struct kl_check kl_cache_check(const struct kl_inquiry *inquiry, bool found)
                                              ? "the snapshot's events contradict its segments; "
                                                "dump it while history is being recorded"
                                              : KL_MISSING_EVENTS);
-    if (kl_bypasses_cache(&trace->names) || cache->reports_only ||
-        (trace->snapshot && !inquiry->device->demand.requests))
+    if (kl_bypasses_cache(&trace->names) || cache->reports_only || kl_has_only_last_state(inquiry))
         return (struct kl_check){KL_UNAVAILABLE,
                                  kl_against_replay(inquiry->model, inquiry->device)};
     if (!kl_uses_cache(inquiry))
@@ -129,9 +133,8 @@ size_t kl_shown_count(const struct kl_lines *lines)
 
 const char *kl_holding_text(const struct kl_inquiry *inquiry, double bytes, double blocks)
 {
-    return kl_format(inquiry->arena, "%s in %s block%s",
-                     kl_bytes((uint64_t)fmin(bytes, 0x1p62)).text, kl_number(blocks).text,
-                     kl_plural((uint64_t)blocks));
+    return kl_format(inquiry->arena, "%s in %s block%s", kl_bytes_clamped(bytes).text,
+                     kl_number(blocks).text, kl_plural((uint64_t)blocks));
 }
 
 void kl_exhibit_makers(const struct kl_inquiry *inquiry, const struct kl_moment *moment,

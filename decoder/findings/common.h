@@ -42,6 +42,9 @@ double kl_cap_bytes(const struct kl_inquiry *inquiry);
 bool kl_uses_cache(const struct kl_inquiry *inquiry);
 bool kl_sees_cache(const struct kl_inquiry *inquiry);
 
+/* A snapshot that was dumped with no history being recorded. */
+bool kl_has_only_last_state(const struct kl_inquiry *inquiry);
+
 /* How a check that needs to see them came out. */
 struct kl_check kl_cache_check(const struct kl_inquiry *inquiry, bool found);
 

@@ -109,7 +109,7 @@ struct kl_check kl_check_gc_cycles(const struct kl_inquiry *inquiry)
 {
     const struct kl_model *model = inquiry->model;
     bool has_signal = model->follows_collector || model->round;
-    if (!kl_sees_cache(inquiry) || (model->trace->snapshot && !inquiry->device->demand.requests))
+    if (!kl_sees_cache(inquiry) || kl_has_only_last_state(inquiry))
         return kl_cache_check(inquiry, false);
     if (has_signal)
         return kl_cache_check(inquiry, find(inquiry));

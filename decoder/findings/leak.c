@@ -122,7 +122,7 @@ static const char *rate_text(const struct kl_inquiry *inquiry, double per_step, 
         return kl_format(inquiry->arena, "%s a step", kl_bytes((uint64_t)per_step).text);
     return isnan(per_ns) ? "more and more"
                          : kl_format(inquiry->arena, "%s a second",
-                                     kl_bytes((uint64_t)fmin(per_ns * KL_SECOND, 0x1p62)).text);
+                                     kl_bytes_clamped(per_ns * KL_SECOND).text);
 }
 
 static void add_rates(struct kl_metrics *metrics, double per_step, double per_ns, double grown)
@@ -244,7 +244,7 @@ struct kl_check kl_check_leak(const struct kl_inquiry *inquiry)
     const struct kl_growth *growth = &inquiry->device->growth;
     const struct kl_moment *failure = kl_refusal_moment(inquiry->device);
     kl_trends trends = {0};
-    if (inquiry->model->trace->snapshot && !inquiry->device->demand.requests)
+    if (kl_has_only_last_state(inquiry))
         return kl_cache_check(inquiry, false);
     kl_trends_in_window(inquiry, &trends);
     kl_trends_before_window(inquiry, &trends);

@@ -22,7 +22,7 @@ struct wording {
 
 static const char *bytes_text(const struct kl_inquiry *inquiry, double bytes)
 {
-    return kl_keep(inquiry->arena, kl_bytes((uint64_t)fmin(fmax(bytes, 0), 0x1p62)).text);
+    return kl_keep(inquiry->arena, kl_bytes_clamped(bytes).text);
 }
 
 static const char *setting_advice(const struct kl_inquiry *inquiry, const struct kl_oom_case *found)
@@ -286,7 +286,7 @@ struct kl_check kl_check_oom(const struct kl_inquiry *inquiry)
         report(inquiry);
         return (struct kl_check){KL_FOUND, ""};
     }
-    if (model->trace->snapshot && !inquiry->device->demand.requests)
+    if (kl_has_only_last_state(inquiry))
         return kl_cache_check(inquiry, false);
     if (model->trace->lost[KL_LOSS_ALLOCATOR] || model->trace->lost[KL_LOSS_DRIVER_MEMORY] ||
         model->trace->unreadable_chunks || model->trace->recorder_stopped)

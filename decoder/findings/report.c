@@ -14,11 +14,11 @@ static bool was_used(const struct kl_model *model, const struct kl_device_model 
                       model->trace->snapshot || model->trace->unreadable_chunks);
 }
 
-static void run_rules(struct kl_report *report, struct kl_inquiry inquiry)
+static void run_rules(struct kl_report *report, struct kl_inquiry inquiry,
+                      struct kl_replays replays[KL_MAX_DEVICES])
 {
     for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
-        struct kl_replays replays = {0};
-        inquiry.replays = &replays;
+        inquiry.replays = &replays[inquiry.device_index];
         inquiry.device = inquiry.model->device[inquiry.device_index];
         for (size_t rule = 0; was_used(inquiry.model, inquiry.device) && rule < KL_RULE_COUNT;
              rule++) {
@@ -49,8 +49,9 @@ void kl_report_add(struct kl_report *report, const char *path, kl_progress *prog
         .arena = &report->arena,
         .findings = &report->findings,
     };
-    kl_summarize(KL_PUSH(&report->processes), path, inquiry);
-    run_rules(report, inquiry);
+    struct kl_replays replays[KL_MAX_DEVICES] = {0};
+    run_rules(report, inquiry, replays);
+    kl_summarize(KL_PUSH(&report->processes), path, inquiry, replays);
     kl_sites_free(&sites);
     kl_model_free(model);
     kl_trace_close(trace);

@@ -1,5 +1,5 @@
 /* What the replay lets a rule say about allocator settings. Replays are run only when first asked
- * for, and are shared by the rules of one device. */
+ * for, and are shared by the rules and the summary of one device. */
 #ifndef KL_FINDINGS_SETTINGS_H
 #define KL_FINDINGS_SETTINGS_H
 

@@ -27,7 +27,7 @@ static void summarize_peaks(const struct kl_inquiry *inquiry, struct kl_device_s
     out->peak_requested_bytes = NAN;
     out->peak_allocated_bytes = NAN;
     out->peak_reserved_bytes = NAN;
-    if (model->trace->snapshot && !inquiry->device->demand.requests)
+    if (kl_has_only_last_state(inquiry))
         return;
     if (!kl_uses_cache(inquiry) && (!route || kl_bypasses_cache(&model->trace->names))) {
         out->peak_requested_bytes = out->peak_driver_bytes;
@@ -48,13 +48,12 @@ static const struct kl_account *account_if_whole(const struct kl_inquiry *inquir
                : NULL;
 }
 
-/* A snapshot with no events shows only its end. */
 static const struct kl_account *account_of(const struct kl_inquiry *inquiry)
 {
     const struct kl_model *model = inquiry->model;
     const struct kl_moment *moment = inquiry->device->cache.moment;
     const struct kl_moment *failure = kl_refusal_moment(inquiry->device);
-    bool has_peak = !model->trace->snapshot || inquiry->device->demand.requests;
+    bool has_peak = !kl_has_only_last_state(inquiry);
     bool is_free = model->when.kind == KL_WHEN_IT_MATTERS;
     if (model->when.kind == KL_WHEN_OOM ||
         (is_free && failure && kl_ended_at(model, &inquiry->device->refusal)))
@@ -191,7 +190,8 @@ static void take_unfinished(struct kl_summary *summary, const struct kl_inquiry 
     }
 }
 
-void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry)
+void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry,
+                  struct kl_replays replays[KL_MAX_DEVICES])
 {
     const struct kl_model *model = inquiry.model;
     const struct kl_trace *trace = model->trace;
@@ -231,7 +231,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         if (!inquiry.device)
             continue;
         summarize_device(&inquiry, &summary->device[summary->device_count++]);
-        inquiry.replays = &(struct kl_replays){0};
+        inquiry.replays = &replays[inquiry.device_index];
         note_limit(summary, &inquiry);
     }
 }

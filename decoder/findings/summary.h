@@ -3,6 +3,7 @@
 #define KL_FINDINGS_SUMMARY_H
 
 #include "decoder/findings/account.h"
+#include "decoder/findings/settings.h"
 
 /* An unknown figure is NAN. */
 struct kl_device_summary {
@@ -65,6 +66,7 @@ struct kl_summary {
 };
 
 /* The inquiry's device and rule are not used. */
-void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry);
+void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry,
+                  struct kl_replays replays[KL_MAX_DEVICES]);
 
 #endif

@@ -2,8 +2,9 @@
 
 #include <stdlib.h>
 
+#include "decoder/read/conf.h"
+
 enum {
-    BLOCK_GRANULE = 512,
     LEAST_PAGE_BYTES = 2 << 20,
     MAX_SEGMENTS = 1 << 18, /* 512 GiB in the smallest pages */
     /* Reserved memory within this part of its peak counts as the peak, so that one more small
@@ -153,7 +154,7 @@ static bool allocate(struct kl_cache *cache, const struct kl_event *event)
 {
     const uint64_t *field = event->record.field;
     uint64_t requested = cache->reports_only ? field[KL_BLOCK_BYTES] : field[KL_BYTES];
-    uint64_t rounded = (requested + BLOCK_GRANULE - 1) / BLOCK_GRANULE * BLOCK_GRANULE;
+    uint64_t rounded = kl_round_up(requested, KL_BLOCK_GRANULE);
     uint64_t bytes = field[KL_BLOCK_BYTES] ? field[KL_BLOCK_BYTES] : rounded;
     struct kl_cache_block *block = kl_table_get(&cache->blocks, field[KL_ADDRESS]);
     if (block->born || !requested || bytes < requested || bytes > MAX_ADDRESS)

@@ -35,8 +35,7 @@ static void put_finding(struct kl_writer *writer, const struct kl_finding *findi
 
 static const char *bytes_text(struct kl_writer *writer, double bytes)
 {
-    return isnan(bytes) ? "unknown"
-                        : kl_keep(writer->arena, kl_bytes((uint64_t)fmin(bytes, 0x1p62)).text);
+    return isnan(bytes) ? "unknown" : kl_keep(writer->arena, kl_bytes_clamped(bytes).text);
 }
 
 static void put_accounts(struct kl_writer *writer, const struct kl_summary *process)
