@@ -46,7 +46,8 @@ bool kl_persists(const struct kl_model *model, int64_t latest_ns)
 /* A snapshot is often dumped by the handler itself, which allocates nothing. */
 bool kl_worked_on(const struct kl_model *model, const struct kl_refusal *refusal)
 {
-    uint64_t work = model->counts.launches + model->counts.graph_launches - refusal->work_before;
+    uint64_t work =
+        model->counts.launches + model->counts.graph_launches - refusal->launches_before;
     uint64_t allocs = model->counts.tensor_allocs - refusal->allocs_before;
     return model->steady.steps != refusal->steps_before || work >= CARRIED_ON_LAUNCHES ||
            allocs >= (model->trace->snapshot ? 1 : CARRIED_ON_LAUNCHES);

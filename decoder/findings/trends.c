@@ -203,24 +203,54 @@ static void add_birth(struct curve *curve, double share, uint64_t bytes)
     }
 }
 
-/* What each line had made by each slice of the time since `start_ns`, of what it held then. */
+/* Births are not placed by the wall clock, on which a job that stalls or saves a checkpoint would
+ * seem to have stopped growing. */
+struct axis {
+    const struct kl_trace *trace; /* set if it counts time, as it must before the window */
+    double start;
+    double end;
+};
+
+/* The time up to `ns`, less the buckets of the history in which nothing was launched. */
+static double working_ns(const struct kl_trace *trace, int64_t ns)
+{
+    const struct kl_history *history = &trace->history;
+    double bucket_ns = (double)history->bucket_ticks * trace->ns_per_tick;
+    double paused_ns = 0;
+    bool launches = false;
+    for (size_t index = 0; index < history->bucket_count; index++) {
+        launches |= history->bucket[index].launches != 0;
+        if (!history->bucket[index].launches)
+            paused_ns += fmin(fmax((double)ns - bucket_ns * (double)index, 0), bucket_ns);
+    }
+    return (double)ns - (launches ? paused_ns : 0);
+}
+
+static double share_of(const struct axis *axis, uint64_t work, int64_t ns)
+{
+    double place = axis->trace ? working_ns(axis->trace, ns) : (double)work;
+    return (place - axis->start) / (axis->end - axis->start);
+}
+
+/* What each line had made by each slice of the axis, of what it held at the moment. */
 static struct kl_table birth_curves(const struct kl_inquiry *inquiry,
-                                    const struct kl_moment *moment, int64_t start_ns)
+                                    const struct kl_moment *moment, const struct axis *axis)
 {
     struct kl_table curves = KL_TABLE_OF(struct curve);
-    double length = (double)(moment->ns - start_ns);
-    for (size_t index = 0; index < moment->blocks.count && length > 0; index++) {
+    if (axis->end <= axis->start)
+        return curves;
+    for (size_t index = 0; index < moment->blocks.count; index++) {
         const struct kl_cache_block *block = &moment->blocks.item[index];
         if (!block->pool && !kl_was_pending(moment, block) &&
             block->requested_bytes != KL_CUBLAS_WORKSPACE_BYTES)
             add_birth(curve_of(inquiry, &curves, block->stack, false, (double)block->bytes),
-                      (double)(block->born_ns - start_ns) / length, block->requested_bytes);
+                      share_of(axis, block->born_work, block->born_ns), block->requested_bytes);
     }
-    for (size_t index = 0; index < moment->foreign.count && length > 0; index++) {
+    for (size_t index = 0; index < moment->foreign.count; index++) {
         const struct kl_foreign *foreign = &moment->foreign.item[index];
         if (!inquiry->device->cache.reports_only)
             add_birth(curve_of(inquiry, &curves, foreign->stack, true, (double)foreign->bytes),
-                      (double)(foreign->born_ns - start_ns) / length, foreign->bytes);
+                      share_of(axis, foreign->born_work, foreign->born_ns), foreign->bytes);
     }
     return curves;
 }
@@ -252,9 +282,11 @@ void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends
     const struct kl_steady *steady = &inquiry->model->steady;
     if (!inquiry->model->trace->wrapped || inquiry->model->trace->snapshot || !opening->ordinal)
         return;
-    struct kl_table curves = birth_curves(inquiry, opening, 0);
+    const struct kl_trace *trace = inquiry->model->trace;
+    struct axis axis = {trace, 0, working_ns(trace, opening->ns)};
+    struct kl_table curves = birth_curves(inquiry, opening, &axis);
     struct kl_table window = window_curves(inquiry);
-    double slice_ns = (double)opening->ns / (BIRTH_SLICES - 1);
+    double slice_ns = axis.end / (BIRTH_SLICES - 1);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);
         struct stretch stretch;
@@ -273,24 +305,31 @@ void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends
     kl_table_free(&window);
 }
 
+struct birth {
+    uint64_t work;
+    int64_t ns;
+};
+
 static int earliest_first(const void *left, const void *right)
 {
-    return KL_DESCENDING(*(const int64_t *)right, *(const int64_t *)left);
+    return KL_DESCENDING(((const struct birth *)right)->work, ((const struct birth *)left)->work);
 }
 
-/* A phase that starts slowly, as evaluation does, would look flat at first. So time is counted from
- * the first quarter of the blocks that it made. */
-static int64_t phase_start_ns(const struct kl_moment *failure, int64_t last_step_ns)
+/* A phase may start with other work, as evaluation does, and would look flat at first. So it is
+ * counted from the first quarter of the blocks that it made. */
+static struct birth phase_start(const struct kl_moment *failure, int64_t last_step_ns)
 {
-    KL_LIST(int64_t) births = {0};
+    KL_LIST(struct birth) births = {0};
     for (size_t index = 0; index < failure->blocks.count; index++) {
-        if (failure->blocks.item[index].born_ns > last_step_ns)
-            *KL_PUSH(&births) = failure->blocks.item[index].born_ns;
+        const struct kl_cache_block *block = &failure->blocks.item[index];
+        if (block->born_ns > last_step_ns)
+            *KL_PUSH(&births) = (struct birth){block->born_work, block->born_ns};
     }
     kl_sort(births.item, births.count, sizeof *births.item, earliest_first);
-    int64_t start_ns = births.count ? births.item[births.count / 4] : failure->ns;
+    struct birth start =
+        births.count ? births.item[births.count / 4] : (struct birth){UINT64_MAX, failure->ns};
     free(births.item);
-    return start_ns;
+    return start;
 }
 
 void kl_trends_after_steps(const struct kl_inquiry *inquiry, const struct kl_moment *failure,
@@ -299,8 +338,9 @@ void kl_trends_after_steps(const struct kl_inquiry *inquiry, const struct kl_mom
     const struct kl_growth *growth = &inquiry->device->growth;
     if (!growth->by_steps || failure->ns <= growth->last_step_ns)
         return;
-    int64_t start_ns = phase_start_ns(failure, growth->last_step_ns);
-    struct kl_table curves = birth_curves(inquiry, failure, start_ns);
+    struct birth start = phase_start(failure, growth->last_step_ns);
+    struct axis axis = {NULL, (double)start.work, (double)inquiry->device->refusal.work_done};
+    struct kl_table curves = birth_curves(inquiry, failure, &axis);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);
         struct stretch stretch = {.last = BIRTH_SLICES - 1};
@@ -308,7 +348,7 @@ void kl_trends_after_steps(const struct kl_inquiry *inquiry, const struct kl_mom
             rises_steadily(curve->bytes, &stretch) ? add_trend(trends, curve, &stretch) : NULL;
         if (!trend)
             continue;
-        trend->ns = (double)(failure->ns - start_ns);
+        trend->ns = (double)(failure->ns - start.ns);
         trend->activity = trend->quietest = between(growth->at_last_step, growth->activity);
         trend->quietest.turns /= 2 * LEAST_RISES;
     }

@@ -89,6 +89,7 @@ static inline void take_block(struct kl_model *model, struct kl_device_model *de
     struct kl_cache_block *block = device->cache.touched;
     struct stream_workspaces *workspaces = workspaces_like(device, &event->record);
     block->round = model->round;
+    block->born_work = kl_work_done(model);
     block->is_workspace = workspaces && workspaces->count < WORKSPACES_A_STREAM;
     if (block->is_workspace)
         workspaces->count++;

@@ -6,6 +6,7 @@ struct allocation {
     uint64_t address;
     uint64_t bytes;
     uint64_t owner;
+    uint64_t born_work;
     int64_t born_ns;
     uint32_t stack;
     uint32_t native_stack;
@@ -37,8 +38,9 @@ static void tell_listener(const struct kl_driver_memory *memory,
         !memory->listener[allocation->device])
         return;
     memory->on_foreign_end(memory->listener[allocation->device],
-                           (struct kl_foreign){allocation->bytes, allocation->born_ns,
-                                               allocation->stack, allocation->native_stack},
+                           (struct kl_foreign){allocation->bytes, allocation->born_work,
+                                               allocation->born_ns, allocation->stack,
+                                               allocation->native_stack},
                            was_foreign);
 }
 
@@ -126,7 +128,7 @@ static void end_context(struct kl_driver_memory *memory, const struct kl_record 
 }
 
 struct kl_driver_change kl_driver_memory_apply(struct kl_driver_memory *memory,
-                                               const struct kl_event *event)
+                                               const struct kl_event *event, uint64_t work_done)
 {
     const struct kl_record *record = &event->record;
     struct kl_driver_change change = {0, record->op, record->device};
@@ -137,6 +139,7 @@ struct kl_driver_change kl_driver_memory_apply(struct kl_driver_memory *memory,
             .address = record->field[KL_ADDRESS],
             .bytes = record->field[KL_BYTES],
             .owner = record->field[KL_DRIVER_OWNER],
+            .born_work = work_done,
             .born_ns = event->ns,
             .stack = record->stack,
             .native_stack = (uint32_t)record->field[KL_DRIVER_NATIVE_STACK],

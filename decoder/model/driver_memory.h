@@ -31,7 +31,7 @@ void kl_driver_memory_init(struct kl_driver_memory *memory);
 
 /* Takes allocations, frees and context records that ran. */
 struct kl_driver_change kl_driver_memory_apply(struct kl_driver_memory *memory,
-                                               const struct kl_event *event);
+                                               const struct kl_event *event, uint64_t work_done);
 
 /* The memory at this range is a segment of PyTorch's cache. */
 void kl_driver_memory_claim(struct kl_driver_memory *memory, uint64_t address, uint64_t bytes,

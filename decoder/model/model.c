@@ -58,7 +58,8 @@ static void refuse(struct kl_model *model, const struct kl_event *event)
         .bytes = event->record.field[KL_BYTES],
         .stack = event->record.stack,
         .native_stack = (uint32_t)event->record.field[KL_DRIVER_NATIVE_STACK],
-        .work_before = model->counts.launches + model->counts.graph_launches,
+        .work_done = kl_work_done(model),
+        .launches_before = model->counts.launches + model->counts.graph_launches,
         .steps_before = model->steady.steps,
         .allocs_before = model->counts.tensor_allocs,
         .steps_with_one = earlier->steps_with_one +
@@ -92,7 +93,8 @@ static void apply_allocator(struct kl_model *model, const struct kl_event *event
 static void apply_driver_memory(struct kl_model *model, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
-    struct kl_driver_change change = kl_driver_memory_apply(&model->driver_memory, event);
+    struct kl_driver_change change =
+        kl_driver_memory_apply(&model->driver_memory, event, kl_work_done(model));
     struct kl_device_model *device = kl_device_of(model, change.device);
     kl_books_driver_call(model, device, event);
     model->uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
@@ -186,7 +188,7 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         break;
     case KL_CONTEXT:
         model->loaded_ns = event->ns;
-        kl_driver_memory_apply(&model->driver_memory, event);
+        kl_driver_memory_apply(&model->driver_memory, event, kl_work_done(model));
         break;
     case KL_CONTROL:
         kl_apply_control(model, event);

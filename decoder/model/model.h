@@ -41,7 +41,8 @@ struct kl_refusal {
     uint64_t bytes;
     uint32_t stack;
     uint32_t native_stack; /* of the driver's caller */
-    uint64_t work_before;  /* launches and graph launches up to then */
+    uint64_t work_done;
+    uint64_t launches_before; /* of kernels and graphs */
     uint64_t steps_before;
     uint64_t allocs_before;
     uint64_t steps_with_one; /* how many steps have had a refusal */
@@ -131,6 +132,14 @@ struct kl_model_options {
 /* Reads the trace to its end. */
 struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options options);
 void kl_model_free(struct kl_model *model);
+
+/* A clock that stands still while the job does: launches and allocations in the window so far. */
+static inline uint64_t kl_work_done(const struct kl_model *model)
+{
+    const struct kl_counts *counts = &model->counts;
+    return counts->launches + counts->graph_launches + counts->tensor_allocs +
+           counts->driver_allocs;
+}
 
 static inline uint32_t kl_settings_id(const struct kl_model *model)
 {

@@ -37,6 +37,7 @@ struct kl_cache_block {
     uint64_t born;  /* these three count the device's allocator events */
     uint64_t freed; /* 0 while the program holds it */
     uint64_t died;
+    uint64_t born_work; /* kl_work_done */
     int64_t born_ns;
     int64_t waited_ns; /* from its free until it could be reused; until then, when that was */
     uint32_t stack;
@@ -61,6 +62,7 @@ struct kl_segment {
 /* Device memory that did not come through PyTorch's cache. */
 struct kl_foreign {
     uint64_t bytes;
+    uint64_t born_work;
     int64_t born_ns;
     uint32_t stack;
     uint32_t native_stack;

@@ -108,8 +108,9 @@ def test_too_few_steps_clear_nothing(torch_job):
     assert status_of(train(torch_job, "kept.append(new(20))", 4)[0], "leak") == "unavailable"
 
 
-def test_a_leak_in_evaluation_after_training(torch_job):
+def test_a_leak_in_evaluation_after_training_is_not_hidden_by_a_pause(torch_job):
     after = "    while True: kept.append(new(40)); weights[0].sum().item()"
+    after += "; time.sleep(0.2 * (len(kept) == 50))"
     _, (finding,) = train(torch_job, "pass", 12, after, status=1, STANDIN_MEMORY_MIB=4000)
     assert finding["site"]["line"] == torch_job.line("# new")
     assert finding["metrics"]["bytes_per_step"] is None
@@ -175,10 +176,11 @@ def test_a_plain_cuda_program_that_stops_growing(job, launches):
     assert findings_of(run_plain(job, launches, 60), "leak") == []
 
 
-def test_a_leak_too_slow_for_the_window_to_show(torch_job):
+def test_a_leak_too_slow_for_the_window_to_show_despite_a_pause(torch_job):
     body = f"""
         for _ in range(4): ctypes.CDLL("{NOISE}").make_noise(1000); time.sleep(0.001)
         if step % 12 == 0: kept.append(new(20))
+        if step == 100: time.sleep(1.5)
     """
     report, (finding,) = train(torch_job, body, 200, KERNALIN_RING_SIZE="4M")
     assert report["processes"][0]["steps"]["count"] < 48
