@@ -204,31 +204,51 @@ static void add_birth(struct curve *curve, double share, uint64_t bytes)
 }
 
 /* Births are not placed by the wall clock, on which a job that stalls or saves a checkpoint would
- * seem to have stopped growing. */
+ * seem to have stopped growing. Before the window, only the history can say what was done when. */
 struct axis {
-    const struct kl_trace *trace; /* set if it counts time, as it must before the window */
+    enum {
+        BY_WORK,
+        BY_STEPS,
+        BY_WORKING_TIME
+    } unit;
+    const struct kl_trace *trace;
     double start;
     double end;
 };
 
-/* The time up to `ns`, less the buckets of the history in which nothing was launched. */
+static double part_before(const struct kl_trace *trace, size_t bucket, int64_t ns)
+{
+    double bucket_ns = (double)trace->history.bucket_ticks * trace->ns_per_tick;
+    return fmin(fmax((double)ns / bucket_ns - (double)bucket, 0), 1);
+}
+
+static double steps_until(const struct kl_trace *trace, int64_t ns)
+{
+    double steps = 0;
+    for (size_t index = 0; index < trace->history.bucket_count; index++)
+        steps += (double)trace->history.bucket[index].steps * part_before(trace, index, ns);
+    return steps;
+}
+
+/* Less the buckets in which nothing was launched. */
 static double working_ns(const struct kl_trace *trace, int64_t ns)
 {
     const struct kl_history *history = &trace->history;
-    double bucket_ns = (double)history->bucket_ticks * trace->ns_per_tick;
-    double paused_ns = 0;
+    double paused = 0;
     bool launches = false;
     for (size_t index = 0; index < history->bucket_count; index++) {
         launches |= history->bucket[index].launches != 0;
-        if (!history->bucket[index].launches)
-            paused_ns += fmin(fmax((double)ns - bucket_ns * (double)index, 0), bucket_ns);
+        paused += history->bucket[index].launches ? 0 : part_before(trace, index, ns);
     }
-    return (double)ns - (launches ? paused_ns : 0);
+    return (double)ns -
+           (launches ? paused * (double)history->bucket_ticks * trace->ns_per_tick : 0);
 }
 
 static double share_of(const struct axis *axis, uint64_t work, int64_t ns)
 {
-    double place = axis->trace ? working_ns(axis->trace, ns) : (double)work;
+    double place = (double)work;
+    if (axis->unit != BY_WORK)
+        place = (axis->unit == BY_STEPS ? steps_until : working_ns)(axis->trace, ns);
     return (place - axis->start) / (axis->end - axis->start);
 }
 
@@ -283,10 +303,12 @@ void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends
     if (!inquiry->model->trace->wrapped || inquiry->model->trace->snapshot || !opening->ordinal)
         return;
     const struct kl_trace *trace = inquiry->model->trace;
-    struct axis axis = {trace, 0, working_ns(trace, opening->ns)};
+    struct axis axis = {BY_STEPS, trace, 0, steps_until(trace, opening->ns)};
+    if (axis.end < BIRTH_SLICES || !steady->steady_steps)
+        axis = (struct axis){BY_WORKING_TIME, trace, 0, working_ns(trace, opening->ns)};
     struct kl_table curves = birth_curves(inquiry, opening, &axis);
     struct kl_table window = window_curves(inquiry);
-    double slice_ns = axis.end / (BIRTH_SLICES - 1);
+    double slice_ns = working_ns(trace, opening->ns) / (BIRTH_SLICES - 1);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);
         struct stretch stretch;
@@ -298,7 +320,9 @@ void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends
             continue;
         trend->ns = (double)(stretch.last - stretch.from) * slice_ns;
         trend->activity = trend->quietest = inquiry->device->growth.activity;
-        if (steady->steady_steps)
+        if (axis.unit == BY_STEPS)
+            trend->steps = (double)(stretch.last - stretch.from) * axis.end / (BIRTH_SLICES - 1);
+        else if (steady->steady_steps)
             trend->steps = trend->ns * (double)steady->steady_steps / (double)steady->stepped_ns;
     }
     kl_table_free(&curves);
@@ -339,7 +363,8 @@ void kl_trends_after_steps(const struct kl_inquiry *inquiry, const struct kl_mom
     if (!growth->by_steps || failure->ns <= growth->last_step_ns)
         return;
     struct birth start = phase_start(failure, growth->last_step_ns);
-    struct axis axis = {NULL, (double)start.work, (double)inquiry->device->refusal.work_done};
+    struct axis axis = {BY_WORK, NULL, (double)start.work,
+                        (double)inquiry->device->refusal.work_done};
     struct kl_table curves = birth_curves(inquiry, failure, &axis);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);
