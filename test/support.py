@@ -35,6 +35,9 @@ STANDIN_TORCH = {
     "LD_LIBRARY_PATH": f"{BUILD}/standin:{DEPS}/torch-{TORCH_VERSION}/stubs",
     "PYTHONPATH": f"{HOSTS}:{DEPS}/torch-{TORCH_VERSION}",
     "PYTHONWARNINGS": "ignore",
+    # Compiling PyTorch afresh would take most of each test's time.
+    "PYTHONDONTWRITEBYTECODE": "",
+    "PYTHONPYCACHEPREFIX": str(DEPS / "bytecode"),
     "STANDIN_HAS_EVERYTHING": "1",
 }
 
