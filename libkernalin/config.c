@@ -76,9 +76,9 @@ static bool read_folder(char *folder, size_t capacity)
 
 bool kl_config_read(struct kl_config *config)
 {
-    const char *mode = setting("KERNALIN_MODE");
-    if (mode && strcmp(mode, "flight") != 0)
-        kl_say("KERNALIN_MODE=%s is not a mode of this version; recording in flight mode", mode);
+    config->wants_timeline = is_switched("KERNALIN_MODE", "flight", "timeline");
+    config->without_timing = is_switched("KERNALIN_TIMING", "on", "off");
+    (void)is_switched("KERNALIN_NVTX", "on", "off");          /* NVTX asks for it earlier */
     (void)is_switched("KERNALIN_CLOCK", "auto", "monotonic"); /* the clock reads it earlier */
     config->stage_in_memory = is_switched("KERNALIN_STAGING", "auto", "memory");
     config->without_nvml = is_switched("KERNALIN_NVML", "on", "off");

@@ -12,6 +12,8 @@ struct kl_config {
     uint64_t cap_bytes;
     bool stage_in_memory;
     bool without_nvml;
+    bool without_timing;
+    bool wants_timeline;
 };
 
 /* At load: a relative folder is relative to where the job was started. */

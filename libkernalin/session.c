@@ -13,7 +13,10 @@
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/sampler.h"
+#include "libkernalin/sampling/timeline.h"
+#include "libkernalin/sampling/timing.h"
 #include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/ranges.h"
 #include "libkernalin/stacks/site.h"
 #include "libkernalin/thread.h"
 
@@ -44,6 +47,9 @@ static bool open_recording(void)
     on_exit(note_exit_status, NULL);
     if (config.without_nvml)
         kl_sampler_disable();
+    kl_timing_open(!config.without_timing);
+    kl_timeline_open(config.wants_timeline);
+    kl_ranges_open();
     if (kl_staging_open() && kl_dictionary_open() && kl_site_open() && kl_compressor_start())
         return true;
     kl_say("not recording: no memory or thread is to be had for the recorder (%s)",
@@ -95,6 +101,7 @@ static void restart_in_child(void)
     start_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     kl_file_forget();
     kl_sampler_forget();
+    kl_timeline_forget();
     kl_clock_restart();
     /* A fork from inside a hook, by a signal handler, returns into a write to the old block. */
     if (kl_self.busy)

@@ -34,7 +34,7 @@ bool kl_is_ours(const void *code)
     return (uintptr_t)code >= (uintptr_t)image_start && (uintptr_t)code < (uintptr_t)code_end;
 }
 
-static void *symbol_in_loaded(const char *library, const char *name)
+void *kl_symbol_in_loaded(const char *library, const char *name)
 {
     void *handle = dlopen(library, RTLD_LAZY | RTLD_LOCAL | RTLD_NOLOAD);
     if (!handle) {
@@ -70,7 +70,7 @@ static __attribute__((noinline)) void *symbol_anywhere(const char *name)
         struct nth_module module = {.to_skip = index};
         if (!dl_iterate_phdr(copy_nth_path, &module))
             return NULL;
-        void *symbol = strchr(module.path, '/') ? symbol_in_loaded(module.path, name) : NULL;
+        void *symbol = strchr(module.path, '/') ? kl_symbol_in_loaded(module.path, name) : NULL;
         if (symbol)
             return symbol;
     }
@@ -80,7 +80,7 @@ void *kl_symbol_behind(const char *likely, const char *name)
 {
     void *symbol = kl_symbol_in(RTLD_NEXT, name);
     if (!symbol && likely)
-        symbol = symbol_in_loaded(likely, name);
+        symbol = kl_symbol_in_loaded(likely, name);
     return symbol ? symbol : symbol_anywhere(name);
 }
 

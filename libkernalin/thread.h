@@ -6,6 +6,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "libkernalin/format/record.h"
+
 /* The backward node that this thread is running. An exception leaves it behind, so it is trusted
  * only while `witness`, a word on the wrapper's stack, is still there and intact. */
 struct kl_backward_scope {
@@ -14,6 +16,7 @@ struct kl_backward_scope {
     const char *node_type;
     const void *python_base; /* frames from here outwards are already in caller_stack */
     uint32_t caller_stack;
+    uint32_t forward_stack; /* where the node was made; 0 if unknown */
 };
 
 enum {
@@ -41,6 +44,13 @@ struct kl_thread {
     uint8_t device;
     uint8_t unchecked_calls; /* how many more may take that device for granted */
     uint64_t physical_bytes; /* of the latest cuMemCreate: an expandable segment's page size */
+
+    int32_t timing_credit_us; /* work that may pass before a call is timed */
+    uint32_t correlation;     /* CUPTI's id for the call in progress */
+    bool calls_cupti;
+
+    unsigned range_depth; /* may pass the array's end */
+    uintptr_t range_owner[KL_MAX_RANGE_DEPTH];
 
     unsigned recent_frame_count;
     const char *recent_frames[KL_RECENT_FRAMES];

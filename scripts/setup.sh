@@ -45,21 +45,24 @@ python_tools() {
 headers() {
     local include name=$1 unpacked=$deps/headers/unpacked
     shift
-    [[ -d $deps/headers/$name ]] && return
-    rm -rf "$unpacked"
+    [[ $(cat "$deps/headers/$name/packages" 2>/dev/null) == "$*" ]] && return
+    rm -rf "$unpacked" "${deps:?}/headers/$name"
     pip_install --no-deps --target "$unpacked" "$@"
     mkdir "$unpacked/merged"
     for include in "$unpacked"/nvidia/*/include; do
         cp -r "$include/." "$unpacked/merged"
     done
+    echo "$*" >"$unpacked/merged/packages"
     mv "$unpacked/merged" "$deps/headers/$name"
     rm -rf "$unpacked"
 }
 
 torch() {
     local folder=$deps/torch-$1
-    headers cuda12 nvidia-cuda-runtime-cu12==12.8.90 nvidia-cuda-nvcc-cu12==12.8.93
-    headers cuda13 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' 'nvidia-nvml-dev==13.0.*'
+    headers cuda12 nvidia-cuda-runtime-cu12==12.8.90 nvidia-cuda-nvcc-cu12==12.8.93 \
+        nvidia-cuda-cupti-cu12==12.8.90
+    headers cuda13 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' 'nvidia-nvml-dev==13.0.*' \
+        'nvidia-cuda-cupti==13.0.*' 'nvidia-nvtx==13.0.*'
     if [[ ! -d $folder/torch ]]; then
         echo "setup: installing PyTorch $1, without NVIDIA's libraries, in $folder" >&2
         pip_install --no-deps --no-compile --target "$folder" "torch==$1"

@@ -12,7 +12,7 @@ STANDIN := $(BUILD)/standin
 TEST_FLAGS := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. -O2 -g -pthread
 HEADERS := $(wildcard libkernalin/*.h libkernalin/*/*.h injector/*/*.h injector/*/*.def \
 	decoder/*/*.h test/*/*.h)
-DRIVER_SOURCES := test/standin/driver.c test/standin/memory.c test/standin/lookup.c
+DRIVER_SOURCES := test/standin/driver.c test/standin/gpu.c test/standin/memory.c test/standin/lookup.c
 STANDIN_LIBRARIES := $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
 
 .PHONY: demo test test-programs test-versions test-gpu bench bench-gpu lint
@@ -67,6 +67,11 @@ $(STANDIN)/libcuda.so.1 $(STANDIN)/old/libcuda.so.1: $(DRIVER_SOURCES) $(HEADERS
 $(STANDIN)/libnvidia-ml.so.1: test/standin/nvml.c $(STANDIN)/libcuda.so.1
 	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
 
+# In a folder of its own, since PyTorch needs more of CUPTI than this has.
+$(STANDIN)/cupti/libcupti.so.13: test/standin/cupti.c $(STANDIN)/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
+
 $(BUILD)/hosts/%: test/hosts/%.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -o $@ $^ -ldl
@@ -112,6 +117,7 @@ SANITIZED_READER := $(filter-out $(BUILD)/sanitized/decoder/cli/%,$(SANITIZED_DE
 RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
+	$(STANDIN)/cupti/libcupti.so.13 \
 	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
 	$(addprefix $(BUILD)/hosts/,routes busy libnoise.so libinterposer.so libforeign.so)
 

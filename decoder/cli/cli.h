@@ -25,6 +25,7 @@ extern const struct kl_subcommand kl_run_command;
 extern const struct kl_subcommand kl_report_command;
 extern const struct kl_subcommand kl_whatif_command;
 extern const struct kl_subcommand kl_export_command;
+extern const struct kl_subcommand kl_timeline_command;
 extern const struct kl_subcommand kl_dump_command;
 extern const struct kl_subcommand kl_doctor_command;
 

@@ -3,13 +3,9 @@
 
 #include "decoder/cli/cli.h"
 
-static const struct kl_subcommand *const commands[] = {&kl_run_command,
-                                                       &kl_report_command,
-                                                       &kl_whatif_command,
-                                                       &kl_export_command,
-                                                       &kl_dump_command,
-                                                       &kl_doctor_command,
-                                                       NULL};
+static const struct kl_subcommand *const commands[] = {
+    &kl_run_command,      &kl_report_command, &kl_whatif_command, &kl_export_command,
+    &kl_timeline_command, &kl_dump_command,   &kl_doctor_command, NULL};
 
 static void print_usage(FILE *out)
 {
@@ -18,7 +14,7 @@ static void print_usage(FILE *out)
           "  LD_PRELOAD=libkernalin.so python train.py; kernalin report\n\n",
           out);
     for (size_t index = 0; commands[index]; index++)
-        fprintf(out, "  %-8s%s\n", commands[index]->name, commands[index]->purpose);
+        fprintf(out, "  %-10s%s\n", commands[index]->name, commands[index]->purpose);
     fputs("\n`kernalin COMMAND --help` says more.\n", out);
 }
 

@@ -113,6 +113,9 @@ static void put_field(const struct kl_event_writer *writer, struct kl_field_name
         put_number(writer, field.name, (double)value / KL_WHOLE_SHARE);
     else if (field.form == KL_FORM_STRING)
         put_text(writer, field.name, kl_string(&writer->sites->trace->names, value));
+    else if (field.form == KL_FORM_DIRECTION)
+        put_text(writer, field.name,
+                 kl_op_name(&(struct kl_record){.kind = KL_COPY, .op = (uint8_t)value}));
     else if (field.form == KL_FORM_KERNEL)
         put_kernel(writer, value);
     else if (field.form == KL_FORM_DIMENSIONS)
@@ -153,6 +156,10 @@ static void put_record(const struct kl_event_writer *writer, const struct kl_eve
     put_flag(writer, "unfinished", record->flags & KL_UNFINISHED);
     put_flag(writer, "opens_step", record->flags & KL_OPENS_STEP);
     put_flag(writer, "collected", record->flags & KL_COLLECTED);
+    put_flag(writer, "queued", record->flags & KL_QUEUED);
+    put_flag(writer, "pageable", record->flags & KL_PAGEABLE);
+    if (record->sequence && (kl_kind_is_work(record->kind) || record->kind == KL_ACTIVITY))
+        put_number(writer, "correlation", record->sequence);
     for (unsigned index = 0; index < record->field_count; index++) {
         struct kl_field_name field = kl_field_name(record, index);
         if (field.name && field.form == KL_FORM_STACK)

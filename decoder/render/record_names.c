@@ -13,6 +13,7 @@ struct kind {
 // clang-format off
 #define STREAM {"stream", KL_FORM_ADDRESS}
 #define RANGE STREAM, {"address", KL_FORM_ADDRESS}, {"bytes", KL_FORM_COUNT}
+#define WORK {"kernel", "graph", "copy", "memset"}
 #define SPACES {"device", "managed", "stream_ordered", "pinned", "registered", "physical", \
                 "mapping", "imported", "host_physical", "array"}
 
@@ -42,7 +43,7 @@ static const struct kind kinds[KL_KIND_END] = {
         "pool_no_split", "pool_state"},
         {[KL_VALUE] = {"settings", KL_FORM_STRING}, {"users", KL_FORM_COUNT},
          {"open_scopes", KL_FORM_COUNT}, {"traits", KL_FORM_COUNT}}},
-    [KL_MARK] = {"mark", {"optimizer_step", "backward"},
+    [KL_MARK] = {"mark", {"optimizer_step", "backward", "timeline_begin", "timeline_end"},
         {[KL_VALUE] = {"name", KL_FORM_STRING}, {"step", KL_FORM_NONZERO}}},
     [KL_CONTEXT] = {"context", {"create", "destroy", "retain", "release", "reset"},
         {[KL_VALUE] = {"context", KL_FORM_ADDRESS}}},
@@ -56,6 +57,12 @@ static const struct kind kinds[KL_KIND_END] = {
          {"throttle_reasons", KL_FORM_ADDRESS}, {"graphics_activity", KL_FORM_SHARE},
          {"sm_activity", KL_FORM_SHARE}, {"tensor_activity", KL_FORM_SHARE},
          {"dram_activity", KL_FORM_SHARE}}},
+    [KL_TIMING] = {"timing", WORK, {[KL_WORK_NS] = {"elapsed_ns", KL_FORM_COUNT}}},
+    [KL_ACTIVITY] = {"activity", WORK,
+        {{"stream_id", KL_FORM_COUNT}, [KL_WORK_NS] = {"gpu_ns", KL_FORM_COUNT},
+         {"start_ns", KL_FORM_COUNT}}},
+    [KL_ANNOTATION] = {"range", {"begin", "end"},
+        {[KL_VALUE] = {"name", KL_FORM_STRING}, {"depth", KL_FORM_COUNT}}},
 };
 // clang-format on
 
@@ -85,10 +92,25 @@ static struct kl_field_name allocator_field(unsigned op, unsigned field)
     return op == KL_SEGMENT_MAP ? (struct kl_field_name){"page_bytes", KL_FORM_NONZERO} : nothing;
 }
 
+/* The first fields are those of the call. */
+static struct kl_field_name work_field(const struct kl_record *record, unsigned field)
+{
+    struct kl_field_name own = kinds[record->kind].field[field];
+    if (own.name || field >= KL_WORK_NS || record->op > KL_WORK_MEMSET)
+        return own;
+    if (record->kind == KL_ACTIVITY && record->op != KL_WORK_KERNEL && field != KL_BYTES)
+        return record->op == KL_WORK_COPY && field == KL_WORK_DIRECTION
+                   ? (struct kl_field_name){"direction", KL_FORM_DIRECTION}
+                   : own;
+    return kinds[KL_LAUNCH + record->op].field[field];
+}
+
 struct kl_field_name kl_field_name(const struct kl_record *record, unsigned field)
 {
     if (record->kind == KL_ALLOCATOR)
         return allocator_field(record->op, field);
+    if (record->kind == KL_TIMING || record->kind == KL_ACTIVITY)
+        return work_field(record, field);
     if (record->kind == KL_CONTROL && record->op == KL_MEMORY_FRACTION && field == KL_VALUE)
         return (struct kl_field_name){"fraction", KL_FORM_DOUBLE};
     if (record->kind == KL_CONTROL && field == KL_VALUE &&

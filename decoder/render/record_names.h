@@ -18,6 +18,7 @@ enum kl_field_form {
     KL_FORM_KERNEL,
     KL_FORM_DIMENSIONS,
     KL_FORM_POOL,
+    KL_FORM_DIRECTION,
     KL_FORM_STACK,
 };
 

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define KL_DRIVER_LIBRARY "libcuda.so.1"
+#include "libkernalin/sampling/driver_state.h"
 
 enum {
     KL_CU_NOT_INITIALIZED = 3,

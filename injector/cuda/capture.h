@@ -3,14 +3,7 @@
 #define KL_CUDA_CAPTURE_H
 
 #include "injector/cuda/hook.h"
-
-extern _Atomic int kl_open_captures;
-
-/* While no capture is open anywhere, no call needs to ask the driver. */
-static inline bool kl_capture_is_open(void)
-{
-    return atomic_load_explicit(&kl_open_captures, memory_order_relaxed) > 0;
-}
+#include "libkernalin/sampling/driver_state.h"
 
 /* Not for the legacy stream, which cannot capture. */
 void kl_mark_if_captured(const struct kl_call *call, struct kl_record *record);

@@ -5,6 +5,7 @@
 #include "injector/torch/allocator.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/timing.h"
 #include "libkernalin/session.h"
 
 typedef int (*short_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
@@ -61,6 +62,8 @@ static inline int record_call(const struct kl_call *call)
     struct kl_record *staged = kl_stage_reserve(wrapper->stake, wrapper->field_count);
     struct kl_record *record = staged ? staged : &dropped;
     describe(call, record);
+    bool is_work = kl_kind_is_work(wrapper->kind);
+    struct kl_stopwatch *stopwatch = is_work && staged ? kl_timing_begin_if_due(record) : NULL;
     record->ticks = kl_ticks();
     if (staged)
         kl_stage_open();
@@ -71,8 +74,15 @@ static inline int record_call(const struct kl_call *call)
     uint64_t end_ticks = kl_ticks();
     saved_errno = *error;
     complete(call, record, result, end_ticks);
+    if (is_work)
+        record->sequence = kl_self.correlation;
+    kl_self.correlation = 0;
+    if (stopwatch)
+        kl_timing_end(stopwatch, record);
     if (staged)
         kl_stage_commit(staged, end_ticks);
+    if (stopwatch)
+        kl_timing_collect(stopwatch);
     *error = saved_errno;
     return result;
 }

@@ -4,11 +4,10 @@
 
 #include "injector/cuda/routes.h"
 #include "libkernalin/sampling/sampler.h"
+#include "libkernalin/sampling/timeline.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/symbols.h"
-
-_Atomic uint32_t kl_context_epoch = 1;
 
 enum {
     /* In case a context was made by some call that we do not hook. */
@@ -98,6 +97,7 @@ static void describe_device(int index)
     kl_routes_count_unhooked();
     if (uuid[0])
         kl_sampler_watch((unsigned)index, uuid);
+    kl_timeline_start_if_set();
 }
 
 uint8_t kl_use_device(int device)

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/thread.h"
 
 /* Any of these may be NULL. */
@@ -26,9 +27,6 @@ struct kl_driver {
 };
 
 const struct kl_driver *kl_driver(void);
-
-/* Raised when a context ends, since its handle may come back on another device. Never 0. */
-extern _Atomic uint32_t kl_context_epoch;
 
 /* The device of the thread's current context, which is left in kl_self.context. */
 uint8_t kl_ask_current_device(void);

@@ -7,8 +7,6 @@ enum {
     MAX_ORIGINS = 16
 };
 
-_Atomic int kl_open_captures;
-
 /* The streams on which the open captures began; 0 is a free place. */
 static _Atomic uint64_t origins[MAX_ORIGINS];
 
@@ -62,13 +60,20 @@ static void after_instantiate(const struct kl_call *call, struct kl_record *reco
     record->field[KL_GRAPH_TEMPLATE] = call->word[1];
 }
 
+static void before_begin_capture(const struct kl_call *call, struct kl_record *record)
+{
+    atomic_fetch_add(&kl_capture_edges, 1);
+    before_rare(call, record);
+}
+
 static void after_begin_capture(const struct kl_call *call, struct kl_record *record)
 {
     (void)call;
-    if (record->result != 0)
-        return;
-    swap_origin(0, record->field[KL_STREAM]);
-    atomic_fetch_add(&kl_open_captures, 1);
+    if (record->result == 0) {
+        swap_origin(0, record->field[KL_STREAM]);
+        atomic_fetch_add(&kl_open_captures, 1);
+    }
+    atomic_fetch_add(&kl_capture_edges, 1);
 }
 
 /* A capture that was invalidated ends with an error. Counting too many open costs only time, so a
@@ -89,7 +94,7 @@ static void after_end_capture(const struct kl_call *call, struct kl_record *reco
 const struct kl_wrapper kl_wrap_graph = {GRAPH, .before = before_graph};
 const struct kl_wrapper kl_wrap_instantiate = {GRAPH, .before = before_rare,
                                                .after = after_instantiate};
-const struct kl_wrapper kl_wrap_begin_capture = {GRAPH, .before = before_rare,
+const struct kl_wrapper kl_wrap_begin_capture = {GRAPH, .before = before_begin_capture,
                                                  .after = after_begin_capture};
 const struct kl_wrapper kl_wrap_end_capture = {GRAPH, .before = before_rare,
                                                .after = after_end_capture};

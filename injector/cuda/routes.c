@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <string.h>
 
+#include "injector/cupti/clients.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/session.h"
 #include "libkernalin/symbols.h"
@@ -104,11 +105,14 @@ static void *answer_driver_lookup(void *handle, const char *name)
     return lend(hook, symbol);
 }
 
-static bool is_pytorch_hook(const char *name)
+static bool is_library_hook(const char *name)
 {
-    return name && name[0] == '_' && name[1] == 'Z' &&
-           (strncmp(name, "_ZN3c10", 7) == 0 || strncmp(name, "_ZN5torch", 9) == 0) &&
-           kl_is_ours(kl_symbol_in(RTLD_DEFAULT, name));
+    static const char *const prefixes[] = {"_ZN3c10", "_ZN5torch", "_ZN2at", "cupti"};
+    for (size_t index = 0; name && index < sizeof prefixes / sizeof *prefixes; index++) {
+        if (strncmp(name, prefixes[index], strlen(prefixes[index])) == 0)
+            return kl_is_ours(kl_symbol_in(RTLD_DEFAULT, name));
+    }
+    return false;
 }
 
 /* RTLD_NEXT always goes to glibc by a jump: it is how other interposers forward, and they either
@@ -119,8 +123,10 @@ kl_dlsym_function kl_choose_dlsym(void *handle, const char *name)
     kl_dlsym_function chosen = next_dlsym();
     if (handle != RTLD_NEXT && hook_of_symbol(name))
         chosen = answer_driver_lookup;
-    else if (handle == RTLD_DEFAULT && is_pytorch_hook(name) && !kl_symbol_behind(NULL, name))
+    else if (handle == RTLD_DEFAULT && is_library_hook(name) && !kl_symbol_behind(NULL, name))
         chosen = answer_as_absent;
+    else if (handle != RTLD_DEFAULT)
+        kl_cupti_note_lookup(name);
     errno = saved_errno;
     return chosen;
 }

@@ -1,6 +1,7 @@
-/* The shape of a training loop: backward passes, their nodes, and optimizer steps. */
+/* The shape of a training loop: backward passes, their nodes, optimizer steps and ranges. */
 #include <string.h>
 
+#include "injector/torch/forward.h"
 #include "injector/torch/interpose.h"
 #include "injector/torch/vtable.h"
 #include "libkernalin/clock.h"
@@ -8,6 +9,7 @@
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/python.h"
+#include "libkernalin/stacks/ranges.h"
 #include "libkernalin/stacks/site.h"
 
 #define LIBRARY "libtorch_cpu.so"
@@ -99,6 +101,7 @@ static void begin_node(const void *task, const void *node, volatile uint64_t *wi
         .node_type = kl_type_name(node),
         .python_base = is_known ? kl_python_top() : NULL,
         .caller_stack = is_known ? held & KL_MAX_NAME_ID : 0,
+        .forward_stack = kl_forward_stack_of(node),
     };
     kl_leave(saved_errno);
 }
@@ -140,7 +143,7 @@ static bool opens_step(uint64_t call)
     return true;
 }
 
-static void enter_range(const char *name)
+static void mark_if_step(const char *name)
 {
     int saved_errno = 0;
     if (kl_session() != KL_SESSION_RECORDING ||
@@ -153,14 +156,24 @@ static void enter_range(const char *name)
     kl_leave(saved_errno);
 }
 
-#define INTERPOSE_ENTER(function, symbol)                                                 \
-    KL_INTERPOSE(LIBRARY, symbol, void *, function,                                       \
-                 (void *record, const struct kl_std_string *name, const void *arguments)) \
-    {                                                                                     \
-        enter_range(name->text);                                                          \
-        return KL_ORIGINAL(function)(record, name, arguments);                            \
+/* The result is a pointer to a small holder, with the RecordFunction inside it. */
+#define INTERPOSE_ENTER(function, symbol)                                                  \
+    KL_INTERPOSE(LIBRARY, symbol, void *, function,                                        \
+                 (void **holder, const struct kl_std_string *name, const void *arguments)) \
+    {                                                                                      \
+        mark_if_step(name->text);                                                          \
+        void *result = KL_ORIGINAL(function)(holder, name, arguments);                     \
+        kl_range_begin(name->text, (uintptr_t)*holder);                                    \
+        return result;                                                                     \
     }
 
 INTERPOSE_ENTER(enter, ENTER "RK" KL_STD_STRING "RKSt8optionalIS7_E")
 INTERPOSE_ENTER(enter_old_string, ENTER "RKSsRKSt8optionalISsE")
 INTERPOSE_ENTER(enter_old_optional, ENTER "RKSsRKN3c108optionalISsEE")
+
+KL_INTERPOSE(LIBRARY, "_ZN2at14RecordFunction3endEv", void, leave, (void *record_function))
+{
+    if (kl_self.range_depth)
+        kl_range_end((uintptr_t)record_function);
+    KL_ORIGINAL(leave)(record_function);
+}

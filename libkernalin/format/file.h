@@ -87,6 +87,24 @@ struct kl_identity {
     uint64_t checksum;
 };
 
+enum kl_answer {
+    KL_ANSWER_NONE,
+    KL_ANSWER_STARTED,
+    KL_ANSWER_FINISHED,
+    KL_ANSWER_ALREADY_ON,
+    KL_ANSWER_TAKEN, /* another tool has CUPTI, or has had it */
+    KL_ANSWER_NO_LIBRARY,
+    KL_ANSWER_FAILED,
+    KL_ANSWER_NOT_PRIVATE, /* others than its owner can write the file */
+};
+
+/* Each word has the request's own number above bit 32. */
+struct kl_commands {
+    _Atomic uint64_t timeline_ms; /* the one part of a file that the recorder only reads */
+    _Atomic uint64_t answer;
+    uint8_t reserved[240];
+};
+
 struct kl_header {
     struct kl_identity identity;
     _Atomic uint32_t state;
@@ -96,7 +114,7 @@ struct kl_header {
     struct kl_anchor heartbeat[2];
     _Atomic uint64_t lost[KL_LOSS_SLOTS];
     _Atomic uint64_t first_loss_ticks[KL_LOSS_SLOTS];
-    uint8_t commands[256];      /* reserved for requests to a running job */
+    struct kl_commands commands;
     _Atomic uint32_t exit_mark; /* the exit status plus one; 0 if it is not known */
     uint32_t spare;
 };

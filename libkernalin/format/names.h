@@ -47,7 +47,7 @@ struct kl_frame {
     uint32_t caller;
     uint32_t file;     /* the source file, or the module of a native frame */
     uint32_t function; /* the node's mangled type; a native frame's build id in hex */
-    uint32_t line;     /* the return address within the module of a native frame */
+    uint32_t line;     /* a native frame's return address in its module; a node's forward stack */
 };
 
 struct kl_kernel {
@@ -75,6 +75,7 @@ enum kl_fact_key {
     KL_FACT_MEMORY_SAVER, /* torch_memory_saver is loaded */
     KL_FACT_TORCH_VERSION,
     KL_FACT_COLLECTOR, /* frees by Python's cycle collector are flagged */
+    KL_FACT_CUPTI_VERSION,
     KL_FACT_KEYS,
 };
 

@@ -29,7 +29,7 @@ struct kl_record {
     uint64_t ticks;    /* when the call returned; when it began, if it is unfinished */
     uint64_t duration; /* in ticks */
     uint32_t stack;
-    uint32_t sequence; /* allocator events and driver memory only */
+    uint32_t sequence; /* orders memory events; of work and its activity, CUPTI's correlation id */
     uint64_t field[KL_MAX_FIELDS];
 };
 
@@ -57,6 +57,9 @@ enum kl_kind {
     KL_CONTEXT,
     KL_IPC,
     KL_SAMPLE,
+    KL_TIMING,
+    KL_ACTIVITY,
+    KL_ANNOTATION,
     KL_KIND_END,
 };
 
@@ -66,6 +69,8 @@ enum kl_flag {
     KL_UNFINISHED = 1 << 2, /* had not returned when the file was read */
     KL_OPENS_STEP = 1 << 3, /* the first optimizer mark of a training step */
     KL_COLLECTED = 1 << 4,  /* freed while Python's cycle collector ran */
+    KL_QUEUED = 1 << 5,     /* of a timing: the GPU was still behind when the call returned */
+    KL_PAGEABLE = 1 << 6,   /* of a copy, where CUPTI says so */
 };
 
 /* Field 0 of everything but samples. Both spellings of a default stream are recorded as these. */
@@ -237,6 +242,8 @@ enum kl_pool_trait {
 enum kl_mark_op {
     KL_MARK_OPTIMIZER, /* value: a string id */
     KL_MARK_BACKWARD,
+    KL_MARK_TIMELINE_BEGIN,
+    KL_MARK_TIMELINE_END, /* value: a string id that says why */
 };
 
 enum kl_mark_field {
@@ -286,6 +293,45 @@ enum kl_sample_field {
 enum {
     KL_WHOLE_SHARE = 10000
 };
+
+/* The operation of a timing or an activity. The order is that of the calls' kinds. */
+enum kl_work_op {
+    KL_WORK_KERNEL,
+    KL_WORK_GRAPH,
+    KL_WORK_COPY,
+    KL_WORK_MEMSET,
+};
+
+/* A timing repeats the first four fields and the duration of the call that was timed. An activity
+ * has them as a launch, copy or memset would, but a direction in place of an address. Both are
+ * stamped when they were collected. */
+enum kl_work_field {
+    KL_WORK_DIRECTION = 1, /* enum kl_copy_op */
+    KL_WORK_NS = 4,
+    KL_TIMING_FIELDS,
+    KL_WORK_START = KL_TIMING_FIELDS, /* in ticks; readers turn it into nanoseconds */
+    KL_ACTIVITY_FIELDS,
+};
+
+enum kl_annotation_op {
+    KL_ANNOTATION_BEGIN, /* value: a string id */
+    KL_ANNOTATION_END,   /* of the thread's range at this depth, and of any within it */
+};
+
+enum kl_annotation_field {
+    KL_ANNOTATION_DEPTH = 2,
+    KL_ANNOTATION_FIELDS,
+};
+
+enum {
+    KL_MAX_RANGE_DEPTH = 16
+};
+
+/* Whether a call of this kind may give the GPU something to do. */
+static inline bool kl_kind_is_work(unsigned kind)
+{
+    return kind >= KL_LAUNCH && kind <= KL_MEMSET;
+}
 
 /* Whether a driver call took effect: it returned, succeeded and was not merely captured. */
 static inline bool kl_record_ran(const struct kl_record *record)

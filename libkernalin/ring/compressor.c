@@ -11,6 +11,7 @@
 #include "libkernalin/ring/history.h"
 #include "libkernalin/ring/live.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/timeline.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 
@@ -191,7 +192,10 @@ static bool run_until_exit(void)
         wait_ns = busy ? BUSY_POLL_NS : 2 * (wait_ns ? wait_ns : BUSY_POLL_NS);
         if (wait_ns > CALM_POLL_NS)
             wait_ns = CALM_POLL_NS;
-        if (flush_is_due() && !flush(kl_ticks() - SKEW_TICKS))
+        bool flushes = flush_is_due();
+        if (kl_file.mapped || flushes)
+            kl_timeline_take_request();
+        if (flushes && !flush(kl_ticks() - SKEW_TICKS))
             return false;
         sealed_before = kl_staging_sealed_blocks();
         if (sealed_before >= kl_file.block_count / FLUSH_SHARE)

@@ -175,7 +175,26 @@ bool kl_file_truncate(uint64_t bytes)
 
 bool kl_file_publish_header(void)
 {
-    return kl_file.mapped || kl_file_write(0, kl_file.header, sizeof *kl_file.header);
+    const char *header = (const char *)kl_file.header;
+    size_t rest = offsetof(struct kl_header, commands.answer);
+    return kl_file.mapped || (kl_file_write(rest, header + rest, sizeof *kl_file.header - rest) &&
+                              kl_file_write(0, header, offsetof(struct kl_header, commands)));
+}
+
+uint64_t kl_file_request(void)
+{
+    uint64_t request = 0;
+    if (kl_file.mapped)
+        return atomic_load(&kl_file.header->commands.timeline_ms);
+    size_t offset = offsetof(struct kl_header, commands.timeline_ms);
+    return kl_file_read(offset, &request, sizeof request) ? request : 0;
+}
+
+bool kl_file_is_private(void)
+{
+    struct stat now;
+    return check_descriptor() && fstat(descriptor, &now) == 0 && now.st_uid == created.st_uid &&
+           !(now.st_mode & (S_IWGRP | S_IWOTH));
 }
 
 void kl_file_beat(void)

@@ -30,6 +30,10 @@ bool kl_file_truncate(uint64_t bytes);
 /* Makes header changes reach the file, where it is not mapped. */
 bool kl_file_publish_header(void);
 
+/* What `kernalin timeline` has last written, and whether only the job's owner could have. */
+uint64_t kl_file_request(void);
+bool kl_file_is_private(void);
+
 void kl_file_beat(void);
 void kl_file_set_state(enum kl_file_state state);
 void kl_file_count_loss(enum kl_loss cause);

@@ -49,7 +49,7 @@ intern_site(uint64_t hash, const struct kl_backward_scope *scope, const void *to
     kl_dictionary_lock();
     if (scope)
         stack = kl_intern_frame(KL_NAME_BACKWARD_NODE, scope->caller_stack, kl_intern_text(""),
-                                kl_intern_text(scope->node_type), 0);
+                                kl_intern_text(scope->node_type), scope->forward_stack);
     if (top && (stack || !scope))
         stack = kl_python_intern(stack, top, scope ? scope->python_base : NULL);
     kl_map_put(&cache, hash, stack);
@@ -65,7 +65,9 @@ uint32_t kl_site(void)
         return 0;
     uint64_t hash = 0;
     if (scope)
-        hash = kl_hash_mix(kl_hash_mix(0, scope->caller_stack), (uintptr_t)scope->node_type);
+        hash =
+            kl_hash_mix(kl_hash_mix(0, (uint64_t)scope->forward_stack << 32 | scope->caller_stack),
+                        (uintptr_t)scope->node_type);
     if (top)
         hash = kl_python_hash(hash, top, scope ? scope->python_base : NULL);
     /* An operator's allocations and launches share a stack. */

@@ -1,13 +1,12 @@
 /* Compiles only if our declarations of NVIDIA's interfaces agree with NVIDIA's headers. */
 #include <cuda.h>
 #include <nvml.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include "injector/cuda/abi.h"
+#include "injector/nvtx/abi.h"
 #include "libkernalin/sampling/nvml_abi.h"
-
-#define SAME(ours, theirs) _Static_assert((long)(ours) == (long)(theirs), #ours)
-#define PLACE(ours, our_member, theirs, their_member) \
-    SAME(offsetof(struct ours, our_member), offsetof(theirs, their_member))
+#include "test/abi/same.h"
 
 SAME(KL_CU_NOT_INITIALIZED, CUDA_ERROR_NOT_INITIALIZED);
 SAME(KL_CU_DEINITIALIZED, CUDA_ERROR_DEINITIALIZED);
@@ -57,3 +56,26 @@ PLACE(kl_nvml_process, used_bytes, nvmlProcessInfo_t, usedGpuMemory);
 SAME(sizeof(struct kl_nvml_process), sizeof(nvmlProcessInfo_t));
 PLACE(kl_gpm_query, metric[1].value, nvmlGpmMetricsGet_t, metrics[1].value);
 _Static_assert(sizeof(struct kl_gpm_query) >= sizeof(nvmlGpmMetricsGet_t), "room for every metric");
+
+SAME(KL_CU_NOT_READY, CUDA_ERROR_NOT_READY);
+SAME(KL_CU_CAPTURE_RELAXED, CU_STREAM_CAPTURE_MODE_RELAXED);
+
+SAME(KL_NVTX_CALLBACKS, NVTX_ETID_CALLBACKS);
+SAME(KL_NVTX_CORE, NVTX_CB_MODULE_CORE);
+SAME(KL_NVTX_PUSH_ATTRIBUTES, NVTX_CBID_CORE_RangePushEx);
+SAME(KL_NVTX_PUSH_TEXT, NVTX_CBID_CORE_RangePushA);
+SAME(KL_NVTX_PUSH_WIDE, NVTX_CBID_CORE_RangePushW);
+SAME(KL_NVTX_POP, NVTX_CBID_CORE_RangePop);
+SAME(KL_NVTX_DOMAINS, NVTX_CB_MODULE_CORE2);
+SAME(KL_NVTX_DOMAIN_PUSH, NVTX_CBID_CORE2_DomainRangePushEx);
+SAME(KL_NVTX_DOMAIN_POP, NVTX_CBID_CORE2_DomainRangePop);
+SAME(KL_NVTX_REGISTER_TEXT, NVTX_CBID_CORE2_DomainRegisterStringA);
+SAME(KL_NVTX_CREATE_DOMAIN, NVTX_CBID_CORE2_DomainCreateA);
+SAME(KL_NVTX_CREATE_WIDE_DOMAIN, NVTX_CBID_CORE2_DomainCreateW);
+SAME(KL_NVTX_MESSAGE_TEXT, NVTX_MESSAGE_TYPE_ASCII);
+SAME(KL_NVTX_MESSAGE_REGISTERED, NVTX_MESSAGE_TYPE_REGISTERED);
+SAME(KL_NVTX_NOT_TRACKED, NVTX_NO_PUSH_POP_TRACKING);
+PLACE(kl_nvtx_callbacks, table_of, NvtxExportTableCallbacks, GetModuleFunctionTable);
+PLACE(kl_nvtx_attributes, message_type, nvtxEventAttributes_t, messageType);
+PLACE(kl_nvtx_attributes, message, nvtxEventAttributes_t, message);
+SAME(sizeof(struct kl_nvtx_attributes), sizeof(nvtxEventAttributes_t));

@@ -35,8 +35,11 @@ def test_it_exports_only_its_hooks():
     }
     others = exported - {row[0] for row in hook_rows()}
     assert len(exported - others) == len(hook_rows())
-    assert {name for name in others if not name.startswith(("_ZN3c10", "_ZN5torch"))} == {
+    families = ("_ZN2at", "_ZN3c10", "_ZN5torch", "cupti")
+    assert {name for name in others if not name.startswith(families)} == {
         "dlsym",
+        "getenv",
+        "InitializeInjectionNvtx2",
         "_exit",
         "_Exit",
     }
@@ -44,6 +47,8 @@ def test_it_exports_only_its_hooks():
 
 def test_our_declarations_agree_with_nvidias_headers():
     output_of("cc", "-fsyntax-only", "-I.", f"-I{HEADERS}", "test/abi/check.c")
+    for release in (HEADERS, DEPS / "headers/cuda12"):
+        output_of("cc", "-fsyntax-only", "-I.", f"-I{release}", "test/abi/cupti.c")
 
 
 def test_each_row_of_the_hook_table_agrees_with_nvidias_prototype():

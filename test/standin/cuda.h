@@ -3,6 +3,7 @@
 #ifndef STANDIN_CUDA_H
 #define STANDIN_CUDA_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -89,6 +90,31 @@ int cuMemcpyAsync(uint64_t target, uint64_t source, size_t bytes, void *stream);
 int cuMemsetD8Async(uint64_t target, unsigned char value, size_t count, void *stream);
 
 /* The stand-in's own. */
+struct standin_work {
+    const char *name; /* NULL for a copy */
+    uint64_t size;    /* blocks or bytes */
+    uint64_t ns;
+    uint64_t start_ns;
+    bool is_in_graph;
+    bool overlaps;
+    bool blocks_host;
+    bool to_host;
+    bool is_pageable;
+};
+
+struct standin_watcher {
+    void (*call)(const char *name);
+    void (*work)(const struct standin_work *work);
+};
+
+void standin_watch(const struct standin_watcher *watcher);
+void standin_begin_call(const char *name);
+void standin_run(struct standin_work work);
+void standin_end_context(void);
+bool standin_is_capturing(void);
+int standin_stream_is_capturing(void *stream, int *status);
+void standin_spoil_capture(void);
+uint64_t standin_now_ns(void);
 uint64_t standin_busy_ns(void);
 uint64_t standin_used_bytes(void);
 uint64_t standin_neighbour_bytes(void);

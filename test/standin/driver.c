@@ -1,15 +1,11 @@
-/* A stand-in for libcuda.so.1: devices, kernels, streams and a simulated GPU clock. Nothing runs.
- *
- * With STANDIN_TIMED=1 a launch costs the host 4 us and keeps the GPU busy for 1 us plus 10 ns a
- * block, and a synchronization waits for that. Otherwise every call returns at once. */
+/* A stand-in for libcuda.so.1: devices, kernels and streams. Nothing runs, but on the simulated GPU
+ * a kernel takes 1 us plus 10 ns a block. */
 #include <errno.h>
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "test/standin/cuda.h"
@@ -17,10 +13,11 @@
 enum {
     DEVICES = 2,
     MAX_KERNELS = 1 << 16,
-    LAUNCH_HOST_NS = 4000,
+    MAX_NODES = 4096,
     KERNEL_BASE_NS = 1000,
     BLOCK_NS = 10,
     MAX_BLOCK_THREADS = 1024,
+    CAPTURE_INVALIDATED = 901,
 };
 
 struct kernel {
@@ -33,12 +30,11 @@ static __thread char *current __attribute__((tls_model("initial-exec")));
 static __thread uint64_t last_arguments[14] __attribute__((tls_model("initial-exec")));
 static struct kernel kernels[MAX_KERNELS];
 static _Atomic int kernel_count;
-static bool timed;
-static pthread_mutex_t clock_lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t busy_until_ns;
-static uint64_t queued_ns;
 static _Atomic(void *) capturing[2]; /* where the capture began, and a stream that joined it */
-static uint64_t captured_ns;
+static _Atomic bool is_spoilt;
+static struct standin_work nodes[MAX_NODES]; /* of every capture so far */
+static size_t node_count;
+static size_t first_node;
 
 long standin_setting(const char *variable, long fallback)
 {
@@ -46,56 +42,20 @@ long standin_setting(const char *variable, long fallback)
     return text ? strtol(text, NULL, 10) : fallback;
 }
 
-static __attribute__((constructor)) void read_settings(void)
+bool standin_is_capturing(void)
 {
-    timed = standin_setting("STANDIN_TIMED", 0);
+    return capturing[0] != NULL;
 }
 
-static uint64_t now_ns(void)
+int standin_stream_is_capturing(void *stream, int *status)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+    *status = stream && (stream == capturing[0] || stream == capturing[1]);
+    return 0;
 }
 
-void standin_spend(uint64_t host_ns)
+void standin_spoil_capture(void)
 {
-    for (uint64_t end = timed ? now_ns() + host_ns : 0; timed && now_ns() < end;)
-        continue;
-}
-
-static void enqueue(uint64_t gpu_ns)
-{
-    standin_spend(LAUNCH_HOST_NS);
-    pthread_mutex_lock(&clock_lock);
-    uint64_t now = now_ns();
-    busy_until_ns = (busy_until_ns > now ? busy_until_ns : now) + gpu_ns;
-    queued_ns += gpu_ns;
-    pthread_mutex_unlock(&clock_lock);
-}
-
-static uint64_t backlog_ns(uint64_t *queued)
-{
-    pthread_mutex_lock(&clock_lock);
-    uint64_t now = now_ns();
-    uint64_t backlog = busy_until_ns > now ? busy_until_ns - now : 0;
-    *queued = queued_ns;
-    pthread_mutex_unlock(&clock_lock);
-    return backlog;
-}
-
-uint64_t standin_busy_ns(void)
-{
-    uint64_t queued = 0;
-    uint64_t backlog = backlog_ns(&queued);
-    return queued - backlog;
-}
-
-void standin_drain(void)
-{
-    uint64_t queued = 0;
-    if (timed)
-        standin_spend(backlog_ns(&queued));
+    is_spoilt = true;
 }
 
 const uint64_t *standin_last_arguments(void)
@@ -270,8 +230,7 @@ int cuKernelGetName(const char **name, void *kernel)
 
 int cuStreamIsCapturing(void *stream, int *status)
 {
-    *status = stream && (stream == capturing[0] || stream == capturing[1]);
-    return 0;
+    return standin_stream_is_capturing(stream, status);
 }
 #endif
 
@@ -305,11 +264,16 @@ static int launch(STANDIN_LAUNCH_PARAMETERS)
         errno = EDOM; /* for the tests that errno gets through */
         return CUDA_ERROR_INVALID_VALUE;
     }
-    uint64_t gpu_ns = KERNEL_BASE_NS + (uint64_t)BLOCK_NS * grid_x * grid_y * grid_z;
-    if (stream && stream == capturing[0])
-        captured_ns += gpu_ns;
-    else if (timed)
-        enqueue(gpu_ns);
+    uint64_t blocks = (uint64_t)grid_x * grid_y * grid_z;
+    struct standin_work work = {.name = ((struct kernel *)function)->name,
+                                .size = blocks,
+                                .ns = KERNEL_BASE_NS + BLOCK_NS * blocks,
+                                .is_in_graph = stream && stream == capturing[0]};
+    standin_begin_call("cuLaunchKernel");
+    if (!work.is_in_graph)
+        standin_run(work);
+    else if (node_count < MAX_NODES)
+        nodes[node_count++] = work;
     return 0;
 }
 
@@ -339,8 +303,9 @@ int cuStreamBeginCapture_v2(void *stream, int mode)
 {
     if (!stream || capturing[0])
         return CUDA_ERROR_ILLEGAL_STATE;
+    is_spoilt = false;
     capturing[0] = stream;
-    captured_ns = 0;
+    first_node = node_count;
     return 0;
 }
 
@@ -352,15 +317,15 @@ int cuStreamWaitEvent(void *stream, void *event, unsigned flags)
     return 0;
 }
 
-/* A graph's handle is its length on the GPU. */
+/* A graph's handle says where its nodes begin and end. */
 int cuStreamEndCapture(void *stream, void **graph)
 {
     if (!stream || stream != capturing[0])
         return CUDA_ERROR_ILLEGAL_STATE;
     capturing[0] = NULL;
     capturing[1] = NULL;
-    *graph = (void *)(captured_ns + 1);
-    return 0;
+    *graph = (void *)(1ULL << 32 | first_node << 16 | node_count);
+    return is_spoilt ? CAPTURE_INVALIDATED : 0;
 }
 
 int cuGraphInstantiateWithFlags(void **executable, void *graph, uint64_t flags)
@@ -371,7 +336,10 @@ int cuGraphInstantiateWithFlags(void **executable, void *graph, uint64_t flags)
 
 int cuGraphLaunch(void *executable, void *stream)
 {
-    if (timed)
-        enqueue((uintptr_t)executable);
+    size_t end = (uint16_t)(uintptr_t)executable;
+    standin_begin_call("cuGraphLaunch");
+    for (size_t node = (uint16_t)((uintptr_t)executable >> 16); node < end && node < node_count;
+         node++)
+        standin_run(nodes[node]);
     return 0;
 }

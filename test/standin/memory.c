@@ -14,6 +14,11 @@ enum {
     MAX_RANGES = 1 << 18,
     ALLOC_HOST_NS = 150000,
     PITCH = 512,
+    MAX_PINNED = 256,
+    /* Bytes a nanosecond. */
+    PAGEABLE_SPEED = 5,
+    PINNED_SPEED = 25,
+    DEVICE_SPEED = 1000,
 };
 
 struct range {
@@ -25,6 +30,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct range ranges[MAX_RANGES]; /* in address order */
 static size_t range_count;
 static uint64_t used_bytes;
+static struct range pinned[MAX_PINNED]; /* the latest */
+static _Atomic size_t pinned_count;
 static _Atomic uint64_t next_reservation = RESERVATION_BASE;
 
 uint64_t standin_total_bytes(void)
@@ -96,6 +103,7 @@ int cuDevicePrimaryCtxReset_v2(int device)
     range_count = 0;
     used_bytes = 0;
     pthread_mutex_unlock(&lock);
+    standin_end_context();
     return 0;
 }
 
@@ -144,12 +152,44 @@ int cuMemFreeAsync(uint64_t address, void *stream)
 int cuMemHostAlloc(void **address, size_t bytes, unsigned flags)
 {
     *address = calloc(1, bytes);
+    pinned[pinned_count++ % MAX_PINNED] = (struct range){(uintptr_t)*address, bytes};
     return *address ? 0 : CUDA_ERROR_OUT_OF_MEMORY;
 }
 
 int cuMemFreeHost(void *address)
 {
     free(address);
+    return 0;
+}
+
+static bool is_on_device(uint64_t address)
+{
+    return address >= DEVICE_BASE && address < 2 * DEVICE_BASE;
+}
+
+static bool is_pinned(uint64_t address)
+{
+    for (size_t index = 0; index < MAX_PINNED; index++) {
+        if (address - pinned[index].address < pinned[index].bytes)
+            return true;
+    }
+    return false;
+}
+
+/* As in the real driver, a pageable copy blocks, unless it is a small upload. */
+int cuMemcpyAsync(uint64_t target, uint64_t source, size_t bytes, void *stream)
+{
+    uint64_t words[] = {target, source, bytes, (uintptr_t)stream};
+    memcpy((uint64_t *)standin_last_arguments(), words, sizeof words);
+    struct standin_work work = {.size = bytes, .to_host = !is_on_device(target)};
+    uint64_t host = work.to_host ? target : source;
+    work.is_pageable = !is_on_device(host) && !is_pinned(host);
+    work.blocks_host = work.is_pageable && (work.to_host || bytes > 65536);
+    work.overlaps = stream && !work.is_pageable;
+    unsigned speed = work.is_pageable ? PAGEABLE_SPEED : PINNED_SPEED;
+    work.ns = 1000 + bytes / (is_on_device(host) ? DEVICE_SPEED : speed);
+    standin_begin_call("cuMemcpyAsync");
+    standin_run(work);
     return 0;
 }
 
