@@ -36,8 +36,7 @@ static void dump_trace(const char *path, struct kl_trace *trace, struct kl_event
         dump_last(trace, &writer, last);
     while (!last && !ferror(stdout) && kl_trace_next(trace, &event))
         kl_render_event(&writer, &event);
-    if (trace->unreadable_chunks || trace->staging_damaged ||
-        !(trace->has_header || trace->snapshot))
+    if (trace->unreadable_chunks || trace->staging_damaged || (trace->reader && !trace->has_header))
         kl_complain("%s: parts are damaged or cut off; the rest was read", path);
     kl_sites_free(&sites);
     kl_arena_free(&arena);

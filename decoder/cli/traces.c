@@ -7,6 +7,7 @@
 
 #include "decoder/base/units.h"
 #include "decoder/cli/cli.h"
+#include "decoder/read/chrome.h"
 #include "decoder/read/trace.h"
 
 const char *kl_trace_folder(void)
@@ -52,6 +53,12 @@ static bool has_known_ending(const char *path)
     return false;
 }
 
+/* A folder of results has other JSON too. */
+static bool is_profile(const char *path)
+{
+    return (ends_with(path, ".json") || ends_with(path, ".json.gz")) && kl_chrome_peek(path);
+}
+
 static int oldest_first(const void *left, const void *right)
 {
     const struct kl_trace_file *one = left;
@@ -72,7 +79,7 @@ bool kl_traces_list(struct kl_traces *traces, const char *folder)
         struct kl_header header;
         struct stat status;
         if (stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-            (has_known_ending(path) || kl_trace_peek(path, &header)))
+            (has_known_ending(path) || is_profile(path) || kl_trace_peek(path, &header)))
             add_file(traces, path);
     }
     closedir(listing);

@@ -61,7 +61,9 @@ static void explain_absence(const struct kl_summary *process, struct kl_when whe
 {
     bool in_steps = when.step >= process->first_step && when.step <= process->last_step;
     bool in_time = when.ns >= process->first_ns && when.ns <= process->last_ns;
-    if (when.kind == KL_WHEN_STEP && !process->steps)
+    if (process->is_profile)
+        kl_complain("--at: %s is a profile, which shows no memory; leave --at out", process->path);
+    else if (when.kind == KL_WHEN_STEP && !process->last_step)
         kl_complain("--at: %s shows no optimizer steps; give a time, or peak", process->path);
     else if (when.kind == KL_WHEN_STEP && !in_steps)
         kl_complain("--at: %s holds steps %llu to %llu; give one of those", process->path,

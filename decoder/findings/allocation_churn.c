@@ -1,7 +1,7 @@
 /* Time that goes on getting the same memory again and again. model/cycles.h says what counts. */
 #include <math.h>
 
-#include "decoder/findings/common.h"
+#include "decoder/findings/time_rule.h"
 
 /* Of steady time. The calls are timed exactly and the cure is usually one line, so the bar is low.
  */
@@ -45,8 +45,8 @@ static const struct wording wordings[KL_CYCLE_CAUSES] = {
 /* Host time that a busy GPU hides is no gain. */
 static double exposed_share(const struct kl_inquiry *inquiry, double host_ns)
 {
-    double busy = kl_busy_share(&inquiry->device->issuing);
-    return fmin(host_ns / (double)inquiry->model->steady.steady_ns, busy < 0 ? 1 : 1 - busy);
+    double busy = inquiry->time->busy_share;
+    return fmin(host_ns / (double)inquiry->model->steady.steady_ns, isnan(busy) ? 1 : 1 - busy);
 }
 
 static struct kl_finding *add_finding(const struct kl_inquiry *inquiry, bool warns, double share,
@@ -56,8 +56,7 @@ static struct kl_finding *add_finding(const struct kl_inquiry *inquiry, bool war
         kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, evidence, share);
     kl_add_text(&finding->metrics, "cause", cause);
     kl_add_number(&finding->metrics, "gain_share", share);
-    kl_add_rate(inquiry->arena, &finding->metrics, "gain_ms", share / KL_MS,
-                kl_pace_of(inquiry->model));
+    kl_add_rate(inquiry, &finding->metrics, "gain_ms", share / KL_MS);
     kl_exhibit_time(inquiry, &finding->exhibit);
     finding->exhibit.culprit_caption = "Most to win";
     return finding;
@@ -66,17 +65,16 @@ static struct kl_finding *add_finding(const struct kl_inquiry *inquiry, bool war
 static void add_cycle_metrics(const struct kl_inquiry *inquiry, const double *value,
                               struct kl_metrics *metrics)
 {
-    struct kl_pace pace = kl_pace_of(inquiry->model);
     double steady_ns = (double)inquiry->model->steady.steady_ns;
-    kl_add_rate(inquiry->arena, metrics, "host_ms", value[KL_CYCLE_NS] / KL_MS / steady_ns, pace);
-    kl_add_rate(inquiry->arena, metrics, "driver_allocs", value[KL_CYCLE_ALLOCS] / steady_ns, pace);
-    kl_add_rate(inquiry->arena, metrics, "driver_frees", value[KL_CYCLE_FREES] / steady_ns, pace);
-    kl_add_rate(inquiry->arena, metrics, "bytes", value[KL_CYCLE_BYTES] / steady_ns, pace);
+    kl_add_rate(inquiry, metrics, "host_ms", value[KL_CYCLE_NS] / KL_MS / steady_ns);
+    kl_add_rate(inquiry, metrics, "driver_allocs", value[KL_CYCLE_ALLOCS] / steady_ns);
+    kl_add_rate(inquiry, metrics, "driver_frees", value[KL_CYCLE_FREES] / steady_ns);
+    kl_add_rate(inquiry, metrics, "bytes", value[KL_CYCLE_BYTES] / steady_ns);
 }
 
 static const char *cycle_summary(const struct kl_inquiry *inquiry, const double *value)
 {
-    struct kl_pace pace = kl_pace_of(inquiry->model);
+    struct kl_pace pace = inquiry->time->pace;
     double scale = pace.ns / (double)inquiry->model->steady.steady_ns;
     return kl_format(inquiry->arena, "%s driver allocations and %s frees %s, %s",
                      kl_number(value[KL_CYCLE_ALLOCS] * scale).text,
@@ -116,7 +114,7 @@ static const char *advise(const struct kl_inquiry *inquiry, enum kl_cycle_cause 
 
 static bool has_memory_warning(const struct kl_inquiry *inquiry)
 {
-    for (const struct kl_rule *rule = kl_rules; rule->check != kl_check_launch_overhead; rule++) {
+    for (const struct kl_rule *rule = kl_rules; rule->area == KL_ABOUT_MEMORY; rule++) {
         if (kl_warning_of(inquiry, rule->name))
             return true;
     }
@@ -172,12 +170,12 @@ static bool check_cached(const struct kl_inquiry *inquiry)
 
     bool warns = share >= CACHED_WARNING_SHARE && allocs > 2 * top->value[KL_CACHED_LAUNCHES] &&
                  !kl_warning_of(inquiry, "launch-overhead");
-    struct kl_pace pace = kl_pace_of(inquiry->model);
+    struct kl_pace pace = inquiry->time->pace;
     double rate = allocs / (double)inquiry->model->steady.steady_ns;
     const char *where = kl_site_text(inquiry->arena, &top->site);
     struct kl_finding *finding =
         add_finding(inquiry, warns, share, "allocation-rate", KL_ESTIMATED);
-    kl_add_rate(inquiry->arena, &finding->metrics, "tensor_allocs", rate, pace);
+    kl_add_rate(inquiry, &finding->metrics, "tensor_allocs", rate);
     finding->site = top->site;
     finding->title =
         kl_format(inquiry->arena,
@@ -192,12 +190,69 @@ static bool check_cached(const struct kl_inquiry *inquiry)
     return true;
 }
 
+enum profiled_value {
+    PROFILED_GAIN_NS,
+    PROFILED_ALLOCS,
+    PROFILED_FREES,
+};
+
+static bool tally_profiled(const struct kl_inquiry *inquiry, const struct kl_source *source,
+                           const struct kl_source_sums *sums, double value[KL_TALLY_VALUES])
+{
+    (void)inquiry;
+    value[PROFILED_GAIN_NS] = sums->idle_ns;
+    value[source->name.traits & KL_RELEASES ? PROFILED_FREES : PROFILED_ALLOCS] = sums->calls;
+    return source->name.role == KL_ROLE_MEMORY && sums->calls > 0;
+}
+
+static const char *describe_profiled(const struct kl_inquiry *inquiry,
+                                     const double value[KL_TALLY_VALUES],
+                                     const struct kl_source *source, struct kl_metrics *metrics)
+{
+    (void)source;
+    kl_add_rate(inquiry, metrics, "driver_allocs",
+                value[PROFILED_ALLOCS] / inquiry->time->total_ns);
+    kl_add_rate(inquiry, metrics, "driver_frees", value[PROFILED_FREES] / inquiry->time->total_ns);
+    return kl_rate_text(inquiry, value[PROFILED_ALLOCS] + value[PROFILED_FREES], "driver call");
+}
+
+/* With no sizes to go by, it takes both allocations and frees in every step. */
+static struct kl_check check_profile(const struct kl_inquiry *inquiry)
+{
+    double steps = (double)inquiry->time->book->steps.lengths.count;
+    if (!kl_sees_time(inquiry))
+        return kl_time_check(inquiry, false);
+    struct kl_lines lines = kl_time_lines(inquiry, tally_profiled);
+    double rounds = fmin(lines.total[PROFILED_ALLOCS], lines.total[PROFILED_FREES]);
+    double share = kl_gain_share(inquiry, lines.total);
+    if (rounds < LEAST_ROUNDS || share < INFO_SHARE)
+        return kl_time_check(inquiry, false);
+    if (!inquiry->time->pace.stepped || rounds < steps)
+        return (struct kl_check){KL_UNAVAILABLE, "a profile has no sizes to tell churn from "
+                                                 "start-up by; record the job with `kernalin run`"};
+    struct kl_finding *finding =
+        kl_add_time_finding(inquiry, share >= WARNING_SHARE, &lines, describe_profiled);
+    kl_add_text(&finding->metrics, "cause", "driver");
+    finding->title = kl_format(
+        inquiry->arena,
+        "Allocation churn: memory goes back to the driver and is asked for again: %s, at %s.",
+        kl_rate_text(inquiry, lines.total[PROFILED_ALLOCS], "allocation"),
+        kl_lines_text(inquiry, finding));
+    finding->advice = kl_format(inquiry->arena,
+                                "Drop any empty_cache() call in the loop; if there is none, "
+                                "`kernalin run` says who frees. Wins up to %s.",
+                                kl_time_gain_text(inquiry, share));
+    return kl_time_check(inquiry, true);
+}
+
 struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry)
 {
     const struct kl_model *model = inquiry->model;
     bool found = false;
     if (model->trace->snapshot)
         return (struct kl_check){KL_UNAVAILABLE, KL_SNAPSHOT_HAS_NO_CALLS};
+    if (model->trace->profile)
+        return check_profile(inquiry);
     if (model->steady.steady_ns) {
         for (unsigned cause = 0; cause < KL_CYCLE_CAUSES; cause++)
             found |= check_cycles(inquiry, cause);
@@ -211,7 +266,7 @@ struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry)
                                          "stock wheel of 2.2 or later does");
     if (found)
         return (struct kl_check){KL_FOUND, ""};
-    bool has_settled = model->steady.steps ? model->steady.steady_steps >= LEAST_ROUNDS ||
+    bool has_settled = model->steady.steps ? model->steady.lengths.count >= LEAST_ROUNDS ||
                                                  model->steady.steady_ns >= KL_SECOND
                                            : model->steady.steady_ns > 0;
     if (!has_settled)

@@ -4,39 +4,12 @@
 
 #include "decoder/replay/whatif.h"
 
-#define LEAST_SHOWN_SHARE 0.005
 #define LEAST_LINE_SHARE 0.01
 
 enum {
     /* An error handler may launch a few kernels on its way out. */
     CARRIED_ON_LAUNCHES = 64
 };
-
-struct kl_pace kl_pace_of(const struct kl_model *model)
-{
-    const struct kl_steady *steady = &model->steady;
-    if (!steady->steady_steps || 2 * steady->stepped_ns < steady->steady_ns)
-        return (struct kl_pace){false, KL_SECOND, "a second"};
-    return (struct kl_pace){true, (double)steady->stepped_ns / (double)steady->steady_steps,
-                            "a step"};
-}
-
-const char *kl_time_gain_text(const struct kl_inquiry *inquiry, double share)
-{
-    struct kl_pace pace = kl_pace_of(inquiry->model);
-    if (!pace.stepped)
-        return kl_format(inquiry->arena, "%s of the time", kl_percent(share).text);
-    return kl_format(inquiry->arena, "%s of an average step of %s", kl_time(share * pace.ns).text,
-                     kl_time(pace.ns).text);
-}
-
-void kl_add_rate(struct kl_arena *arena, struct kl_metrics *metrics, const char *name,
-                 double per_ns, struct kl_pace pace)
-{
-    kl_add_number(metrics, kl_format(arena, "%s_per_step", name),
-                  pace.stepped ? per_ns * pace.ns : NAN);
-    kl_add_number(metrics, kl_format(arena, "%s_per_second", name), per_ns * KL_SECOND);
-}
 
 bool kl_persists(const struct kl_model *model, int64_t latest_ns)
 {
@@ -164,56 +137,12 @@ const char *kl_pending_advice(const struct kl_inquiry *inquiry, const struct kl_
         kl_site_text(inquiry->arena, site));
 }
 
-static double summed(const struct kl_table *tally, unsigned value)
-{
-    double sum = 0;
-    for (size_t index = 0; index < tally->count; index++)
-        sum += ((const struct kl_tally_row *)kl_table_at(tally, index))->value[value];
-    return sum;
-}
-
-static void add_share(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit,
-                      const char *label, double share)
-{
-    struct kl_pace pace = kl_pace_of(inquiry->model);
-    kl_add_row(exhibit, label, kl_keep(inquiry->arena, kl_percent(share).text),
-               pace.stepped && share >= LEAST_SHOWN_SHARE
-                   ? kl_format(inquiry->arena, "%s a step", kl_time(share * pace.ns).text)
-                   : NULL);
-}
-
-void kl_exhibit_time(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit)
-{
-    const struct kl_steady *steady = &inquiry->model->steady;
-    const struct kl_device_model *device = inquiry->device;
-    exhibit->caption =
-        steady->steady_steps
-            ? kl_format(inquiry->arena, "Steady state (GPU %u, %s steps: median %s, p95 %s)",
-                        inquiry->device_index, kl_number((double)steady->steady_steps).text,
-                        kl_time(kl_step_quantile_ns(steady, 0.5)).text,
-                        kl_time(kl_step_quantile_ns(steady, 0.95)).text)
-            : kl_format(inquiry->arena, "Steady state (GPU %u, %s; no optimizer steps)",
-                        inquiry->device_index, kl_time((double)steady->steady_ns).text);
-    double busy = kl_busy_share(&device->issuing);
-    if (busy < 0 || !steady->steady_ns) {
-        kl_add_row(exhibit, "GPU busy", "unknown", "too few counter samples");
-        return;
-    }
-    const struct kl_issue_windows *windows = &device->issuing.sampled;
-    double launches = fmin(summed(&windows->kept, KL_EXPOSED_NS) / windows->total_ns, 1 - busy);
-    double cycles_ns = 0;
-    for (unsigned cause = 0; cause < KL_CYCLE_CAUSES; cause++)
-        cycles_ns += summed(&device->cycles.kept[cause], KL_CYCLE_NS);
-    double allocator = fmin(cycles_ns / (double)steady->steady_ns, 1 - busy - launches);
-    add_share(inquiry, exhibit, "GPU busy", busy);
-    add_share(inquiry, exhibit, "idle: issuing launches", launches);
-    add_share(inquiry, exhibit, "idle: driver allocations", allocator);
-    add_share(inquiry, exhibit, "idle: unexplained", fmax(1 - busy - launches - allocator, 0));
-}
-
 const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site)
 {
     const char *where = kl_where(arena, &site->place);
+    if (site->backward_node && site->forward.line)
+        return kl_format(arena, "%s (%s of %s)", where, site->backward_node,
+                         kl_where(arena, &site->forward));
     if (site->backward_node)
         return kl_format(arena, "%s (%s)", where, site->backward_node);
     if (site->inside.file)

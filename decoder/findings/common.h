@@ -2,7 +2,7 @@
 #ifndef KL_FINDINGS_COMMON_H
 #define KL_FINDINGS_COMMON_H
 
-#include "decoder/findings/rule.h"
+#include "decoder/findings/time_view.h"
 #include "decoder/model/owners.h"
 
 #define KL_MISSING_EVENTS                                                                        \
@@ -10,22 +10,6 @@
     "larger KERNALIN_RING_SIZE if they were lost"
 #define KL_SNAPSHOT_HAS_NO_CALLS \
     "a snapshot shows no calls to the driver; record the job with `kernalin run`"
-
-/* Steady-state figures are given a step, or a second where most of the time is not in steps. */
-struct kl_pace {
-    bool stepped;
-    double ns;
-    const char *per; /* "a step" */
-};
-
-struct kl_pace kl_pace_of(const struct kl_model *model);
-
-/* "3.1 ms of an average step of 12 ms", for a share of steady time. */
-const char *kl_time_gain_text(const struct kl_inquiry *inquiry, double share);
-
-/* Adds a rate under both of its names; the one for steps is unknown without them. */
-void kl_add_rate(struct kl_arena *arena, struct kl_metrics *metrics, const char *name,
-                 double per_ns, struct kl_pace pace);
 
 /* Something that had stopped before half of the run was over is start-up, whatever it cost. */
 bool kl_persists(const struct kl_model *model, int64_t latest_ns);
@@ -70,9 +54,6 @@ void kl_exhibit_makers(const struct kl_inquiry *inquiry, const struct kl_moment 
                        enum kl_segment_choice choice, struct kl_exhibit *exhibit);
 
 const char *kl_pending_advice(const struct kl_inquiry *inquiry, const struct kl_site *site);
-
-/* Where the steady time went, as far as it is known. */
-void kl_exhibit_time(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit);
 
 /* "train.py:12", with the library line or backward node that did the work. */
 const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site);

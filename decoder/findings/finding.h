@@ -58,6 +58,7 @@ struct kl_exhibit {
     const char *culprit_caption;
     size_t culprit_count;
     struct kl_culprit culprit[KL_MAX_CULPRITS];
+    const char *remark; /* on the first of them; may be NULL */
 };
 
 void kl_add_row(struct kl_exhibit *exhibit, const char *label, const char *value,

@@ -9,9 +9,10 @@
 
 static bool was_used(const struct kl_model *model, const struct kl_device_model *device)
 {
-    return device && (device->launches || device->cache.has_sequence || device->issuing.last_ns ||
-                      device->peak_held_bytes || device->refusal.happened ||
-                      model->trace->snapshot || model->trace->unreadable_chunks);
+    return device &&
+           (device->launches || device->cache.has_sequence || device->timeline.sources.count > 1 ||
+            device->peak_held_bytes || device->refusal.happened || model->trace->snapshot ||
+            model->trace->unreadable_chunks);
 }
 
 static void run_rules(struct kl_report *report, struct kl_inquiry inquiry,
@@ -20,10 +21,17 @@ static void run_rules(struct kl_report *report, struct kl_inquiry inquiry,
     for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
         inquiry.replays = &replays[inquiry.device_index];
         inquiry.device = inquiry.model->device[inquiry.device_index];
-        for (size_t rule = 0; was_used(inquiry.model, inquiry.device) && rule < KL_RULE_COUNT;
-             rule++) {
+        if (!was_used(inquiry.model, inquiry.device))
+            continue;
+        struct kl_time_view time = kl_time_view_of(inquiry.device);
+        inquiry.time = &time;
+        for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
             inquiry.rule = kl_rules[rule].name;
-            struct kl_check check = kl_rules[rule].check(&inquiry);
+            struct kl_check check = {
+                KL_NOTHING_TO_CHECK,
+                "a profile does not show whose memory it is; record the job with `kernalin run`"};
+            if (kl_rules[rule].area != KL_ABOUT_MEMORY || !inquiry.model->trace->profile)
+                check = kl_rules[rule].check(&inquiry);
             if (check.status >= report->check[rule].status)
                 report->check[rule] = check;
         }
@@ -71,9 +79,9 @@ const char *kl_process_prefix(struct kl_report *report, const struct kl_summary 
 {
     if (report->processes.count < 2)
         return "";
-    if (process->is_snapshot)
+    if (process->is_snapshot || (process->is_profile && process->identity.rank < 0))
         return kl_format(&report->arena, "%s: ", process->path);
-    if (process->has_header && process->identity.rank >= 0)
+    if ((process->has_header || process->is_profile) && process->identity.rank >= 0)
         return kl_format(&report->arena, "Rank %d: ", process->identity.rank);
     return kl_format(&report->arena, "Process %u: ", process->identity.pid);
 }
@@ -83,6 +91,7 @@ static const char *calm_verdict(struct kl_report *report)
     size_t clean_count = 0;
     bool is_partial = false;
     double least_busy = 1;
+    const char *hindrance = NULL;
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         clean_count +=
             report->check[rule].status == KL_CLEAN || report->check[rule].status == KL_FOUND;
@@ -93,13 +102,25 @@ static const char *calm_verdict(struct kl_report *report)
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         for (size_t device = 0; device < process->device_count; device++) {
+            const struct kl_time_account *time = process->device[device].time;
             if (process->device[device].busy_share < least_busy)
                 least_busy = process->device[device].busy_share;
+            if (time && time->throttle_cause)
+                hindrance = kl_format(&report->arena, "its clocks were held down by %s",
+                                      time->throttle_cause);
+            if (time && time->neighbour_share > 0)
+                hindrance =
+                    kl_format(&report->arena, "another process had it for %s of the time or more",
+                              kl_percent(time->neighbour_share).text);
         }
     }
     const char *calm =
         is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
-    if (least_busy >= HEALTHY_BUSY_SHARE)
+    report->is_hindered = hindrance || least_busy < HEALTHY_BUSY_SHARE;
+    if (hindrance)
+        return kl_format(&report->arena, "%s in the job, but look at the GPU: %s.",
+                         "Nothing worth fixing", hindrance);
+    if (!report->is_hindered)
         return kl_format(&report->arena, "%s.", calm);
     return kl_format(&report->arena, "%s, though the GPU was idle %s of the time.", calm,
                      kl_percent(1 - least_busy).text);

@@ -21,6 +21,7 @@ struct kl_report {
 
     const char *verdict;
     const struct kl_exhibit *exhibit; /* what backs the verdict; may be NULL */
+    bool is_hindered;                 /* there is no warning, yet the GPU is not well used */
 };
 
 /* Reads one trace and runs the rules. A file that cannot be read joins `unread`. */

@@ -13,6 +13,7 @@ struct kl_inquiry {
     const char *rule;
     const struct kl_model *model;
     const struct kl_device_model *device;
+    const struct kl_time_view *time; /* of that device */
     unsigned device_index;
     size_t process;
     uint64_t limit_bytes; /* as the user gave it, or 0 */
@@ -24,11 +25,15 @@ struct kl_inquiry {
 
 struct kl_rule {
     const char *name;
+    enum {
+        KL_ABOUT_MEMORY,
+        KL_ABOUT_TIME
+    } area;
     struct kl_check (*check)(const struct kl_inquiry *inquiry);
 };
 
 enum {
-    KL_RULE_COUNT = 9
+    KL_RULE_COUNT = 12
 };
 
 /* In the order in which they run: a later rule may defer to an earlier one's warning. */
@@ -42,6 +47,9 @@ struct kl_check kl_check_stream_cache(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_graph_pools(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_host_sync(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_pageable_copy(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry);
 
 /* Good until the next one is added. */

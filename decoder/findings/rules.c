@@ -1,15 +1,18 @@
 #include "decoder/findings/rule.h"
 
 const struct kl_rule kl_rules[KL_RULE_COUNT] = {
-    {"gc-cycles", kl_check_gc_cycles},
-    {"leak", kl_check_leak},
-    {"oom", kl_check_oom},
-    {"pending-frees", kl_check_pending_frees},
-    {"stream-cache", kl_check_stream_cache},
-    {"graph-pools", kl_check_graph_pools},
-    {"fragmentation", kl_check_fragmentation},
-    {"launch-overhead", kl_check_launch_overhead},
-    {"allocation-churn", kl_check_allocation_churn},
+    {"gc-cycles", KL_ABOUT_MEMORY, kl_check_gc_cycles},
+    {"leak", KL_ABOUT_MEMORY, kl_check_leak},
+    {"oom", KL_ABOUT_MEMORY, kl_check_oom},
+    {"pending-frees", KL_ABOUT_MEMORY, kl_check_pending_frees},
+    {"stream-cache", KL_ABOUT_MEMORY, kl_check_stream_cache},
+    {"graph-pools", KL_ABOUT_MEMORY, kl_check_graph_pools},
+    {"fragmentation", KL_ABOUT_MEMORY, kl_check_fragmentation},
+    {"launch-overhead", KL_ABOUT_TIME, kl_check_launch_overhead},
+    {"host-sync", KL_ABOUT_TIME, kl_check_host_sync},
+    {"pageable-copy", KL_ABOUT_TIME, kl_check_pageable_copy},
+    {"host-starvation", KL_ABOUT_TIME, kl_check_host_starvation},
+    {"allocation-churn", KL_ABOUT_TIME, kl_check_allocation_churn},
 };
 
 struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_severity severity,

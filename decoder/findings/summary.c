@@ -21,9 +21,10 @@ static void summarize_peaks(const struct kl_inquiry *inquiry, struct kl_device_s
     const struct kl_cache *cache = &inquiry->device->cache;
     const char *route = kl_fact(&model->trace->names, KL_FACT_ALLOCATOR_ROUTE);
     bool uses_pools = model->driver_memory.uses_pools[out->index];
-    out->peak_driver_bytes = model->driver_memory_has_gap || model->trace->snapshot
-                                 ? NAN
-                                 : (double)model->driver_memory.peak_bytes[out->index];
+    out->peak_driver_bytes =
+        model->driver_memory_has_gap || model->trace->snapshot || model->trace->profile
+            ? NAN
+            : (double)model->driver_memory.peak_bytes[out->index];
     out->peak_requested_bytes = NAN;
     out->peak_allocated_bytes = NAN;
     out->peak_reserved_bytes = NAN;
@@ -73,12 +74,40 @@ static const struct kl_account *account_of(const struct kl_inquiry *inquiry)
     return account_if_whole(inquiry, has_peak ? &moment[KL_AT_PEAK] : NULL, "peak", "At the peak");
 }
 
+/* An estimate is given only where something bounds it. */
+static void summarize_span(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
+{
+    const struct kl_timeline *timeline = &inquiry->device->timeline;
+    const struct kl_time_view *view = inquiry->time;
+    out->is_exact = !timeline->has_estimates;
+    bool is_known = out->time && (out->is_exact || view->basis >= KL_BASIS_COUNTERS);
+    double rebuilt_ns = 0;
+    for (unsigned part = 0; part < KL_BUSY_PARTS; part++)
+        rebuilt_ns += view->book->part_ns[part];
+    out->span_ns = is_known ? (double)(timeline->last_end_ns - timeline->first_start_ns) : NAN;
+    out->busy_ns = is_known ? fmin(round(timeline->busy_ns + (view->busy_scale - 1) * rebuilt_ns),
+                                   out->span_ns)
+                            : NAN;
+}
+
+/* Without an optimizer, they are those of the device that has most. */
+static void take_pattern_steps(struct kl_summary *summary, const struct kl_inquiry *inquiry,
+                               const struct kl_time_account *time)
+{
+    if (inquiry->model->steady.steps || !time || !time->pace.stepped ||
+        time->steps <= (double)summary->steps)
+        return;
+    summary->step_source = "launch-pattern";
+    summary->steps = summary->steady_steps = (uint64_t)time->steps;
+    summary->median_step_ns = time->median_step_ns;
+    summary->p95_step_ns = time->p95_step_ns;
+}
+
 static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
 {
     const struct kl_names *names = &inquiry->model->trace->names;
     const struct kl_device_model *device = inquiry->device;
     const struct kl_device *card = kl_device(names, inquiry->device_index);
-    double busy = kl_busy_share(&device->issuing);
     *out = (struct kl_device_summary){
         .index = inquiry->device_index,
         .name = card ? kl_keep(inquiry->arena, kl_string(names, card->name)) : NULL,
@@ -86,12 +115,14 @@ static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_
         .total_bytes = known(card ? card->total_bytes : 0),
         .peak_process_bytes = known(device->peak_process_bytes),
         .memory_fraction = device->memory_fraction > 0 ? device->memory_fraction : NAN,
-        .busy_share = busy < 0 ? NAN : busy,
-        .retries = device->cache.retries,
-        .refusals = device->cache.failures,
-        .account = account_of(inquiry),
+        .busy_share = inquiry->time->busy_share,
+        .time = kl_time_account_of(inquiry),
+        .retries = inquiry->model->trace->profile ? NAN : (double)device->cache.retries,
+        .refusals = inquiry->model->trace->profile ? NAN : (double)device->cache.failures,
+        .account = inquiry->model->trace->profile ? NULL : account_of(inquiry),
     };
     summarize_peaks(inquiry, out);
+    summarize_span(inquiry, out);
 }
 
 static void add_note(struct kl_summary *summary, const char *note)
@@ -113,6 +144,21 @@ static void note_limit(struct kl_summary *summary, const struct kl_inquiry *inqu
                            inquiry->device_index,
                            whatif->control.fails_anew ? "runs out of memory"
                                                       : "flushes its cache and fits"));
+}
+
+static void note_profile(struct kl_summary *summary, const struct kl_trace *trace,
+                         struct kl_arena *arena)
+{
+    if (trace->staging_damaged)
+        add_note(summary, "The profile is cut off, and was read as far as it goes. Steps that lack "
+                          "their GPU work are left out.");
+    if (trace->unreadable_chunks)
+        add_note(summary,
+                 kl_format(arena, "The profile is not valid JSON in %s place%s; the rest was read.",
+                           kl_number((double)trace->unreadable_chunks).text,
+                           kl_plural(trace->unreadable_chunks)));
+    if (summary->counts.activities)
+        add_note(summary, "torch.profiler slows the host, so the GPU is idle for less without it.");
 }
 
 static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,
@@ -151,10 +197,9 @@ static void note_losses(struct kl_summary *summary, const struct kl_trace *trace
     for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
         summary->lost[cause] = trace->lost[cause];
         summary->lost_events += cause <= KL_LOSS_DRIVER_MEMORY ? trace->lost[cause] : 0;
-        if (trace->lost[cause] && trace->snapshot)
-            add_note(
-                summary,
-                "The snapshot has more distinct stacks than are kept, so some lines are unknown.");
+        if (trace->lost[cause] && !trace->reader)
+            add_note(summary,
+                     "The file has more distinct stacks than are kept, so some lines are unknown.");
         else if (trace->lost[cause])
             add_note(summary,
                      kl_format(arena, "From %s on, %s %s.",
@@ -200,6 +245,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
     *summary = (struct kl_summary){
         .path = kl_keep(arena, path),
         .is_snapshot = trace->snapshot != NULL,
+        .is_profile = trace->profile != NULL,
         .lacks_times = trace->lacks_times,
         .has_header = trace->has_header,
         .identity = trace->identity,
@@ -210,19 +256,21 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         .counts = model->counts,
         .first_ns = model->first_ns,
         .last_ns = model->last_ns,
-        .steps = steady->steps,
+        .step_source =
+            steady->steps ? (trace->has_profiler_steps ? "profiler" : "optimizer") : NULL,
+        .steps = trace->has_profiler_steps ? steady->lengths.count : steady->steps,
         .first_step = model->first_step,
         .last_step = model->last_step,
-        .steady_steps = steady->steady_steps,
-        .median_step_ns = steady->steady_steps ? round(kl_step_quantile_ns(steady, 0.5)) : NAN,
-        .p95_step_ns = steady->steady_steps ? round(kl_step_quantile_ns(steady, 0.95)) : NAN,
+        .steady_steps = steady->lengths.count,
+        .median_step_ns = steady->lengths.count ? round(kl_quantile(&steady->lengths, 0.5)) : NAN,
+        .p95_step_ns = steady->lengths.count ? round(kl_quantile(&steady->lengths, 0.95)) : NAN,
         .settings = kl_keep(arena, kl_settings(model)),
         .history = trace->history,
         .ns_per_tick = trace->ns_per_tick,
         .device = kl_arena_new(arena, KL_MAX_DEVICES * sizeof *summary->device),
         .note = kl_arena_new(arena, MAX_NOTES * sizeof *summary->note),
     };
-    note_damage(summary, trace, arena);
+    (trace->profile ? note_profile : note_damage)(summary, trace, arena);
     note_losses(summary, trace, arena);
     take_facts(summary, &trace->names, arena);
     take_unfinished(summary, &inquiry);
@@ -230,7 +278,10 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         inquiry.device = model->device[inquiry.device_index];
         if (!inquiry.device)
             continue;
-        summarize_device(&inquiry, &summary->device[summary->device_count++]);
+        struct kl_time_view time = kl_time_view_of(inquiry.device);
+        inquiry.time = &time;
+        summarize_device(&inquiry, &summary->device[summary->device_count]);
+        take_pattern_steps(summary, &inquiry, summary->device[summary->device_count++].time);
         inquiry.replays = &replays[inquiry.device_index];
         note_limit(summary, &inquiry);
     }

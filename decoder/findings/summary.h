@@ -4,6 +4,7 @@
 
 #include "decoder/findings/account.h"
 #include "decoder/findings/settings.h"
+#include "decoder/findings/time_account.h"
 
 /* An unknown figure is NAN. */
 struct kl_device_summary {
@@ -18,8 +19,12 @@ struct kl_device_summary {
     double peak_process_bytes;
     double memory_fraction;
     double busy_share;
-    uint64_t retries;
-    uint64_t refusals;
+    double span_ns;
+    double busy_ns;
+    bool is_exact;                      /* of those two */
+    const struct kl_time_account *time; /* NULL if it had no work */
+    double retries;
+    double refusals;
     const struct kl_account *account; /* at the moment asked for; NULL if the trace lacks it */
 };
 
@@ -33,6 +38,7 @@ struct kl_unfinished_call {
 struct kl_summary {
     const char *path;
     bool is_snapshot;
+    bool is_profile;
     bool lacks_times;
     bool has_header;
     struct kl_identity identity;
@@ -46,6 +52,7 @@ struct kl_summary {
     int64_t first_ns;
     int64_t last_ns;
 
+    const char *step_source; /* NULL if there are none */
     uint64_t steps;
     uint64_t first_step;
     uint64_t last_step;

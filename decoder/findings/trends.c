@@ -304,7 +304,7 @@ void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends
         return;
     const struct kl_trace *trace = inquiry->model->trace;
     struct axis axis = {BY_STEPS, trace, 0, steps_until(trace, opening->ns)};
-    if (axis.end < BIRTH_SLICES || !steady->steady_steps)
+    if (axis.end < BIRTH_SLICES || !steady->lengths.count)
         axis = (struct axis){BY_WORKING_TIME, trace, 0, working_ns(trace, opening->ns)};
     struct kl_table curves = birth_curves(inquiry, opening, &axis);
     struct kl_table window = window_curves(inquiry);
@@ -322,8 +322,8 @@ void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends
         trend->activity = trend->quietest = inquiry->device->growth.activity;
         if (axis.unit == BY_STEPS)
             trend->steps = (double)(stretch.last - stretch.from) * axis.end / (BIRTH_SLICES - 1);
-        else if (steady->steady_steps)
-            trend->steps = trend->ns * (double)steady->steady_steps / (double)steady->stepped_ns;
+        else if (steady->lengths.count)
+            trend->steps = trend->ns * (double)steady->lengths.count / (double)steady->lengths.sum;
     }
     kl_table_free(&curves);
     kl_table_free(&window);

@@ -104,9 +104,24 @@ static const char *shorten(struct kl_arena *arena, const char *name)
                          : kl_format(arena, "%.*s", base.length, base.start);
 }
 
+/* A profile's kernels come demangled, with their parameters. NULL for any other name. */
+static const char *without_parameters(struct kl_arena *arena, const char *name)
+{
+    size_t length = strlen(name);
+    int depth = 0;
+    if (!length || name[length - 1] != ')')
+        return NULL;
+    do {
+        length--;
+        depth += (name[length] == ')') - (name[length] == '(');
+    } while (depth && length);
+    return length ? kl_format(arena, "%.*s", (int)length, name) : NULL;
+}
+
 const char *kl_short_name(struct kl_arena *arena, const char *symbol)
 {
     const char *name = demangle(arena, symbol, 0);
+    name = name ? name : without_parameters(arena, symbol);
     name = name ? shorten(arena, name) : symbol;
     return kl_format(arena, "%.*s%s", MAX_SHORT_BYTES, name,
                      strlen(name) > MAX_SHORT_BYTES ? "..." : "");

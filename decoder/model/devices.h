@@ -11,11 +11,11 @@ static inline struct kl_device_model *kl_device_of(struct kl_model *model, unsig
         index = 0;
     if (__builtin_expect(model->device[index] != NULL, 1))
         return model->device[index];
-    const struct kl_device *facts = kl_device(&model->trace->names, index);
     struct kl_device_model *device = kl_new(1, sizeof *device);
     kl_books_open(model, device, index);
     kl_cycles_init(&device->cycles);
-    kl_issuing_init(&device->issuing, facts ? facts->multiprocessors : 0);
+    kl_timeline_init(&device->timeline, &model->trace->names, index, model->is_traced);
+    kl_timeline_end_period(&device->timeline, &model->steady, KL_PERIOD_DROP, 0);
     model->device[index] = device;
     return device;
 }
@@ -25,15 +25,19 @@ static inline struct kl_device_model *kl_device_of(struct kl_model *model, unsig
          slot < (model)->device + KL_MAX_DEVICES; slot++)               \
         if (((name) = *slot))
 
-static inline void kl_end_period(struct kl_model *model, enum kl_period_end end)
+/* `step` is the number of the one whose mark ends the period, or 0. */
+static inline void kl_end_step(struct kl_model *model, enum kl_period_end end, uint64_t step)
 {
-    if (end == KL_PERIOD_GOES_ON)
-        return;
     KL_EACH_DEVICE (model, device) {
         kl_cycles_end_period(&device->cycles, end);
-        if (end == KL_PERIOD_DROP_ALL)
-            kl_issuing_drop_all(&device->issuing);
+        kl_timeline_end_period(&device->timeline, &model->steady, end, step);
     }
+}
+
+static inline void kl_end_period(struct kl_model *model, enum kl_period_end end)
+{
+    if (end != KL_PERIOD_GOES_ON)
+        kl_end_step(model, end, 0);
 }
 
 #endif

@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "decoder/base/units.h"
+#include "decoder/model/calls.h"
 #include "decoder/model/devices.h"
 #include "decoder/model/phases.h"
 
@@ -21,7 +23,7 @@ static void feed(struct kl_model *model, const struct kl_event *event, uint32_t 
 {
     struct kl_device_model *device = kl_device_of(model, event->record.device);
     note_work(model, event);
-    kl_issuing_apply(&device->issuing, event, stack, &model->steady);
+    kl_apply_call(model, device, event, stack);
     kl_cycles_apply(&device->cycles, event, stack);
     bool launches = event->record.kind == KL_LAUNCH || event->record.kind == KL_GRAPH;
     device->growth.activity.launches += launches;
@@ -29,12 +31,19 @@ static void feed(struct kl_model *model, const struct kl_event *event, uint32_t 
     kl_growth_tick(&device->growth, event->ns);
 }
 
+/* A profile has every kernel for the first time, however warm the job. So it takes a delay too. */
+static bool shows_loading(const struct kl_model *model, const struct kl_event *first_launch)
+{
+    return !model->trace->profile ||
+           (!model->steady.steps && first_launch->ns - model->last_work_ns > KL_MS);
+}
+
 /* Where stacks are sampled, a launch is put down to the latest stack seen for its kernel. */
 static void apply_launch(struct kl_model *model, const struct kl_event *event)
 {
     uint32_t kernel = (uint32_t)event->record.field[KL_LAUNCH_KERNEL];
     uint32_t *known = &model->kernel_stack[kernel < model->trace->names.capacity ? kernel : 0];
-    if (!*known) {
+    if (!*known && shows_loading(model, event)) {
         model->loaded_ns = event->ns;
         kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
     }
@@ -97,6 +106,7 @@ static void apply_driver_memory(struct kl_model *model, const struct kl_event *e
         kl_driver_memory_apply(&model->driver_memory, event, kl_work_done(model));
     struct kl_device_model *device = kl_device_of(model, change.device);
     kl_books_driver_call(model, device, event);
+    kl_addresses_apply(&model->addresses, record);
     model->uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
     if (event->signal == KL_RESTATED)
         return;
@@ -109,8 +119,18 @@ static void apply_driver_memory(struct kl_model *model, const struct kl_event *e
     if (allocates && device->refusal.by_driver && change.bytes >= device->refusal.bytes)
         device->refusal = device->earlier_refusal;
     note_work(model, event);
-    kl_issuing_apply(&device->issuing, event, record->stack, &model->steady);
+    kl_apply_call(model, device, event, record->stack);
     kl_cycles_driver_call(&device->cycles, event, change);
+}
+
+/* A profile has the calls, but no addresses or sizes. */
+static void apply_profiled_memory(struct kl_model *model, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    ++*(record->kind == KL_DRIVER_ALLOC ? &model->counts.driver_allocs
+                                        : &model->counts.driver_frees);
+    note_work(model, event);
+    kl_apply_call(model, kl_device_of(model, record->device), event, record->stack);
 }
 
 static void apply_sample(struct kl_model *model, const struct kl_event *event)
@@ -121,7 +141,7 @@ static void apply_sample(struct kl_model *model, const struct kl_event *event)
     if (bytes != KL_UNKNOWN && bytes > device->peak_process_bytes)
         device->peak_process_bytes = bytes;
     kl_books_sample(model, device, event);
-    kl_issuing_apply(&device->issuing, event, 0, &model->steady);
+    kl_timeline_sample(&device->timeline, event);
 }
 
 static void apply_not_run(struct kl_model *model, const struct kl_event *event)
@@ -184,7 +204,7 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         break;
     case KL_DRIVER_ALLOC:
     case KL_DRIVER_FREE:
-        apply_driver_memory(model, event);
+        (model->trace->profile ? apply_profiled_memory : apply_driver_memory)(model, event);
         break;
     case KL_CONTEXT:
         model->loaded_ns = event->ns;
@@ -198,6 +218,15 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         break;
     case KL_IPC:
         model->uses_legacy_ipc |= record->op == KL_IPC_EXPORT_MEMORY;
+        break;
+    case KL_TIMING:
+        kl_apply_timing(model, event);
+        break;
+    case KL_ACTIVITY:
+        kl_apply_activity(model, event);
+        break;
+    case KL_ANNOTATION:
+        kl_apply_annotation(model, event);
         break;
     default:
         apply_sample(model, event);
@@ -222,6 +251,7 @@ static void apply_signal(struct kl_model *model, enum kl_signal signal)
     model->state_is_unknown = false;
     model->conf = kl_default_conf();
     kl_driver_memory_clear(&model->driver_memory);
+    model->addresses.count = 0;
     KL_EACH_DEVICE (model, device)
         kl_books_begin_state(model, device);
 }
@@ -274,7 +304,9 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
     model->awaits_first_event = true;
     model->kernel_stack = kl_new(trace->names.capacity + 1, sizeof *model->kernel_stack);
     model->driver_memory_has_gap = trace->lost[KL_LOSS_DRIVER_MEMORY] != 0;
+    model->knows_mode = model->is_traced = trace->profile != NULL;
     kl_driver_memory_init(&model->driver_memory);
+    kl_threads_init(&model->threads, &trace->names);
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
         if (kl_device(&trace->names, index))
             kl_device_of(model, index);
@@ -288,8 +320,10 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
     }
 
     kl_end_period(model, kl_steady_finish(&model->steady, model->last_work_ns));
-    KL_EACH_DEVICE (model, device)
+    KL_EACH_DEVICE (model, device) {
         kl_books_close(model, device);
+        kl_timeline_finish(&device->timeline);
+    }
     kl_driver_memory_clear(&model->driver_memory);
     return model;
 }
@@ -299,10 +333,12 @@ void kl_model_free(struct kl_model *model)
     KL_EACH_DEVICE (model, device) {
         kl_books_free(device);
         kl_cycles_free(&device->cycles);
-        kl_issuing_free(&device->issuing);
+        kl_timeline_free(&device->timeline);
         free(device);
     }
     kl_driver_memory_free(&model->driver_memory);
+    kl_threads_free(&model->threads);
+    free(model->addresses.item);
     free(model->steps_ns.item);
     free(model->kernel_stack);
     free(model);

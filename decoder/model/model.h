@@ -3,13 +3,15 @@
 #ifndef KL_MODEL_MODEL_H
 #define KL_MODEL_MODEL_H
 
+#include "decoder/model/addresses.h"
 #include "decoder/model/bursts.h"
 #include "decoder/model/cycles.h"
 #include "decoder/model/demand.h"
 #include "decoder/model/growth.h"
-#include "decoder/model/issuing.h"
 #include "decoder/model/outside.h"
 #include "decoder/model/pools.h"
+#include "decoder/model/threads.h"
+#include "decoder/model/timeline.h"
 #include "decoder/model/transcript.h"
 
 enum {
@@ -31,6 +33,8 @@ struct kl_counts {
     uint64_t empty_cache_calls;
     uint64_t failed_calls;
     uint64_t samples;
+    uint64_t timings;
+    uint64_t activities;
 };
 
 /* The last request for memory that was finally refused, by PyTorch or by the driver. */
@@ -62,7 +66,7 @@ struct kl_device_model {
     uint64_t allocs;          /* from the cache */
     uint64_t peak_held_bytes; /* from the driver, until the cache is first used */
     struct kl_cycles cycles;
-    struct kl_issuing issuing;
+    struct kl_timeline timeline;
     struct kl_refusal refusal;
     struct kl_refusal earlier_refusal; /* to go back to, if a retry succeeds */
     uint64_t launches;
@@ -94,6 +98,10 @@ struct kl_model {
     struct kl_device_model *device[KL_MAX_DEVICES];
     struct kl_driver_memory driver_memory;
     bool driver_memory_has_gap;
+    kl_addresses addresses;
+    struct kl_threads threads;
+    bool knows_mode;
+    bool is_traced;       /* by CUPTI, at this point */
     uint32_t settings[2]; /* string ids: the allocator's first, and its latest if it changed */
     struct kl_conf conf;  /* what they have come to */
     unsigned release;     /* of PyTorch */

@@ -1,5 +1,6 @@
 #include "decoder/model/phases.h"
 
+#include "decoder/model/calls.h"
 #include "decoder/model/devices.h"
 
 static void apply_settings(struct kl_model *model, const struct kl_record *record)
@@ -41,10 +42,22 @@ void kl_mark_choice(struct kl_model *model, int64_t ns)
         kl_cache_mark(&device->cache, KL_AT_CHOICE, &(struct kl_event){.ns = ns});
 }
 
+static bool is_exit(const struct kl_model *model, const struct kl_record *mark)
+{
+    const char *why = kl_string(&model->trace->names, mark->field[KL_VALUE]);
+    return why && strcmp(why, "exit") == 0;
+}
+
 void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     bool opens_step = record->flags & KL_OPENS_STEP;
+    /* At exit the job's last period is as good as any. */
+    if (record->op == KL_MARK_TIMELINE_BEGIN ||
+        (record->op == KL_MARK_TIMELINE_END && !is_exit(model, record)))
+        kl_switch_timeline(model, event->ns, record->op == KL_MARK_TIMELINE_BEGIN);
+    if (record->op == KL_MARK_BACKWARD)
+        model->threads.backward_caller = event->thread;
     model->backward_passes += record->op == KL_MARK_BACKWARD;
     model->round += record->op == KL_MARK_BACKWARD || (opens_step && !model->backward_passes);
     KL_EACH_DEVICE (model, device) {
@@ -54,9 +67,10 @@ void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
     }
     if (!opens_step)
         return;
-    kl_end_period(model, kl_steady_step(&model->steady, event->ns));
+    enum kl_period_end end = kl_steady_step(&model->steady, event->ns);
     model->last_step =
         record->field[KL_MARK_STEP] ? record->field[KL_MARK_STEP] : model->steady.steps;
+    kl_end_step(model, end, model->last_step);
     if (model->keeps_transcripts)
         *KL_PUSH(&model->steps_ns) = event->ns;
     if (model->steady.steps == 2)
@@ -70,8 +84,11 @@ void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
 void kl_apply_capture(struct kl_model *model, const struct kl_event *event)
 {
     bool begins = event->record.op == KL_GRAPH_BEGIN_CAPTURE;
-    if (event->record.op == KL_GRAPH_INSTANTIATE)
+    if (event->record.op == KL_GRAPH_INSTANTIATE) {
         model->loaded_ns = event->ns;
+        kl_timeline_instantiate(&kl_device_of(model, event->record.device)->timeline,
+                                event->record.field[KL_GRAPH_EXECUTABLE]);
+    }
     if (!begins && event->record.op != KL_GRAPH_END_CAPTURE)
         return;
     model->captures += begins;

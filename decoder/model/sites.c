@@ -11,6 +11,7 @@ enum {
 /* Whose code a frame is, from the least useful to blame to the most. */
 enum owner {
     OWNER_NONE,
+    OWNER_OPERATOR,
     OWNER_RUNTIME, /* PyTorch, Python itself, CUDA, generated code */
     OWNER_LIBRARY,
     OWNER_USER,
@@ -113,6 +114,26 @@ static bool is_in_torch(const char *file)
     return false;
 }
 
+/* torch.profiler takes the folders of sys.path off, so a package is known only by its name. */
+static enum owner relative_owner(const char *file)
+{
+    static const char *const runtime[] = {
+        "torch/",   "triton/", "threading.py",     "contextlib.py", "runpy.py", "functools.py",
+        "queue.py", "copy.py", "multiprocessing/", "concurrent/",   "asyncio/", "logging/"};
+    static const char *const libraries[] = {
+        "transformers/", "diffusers/", "accelerate/",        "deepspeed/", "torchvision/",
+        "timm/",         "lightning/", "pytorch_lightning/", "peft/",      "tqdm/"};
+    for (size_t index = 0; index < KL_COUNT(runtime); index++) {
+        if (starts_with(file, runtime[index]))
+            return OWNER_RUNTIME;
+    }
+    for (size_t index = 0; index < KL_COUNT(libraries); index++) {
+        if (starts_with(file, libraries[index]))
+            return OWNER_LIBRARY;
+    }
+    return OWNER_USER;
+}
+
 static enum owner python_owner(const struct kl_sites *sites, const char *file)
 {
     const char *torch_folder = kl_fact(&sites->trace->names, KL_FACT_TORCH_FOLDER);
@@ -126,6 +147,8 @@ static enum owner python_owner(const struct kl_sites *sites, const char *file)
     /* Without a recording's word for it, PyTorch outside site-packages is known by its folders. */
     if (!torch_folder && is_in_torch(file))
         return OWNER_RUNTIME;
+    if (sites->trace->profile && *file != '/' && *file != '<')
+        return relative_owner(file);
     if (strstr(file, "/lib/python3") || strstr(file, "/Lib/") || strstr(file, "/lib64/python3") ||
         strstr(file, "/torchinductor_") || strstr(file, "/torch_compile_cache/"))
         return OWNER_RUNTIME;
@@ -207,7 +230,8 @@ struct search {
 
 static void consider(struct search *search, struct kl_place place, enum owner owner)
 {
-    if (owner <= search->best || !place.file)
+    /* Of nested operators, the outermost is the one that the user called. */
+    if (owner + (owner == OWNER_OPERATOR) <= search->best || !place.file)
         return;
     if (search->best == OWNER_LIBRARY && search->site.place.line &&
         search->site.place.file[0] != '<')
@@ -257,10 +281,13 @@ static struct kl_site find_site(struct kl_sites *sites, uint32_t stack)
             continue;
         }
         struct kl_place place = kl_place_of(sites, stack);
-        if (name->kind == KL_NAME_PYTHON_FRAME && place.file)
-            consider(&search, place, python_owner(sites, place.file));
-        else if (!search.site.backward_node)
+        if (name->kind == KL_NAME_PYTHON_FRAME && place.file) {
+            consider(&search, place,
+                     kl_is_operator(&place) ? OWNER_OPERATOR : python_owner(sites, place.file));
+        } else if (!search.site.backward_node) {
             search.site.backward_node = place.function;
+            search.site.forward_stack = name->kind == KL_NAME_BACKWARD_NODE ? name->frame.line : 0;
+        }
     }
     const struct kl_place *place = &search.site.place;
     const char *within = place->line || !place->function ? "" : place->function;
@@ -276,6 +303,7 @@ struct kl_site kl_site_of(struct kl_sites *sites, uint32_t stack)
     if (!known) {
         known = kl_table_get(&sites->by_stack, stack);
         known->site = find_site(sites, stack);
+        known->site.forward = find_site(sites, known->site.forward_stack).place;
     }
     return known->site;
 }
@@ -284,6 +312,8 @@ const char *kl_where(struct kl_arena *arena, const struct kl_place *place)
 {
     if (!place->file)
         return "an unknown line";
+    if (kl_is_operator(place) && place->function)
+        return place->function;
     const char *path = with_slashes(arena, place->file);
     const char *package = package_path(path);
     const char *file = base_name(path);

@@ -6,11 +6,19 @@
 #include "decoder/model/symbols.h"
 #include "decoder/read/trace.h"
 
+/* Whether it is only the name of an operator, as in a profile without stacks. */
+static inline bool kl_is_operator(const struct kl_place *place)
+{
+    return place->file && !place->line && strcmp(place->file, KL_OPERATOR_FILE) == 0;
+}
+
 struct kl_site {
     struct kl_place place;
     struct kl_place inside;    /* the innermost line of a library other than PyTorch, if deeper */
     const char *backward_node; /* if the work was done for the backward() call at `place` */
-    uint64_t key;              /* the same for the same file and line; 0 if there is no place */
+    struct kl_place forward;   /* the line of the forward pass that made that node */
+    uint32_t forward_stack;
+    uint64_t key; /* the same for the same file and line; 0 if there is no place */
 };
 
 struct kl_sites {

@@ -8,7 +8,8 @@
 #define KL_MODEL_STEADY_H
 
 #include <stdbool.h>
-#include <stdint.h>
+
+#include "decoder/base/histogram.h"
 
 enum kl_period_end {
     KL_PERIOD_GOES_ON,
@@ -17,20 +18,13 @@ enum kl_period_end {
     KL_PERIOD_DROP_ALL, /* and those kept so far */
 };
 
-enum {
-    KL_STEP_BUCKETS = 64 * 64
-};
-
 struct kl_steady {
     int64_t period_start_ns;
     bool period_is_whole;
-    int64_t unsettled_ns; /* the latest moment of warm-up */
-    uint64_t steps;       /* all that the trace has */
+    uint64_t steps; /* all that the trace has */
 
     int64_t steady_ns;
-    int64_t stepped_ns; /* the part of it in steps */
-    uint64_t steady_steps;
-    uint32_t step_histogram[KL_STEP_BUCKETS];
+    struct kl_histogram lengths; /* of the steady steps */
 };
 
 /* A kernel ran for the first time, or the trace begins or resumes here. */
@@ -39,8 +33,5 @@ enum kl_period_end kl_steady_unsettle(struct kl_steady *steady, int64_t ns);
 enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns);
 enum kl_period_end kl_steady_tick(struct kl_steady *steady, int64_t ns); /* on any work */
 enum kl_period_end kl_steady_finish(struct kl_steady *steady, int64_t ns);
-
-/* To within 1%. 0 if there are no steady steps. */
-double kl_step_quantile_ns(const struct kl_steady *steady, double quantile);
 
 #endif

@@ -33,6 +33,7 @@ static void drop_minor_details(struct kl_line *line)
         return;
     line->site.inside = (struct kl_place){0};
     line->site.backward_node = NULL;
+    line->site.forward = (struct kl_place){0};
 }
 
 struct kl_lines kl_lines_of(const struct kl_table *tally, struct kl_sites *sites)

@@ -100,7 +100,6 @@ const char *kl_input_explain(int fd)
     char start[16];
     size_t count = kl_read_at(fd, 0, start, sizeof start - 1);
     start[count] = '\0';
-    const char *text = start + strspn(start, "\xef\xbb\xbf \t\r\n");
     if (!count || !memcmp(start, (char[sizeof start]){0}, count))
         return "is empty: the job was stopped as it made the file, or the copy failed; record or "
                "copy it again";
@@ -112,9 +111,8 @@ const char *kl_input_explain(int fd)
         return "is a zip archive, such as torch.save() writes; give a Kernalin trace, or a "
                "snapshot "
                "from torch.cuda.memory._dump_snapshot()";
-    if (*text == '{' || *text == '[')
-        return "looks like JSON, such as a torch.profiler trace, which this version does not read; "
-               "record the job with `kernalin run`";
-    return "is not a Kernalin trace or a PyTorch memory snapshot; give a *" KL_FILE_SUFFIX
-           " or *.pickle file, or the folder that holds one";
+    if (strncmp(start, "\xff\xfe", 2) == 0 || strncmp(start, "\xfe\xff", 2) == 0)
+        return "is UTF-16 text; if it is a torch.profiler trace, save it as UTF-8";
+    return "is not a Kernalin trace, a PyTorch memory snapshot or a torch.profiler trace; give a "
+           "*" KL_FILE_SUFFIX ", *.pickle or *.json file, or the folder that holds one";
 }

@@ -50,6 +50,8 @@ static bool add(struct kl_names *names, const struct kl_name_head *head, const u
            head->payload_bytes < sizeof name->device ? head->payload_bytes : sizeof name->device);
     if (is_frame(name->kind) && name->frame.caller >= head->id)
         name->frame.caller = 0;
+    if (name->kind == KL_NAME_BACKWARD_NODE && name->frame.line >= head->id)
+        name->frame.line = 0;
     if (name->kind == KL_NAME_DEVICE && name->device.index < KL_MAX_DEVICES)
         names->device_id[name->device.index] = head->id;
     if (name->kind == KL_NAME_FACT && name->fact.key < KL_FACT_KEYS &&

@@ -8,6 +8,9 @@
 #include "libkernalin/format/names.h"
 #include "libkernalin/format/record.h"
 
+/* The file of a Python frame that stands for one of PyTorch's operators. */
+#define KL_OPERATOR_FILE "<operator>"
+
 struct kl_name {
     uint16_t kind;
     uint16_t text_bytes;

@@ -1,10 +1,12 @@
 #include "decoder/read/trace.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "decoder/read/input.h"
 #include "decoder/read/opcodes.h"
+#include "decoder/read/profile.h"
 #include "decoder/read/ring.h"
 #include "decoder/read/snapshot.h"
 
@@ -14,6 +16,14 @@ static bool is_pickle(int fd)
     uint8_t start[2];
     kl_read_at(fd, 0, start, sizeof start);
     return start[0] == PROTO && start[1] >= 2 && start[1] < 16;
+}
+
+static bool is_json(int fd)
+{
+    char start[4096] = "";
+    kl_read_at(fd, 0, start, sizeof start - 1);
+    const char *text = start + strspn(start, "\xef\xbb\xbf \t\r\n");
+    return *text == '{' || *text == '[';
 }
 
 struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const char **error)
@@ -26,6 +36,9 @@ struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const c
     if (is_pickle(fd)) {
         close(fd);
         *error = kl_snapshot_open(trace, path, arena);
+    } else if (is_json(fd)) {
+        close(fd);
+        *error = kl_profile_open(trace, path);
     } else {
         *error = kl_ring_open(trace, fd, arena);
     }
@@ -37,13 +50,17 @@ struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const c
 
 bool kl_trace_next(struct kl_trace *trace, struct kl_event *event)
 {
-    return trace->snapshot ? kl_snapshot_next(trace, event) : kl_ring_next(trace, event);
+    if (trace->reader)
+        return kl_ring_next(trace, event);
+    return trace->snapshot ? kl_snapshot_next(trace, event) : kl_profile_next(trace, event);
 }
 
 void kl_trace_close(struct kl_trace *trace)
 {
     if (trace->snapshot)
         kl_snapshot_close(trace->snapshot);
+    else if (trace->profile)
+        kl_profile_close(trace->profile);
     else
         kl_ring_close(trace->reader);
     kl_names_free(&trace->names);

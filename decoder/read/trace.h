@@ -1,4 +1,5 @@
-/* One process's trace or memory snapshot, as facts about it and a stream of events in time order.
+/* One process's trace, memory snapshot or profile, as facts about it and a stream of events in time
+ * order.
  */
 #ifndef KL_READ_TRACE_H
 #define KL_READ_TRACE_H
@@ -50,13 +51,16 @@ struct kl_trace {
     bool lacks_settings;
     unsigned likely_release;
 
-    /* These grow as it is read. */
+    bool has_profiler_steps; /* a profile's steps are its own, and not the optimizer's */
+
+    /* These grow as it is read. In a profile they mean invalid JSON, and a cut. */
     uint64_t unreadable_chunks;
     bool staging_damaged;
     double progress; /* 0 to 1 */
 
-    struct kl_reader *reader; /* one of these two is NULL */
+    struct kl_reader *reader; /* only one of these is set */
     struct kl_snapshot *snapshot;
+    struct kl_profile *profile;
 };
 
 /* NULL on failure, and in `error` the cause and the cure, to follow the path in a sentence. */

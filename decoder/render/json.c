@@ -84,7 +84,7 @@ void kl_json_flag(yajl_gen json, const char *key, bool flag)
 
 static void put_place(yajl_gen json, const struct kl_place *place)
 {
-    kl_json_text(json, "file", place->file);
+    kl_json_text(json, "file", kl_is_operator(place) ? NULL : place->file);
     kl_json_number(json, "line", place->line ? (double)place->line : NAN);
     kl_json_text(json, "function", place->function);
 }
@@ -110,5 +110,6 @@ void kl_json_site(yajl_gen json, const char *key, const struct kl_site *site)
     put_place(json, &site->place);
     kl_json_place(json, "inside", &site->inside);
     kl_json_text(json, "backward_node", site->backward_node);
+    kl_json_place(json, "forward", &site->forward);
     yajl_gen_map_close(json);
 }

@@ -2,7 +2,7 @@
 #include <math.h>
 
 #include "decoder/findings/common.h"
-#include "decoder/render/writer.h"
+#include "decoder/render/time.h"
 
 static void put_heading(struct kl_writer *writer, const char *text)
 {
@@ -51,7 +51,7 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
     const struct kl_counts *counts = &process->counts;
     put_heading(writer, kl_describe_process(writer, process));
     kl_put(writer, "File", process->path);
-    if (!process->is_snapshot)
+    if (!process->is_snapshot && !process->is_profile)
         kl_put(
             writer, "Calls",
             kl_format(writer->arena,
@@ -71,7 +71,7 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
                          kl_time(process->p95_step_ns).text));
     if (process->settings && *process->settings)
         kl_put(writer, "Settings", process->settings);
-    for (size_t index = 0; index < process->device_count; index++) {
+    for (size_t index = 0; index < process->device_count && !process->is_profile; index++) {
         const struct kl_device_summary *device = &process->device[index];
         kl_put(
             writer, kl_format(writer->arena, "GPU %u", device->index),
@@ -82,6 +82,10 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
                       isnan(device->busy_share) ? "unknown" : kl_percent(device->busy_share).text));
     }
     kl_put_notes(writer, process, "", SIZE_MAX);
+    for (size_t index = 0; index < process->device_count; index++) {
+        if (process->device[index].time)
+            kl_put_time_account(writer, process->device[index].time);
+    }
     put_accounts(writer, process);
 }
 

@@ -3,7 +3,7 @@
 
 #include "decoder/render/json.h"
 #include "decoder/render/record_names.h"
-#include "decoder/render/render.h"
+#include "decoder/render/time.h"
 
 const char *const kl_severity_names[] = {"info", "warning", "critical"};
 const char *const kl_evidence_names[] = {"measured", "estimated"};
@@ -27,10 +27,13 @@ static void put_counts(yajl_gen json, const struct kl_summary *process)
         {"empty_cache_calls", counts->empty_cache_calls},
         {"failed_calls", counts->failed_calls},
         {"samples", counts->samples},
+        {"timings", counts->timings},
+        {"activities", counts->activities},
     };
     kl_json_begin_object(json, "counts");
     kl_json_count(json, "events", counts->events);
-    kl_json_count(json, "tensor_allocs", counts->tensor_allocs);
+    kl_json_number(json, "tensor_allocs",
+                   process->is_profile ? NAN : (double)counts->tensor_allocs);
     for (size_t index = 0; index < KL_COUNT(calls); index++)
         kl_json_number(json, calls[index].name,
                        process->is_snapshot ? NAN : (double)calls[index].count);
@@ -122,12 +125,16 @@ static void put_device(yajl_gen json, const struct kl_device_summary *device)
     kl_json_number(json, "peak_driver_bytes", device->peak_driver_bytes);
     kl_json_number(json, "peak_process_bytes", device->peak_process_bytes);
     kl_json_number(json, "memory_fraction", device->memory_fraction);
-    kl_json_count(json, "allocator_retries", device->retries);
-    kl_json_count(json, "allocator_ooms", device->refusals);
-    /* These two need each kernel's start and end, which a flight trace does not have. */
-    kl_json_null(json, "gpu_span_ns");
-    kl_json_null(json, "gpu_busy_ns");
+    kl_json_number(json, "allocator_retries", device->retries);
+    kl_json_number(json, "allocator_ooms", device->refusals);
+    kl_json_number(json, "gpu_span_ns", device->span_ns);
+    kl_json_number(json, "gpu_busy_ns", device->busy_ns);
+    kl_json_text(json, "gpu_time_evidence",
+                 isnan(device->span_ns)
+                     ? NULL
+                     : kl_evidence_names[device->is_exact ? KL_MEASURED : KL_ESTIMATED]);
     kl_json_number(json, "gpu_busy_share", device->busy_share);
+    kl_json_time_account(json, device->time);
     put_account(json, device->account);
     yajl_gen_map_close(json);
 }
@@ -191,9 +198,12 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
     bool known = process->has_header;
     const char *guarantee = identity->durability == KL_DURABLE_ON_RETURN ? "on-return" : "on-flush";
     kl_json_text(json, "path", process->path);
-    kl_json_text(json, "source", process->is_snapshot ? "snapshot" : "trace");
-    kl_json_number(json, "pid", known ? (double)identity->pid : NAN);
-    kl_json_number(json, "rank", known && identity->rank >= 0 ? (double)identity->rank : NAN);
+    kl_json_text(json, "source",
+                 process->is_profile ? "profile" : (process->is_snapshot ? "snapshot" : "trace"));
+    kl_json_number(json, "pid", identity->pid ? (double)identity->pid : NAN);
+    kl_json_number(json, "rank",
+                   (known || process->is_profile) && identity->rank >= 0 ? (double)identity->rank
+                                                                         : NAN);
     kl_json_text(json, "host", known ? identity->host : NULL);
     kl_json_text(json, "program", known ? identity->program : NULL);
     kl_json_text(json, "ended", endings[process->ending]);
@@ -217,6 +227,7 @@ static void put_process(yajl_gen json, const struct kl_summary *process)
     put_losses(json, process);
     put_counts(json, process);
     kl_json_begin_object(json, "steps");
+    kl_json_text(json, "source", process->step_source);
     kl_json_count(json, "count", process->steps);
     kl_json_count(json, "steady", process->steady_steps);
     kl_json_number(json, "median_ns", process->median_step_ns);

@@ -1,7 +1,9 @@
 /* The first screen: verdict, evidence, lines, actions and limits, in 24 lines. */
+#include <math.h>
+
 #include "decoder/findings/common.h"
 #include "decoder/render/safe_text.h"
-#include "decoder/render/writer.h"
+#include "decoder/render/time.h"
 
 enum {
     SCREEN_LINES = 24
@@ -100,12 +102,14 @@ static void put_unchecked(struct kl_writer *writer)
     }
 }
 
-static void put_limits(struct kl_writer *writer)
+static void put_limits(struct kl_writer *writer, const struct kl_time_account *time)
 {
     struct kl_report *report = writer->report;
     const struct kl_text_options *options = writer->options;
     size_t notes = 0;
     kl_put_gap(writer);
+    if (writer->shown > 1)
+        kl_put_slowest_step(writer, time);
     put_minor_findings(writer);
     kl_put(writer, "Evidence", describe_processes(writer));
     put_unchecked(writer);
@@ -143,12 +147,38 @@ static const struct kl_exhibit *first_exhibit(const struct kl_report *report)
     return fullest ? &fullest->exhibit : NULL;
 }
 
+/* Of the device that the verdict is about, or else the least busy. */
+static const struct kl_time_account *first_time_account(const struct kl_report *report)
+{
+    const struct kl_finding *top = report->exhibit ? report->findings.item : NULL;
+    const struct kl_device_summary *chosen = NULL;
+    for (size_t process = 0; process < report->processes.count; process++) {
+        const struct kl_summary *summary = &report->processes.item[process];
+        for (const struct kl_device_summary *device = summary->device;
+             device < summary->device + summary->device_count; device++) {
+            if (top && top->process == process && top->device == device->index)
+                return kl_metric_of(&top->metrics, "gain_share") ? device->time : NULL;
+            if (device->time &&
+                (!chosen || isnan(chosen->busy_share) || device->busy_share < chosen->busy_share))
+                chosen = device;
+        }
+    }
+    return chosen ? chosen->time : NULL;
+}
+
+/* A profile, or timeline mode, is asked for to see where the time went. */
 static void put_first_screen(struct kl_writer *writer)
 {
+    const struct kl_report *report = writer->report;
+    const struct kl_time_account *time = first_time_account(report);
     kl_page_paragraph(&writer->page, "", 0, writer->report->verdict);
     kl_put_exhibit(writer, first_exhibit(writer->report), writer->shown);
+    if (!report->exhibit && time && (report->is_hindered || time->basis == KL_BASIS_EXACT)) {
+        kl_put_exhibit(writer, &time->exhibit, 0);
+        kl_put_top_kernels(writer, time, writer->shown);
+    }
     put_actions(writer);
-    put_limits(writer);
+    put_limits(writer, time);
 }
 
 /* Gives up reasons, then rows and blank lines, until it fits with its last line. */

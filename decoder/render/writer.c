@@ -50,6 +50,8 @@ void kl_put_exhibit(struct kl_writer *writer, const struct kl_exhibit *exhibit, 
     for (size_t index = 0; index < count; index++)
         kl_page_item(&writer->page, kl_format(writer->arena, "%-*s   %s", width, where[index],
                                               exhibit->culprit[index].summary));
+    if (exhibit->remark)
+        kl_page_item(&writer->page, exhibit->remark);
 }
 
 static const char *describe_snapshot(struct kl_writer *writer, const struct kl_summary *process)
@@ -70,6 +72,11 @@ const char *kl_describe_process(struct kl_writer *writer, const struct kl_summar
     if (process->is_snapshot)
         return describe_snapshot(writer, process);
     const char *gpu = process->device_count ? process->device[0].name : NULL;
+    if (process->is_profile)
+        return kl_format(writer->arena, "A torch.profiler trace on %s: %s calls and runs over %s.",
+                         gpu && *gpu ? gpu : "an unnamed GPU",
+                         kl_number((double)process->counts.events).text,
+                         kl_time((double)(process->last_ns - process->first_ns)).text);
     return kl_format(
         writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s.",
         process->has_header ? process->identity.program : "a process",

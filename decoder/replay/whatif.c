@@ -9,6 +9,9 @@ enum {
 
 const char *kl_against_replay(const struct kl_model *model, const struct kl_device_model *device)
 {
+    if (model->trace->profile)
+        return "a profile does not show the allocator's segments; record the job with `kernalin "
+               "run`";
     if (kl_bypasses_cache(&model->trace->names))
         return "this allocator backend does not show its segments; use backend:native to see them";
     if (device->cache.reports_only)

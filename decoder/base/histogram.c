@@ -1,0 +1,23 @@
+#include "decoder/base/histogram.h"
+
+#include <math.h>
+
+#include "decoder/base/memory.h"
+
+void kl_histogram_add(struct kl_histogram *histogram, int64_t value)
+{
+    histogram->bucket[(unsigned)(log2((double)value) * KL_BUCKETS_PER_DOUBLING + 0.5)]++;
+    histogram->count++;
+    histogram->sum += value;
+}
+
+double kl_quantile(const struct kl_histogram *histogram, double share)
+{
+    uint64_t seen = 0;
+    for (unsigned bucket = 0; bucket < KL_COUNT(histogram->bucket); bucket++) {
+        seen += histogram->bucket[bucket];
+        if (seen && (double)seen >= share * (double)histogram->count)
+            return exp2((double)bucket / KL_BUCKETS_PER_DOUBLING);
+    }
+    return 0;
+}

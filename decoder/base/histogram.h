@@ -1,0 +1,22 @@
+/* Quantiles of positive numbers, to within 1%, in fixed memory. A zeroed one is empty. */
+#ifndef KL_BASE_HISTOGRAM_H
+#define KL_BASE_HISTOGRAM_H
+
+#include <stdint.h>
+
+enum {
+    KL_BUCKETS_PER_DOUBLING = 64
+};
+
+struct kl_histogram {
+    uint64_t count;
+    int64_t sum;
+    uint32_t bucket[64 * KL_BUCKETS_PER_DOUBLING];
+};
+
+void kl_histogram_add(struct kl_histogram *histogram, int64_t value);
+
+/* 0 if it is empty. */
+double kl_quantile(const struct kl_histogram *histogram, double share);
+
+#endif

@@ -1,0 +1,138 @@
+/* The GPU has nothing to do while the host makes no CUDA call at all: it is loading or preparing.
+ */
+#include "decoder/findings/time_rule.h"
+
+/* A server waits for requests, which come unevenly. A loop that prepares each input does not. */
+#define MAX_EVEN_P95_FACTOR 2.0
+
+enum {
+    LEAST_STALLS = 3,
+    LEAST_LOADER_STALLS = 2, /* as at the start of each epoch */
+};
+
+enum value {
+    GAIN_NS,
+    STALLS,
+};
+
+static bool tally(const struct kl_inquiry *inquiry, const struct kl_source *source,
+                  const struct kl_source_sums *sums, double value[KL_TALLY_VALUES])
+{
+    value[GAIN_NS] = sums->stall_ns * inquiry->time->idle_scale;
+    value[STALLS] = sums->stalls;
+    return sums->stall_ns > 0 && source->name.stack + source->name.what + source->name.size != 0 &&
+           (inquiry->model->trace->profile || kl_persists(inquiry->model, sums->latest_stall_ns));
+}
+
+static bool is_loader(const struct kl_source *source)
+{
+    return source->name.role == KL_ROLE_INPUT;
+}
+
+/* One long pause, such as for a checkpoint, is shown as a slow step. A profile may be of one step.
+ */
+static void keep_recurring(const struct kl_inquiry *inquiry, struct kl_lines *lines)
+{
+    double steps = (double)inquiry->time->book->steps.lengths.count;
+    size_t kept = 0;
+    memset(lines->total, 0, sizeof lines->total);
+    for (const struct kl_line *line = lines->line; line < lines->line + lines->count; line++) {
+        bool loads = is_loader(kl_source_of_line(inquiry, line));
+        if (line->value[STALLS] < (loads ? LEAST_LOADER_STALLS : LEAST_STALLS) &&
+            !(inquiry->model->trace->profile && steps > 0 && line->value[STALLS] >= steps &&
+              (loads || steps > 1)))
+            continue;
+        lines->total[GAIN_NS] += line->value[GAIN_NS];
+        lines->total[STALLS] += line->value[STALLS];
+        lines->line[kept++] = *line;
+    }
+    lines->count = kept;
+}
+
+static const char *describe(const struct kl_inquiry *inquiry, const double value[KL_TALLY_VALUES],
+                            const struct kl_source *source, struct kl_metrics *metrics)
+{
+    kl_add_text(metrics, "cause", is_loader(source) ? "data-loader" : "host-work");
+    kl_add_rate(inquiry, metrics, "stalls", value[STALLS] / inquiry->time->total_ns);
+    return is_loader(source) ? "in the DataLoader"
+                             : kl_format(inquiry->arena, "before it, in %s",
+                                         kl_rate_text(inquiry, value[STALLS], "pause"));
+}
+
+static bool has_even_steps(const struct kl_inquiry *inquiry)
+{
+    const struct kl_histogram *steps = &inquiry->time->book->steps.lengths;
+    return inquiry->time->pace.stepped &&
+           kl_quantile(steps, 0.95) <= MAX_EVEN_P95_FACTOR * kl_quantile(steps, 0.5);
+}
+
+/* The median step is no measure of a loader that is slow only now and then. */
+static bool comes_in_bursts(const struct kl_inquiry *inquiry, double share)
+{
+    const struct kl_time_view *view = inquiry->time;
+    return view->pace.stepped &&
+           view->pace.ns - kl_quantile(&view->book->steps.lengths, 0.5) > share * view->pace.ns / 2;
+}
+
+static void explain_loader(const struct kl_inquiry *inquiry, struct kl_finding *finding)
+{
+    bool bursts = comes_in_bursts(inquiry, finding->gain_share);
+    const char *where =
+        finding->site.place.line
+            ? kl_format(inquiry->arena, " at %s", kl_site_text(inquiry->arena, &finding->site))
+            : "";
+    finding->title = kl_format(inquiry->arena,
+                               "Host starvation: the GPU is idle %s of the time while the host "
+                               "waits for the DataLoader%s%s.",
+                               kl_percent(finding->gain_share).text, where,
+                               bursts ? ", in a few slow steps" : "");
+    finding->advice =
+        kl_format(inquiry->arena, "Give the DataLoader%s %s. Wins up to %s.", where,
+                  bursts ? "persistent_workers=True if those steps begin epochs, or else more "
+                           "workers and a larger prefetch_factor"
+                         : "more workers (num_workers), or less to do for each sample",
+                  kl_time_gain_text(inquiry, finding->gain_share));
+}
+
+static void explain_host_work(const struct kl_inquiry *inquiry, struct kl_finding *finding,
+                              const struct kl_source *source)
+{
+    const struct kl_source *before =
+        kl_source_at(&inquiry->device->timeline.sources, source->stalled_after);
+    struct kl_site from = kl_site_of(inquiry->sites, before->name.stack);
+    const char *to = kl_site_text(inquiry->arena, &finding->site);
+    const char *where = from.key && from.key != finding->site.key
+                            ? kl_format(inquiry->arena, "between %s and %s",
+                                        kl_site_text(inquiry->arena, &from), to)
+                            : kl_format(inquiry->arena, "before %s", to);
+    finding->title = kl_format(inquiry->arena,
+                               "Host starvation: the GPU is idle %s of the time while the host "
+                               "makes no CUDA call, most of all %s.",
+                               kl_percent(finding->gain_share).text, where);
+    finding->advice = kl_format(
+        inquiry->arena, "Move what the host does %s to a worker that runs ahead%s. Wins up to %s.",
+        where, inquiry->model->steady.steps ? "" : ", unless it is waiting for requests",
+        kl_time_gain_text(inquiry, finding->gain_share));
+}
+
+struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry)
+{
+    if (!kl_sees_time(inquiry) || inquiry->model->trace->lost[KL_LOSS_CALLS])
+        return kl_time_check(inquiry, false);
+    struct kl_lines lines = kl_time_lines(inquiry, tally);
+    keep_recurring(inquiry, &lines);
+    double share = kl_gain_share(inquiry, lines.total);
+    if (!lines.count || share < KL_TIME_INFO_SHARE)
+        return kl_time_check(inquiry, false);
+
+    const struct kl_source *source = kl_source_of_line(inquiry, lines.line);
+    bool is_a_fault = is_loader(source) || inquiry->model->steady.steps || has_even_steps(inquiry);
+    struct kl_finding *finding = kl_add_time_finding(
+        inquiry, is_a_fault && share >= KL_TIME_WARNING_SHARE, &lines, describe);
+    if (is_loader(source))
+        explain_loader(inquiry, finding);
+    else
+        explain_host_work(inquiry, finding, source);
+    finding->wont_help = "a faster GPU, or fewer launches: nothing is being launched.";
+    return kl_time_check(inquiry, true);
+}

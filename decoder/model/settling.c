@@ -1,0 +1,81 @@
+#include "decoder/model/settling.h"
+
+#include <string.h>
+
+enum {
+    /* With more of its launches than one in this many unaccounted for, a period is not exact. */
+    UNMATCHED_PART = 50
+};
+
+#define DROP_FIRST(list, dropped)                                                                  \
+    do {                                                                                           \
+        (list)->count -= (dropped);                                                                \
+        if (dropped)                                                                               \
+            memmove((list)->item, (list)->item + (dropped), (list)->count * sizeof *(list)->item); \
+    } while (0)
+
+static enum kl_book book_of_open_period(const struct kl_timeline *timeline)
+{
+    if (timeline->has_steps && !timeline->period_is_whole)
+        return KL_BOOK_WARM_UP;
+    return timeline->is_traced ? KL_BOOK_EXACT : KL_BOOK_ESTIMATED;
+}
+
+/* Records are missing after a kill, a loss or a cut, and the GPU would seem to have been idle. */
+static void drop_incomplete_periods(struct kl_timeline *timeline, size_t count)
+{
+    size_t index = 0;
+    for (struct kl_period *period = timeline->periods.item; index < count; period++) {
+        size_t launches = 0;
+        size_t unmatched = 0;
+        for (; index < count && timeline->calls.item[index].end_ns <= period->end_ns; index++) {
+            const struct kl_call *call = &timeline->calls.item[index];
+            launches += kl_call_is_launch(call);
+            unmatched += kl_call_is_launch(call) && !(call->flags & KL_CALL_MATCHED);
+        }
+        if (period->book == KL_BOOK_EXACT && unmatched * UNMATCHED_PART > launches)
+            period->book = KL_BOOK_WARM_UP;
+    }
+}
+
+static int earliest_first(const void *left, const void *right)
+{
+    return KL_DESCENDING(((const struct kl_run *)right)->start_ns,
+                         ((const struct kl_run *)left)->start_ns);
+}
+
+static void sort_runs(struct kl_timeline *timeline)
+{
+    const struct kl_run *run = timeline->runs.item;
+    for (size_t index = 1; index < timeline->runs.count; index++) {
+        if (run[index].start_ns < run[index - 1].start_ns) {
+            kl_sort(timeline->runs.item, timeline->runs.count, sizeof *run, earliest_first);
+            return;
+        }
+    }
+}
+
+void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end)
+{
+    int64_t until_ns = to_the_end ? INT64_MAX : timeline->calls.item[count - 1].end_ns;
+    *KL_PUSH(&timeline->periods) = (struct kl_period){
+        .end_ns = INT64_MAX, .book = to_the_end ? KL_BOOK_WARM_UP : book_of_open_period(timeline)};
+    timeline->batch++;
+    if (timeline->is_traced || timeline->call_by_correlation)
+        drop_incomplete_periods(timeline, count);
+    kl_rebuild_runs(timeline, count, until_ns);
+    sort_runs(timeline);
+    if (!timeline->has_steps)
+        kl_find_rhythm(timeline);
+    struct kl_swept swept = kl_sweep(timeline, count, to_the_end);
+
+    size_t read = 0;
+    while (read < timeline->readings.count && timeline->readings.item[read].end_ns <= until_ns)
+        read++;
+    timeline->periods.count--;
+    timeline->settled_calls += count;
+    DROP_FIRST(&timeline->calls, count);
+    DROP_FIRST(&timeline->runs, swept.runs);
+    DROP_FIRST(&timeline->periods, swept.periods);
+    DROP_FIRST(&timeline->readings, read);
+}
