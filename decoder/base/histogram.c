@@ -7,6 +7,8 @@
 void kl_histogram_add(struct kl_histogram *histogram, int64_t value)
 {
     histogram->bucket[(unsigned)(log2((double)value) * KL_BUCKETS_PER_DOUBLING + 0.5)]++;
+    histogram->least = !histogram->count || value < histogram->least ? value : histogram->least;
+    histogram->most = value > histogram->most ? value : histogram->most;
     histogram->count++;
     histogram->sum += value;
 }
@@ -17,7 +19,9 @@ double kl_quantile(const struct kl_histogram *histogram, double share)
     for (unsigned bucket = 0; bucket < KL_COUNT(histogram->bucket); bucket++) {
         seen += histogram->bucket[bucket];
         if (seen && (double)seen >= share * (double)histogram->count)
-            return exp2((double)bucket / KL_BUCKETS_PER_DOUBLING);
+            return fmin(
+                fmax(exp2((double)bucket / KL_BUCKETS_PER_DOUBLING), (double)histogram->least),
+                (double)histogram->most);
     }
     return 0;
 }

@@ -11,6 +11,8 @@ enum {
 struct kl_histogram {
     uint64_t count;
     int64_t sum;
+    int64_t least;
+    int64_t most;
     uint32_t bucket[64 * KL_BUCKETS_PER_DOUBLING];
 };
 

@@ -60,6 +60,15 @@ const char *kl_keep(struct kl_arena *arena, const char *text)
     return text ? kl_format(arena, "%s", text) : NULL;
 }
 
+const char *kl_clip(struct kl_arena *arena, const char *text, size_t most)
+{
+    if (strlen(text) <= most)
+        return text;
+    for (most -= 3; most && ((unsigned char)text[most] & 0xc0) == 0x80;)
+        most--;
+    return kl_format(arena, "%.*s...", (int)most, text);
+}
+
 void kl_arena_free(struct kl_arena *arena)
 {
     for (size_t index = 0; index < arena->owned.count; index++)

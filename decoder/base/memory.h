@@ -40,7 +40,8 @@ struct kl_arena {
 void *kl_arena_new(struct kl_arena *arena, size_t size);
 char *kl_format(struct kl_arena *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3), returns_nonnull));
-const char *kl_keep(struct kl_arena *arena, const char *text); /* NULL stays NULL */
+const char *kl_keep(struct kl_arena *arena, const char *text);              /* NULL stays NULL */
+const char *kl_clip(struct kl_arena *arena, const char *text, size_t most); /* with "..." */
 void kl_arena_free(struct kl_arena *arena);
 
 #endif

@@ -20,8 +20,10 @@ static bool tally(const struct kl_inquiry *inquiry, const struct kl_source *sour
 {
     value[GAIN_NS] = sums->stall_ns * inquiry->time->idle_scale;
     value[STALLS] = sums->stalls;
-    return sums->stall_ns > 0 && source->name.stack + source->name.what + source->name.size != 0 &&
-           (inquiry->model->trace->profile || kl_persists(inquiry->model, sums->latest_stall_ns));
+    /* A pause within a backward pass is the framework's own work. */
+    return sums->stall_ns > 0 &&
+           (inquiry->model->trace->profile || kl_persists(inquiry->model, sums->latest_stall_ns)) &&
+           !kl_site_of(inquiry->sites, source->name.stack).backward_node;
 }
 
 static bool is_loader(const struct kl_source *source)
@@ -74,6 +76,12 @@ static bool comes_in_bursts(const struct kl_inquiry *inquiry, double share)
            view->pace.ns - kl_quantile(&view->book->steps.lengths, 0.5) > share * view->pace.ns / 2;
 }
 
+static const char *top_gain_text(const struct kl_inquiry *inquiry, const struct kl_finding *finding)
+{
+    return kl_time_gain_text(
+        inquiry, kl_metric_of(&finding->exhibit.culprit[0].metrics, "gain_share")->number);
+}
+
 static void explain_loader(const struct kl_inquiry *inquiry, struct kl_finding *finding)
 {
     bool bursts = comes_in_bursts(inquiry, finding->gain_share);
@@ -91,7 +99,7 @@ static void explain_loader(const struct kl_inquiry *inquiry, struct kl_finding *
                   bursts ? "persistent_workers=True if those steps begin epochs, or else more "
                            "workers and a larger prefetch_factor"
                          : "more workers (num_workers), or less to do for each sample",
-                  kl_time_gain_text(inquiry, finding->gain_share));
+                  top_gain_text(inquiry, finding));
 }
 
 static void explain_host_work(const struct kl_inquiry *inquiry, struct kl_finding *finding,
@@ -110,9 +118,10 @@ static void explain_host_work(const struct kl_inquiry *inquiry, struct kl_findin
                                "makes no CUDA call, most of all %s.",
                                kl_percent(finding->gain_share).text, where);
     finding->advice = kl_format(
-        inquiry->arena, "Move what the host does %s to a worker that runs ahead%s. Wins up to %s.",
+        inquiry->arena,
+        "Speed up what the host does %s, or move it to a worker that runs ahead%s. Wins up to %s.",
         where, inquiry->model->steady.steps ? "" : ", unless it is waiting for requests",
-        kl_time_gain_text(inquiry, finding->gain_share));
+        top_gain_text(inquiry, finding));
 }
 
 struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry)
@@ -125,10 +134,12 @@ struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry)
     if (!lines.count || share < KL_TIME_INFO_SHARE)
         return kl_time_check(inquiry, false);
 
+    /* Pauses all over the program are a slow host, and no one change removes them. */
     const struct kl_source *source = kl_source_of_line(inquiry, lines.line);
+    bool is_large = kl_gain_share(inquiry, lines.line[0].value) >= KL_TIME_WARNING_SHARE;
     bool is_a_fault = is_loader(source) || inquiry->model->steady.steps || has_even_steps(inquiry);
-    struct kl_finding *finding = kl_add_time_finding(
-        inquiry, is_a_fault && share >= KL_TIME_WARNING_SHARE, &lines, describe);
+    struct kl_finding *finding =
+        kl_add_time_finding(inquiry, is_a_fault && is_large, &lines, describe);
     if (is_loader(source))
         explain_loader(inquiry, finding);
     else

@@ -13,6 +13,7 @@ enum {
     BULK_LINES = 4, /* a line with under one part in this many is not the place to start */
     MAX_SEQUENCE = 4096,
     NAMED_KERNELS = 3,
+    NAME_COLUMNS = 48,
     LEAST_VOTES = 2,
 };
 
@@ -61,7 +62,7 @@ static struct sequence sequence_from(const struct kl_inquiry *inquiry,
         name = seen.count < NAMED_KERNELS ? name : "...";
         if (seen.count <= NAMED_KERNELS)
             names = kl_format(inquiry->arena, "%s%s%s", names ? names : "", names ? ", " : "",
-                              name ? name : "a kernel");
+                              name ? kl_clip(inquiry->arena, name, NAME_COLUMNS) : "a kernel");
         kl_table_get(&seen, source->key);
     }
     struct sequence sequence = {seen.count, names};
@@ -129,7 +130,10 @@ static void report(const struct kl_inquiry *inquiry, const struct kl_lines *line
                                kl_percent(finding->gain_share).text,
                                kl_rate_text(inquiry, lines->total[LAUNCHES], "launch"),
                                kl_site_text(inquiry->arena, &finding->site));
-    finding->advice = advise(inquiry, lines);
+    finding->advice = kl_format(inquiry->arena, "%s%s", advise(inquiry, lines),
+                                inquiry->time->basis == KL_BASIS_EXACT
+                                    ? " The tracing slows the host, so expect less."
+                                    : "");
     finding->wont_help = "a faster GPU, or tuning these kernels: the host sets the pace.";
     if (sequence.length > 1)
         finding->exhibit.remark =

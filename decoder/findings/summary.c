@@ -157,8 +157,8 @@ static void note_profile(struct kl_summary *summary, const struct kl_trace *trac
                  kl_format(arena, "The profile is not valid JSON in %s place%s; the rest was read.",
                            kl_number((double)trace->unreadable_chunks).text,
                            kl_plural(trace->unreadable_chunks)));
-    if (summary->counts.activities)
-        add_note(summary, "torch.profiler slows the host, so the GPU is idle for less without it.");
+    if (!summary->counts.activities && !trace->staging_damaged)
+        add_note(summary, "The profile has no GPU work; profile with ProfilerActivity.CUDA.");
 }
 
 static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,

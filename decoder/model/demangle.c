@@ -123,8 +123,7 @@ const char *kl_short_name(struct kl_arena *arena, const char *symbol)
     const char *name = demangle(arena, symbol, 0);
     name = name ? name : without_parameters(arena, symbol);
     name = name ? shorten(arena, name) : symbol;
-    return kl_format(arena, "%.*s%s", MAX_SHORT_BYTES, name,
-                     strlen(name) > MAX_SHORT_BYTES ? "..." : "");
+    return kl_keep(arena, kl_clip(arena, name, MAX_SHORT_BYTES + 3));
 }
 
 /* A leading star marks a type that is local to its file. */

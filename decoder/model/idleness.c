@@ -9,9 +9,9 @@
 #include "decoder/base/units.h"
 #include "decoder/model/settling.h"
 
-/* A framework spends 5 to 50 us between two launches. A longer pause is other work on the host,
- * which fusing kernels would not remove. */
-#define MAX_ISSUE_GAP_NS (100 * KL_US)
+/* A framework spends 5 to 100 us between two launches. A longer pause is other work on the host,
+ * which fusing kernels would not remove. Under torch.profiler a few views alone take that long. */
+#define MAX_ISSUE_GAP_NS (200 * KL_US)
 #define LEAST_STALL_NS (1 * KL_MS)
 /* A launch that takes longer was held up: by a full queue, or by loading its kernel. */
 #define MAX_LAUNCH_NS (100 * KL_US)
@@ -20,8 +20,8 @@
 #define MAX_SPACING_NS (10 * KL_US)
 
 enum {
-    /* The first launches after a pause or a wait are nothing that could be fused away. */
-    LEAST_RUN = 3,
+    /* Fewer launches than this between two pauses or waits are nothing to be fused away. */
+    LEAST_RUN = 4,
     LEAD_LAUNCHES = 1000, /* the driver's queue */
     USUAL_RUN_WEIGHT = 1024,
     MAX_VOTES = 16,
@@ -45,6 +45,7 @@ struct walk {
     const struct kl_run *runs_end;
     const struct kl_period *period;
     struct kl_time_book *book;
+    int64_t max_issue_gap_ns;
 };
 
 /* What the GPU left to be explained over some time. */
@@ -230,27 +231,9 @@ static void close_step(struct walk *walk, uint64_t number)
     sweep->step_is_whole = walk->period->book != KL_BOOK_WARM_UP;
 }
 
-/* Of what is dropped, only the work is of any further use. */
-static void drop_all(struct kl_timeline *timeline)
-{
-    for (unsigned book = KL_BOOK_ESTIMATED; book < KL_BOOKS; book++) {
-        timeline->book[KL_BOOK_WARM_UP].launches += timeline->book[book].launches;
-        timeline->book[book] = (struct kl_time_book){0};
-        for (size_t index = 0; index < timeline->sources.count; index++) {
-            struct kl_source_sums *sums = kl_source_at(&timeline->sources, index)->sums;
-            sums[KL_BOOK_WARM_UP].calls += sums[book].calls;
-            sums[KL_BOOK_WARM_UP].runs += sums[book].runs;
-            sums[KL_BOOK_WARM_UP].run_ns += sums[book].run_ns;
-            sums[book] = (struct kl_source_sums){0};
-        }
-    }
-}
-
 static void close_period(struct walk *walk)
 {
     const struct kl_period *period = walk->period;
-    if (period->drops_all)
-        drop_all(walk->timeline);
     if (period->step || period->book != period[1].book || period->book == KL_BOOK_WARM_UP) {
         close_step(walk, period->step);
         walk->sweep->step_is_whole = false;
@@ -293,21 +276,40 @@ static inline void vote_for_successor(struct walk *walk, uint32_t source)
         before->successor_votes++;
 }
 
+static inline bool breaks_run(const struct walk *walk, const struct kl_call *call, int64_t gap_ns)
+{
+    return gap_ns > walk->max_issue_gap_ns || call->flags & KL_CALL_BLOCKS ||
+           call->role == KL_ROLE_INPUT;
+}
+
+static bool starts_long_run(const struct walk *walk, const struct kl_call *call)
+{
+    const struct kl_call *end = walk->timeline->calls.item + walk->timeline->calls.count;
+    unsigned launches = 1;
+    for (call++; launches < LEAST_RUN && call < end &&
+                 !breaks_run(walk, call, call->begin_ns - call[-1].end_ns);
+         call++)
+        launches += call->role == KL_ROLE_KERNEL;
+    return launches == LEAST_RUN;
+}
+
 static inline enum activity activity_in(struct walk *walk, const struct kl_call *call,
                                         int64_t gap_ns)
 {
     struct kl_sweep *sweep = walk->sweep;
-    if (gap_ns > MAX_ISSUE_GAP_NS || call->flags & KL_CALL_BLOCKS)
-        sweep->run_length = 0;
+    if (breaks_run(walk, call, gap_ns))
+        sweep->in_run = sweep->run_is_long = false;
     if (call->flags & KL_CALL_BLOCKS)
         return WAITING;
     if (call->role == KL_ROLE_MEMORY)
         return ALLOCATING;
-    if (call->role != KL_ROLE_KERNEL)
-        return ISSUING;
-    vote_for_successor(walk, sweep->run_length++ ? call->source : 0);
-    sweep->last_launch = call->source;
-    return sweep->run_length > LEAST_RUN ? ISSUING_A_RUN : ISSUING;
+    if (call->role == KL_ROLE_KERNEL) {
+        vote_for_successor(walk, sweep->in_run ? call->source : 0);
+        sweep->last_launch = call->source;
+        sweep->run_is_long = sweep->in_run ? sweep->run_is_long : starts_long_run(walk, call);
+        sweep->in_run = true;
+    }
+    return sweep->run_is_long && call->role != KL_ROLE_GRAPH ? ISSUING_A_RUN : ISSUING;
 }
 
 static inline void count_call(struct walk *walk, const struct kl_call *call,
@@ -333,14 +335,16 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
     const struct kl_source *source = kl_source_at(&timeline->sources, call->source);
     int64_t gap_ns = call->begin_ns - sweep->host_ns;
     enum activity activity = activity_in(walk, call, gap_ns);
+    /* The small copies and memsets within a run would go with its kernels. */
+    uint32_t blamed = activity == ISSUING_A_RUN ? sweep->last_launch : call->source;
     if (gap_ns >= LEAST_STALL_NS)
         stall(walk, call->begin_ns, call->source);
-    else if (gap_ns > MAX_ISSUE_GAP_NS)
+    else if (gap_ns > walk->max_issue_gap_ns)
         spend(walk, call->begin_ns, PAUSING, call->source);
     else if (activity == ALLOCATING)
         spend(walk, call->begin_ns, ISSUING, call->source);
     else if (activity == WAITING || call->end_ns - call->begin_ns > MAX_LAUNCH_NS)
-        spend(walk, call->begin_ns, activity, call->source);
+        spend(walk, call->begin_ns, activity, blamed);
 
     if (activity == WAITING &&
         (call->role == KL_ROLE_WAIT || source->name.size < KL_SMALL_COPY_BYTES))
@@ -348,7 +352,7 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
     else if (activity <= ISSUING_A_RUN && call->role != KL_ROLE_GRAPH &&
              call->end_ns - call->begin_ns > MAX_LAUNCH_NS)
         activity = HELD_UP;
-    spend(walk, call->end_ns, activity, call->source);
+    spend(walk, call->end_ns, activity, blamed);
     if (!timeline->has_steps && timeline->beat && !(call->flags & KL_CALL_ATTACHED) &&
         kl_beat_of(source) == timeline->beat) {
         close_step(walk, sweep->step_is_whole ? sweep->beats : 0);
@@ -359,7 +363,7 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
 
 static void pass_input(struct walk *walk, const struct kl_call *call)
 {
-    walk->sweep->run_length = 0;
+    walk->sweep->in_run = walk->sweep->run_is_long = false;
     spend(walk, call->begin_ns,
           call->begin_ns - walk->sweep->host_ns < LEAST_STALL_NS ? PAUSING : STALLING,
           call->source);
@@ -376,7 +380,8 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
                         runs,
                         runs + timeline->runs.count,
                         timeline->periods.item,
-                        &timeline->book[timeline->periods.item->book]};
+                        &timeline->book[timeline->periods.item->book],
+                        timeline->is_profile ? LEAST_STALL_NS : MAX_ISSUE_GAP_NS};
     for (size_t index = 0; index < count; index++) {
         const struct kl_call *call = &timeline->calls.item[index];
         if (call->role == KL_ROLE_INPUT)

@@ -21,6 +21,36 @@ static enum kl_book book_of_open_period(const struct kl_timeline *timeline)
     return timeline->is_traced ? KL_BOOK_EXACT : KL_BOOK_ESTIMATED;
 }
 
+/* Of what is dropped, only the work is of any further use. */
+static void drop_all(struct kl_timeline *timeline)
+{
+    for (unsigned book = KL_BOOK_ESTIMATED; book < KL_BOOKS; book++) {
+        timeline->book[KL_BOOK_WARM_UP].launches += timeline->book[book].launches;
+        timeline->book[book] = (struct kl_time_book){0};
+        for (size_t index = 0; index < timeline->sources.count; index++) {
+            struct kl_source_sums *sums = kl_source_at(&timeline->sources, index)->sums;
+            sums[KL_BOOK_WARM_UP].calls += sums[book].calls;
+            sums[KL_BOOK_WARM_UP].runs += sums[book].runs;
+            sums[KL_BOOK_WARM_UP].run_ns += sums[book].run_ns;
+            sums[book] = (struct kl_source_sums){0};
+        }
+    }
+}
+
+/* Everything before the first optimizer step is start-up, settled or not. */
+static void drop_start_up(struct kl_timeline *timeline)
+{
+    bool drops = false;
+    for (size_t index = timeline->periods.count; index--;) {
+        struct kl_period *period = &timeline->periods.item[index];
+        drops |= period->drops_all;
+        if (drops)
+            *period = (struct kl_period){.end_ns = period->end_ns, .book = KL_BOOK_WARM_UP};
+    }
+    if (drops)
+        drop_all(timeline);
+}
+
 /* Records are missing after a kill, a loss or a cut, and the GPU would seem to have been idle. */
 static void drop_incomplete_periods(struct kl_timeline *timeline, size_t count)
 {
@@ -61,6 +91,7 @@ void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end)
     *KL_PUSH(&timeline->periods) = (struct kl_period){
         .end_ns = INT64_MAX, .book = to_the_end ? KL_BOOK_WARM_UP : book_of_open_period(timeline)};
     timeline->batch++;
+    drop_start_up(timeline);
     if (timeline->is_traced || timeline->call_by_correlation)
         drop_incomplete_periods(timeline, count);
     kl_rebuild_runs(timeline, count, until_ns);

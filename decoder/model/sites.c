@@ -194,6 +194,14 @@ static struct known_address symbolized(struct kl_sites *sites, const struct kl_f
     return *known;
 }
 
+/* A profile's are not mangled, and some would pass for a mangled type. */
+static const char *node_name(struct kl_sites *sites, uint32_t id)
+{
+    const char *name = text_of(sites, id, sites->trace->profile ? FORM_PLAIN : FORM_TYPE);
+    const char *colon = name ? strrchr(name, ':') : NULL;
+    return colon ? colon + 1 : name;
+}
+
 struct kl_place kl_place_of(struct kl_sites *sites, uint32_t frame)
 {
     const struct kl_name *name = kl_frame(&sites->trace->names, frame);
@@ -202,7 +210,7 @@ struct kl_place kl_place_of(struct kl_sites *sites, uint32_t frame)
     if (name->kind == KL_NAME_NATIVE_FRAME)
         return symbolized(sites, &name->frame).place[0];
     if (name->kind == KL_NAME_BACKWARD_NODE)
-        return (struct kl_place){"<backward>", text_of(sites, name->frame.function, FORM_TYPE), 0};
+        return (struct kl_place){"<backward>", node_name(sites, name->frame.function), 0};
     return (struct kl_place){text_of(sites, name->frame.file, FORM_PLAIN),
                              text_of(sites, name->frame.function, FORM_PLAIN), name->frame.line};
 }

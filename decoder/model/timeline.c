@@ -30,9 +30,10 @@ struct generation {
     uint64_t count;
 };
 
-void kl_timeline_init(struct kl_timeline *timeline, const struct kl_names *names, unsigned device,
+void kl_timeline_init(struct kl_timeline *timeline, const struct kl_trace *trace, unsigned device,
                       bool is_traced)
 {
+    const struct kl_names *names = &trace->names;
     const struct kl_device *card = kl_device(names, device);
     timeline->names = names;
     timeline->multiprocessors =
@@ -41,6 +42,7 @@ void kl_timeline_init(struct kl_timeline *timeline, const struct kl_names *names
     timeline->durations = KL_DURATIONS;
     timeline->graph_generations = KL_TABLE_OF(struct generation);
     timeline->run_limit = QUEUE_LIMIT;
+    timeline->is_profile = trace->profile != NULL;
     timeline->is_traced = is_traced;
     timeline->first_start_ns = INT64_MAX;
     /* Index 0 stands for whatever has no source. */

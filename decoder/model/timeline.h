@@ -125,7 +125,8 @@ struct kl_sweep {
     int64_t host_ns; /* when the last call returned */
     uint32_t last_source;
     uint32_t last_launch;
-    uint32_t run_length;
+    bool in_run; /* of launches with no pause or wait between */
+    bool run_is_long;
     struct kl_lead lead[KL_LEADS];
     struct kl_step step;
     bool step_is_whole;
@@ -148,6 +149,7 @@ struct kl_timeline {
     size_t run_limit;
     uint32_t batch;
 
+    bool is_profile;
     bool is_traced;
     bool has_steps;
     bool period_is_whole;
@@ -176,7 +178,7 @@ struct kl_call_context {
     bool is_background;
 };
 
-void kl_timeline_init(struct kl_timeline *timeline, const struct kl_names *names, unsigned device,
+void kl_timeline_init(struct kl_timeline *timeline, const struct kl_trace *trace, unsigned device,
                       bool is_traced);
 void kl_timeline_free(struct kl_timeline *timeline);
 

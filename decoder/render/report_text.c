@@ -56,6 +56,9 @@ static const char *describe_processes(struct kl_writer *writer)
         by_ending[report->processes.item[index].ending]++;
         events += (double)report->processes.item[index].counts.events;
     }
+    if (by_ending[KL_ENDED_UNKNOWN] == report->processes.count)
+        return kl_format(writer->arena, "%zu files: %s events.", report->processes.count,
+                         kl_number(events).text);
     return kl_format(writer->arena,
                      "%zu processes (%zu exited, %zu killed, %zu running): %s events.",
                      report->processes.count, by_ending[KL_ENDED_EXIT], by_ending[KL_ENDED_KILLED],

@@ -6,6 +6,7 @@
 enum {
     SHOWN = 10,
     SHOWN_STEPS = 5,
+    NAME_COLUMNS = 48,
 };
 
 enum list {
@@ -46,7 +47,8 @@ static const char *label_of(struct kl_writer *writer, const struct kl_consumer *
     if (list == RANGES || (list == KERNELS && !consumer->site.key))
         return name;
     if (list == KERNELS)
-        return kl_format(writer->arena, "%s at %s", name, where);
+        return kl_format(writer->arena, "%s at %s", kl_clip(writer->arena, name, NAME_COLUMNS),
+                         kl_where(writer->arena, &consumer->site.place));
     if (consumer->backward_ns <= 0)
         return where;
     return kl_format(writer->arena, "%s, %s of it in backward", where,
