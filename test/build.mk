@@ -80,6 +80,8 @@ $(BUILD)/hosts/lib%.so: test/hosts/%.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -o $@ $^ -ldl
 
+$(BUILD)/hosts/libcupti_client.so: $(STANDIN)/cupti/libcupti.so.13
+
 $(BUILD)/hosts/libforeign.so: test/hosts/foreign.c
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -o $@ $^ -ldl
@@ -117,9 +119,9 @@ SANITIZED_READER := $(filter-out $(BUILD)/sanitized/decoder/cli/%,$(SANITIZED_DE
 RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
-	$(STANDIN)/cupti/libcupti.so.13 \
 	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
-	$(addprefix $(BUILD)/hosts/,routes busy libnoise.so libinterposer.so libforeign.so)
+	$(addprefix $(BUILD)/hosts/,routes busy libnoise.so libinterposer.so libforeign.so \
+		libcupti_client.so)
 
 $(BUILD)/sanitized/%.o: % $(HEADERS)
 	@mkdir -p $(@D)

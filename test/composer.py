@@ -1,26 +1,26 @@
 """Writes a trace by hand, from docs/trace-format.md, so that rules can be tried on exact timings.
 
 The events go in the staging area, as if the job had been killed before anything was compressed.
-One tick is one nanosecond. A simple GPU is simulated, for the waits and the counter samples.
+One tick is one nanosecond. A simple GPU is simulated, with the biases that were measured on a real
+one. The same job can be written with each kind of evidence, and as a torch.profiler trace.
 """
 
+import collections
+import contextlib
+import json
+import random
 import struct
 
 US, MS = 1000, 1_000_000
-LAUNCH, GRAPH, SYNC, DRIVER_ALLOC, DRIVER_FREE, ALLOCATOR, CONTROL, MARK, SAMPLE = (
-    1,
-    2,
-    5,
-    6,
-    7,
-    8,
-    9,
-    10,
-    13,
-)
+LAUNCH, GRAPH, COPY, MEMSET, SYNC, DRIVER_ALLOC, DRIVER_FREE, ALLOCATOR, CONTROL = range(1, 10)
+MARK, SAMPLE, TIMING, ACTIVITY, RANGE = 10, 13, 14, 15, 16
+ASYNC, QUEUED, PAGEABLE = 2, 32, 64
 UNKNOWN = MASK = (1 << 64) - 1
 BLOCK_DATA = 4032
 SAMPLE_PERIOD = 200 * MS
+LATENCY, SPACING, QUEUE_DEPTH = 2 * US, 1300, 1024
+DEVICE_MEMORY, PINNED_MEMORY, HOST_MEMORY = 1 << 44, 1 << 45, 1 << 46
+FLAT = (1 << 32) | (1 << 48)
 
 
 def mix(state, value):
@@ -47,13 +47,24 @@ def blocks_of(thread, pieces):
 
 
 class Composer:
-    def __init__(self, counters="activity", file="/home/user/train.py"):
-        self.counters = counters
+    """`evidence` is None, "utilization", "activity", "timed", "timeline" or "profile"."""
+
+    def __init__(self, evidence="activity", file="/home/user/train.py"):
+        self.evidence = evidence
         self.file = file
-        self.names, self.records = {}, []
-        self.now = self.gpu_free_at = self.sampled_at = 1
+        self.names, self.records, self.profile = {}, [], []
+        self.now = self.gpu_free_at = self.sampled_at = self.side_free_at = 1
         self.queued = self.sampled_busy = self.sequence = self.allocator_sequence = 0
+        self.correlation = self.depth = self.gpu_ns = 0
+        self.in_flight = collections.deque(maxlen=QUEUE_DEPTH)
+        self.timed = collections.Counter()
+        self.random = random.Random(1)
         self.lost = [0] * 16
+        self.sample_fields = {}
+        self.neighbour_share = 0
+        self.has_buffers = False
+        if evidence == "timeline":
+            self.record(MARK, 2, [0, 0])
 
     def name(self, kind, payload):
         return self.names.setdefault((kind, payload), len(self.names) + 1)
@@ -77,52 +88,142 @@ class Composer:
 
     def spend(self, ns):
         end = self.now + ns
-        while self.counters and self.sampled_at + SAMPLE_PERIOD <= end:
+        while self.evidence and self.sampled_at + SAMPLE_PERIOD <= end:
             self.sampled_at += SAMPLE_PERIOD
             self.now = max(self.now, self.sampled_at)
-            busy = self.queued - max(0, self.gpu_free_at - self.now)
-            fields = [UNKNOWN] * 13
-            share = 10000 * (busy - self.sampled_busy) // SAMPLE_PERIOD
-            fields[9 if self.counters == "activity" else 3] = share
+            busy = self.queued - self.backlog()
+            share = (busy - self.sampled_busy) / SAMPLE_PERIOD + self.neighbour_share
+            share = {3 if self.evidence == "utilization" else 9: max(int(10000 * share), 0)}
+            fields = [(share | self.sample_fields).get(index, UNKNOWN) for index in range(13)]
             self.sampled_busy = busy
             self.record(SAMPLE, 0, fields, duration=SAMPLE_PERIOD)
         self.now = max(self.now, end)
 
-    def call(self, kind, op, fields, line, duration, **more):
+    def span(self, category, name, start, ns, thread=7, **arguments):
+        times = {"ts": start / US, "dur": ns / US}
+        event = {"ph": "X", "cat": category, "name": name, "pid": 4242, "tid": thread}
+        self.profile.append(event | times | {"args": arguments})
+
+    def call(self, kind, op, fields, line, duration, api=None, **more):
+        self.correlation += 1
+        if kind < SYNC and self.evidence == "timeline":
+            more["sequence"] = self.correlation
+        if api and self.evidence == "profile":
+            self.span("python_function", f"{self.file}({line}): main", self.now, duration)
+            self.span("cuda_runtime", api, self.now, duration, correlation=self.correlation)
         self.spend(duration)
         self.record(kind, op, fields, line, duration, **more)
 
-    def launch(self, line, count=1, gpu=2 * US, host=20 * US, blocks=1, name="small"):
+    def run(self, ns, submitted, stream=0):
+        """Gives the start. Another stream's work waits for the first's, and then overlaps it."""
+        start = max(self.gpu_free_at, submitted + LATENCY, stream and self.side_free_at) + SPACING
+        if stream:
+            self.side_free_at = start + ns
+        else:
+            self.gpu_free_at = start + ns
+            self.queued += SPACING + ns
+            self.gpu_ns += ns
+        self.in_flight.append(start + ns)
+        return start
+
+    def observe(self, kind, fields, line, start, ns, name, flags=0, direction=0):
+        was_queued = start > self.now + LATENCY + SPACING
+        shape = (*fields[1:], line)
+        self.timed[shape] += 1
+        is_due = self.timed[shape] <= 3 or self.random.random() < ns / (2.5 * MS)
+        if self.evidence == "timed" and is_due and (kind != COPY or fields[2] >= 1 << 18):
+            elapsed = ns + (3 * US if was_queued else 5500) + self.random.randint(-700, 700)
+            flags = QUEUED if was_queued else 0
+            self.record(TIMING, kind - 1, [*fields, elapsed], line, 4 * US, flags)
+        elif self.evidence == "timeline":
+            own = [7, direction or fields[1], *fields[2:], ns, start]
+            self.record(ACTIVITY, kind - 1, own, flags=flags, sequence=self.correlation)
+        elif self.evidence == "profile":
+            category = "kernel" if kind == LAUNCH else "gpu_memcpy"
+            size = {"grid": [fields[2] - FLAT, 1, 1]} if kind == LAUNCH else {"bytes": fields[2]}
+            link = {"device": 0, "stream": 7 + fields[0], "correlation": self.correlation}
+            self.span(category, name, start, ns, **link, **size)
+
+    def launch(self, line, count=1, gpu=2 * US, host=20 * US, blocks=1, name="small", stream=0):
         kernel = self.name(5, struct.pack("<I3i", self.string(name), 16, 0, 0))
-        shape = (1 << 32) | (1 << 48)
+        fields = [stream, kernel, blocks | FLAT, 128 | FLAT]
         for _ in range(count):
             self.spend(host - 4 * US)
-            self.call(LAUNCH, 0, [0, kernel, blocks | shape, 128 | shape], line, 4 * US)
-            self.gpu_free_at = max(self.gpu_free_at, self.now) + gpu
-            self.queued += gpu
+            is_full = len(self.in_flight) == QUEUE_DEPTH
+            held = max(self.in_flight[0] - self.now, 0) if is_full else 0
+            self.call(LAUNCH, 0, fields, line, 4 * US + held, "cudaLaunchKernel")
+            self.observe(LAUNCH, fields, line, self.run(gpu, self.now, stream), gpu, name)
 
-    def large_launch(self, line, gpu):
-        self.launch(line, gpu=gpu, blocks=50000, name="large")
+    def large_launch(self, line, gpu, name="large", **more):
+        self.launch(line, gpu=gpu, blocks=50000, name=name, **more)
+
+    def copy(self, line, size, to_host=False, pinned=False, waits=True, stream=0):
+        """As PyTorch makes one: 5 GB/s from pageable memory, and 25 from pinned."""
+        if not self.has_buffers:
+            self.malloc(1, DEVICE_MEMORY, 1 << 32)
+            self.malloc(1, PINNED_MEMORY, 1 << 32, space=3)
+            self.has_buffers = True
+        ends = [DEVICE_MEMORY + 512, (PINNED_MEMORY if pinned else HOST_MEMORY) + 512]
+        fields = [stream, ends[to_host], size, ends[not to_host]]
+        ns = US + size // (25 if pinned else 5)
+        self.spend(5 * US)
+        start = self.run(ns, self.now, stream)
+        blocks = not pinned and (to_host or size > 65536)
+        duration = start + ns - self.now if blocks else 4 * US
+        self.call(COPY, 1 + to_host, fields, line, duration, "cudaMemcpyAsync", flags=ASYNC)
+        name = f"Memcpy {'DtoH' if to_host else 'HtoD'} ({'Pinned' if pinned else 'Pageable'})"
+        self.observe(COPY, fields, line, start, ns, name, 0 if pinned else PAGEABLE, 1 + to_host)
+        if waits and self.evidence == "profile":
+            self.profile[-3]["dur"] += (self.backlog() + 6 * US) / US
+        if waits:
+            stack = 0 if self.evidence == "profile" else line
+            self.wait(1, stack, "cudaStreamSynchronize")
+
+    def item(self, line):
+        self.copy(line, 4, to_host=True, pinned=True)
 
     def backlog(self):
         return max(0, self.gpu_free_at - self.now)
 
+    def wait(self, op, line, api):
+        duration = max(self.backlog(), self.side_free_at - self.now if op == 0 else 0) + 5 * US
+        if not line:
+            self.span("cuda_runtime", api, self.now, duration)
+        self.call(SYNC, op, [0, 0], line, duration, line and api)
+
     def sync(self, line=99):
-        self.call(SYNC, 0, [0, 0], line, self.backlog() + 5 * US)
+        self.wait(0, line, "cudaDeviceSynchronize")
+
+    @contextlib.contextmanager
+    def range(self, name, line=97):
+        start = self.now
+        self.record(RANGE, 0, [0, self.string(name), self.depth], line)
+        self.depth += 1
+        yield
+        self.depth -= 1
+        self.record(RANGE, 1, [0, 0, self.depth])
+        if name.startswith("enumerate"):
+            self.span("python_function", f"{self.file}({line}): main", start, self.now - start + 1)
+        self.span("user_annotation", name, start, self.now - start)
+
+    def load(self, line, ns):
+        with self.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__", line):
+            self.spend(ns)
 
     def step(self):
+        self.span("user_annotation", "Optimizer.step#SGD.step", self.now, 1)
         self.record(MARK, 0, [0, self.string("SGD.step")], 98, flags=8)
 
     def malloc(self, line, address, size, host=200 * US, space=0):
         self.sequence += 1
-        self.call(DRIVER_ALLOC, space, [0, address, size, 0, 0], line, host, sequence=self.sequence)
+        fields = [0, address, size, 0, 0]
+        self.call(DRIVER_ALLOC, space, fields, line, host, "cudaMalloc", sequence=self.sequence)
 
     def free(self, line, address, host=200 * US, space=0):
         self.sequence += 1
-        waited = self.backlog() if space == 0 else 0
-        self.call(
-            DRIVER_FREE, space, [0, address, 0, 0, 0], line, waited + host, sequence=self.sequence
-        )
+        host += self.backlog() if space == 0 else 0
+        fields = [0, address, 0, 0, 0]
+        self.call(DRIVER_FREE, space, fields, line, host, "cudaFree", sequence=self.sequence)
 
     def allocator(self, op, address, size, line=0):
         self.allocator_sequence += 1
@@ -131,6 +232,9 @@ class Composer:
         )
 
     def write(self, path, version=1):
+        if self.evidence == "profile":
+            path.write_text(json.dumps({"traceEvents": self.profile}))
+            return path
         entries = [
             struct.pack("<HHI", kind, len(payload), id) + payload + bytes(-len(payload) % 8)
             for (kind, payload), id in self.names.items()
@@ -143,3 +247,17 @@ class Composer:
         header += struct.pack("<3Q24x16Q", self.now, self.now, 0, *self.lost)
         path.write_bytes(header.ljust(8192, b"\0") + b"".join(blocks))
         return path
+
+
+def loop(step, evidence="activity", seconds=1.8, before=None, stepped=True):
+    job = Composer(evidence)
+    if before:
+        before(job)
+    job.ends = []
+    end = job.now + seconds * 1000 * MS
+    while job.now < end:
+        step(job)
+        job.ends.append(job.now)
+        if stepped:
+            job.step()
+    return job

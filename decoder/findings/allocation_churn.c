@@ -220,7 +220,7 @@ static const char *describe_profiled(const struct kl_inquiry *inquiry,
 static struct kl_check check_profile(const struct kl_inquiry *inquiry)
 {
     double steps = (double)inquiry->time->book->steps.lengths.count;
-    if (!kl_sees_time(inquiry))
+    if (!kl_knows_busy_time(inquiry))
         return kl_time_check(inquiry, false);
     struct kl_lines lines = kl_time_lines(inquiry, tally_profiled);
     double rounds = fmin(lines.total[PROFILED_ALLOCS], lines.total[PROFILED_FREES]);

@@ -126,7 +126,7 @@ static void explain_host_work(const struct kl_inquiry *inquiry, struct kl_findin
 
 struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry)
 {
-    if (!kl_sees_time(inquiry) || inquiry->model->trace->lost[KL_LOSS_CALLS])
+    if (!kl_knows_busy_time(inquiry) || inquiry->model->trace->lost[KL_LOSS_CALLS])
         return kl_time_check(inquiry, false);
     struct kl_lines lines = kl_time_lines(inquiry, tally);
     keep_recurring(inquiry, &lines);

@@ -140,7 +140,7 @@ static void report(const struct kl_inquiry *inquiry, const struct kl_lines *line
 
 struct kl_check kl_check_host_sync(const struct kl_inquiry *inquiry)
 {
-    if (!kl_sees_time(inquiry))
+    if (!kl_knows_busy_time(inquiry))
         return kl_time_check(inquiry, false);
     struct kl_lines lines = kl_time_lines(inquiry, tally);
     double share = kl_gain_share(inquiry, lines.total);

@@ -148,7 +148,7 @@ struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry)
     if (!trace->snapshot && !trace->profile && !trace->lost[KL_LOSS_CALLS] &&
         !trace->unreadable_chunks && inquiry->device->launches < LEAST_LAUNCHES)
         return (struct kl_check){KL_CLEAN, ""};
-    if (!kl_sees_time(inquiry))
+    if (inquiry->time->basis == KL_BASIS_NONE)
         return kl_time_check(inquiry, false);
     struct kl_lines lines = kl_time_lines(inquiry, tally);
     double share = lines.total[OWN_NS] / inquiry->time->total_ns;

@@ -83,7 +83,7 @@ static void report(const struct kl_inquiry *inquiry, const struct kl_lines *line
                   kl_paced_time(inquiry, total[HOST_NS]),
                   is_large ? kl_format(inquiry->arena,
                                        ". Moving %s at %s GB/s takes %s of that; the rest is "
-                                       "staging, and waiting for earlier kernels",
+                                       "mostly waiting for earlier kernels",
                                        kl_bytes_clamped(total[BYTES] / inquiry->time->total_ns *
                                                         inquiry->time->pace.ns)
                                            .text,
@@ -106,7 +106,7 @@ struct kl_check kl_check_pageable_copy(const struct kl_inquiry *inquiry)
     const struct kl_model *model = inquiry->model;
     if (!model->trace->snapshot && (model->driver_memory_has_gap || model->state_is_unknown))
         return (struct kl_check){KL_UNAVAILABLE, KL_MISSING_EVENTS};
-    if (!kl_sees_time(inquiry))
+    if (!kl_knows_busy_time(inquiry))
         return kl_time_check(inquiry, false);
     struct kl_lines lines = kl_time_lines(inquiry, tally);
     double share = kl_gain_share(inquiry, lines.total);

@@ -82,11 +82,6 @@ const char *kl_lines_text(const struct kl_inquiry *inquiry, const struct kl_find
                                : "other lines");
 }
 
-bool kl_sees_time(const struct kl_inquiry *inquiry)
-{
-    return inquiry->time->basis != KL_BASIS_NONE;
-}
-
 static const char *what_is_lacking(const struct kl_model *model)
 {
     const struct kl_trace *trace = model->trace;
@@ -110,12 +105,13 @@ static const char *what_is_lacking(const struct kl_model *model)
 /* Where calls are missing, the GPU seems idle and the host seems to make none. */
 static bool is_whole(const struct kl_trace *trace)
 {
-    return !trace->lost[KL_LOSS_CALLS] && !trace->unreadable_chunks;
+    return !trace->lost[KL_LOSS_CALLS] && !trace->unreadable_chunks &&
+           !(trace->profile && trace->staging_damaged);
 }
 
 struct kl_check kl_time_check(const struct kl_inquiry *inquiry, bool found)
 {
-    if (inquiry->time->basis < KL_BASIS_COUNTERS || !is_whole(inquiry->model->trace))
+    if (!kl_knows_busy_time(inquiry) || !is_whole(inquiry->model->trace))
         return kl_partial_check(inquiry, what_is_lacking(inquiry->model));
     return (struct kl_check){found ? KL_FOUND : KL_CLEAN, ""};
 }

@@ -43,8 +43,11 @@ struct kl_finding *kl_add_time_finding(const struct kl_inquiry *inquiry, bool wa
 /* "train.py:12 and 2 more lines". */
 const char *kl_lines_text(const struct kl_inquiry *inquiry, const struct kl_finding *finding);
 
-/* Whether there is anything to go by; and how a check came out. */
-bool kl_sees_time(const struct kl_inquiry *inquiry);
+static inline bool kl_knows_busy_time(const struct kl_inquiry *inquiry)
+{
+    return inquiry->time->basis >= KL_BASIS_COUNTERS;
+}
+
 struct kl_check kl_time_check(const struct kl_inquiry *inquiry, bool found);
 
 #endif

@@ -7,6 +7,7 @@
 #include "decoder/model/settling.h"
 
 #define LATENCY_NS (2 * KL_US)
+#define RETURN_NS (4 * KL_US) /* from the end of the work to that of the wait for it */
 /* A synchronization that took longer than both of these found the GPU busy. */
 #define BLOCKED_NS (30 * KL_US)
 #define BLOCKED_SHARE 0.05
@@ -195,28 +196,37 @@ static bool found_gpu_busy(const struct kl_call *first, const struct kl_call *dr
            (double)waited_ns > BLOCKED_SHARE * (double)(drain->end_ns - first->begin_ns);
 }
 
-/* All work from any call on has to fit between its submission and the deadline. With no timing and
- * no counter sample, a large grid is taken to have run for as long as it can have. */
+static inline void lower_to_fit(double *level, const struct load *load, int64_t room_ns)
+{
+    if (at_level(load->ns, *level) + load->calls * KL_SPACING_NS > (double)room_ns)
+        *level = level_for(load, (double)room_ns);
+}
+
+/* All work from any call on has to fit between its submission and the synchronization's end, and
+ * fills that time if the host had to wait. With no timing and no counter sample, a large grid is
+ * taken to have run for as long as it can have. */
 static double fit_level(struct kl_timeline *timeline, size_t first, size_t drain, double usual)
 {
     const struct kl_call *call = timeline->calls.item;
-    int64_t deadline_ns = call[drain].end_ns + DEADLINE_SLACK_NS;
     struct load load = {0};
+    double filling = KL_LEVELS;
     double highest = KL_LEVELS;
     for (size_t index = drain + 1; index-- > first;) {
         if (!is_rebuilt(&call[index]))
             continue;
         add_load(&load, &call[index], estimated(timeline, &call[index]));
-        int64_t from_ns = kl_submitted_ns(&call[index]);
+        int64_t from_ns = kl_submitted_ns(&call[index]) + LATENCY_NS;
         from_ns = from_ns > timeline->rebuilder.free_ns ? from_ns : timeline->rebuilder.free_ns;
-        double room_ns = (double)(deadline_ns - from_ns);
-        if (at_level(load.ns, highest) + load.calls * KL_SPACING_NS > room_ns)
-            highest = level_for(&load, room_ns);
+        lower_to_fit(&filling, &load, call[drain].end_ns - RETURN_NS - from_ns);
+        lower_to_fit(&highest, &load, call[drain].end_ns + DEADLINE_SLACK_NS - from_ns);
     }
     bool is_blind = usual <= 0 && load.ns[KL_LEVELS] > SMALL_UNTIMED_NS * load.calls;
     usual = usual > 0 ? usual : KL_LEVEL_MEAN;
-    highest = fmax(fmin(highest, top_level(&load)), fmin(usual, KL_LEVEL_LEAST));
-    return is_blind || found_gpu_busy(&call[first], &call[drain]) ? highest : fmin(usual, highest);
+    usual = fmin(usual, fmax(highest, KL_LEVEL_LEAST));
+    if (is_blind)
+        return fmax(highest, usual);
+    return found_gpu_busy(&call[first], &call[drain]) ? fmax(fmin(filling, top_level(&load)), usual)
+                                                      : usual;
 }
 
 /* A synchronization says nothing of work that was submitted long before it. */

@@ -105,12 +105,12 @@ static void *answer_driver_lookup(void *handle, const char *name)
     return lend(hook, symbol);
 }
 
-static bool is_library_hook(const char *name)
+static bool finds_library_hook(void *handle, const char *name)
 {
     static const char *const prefixes[] = {"_ZN3c10", "_ZN5torch", "_ZN2at", "cupti"};
     for (size_t index = 0; name && index < sizeof prefixes / sizeof *prefixes; index++) {
         if (strncmp(name, prefixes[index], strlen(prefixes[index])) == 0)
-            return kl_is_ours(kl_symbol_in(RTLD_DEFAULT, name));
+            return kl_is_ours(kl_symbol_in(handle, name));
     }
     return false;
 }
@@ -123,7 +123,8 @@ kl_dlsym_function kl_choose_dlsym(void *handle, const char *name)
     kl_dlsym_function chosen = next_dlsym();
     if (handle != RTLD_NEXT && hook_of_symbol(name))
         chosen = answer_driver_lookup;
-    else if (handle == RTLD_DEFAULT && is_library_hook(name) && !kl_symbol_behind(NULL, name))
+    else if (handle != RTLD_NEXT && finds_library_hook(handle, name) &&
+             !kl_symbol_behind(NULL, name))
         chosen = answer_as_absent;
     else if (handle != RTLD_DEFAULT)
         kl_cupti_note_lookup(name);

@@ -8,11 +8,11 @@ TRACES = ROOT / "samples/traces"
 CONTENTS = {
     "allocation_churn.kernalin": (32657, 6301, 5709, 853540864, 150),
     "allocation_churn_fixed.kernalin": (24135, 6301, 5709, 853540864, 150),
-    "fragmentation.kernalin": (10258, 2409, 2410, 4297064448, 0),
-    "fragmentation_fixed.kernalin": (10262, 2409, 2410, 2212495360, 0),
+    "fragmentation.kernalin": (10258, 2409, 2410, 4297064448, 598),
+    "fragmentation_fixed.kernalin": (10262, 2409, 2410, 2212495360, 598),
     "gpt2_train.kernalin": (245919, 50704, 63089, 14938013696, 45),
-    "launch_overhead_fixed.kernalin": (6782, 772, 1541, 6291456, 0),
-    "launch_overhead_killed.kernalin.gz": (613183, 153243, 153244, 2097152, 0),
+    "launch_overhead_fixed.kernalin": (6782, 772, 1541, 6291456, 299),
+    "launch_overhead_killed.kernalin.gz": (613183, 153243, 153244, 2097152, 198),
 }
 PROBLEMS = {
     "fragmentation.kernalin": ("fragmentation", "fragmentation.py", 17),
@@ -47,6 +47,17 @@ def test_the_gain_foretold_for_churn_is_what_its_twin_won():
     assert before["findings"][0]["metrics"]["gain_ms_per_step"] == pytest.approx(
         won_ns / 1e6, rel=0.25
     )
+
+
+def test_the_gain_foretold_for_launch_overhead_is_what_its_twin_won():
+    before = report_on(TRACES / "launch_overhead_killed.kernalin.gz")
+    after = report_on(TRACES / "launch_overhead_fixed.kernalin")
+    steps = [report["processes"][0]["steps"] for report in (before, after)]
+    metrics = before["findings"][0]["metrics"]
+    assert [each["source"] for each in steps] == ["launch-pattern"] * 2
+    assert (metrics["sequence_length"], round(metrics["sequence_repeats_per_step"])) == (3, 256)
+    won_ns = steps[0]["median_ns"] - steps[1]["median_ns"]
+    assert metrics["gain_ms_per_step"] == pytest.approx(won_ns / 1e6, rel=0.25)
 
 
 def test_the_gain_foretold_for_fragmentation_is_what_its_twin_won():

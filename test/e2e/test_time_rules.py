@@ -1,20 +1,13 @@
 """launch-overhead and allocation-churn, on composed traces whose true answer is known."""
 
 import pytest
-from composer import CONTROL, MS, US, Composer
-from support import MIB, report_on, status_of, warnings_of
+from composer import CONTROL, MS, US, Composer, loop
+from support import MIB, findings_of, report_on, status_of, warnings_of
 
 
-def run_loop(path, step, counters="activity", seconds=1.8, before=None, stepped=True):
-    job = Composer(counters)
-    if before:
-        before(job)
-    end = job.now + seconds * 1000 * MS
-    while job.now < end:
-        step(job)
-        if stepped:
-            job.step()
-    return report_on(job.write(path / "composed.kernalin"))
+def run_loop(path, step, evidence="activity", **options):
+    options.setdefault("seconds", 0.5 if evidence in ("timed", "timeline") else 1.8)
+    return report_on(loop(step, evidence, **options).write(path / "composed.kernalin"))
 
 
 def tiny_kernels(job):
@@ -23,25 +16,25 @@ def tiny_kernels(job):
     job.sync()
 
 
-@pytest.mark.parametrize("counters", ["activity", "utilization", None])
-def test_tiny_kernels_are_ranked_by_line_with_their_gain(tmp_path, counters):
-    (finding,) = warnings_of(run_loop(tmp_path, tiny_kernels, counters))
-    assert (finding["rule"], finding["evidence"]) == ("launch-overhead", "estimated")
+@pytest.mark.parametrize("evidence", ["timeline", "timed", "activity", "utilization", None])
+def test_tiny_kernels_are_ranked_by_line_with_their_gain(tmp_path, evidence):
+    (finding,) = warnings_of(run_loop(tmp_path, tiny_kernels, evidence))
+    assert (finding["rule"], finding["evidence"]) == ("launch-overhead", "measured" if evidence == "timeline" else "estimated")
     assert [line["site"]["line"] for line in finding["lines"]] == [10, 20]
     assert finding["metrics"]["launches_per_step"] == pytest.approx(500, rel=0.02)
-    # Of each 10 ms the GPU works for 1. Without counters only the ceiling is known.
-    assert finding["metrics"]["gain_ms_per_step"] == pytest.approx(9 if counters else 10, rel=0.03)
+    # Of each 10 ms the GPU works for 1.
+    assert finding["metrics"]["gain_ms_per_step"] == pytest.approx(9, rel=0.03)
 
 
-@pytest.mark.parametrize("counters", ["activity", "utilization", None])
-def test_launches_behind_a_busy_gpu_are_no_finding(tmp_path, counters):
+@pytest.mark.parametrize("evidence", ["timeline", "timed", "activity", "utilization", None])
+def test_launches_behind_a_busy_gpu_are_no_finding(tmp_path, evidence):
     def step(job):
         job.large_launch(5, gpu=12 * MS)
         tiny_kernels(job)
 
-    report = run_loop(tmp_path, step, counters)
+    report = run_loop(tmp_path, step, evidence)
     assert report["findings"] == []
-    assert status_of(report, "launch-overhead") == ("clean" if counters else "unavailable")
+    assert status_of(report, "launch-overhead") == ("clean" if evidence else "unavailable")
 
 
 def test_a_long_kernel_on_a_small_grid_hides_launches_too(tmp_path):
@@ -50,7 +43,7 @@ def test_a_long_kernel_on_a_small_grid_hides_launches_too(tmp_path):
         tiny_kernels(job)
 
     assert run_loop(tmp_path, step)["findings"] == []
-    assert run_loop(tmp_path, step, counters=None)["findings"] == []
+    assert run_loop(tmp_path, step, evidence=None)["findings"] == []
 
 
 def test_the_exposed_line_is_blamed_and_not_the_one_with_most_launches(tmp_path):
@@ -60,7 +53,7 @@ def test_the_exposed_line_is_blamed_and_not_the_one_with_most_launches(tmp_path)
         job.sync()
         job.launch(20, count=400)
 
-    (finding,) = warnings_of(run_loop(tmp_path, step))
+    (finding,) = findings_of(run_loop(tmp_path, step), "launch-overhead")
     assert finding["site"]["line"] == 20
 
 
@@ -80,10 +73,13 @@ def computes_between_launches(job):
     job.launch(10, count=50, host=300 * US)
 
 
-@pytest.mark.parametrize("step", [starved, waits_for_each_result, computes_between_launches])
-def test_other_idleness_is_not_blamed_on_launches(tmp_path, step):
+@pytest.mark.parametrize(
+    ("step", "rules"),
+    [(starved, ["host-starvation"]), (waits_for_each_result, ["host-sync"]), (computes_between_launches, [])],
+)
+def test_other_idleness_is_not_blamed_on_launches(tmp_path, step, rules):
     report = run_loop(tmp_path, step, seconds=1.2)
-    assert report["findings"] == []
+    assert [finding["rule"] for finding in report["findings"]] == rules
     assert "idle" in report["verdict"]
 
 

@@ -1,6 +1,7 @@
 """The stand-in driver from Python: `cu.cuMemFree_v2(address)`. Whole numbers pass as 64 bits."""
 
 import ctypes
+import functools
 import os
 import signal
 
@@ -35,6 +36,15 @@ def kernel(name="kernel"):
 def launch(function, blocks=1, stream=0, threads=32):
     arguments = (function, blocks, 1, 1, threads, 1, 1, 0, stream, 0, 0)
     return driver.cuLaunchKernel(*map(word, arguments))
+
+
+def bound(name, *arguments):
+    """To be called later, with no frame of this module on the stack."""
+    return functools.partial(getattr(driver, name), *map(word, arguments))
+
+
+def launcher(function, blocks=1):
+    return bound("cuLaunchKernel", function, blocks, 1, 1, 32, 1, 1, 0, 0, 0, 0)
 
 
 def alloc(size):

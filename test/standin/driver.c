@@ -1,5 +1,5 @@
 /* A stand-in for libcuda.so.1: devices, kernels and streams. Nothing runs, but on the simulated GPU
- * a kernel takes 1 us plus 10 ns a block. */
+ * a kernel takes 1 us plus STANDIN_BLOCK_NS, or 10 ns, a block. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -15,7 +15,6 @@ enum {
     MAX_KERNELS = 1 << 16,
     MAX_NODES = 4096,
     KERNEL_BASE_NS = 1000,
-    BLOCK_NS = 10,
     MAX_BLOCK_THREADS = 1024,
     CAPTURE_INVALIDATED = 901,
 };
@@ -35,11 +34,17 @@ static _Atomic bool is_spoilt;
 static struct standin_work nodes[MAX_NODES]; /* of every capture so far */
 static size_t node_count;
 static size_t first_node;
+static uint64_t block_ns;
 
 long standin_setting(const char *variable, long fallback)
 {
     const char *text = getenv(variable);
     return text ? strtol(text, NULL, 10) : fallback;
+}
+
+static __attribute__((constructor)) void read_settings(void)
+{
+    block_ns = (uint64_t)standin_setting("STANDIN_BLOCK_NS", 10);
 }
 
 bool standin_is_capturing(void)
@@ -267,7 +272,7 @@ static int launch(STANDIN_LAUNCH_PARAMETERS)
     uint64_t blocks = (uint64_t)grid_x * grid_y * grid_z;
     struct standin_work work = {.name = ((struct kernel *)function)->name,
                                 .size = blocks,
-                                .ns = KERNEL_BASE_NS + BLOCK_NS * blocks,
+                                .ns = KERNEL_BASE_NS + block_ns * blocks,
                                 .is_in_graph = stream && stream == capturing[0]};
     standin_begin_call("cuLaunchKernel");
     if (!work.is_in_graph)

@@ -25,8 +25,11 @@ static struct moment now(void)
                            (double)standin_busy_ns()};
 }
 
+/* Where no time is simulated it passes for busy, so that no rule about time has anything to say. */
 static double busy_percent(const struct moment *from, const struct moment *to)
 {
+    if (!standin_setting("STANDIN_TIMED", 0))
+        return 100;
     return 100 * (to->busy_ns - from->busy_ns) / (to->wall_ns - from->wall_ns);
 }
 
