@@ -35,7 +35,7 @@ check() {
     else
         scripts/setup.sh torch "$version" &&
             KERNALIN_TORCH=$version "${pytest[@]}" test/e2e/test_pytorch.py \
-                test/e2e/test_replay.py
+                test/e2e/test_replay.py test/e2e/test_ranges.py test/e2e/test_timeline.py -k "not sample"
     fi
 }
 

@@ -1,8 +1,10 @@
+import subprocess
+
 import pytest
 
 pytest.register_assert_rewrite("support")
 
-from support import STANDIN, STANDIN_TORCH, Job  # noqa: E402
+from support import BUILD, DEPS, ROOT, STANDIN, STANDIN_TORCH, TORCH_VERSION, Job  # noqa: E402
 
 
 def job_in(folder, environment):
@@ -21,6 +23,19 @@ def job(tmp_path):
 def torch_job(tmp_path):
     """A real PyTorch wheel, on the stand-in runtime."""
     yield from job_in(tmp_path, STANDIN_TORCH)
+
+
+@pytest.fixture(scope="session")
+def with_cupti(tmp_path_factory):
+    """Variables that give PyTorch the stand-in CUPTI, and stubs for the rest of what it imports."""
+    folder = tmp_path_factory.mktemp("cupti")
+    (stubs,) = (DEPS / f"torch-{TORCH_VERSION}/stubs").glob("libcupti*.c")
+    flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{ROOT}", "-o", folder / stubs.stem]
+    linking = f"-Wl,-soname,{stubs.stem},--version-script,{stubs.with_suffix('.map')}"
+    sources = [stubs, ROOT / "test/standin/cupti.c", BUILD / "standin/libcuda.so.1"]
+    subprocess.run(["cc", *flags, linking, *sources], check=True)
+    path = f"{folder}:{STANDIN_TORCH['LD_LIBRARY_PATH']}"
+    return STANDIN_TORCH | {"LD_LIBRARY_PATH": path, "STANDIN_TIMED": "1"}
 
 
 @pytest.fixture

@@ -51,22 +51,33 @@ static void check_library(struct doctor *doctor)
             "libkernalin.so is neither beside this program nor in ../lib. Run `make install`.");
 }
 
+static bool is_set(const char *variable, const char *value)
+{
+    const char *given = getenv(variable);
+    return given && strcmp(given, value) == 0;
+}
+
 static uint64_t check_settings(struct doctor *doctor)
 {
     const char *size = getenv("KERNALIN_RING_SIZE");
     const char *mode = getenv("KERNALIN_MODE");
+    bool is_timeline = is_set("KERNALIN_MODE", "timeline");
     uint64_t bytes = KL_DEFAULT_CAP_BYTES;
     if (size && *size && (!kl_parse_size(size, &bytes) || bytes < KL_LEAST_CAP_BYTES))
         say(doctor, LIMITED, "Settings",
             kl_format(&doctor->arena, "KERNALIN_RING_SIZE=%s is no size of 4M or more. Try 64M.",
                       size));
-    else if (mode && *mode && strcmp(mode, "flight") != 0)
+    else if (mode && *mode && !is_set("KERNALIN_MODE", "flight") && !is_timeline)
         say(doctor, LIMITED, "Settings",
-            kl_format(&doctor->arena, "KERNALIN_MODE=%s: this version has only flight. Unset it.",
+            kl_format(&doctor->arena, "KERNALIN_MODE=%s is neither flight nor timeline. Unset it.",
                       mode));
+    else if (is_set("KERNALIN_TIMING", "off") && !is_timeline)
+        say(doctor, LIMITED, "Settings",
+            "KERNALIN_TIMING is off, so no kernel is timed. Unset it.");
     else
         say(doctor, WORKS, "Settings",
-            kl_format(&doctor->arena, "flight mode, at most %s a process", kl_bytes(bytes).text));
+            kl_format(&doctor->arena, "%s mode, at most %s a process",
+                      is_timeline ? "timeline" : "flight", kl_bytes(bytes).text));
     return bytes;
 }
 
@@ -109,8 +120,7 @@ static void check_driver(struct doctor *doctor)
     if (!init || !get_version || !get_count) {
         say(doctor, MISSING, "CUDA driver",
             "libcuda.so.1 was not found, so nothing can be recorded here; traces from elsewhere "
-            "can "
-            "still be read. Install NVIDIA's driver, or give the container a GPU.");
+            "can still be read. Install NVIDIA's driver, or give the container a GPU.");
         return;
     }
     int result = init(0);
@@ -138,12 +148,12 @@ static void check_counters(struct doctor *doctor)
     int (*query)(void *, unsigned *) = nvml ? dlsym(nvml, "nvmlGpmQueryDeviceSupport") : NULL;
     unsigned version_and_support[2] = {1, 0};
     void *device = NULL;
-    const char *setting = getenv("KERNALIN_NVML");
-    if (setting && strcmp(setting, "off") == 0)
+    if (is_set("KERNALIN_NVML", "off"))
         say(doctor, LIMITED, "Counter samples", "KERNALIN_NVML is off. Unset it to get them.");
     else if (!init || init() != 0)
         say(doctor, MISSING, "Counter samples",
-            "NVML does not start, so launch overhead can be told only from synchronizations. In a "
+            "NVML does not start, so clocks, neighbours and memory outside the job are unknown. In "
+            "a "
             "container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");
     else if (by_index && query && by_index(0, &device) == 0 &&
              query(device, version_and_support) == 0 && version_and_support[1])
@@ -223,42 +233,65 @@ static void judge_trial(struct doctor *doctor, const char *version, const struct
                   limit ? limit : "a trial run recorded launches, allocator events and steps"));
 }
 
-/* Only a real run shows whether the hooks fit this build. */
-static void try_pytorch(struct doctor *doctor, const char *version)
+/* False if it failed or left no trace. */
+static bool record_trial(struct doctor *doctor, const char *mode, struct kl_report *report)
 {
     static const char script[] = "import torch\n"
                                  "w = torch.ones(8, device='cuda', requires_grad=True)\n"
                                  "(w * w).sum().backward()\n"
-                                 "torch.optim.SGD([w], lr=0.1).step()";
+                                 "torch.optim.SGD([w], lr=0.1).step()\n"
+                                 "torch.cuda.synchronize()";
     struct kl_arena *arena = &doctor->arena;
     char folder[] = "/tmp/kernalin-doctor-XXXXXX";
-    if (!doctor->has_driver || !doctor->library || !mkdtemp(folder)) {
-        say(doctor, LIMITED, "PyTorch",
-            kl_format(arena, "%s: not tried, for want of a GPU, the recorder or /tmp.", version));
-        return;
-    }
+    if (!mkdtemp(folder))
+        return false;
     const char *variables[] = {
-        kl_format(arena, "KERNALIN_DIR=%s", folder),
+        kl_format(arena, "KERNALIN_DIR=%s", folder), kl_format(arena, "KERNALIN_MODE=%s", mode),
         kl_format(arena, "LD_PRELOAD=%s", kl_preload_list(arena, doctor->library)), NULL};
     bool ran = kl_output_of(arena, (const char *[]){doctor->python, "-c", script, NULL}, variables);
     struct kl_traces traces = {0};
-    struct kl_report report = {0};
     kl_traces_list(&traces, folder);
     for (size_t index = 0; index < traces.files.count; index++) {
-        kl_report_add(&report, traces.files.item[index].path, NULL, NULL);
+        if (ran)
+            kl_report_add(report, traces.files.item[index].path, NULL, NULL);
         unlink(traces.files.item[index].path);
     }
     rmdir(folder);
-    if (ran && report.processes.count)
-        judge_trial(doctor, version, report.processes.item);
+    kl_traces_free(&traces);
+    return report->processes.count != 0;
+}
+
+static void judge_timeline(struct doctor *doctor, const struct kl_summary *trial)
+{
+    if (trial->counts.activities)
+        say(doctor, WORKS, "Timeline mode", "CUPTI gave the trial's GPU times");
     else
+        say(doctor, LIMITED, "Timeline mode",
+            "CUPTI gave nothing, so GPU times are estimates. It needs a libcupti of CUDA 12 or "
+            "later that is no newer than the driver, and no other profiler.");
+}
+
+/* Only a real run shows whether the hooks fit this build. Timeline mode has all of flight mode's.
+ */
+static void try_pytorch(struct doctor *doctor, const char *version)
+{
+    struct kl_report report = {0};
+    if (!doctor->has_driver || !doctor->library || access("/tmp", W_OK) != 0) {
+        say(doctor, LIMITED, "PyTorch",
+            kl_format(&doctor->arena, "%s: not tried, for want of a GPU, the recorder or /tmp.",
+                      version));
+    } else if (record_trial(doctor, "timeline", &report) ||
+               record_trial(doctor, "flight", &report)) {
+        judge_trial(doctor, version, report.processes.item);
+        judge_timeline(doctor, report.processes.item);
+    } else {
         say(doctor, MISSING, "PyTorch",
-            kl_format(arena,
+            kl_format(&doctor->arena,
                       "%s: a trial run failed. Check that it is a CUDA build and that "
                       "torch.ones(1, device='cuda') works.",
                       version));
+    }
     kl_report_free(&report);
-    kl_traces_free(&traces);
 }
 
 static int run(int count, char **arguments)
@@ -289,7 +322,8 @@ const struct kl_subcommand kl_doctor_command = {
     .name = "doctor",
     .purpose = "Say what can be recorded on this machine, and how to get the rest",
     .help = "usage: kernalin doctor [--python PROGRAM]\n\n"
-            "Checks the recorder, its settings and folder, the driver, NVML, Python and PyTorch.\n"
+            "Checks the recorder, its settings and folder, the driver, NVML, Python, PyTorch and "
+            "CUPTI.\n"
             "With a GPU and PyTorch it records one tiny training step, in a temporary folder.\n\n"
             "  --python PROGRAM   the job's interpreter (default: python3)\n",
     .run = run,

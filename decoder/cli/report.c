@@ -96,11 +96,10 @@ const struct kl_subcommand kl_report_command = {
     .purpose = "Say what is wrong with a job, at which line, and what a change would win",
     .help =
         "usage: kernalin report [--all] [--json] [--at WHEN] [--memory-limit SIZE] [PATH...]\n\n"
-        "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace, "
-        "a\n"
-        "PyTorch memory snapshot, or a folder of them. With none: the newest run in $KERNALIN_DIR\n"
-        "or kernalin-traces.\n\n"
-        "  --all                every finding and every process, after the first screen\n"
+        "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace,\n"
+        "a torch.profiler trace, a PyTorch memory snapshot, or a folder of them. With none: the\n"
+        "newest run in $KERNALIN_DIR or kernalin-traces.\n\n"
+        "  --all                every finding, and the top kernels, lines and ranges\n"
         "  --json               all of it, for programs\n"
         "  --at WHEN            every byte of the GPU at: peak, oom, end, step:N, or a time "
         "(12.5s)\n"

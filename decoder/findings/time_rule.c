@@ -26,6 +26,8 @@ const char *kl_rate_text(const struct kl_inquiry *inquiry, double count, const c
 {
     const struct kl_time_view *view = inquiry->time;
     struct kl_quantity rate = kl_number(count / view->total_ns * view->pace.ns);
+    if (strcmp(noun, "time") == 0 && strcmp(rate.text, "1") == 0)
+        return kl_format(inquiry->arena, "once %s", view->pace.per);
     const char *ending = noun[strlen(noun) - 1] == 'h' ? "es" : "s";
     return kl_format(inquiry->arena, "%s %s%s %s", rate.text, noun,
                      strcmp(rate.text, "1") == 0 ? "" : ending, view->pace.per);

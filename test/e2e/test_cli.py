@@ -121,8 +121,12 @@ def test_help(command):
     assert command in kernalin("--help").stdout
 
 
-def test_the_doctor_tries_pytorch(tmp_path):
-    output = kernalin("doctor", "--python", PYTHON, cwd=tmp_path, **STANDIN_TORCH).stdout
+@pytest.mark.parametrize(("taken", "health"), [(0, "ok"), (1, "limited")])
+def test_the_doctor_tries_pytorch_and_cupti(tmp_path, with_cupti, taken, health):
+    variables = with_cupti | {"STANDIN_CUPTI_TAKEN": taken, "KERNALIN_MODE": "timeline"}
+    output = kernalin("doctor", "--python", PYTHON, cwd=tmp_path, **variables).stdout
+    assert "ok       Settings          timeline mode" in output
+    assert f"{health:<9}Timeline mode" in output
     assert "ok       CUDA driver       CUDA 13.0, 2 devices" in output
     assert "ok       PyTorch" in output
     assert list(tmp_path.iterdir()) == []

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import BUILD, STANDIN, Job, kernalin
+from support import BUILD, STANDIN, Job, kernalin, report_on
 
 CLIENT = BUILD / "hosts/libcupti_client.so"
 START = f"""
@@ -125,6 +125,28 @@ def test_another_tool_sees_every_kernel(job, mode, subscribes):
         assert process["devices"][0]["gpu_time_evidence"] != "measured"
 
 
+@pytest.mark.parametrize("mode", ["flight", "timeline"])
+def test_torch_profiler_sees_every_kernel(torch_job, with_cupti, mode):
+    torch_job.python("""
+        import torch
+        from torch.profiler import ProfilerActivity, profile
+        weights = torch.ones(1 << 20, device="cuda", requires_grad=True)
+        def steps(count):
+            for _ in range(count):
+                torch.tanh(weights).sum().backward()
+                weights.grad = None
+            torch.cuda.synchronize()
+        steps(10)
+        with profile(activities=[ProfilerActivity.CUDA]) as profiler:
+            steps(5)
+        profiler.export_chrome_trace("profile.json")
+    """, KERNALIN_MODE=mode, **with_cupti)  # fmt: skip
+    counts = torch_job.process()["counts"]
+    (profiled,) = report_on(torch_job.folder / "profile.json")["processes"]
+    assert (counts["launches"], profiled["counts"]["activities"]) == (1 + 15 * 4, 5 * 4)
+    assert counts["activities"] == (1 + 10 * 4 if mode == "timeline" else 0)
+
+
 def test_a_tool_that_looks_cupti_up_is_given_it(job):
     job.python(START + """
     steps(2)
@@ -149,7 +171,7 @@ def test_a_probe_for_cupti_does_not_find_our_hooks(job):
 )
 def test_where_it_cannot_start_the_job_is_told_and_recorded(job, setting, cause):
     if "LD_LIBRARY_PATH" in setting and os.path.exists("/usr/local/cuda"):
-        pytest.skip("this machine has a CUPTI of its own")
+        cause = "no timeline mode"  # a real CUPTI may be found, and fail on the stand-in
     job.python(START + "    steps(2)", KERNALIN_MODE="timeline", **setting)
     process = job.process()
     assert (job.stderr.count("\n"), cause in job.stderr, cause in process["notes"][0]) == (1, True, True)

@@ -31,6 +31,7 @@ static _Atomic bool wanted[NAMES];
 static uint64_t enabled;
 static kl_cupti_request *request;
 static kl_cupti_complete *complete;
+static uint64_t (*own_clock)(void);
 static uint8_t *buffer;
 static size_t capacity;
 static size_t used;
@@ -60,7 +61,7 @@ static void hand_back(void)
 
 static void fill(uint8_t *place, unsigned kind, const struct standin_work *work)
 {
-    uint64_t start = CLOCK_OFFSET_NS + work->start_ns;
+    uint64_t start = own_clock ? own_clock() : CLOCK_OFFSET_NS + work->start_ns;
     memset(place, 0, RECORD_BYTES);
     if (kind == KL_CUPTI_KERNEL)
         *(struct kl_cupti_kernel *)place =
@@ -154,6 +155,13 @@ int cuptiActivityRegisterCallbacks(kl_cupti_request *new_request, kl_cupti_compl
     complete = new_complete;
     pthread_mutex_unlock(&lock);
     standin_watch(&watcher);
+    return 0;
+}
+
+/* torch.profiler's. Its rate is not known here, so runs are then stamped as they are submitted. */
+int cuptiActivityRegisterTimestampCallback(uint64_t (*read_clock)(void))
+{
+    own_clock = read_clock;
     return 0;
 }
 

@@ -45,7 +45,8 @@ static const struct row rows[] = {
 /* Not through the recorder's dlsym: the real driver hands out its own addresses. */
 static void *own_symbol(const char *symbol)
 {
-    void *(*lookup)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+    void *(*lookup)(void *, const char *) =
+        dlvsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym", "GLIBC_2.2.5");
     return lookup(dlopen(KL_DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD), symbol);
 }
 
