@@ -56,6 +56,7 @@ void kl_timeline_free(struct kl_timeline *timeline)
     kl_table_free(&timeline->graph_generations);
     free(timeline->calls.item);
     free(timeline->runs.item);
+    free(timeline->early_runs.item);
     free(timeline->periods.item);
     free(timeline->readings.item);
     free(timeline->call_by_correlation);
@@ -140,12 +141,88 @@ static struct kl_call *copy_waited_for(struct kl_timeline *timeline, const struc
     return copy->traits && (copy->stack == stack || !stack) ? last : NULL;
 }
 
+static struct kl_call *call_of(struct kl_timeline *timeline, uint32_t correlation)
+{
+    if (!correlation || !timeline->call_by_correlation)
+        return NULL;
+    uint32_t index = timeline->call_by_correlation[correlation % CORRELATION_SLOTS] -
+                     (uint32_t)timeline->settled_calls;
+    return index < timeline->calls.count && timeline->calls.item[index].correlation == correlation
+               ? &timeline->calls.item[index]
+               : NULL;
+}
+
+/* A graph's nodes each get a source of their own, under the stack that launched it. */
+static uint32_t source_of_activity(struct kl_timeline *timeline, const struct kl_record *record,
+                                   const struct kl_call *call)
+{
+    if (call && call->role != KL_ROLE_GRAPH)
+        return call->source;
+    const struct kl_source_name *launch =
+        &kl_source_at(&timeline->sources, call ? call->source : 0)->name;
+    struct kl_source_name name = {.role = record->op,
+                                  .stack = launch->stack,
+                                  .range = launch->range,
+                                  .size = record->field[KL_BYTES]};
+    if (record->op == KL_WORK_KERNEL) {
+        name.what = (uint32_t)record->field[KL_LAUNCH_KERNEL];
+        name.block = record->field[KL_LAUNCH_BLOCK];
+    } else if (record->op == KL_WORK_COPY) {
+        name.traits = copy_traits(record->field[KL_WORK_DIRECTION], record->flags);
+    }
+    name.traits |= call ? KL_IN_GRAPH : 0;
+    return kl_source_of(&timeline->sources, timeline->names, name);
+}
+
+/* Graphs give very many runs for few calls. */
+static void settle_older_runs(struct kl_timeline *timeline)
+{
+    int64_t middle_ns = timeline->runs.item[timeline->runs.count / 2].start_ns;
+    size_t count = 0;
+    while (count < timeline->calls.count && timeline->calls.item[count].end_ns <= middle_ns)
+        count++;
+    /* A call that is still running would have nothing left to be matched with. */
+    while (count && !(timeline->calls.item[count - 1].flags & KL_CALL_MATCHED))
+        count--;
+    if (count > 1)
+        kl_settle(timeline, count - 1, false);
+    timeline->run_limit =
+        timeline->runs.count < QUEUE_LIMIT / 2 ? QUEUE_LIMIT : 2 * timeline->runs.count;
+}
+
+static void push_run(struct kl_timeline *timeline, const struct kl_record *record)
+{
+    if (timeline->runs.count >= timeline->run_limit)
+        settle_older_runs(timeline);
+    struct kl_call *call = call_of(timeline, record->sequence);
+    uint32_t source = source_of_activity(timeline, record, call);
+    int64_t start_ns = (int64_t)record->field[KL_WORK_START];
+    *KL_PUSH(&timeline->runs) = (struct kl_run){
+        .start_ns = start_ns,
+        .end_ns = start_ns + (int64_t)record->field[KL_WORK_NS],
+        .submitted_ns = call ? kl_submitted_ns(call) : KL_NOT_SUBMITTED,
+        .source = source,
+        .part = kl_part_of(&kl_source_at(&timeline->sources, source)->name),
+        .is_exact = true,
+    };
+    if (call)
+        call->flags |= KL_CALL_MATCHED;
+}
+
+static void push_early_runs(struct kl_timeline *timeline)
+{
+    for (size_t index = 0; index < timeline->early_runs.count; index++)
+        push_run(timeline, &timeline->early_runs.item[index]);
+    timeline->early_runs.count = 0;
+}
+
 static void index_by_correlation(struct kl_timeline *timeline, uint32_t correlation)
 {
     if (!timeline->call_by_correlation)
         timeline->call_by_correlation = kl_new(CORRELATION_SLOTS, sizeof(uint32_t));
     timeline->call_by_correlation[correlation % CORRELATION_SLOTS] =
         (uint32_t)(timeline->settled_calls + timeline->calls.count);
+    timeline->last_correlation = correlation;
 }
 
 static inline void push_call(struct kl_timeline *timeline, struct kl_call call)
@@ -155,6 +232,8 @@ static inline void push_call(struct kl_timeline *timeline, struct kl_call call)
     if (call.correlation)
         index_by_correlation(timeline, call.correlation);
     *KL_PUSH(&timeline->calls) = call;
+    if (timeline->early_runs.count && call.role <= KL_ROLE_MEMSET)
+        push_early_runs(timeline);
 }
 
 void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event,
@@ -206,76 +285,18 @@ void kl_timeline_timing(struct kl_timeline *timeline, const struct kl_event *tim
     kl_durations_take_timing(&timeline->durations, &name, timing);
 }
 
-static struct kl_call *call_of(struct kl_timeline *timeline, uint32_t correlation)
-{
-    if (!correlation || !timeline->call_by_correlation)
-        return NULL;
-    uint32_t index = timeline->call_by_correlation[correlation % CORRELATION_SLOTS] -
-                     (uint32_t)timeline->settled_calls;
-    return index < timeline->calls.count && timeline->calls.item[index].correlation == correlation
-               ? &timeline->calls.item[index]
-               : NULL;
-}
-
-/* A graph's nodes each get a source of their own, under the stack that launched it. */
-static uint32_t source_of_activity(struct kl_timeline *timeline, const struct kl_record *record,
-                                   const struct kl_call *call)
-{
-    if (call && call->role != KL_ROLE_GRAPH)
-        return call->source;
-    const struct kl_source_name *launch =
-        &kl_source_at(&timeline->sources, call ? call->source : 0)->name;
-    struct kl_source_name name = {.role = record->op,
-                                  .stack = launch->stack,
-                                  .range = launch->range,
-                                  .size = record->field[KL_BYTES]};
-    if (record->op == KL_WORK_KERNEL) {
-        name.what = (uint32_t)record->field[KL_LAUNCH_KERNEL];
-        name.block = record->field[KL_LAUNCH_BLOCK];
-    } else if (record->op == KL_WORK_COPY) {
-        name.traits = copy_traits(record->field[KL_WORK_DIRECTION], record->flags);
-    }
-    name.traits |= call ? KL_IN_GRAPH : 0;
-    return kl_source_of(&timeline->sources, timeline->names, name);
-}
-
-/* Graphs give very many runs for few calls. */
-static void settle_older_runs(struct kl_timeline *timeline)
-{
-    int64_t middle_ns = timeline->runs.item[timeline->runs.count / 2].start_ns;
-    size_t count = 0;
-    while (count < timeline->calls.count && timeline->calls.item[count].end_ns <= middle_ns)
-        count++;
-    /* A call that is still running would have nothing left to be matched with. */
-    while (count && !(timeline->calls.item[count - 1].flags & KL_CALL_MATCHED))
-        count--;
-    if (count > 1)
-        kl_settle(timeline, count - 1, false);
-    timeline->run_limit =
-        timeline->runs.count < QUEUE_LIMIT / 2 ? QUEUE_LIMIT : 2 * timeline->runs.count;
-}
-
 void kl_timeline_activity(struct kl_timeline *timeline, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     if (record->op > KL_WORK_MEMSET || record->op == KL_WORK_GRAPH ||
         record->field[KL_WORK_NS] > MAX_LENGTH_NS)
         return;
-    if (timeline->runs.count >= timeline->run_limit)
-        settle_older_runs(timeline);
-    struct kl_call *call = call_of(timeline, record->sequence);
-    uint32_t source = source_of_activity(timeline, record, call);
-    int64_t start_ns = (int64_t)record->field[KL_WORK_START];
-    *KL_PUSH(&timeline->runs) = (struct kl_run){
-        .start_ns = start_ns,
-        .end_ns = start_ns + (int64_t)record->field[KL_WORK_NS],
-        .submitted_ns = call ? kl_submitted_ns(call) : KL_NOT_SUBMITTED,
-        .source = source,
-        .part = kl_part_of(&kl_source_at(&timeline->sources, source)->name),
-        .is_exact = true,
-    };
-    if (call)
-        call->flags |= KL_CALL_MATCHED;
+    if (!timeline->is_profile && timeline->early_runs.count < QUEUE_LIMIT / 2 &&
+        (int32_t)(record->sequence - timeline->last_correlation) > 0 &&
+        !call_of(timeline, record->sequence))
+        *KL_PUSH(&timeline->early_runs) = *record;
+    else
+        push_run(timeline, record);
 }
 
 void kl_timeline_sample(struct kl_timeline *timeline, const struct kl_event *event)
@@ -316,16 +337,16 @@ void kl_timeline_end_period(struct kl_timeline *timeline, const struct kl_steady
     }
     timeline->has_steps = steady->steps != 0;
     timeline->period_is_whole = steady->period_is_whole;
-    struct kl_period *last =
-        timeline->periods.count ? &timeline->periods.item[timeline->periods.count - 1] : NULL;
-    if (last && end == KL_PERIOD_DROP && last->book == KL_BOOK_WARM_UP)
-        last->end_ns = period.end_ns;
+    size_t count = timeline->periods.count;
+    if (count && end == KL_PERIOD_DROP && timeline->periods.item[count - 1].book == KL_BOOK_WARM_UP)
+        timeline->periods.item[count - 1].end_ns = period.end_ns;
     else
         *KL_PUSH(&timeline->periods) = period;
 }
 
 void kl_timeline_finish(struct kl_timeline *timeline)
 {
+    push_early_runs(timeline);
     kl_settle(timeline, timeline->calls.count, true);
     for (size_t index = 0; index < timeline->sources.count; index++)
         kl_durations_estimate(&timeline->durations, timeline->multiprocessors,

@@ -146,6 +146,8 @@ struct kl_timeline {
     KL_LIST(struct kl_counter_window) readings;
     uint64_t settled_calls;
     uint32_t *call_by_correlation; /* a call's number, in its low bits */
+    uint32_t last_correlation;
+    KL_LIST(struct kl_record) early_runs; /* told of before their call had returned */
     size_t run_limit;
     uint32_t batch;
 

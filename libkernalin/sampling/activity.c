@@ -11,6 +11,8 @@ enum {
     BUFFERS = 128,
     BUFFER_BYTES = 512 << 10,
     KERNEL_SLOT_BITS = 14,
+    HOST_RESERVE_SHARE = 3, /* of staging, which is left for the host's own calls */
+    MOST_WAITS = 1000,      /* of a millisecond, in one drain */
 };
 
 enum buffer_state {
@@ -23,6 +25,8 @@ static struct {
     uint8_t *memory;
     _Atomic int state[BUFFERS];
     size_t valid_bytes[BUFFERS];
+    uint64_t turn[BUFFERS];
+    _Atomic uint64_t turns;
     struct kl_map kernels;
 } pool;
 
@@ -66,6 +70,7 @@ void kl_activity_complete(void *context, uint32_t stream, uint8_t *buffer, size_
     if (index >= BUFFERS)
         return;
     pool.valid_bytes[index] = valid_bytes;
+    pool.turn[index] = atomic_fetch_add(&pool.turns, 1);
     atomic_store(&pool.state[index], FULL);
 }
 
@@ -168,11 +173,31 @@ static struct clocks read_clocks(const struct kl_cupti *cupti)
     return best;
 }
 
+/* BUFFERS if none is full. */
+static size_t oldest_full(void)
+{
+    size_t oldest = BUFFERS;
+    for (size_t index = 0; index < BUFFERS; index++) {
+        if (atomic_load(&pool.state[index]) == FULL &&
+            (oldest == BUFFERS || pool.turn[index] < pool.turn[oldest]))
+            oldest = index;
+    }
+    return oldest;
+}
+
+/* CUPTI hands over more at once than staging holds. Our records are no larger than its own. */
+static void wait_for_room(size_t bytes, unsigned *waits)
+{
+    size_t blocks = kl_file.block_count / HOST_RESERVE_SHARE + bytes / KL_BLOCK_DATA_BYTES;
+    for (; kl_staging_free_blocks() < blocks && *waits < MOST_WAITS; ++*waits)
+        nanosleep(&(struct timespec){.tv_nsec = KL_MS}, NULL);
+}
+
 void kl_activity_drain(const struct kl_cupti *cupti)
 {
-    for (size_t index = 0; index < BUFFERS; index++) {
-        if (atomic_load(&pool.state[index]) != FULL)
-            continue;
+    unsigned waits = 0;
+    for (size_t index = 0, done = 0; done < BUFFERS && (index = oldest_full()) < BUFFERS; done++) {
+        wait_for_room(pool.valid_bytes[index], &waits);
         struct clocks clocks = read_clocks(cupti);
         uint8_t *buffer = pool.memory + index * BUFFER_BYTES;
         size_t bytes = pool.valid_bytes[index];

@@ -75,6 +75,9 @@ def measure_peers(workers, count, seconds):
         "Kernalin, between processes": show(slowdowns(steps("plain"), steps("recorded"), seconds)),
         "memory history": show(plain.ask("history_rounds", seconds)),
     }
+    rows["timeline, between processes"] = show(
+        slowdowns(steps("plain"), steps("timeline"), seconds)
+    )
     if "nsys" in workers:
         rows["nsys, between processes"] = show(slowdowns(steps("plain"), steps("nsys"), seconds))
     # CUPTI slows a process for good once it has been attached, so this cannot alternate.
@@ -107,19 +110,30 @@ def measure(name, workers, folder, options):
         rows |= measure_peers(workers, count, options.seconds / 3)
     for worker in workers.values():
         worker.stop()
-    process, figures = decode(folder / "traces")
-    if figures["lost"] or process["notes"] or process["allocator_route"] != "tracker":
+    if not options.no_peers:
+        figures = decode_whole(folder / "timelines", "activities")
+        rows["timeline, bytes an event"] = figures["bytes an event"]
+    return rows | decode_whole(folder / "traces", "timings")
+
+
+def decode_whole(traces, evidence):
+    process, figures = decode(traces)
+    is_whole = process["counts"][evidence] and process["allocator_route"] == "tracker"
+    if figures["lost"] or process["notes"] or not is_whole:
         raise RuntimeError(
             f"not everything was recorded, so the timing is void: {process['notes']}"
         )
-    return rows | figures
+    return figures
 
 
-def start_workers(name, folder, nsys):
+def start_workers(name, folder, nsys, with_peers):
     workers = {
         "plain": Worker(name, folder / "plain"),
         "recorded": Worker(name, folder / "recorded", environment=recording(folder / "traces")),
     }
+    if with_peers:
+        traced = recording(folder / "timelines", KERNALIN_MODE="timeline")
+        workers["timeline"] = Worker(name, folder / "timeline", environment=traced)
     if nsys:
         workers["nsys"] = Worker(name, folder / "nsys", prefix=[nsys, "profile", "-t", "cuda"])
     for worker in workers.values():
@@ -152,7 +166,10 @@ def main():
     print(processor(), "" if nsys else "(nsys is left out)", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        teams = {name: start_workers(name, folder / name, nsys) for name in options.workloads}
+        teams = {
+            name: start_workers(name, folder / name, nsys, not options.no_peers)
+            for name in options.workloads
+        }
         for worker in (worker for team in teams.values() for worker in team.values()):
             worker.receive()
         for name, team in teams.items():

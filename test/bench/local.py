@@ -8,6 +8,7 @@ from measure import BUILD, ROOT, decode, median_interval, processor, recording, 
 
 sys.path.insert(0, str(ROOT / "test"))
 from memory import replay_rate, snapshot_reading
+from profiles import profile_reading
 from support import STANDIN, STANDIN_TORCH
 
 HOST = BUILD / "hosts/launch_cost"
@@ -63,6 +64,7 @@ def decoder_scaling(folder):
 def main():
     print(processor())
     every = [launch_cost, sustained_rate, decoder_scaling, replay_rate, snapshot_reading]
+    every.append(profile_reading)
     for measure in [each for each in every if each.__name__ in sys.argv[1:]] or every:
         with tempfile.TemporaryDirectory() as folder:
             measure(Path(folder))

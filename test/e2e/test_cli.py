@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from composer import US, Composer
-from support import BUILD, DECODER, PYTHON, STANDIN, STANDIN_TORCH, kernalin
+from support import BUILD, DECODER, PYTHON, STANDIN, kernalin
 
 ONE_LAUNCH = (BUILD / "hosts/routes", "linked", "legacy")
 

@@ -1,4 +1,4 @@
-"""host-sync, pageable-copy and host-starvation, on composed jobs whose fixed twins are simulated."""
+"""host-sync, pageable-copy and host-starvation, on composed jobs and their fixed twins."""
 
 import pytest
 from composer import MS, US, loop
@@ -74,7 +74,9 @@ PROBLEMS = [
 
 @EVIDENCE
 @pytest.mark.parametrize(("step", "rule", "cause"), PROBLEMS)
-def test_the_line_and_the_gain_are_right_and_the_twin_is_clean(tmp_path, evidence, step, rule, cause):
+def test_the_line_and_the_gain_are_right_and_the_twin_is_clean(
+    tmp_path, evidence, step, rule, cause
+):
     before = loop(step, evidence, 0.5)
     after = loop(lambda job: step(job, fixed=True), evidence, 1.5)
     (finding,) = warnings_of(report_on(before.write(tmp_path / "before")))

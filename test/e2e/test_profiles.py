@@ -1,4 +1,4 @@
-"""torch.profiler's traces as people have them. The rules are tried on them with the other evidence."""
+"""torch.profiler's traces as people have them. test_idle_time.py tries the rules on them."""
 
 import gzip
 import json
@@ -35,7 +35,12 @@ def text_of(events, **options):
 
 
 def in_2021(event):
-    old = {"kernel": "Kernel", "gpu_memcpy": "Memcpy", "cuda_runtime": "Runtime", "user_annotation": "Operator"}
+    old = {
+        "kernel": "Kernel",
+        "gpu_memcpy": "Memcpy",
+        "cuda_runtime": "Runtime",
+        "user_annotation": "Operator",
+    }
     return event | {"cat": old.get(event["cat"], event["cat"]), "tid": str(event["tid"])}
 
 
@@ -54,7 +59,10 @@ FORMS = {
     "2021": lambda events: text_of([in_2021(event) for event in events]),
     "since 1970": since_1970,
     "nested arguments": lambda events: text_of(
-        [e | {"args": e["args"] | {"x": {"name": "y", "correlation": [1, {"dur": 2}]}}} for e in events]
+        [
+            e | {"args": e["args"] | {"x": {"name": "y", "correlation": [1, {"dur": 2}]}}}
+            for e in events
+        ]
     ),
 }
 
@@ -70,11 +78,19 @@ def test_what_a_profile_does_not_hold_is_unknown(tmp_path, events):
     report = read(tmp_path, text_of(events))
     (process,) = report["processes"]
     (device,) = process["devices"]
-    assert (process["source"], process["pid"], process["counts"]["tensor_allocs"]) == ("profile", 4242, None)
+    assert (process["source"], process["pid"], process["counts"]["tensor_allocs"]) == (
+        "profile",
+        4242,
+        None,
+    )
     assert (device["peak_reserved_bytes"], device["ledger"]) == (None, None)
     assert device["time"]["kernels"][0]["name"] == "gemm<Tile>"
     assert status_of(report, "leak") == "unavailable"
-    for command in (["whatif"], ["report", "--at=peak"], ["export", "--format=snapshot", "-o", tmp_path / "out"]):
+    for command in (
+        ["whatif"],
+        ["report", "--at=peak"],
+        ["export", "--format=snapshot", "-o", tmp_path / "out"],
+    ):
         assert "profile" in kernalin(*command, tmp_path / "trace.json", status=2).stderr
 
 
@@ -106,7 +122,18 @@ def test_invalid_json_costs_only_its_own_events(tmp_path, events):
 
 def test_damage_never_crashes_it(tmp_path, events):
     draw = random.Random(1)
-    numbers = ["-1", "0", "1e999", "9" * 30, "-" + "9" * 18, "4611686018427387", "null", '""', "[]", "{}"]
+    numbers = [
+        "-1",
+        "0",
+        "1e999",
+        "9" * 30,
+        "-" + "9" * 18,
+        "4611686018427387",
+        "null",
+        '""',
+        "[]",
+        "{}",
+    ]
     for _ in range(40):
         spoilt = json.loads(json.dumps(events))
         for event in draw.sample(spoilt, 12):
@@ -122,10 +149,18 @@ def test_damage_never_crashes_it(tmp_path, events):
 def test_a_folder_is_searched_for_profiles_and_not_for_other_json(tmp_path, events):
     (tmp_path / "config.json").write_text('{"lr": 0.1}')
     for rank in (0, 1):
-        content = {"distributedInfo": {"rank": rank, "pg_config": [{"rank": 9}]}, "traceEvents": events}
-        (tmp_path / f"{rank}.pt.trace.json.gz").write_bytes(gzip.compress(json.dumps(content).encode()))
+        content = {
+            "distributedInfo": {"rank": rank, "pg_config": [{"rank": 9}]},
+            "traceEvents": events,
+        }
+        (tmp_path / f"{rank}.pt.trace.json.gz").write_bytes(
+            gzip.compress(json.dumps(content).encode())
+        )
     report = report_on(tmp_path)
-    assert (sorted(process["rank"] for process in report["processes"]), report["unread"]) == ([0, 1], [])
+    assert (sorted(process["rank"] for process in report["processes"]), report["unread"]) == (
+        [0, 1],
+        [],
+    )
 
 
 def test_pytorchs_own_export_gives_lines_steps_and_forward_lines(torch_job):
@@ -145,18 +180,30 @@ def test_pytorchs_own_export_gives_lines_steps_and_forward_lines(torch_job):
     """, preload=None)  # fmt: skip
     path = torch_job.folder / "trace.json"
     content = json.loads(path.read_text())
-    operators = [e for e in content["traceEvents"] if e["name"] in ("aten::tanh", "aten::tanh_backward")]
+    operators = [
+        e for e in content["traceEvents"] if e["name"] in ("aten::tanh", "aten::tanh_backward")
+    ]
     for number, operator in enumerate(operators, 1):
-        call = operator | {"cat": "cuda_runtime", "name": "cudaLaunchKernel", "args": {"correlation": number}}
+        call = operator | {
+            "cat": "cuda_runtime",
+            "name": "cudaLaunchKernel",
+            "args": {"correlation": number},
+        }
         call |= {"ts": operator["ts"] + operator["dur"] / 2, "dur": 0.01}
-        content["traceEvents"] += [call, call | {"cat": "kernel", "name": operator["name"], "pid": 0, "dur": 1}]
+        content["traceEvents"] += [
+            call,
+            call | {"cat": "kernel", "name": operator["name"], "pid": 0, "dur": 1},
+        ]
     path.write_text(json.dumps(content))
     (process,) = report_on(path)["processes"]
     (line,) = process["devices"][0]["time"]["lines"]
     assert (process["steps"]["source"], process["steps"]["count"]) == ("profiler", 3)
     assert (line["site"]["line"], line["site"]["function"]) == (torch_job.line("# model"), "model")
     assert (line["gpu_ns"], line["backward_ns"]) == (6000, 3000)
-    assert {e["site"]["backward_node"] for e in events_of(path) if e["kind"] == "launch"} == {None, "TanhBackward0"}
+    assert {e["site"]["backward_node"] for e in events_of(path) if e["kind"] == "launch"} == {
+        None,
+        "TanhBackward0",
+    }
 
 
 # Span and busy time in microseconds, and the rule of the first warning.
@@ -171,13 +218,18 @@ PUBLIC = {
 }
 
 
-@pytest.mark.skipif(not os.environ.get("KERNALIN_PROFILES"), reason="KERNALIN_PROFILES names no folder")
+@pytest.mark.skipif(
+    not os.environ.get("KERNALIN_PROFILES"), reason="KERNALIN_PROFILES names no folder"
+)
 @pytest.mark.parametrize("name", PUBLIC)
 def test_a_real_profile(name):
     report = report_on(Path(os.environ["KERNALIN_PROFILES"]) / f"{name}.json.gz")
     (device,) = report["processes"][0]["devices"]
     span_us, busy_us, rule = PUBLIC[name]
-    assert (device["gpu_span_ns"], device["gpu_busy_ns"]) == (round(span_us * US), round(busy_us * US))
+    assert (device["gpu_span_ns"], device["gpu_busy_ns"]) == (
+        round(span_us * US),
+        round(busy_us * US),
+    )
     assert next((finding["rule"] for finding in warnings_of(report)), None) == rule
     if rule == "host-starvation":  # Kineto's own plugin gives this share
         assert report["findings"][0]["metrics"]["gain_share"] == pytest.approx(0.3337, abs=0.01)

@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from support import BUILD, DEPS, HOSTS, PYTHON, RELEASE, ROOT, findings_of, line_with
+from support import BUILD, DEPS, HOSTS, PYTHON, ROOT, TORCH_VERSION, findings_of, line_with
 
 
 @pytest.fixture(scope="module")
@@ -32,7 +32,10 @@ def test_nvtx_ranges_are_recorded_and_return_what_they_did(job, ranged):
 
 
 def test_another_tool_keeps_nvtx(job, ranged):
-    source = '#include <stdio.h>\nint InitializeInjectionNvtx2(void) { return fputs("mine", stderr), 1; }'
+    source = """
+        #include <stdio.h>
+        int InitializeInjectionNvtx2(void) { return fputs("mine", stderr), 1; }
+    """
     job.script(source, "tool.c")
     job.run("cc", "-shared", "-fPIC", "-o", "tool.so", "tool.c", preload=None)
     job.run(ranged, NVTX_INJECTION64_PATH=job.folder / "tool.so")
@@ -72,11 +75,13 @@ def test_ranges_and_forward_lines_of_a_training_loop(torch_job):
         ("SliceBackward0", backward, head),
         ("AccumulateGrad", backward, None),
     }
-    # Before 2.6 or so, NVTX is a library of NVIDIA's, for which a stub stands in.
-    inner = [("begin", "head", 1), ("end", None, 1)] if ("begin", "head", 1) in ranges_of(torch_job) or RELEASE >= (2, 7) else []
+    # Older wheels have NVTX in a library of NVIDIA's, and the stub for that calls no tool.
+    is_stubbed = any((DEPS / f"torch-{TORCH_VERSION}/stubs").glob("libnvToolsExt*"))
+    inner = [] if is_stubbed else [("begin", "head", 1), ("end", None, 1)]
     assert ranges_of(torch_job)[-6 - len(inner) :] == [
         ("begin", "forward", 0), *inner, ("end", None, 0),
-        ("begin", "learn", 0), ("begin", "Optimizer.step#SGD.step", 1), ("end", None, 1), ("end", None, 0),
+        ("begin", "learn", 0), ("begin", "Optimizer.step#SGD.step", 1),
+        ("end", None, 1), ("end", None, 0),
     ]  # fmt: skip
 
     time = torch_job.process()["devices"][0]["time"]

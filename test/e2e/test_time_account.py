@@ -66,10 +66,14 @@ def test_each_part_and_each_list(tmp_path, evidence):
     assert time["median_step_ns"] == pytest.approx(12.8 * MS, rel=0.02)
 
     def in_ms(items, key):
-        return [(key(item), pytest.approx(item["gpu_ns"] / time["steps"] / MS, rel=0.06)) for item in items]
+        return [
+            (key(item), pytest.approx(item["gpu_ns"] / time["steps"] / MS, rel=0.06))
+            for item in items
+        ]
 
     assert in_ms(time["kernels"][:5], lambda item: item["name"]) == [
-        ("matmul", 4), ("ncclDevKernel_AllReduce", 3), ("softmax", 2), ("[copy to device]", 1.05), ("scale", 0.5),
+        ("matmul", 4), ("ncclDevKernel_AllReduce", 3), ("softmax", 2),
+        ("[copy to device]", 1.05), ("scale", 0.5),
     ]  # fmt: skip
     assert in_ms(time["lines"][:2], lambda item: item["site"]["line"]) == [(10, 4), (12, 3)]
     assert in_ms(time["ranges"], lambda item: item["name"]) == [("forward", 6), ("attention", 2)]
@@ -189,4 +193,23 @@ def test_the_text_fits_and_users_names_stay_text(tmp_path):
     assert "Kernels by GPU time" in first
     assert "Ranges by GPU time" in everything
     assert not {"\x1b", "\x07"} & set(everything)
-    assert max(len(line) for line in everything.splitlines() if "kernalin " not in line and "File" not in line) <= 100
+    assert (
+        max(
+            len(line)
+            for line in everything.splitlines()
+            if "kernalin " not in line and "File" not in line
+        )
+        <= 100
+    )
+
+
+def test_a_run_that_is_told_of_before_its_call_returns_has_its_line(tmp_path):
+    def step(job):
+        job.large_launch(10, gpu=MS)
+        call, run = job.records[-2:]
+        job.records[-2:] = [run[:8] + call[8:16] + run[16:], call[:8] + run[8:16] + call[16:]]
+        job.sync()
+
+    report = report_on(loop(step, "timeline", 0.15).write(tmp_path / "job"))
+    (line,) = report["processes"][0]["devices"][0]["time"]["lines"]
+    assert line["site"]["line"] == 10

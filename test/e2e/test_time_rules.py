@@ -19,7 +19,10 @@ def tiny_kernels(job):
 @pytest.mark.parametrize("evidence", ["timeline", "timed", "activity", "utilization", None])
 def test_tiny_kernels_are_ranked_by_line_with_their_gain(tmp_path, evidence):
     (finding,) = warnings_of(run_loop(tmp_path, tiny_kernels, evidence))
-    assert (finding["rule"], finding["evidence"]) == ("launch-overhead", "measured" if evidence == "timeline" else "estimated")
+    assert (finding["rule"], finding["evidence"]) == (
+        "launch-overhead",
+        "measured" if evidence == "timeline" else "estimated",
+    )
     assert [line["site"]["line"] for line in finding["lines"]] == [10, 20]
     assert finding["metrics"]["launches_per_step"] == pytest.approx(500, rel=0.02)
     # Of each 10 ms the GPU works for 1.
@@ -75,7 +78,11 @@ def computes_between_launches(job):
 
 @pytest.mark.parametrize(
     ("step", "rules"),
-    [(starved, ["host-starvation"]), (waits_for_each_result, ["host-sync"]), (computes_between_launches, [])],
+    [
+        (starved, ["host-starvation"]),
+        (waits_for_each_result, ["host-sync"]),
+        (computes_between_launches, []),
+    ],
 )
 def test_other_idleness_is_not_blamed_on_launches(tmp_path, step, rules):
     report = run_loop(tmp_path, step, seconds=1.2)

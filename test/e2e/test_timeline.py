@@ -68,7 +68,9 @@ def test_every_run_is_joined_to_its_call_and_line(job):
         call = calls[run["correlation"]]
         synced_ns = next(e["ns"] for e in events if e["kind"] == "sync" and e["ns"] > call["ns"])
         assert call["ns"] - call["duration_ns"] - 50_000 < run["start_ns"] < synced_ns + 50_000
-    assert {(e["direction"], e["pageable"]) for e in runs if e["op"] == "copy"} == {("to_device", True)}
+    assert {(e["direction"], e["pageable"]) for e in runs if e["op"] == "copy"} == {
+        ("to_device", True)
+    }
 
     process = job.process()
     device = process["devices"][0]
@@ -98,7 +100,9 @@ def test_more_runs_than_the_decoder_holds_at_once(job):
     (line,) = process["devices"][0]["time"]["lines"]
     assert process["counts"]["activities"] + process["lost_events"] >= 300_000
     assert line["site"]["line"] == job.line("# replays")
-    assert process["devices"][0]["gpu_busy_ns"] == pytest.approx(4000 * process["counts"]["activities"], rel=0.01)
+    assert process["devices"][0]["gpu_busy_ns"] == pytest.approx(
+        4000 * process["counts"]["activities"], rel=0.01
+    )
 
 
 def test_flight_mode_leaves_cupti_unloaded(job):
@@ -118,7 +122,10 @@ def test_another_tool_sees_every_kernel(job, mode, subscribes):
     """, KERNALIN_MODE=mode)  # fmt: skip
     process = job.process()
     assert job.stdout == "0 150\n"
-    assert (process["counts"]["launches"], process["counts"]["activities"]) == (250, 100 * (mode == "timeline"))
+    assert (process["counts"]["launches"], process["counts"]["activities"]) == (
+        250,
+        100 * (mode == "timeline"),
+    )
     if mode == "timeline":
         assert marks_of(job) == [("timeline_begin", None), ("timeline_end", "another tool")]
         assert "another tool" in process["notes"][0]
@@ -174,7 +181,11 @@ def test_where_it_cannot_start_the_job_is_told_and_recorded(job, setting, cause)
         cause = "no timeline mode"  # a real CUPTI may be found, and fail on the stand-in
     job.python(START + "    steps(2)", KERNALIN_MODE="timeline", **setting)
     process = job.process()
-    assert (job.stderr.count("\n"), cause in job.stderr, cause in process["notes"][0]) == (1, True, True)
+    assert (job.stderr.count("\n"), cause in job.stderr, cause in process["notes"][0]) == (
+        1,
+        True,
+        True,
+    )
     assert (process["counts"]["launches"], process["counts"]["activities"]) == (10, 0)
 
 

@@ -35,7 +35,9 @@ def test_long_kernels_are_timed_most_and_rightly(job):
 
 
 def test_shapes_that_never_repeat_are_rationed(job):
-    job.python(START + "    for blocks in range(1, 200_000): cu.launch(small, blocks)", STANDIN_EVENTS=1)
+    job.python(
+        START + "    for blocks in range(1, 200_000): cu.launch(small, blocks)", STANDIN_EVENTS=1
+    )
     assert 2000 < job.process()["counts"]["timings"] < 10_000
 
 
@@ -51,7 +53,10 @@ def test_graphs_and_large_copies_are_timed(job):
         cu.cuMemcpyAsync(buffer, buffer + (1 << 20), 1 << 20, 0)
         cu.cuMemcpyAsync(buffer, buffer + 64, 64, 0)
     """, STANDIN_EVENTS=1)  # fmt: skip
-    assert {(e["op"], e.get("bytes")) for e in timings_of(job)} == {("graph", None), ("copy", 1 << 20)}
+    assert {(e["op"], e.get("bytes")) for e in timings_of(job)} == {
+        ("graph", None),
+        ("copy", 1 << 20),
+    }
 
 
 def test_no_capture_on_any_thread_is_disturbed(job):
@@ -92,7 +97,11 @@ def test_events_are_not_used_after_their_context_has_ended(job):
     "setting", [{"KERNALIN_TIMING": "off"}, {"CUDA_INJECTION64_PATH": "/opt/nsight/inject.so"}]
 )
 def test_it_can_be_turned_off_and_keeps_out_of_nsights_way(job, setting):
-    job.python(START + "    for blocks in range(1, 500): cu.launch(small, blocks)", STANDIN_EVENTS=1, **setting)
+    job.python(
+        START + "    for blocks in range(1, 500): cu.launch(small, blocks)",
+        STANDIN_EVENTS=1,
+        **setting,
+    )
     assert job.process()["counts"]["timings"] == 0
 
 
@@ -109,4 +118,6 @@ def test_a_recorded_job_gets_its_kernels_ranked(job):
         ("large", pytest.approx(0.75, abs=0.03)),
         ("small", pytest.approx(0.25, abs=0.03)),
     ]
-    assert f"large at job.py:{job.line('# large')}" in kernalin("report", "--all", job.traces).stdout
+    assert (
+        f"large at job.py:{job.line('# large')}" in kernalin("report", "--all", job.traces).stdout
+    )

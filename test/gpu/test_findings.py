@@ -1,18 +1,26 @@
 """Each planted problem is found at its line, and nothing else is. Needs the GPU to itself."""
 
+import functools
 import os
 import shutil
 import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, line_with, status_of, warnings_of
+from support import BUILD, ROOT, Job, line_with, status_of, warnings_of
 
 PROBLEMS = ["fragmentation", "allocation_churn", "launch_overhead", "leak"]
 PYTORCH_PROBLEMS = ["oom", "gc_cycles", "pending_frees", "stream_cache", "graph_pools"]
+PYTORCH_PROBLEMS += ["host_sync", "pageable_copy", "host_starvation"]
 SAMPLES = [("cuda", name) for name in PROBLEMS] + [
     ("pytorch", name) for name in PROBLEMS + PYTORCH_PROBLEMS
 ]
+
+
+@pytest.fixture(scope="module")
+def recorded(tmp_path_factory):
+    """Runs each sample once."""
+    return functools.cache(lambda *sample: record(Job(tmp_path_factory.mktemp("sample")), *sample))
 
 
 def record(job, language, name):
@@ -29,8 +37,8 @@ def record(job, language, name):
 
 
 @pytest.mark.parametrize(("language", "problem"), SAMPLES)
-def test_the_problem_is_found_at_its_line(gpu_job, language, problem):
-    source, report = record(gpu_job, language, problem)
+def test_the_problem_is_found_at_its_line(recorded, language, problem):
+    source, report = recorded(language, problem)
     (finding,) = warnings_of(report)
     assert finding["rule"] == problem.replace("_", "-")
     assert Path(finding["site"]["file"]).name == source.name
@@ -38,10 +46,22 @@ def test_the_problem_is_found_at_its_line(gpu_job, language, problem):
 
 
 @pytest.mark.parametrize(("language", "problem"), SAMPLES)
-def test_the_fixed_twin_gets_no_warning(gpu_job, language, problem):
-    _, report = record(gpu_job, language, f"{problem}_fixed")
+def test_the_fixed_twin_gets_no_warning(recorded, language, problem):
+    _, report = recorded(language, f"{problem}_fixed")
     assert warnings_of(report) == []
     assert status_of(report, problem.replace("_", "-")) == "clean"
+
+
+@pytest.mark.parametrize(
+    "problem",
+    ["allocation_churn", "launch_overhead", "host_sync", "pageable_copy", "host_starvation"],
+)
+def test_the_gain_is_what_the_twin_wins(recorded, problem):
+    before, after = (recorded("pytorch", problem + end)[1] for end in ("", "_fixed"))
+    slow_ns, fast_ns = (report["processes"][0]["steps"]["median_ns"] for report in (before, after))
+    gain_ms = warnings_of(before)[0]["metrics"]["gain_ms_per_step"]
+    print(f"{problem}: foretold {gain_ms:.2f} ms, won {(slow_ns - fast_ns) / 1e6:.2f}")
+    assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.25)
 
 
 def test_gpt2_training_is_healthy(gpu_job):
@@ -79,6 +99,4 @@ def test_a_starved_gpu_is_not_blamed_on_launches(gpu_job):
                 data.add_(1)
             torch.cuda.synchronize()
     """)
-    report = gpu_job.report()
-    assert report["findings"] == []
-    assert "idle" in report["verdict"]
+    assert [finding["rule"] for finding in gpu_job.report()["findings"]] == ["host-starvation"]

@@ -5,12 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "libkernalin/format/record.h"
 #include "libkernalin/sampling/cupti_abi.h"
 #include "test/standin/cuda.h"
-
-#define CLOCK_OFFSET_NS 1700000000000000000ULL
 
 enum {
     RECORD_BYTES = 216,
@@ -39,10 +38,21 @@ static size_t dropped;
 static _Atomic uint32_t last_correlation;
 static __thread uint32_t correlation;
 
+/* CUPTI's clock is the wall's. */
+static uint64_t clock_offset_ns;
+
+static __attribute__((constructor)) void set_clock(void)
+{
+    struct timespec wall;
+    clock_gettime(CLOCK_REALTIME, &wall);
+    clock_offset_ns =
+        (uint64_t)wall.tv_sec * 1000000000 + (uint64_t)wall.tv_nsec - standin_now_ns();
+}
+
 static void on_call(const char *name)
 {
     kl_cupti_callback *callback = subscriber;
-    correlation = last_correlation += 3;
+    correlation = atomic_fetch_add(&last_correlation, 3) + 3;
     for (uint32_t id = 1; callback && id < NAMES; id++) {
         if (wanted[id] && strcmp(names[id], name) == 0)
             callback(NULL, KL_CUPTI_DRIVER_DOMAIN, id,
@@ -61,7 +71,7 @@ static void hand_back(void)
 
 static void fill(uint8_t *place, unsigned kind, const struct standin_work *work)
 {
-    uint64_t start = own_clock ? own_clock() : CLOCK_OFFSET_NS + work->start_ns;
+    uint64_t start = own_clock ? own_clock() : clock_offset_ns + work->start_ns;
     memset(place, 0, RECORD_BYTES);
     if (kind == KL_CUPTI_KERNEL)
         *(struct kl_cupti_kernel *)place =
@@ -113,7 +123,7 @@ int cuptiGetVersion(uint32_t *version)
 
 int cuptiGetTimestamp(uint64_t *ns)
 {
-    *ns = CLOCK_OFFSET_NS + standin_now_ns();
+    *ns = clock_offset_ns + standin_now_ns();
     return 0;
 }
 

@@ -17,6 +17,8 @@ sys.path.append(str(Path(__file__).parents[2] / "hosts"))
 import reference
 from allocator_exercise import account
 
+PROFILED_STEPS = 2
+
 
 def compiled():
     model = torch.nn.Sequential(
@@ -65,7 +67,7 @@ def nccl_ops():
 def profiled_events(step):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
         torch.cuda.empty_cache()
-        reference.step_times_ms(step, 2)
+        reference.step_times_ms(step, PROFILED_STEPS)
         torch.cuda.empty_cache()
     with tempfile.NamedTemporaryFile("r", suffix=".json") as file:
         profile.export_chrome_trace(file.name)
