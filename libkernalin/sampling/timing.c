@@ -19,6 +19,8 @@ enum {
     /* Events are never destroyed, since their context may be gone. */
     MAX_EVENTS = 2 * PAIRS * 2 * CONTEXTS,
     COLLECTED_AT_ONCE = 4,
+    /* Shapes stay new while none can be timed, and would be tried on every other call. */
+    BACK_OFF_US = 32 * KL_TIMING_GAP_US,
 };
 
 struct pair {
@@ -108,7 +110,8 @@ static bool load(void)
 static bool is_ready(void)
 {
     int unloaded = UNLOADED;
-    if (atomic_compare_exchange_strong(&timing.state, &unloaded, LOADING))
+    if (atomic_load(&timing.state) == UNLOADED &&
+        atomic_compare_exchange_strong(&timing.state, &unloaded, LOADING))
         atomic_store(&timing.state, load() ? READY : OFF);
     return atomic_load(&timing.state) == READY && !atomic_load(&timing.paused);
 }
@@ -200,16 +203,21 @@ __attribute__((cold, noinline)) struct kl_stopwatch *kl_timing_begin(const struc
     /* The gaps are random, or they could fall in step with a loop. */
     kl_self.random = kl_hash_mix(kl_self.random, kl_ticks());
     kl_self.timing_credit_us += (int32_t)(kl_self.random % (2 * (uint64_t)KL_TIMING_GAP_US));
-    if (!kl_shape_weight_us(call) || kl_capture_is_open() || !is_ready())
+    if (!kl_shape_weight_us(call) || kl_capture_is_open())
         return NULL;
+    if (!is_ready()) {
+        kl_self.timing_credit_us = BACK_OFF_US;
+        return NULL;
+    }
     struct kl_stopwatch *stopwatch = take_stopwatch();
     if (!stopwatch)
         return NULL;
     struct pair *pair = next_pair(stopwatch);
     uint64_t stream = call->field[KL_STREAM];
     stopwatch->begun_ticks = 0;
-    if (stopwatch->pending < PAIRS && make_event(&pair->start) && make_event(&pair->end) &&
-        may_record_on(stopwatch, stream)) {
+    if (!make_event(&pair->start) || !make_event(&pair->end)) {
+        kl_self.timing_credit_us = BACK_OFF_US;
+    } else if (stopwatch->pending < PAIRS && may_record_on(stopwatch, stream)) {
         pair->shape = kl_shape_count_sample(call);
         uint64_t ticks = kl_ticks();
         stopwatch->begun_ticks = timing.driver.record(pair->start, stream) == 0 ? ticks : 0;

@@ -12,6 +12,7 @@ from profiles import profile_reading
 from support import STANDIN, STANDIN_TORCH
 
 HOST = BUILD / "hosts/launch_cost"
+WITH_EVENTS = STANDIN | {"STANDIN_EVENTS": "1"}  # so that launches are timed
 RATE, SECONDS = 2_000_000, 60
 TRAINING = """
 import sys, torch
@@ -30,7 +31,7 @@ def show(values, unit):
 
 def launch_cost(folder):
     def rounds(environment):
-        output = run_measured([HOST, "cost"], STANDIN | environment)[0]
+        output = run_measured([HOST, "cost"], WITH_EVENTS | environment)[0]
         return [tuple(map(float, line.split())) for line in output.splitlines()]
 
     bare, recorded = rounds({}), rounds(recording(folder))
@@ -44,7 +45,7 @@ def launch_cost(folder):
 
 def sustained_rate(folder):
     def resident_mib(seconds, environment):
-        output = run_measured([HOST, "paced", str(RATE), str(seconds)], STANDIN | environment)[0]
+        output = run_measured([HOST, "paced", str(RATE), str(seconds)], WITH_EVENTS | environment)[0]
         return [int(kib) / 1024 for kib in output.split()]
 
     (bare,) = resident_mib(1, {})
