@@ -192,14 +192,14 @@ def test_where_it_cannot_start_the_job_is_told_and_recorded(job, setting, cause)
 @pytest.mark.parametrize("staging", ["auto", "memory"])
 def test_a_running_job_is_switched_and_comes_back(job, staging):
     process = start_waiting(job, KERNALIN_STAGING=staging)
-    output = kernalin("timeline", "--seconds", "0.8", job.traces).stdout
+    output = kernalin("timeline", "--seconds", "1.5", job.traces).stdout
     assert f"Process {process.pid} is in timeline mode" in output
     assert "some cost stays" in output
-    job.finish(process)
-    events = job.events()
+    job.wait_for(lambda: len(marks_of(job)) == 2)
     assert marks_of(job) == [("timeline_begin", None), ("timeline_end", "its time was up")]
-    ended_ns = next(e["ns"] for e in events if e["op"] == "timeline_end")
-    assert any(e["kind"] == "timing" and e["ns"] > ended_ns for e in events)
+    ended_ns = job.events("mark")[-1]["ns"]
+    job.wait_for(lambda: any(e["ns"] > ended_ns for e in job.events("timing")))
+    job.finish(process)
     assert job.process()["devices"][0]["time"]["basis"] == "timeline"
 
 
