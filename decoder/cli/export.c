@@ -100,8 +100,8 @@ static int export_one(const struct request *request, const char *path, struct kl
     struct kl_trace *trace = kl_trace_open(path, arena, &error);
     if (!trace)
         return kl_complain("%s: %s", path, error);
-    struct kl_model *model =
-        kl_model_build(trace, (struct kl_model_options){.keeps_transcripts = true});
+    struct kl_model *model = kl_model_build(
+        trace, (struct kl_model_options){.keeps_transcripts = true, .ignores_time = true});
     int status = write_model(request, path, model, arena);
     kl_model_free(model);
     kl_trace_close(trace);

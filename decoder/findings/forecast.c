@@ -147,7 +147,7 @@ static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
         say(caveats, true,
             kl_format(whatif->arena,
                       "The file starts mid-run, so other settings start from what is known of the "
-                      "past: their peaks can be several percent off, and their mallocs include "
+                      "past: their peaks can be 10%% off or more, and their mallocs include "
                       "refilling the cache. Started that way, the recorded ones give %s.",
                       kl_bytes(whatif->control.peak_reserved_bytes).text));
     add_limit_caveat(whatif, caveats);
@@ -273,7 +273,8 @@ void kl_forecasts_add(struct kl_forecasts *forecasts, const char *path,
     const char *error = NULL;
     size_t before = forecasts->list.count;
     struct kl_trace *trace = kl_trace_open(path, &forecasts->arena, &error);
-    struct kl_model *model = trace ? kl_model_build(trace, (struct kl_model_options){0}) : NULL;
+    struct kl_model *model =
+        trace ? kl_model_build(trace, (struct kl_model_options){.ignores_time = true}) : NULL;
     for (int index = KL_MAX_DEVICES; model && index-- && !forecasts->mistake;) {
         struct kl_whatif whatif = {model, model->device[index], &forecasts->arena,
                                    .limit_bytes = question->limit_bytes};

@@ -62,7 +62,8 @@ void kl_apply_timing(struct kl_model *model, const struct kl_event *event)
 void kl_apply_activity(struct kl_model *model, const struct kl_event *event)
 {
     model->counts.activities++;
-    kl_timeline_activity(&kl_device_of(model, event->record.device)->timeline, event);
+    if (!model->ignores_time)
+        kl_timeline_activity(&kl_device_of(model, event->record.device)->timeline, event);
 }
 
 /* CUPTI stalls the job as it starts, and has only part of the period in which it stops. */

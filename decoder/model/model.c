@@ -23,7 +23,8 @@ static void feed(struct kl_model *model, const struct kl_event *event, uint32_t 
 {
     struct kl_device_model *device = kl_device_of(model, event->record.device);
     note_work(model, event);
-    kl_apply_call(model, device, event, stack);
+    if (!model->ignores_time)
+        kl_apply_call(model, device, event, stack);
     kl_cycles_apply(&device->cycles, event, stack);
     bool launches = event->record.kind == KL_LAUNCH || event->record.kind == KL_GRAPH;
     device->growth.activity.launches += launches;
@@ -296,6 +297,7 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
     struct kl_model *model = kl_new(1, sizeof *model);
     model->trace = trace;
     model->when = options.when;
+    model->ignores_time = options.ignores_time;
     model->keeps_transcripts = options.keeps_transcripts;
     model->mark_after_ns = options.when.kind == KL_WHEN_TIME ? options.when.ns : INT64_MAX;
     model->conf = kl_default_conf();

@@ -118,6 +118,7 @@ struct kl_model {
     size_t unfinished_count;
     struct kl_event unfinished[KL_MAX_UNFINISHED];
 
+    bool ignores_time;
     bool keeps_transcripts;
     KL_LIST(int64_t) steps_ns; /* only with them */
     struct kl_when when;
@@ -133,6 +134,7 @@ typedef void kl_progress(void *context, double share);
 struct kl_model_options {
     struct kl_when when;
     bool keeps_transcripts; /* not together with a step or a time */
+    bool ignores_time;      /* leaves the timelines empty */
     kl_progress *progress;
     void *context;
 };

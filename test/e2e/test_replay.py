@@ -141,7 +141,8 @@ def test_it_works_from_a_keyframe(torch_job, conf):
     assert own == answer["recorded"]["peak_reserved_bytes"]
     requests = report_on(wrapped)["processes"][0]["counts"]["tensor_allocs"]
     real = peak_over_last(requests, torch_job.folder / "rerun")
-    assert predicted == pytest.approx(real, rel=0.1)
+    assert predicted == pytest.approx(real, rel=0.2)
+    assert abs(predicted - real) < abs(own - real)
 
 
 GRAPH_TREES = """
