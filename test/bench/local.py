@@ -45,7 +45,8 @@ def launch_cost(folder):
 
 def sustained_rate(folder):
     def resident_mib(seconds, environment):
-        output = run_measured([HOST, "paced", str(RATE), str(seconds)], WITH_EVENTS | environment)[0]
+        command = [HOST, "paced", str(RATE), str(seconds)]
+        output = run_measured(command, WITH_EVENTS | environment)[0]
         return [int(kib) / 1024 for kib in output.split()]
 
     (bare,) = resident_mib(1, {})
