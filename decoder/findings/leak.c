@@ -18,7 +18,6 @@
 #define REBUILT_FACTOR 1.25
 
 enum {
-    LEAST_BLOCKS_WITHOUT_STEPS = 8,
     MORE_BLOCKS_THAN_LAYERS = 500,
 };
 
@@ -50,7 +49,7 @@ static enum verdict judge_without_steps(const struct kl_inquiry *inquiry,
                                         const struct kl_trend *trend, size_t line_count)
 {
     const struct kl_trace *trace = inquiry->model->trace;
-    if (trend->grown_blocks < LEAST_BLOCKS_WITHOUT_STEPS ||
+    if (trend->grown_blocks < KL_LEAST_BLOCKS_WITHOUT_STEPS ||
         is_set_up(&trace->names, trend->stack) || (!trace->snapshot && !trend->quietest.launches))
         return NO_LEAK;
     bool only_fills =

@@ -97,18 +97,11 @@ static bool find_stretch(const struct curve *curve, size_t first, size_t last,
     return true;
 }
 
+/* A line keeps its first trend, unless that has too few blocks to be believed and this has more. */
 static struct kl_trend *add_trend(kl_trends *trends, const struct curve *curve,
                                   const struct stretch *stretch)
 {
-    for (size_t index = 0; index < trends->count; index++) {
-        struct kl_trend *known = &trends->item[index];
-        if (known->site.key == curve->site.key && known->is_foreign == curve->is_foreign) {
-            known->held_bytes = fmax(known->held_bytes, stretch->grown_bytes + known->grown_bytes);
-            return NULL;
-        }
-    }
-    struct kl_trend *trend = KL_PUSH(trends);
-    *trend = (struct kl_trend){
+    struct kl_trend trend = {
         .site = curve->site,
         .stack = curve->stack,
         .is_foreign = curve->is_foreign,
@@ -117,7 +110,21 @@ static struct kl_trend *add_trend(kl_trends *trends, const struct curve *curve,
         .held_bytes = stretch->grown_bytes,
         .steps = NAN,
     };
-    return trend;
+    for (size_t index = 0; index < trends->count; index++) {
+        struct kl_trend *known = &trends->item[index];
+        if (known->site.key != curve->site.key || known->is_foreign != curve->is_foreign)
+            continue;
+        known->held_bytes = fmax(known->held_bytes, trend.grown_bytes + known->grown_bytes);
+        if (!isnan(known->steps) || known->grown_blocks >= KL_LEAST_BLOCKS_WITHOUT_STEPS ||
+            known->grown_blocks >= trend.grown_blocks)
+            return NULL;
+        trend.held_bytes = known->held_bytes;
+        *known = trend;
+        return known;
+    }
+    struct kl_trend *added = KL_PUSH(trends);
+    *added = trend;
+    return added;
 }
 
 static struct kl_activity between(struct kl_activity start, struct kl_activity end)

@@ -4,6 +4,10 @@
 
 #include "decoder/findings/rule.h"
 
+enum {
+    KL_LEAST_BLOCKS_WITHOUT_STEPS = 8,
+};
+
 struct kl_trend {
     struct kl_site site;
     uint32_t stack; /* the one that holds most */

@@ -162,7 +162,9 @@ def run_plain(job, launches, leaking_frames):
     return job.run("./a.out", str(launches), str(leaking_frames), KERNALIN_RING_SIZE="4M").report()
 
 
-@pytest.mark.parametrize("launches", [1, 60_000], ids=["whole", "wrapped"])
+@pytest.mark.parametrize(
+    "launches", [1, 60_000, 80_000], ids=["whole", "wrapped", "few blocks in the window"]
+)
 def test_a_plain_cuda_program(job, launches):
     report = run_plain(job, launches, 120)
     (finding,) = findings_of(report, "leak")
