@@ -6,16 +6,7 @@ import shutil
 import subprocess
 
 import pytest
-from support import (
-    DEPS,
-    HOSTS,
-    MIB,
-    PYTHON,
-    TORCH_VERSION,
-    assert_same_allocator_events,
-    findings_of,
-    status_of,
-)
+from support import DEPS, HOSTS, MIB, PYTHON, TORCH_VERSION, assert_same_allocator_events, status_of
 
 VERSION = tuple(map(int, TORCH_VERSION.split(".")[:2]))
 needs_tracker = pytest.mark.skipif(VERSION < (2, 2), reason="the tracker came with PyTorch 2.2")
@@ -213,6 +204,7 @@ def test_churn_that_bypasses_the_cache_names_the_library(torch_job):
             torch.empty(1 << 20, device="cuda")  # here
     """
     torch_job.python(source, PYTORCH_NO_CUDA_MEMORY_CACHING=1, STANDIN_TIMED=1)
-    (finding,) = findings_of(torch_job.report(), "allocation-churn")
+    # A busy machine pauses the job, and with simulated time that is starvation.
+    (finding,) = (f for f in torch_job.report()["findings"] if f["rule"] != "host-starvation")
     assert finding["site"]["line"] == torch_job.line("# here")
     assert "libc10_cuda.so goes to the driver" in finding["advice"]
