@@ -11,6 +11,10 @@ import json
 import random
 import struct
 
+import pytest
+from support import report_on
+
+EVIDENCE = pytest.mark.parametrize("evidence", ["timed", "timeline", "profile"])
 US, MS = 1000, 1_000_000
 LAUNCH, GRAPH, COPY, MEMSET, SYNC, DRIVER_ALLOC, DRIVER_FREE, ALLOCATOR, CONTROL = range(1, 10)
 MARK, SAMPLE, TIMING, ACTIVITY, RANGE = 10, 13, 14, 15, 16
@@ -261,3 +265,7 @@ def loop(step, evidence="activity", seconds=1.8, before=None, stepped=True):
         if stepped:
             job.step()
     return job
+
+
+def run(folder, step, evidence, **options):
+    return report_on(loop(step, evidence, **{"seconds": 0.9} | options).write(folder / "job"))

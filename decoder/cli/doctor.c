@@ -152,9 +152,8 @@ static void check_counters(struct doctor *doctor)
         say(doctor, LIMITED, "Counter samples", "KERNALIN_NVML is off. Unset it to get them.");
     else if (!init || init() != 0)
         say(doctor, MISSING, "Counter samples",
-            "NVML does not start, so clocks, neighbours and memory outside the job are unknown. In "
-            "a "
-            "container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");
+            "NVML does not start, so clocks, neighbours and memory outside the job are unknown. "
+            "In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");
     else if (by_index && query && by_index(0, &device) == 0 &&
              query(device, version_and_support) == 0 && version_and_support[1])
         say(doctor, WORKS, "Counter samples",

@@ -116,6 +116,14 @@ static const char *advise(const struct kl_inquiry *inquiry, const struct kl_line
         where, is_pytorch ? " (torch.compile)" : "", gain, all);
 }
 
+static const char *repeats_text(const struct kl_inquiry *inquiry, const struct kl_source *source)
+{
+    const char *text = kl_rate_text(inquiry, source->sums[inquiry->time->index].calls, "time");
+    return strncmp(text, "1 ", 2) == 0
+               ? kl_format(inquiry->arena, "once %s", inquiry->time->pace.per)
+               : text;
+}
+
 static void report(const struct kl_inquiry *inquiry, const struct kl_lines *lines, double own_share)
 {
     const struct kl_source *source = kl_source_of_line(inquiry, lines->line);
@@ -138,15 +146,14 @@ static void report(const struct kl_inquiry *inquiry, const struct kl_lines *line
     if (sequence.length > 1)
         finding->exhibit.remark =
             kl_format(inquiry->arena, "%zu kernels in a row, %s: %s", sequence.length,
-                      kl_rate_text(inquiry, source->sums[inquiry->time->index].calls, "time"),
-                      sequence.kernels);
+                      repeats_text(inquiry, source), sequence.kernels);
 }
 
 struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry)
 {
     const struct kl_trace *trace = inquiry->model->trace;
-    if (!trace->snapshot && !trace->profile && !trace->lost[KL_LOSS_CALLS] &&
-        !trace->unreadable_chunks && inquiry->device->launches < LEAST_LAUNCHES)
+    if (!trace->snapshot && !trace->profile && kl_has_every_call(trace) &&
+        inquiry->device->launches < LEAST_LAUNCHES)
         return (struct kl_check){KL_CLEAN, ""};
     if (inquiry->time->basis == KL_BASIS_NONE)
         return kl_time_check(inquiry, false);

@@ -26,8 +26,6 @@ const char *kl_rate_text(const struct kl_inquiry *inquiry, double count, const c
 {
     const struct kl_time_view *view = inquiry->time;
     struct kl_quantity rate = kl_number(count / view->total_ns * view->pace.ns);
-    if (strcmp(noun, "time") == 0 && strcmp(rate.text, "1") == 0)
-        return kl_format(inquiry->arena, "once %s", view->pace.per);
     const char *ending = noun[strlen(noun) - 1] == 'h' ? "es" : "s";
     return kl_format(inquiry->arena, "%s %s%s %s", rate.text, noun,
                      strcmp(rate.text, "1") == 0 ? "" : ending, view->pace.per);
@@ -104,8 +102,7 @@ static const char *what_is_lacking(const struct kl_model *model)
     return "too little time after warm-up; let the loop run for two seconds or more";
 }
 
-/* Where calls are missing, the GPU seems idle and the host seems to make none. */
-static bool is_whole(const struct kl_trace *trace)
+bool kl_has_every_call(const struct kl_trace *trace)
 {
     return !trace->lost[KL_LOSS_CALLS] && !trace->unreadable_chunks &&
            !(trace->profile && trace->staging_damaged);
@@ -113,7 +110,7 @@ static bool is_whole(const struct kl_trace *trace)
 
 struct kl_check kl_time_check(const struct kl_inquiry *inquiry, bool found)
 {
-    if (!kl_knows_busy_time(inquiry) || !is_whole(inquiry->model->trace))
+    if (!kl_knows_busy_time(inquiry) || !kl_has_every_call(inquiry->model->trace))
         return kl_partial_check(inquiry, what_is_lacking(inquiry->model));
     return (struct kl_check){found ? KL_FOUND : KL_CLEAN, ""};
 }

@@ -48,6 +48,9 @@ static inline bool kl_knows_busy_time(const struct kl_inquiry *inquiry)
     return inquiry->time->basis >= KL_BASIS_COUNTERS;
 }
 
+/* Where calls are missing, the GPU seems idle and the host seems to make none. */
+bool kl_has_every_call(const struct kl_trace *trace);
+
 struct kl_check kl_time_check(const struct kl_inquiry *inquiry, bool found);
 
 #endif

@@ -79,8 +79,8 @@ const char *kl_profile_open(struct kl_trace *trace, const char *path)
         return outcome.is_cut ? "is JSON that is cut off before any event of torch.profiler's; "
                                 "export or copy it again"
                               : "is JSON, but holds no operator, CUDA call or kernel of "
-                                "torch.profiler's; give "
-                                "the file that export_chrome_trace() wrote after some work";
+                                "torch.profiler's; give the file that export_chrome_trace() "
+                                "wrote after some work";
     trace->staging_damaged = outcome.is_cut;
     trace->unreadable_chunks = outcome.faults;
     kl_unnest(kineto, &profile->happenings);

@@ -1,10 +1,9 @@
 """host-sync, pageable-copy and host-starvation, on composed jobs and their fixed twins."""
 
 import pytest
-from composer import MS, US, loop
+from composer import EVIDENCE, MS, US, loop, run
 from support import MIB, findings_of, report_on, status_of, warnings_of
 
-EVIDENCE = pytest.mark.parametrize("evidence", ["timed", "timeline", "profile"])
 RULES = ("launch-overhead", "host-sync", "pageable-copy", "host-starvation")
 
 
@@ -12,10 +11,6 @@ def step_ms(job):
     """Late in the run, when the host can get no further ahead."""
     ends = job.ends[len(job.ends) // 2 :]
     return (ends[-1] - ends[0]) / (len(ends) - 1) / MS
-
-
-def run(folder, step, evidence, **options):
-    return report_on(loop(step, evidence, **{"seconds": 0.9} | options).write(folder / "job"))
 
 
 def reads_each_norm(job, fixed=False):

@@ -1,20 +1,15 @@
 """Where the time went: the breakdown, the steps, the top lists and the GPU's own condition."""
 
 import pytest
-from composer import MS, US, loop
+from composer import EVIDENCE, MS, US, loop, run
 from support import MIB, kernalin, report_on
 
-EVIDENCE = pytest.mark.parametrize("evidence", ["timed", "timeline", "profile"])
 SM_MHZ, THROTTLE_REASONS, USED_BYTES, PROCESS_BYTES = 5, 8, 0, 2
 
 
 def device_of(report):
     (process,) = report["processes"]
     return process["devices"][0]
-
-
-def run(folder, step, evidence, **options):
-    return report_on(loop(step, evidence, **{"seconds": 0.9} | options).write(folder / "job"))
 
 
 def mixed(job):
