@@ -90,15 +90,19 @@ static void summarize_span(const struct kl_inquiry *inquiry, struct kl_device_su
                             : NAN;
 }
 
-/* Without an optimizer, they are those of the device that has most. */
-static void take_pattern_steps(struct kl_summary *summary, const struct kl_inquiry *inquiry,
-                               const struct kl_time_account *time)
+/* The GPU's own steps, where they are known: those of the device that has most. */
+static void take_steps(struct kl_summary *summary, const struct kl_inquiry *inquiry,
+                       const struct kl_time_account *time, double *most_steps)
 {
-    if (inquiry->model->steady.steps || !time || !time->pace.stepped ||
-        time->steps <= (double)summary->steps)
+    if (!time || !time->pace.stepped || time->steps <= *most_steps)
         return;
-    summary->step_source = "launch-pattern";
-    summary->steps = summary->steady_steps = (uint64_t)time->steps;
+    *most_steps = time->steps;
+    if (!inquiry->model->steady.steps) {
+        summary->step_source = "launch-pattern";
+        summary->steps = summary->steady_steps = (uint64_t)time->steps;
+    } else if (inquiry->time->basis < KL_BASIS_TIMED || inquiry->model->trace->profile) {
+        return;
+    }
     summary->median_step_ns = time->median_step_ns;
     summary->p95_step_ns = time->p95_step_ns;
 }
@@ -274,6 +278,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
     note_losses(summary, trace, arena);
     take_facts(summary, &trace->names, arena);
     take_unfinished(summary, &inquiry);
+    double most_steps = 0;
     for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
         inquiry.device = model->device[inquiry.device_index];
         if (!inquiry.device)
@@ -281,7 +286,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         struct kl_time_view time = kl_time_view_of(inquiry.device);
         inquiry.time = &time;
         summarize_device(&inquiry, &summary->device[summary->device_count]);
-        take_pattern_steps(summary, &inquiry, summary->device[summary->device_count++].time);
+        take_steps(summary, &inquiry, summary->device[summary->device_count++].time, &most_steps);
         inquiry.replays = &replays[inquiry.device_index];
         note_limit(summary, &inquiry);
     }

@@ -43,8 +43,9 @@ struct walk {
     struct kl_sweep *sweep;
     const struct kl_run *run;
     const struct kl_run *runs_end;
-    const struct kl_period *period;
+    const struct kl_period *period; /* the GPU's */
     struct kl_time_book *book;
+    struct kl_period *host_period;
     int64_t max_issue_gap_ns;
 };
 
@@ -234,6 +235,7 @@ static void close_step(struct walk *walk, uint64_t number)
 static void close_period(struct walk *walk)
 {
     const struct kl_period *period = walk->period;
+    walk->sweep->step.launches += period->launches;
     if (period->step || period->book != period[1].book || period->book == KL_BOOK_WARM_UP) {
         close_step(walk, period->step);
         walk->sweep->step_is_whole = false;
@@ -245,13 +247,18 @@ static void close_period(struct walk *walk)
     walk->book = &walk->timeline->book[walk->period->book];
 }
 
+static inline int64_t gpu_end_ns(const struct kl_period *period)
+{
+    return period->end_ns + period->lag_ns;
+}
+
 static inline void spend(struct walk *walk, int64_t to_ns, enum activity activity, uint32_t source)
 {
     struct kl_sweep *sweep = walk->sweep;
     while (sweep->now_ns < to_ns) {
-        while (walk->period->end_ns <= sweep->now_ns)
+        while (gpu_end_ns(walk->period) <= sweep->now_ns)
             close_period(walk);
-        int64_t edge_ns = walk->period->end_ns < to_ns ? walk->period->end_ns : to_ns;
+        int64_t edge_ns = gpu_end_ns(walk->period) < to_ns ? gpu_end_ns(walk->period) : to_ns;
         double ns = (double)(edge_ns - sweep->now_ns);
         charge(walk, activity, source, ns, advance(walk, edge_ns));
     }
@@ -313,18 +320,22 @@ static inline enum activity activity_in(struct walk *walk, const struct kl_call 
 }
 
 static inline void count_call(struct walk *walk, const struct kl_call *call,
-                              const struct kl_source *source)
+                              struct kl_source *source)
 {
-    struct kl_source_sums *sums = sums_of(walk, call->source);
+    while (walk->host_period->end_ns < call->end_ns)
+        walk->host_period++;
+    struct kl_time_book *book = &walk->timeline->book[walk->host_period->book];
+    struct kl_source_sums *sums = &source->sums[walk->host_period->book];
     bool is_own = !(call->flags & KL_CALL_ATTACHED);
     sums->calls += is_own;
     if (kl_call_is_launch(call)) {
-        walk->book->launches += 1;
-        walk->book->timed_launches += source->is_timed;
-        walk->sweep->step.launches += 1;
+        book->launches += 1;
+        book->timed_launches += source->is_timed;
+        bool awaits_gpu = walk->host_period > walk->period;
+        *(awaits_gpu ? &walk->host_period->launches : &walk->sweep->step.launches) += 1;
     } else if (call->flags & KL_CALL_BLOCKS && !(call->flags & KL_CALL_BACKGROUND)) {
         sums->waits += is_own;
-        walk->book->drains += (call->flags & KL_CALL_DRAINS) != 0;
+        book->drains += (call->flags & KL_CALL_DRAINS) != 0;
     }
 }
 
@@ -381,6 +392,7 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
                         runs + timeline->runs.count,
                         timeline->periods.item,
                         &timeline->book[timeline->periods.item->book],
+                        timeline->periods.item,
                         timeline->is_profile ? LEAST_STALL_NS : MAX_ISSUE_GAP_NS};
     for (size_t index = 0; index < count; index++) {
         const struct kl_call *call = &timeline->calls.item[index];
@@ -393,7 +405,7 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
     }
     if (to_the_end) {
         const struct kl_period *open = timeline->periods.item + timeline->periods.count - 1;
-        int64_t end_ns = open > timeline->periods.item ? open[-1].end_ns : 0;
+        int64_t end_ns = open > timeline->periods.item ? gpu_end_ns(open - 1) : 0;
         end_ns = end_ns > timeline->last_end_ns ? end_ns : timeline->last_end_ns;
         for (const struct kl_run *run = walk.run; run < walk.runs_end; run++)
             end_ns = run->end_ns > end_ns ? run->end_ns : end_ns;

@@ -85,6 +85,24 @@ static void sort_runs(struct kl_timeline *timeline)
     }
 }
 
+/* A step ends when the GPU has done its last kernel. By the host's clock, a loop that runs ahead
+ * and waits now and then would have many steps that are too short, and a few far too long. */
+static void find_lags(struct kl_timeline *timeline)
+{
+    struct kl_period *period = timeline->periods.item;
+    const struct kl_period *open = period + timeline->periods.count - 1;
+    for (size_t index = 0; index < timeline->runs.count; index++) {
+        const struct kl_run *run = &timeline->runs.item[index];
+        if (run->part != KL_PART_COMPUTE || run->submitted_ns == KL_NOT_SUBMITTED)
+            continue;
+        while (period < open && period->end_ns < run->submitted_ns)
+            period++;
+        bool is_late = period > timeline->periods.item && run->submitted_ns <= period[-1].end_ns;
+        if (period < open && !is_late)
+            period->lag_ns = run->end_ns > period->end_ns ? run->end_ns - period->end_ns : 0;
+    }
+}
+
 void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end)
 {
     int64_t until_ns = to_the_end ? INT64_MAX : timeline->calls.item[count - 1].end_ns;
@@ -98,6 +116,8 @@ void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end)
     sort_runs(timeline);
     if (!timeline->has_steps)
         kl_find_rhythm(timeline);
+    else if (!timeline->is_profile)
+        find_lags(timeline);
     struct kl_swept swept = kl_sweep(timeline, count, to_the_end);
 
     size_t read = 0;

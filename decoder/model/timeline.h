@@ -50,7 +50,9 @@ struct kl_run {
 
 struct kl_period {
     int64_t end_ns;
-    uint64_t step; /* its number, if it is one whole step */
+    int64_t lag_ns; /* how much later the GPU got there */
+    uint64_t step;  /* its number, if it is one whole step */
+    double launches;
     uint8_t book;
     bool drops_all;
 };

@@ -208,3 +208,18 @@ def test_a_run_that_is_told_of_before_its_call_returns_has_its_line(tmp_path):
     report = report_on(loop(step, "timeline", 0.15).write(tmp_path / "job"))
     (line,) = report["processes"][0]["devices"][0]["time"]["lines"]
     assert line["site"]["line"] == 10
+
+
+@pytest.mark.parametrize("evidence", ["timed", "timeline"])
+def test_a_host_that_runs_ahead_has_the_gpus_steps(tmp_path, evidence):
+    def step(job):
+        job.large_launch(10, gpu=MS, count=8)
+        if len(job.ends) % 10 == 9:
+            job.item(11)
+
+    (process,) = run(tmp_path, step, evidence, seconds=1.5)["processes"]
+    time = process["devices"][0]["time"]
+    steps = [process["steps"][key] for key in ("median_ns", "p95_ns")]
+    assert steps == pytest.approx([8 * MS] * 2, rel=0.03)
+    assert time["slow_steps"] == []
+    assert time["kernels"][0]["gpu_ns"] / time["steps"] == pytest.approx(8 * MS, rel=0.03)
