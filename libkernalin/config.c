@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "libkernalin/clock.h"
 #include "libkernalin/format/file.h"
 #include "libkernalin/format/size.h"
 #include "libkernalin/host.h"
@@ -34,6 +35,39 @@ static bool is_switched(const char *name, const char *usual, const char *other)
         return true;
     kl_say("%s=%s is neither %s nor %s; using %s", name, value, usual, other, usual);
     return false;
+}
+
+/* The index of one of three values. The first is the default. */
+static unsigned choice(const char *name, const char *const values[3])
+{
+    const char *value = setting(name);
+    for (unsigned index = 0; value && index < 3; index++) {
+        if (strcmp(value, values[index]) == 0)
+            return index;
+    }
+    if (value)
+        kl_say("%s=%s is none of %s, %s and %s; using %s", name, value, values[0], values[1],
+               values[2], values[0]);
+    return 0;
+}
+
+/* By hand, since strtod follows the host's locale. */
+static double read_number(const char *name, double usual, double most)
+{
+    const char *text = setting(name);
+    const char *at = text;
+    double number = 0;
+    if (!text)
+        return usual;
+    for (; *at >= '0' && *at <= '9'; at++)
+        number = 10 * number + (*at - '0');
+    at += *at == '.';
+    for (uint64_t part = 10; *at >= '0' && *at <= '9' && part < KL_SECOND; part *= 10)
+        number += (double)(*at++ - '0') / (double)part;
+    if (!*at && number > 0 && number <= most)
+        return number;
+    kl_say("%s=%s is not a number above 0 and up to %.0f; ignoring it", name, text, most);
+    return usual;
 }
 
 static uint64_t read_cap(void)
@@ -76,7 +110,11 @@ static bool read_folder(char *folder, size_t capacity)
 
 bool kl_config_read(struct kl_config *config)
 {
-    config->wants_timeline = is_switched("KERNALIN_MODE", "flight", "timeline");
+    config->mode = choice("KERNALIN_MODE", (const char *[]){"flight", "timeline", "counters"});
+    config->pm_sampling =
+        choice("KERNALIN_PM_SAMPLING", (const char *[]){"windows", "always", "off"});
+    config->counter_budget_ns =
+        (uint64_t)(read_number("KERNALIN_COUNTER_SECONDS", 20, 3600) * KL_SECOND);
     config->without_timing = is_switched("KERNALIN_TIMING", "on", "off");
     (void)is_switched("KERNALIN_NVTX", "on", "off");          /* NVTX asks for it earlier */
     (void)is_switched("KERNALIN_CLOCK", "auto", "monotonic"); /* the clock reads it earlier */

@@ -7,13 +7,27 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+enum kl_mode {
+    KL_MODE_FLIGHT,
+    KL_MODE_TIMELINE,
+    KL_MODE_COUNTERS,
+};
+
+enum kl_pm_sampling {
+    KL_PM_WINDOWS,
+    KL_PM_ALWAYS,
+    KL_PM_OFF,
+};
+
 struct kl_config {
     char folder[PATH_MAX]; /* absolute */
     uint64_t cap_bytes;
     bool stage_in_memory;
     bool without_nvml;
     bool without_timing;
-    bool wants_timeline;
+    enum kl_mode mode;
+    enum kl_pm_sampling pm_sampling;
+    uint64_t counter_budget_ns;
 };
 
 /* At load: a relative folder is relative to where the job was started. */

@@ -12,6 +12,7 @@
 #include "libkernalin/ring/compressor.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/counters.h"
 #include "libkernalin/sampling/sampler.h"
 #include "libkernalin/sampling/timeline.h"
 #include "libkernalin/sampling/timing.h"
@@ -48,7 +49,8 @@ static bool open_recording(void)
     if (config.without_nvml)
         kl_sampler_disable();
     kl_timing_open(!config.without_timing);
-    kl_timeline_open(config.wants_timeline);
+    kl_timeline_open(config.mode != KL_MODE_FLIGHT);
+    kl_counters_open(&config);
     kl_ranges_open();
     if (kl_staging_open() && kl_dictionary_open() && kl_site_open() && kl_compressor_start())
         return true;
@@ -102,6 +104,7 @@ static void restart_in_child(void)
     kl_file_forget();
     kl_sampler_forget();
     kl_timeline_forget();
+    kl_monitor_forget();
     kl_clock_restart();
     /* A fork from inside a hook, by a signal handler, returns into a write to the old block. */
     if (kl_self.busy)

@@ -48,6 +48,8 @@ struct kl_thread {
     int32_t timing_credit_us; /* work that may pass before a call is timed */
     uint32_t correlation;     /* CUPTI's id for the call in progress */
     bool calls_cupti;
+    bool has_monitor;
+    uint32_t measured_launch; /* the number of the one just before, if its arguments were kept */
 
     unsigned range_depth; /* may pass the array's end */
     uintptr_t range_owner[KL_MAX_RANGE_DEPTH];

@@ -5,6 +5,8 @@
 #include "injector/torch/allocator.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/counters.h"
+#include "libkernalin/sampling/solitude.h"
 #include "libkernalin/sampling/timing.h"
 #include "libkernalin/session.h"
 
@@ -53,7 +55,7 @@ static inline void complete(const struct kl_call *call, struct kl_record *record
         call->hook->wrapper->after(call, record);
 }
 
-static inline int record_call(const struct kl_call *call)
+static inline __attribute__((always_inline)) int record_call(const struct kl_call *call)
 {
     const struct kl_wrapper *wrapper = call->hook->wrapper;
     int *error = &errno;
@@ -84,6 +86,50 @@ static inline int record_call(const struct kl_call *call)
     if (stopwatch)
         kl_timing_collect(stopwatch);
     *error = saved_errno;
+    return result;
+}
+
+static bool describe_launch(const struct kl_call *call, struct kl_launch *launch)
+{
+    unsigned op = call->hook->op;
+    if (call->hook->wrapper->kind != KL_LAUNCH || op > KL_LAUNCH_COOPERATIVE ||
+        !atomic_load(&kl_counters_are_on))
+        return false;
+    describe(call, &launch->record);
+    launch->function = call->word[op == KL_LAUNCH_EXTENDED];
+    launch->parameters = kl_pointer(call, op == KL_LAUNCH_EXTENDED ? 2 : 9);
+    launch->extra = op == KL_LAUNCH_COOPERATIVE ? NULL : kl_pointer(call, call->hook->arity - 1);
+    return true;
+}
+
+/* In counters mode. */
+static __attribute__((cold, noinline)) int record_gated_call(const struct kl_call *call)
+{
+    unsigned kind = call->hook->wrapper->kind;
+    unsigned op = call->hook->op;
+    int saved_errno = errno;
+    struct kl_launch launch;
+    bool is_held = describe_launch(call, &launch) && kl_counters_hold(&launch);
+    bool is_gated = !is_held && (kl_kind_is_work(kind) || kind == KL_CONTEXT);
+    if (kind == KL_CONTEXT && op != KL_CONTEXT_CREATE && op != KL_CONTEXT_RETAIN)
+        kl_monitor_release();
+    if (kind <= KL_SYNC)
+        kl_self.measured_launch = 0;
+    bool has_monitor = kind == KL_GRAPH && op == KL_GRAPH_BEGIN_CAPTURE && kl_monitor_enter();
+    if (has_monitor)
+        kl_monitor_close_round();
+    if (is_gated)
+        kl_gate_enter();
+    errno = saved_errno;
+    int result = record_call(call);
+    saved_errno = errno;
+    if (is_gated)
+        kl_gate_leave();
+    if (has_monitor)
+        kl_monitor_leave();
+    if (is_held)
+        kl_counters_let_go(&launch, result == 0);
+    errno = saved_errno;
     return result;
 }
 
@@ -140,7 +186,13 @@ int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
     if (kl_self.busy || state == KL_SESSION_OVER)
         return kl_forward(&call);
     kl_self.busy = true;
-    int result = state == KL_SESSION_RECORDING ? record_call(&call) : record_first_call(&call);
+    int result = 0;
+    if (state != KL_SESSION_RECORDING)
+        result = record_first_call(&call);
+    else if (atomic_load_explicit(&kl_monitor_is_running, memory_order_relaxed))
+        result = record_gated_call(&call);
+    else
+        result = record_call(&call);
     kl_self.busy = false;
     return result;
 }

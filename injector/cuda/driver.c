@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "injector/cuda/routes.h"
+#include "libkernalin/sampling/counters.h"
 #include "libkernalin/sampling/sampler.h"
 #include "libkernalin/sampling/timeline.h"
 #include "libkernalin/session.h"
@@ -73,31 +74,56 @@ static void state_version(void)
     kl_state_fact(KL_FACT_DRIVER_VERSION, text);
 }
 
+/* 0 if unknown. */
+static uint32_t attribute(int device, int which)
+{
+    int value = 0;
+    const struct kl_driver *driver = kl_driver();
+    return driver->device_attribute && driver->device_attribute(&value, which, device) == 0
+               ? (uint32_t)value
+               : 0;
+}
+
+static struct kl_limits limits_of(int device)
+{
+    return (struct kl_limits){
+        .device = (uint8_t)device,
+        .major = (uint8_t)attribute(device, KL_CU_DEVICE_MAJOR),
+        .minor = (uint8_t)attribute(device, KL_CU_DEVICE_MINOR),
+        .blocks = (uint8_t)attribute(device, KL_CU_DEVICE_BLOCKS),
+        .threads = attribute(device, KL_CU_DEVICE_THREADS),
+        .registers = attribute(device, KL_CU_DEVICE_REGISTERS),
+        .shared_bytes = attribute(device, KL_CU_DEVICE_SHARED_BYTES),
+        .reserved_shared_bytes = attribute(device, KL_CU_DEVICE_RESERVED_SHARED_BYTES),
+        .l2_bytes = attribute(device, KL_CU_DEVICE_L2_BYTES),
+    };
+}
+
 static void describe_device(int index)
 {
     const struct kl_driver *driver = kl_driver();
     char name[128] = "";
     char uuid[KL_UUID_TEXT_BYTES] = "";
     size_t bytes = 0;
-    int multiprocessors = 0;
     if (driver->device_name)
         driver->device_name(name, sizeof name - 1, index);
     if (driver->device_bytes)
         driver->device_bytes(&bytes, index);
-    if (driver->device_attribute)
-        driver->device_attribute(&multiprocessors, KL_CU_DEVICE_MULTIPROCESSORS, index);
     read_uuid(index, uuid);
 
     struct kl_device device = {(uint32_t)index, kl_string_id(name), kl_string_id(uuid),
-                               (uint32_t)multiprocessors, bytes};
+                               attribute(index, KL_CU_DEVICE_MULTIPROCESSORS), bytes};
+    struct kl_limits limits = limits_of(index);
     kl_dictionary_lock();
     kl_intern(KL_NAME_DEVICE, &device, sizeof device);
+    kl_intern(KL_NAME_LIMITS, &limits, sizeof limits);
     kl_dictionary_unlock();
     state_version();
     kl_routes_count_unhooked();
     if (uuid[0])
         kl_sampler_watch((unsigned)index, uuid);
     kl_timeline_start_if_set();
+    kl_counters_start_if_set((unsigned)index);
 }
 
 uint8_t kl_use_device(int device)

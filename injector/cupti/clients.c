@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "injector/export.h"
+#include "libkernalin/sampling/monitor.h"
 #include "libkernalin/sampling/timeline.h"
 #include "libkernalin/symbols.h"
 
@@ -35,11 +36,17 @@ static claim *definition_for(const void *caller, const char *name)
     return linked ? linked : kl_symbol_behind(NULL, name);
 }
 
+static void yield(void)
+{
+    kl_monitor_yield();
+    kl_timeline_yield();
+}
+
 static claim *make_way(const void *caller, const char *name)
 {
     int saved_errno = errno;
     claim *real = definition_for(caller, name);
-    kl_timeline_yield();
+    yield();
     errno = saved_errno;
     return real;
 }
@@ -62,6 +69,6 @@ void kl_cupti_note_lookup(const char *name)
         return;
     for (size_t index = 0; index < sizeof names / sizeof *names; index++) {
         if (strcmp(name, names[index]) == 0)
-            kl_timeline_yield();
+            yield();
     }
 }

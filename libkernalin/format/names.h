@@ -23,6 +23,7 @@ enum kl_name_kind {
     KL_NAME_KERNEL,
     KL_NAME_DEVICE,
     KL_NAME_FACT,
+    KL_NAME_LIMITS,
 };
 
 struct kl_name_head {
@@ -65,6 +66,21 @@ struct kl_device {
     uint64_t total_bytes;
 };
 
+/* What one multiprocessor of a device can hold at once, and the size of the device's L2 cache. */
+struct kl_limits {
+    uint8_t device;
+    uint8_t major; /* the compute capability */
+    uint8_t minor;
+    uint8_t blocks;
+    uint32_t threads;
+    uint32_t registers;
+    uint32_t shared_bytes;
+    uint32_t reserved_shared_bytes; /* for each block */
+    uint32_t l2_bytes;
+};
+
+#define KL_COUNTERS_ON "on"
+
 enum kl_fact_key {
     KL_FACT_NOTE, /* something that could not be recorded, and why */
     KL_FACT_PYTHON_VERSION,
@@ -76,6 +92,7 @@ enum kl_fact_key {
     KL_FACT_TORCH_VERSION,
     KL_FACT_COLLECTOR, /* frees by Python's cycle collector are flagged */
     KL_FACT_CUPTI_VERSION,
+    KL_FACT_COUNTERS, /* in counters mode: KL_COUNTERS_ON, or why there are none */
     KL_FACT_KEYS,
 };
 

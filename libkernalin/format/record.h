@@ -60,6 +60,8 @@ enum kl_kind {
     KL_TIMING,
     KL_ACTIVITY,
     KL_ANNOTATION,
+    KL_COUNTER, /* these two are in counters.h */
+    KL_PULSE,
     KL_KIND_END,
 };
 
@@ -244,6 +246,9 @@ enum kl_mark_op {
     KL_MARK_BACKWARD,
     KL_MARK_TIMELINE_BEGIN,
     KL_MARK_TIMELINE_END, /* value: a string id that says why */
+    KL_MARK_HOLD, /* counters mode has held the job up; for the mark's duration, if it has one */
+    KL_MARK_ROUND_BEGIN, /* until its end the range profiler is on, and the timeline is not */
+    KL_MARK_ROUND_END,
 };
 
 enum kl_mark_field {

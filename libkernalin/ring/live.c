@@ -1,5 +1,6 @@
 #include "libkernalin/ring/live.h"
 
+#include "libkernalin/format/counters.h"
 #include "libkernalin/format/lifetime.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/chunks.h"
@@ -19,6 +20,7 @@ enum family {
     FAMILY_DRIVER, /* one for each domain */
     FAMILY_SEGMENT = FAMILY_DRIVER + KL_DOMAINS,
     FAMILY_BLOCK,
+    FAMILY_COUNTER,
     FAMILIES,
 };
 
@@ -47,6 +49,7 @@ static struct table *live;
 
 _Static_assert((int)KL_DRIVER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
 _Static_assert((int)KL_POOL_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
+_Static_assert((int)KL_COUNTER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
 
 bool kl_live_open(void)
 {
@@ -250,6 +253,11 @@ void kl_live_apply(const struct kl_record *record, uint32_t thread)
         keep(make_key(driver_family, 0, record->field[KL_ADDRESS]), record, thread);
     else if (record->kind == KL_DRIVER_FREE)
         forget_range(driver_family, 0, record);
+    else if (record->kind == KL_COUNTER)
+        keep(make_key(FAMILY_COUNTER, 0,
+                      (uint64_t)record->sequence << 16 | record->field[KL_ARGUMENT_INDEX] << 8 |
+                          record->op),
+             record, thread);
     else if (record->kind == KL_CONTEXT)
         end_context(record);
     else if (kl_is_pool_control(record))

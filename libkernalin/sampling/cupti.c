@@ -83,6 +83,7 @@ bool kl_cupti_load(struct kl_cupti *cupti)
     bool is_whole = true;
     if (!library)
         return false;
+    cupti->library = library;
     cupti->version = find(library, "cuptiGetVersion", &is_whole);
     cupti->timestamp = find(library, "cuptiGetTimestamp", &is_whole);
     cupti->subscribe = find(library, "cuptiSubscribe", &is_whole);

@@ -7,6 +7,7 @@
 #include "libkernalin/sampling/cupti_abi.h"
 
 struct kl_cupti {
+    void *library;
     int (*version)(uint32_t *version);
     int (*timestamp)(uint64_t *ns);
     int (*subscribe)(void **subscriber, kl_cupti_callback *callback, void *user);

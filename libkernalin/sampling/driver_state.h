@@ -21,6 +21,9 @@ extern _Atomic int kl_open_captures;
 /* Raised before and after each call that begins a capture. */
 extern _Atomic uint32_t kl_capture_edges;
 
+/* For a thread of our own, whose calls then invalidate nobody's capture. */
+void kl_relax_capture_mode(void);
+
 /* While no capture is open anywhere, no call needs to ask the driver. */
 static inline bool kl_capture_is_open(void)
 {

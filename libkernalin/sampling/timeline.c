@@ -13,7 +13,6 @@
 #include "libkernalin/sampling/timing.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
-#include "libkernalin/symbols.h"
 
 #define DRAIN_PERIOD_NS (10 * KL_MS)
 #define FLUSH_PERIOD_NS (100 * KL_MS)
@@ -39,6 +38,7 @@ static struct {
     struct kl_cupti cupti;
     void *subscriber;
     bool is_on;
+    bool is_paused;
     bool has_buffers; /* CUPTI still hands them to us */
     bool is_exiting;
     uint64_t until_ns;
@@ -184,7 +184,7 @@ static void finish(void)
 
 void kl_timeline_yield(void)
 {
-    if (kl_self.calls_cupti)
+    if (kl_self.calls_cupti || kl_self.has_monitor)
         return;
     atomic_store(&is_taken, true);
     if (!(atomic_load(&timeline.is_engaged) || atomic_load(&was_attached)) || !enter())
@@ -233,7 +233,7 @@ static bool tend(uint64_t *flushed_ns)
         return false;
     bool is_due = now_ns >= timeline.until_ns || kl_session() != KL_SESSION_RECORDING;
     bool ends = is_due && !timeline.is_on;
-    if (!kl_capture_is_open()) {
+    if (!kl_capture_is_open() && !timeline.is_paused) {
         if (is_due)
             stop("its time was up");
         if (ends || now_ns - *flushed_ns >= FLUSH_PERIOD_NS) {
@@ -243,15 +243,6 @@ static bool tend(uint64_t *flushed_ns)
     }
     kl_activity_drain(&timeline.cupti);
     return !ends || kl_capture_is_open();
-}
-
-static void relax_capture_mode(void)
-{
-    int (*exchange)(int *) =
-        kl_symbol_behind(KL_DRIVER_LIBRARY, "cuThreadExchangeStreamCaptureMode");
-    int mode = KL_CU_CAPTURE_RELAXED;
-    if (exchange)
-        exchange(&mode);
 }
 
 static void pause_briefly(void)
@@ -265,7 +256,7 @@ static void *run(void *unused)
     uint64_t request = atomic_load(&timeline.request);
     enum kl_answer result = KL_ANSWER_STARTED;
     kl_self.busy = true;
-    relax_capture_mode();
+    kl_relax_capture_mode();
     if (atomic_load(&timeline.length_ns) != FOR_GOOD) {
         while (kl_capture_is_open())
             pause_briefly();
@@ -316,6 +307,23 @@ void kl_timeline_start_if_set(void)
     atomic_store(&timeline.is_engaged, false);
     kl_say("%s. Recording in flight mode", excuse(result));
     kl_state_fact(KL_FACT_NOTE, excuse(result));
+}
+
+bool kl_timeline_is_on(void)
+{
+    return atomic_load(&timeline.is_engaged);
+}
+
+void kl_timeline_pause(bool paused)
+{
+    if (!enter())
+        return;
+    for (size_t index = 0; timeline.is_on && index < sizeof kinds / sizeof *kinds; index++)
+        (paused ? timeline.cupti.disable : timeline.cupti.enable)(kinds[index]);
+    if (paused && timeline.has_buffers)
+        timeline.cupti.flush(0);
+    timeline.is_paused = paused;
+    leave();
 }
 
 void kl_timeline_take_request(void)

@@ -13,6 +13,11 @@ void kl_timeline_open(bool wanted);
 /* From a hook, once there is a context. */
 void kl_timeline_start_if_set(void);
 
+bool kl_timeline_is_on(void);
+
+/* While the range profiler has the GPU. */
+void kl_timeline_pause(bool paused);
+
 /* From the compressor: acts on `kernalin timeline`. */
 void kl_timeline_take_request(void);
 

@@ -1,0 +1,109 @@
+/* What hardware counters say of one launch. Each value is a KL_COUNTER record with one of these for
+ * its operation, and the records of one launch share a sequence number. Never renumber. */
+#ifndef KL_FORMAT_COUNTERS_H
+#define KL_FORMAT_COUNTERS_H
+
+#include <string.h>
+
+#include "libkernalin/format/record.h"
+
+/* A share is of the unit's own peak, over the kernel's whole length, from 0 to 1. */
+enum kl_counter {
+    KL_COUNTER_NS,
+    KL_DRAM_BYTES,
+    KL_DRAM_WRITTEN_BYTES,
+    KL_DRAM_SHARE,
+    KL_L2_SECTORS, /* that the multiprocessors asked for */
+    KL_L2_SECTOR_SHARE,
+    KL_L2_TAG_SHARE,
+    KL_ISSUE_SHARE,
+    KL_ACTIVE_SHARE, /* of multiprocessors that have any warp */
+    KL_OCCUPANCY,    /* of those */
+    KL_INSTRUCTIONS,
+    KL_THREAD_INSTRUCTIONS,
+    KL_TENSOR_SHARE,
+    KL_L1_DATA_SHARE,
+    KL_L1_WAVEFRONTS,
+    KL_L1_OUTBOUND_SHARE,
+    KL_FMA_SHARE,
+    KL_ALU_SHARE,
+    KL_FP64_SHARE,
+    KL_SPECIAL_SHARE,
+    KL_L1_SECTORS,
+    KL_L1_HITS,
+    KL_LOCAL_LOAD_SECTORS,
+    KL_LOCAL_STORE_SECTORS,
+    KL_SHARED_LOAD_CONFLICTS,
+    KL_SHARED_STORE_CONFLICTS,
+    KL_SHARED_LOAD_WAVEFRONTS,
+    KL_SHARED_STORE_WAVEFRONTS,
+
+    /* These come from a patched copy of the kernel, whose time means nothing. */
+    KL_PATCHED_INSTRUCTIONS,
+    KL_GLOBAL_BYTES,
+    KL_LOAD_BYTES,
+    KL_STORE_BYTES,
+    KL_LOAD_SECTORS,
+    KL_STORE_SECTORS,
+    KL_LOAD_REQUESTS,
+    KL_STORE_REQUESTS,
+    KL_LOCAL_REQUESTS,
+    KL_FP32_ADDS,
+    KL_FP32_PRODUCTS,
+    KL_FP32_FMAS,
+    KL_FP64_ADDS,
+    KL_FP64_PRODUCTS,
+    KL_FP64_FMAS,
+    KL_FP16_ADDS,
+    KL_FP16_PRODUCTS,
+    KL_FP16_FMAS,
+    KL_COUNTERS,
+
+    /* A device address among the launch's arguments, or KL_UNKNOWN if not all could be had. */
+    KL_ARGUMENT = 128,
+    KL_NEXT_ARGUMENT, /* the same, of the launch that came straight after */
+};
+
+/* The others are those of the launch. */
+enum kl_counter_field {
+    KL_ARGUMENT_INDEX = 0,
+    KL_COUNTER_VALUE = KL_LAUNCH_FIELDS, /* the bits of a double, or an address */
+    KL_COUNTER_FIELDS,
+};
+
+enum {
+    KL_MAX_ADDRESSES = 16
+};
+
+/* What the whole GPU did in one interval. Shares are in hundredths
+ * of a percent. */
+enum kl_pulse_field {
+    KL_PULSE_DRAM_READ,
+    KL_PULSE_DRAM_WRITE,
+    KL_PULSE_SM,
+    KL_PULSE_TENSOR,
+    KL_PULSE_SHARES,
+    KL_PULSE_NS = KL_PULSE_SHARES,
+    KL_PULSE_START = KL_WORK_START, /* as an activity's */
+    KL_PULSE_FIELDS,
+};
+
+static inline bool kl_contains_any(const char *text, const char *const *marks)
+{
+    for (; text && *marks; marks++) {
+        if (strstr(text, *marks))
+            return true;
+    }
+    return false;
+}
+
+/* By its name, whether a kernel spends its time waiting: for another GPU, or for a clock. */
+static inline bool kl_kernel_waits(const char *name)
+{
+    static const char *const marks[] = {
+        "nccl",       "nvshmem",    "cross_device_reduce", "deep_ep", "allreduce",   "AllReduce",
+        "all_reduce", "all_gather", "reduce_scatter",      "barrier", "spin_kernel", NULL};
+    return kl_contains_any(name, marks);
+}
+
+#endif
