@@ -33,6 +33,16 @@ static void show_progress(void *context, double share)
             100 * ((double)progress->files_done + share) / (double)progress->file_count);
 }
 
+static bool has_kernel(struct kl_report *report, const char *name)
+{
+    if (!name || kl_choose_kernel(report, name))
+        return true;
+    kl_complain("--kernel: no kernel that ran after warm-up has %s in its name; `kernalin report "
+                "--all` lists the heaviest",
+                name);
+    return false;
+}
+
 bool kl_print_report(FILE *out, const struct kl_traces *traces, struct kl_report_request request)
 {
     struct kl_report report = {.when = request.when, .limit_bytes = request.limit_bytes};
@@ -47,7 +57,8 @@ bool kl_print_report(FILE *out, const struct kl_traces *traces, struct kl_report
     for (size_t index = 0; index < report.unread.count; index++)
         kl_complain("%s: %s", report.unread.item[index].path, report.unread.item[index].error);
 
-    bool read_any = report.processes.count != 0 && kl_has_moment(&report);
+    bool read_any = report.processes.count != 0 && kl_has_moment(&report) &&
+                    has_kernel(&report, request.kernel);
     if (read_any) {
         kl_report_conclude(&report);
         if (request.text)
@@ -64,6 +75,7 @@ static int run(int count, char **arguments)
     static const struct option options[] = {{"json", no_argument, NULL, 'j'},
                                             {"all", no_argument, NULL, 'a'},
                                             {"at", required_argument, NULL, 't'},
+                                            {"kernel", required_argument, NULL, 'k'},
                                             {"memory-limit", required_argument, NULL, 'm'},
                                             KL_HELP_OPTION,
                                             {0}};
@@ -73,6 +85,7 @@ static int run(int count, char **arguments)
                                                   KL_HELP_LETTERS)) >= 0;) {
         request.text = option == 'j' ? NULL : request.text;
         text.everything |= option == 'a';
+        request.kernel = option == 'k' ? optarg : request.kernel;
         if ((option == 't' && !kl_read_when(optarg, &request.when)) ||
             (option == 'm' && !kl_read_memory_limit(optarg, &request.limit_bytes)))
             return KL_EXIT_BAD_INPUT;
@@ -95,7 +108,9 @@ const struct kl_subcommand kl_report_command = {
     .name = "report",
     .purpose = "Say what is wrong with a job, at which line, and what a change would win",
     .help =
-        "usage: kernalin report [--all] [--json] [--at WHEN] [--memory-limit SIZE] [PATH...]\n\n"
+        "usage: kernalin report [--all] [--json] [--at WHEN] [--kernel NAME] [--memory-limit "
+        "SIZE]\n"
+        "                       [PATH...]\n\n"
         "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace,\n"
         "a torch.profiler trace, a PyTorch memory snapshot, or a folder of them. With none: the\n"
         "newest run in $KERNALIN_DIR or kernalin-traces.\n\n"
@@ -103,6 +118,7 @@ const struct kl_subcommand kl_report_command = {
         "  --json               all of it, for programs\n"
         "  --at WHEN            every byte of the GPU at: peak, oom, end, step:N, or a time "
         "(12.5s)\n"
+        "  --kernel NAME        one kernel in full: its limiter, roofline and counters\n"
         "  --memory-limit SIZE  the memory fraction's cap or the card's size, which snapshots "
         "lack\n\n"
         "  kernalin report\n"

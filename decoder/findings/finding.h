@@ -13,6 +13,7 @@ enum kl_severity {
 enum kl_evidence {
     KL_MEASURED,
     KL_ESTIMATED,
+    KL_STATIC,
 };
 
 enum {

@@ -6,6 +6,7 @@
 
 /* A GPU less busy than this is not called healthy, even when no rule can say why. */
 #define HEALTHY_BUSY_SHARE 0.75
+#define NO_WORK "the trace holds no GPU work"
 
 static bool was_used(const struct kl_model *model, const struct kl_device_model *device)
 {
@@ -15,26 +16,31 @@ static bool was_used(const struct kl_model *model, const struct kl_device_model 
             model->trace->unreadable_chunks);
 }
 
-static void run_rules(struct kl_report *report, struct kl_inquiry inquiry,
-                      struct kl_replays replays[KL_MAX_DEVICES])
+static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_inquiry *inquiry)
 {
-    for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
-        inquiry.replays = &replays[inquiry.device_index];
-        inquiry.device = inquiry.model->device[inquiry.device_index];
-        if (!was_used(inquiry.model, inquiry.device))
-            continue;
-        struct kl_time_view time = kl_time_view_of(inquiry.device);
-        inquiry.time = &time;
-        for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
-            inquiry.rule = kl_rules[rule].name;
-            struct kl_check check = {
-                KL_NOTHING_TO_CHECK,
-                "a profile does not show whose memory it is; record the job with `kernalin run`"};
-            if (kl_rules[rule].area != KL_ABOUT_MEMORY || !inquiry.model->trace->profile)
-                check = kl_rules[rule].check(&inquiry);
-            if (check.status >= report->check[rule].status)
-                report->check[rule] = check;
-        }
+    if (!was_used(inquiry->model, inquiry->device))
+        return (struct kl_check){KL_NOTHING_TO_CHECK, NO_WORK};
+    if (rule->area == KL_ABOUT_MEMORY && inquiry->model->trace->profile)
+        return (struct kl_check){
+            KL_NOTHING_TO_CHECK,
+            "a profile does not show whose memory it is; record the job with `kernalin run`"};
+    return rule->check(inquiry);
+}
+
+static void examine(struct kl_report *report, struct kl_inquiry inquiry,
+                    struct kl_examination *examination)
+{
+    struct kl_time_view time = kl_time_view_of(inquiry.device);
+    inquiry.time = &time;
+    inquiry.replays = &examination->replays;
+    inquiry.shapes = examination->shapes = kl_shapes_of(&inquiry);
+    inquiry.is_warned_of = kl_arena_new(inquiry.arena, inquiry.shapes->count + 1);
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        inquiry.rule = kl_rules[rule].name;
+        examination->check[rule] = run_rule(&kl_rules[rule], &inquiry);
+        if (examination->check[rule].status >= report->check[rule].status &&
+            was_used(inquiry.model, inquiry.device))
+            report->check[rule] = examination->check[rule];
     }
 }
 
@@ -57,9 +63,14 @@ void kl_report_add(struct kl_report *report, const char *path, kl_progress *prog
         .arena = &report->arena,
         .findings = &report->findings,
     };
-    struct kl_replays replays[KL_MAX_DEVICES] = {0};
-    run_rules(report, inquiry, replays);
-    kl_summarize(KL_PUSH(&report->processes), path, inquiry, replays);
+    struct kl_examination *examinations = kl_new(KL_MAX_DEVICES, sizeof *examinations);
+    for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
+        inquiry.device = model->device[inquiry.device_index];
+        if (inquiry.device)
+            examine(report, inquiry, &examinations[inquiry.device_index]);
+    }
+    kl_summarize(KL_PUSH(&report->processes), path, inquiry, examinations);
+    free(examinations);
     kl_sites_free(&sites);
     kl_model_free(model);
     kl_trace_close(trace);
@@ -126,13 +137,49 @@ static const char *calm_verdict(struct kl_report *report)
                      kl_percent(1 - least_busy).text);
 }
 
+static bool any_shape(const struct kl_report *report,
+                      bool (*fits)(const struct kl_report *, const struct kl_shape *))
+{
+    for (size_t process = 0; process < report->processes.count; process++) {
+        const struct kl_summary *summary = &report->processes.item[process];
+        for (size_t device = 0; device < summary->device_count; device++) {
+            const struct kl_shapes *shapes = summary->device[device].shapes;
+            for (size_t index = 0; index < shapes->count; index++) {
+                if (fits(report, &shapes->shape[index]))
+                    return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool has_that_name(const struct kl_report *report, const struct kl_shape *shape)
+{
+    return shape->name && strcmp(shape->name, report->kernel) == 0;
+}
+
+bool kl_is_chosen(const struct kl_report *report, const struct kl_shape *shape)
+{
+    if (report->kernel_is_exact)
+        return has_that_name(report, shape);
+    return (shape->name && strstr(shape->name, report->kernel)) ||
+           (shape->signature && strstr(shape->signature, report->kernel));
+}
+
+bool kl_choose_kernel(struct kl_report *report, const char *name)
+{
+    report->kernel = name;
+    report->kernel_is_exact = any_shape(report, has_that_name);
+    return any_shape(report, kl_is_chosen);
+}
+
 void kl_report_conclude(struct kl_report *report)
 {
     kl_sort(report->findings.item, report->findings.count, sizeof *report->findings.item,
             most_pressing_first);
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         if (!report->check[rule].reason)
-            report->check[rule].reason = "the trace holds no GPU work";
+            report->check[rule].reason = NO_WORK;
     }
     const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
     if (top && top->severity >= KL_WARNING) {

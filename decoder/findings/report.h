@@ -19,6 +19,9 @@ struct kl_report {
     kl_findings findings;
     struct kl_check check[KL_RULE_COUNT];
 
+    const char *kernel; /* that the user asks about, or NULL */
+    bool kernel_is_exact;
+
     const char *verdict;
     const struct kl_exhibit *exhibit; /* what backs the verdict; may be NULL */
     bool is_hindered;                 /* there is no warning, yet the GPU is not well used */
@@ -27,6 +30,10 @@ struct kl_report {
 /* Reads one trace and runs the rules. A file that cannot be read joins `unread`. */
 void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress,
                    void *context);
+
+/* Those of just that name, or else all that have it in theirs. False if there is none. */
+bool kl_choose_kernel(struct kl_report *report, const char *name);
+bool kl_is_chosen(const struct kl_report *report, const struct kl_shape *shape);
 
 void kl_report_conclude(struct kl_report *report);
 void kl_report_free(struct kl_report *report);

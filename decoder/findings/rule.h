@@ -14,6 +14,8 @@ struct kl_inquiry {
     const struct kl_model *model;
     const struct kl_device_model *device;
     const struct kl_time_view *time; /* of that device */
+    const struct kl_shapes *shapes;
+    bool *is_warned_of; /* for each of them */
     unsigned device_index;
     size_t process;
     uint64_t limit_bytes; /* as the user gave it, or 0 */
@@ -27,13 +29,14 @@ struct kl_rule {
     const char *name;
     enum {
         KL_ABOUT_MEMORY,
-        KL_ABOUT_TIME
+        KL_ABOUT_TIME,
+        KL_ABOUT_KERNELS,
     } area;
     struct kl_check (*check)(const struct kl_inquiry *inquiry);
 };
 
 enum {
-    KL_RULE_COUNT = 12
+    KL_RULE_COUNT = 20
 };
 
 /* In the order in which they run: a later rule may defer to an earlier one's warning. */
@@ -51,6 +54,14 @@ struct kl_check kl_check_host_sync(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_pageable_copy(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_register_spills(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_bank_conflicts(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_uncoalesced_access(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_cache_locality(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_tensor_cores_unused(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_divergence(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_low_occupancy(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_dram_saturation(const struct kl_inquiry *inquiry);
 
 /* Good until the next one is added. */
 struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_severity severity,

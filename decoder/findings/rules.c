@@ -13,6 +13,14 @@ const struct kl_rule kl_rules[KL_RULE_COUNT] = {
     {"pageable-copy", KL_ABOUT_TIME, kl_check_pageable_copy},
     {"host-starvation", KL_ABOUT_TIME, kl_check_host_starvation},
     {"allocation-churn", KL_ABOUT_TIME, kl_check_allocation_churn},
+    {"tensor-cores-unused", KL_ABOUT_KERNELS, kl_check_tensor_cores_unused},
+    {"register-spills", KL_ABOUT_KERNELS, kl_check_register_spills},
+    {"bank-conflicts", KL_ABOUT_KERNELS, kl_check_bank_conflicts},
+    {"uncoalesced-access", KL_ABOUT_KERNELS, kl_check_uncoalesced_access},
+    {"cache-locality", KL_ABOUT_KERNELS, kl_check_cache_locality},
+    {"divergence", KL_ABOUT_KERNELS, kl_check_divergence},
+    {"low-occupancy", KL_ABOUT_KERNELS, kl_check_low_occupancy},
+    {"dram-saturation", KL_ABOUT_KERNELS, kl_check_dram_saturation},
 };
 
 struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_severity severity,

@@ -124,7 +124,12 @@ static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_
         .retries = inquiry->model->trace->profile ? NAN : (double)device->cache.retries,
         .refusals = inquiry->model->trace->profile ? NAN : (double)device->cache.failures,
         .account = inquiry->model->trace->profile ? NULL : account_of(inquiry),
+        .shapes = inquiry->shapes,
+        .pulse_ns = device->counters.pulse_ns[KL_PULSE_SM],
     };
+    for (unsigned share = 0; share < KL_PULSE_SHARES; share++)
+        out->pulse_share[share] =
+            device->counters.pulse_busy_ns[share] / device->counters.pulse_ns[share];
     summarize_peaks(inquiry, out);
     summarize_span(inquiry, out);
 }
@@ -240,7 +245,7 @@ static void take_unfinished(struct kl_summary *summary, const struct kl_inquiry 
 }
 
 void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry,
-                  struct kl_replays replays[KL_MAX_DEVICES])
+                  struct kl_examination examinations[KL_MAX_DEVICES])
 {
     const struct kl_model *model = inquiry.model;
     const struct kl_trace *trace = model->trace;
@@ -258,6 +263,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         .wrapped = trace->wrapped,
         .unreadable_chunks = trace->unreadable_chunks,
         .counts = model->counts,
+        .held_ns = model->held_ns,
         .first_ns = model->first_ns,
         .last_ns = model->last_ns,
         .step_source =
@@ -285,9 +291,13 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
             continue;
         struct kl_time_view time = kl_time_view_of(inquiry.device);
         inquiry.time = &time;
+        struct kl_examination *examination = &examinations[inquiry.device_index];
+        inquiry.shapes = examination->shapes;
         summarize_device(&inquiry, &summary->device[summary->device_count]);
+        kl_score_device(&inquiry, examination->check, summary->device[summary->device_count].score);
+        summary->measured_launches += (double)inquiry.device->counters.launches.count;
         take_steps(summary, &inquiry, summary->device[summary->device_count++].time, &most_steps);
-        inquiry.replays = &replays[inquiry.device_index];
+        inquiry.replays = &examination->replays;
         note_limit(summary, &inquiry);
     }
 }

@@ -3,7 +3,9 @@
 #define KL_FINDINGS_SUMMARY_H
 
 #include "decoder/findings/account.h"
+#include "decoder/findings/scorecard.h"
 #include "decoder/findings/settings.h"
+#include "decoder/findings/shapes.h"
 #include "decoder/findings/time_account.h"
 
 /* An unknown figure is NAN. */
@@ -23,6 +25,10 @@ struct kl_device_summary {
     double busy_ns;
     bool is_exact;                      /* of those two */
     const struct kl_time_account *time; /* NULL if it had no work */
+    const struct kl_shapes *shapes;
+    struct kl_score score[KL_SCORES];
+    double pulse_ns;
+    double pulse_share[KL_PULSE_SHARES];
     double retries;
     double refusals;
     const struct kl_account *account; /* at the moment asked for; NULL if the trace lacks it */
@@ -49,6 +55,8 @@ struct kl_summary {
     uint64_t lost_events;
     uint64_t unreadable_chunks;
     struct kl_counts counts;
+    double measured_launches;
+    double held_ns;
     int64_t first_ns;
     int64_t last_ns;
 
@@ -73,7 +81,14 @@ struct kl_summary {
 };
 
 /* The inquiry's device and rule are not used. */
+/* What the rules have left of their work on one device. */
+struct kl_examination {
+    struct kl_replays replays;
+    const struct kl_shapes *shapes;
+    struct kl_check check[KL_RULE_COUNT];
+};
+
 void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry,
-                  struct kl_replays replays[KL_MAX_DEVICES]);
+                  struct kl_examination examinations[KL_MAX_DEVICES]);
 
 #endif

@@ -20,8 +20,9 @@ static size_t count_up_to(const kl_addresses *addresses, uint64_t address)
     return low;
 }
 
-void kl_addresses_apply(kl_addresses *addresses, const struct kl_record *record)
+void kl_addresses_apply(kl_addresses *addresses, const struct kl_event *event)
 {
+    const struct kl_record *record = &event->record;
     unsigned space = record->op;
     uint64_t start = record->field[KL_ADDRESS];
     uint64_t bytes = record->field[KL_BYTES];
@@ -39,10 +40,11 @@ void kl_addresses_apply(kl_addresses *addresses, const struct kl_record *record)
     addresses->count = addresses->count + added - (end - first);
     if (added)
         addresses->item[first] = (struct kl_address_range){
-            start, bytes, space == KL_SPACE_PINNED || space == KL_SPACE_REGISTERED};
+            start, bytes, event->ns, space == KL_SPACE_PINNED || space == KL_SPACE_REGISTERED,
+            space == KL_SPACE_MAPPING};
 }
 
-static const struct kl_address_range *range_of(const kl_addresses *addresses, uint64_t address)
+const struct kl_address_range *kl_address_range_of(const kl_addresses *addresses, uint64_t address)
 {
     size_t count = count_up_to(addresses, address);
     const struct kl_address_range *range = count ? &addresses->item[count - 1] : NULL;
@@ -52,8 +54,9 @@ static const struct kl_address_range *range_of(const kl_addresses *addresses, ui
 /* With neither end known to be a device's, both may be memory that has no record, as a graph's. */
 void kl_addresses_classify(const kl_addresses *addresses, struct kl_record *copy)
 {
-    const struct kl_address_range *source = range_of(addresses, copy->field[KL_COPY_SOURCE]);
-    const struct kl_address_range *target = range_of(addresses, copy->field[KL_ADDRESS]);
+    const struct kl_address_range *source =
+        kl_address_range_of(addresses, copy->field[KL_COPY_SOURCE]);
+    const struct kl_address_range *target = kl_address_range_of(addresses, copy->field[KL_ADDRESS]);
     bool from_device = source && !source->is_pinned;
     bool to_device = target && !target->is_pinned;
     if (copy->op == KL_COPY_UNIFIED)

@@ -10,6 +10,7 @@ void kl_apply_call(struct kl_model *model, struct kl_device_model *device,
 
 void kl_apply_annotation(struct kl_model *model, const struct kl_event *event);
 void kl_apply_timing(struct kl_model *model, const struct kl_event *event);
+void kl_apply_counter(struct kl_model *model, const struct kl_event *event);
 void kl_apply_activity(struct kl_model *model, const struct kl_event *event);
 void kl_switch_timeline(struct kl_model *model, int64_t ns, bool is_on);
 

@@ -14,6 +14,7 @@ static inline struct kl_device_model *kl_device_of(struct kl_model *model, unsig
     struct kl_device_model *device = kl_new(1, sizeof *device);
     kl_books_open(model, device, index);
     kl_cycles_init(&device->cycles);
+    kl_counters_init(&device->counters);
     kl_timeline_init(&device->timeline, model->trace, index, model->is_traced);
     kl_timeline_end_period(&device->timeline, &model->steady, KL_PERIOD_DROP, 0);
     model->device[index] = device;

@@ -47,7 +47,7 @@ static uint64_t key_of(const struct kl_source_name *name, enum match match)
     return match == SAME_CALL ? kl_hash_mix(key, name->stack) : key;
 }
 
-static void learn(struct kl_table *durations, const struct kl_source_name *name, double ns)
+void kl_durations_learn(struct kl_table *durations, const struct kl_source_name *name, double ns)
 {
     for (unsigned match = 0; match < MATCHES; match++) {
         struct kl_mean *mean = durations->count < MAX_MEANS
@@ -72,7 +72,7 @@ void kl_durations_take_timing(struct kl_table *durations, const struct kl_source
         double call_ns = fmin((double)timing->duration_ns, is_graph ? GRAPH_START_NS : INFINITY);
         bias_ns = fmax(bias_ns, call_ns + PROMPT_BIAS_NS);
     }
-    learn(durations, name, (double)timing->record.field[KL_WORK_NS] - bias_ns);
+    kl_durations_learn(durations, name, (double)timing->record.field[KL_WORK_NS] - bias_ns);
 }
 
 static void set_lengths(struct kl_source *source, double least, double mean, double most,

@@ -28,6 +28,8 @@ struct kl_mean {
 
 #define KL_DURATIONS KL_TABLE_OF(struct kl_mean)
 
+void kl_durations_learn(struct kl_table *durations, const struct kl_source_name *name, double ns);
+
 /* Takes a KL_TIMING record, and corrects for the events themselves. */
 void kl_durations_take_timing(struct kl_table *durations, const struct kl_source_name *name,
                               const struct kl_event *timing);

@@ -107,7 +107,7 @@ static void apply_driver_memory(struct kl_model *model, const struct kl_event *e
         kl_driver_memory_apply(&model->driver_memory, event, kl_work_done(model));
     struct kl_device_model *device = kl_device_of(model, change.device);
     kl_books_driver_call(model, device, event);
-    kl_addresses_apply(&model->addresses, record);
+    kl_addresses_apply(&model->addresses, event);
     model->uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
     if (event->signal == KL_RESTATED)
         return;
@@ -229,6 +229,13 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
     case KL_ANNOTATION:
         kl_apply_annotation(model, event);
         break;
+    case KL_COUNTER:
+        kl_apply_counter(model, event);
+        break;
+    case KL_PULSE:
+        model->counts.pulses++;
+        kl_counters_pulse(&kl_device_of(model, record->device)->counters, record);
+        break;
     default:
         apply_sample(model, event);
     }
@@ -336,6 +343,7 @@ void kl_model_free(struct kl_model *model)
         kl_books_free(device);
         kl_cycles_free(&device->cycles);
         kl_timeline_free(&device->timeline);
+        kl_counters_free(&device->counters);
         free(device);
     }
     kl_driver_memory_free(&model->driver_memory);

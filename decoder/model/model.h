@@ -5,6 +5,7 @@
 
 #include "decoder/model/addresses.h"
 #include "decoder/model/bursts.h"
+#include "decoder/model/counters.h"
 #include "decoder/model/cycles.h"
 #include "decoder/model/demand.h"
 #include "decoder/model/growth.h"
@@ -35,6 +36,7 @@ struct kl_counts {
     uint64_t samples;
     uint64_t timings;
     uint64_t activities;
+    uint64_t pulses;
 };
 
 /* The last request for memory that was finally refused, by PyTorch or by the driver. */
@@ -67,6 +69,7 @@ struct kl_device_model {
     uint64_t peak_held_bytes; /* from the driver, until the cache is first used */
     struct kl_cycles cycles;
     struct kl_timeline timeline;
+    struct kl_counters counters;
     struct kl_refusal refusal;
     struct kl_refusal earlier_refusal; /* to go back to, if a retry succeeds */
     uint64_t launches;
@@ -100,6 +103,7 @@ struct kl_model {
     bool driver_memory_has_gap;
     kl_addresses addresses;
     struct kl_threads threads;
+    double held_ns; /* by counters mode */
     bool knows_mode;
     bool is_traced;       /* by CUPTI, at this point */
     uint32_t settings[2]; /* string ids: the allocator's first, and its latest if it changed */

@@ -48,6 +48,17 @@ static bool is_exit(const struct kl_model *model, const struct kl_record *mark)
     return why && strcmp(why, "exit") == 0;
 }
 
+static void apply_hold(struct kl_model *model, const struct kl_event *event)
+{
+    unsigned op = event->record.op;
+    model->held_ns += (double)event->duration_ns;
+    kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
+    if (op == KL_MARK_HOLD)
+        return;
+    model->steady.is_held = op == KL_MARK_ROUND_BEGIN;
+    kl_switch_timeline(model, event->ns, op == KL_MARK_ROUND_END);
+}
+
 void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
@@ -56,6 +67,8 @@ void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
     if (record->op == KL_MARK_TIMELINE_BEGIN ||
         (record->op == KL_MARK_TIMELINE_END && !is_exit(model, record)))
         kl_switch_timeline(model, event->ns, record->op == KL_MARK_TIMELINE_BEGIN);
+    if (record->op >= KL_MARK_HOLD && record->op <= KL_MARK_ROUND_END)
+        apply_hold(model, event);
     if (record->op == KL_MARK_BACKWARD)
         model->threads.backward_caller = event->thread;
     model->backward_passes += record->op == KL_MARK_BACKWARD;

@@ -14,7 +14,7 @@ static inline uint64_t key_of(const struct kl_source_name *name)
     uint64_t place = (uint64_t)name->range << 48 ^ (uint64_t)name->role << 40 ^
                      (uint64_t)name->traits << 32 ^ name->stack;
     return kl_hash_mix(kl_hash_mix(place, name->size << 20 ^ name->size >> 44),
-                       name->what ^ name->block << 24);
+                       name->what ^ name->block << 24 ^ (uint64_t)name->shared_units << 40);
 }
 
 static bool communicates(const struct kl_names *names, uint64_t kernel)
@@ -42,6 +42,7 @@ add(struct kl_table *sources, const struct kl_names *names, struct kl_source_nam
         uint64_t size = power_of_two_below(kl_source_size(&name));
         name.size = name.role == KL_ROLE_KERNEL ? kl_pack_dims((uint32_t)size, 1, 1) : size;
         name.block = 0;
+        name.shared_units = 0;
         name.range = 0;
     }
     if (sources->count >= MAX_PLACED)

@@ -39,12 +39,22 @@ enum kl_trait {
 struct kl_source_name {
     uint8_t role;
     uint8_t traits;
+    uint16_t shared_units; /* of dynamic shared memory */
     uint32_t stack;
     uint32_t range;
     uint64_t what; /* a kernel's id, or a graph's handle */
     uint64_t size; /* a packed grid, or bytes */
     uint64_t block;
 };
+
+enum {
+    KL_SHARED_UNIT_BYTES = 128 /* as the GPU hands it out */
+};
+
+static inline uint16_t kl_shared_units(uint64_t bytes)
+{
+    return (uint16_t)((bytes + KL_SHARED_UNIT_BYTES - 1) / KL_SHARED_UNIT_BYTES);
+}
 
 struct kl_source_sums {
     double calls;

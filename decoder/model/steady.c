@@ -11,6 +11,7 @@ enum {
 
 static enum kl_period_end close_period(struct kl_steady *steady, int64_t ns, bool keep)
 {
+    keep = keep && !steady->is_held;
     if (keep && ns > steady->period_start_ns)
         steady->steady_ns += ns - steady->period_start_ns;
     if (ns > steady->period_start_ns)
@@ -26,7 +27,7 @@ enum kl_period_end kl_steady_unsettle(struct kl_steady *steady, int64_t ns)
 
 enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns)
 {
-    bool whole = steady->period_is_whole && ns > steady->period_start_ns;
+    bool whole = steady->period_is_whole && !steady->is_held && ns > steady->period_start_ns;
     if (whole)
         kl_histogram_add(&steady->lengths, ns - steady->period_start_ns);
     enum kl_period_end end = close_period(steady, ns, whole);

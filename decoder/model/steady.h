@@ -21,6 +21,7 @@ enum kl_period_end {
 struct kl_steady {
     int64_t period_start_ns;
     bool period_is_whole;
+    bool is_held;   /* counters are being read, and no period is kept */
     uint64_t steps; /* all that the trace has */
 
     int64_t steady_ns;

@@ -82,6 +82,7 @@ static inline struct kl_source_name name_of(const struct kl_timeline *timeline,
     struct kl_source_name name = {.role = (uint8_t)(record->kind - KL_LAUNCH), .stack = stack};
     if (record->kind == KL_LAUNCH) {
         name.what = (uint32_t)record->field[KL_LAUNCH_KERNEL];
+        name.shared_units = kl_shared_units(record->field[KL_LAUNCH_KERNEL] >> 32);
         name.size = record->field[KL_LAUNCH_GRID];
         name.block = record->field[KL_LAUNCH_BLOCK];
     } else if (record->kind == KL_GRAPH) {
@@ -104,6 +105,7 @@ static inline void vote_for_stream(struct kl_timeline *timeline, uint64_t stream
 {
     if (!timeline->main_stream_votes)
         timeline->main_stream = stream;
+    timeline->side_launches += stream != timeline->main_stream;
     if (stream != timeline->main_stream)
         timeline->main_stream_votes--;
     else if (timeline->main_stream_votes < MAX_STREAM_VOTES)
@@ -166,6 +168,7 @@ static uint32_t source_of_activity(struct kl_timeline *timeline, const struct kl
                                   .size = record->field[KL_BYTES]};
     if (record->op == KL_WORK_KERNEL) {
         name.what = (uint32_t)record->field[KL_LAUNCH_KERNEL];
+        name.shared_units = kl_shared_units(record->field[KL_LAUNCH_KERNEL] >> 32);
         name.block = record->field[KL_LAUNCH_BLOCK];
     } else if (record->op == KL_WORK_COPY) {
         name.traits = copy_traits(record->field[KL_WORK_DIRECTION], record->flags);

@@ -160,6 +160,7 @@ struct kl_timeline {
     uint64_t beat; /* the call that opens a step, where there are none of an optimizer's */
     uint64_t main_stream;
     unsigned main_stream_votes;
+    uint64_t side_launches;
     uint32_t last_thread;
     int64_t read_ns;
     double unread_calls;

@@ -54,6 +54,8 @@ static bool add(struct kl_names *names, const struct kl_name_head *head, const u
         name->frame.line = 0;
     if (name->kind == KL_NAME_DEVICE && name->device.index < KL_MAX_DEVICES)
         names->device_id[name->device.index] = head->id;
+    if (name->kind == KL_NAME_LIMITS && name->limits.device < KL_MAX_DEVICES)
+        names->limits_id[name->limits.device] = head->id;
     if (name->kind == KL_NAME_FACT && name->fact.key < KL_FACT_KEYS &&
         head->id > names->fact_id[name->fact.key])
         names->fact_id[name->fact.key] = head->id;
@@ -120,6 +122,12 @@ const struct kl_device *kl_device(const struct kl_names *names, unsigned index)
 {
     uint32_t id = index < KL_MAX_DEVICES ? names->device_id[index] : 0;
     return id ? &names->by_id[id].device : NULL;
+}
+
+const struct kl_limits *kl_limits(const struct kl_names *names, unsigned device)
+{
+    uint32_t id = device < KL_MAX_DEVICES ? names->limits_id[device] : 0;
+    return id ? &names->by_id[id].limits : NULL;
 }
 
 const char *kl_fact(const struct kl_names *names, enum kl_fact_key key)

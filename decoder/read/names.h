@@ -20,6 +20,7 @@ struct kl_name {
         struct kl_kernel kernel;
         struct kl_device device;
         struct kl_fact fact;
+        struct kl_limits limits;
     };
 };
 
@@ -29,6 +30,7 @@ struct kl_names {
     size_t text_bytes;
     uint32_t appended;
     uint32_t device_id[KL_MAX_DEVICES];
+    uint32_t limits_id[KL_MAX_DEVICES];
     uint32_t fact_id[KL_FACT_KEYS];
 };
 
@@ -44,6 +46,7 @@ const struct kl_name *kl_name(const struct kl_names *names, uint64_t id, enum kl
 const char *kl_string(const struct kl_names *names, uint64_t id);
 const struct kl_name *kl_frame(const struct kl_names *names, uint64_t id); /* of any kind */
 const struct kl_device *kl_device(const struct kl_names *names, unsigned index);
+const struct kl_limits *kl_limits(const struct kl_names *names, unsigned device);
 const char *kl_fact(const struct kl_names *names, enum kl_fact_key key); /* the latest */
 
 /* Whether PyTorch ran on a backend that goes to the driver for each tensor. */

@@ -277,7 +277,7 @@ static inline bool give_record(struct kl_trace *trace, struct kl_event *event)
     event->signal = trace->reader->in_keyframe ? KL_RESTATED : KL_HAPPENED;
     event->ns = moment_ns(trace, event->record.ticks);
     event->duration_ns = span_ns(trace, event->record.duration);
-    if (event->record.kind == KL_ACTIVITY)
+    if (event->record.kind == KL_ACTIVITY || event->record.kind == KL_PULSE)
         event->record.field[KL_WORK_START] =
             (uint64_t)moment_ns(trace, event->record.field[KL_WORK_START]);
     trace->reader->has_delivered = true;

@@ -160,6 +160,8 @@ static void put_record(const struct kl_event_writer *writer, const struct kl_eve
     put_flag(writer, "pageable", record->flags & KL_PAGEABLE);
     if (record->sequence && (kl_kind_is_work(record->kind) || record->kind == KL_ACTIVITY))
         put_number(writer, "correlation", record->sequence);
+    if (record->kind == KL_COUNTER)
+        put_number(writer, "launch", record->sequence);
     for (unsigned index = 0; index < record->field_count; index++) {
         struct kl_field_name field = kl_field_name(record, index);
         if (field.name && field.form == KL_FORM_STACK)

@@ -1,7 +1,9 @@
 #include "decoder/render/record_names.h"
 
+#include "libkernalin/format/counters.h"
+
 enum {
-    MAX_OPS = KL_ALLOCATOR_POSITION + 1
+    MAX_OPS = KL_NEXT_ARGUMENT + 1
 };
 
 struct kind {
@@ -43,7 +45,8 @@ static const struct kind kinds[KL_KIND_END] = {
         "pool_no_split", "pool_state"},
         {[KL_VALUE] = {"settings", KL_FORM_STRING}, {"users", KL_FORM_COUNT},
          {"open_scopes", KL_FORM_COUNT}, {"traits", KL_FORM_COUNT}}},
-    [KL_MARK] = {"mark", {"optimizer_step", "backward", "timeline_begin", "timeline_end"},
+    [KL_MARK] = {"mark", {"optimizer_step", "backward", "timeline_begin", "timeline_end", "hold",
+        "round_begin", "round_end"},
         {[KL_VALUE] = {"name", KL_FORM_STRING}, {"step", KL_FORM_NONZERO}}},
     [KL_CONTEXT] = {"context", {"create", "destroy", "retain", "release", "reset"},
         {[KL_VALUE] = {"context", KL_FORM_ADDRESS}}},
@@ -63,6 +66,24 @@ static const struct kind kinds[KL_KIND_END] = {
          {"start_ns", KL_FORM_COUNT}}},
     [KL_ANNOTATION] = {"range", {"begin", "end"},
         {[KL_VALUE] = {"name", KL_FORM_STRING}, {"depth", KL_FORM_COUNT}}},
+    [KL_COUNTER] = {"counter",
+        {"ns", "dram_bytes", "dram_written_bytes", "dram_share", "l2_sectors", "l2_sector_share",
+         "l2_tag_share", "issue_share", "active_share", "occupancy", "instructions",
+         "thread_instructions", "tensor_share", "l1_data_share", "l1_wavefronts",
+         "l1_outbound_share", "fma_share", "alu_share", "fp64_share", "special_share",
+         "l1_sectors", "l1_hits", "local_load_sectors",
+         "local_store_sectors", "shared_load_conflicts", "shared_store_conflicts",
+         "shared_load_wavefronts", "shared_store_wavefronts", "patched_instructions",
+         "global_bytes", "load_bytes", "store_bytes", "load_sectors", "store_sectors",
+         "load_requests", "store_requests", "local_requests", "fp32_adds", "fp32_products",
+         "fp32_fmas", "fp64_adds", "fp64_products", "fp64_fmas", "fp16_adds", "fp16_products",
+         "fp16_fmas", [KL_ARGUMENT] = "argument", "next_argument"},
+        {[KL_LAUNCH_KERNEL] = {"kernel", KL_FORM_KERNEL}, {"grid", KL_FORM_DIMENSIONS},
+         {"block", KL_FORM_DIMENSIONS}, {"value", KL_FORM_DOUBLE}}},
+    [KL_PULSE] = {"pm_sample", {"activity"},
+        {{"dram_read", KL_FORM_SHARE}, {"dram_write", KL_FORM_SHARE}, {"sm_active", KL_FORM_SHARE},
+         {"tensor_active", KL_FORM_SHARE}, {"interval_ns", KL_FORM_COUNT},
+         {"start_ns", KL_FORM_COUNT}}},
 };
 // clang-format on
 
@@ -111,6 +132,8 @@ struct kl_field_name kl_field_name(const struct kl_record *record, unsigned fiel
         return allocator_field(record->op, field);
     if (record->kind == KL_TIMING || record->kind == KL_ACTIVITY)
         return work_field(record, field);
+    if (record->kind == KL_COUNTER && record->op >= KL_ARGUMENT && field == KL_COUNTER_VALUE)
+        return (struct kl_field_name){"address", KL_FORM_ADDRESS};
     if (record->kind == KL_CONTROL && record->op == KL_MEMORY_FRACTION && field == KL_VALUE)
         return (struct kl_field_name){"fraction", KL_FORM_DOUBLE};
     if (record->kind == KL_CONTROL && field == KL_VALUE &&

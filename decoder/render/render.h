@@ -24,5 +24,6 @@ void kl_json_unread(yajl_gen json, const struct kl_unread *unread, size_t count)
 
 extern const char *const kl_severity_names[];
 extern const char *const kl_evidence_names[];
+extern const char *const kl_status_names[];
 
 #endif

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "decoder/findings/common.h"
+#include "decoder/render/kernels.h"
 #include "decoder/render/time.h"
 
 static void put_heading(struct kl_writer *writer, const char *text)
@@ -69,6 +70,11 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
                          kl_number((double)process->steps).text,
                          kl_time(process->median_step_ns).text,
                          kl_time(process->p95_step_ns).text));
+    if (process->held_ns > 0)
+        kl_put(writer, "Counters",
+               kl_format(writer->arena, "read for %s launches, which held the job up for %s",
+                         kl_number(process->measured_launches).text,
+                         kl_time(process->held_ns).text));
     if (process->settings && *process->settings)
         kl_put(writer, "Settings", process->settings);
     for (size_t index = 0; index < process->device_count && !process->is_profile; index++) {
@@ -85,6 +91,7 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
     for (size_t index = 0; index < process->device_count; index++) {
         if (process->device[index].time)
             kl_put_time_account(writer, process->device[index].time);
+        kl_put_kernel_account(writer, &process->device[index]);
     }
     put_accounts(writer, process);
 }

@@ -2,11 +2,13 @@
 #include <math.h>
 
 #include "decoder/render/json.h"
+#include "decoder/render/kernels.h"
 #include "decoder/render/record_names.h"
 #include "decoder/render/time.h"
 
 const char *const kl_severity_names[] = {"info", "warning", "critical"};
-const char *const kl_evidence_names[] = {"measured", "estimated"};
+const char *const kl_evidence_names[] = {"measured", "estimated", "static"};
+const char *const kl_status_names[] = {"unavailable", "clean", "unavailable", "found"};
 
 /* A snapshot knows only of the allocator. */
 static void put_counts(yajl_gen json, const struct kl_summary *process)
@@ -29,6 +31,8 @@ static void put_counts(yajl_gen json, const struct kl_summary *process)
         {"samples", counts->samples},
         {"timings", counts->timings},
         {"activities", counts->activities},
+        {"pm_samples", counts->pulses},
+        {"measured_launches", (uint64_t)process->measured_launches},
     };
     kl_json_begin_object(json, "counts");
     kl_json_count(json, "events", counts->events);
@@ -112,7 +116,8 @@ static void put_account(yajl_gen json, const struct kl_account *account)
     yajl_gen_map_close(json);
 }
 
-static void put_device(yajl_gen json, const struct kl_device_summary *device)
+static void put_device(yajl_gen json, const struct kl_report *report,
+                       const struct kl_device_summary *device)
 {
     kl_json_begin_object(json, NULL);
     kl_json_count(json, "index", device->index);
@@ -135,6 +140,7 @@ static void put_device(yajl_gen json, const struct kl_device_summary *device)
                      : kl_evidence_names[device->is_exact ? KL_MEASURED : KL_ESTIMATED]);
     kl_json_number(json, "gpu_busy_share", device->busy_share);
     kl_json_time_account(json, device->time);
+    kl_json_kernel_account(json, report, device);
     put_account(json, device->account);
     yajl_gen_map_close(json);
 }
@@ -217,7 +223,8 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
     kl_json_text(json, "allocator_settings", process->settings);
 }
 
-static void put_process(yajl_gen json, const struct kl_summary *process)
+static void put_process(yajl_gen json, const struct kl_report *report,
+                        const struct kl_summary *process)
 {
     kl_json_begin_object(json, NULL);
     put_identity(json, process);
@@ -226,6 +233,7 @@ static void put_process(yajl_gen json, const struct kl_summary *process)
     kl_json_number(json, "window_end_ns", process->lacks_times ? NAN : (double)process->last_ns);
     put_losses(json, process);
     put_counts(json, process);
+    kl_json_number(json, "held_ns", process->held_ns);
     kl_json_begin_object(json, "steps");
     kl_json_text(json, "source", process->step_source);
     kl_json_count(json, "count", process->steps);
@@ -235,7 +243,7 @@ static void put_process(yajl_gen json, const struct kl_summary *process)
     yajl_gen_map_close(json);
     kl_json_begin_array(json, "devices");
     for (size_t index = 0; index < process->device_count; index++)
-        put_device(json, &process->device[index]);
+        put_device(json, report, &process->device[index]);
     yajl_gen_array_close(json);
     put_unfinished(json, process);
     kl_json_begin_array(json, "notes");
@@ -267,12 +275,11 @@ static void put_finding(yajl_gen json, const struct kl_finding *finding)
 
 static void put_checks(yajl_gen json, const struct kl_report *report)
 {
-    static const char *const statuses[] = {"unavailable", "clean", "unavailable", "found"};
     kl_json_begin_array(json, "checks");
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         kl_json_begin_object(json, NULL);
         kl_json_text(json, "rule", kl_rules[rule].name);
-        kl_json_text(json, "status", statuses[report->check[rule].status]);
+        kl_json_text(json, "status", kl_status_names[report->check[rule].status]);
         kl_json_text(json, "reason", report->check[rule].reason);
         yajl_gen_map_close(json);
     }
@@ -304,7 +311,7 @@ void kl_render_json(FILE *out, const struct kl_report *report)
     put_checks(json, report);
     kl_json_begin_array(json, "processes");
     for (size_t index = 0; index < report->processes.count; index++)
-        put_process(json, &report->processes.item[index]);
+        put_process(json, report, &report->processes.item[index]);
     yajl_gen_array_close(json);
     kl_json_unread(json, report->unread.item, report->unread.count);
     yajl_gen_map_close(json);

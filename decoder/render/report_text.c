@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "decoder/findings/common.h"
+#include "decoder/render/kernels.h"
 #include "decoder/render/safe_text.h"
 #include "decoder/render/time.h"
 
@@ -79,7 +80,9 @@ static void put_minor_findings(struct kl_writer *writer)
 static bool is_unchecked(const struct kl_report *report, size_t rule)
 {
     enum kl_status status = report->check[rule].status;
-    return status == KL_UNAVAILABLE || (status == KL_NOTHING_TO_CHECK && !report->exhibit);
+    bool is_on_scorecard = strcmp(report->check[rule].reason, KL_NEEDS_COUNTERS) == 0;
+    return status == KL_UNAVAILABLE ||
+           (status == KL_NOTHING_TO_CHECK && !report->exhibit && !is_on_scorecard);
 }
 
 /* Rules with the same reason share a line. */
@@ -105,7 +108,8 @@ static void put_unchecked(struct kl_writer *writer)
     }
 }
 
-static void put_limits(struct kl_writer *writer, const struct kl_time_account *time)
+static void put_limits(struct kl_writer *writer, const struct kl_time_account *time,
+                       const struct kl_device_summary *device)
 {
     struct kl_report *report = writer->report;
     const struct kl_text_options *options = writer->options;
@@ -113,6 +117,8 @@ static void put_limits(struct kl_writer *writer, const struct kl_time_account *t
     kl_put_gap(writer);
     if (writer->shown > 1)
         kl_put_slowest_step(writer, time);
+    if (device && writer->scored)
+        kl_put_scorecard_briefly(writer, device);
     put_minor_findings(writer);
     kl_put(writer, "Evidence", describe_processes(writer));
     put_unchecked(writer);
@@ -150,8 +156,8 @@ static const struct kl_exhibit *first_exhibit(const struct kl_report *report)
     return fullest ? &fullest->exhibit : NULL;
 }
 
-/* Of the device that the verdict is about, or else the least busy. */
-static const struct kl_time_account *first_time_account(const struct kl_report *report)
+/* The one that the verdict is about, or else the least busy. */
+static const struct kl_device_summary *first_device(const struct kl_report *report)
 {
     const struct kl_finding *top = report->exhibit ? report->findings.item : NULL;
     const struct kl_device_summary *chosen = NULL;
@@ -160,43 +166,54 @@ static const struct kl_time_account *first_time_account(const struct kl_report *
         for (const struct kl_device_summary *device = summary->device;
              device < summary->device + summary->device_count; device++) {
             if (top && top->process == process && top->device == device->index)
-                return kl_metric_of(&top->metrics, "gain_share") ? device->time : NULL;
-            if (device->time &&
-                (!chosen || isnan(chosen->busy_share) || device->busy_share < chosen->busy_share))
+                return device;
+            if (!chosen || (device->time &&
+                            (isnan(chosen->busy_share) || device->busy_share < chosen->busy_share)))
                 chosen = device;
         }
     }
-    return chosen ? chosen->time : NULL;
+    return chosen;
 }
 
 /* A profile, or timeline mode, is asked for to see where the time went. */
 static void put_first_screen(struct kl_writer *writer)
 {
     const struct kl_report *report = writer->report;
-    const struct kl_time_account *time = first_time_account(report);
+    const struct kl_device_summary *device = first_device(report);
+    bool is_about_time =
+        !report->exhibit || kl_metric_of(&report->findings.item->metrics, "gain_share");
+    const struct kl_time_account *time = device && is_about_time ? device->time : NULL;
     kl_page_paragraph(&writer->page, "", 0, writer->report->verdict);
     kl_put_exhibit(writer, first_exhibit(writer->report), writer->shown);
-    if (!report->exhibit && time && (report->is_hindered || time->basis == KL_BASIS_EXACT)) {
-        kl_put_exhibit(writer, &time->exhibit, 0);
-        kl_put_top_kernels(writer, time, writer->shown);
+    if (!report->exhibit && time) {
+        bool has_counters = device->shapes->withheld_share[KL_JUDGED] > 0;
+        bool shows_time = report->is_hindered || time->basis == KL_BASIS_EXACT;
+        if (shows_time)
+            kl_put_exhibit(writer, &time->exhibit, 0);
+        if (has_counters)
+            kl_put_limiters(writer, device->shapes, writer->shown);
+        else if (shows_time)
+            kl_put_top_kernels(writer, time, writer->shown);
     }
     put_actions(writer);
-    put_limits(writer, time);
+    put_limits(writer, time, device);
 }
 
-/* Gives up reasons, then rows and blank lines, until it fits with its last line. */
+/* Gives up reasons, then rows and blank lines, and last the scorecard, until it fits with its last
+ * line. */
 static void fit_first_screen(struct kl_writer *writer)
 {
     static const struct {
         size_t shown;
         bool spaced;
         bool terse;
-    } layouts[] = {{3, true, false}, {3, true, true},  {2, true, true},
-                   {3, false, true}, {2, false, true}, {1, false, true}};
+    } layouts[] = {{3, true, false}, {3, false, false}, {3, true, true},  {2, true, true},
+                   {3, false, true}, {2, false, true},  {1, false, true}, {1, false, true}};
     for (size_t index = 0; index < KL_COUNT(layouts); index++) {
         writer->shown = layouts[index].shown;
         writer->spaced = layouts[index].spaced;
         writer->terse = layouts[index].terse && !writer->options->everything;
+        writer->scored = index + 1 < KL_COUNT(layouts);
         struct kl_writer trial = *writer;
         trial.page.out = NULL;
         put_first_screen(&trial);
@@ -213,6 +230,10 @@ void kl_render_text(FILE *out, struct kl_report *report, const struct kl_text_op
         .arena = &report->arena,
         .options = options,
     };
+    if (report->kernel) {
+        kl_put_chosen_kernels(&writer);
+        return;
+    }
     if (report->when.kind != KL_WHEN_IT_MATTERS && !options->everything) {
         kl_put_moment(&writer);
         return;

@@ -12,6 +12,7 @@ struct kl_writer {
     const struct kl_text_options *options;
     size_t shown; /* how many lines, actions and notes each list may have */
     bool spaced;
+    bool scored;
     bool terse; /* checks that could not run are only named */
 };
 
