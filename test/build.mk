@@ -15,7 +15,7 @@ HEADERS := $(wildcard libkernalin/*.h libkernalin/*/*.h injector/*/*.h injector/
 DRIVER_SOURCES := test/standin/driver.c test/standin/gpu.c test/standin/memory.c test/standin/lookup.c
 STANDIN_LIBRARIES := $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
 
-.PHONY: demo test test-programs test-versions test-gpu bench bench-gpu lint
+.PHONY: demo test test-programs test-versions test-gpu bench bench-gpu bench-counters lint
 
 # Each installs what it needs first, and so builds in a second make.
 demo: ## Record a sample and report on it
@@ -50,13 +50,16 @@ lint: ## Run the linters and the type checks (ARGS=--fix reformats)
 
 CUDA_SAMPLES := $(patsubst samples/cuda/%.cu,$(BUILD)/samples/%,$(wildcard samples/cuda/*.cu))
 GPU_PROGRAMS := $(CUDA_SAMPLES) $(addprefix $(BUILD)/gpu/calls_,static shared per_thread) \
-	$(BUILD)/hosts/libforeign.so
+	$(BUILD)/gpu/counts_itself $(BUILD)/hosts/libforeign.so
 
 test-gpu: all $(GPU_PROGRAMS) ## Run the tests that need a GPU, nvcc, and PYTHON with PyTorch and pytest
 	$(PYTHON) -m pytest -q test/gpu $(ARGS)
 
 bench-gpu: all $(BUILD)/hosts/peak_memory $(BUILD)/samples/launch_overhead ## Measure the cost on a GPU
 	$(PYTHON) test/bench/gpu.py $(ARGS)
+
+bench-counters: all $(BUILD)/hosts/metric_groups ## Measure counters mode beside ncu, on a GPU
+	$(PYTHON) test/bench/counters.py $(ARGS)
 
 # Symbolic, as the real driver is: its own calls must not come back through the recorder.
 $(STANDIN)/libcuda.so.1 $(STANDIN)/old/libcuda.so.1: $(DRIVER_SOURCES) $(HEADERS)
@@ -68,7 +71,7 @@ $(STANDIN)/libnvidia-ml.so.1: test/standin/nvml.c $(STANDIN)/libcuda.so.1
 	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
 
 # In a folder of its own, since PyTorch needs more of CUPTI than this has.
-$(STANDIN)/cupti/libcupti.so.13: test/standin/cupti.c $(STANDIN)/libcuda.so.1
+$(STANDIN)/cupti/libcupti.so.13: test/standin/cupti.c test/standin/profiler.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
 
@@ -86,6 +89,10 @@ $(BUILD)/hosts/libforeign.so: test/hosts/foreign.c
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -o $@ $^ -ldl
 
+$(BUILD)/hosts/metric_groups: test/hosts/metric_groups.c $(CORE_SOURCES:%=$(BUILD)/library/%.o)
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) -o $@ $^ $(LIBRARY_LIBS)
+
 $(BUILD)/hosts/peak_memory: test/hosts/peak_memory.c
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -o $@ $^
@@ -98,13 +105,19 @@ NVCC := nvcc -O2 -g -arch=sm_80
 TORCH_FOLDER = $(shell $(PYTHON) -c \
 	'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')
 
-$(BUILD)/samples/%: samples/cuda/%.cu samples/cuda/check.cuh
+$(BUILD)/samples/%: samples/cuda/%.cu $(wildcard samples/cuda/*.cuh)
 	@mkdir -p $(@D)
-	$(NVCC) -o $@ $< $(LIBTORCH)
+	$(NVCC) -o $@ $< $(LIBRARIES)
 
-$(BUILD)/samples/fragmentation $(BUILD)/samples/fragmentation_fixed: LIBTORCH = -std=c++20 --expt-relaxed-constexpr \
+$(BUILD)/samples/tensor_cores_unused $(BUILD)/samples/tensor_cores_unused_fixed: LIBRARIES = -lcublas
+
+$(BUILD)/samples/fragmentation $(BUILD)/samples/fragmentation_fixed: LIBRARIES = -std=c++20 --expt-relaxed-constexpr \
 	-I$(TORCH_FOLDER)/include -L$(TORCH_FOLDER)/lib -lc10_cuda -lc10 -cudart shared \
 	-Xlinker -rpath,$(TORCH_FOLDER)/lib
+
+$(BUILD)/gpu/counts_itself: test/gpu/jobs/counts_itself.cu
+	@mkdir -p $(@D)
+	$(NVCC) -o $@ $<
 
 $(BUILD)/gpu/calls_shared: VARIANT := -cudart shared
 $(BUILD)/gpu/calls_per_thread: VARIANT := -default-stream per-thread
@@ -120,7 +133,7 @@ RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
 	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
-	$(addprefix $(BUILD)/hosts/,routes busy libnoise.so libinterposer.so libforeign.so \
+	$(addprefix $(BUILD)/hosts/,routes busy metric_groups libnoise.so libinterposer.so libforeign.so \
 		libcupti_client.so)
 
 $(BUILD)/sanitized/%.o: % $(HEADERS)

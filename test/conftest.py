@@ -32,7 +32,8 @@ def with_cupti(tmp_path_factory):
     (stubs,) = (DEPS / f"torch-{TORCH_VERSION}/stubs").glob("libcupti*.c")
     flags = ["-shared", "-fPIC", "-D_GNU_SOURCE", f"-I{ROOT}", "-o", folder / stubs.stem]
     linking = f"-Wl,-soname,{stubs.stem},--version-script,{stubs.with_suffix('.map')}"
-    sources = [stubs, ROOT / "test/standin/cupti.c", BUILD / "standin/libcuda.so.1"]
+    sources = [stubs, *(ROOT / f"test/standin/{name}.c" for name in ("cupti", "profiler"))]
+    sources.append(BUILD / "standin/libcuda.so.1")
     subprocess.run(["cc", *flags, linking, *sources], check=True)
     path = f"{folder}:{STANDIN_TORCH['LD_LIBRARY_PATH']}"
     return STANDIN_TORCH | {"LD_LIBRARY_PATH": path, "STANDIN_TIMED": "1"}

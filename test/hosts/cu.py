@@ -43,8 +43,10 @@ def bound(name, *arguments):
     return functools.partial(getattr(driver, name), *map(word, arguments))
 
 
-def launcher(function, blocks=1):
-    return bound("cuLaunchKernel", function, blocks, 1, 1, 32, 1, 1, 0, 0, 0, 0)
+def launcher(function, blocks=1, *words):
+    """The words, up to eight, make the kernel's one argument."""
+    arguments = (ctypes.POINTER(ctypes.c_uint64) * 1)((ctypes.c_uint64 * 8)(*words)) if words else 0
+    return bound("cuLaunchKernel", function, blocks, 1, 1, 32, 1, 1, 0, 0, arguments, 0)
 
 
 def alloc(size):

@@ -9,7 +9,7 @@
 
 #include "libkernalin/format/record.h"
 #include "libkernalin/sampling/cupti_abi.h"
-#include "test/standin/cuda.h"
+#include "test/standin/profiler.h"
 
 enum {
     RECORD_BYTES = 216,
@@ -100,6 +100,8 @@ static void on_work(const struct standin_work *work)
 {
     unsigned kind = work->name ? KL_CUPTI_KERNEL : KL_CUPTI_COPY;
     size_t most_records = 0;
+    if (work->name)
+        standin_count_kernel(work);
     pthread_mutex_lock(&lock);
     if (enabled >> kind & 1 && used + RECORD_BYTES > capacity) {
         hand_back();

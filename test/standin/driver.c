@@ -1,5 +1,5 @@
 /* A stand-in for libcuda.so.1: devices, kernels and streams. Nothing runs, but on the simulated GPU
- * a kernel takes 1 us plus STANDIN_BLOCK_NS, or 10 ns, a block. */
+ * a kernel takes 1 us plus STANDIN_BLOCK_NS, or 10 ns, a block, unless its grid is absurd. */
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -12,6 +12,7 @@
 
 enum {
     DEVICES = 2,
+    ARGUMENT_WORDS = 8,
     MAX_KERNELS = 1 << 16,
     MAX_NODES = 4096,
     KERNEL_BASE_NS = 1000,
@@ -119,7 +120,15 @@ int cuDeviceTotalMem_v2(size_t *bytes, int device)
 
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
-    *value = attribute == KL_CU_DEVICE_MULTIPROCESSORS ? 100 : 0;
+    static const int values[] = {[KL_CU_DEVICE_MULTIPROCESSORS] = 100,
+                                 [KL_CU_DEVICE_L2_BYTES] = 40 << 20,
+                                 [KL_CU_DEVICE_THREADS] = 2048,
+                                 [KL_CU_DEVICE_MAJOR] = 8,
+                                 [KL_CU_DEVICE_SHARED_BYTES] = 164 << 10,
+                                 [KL_CU_DEVICE_REGISTERS] = 65536,
+                                 [KL_CU_DEVICE_BLOCKS] = 32,
+                                 [KL_CU_DEVICE_RESERVED_SHARED_BYTES] = 1024};
+    *value = (size_t)attribute < sizeof values / sizeof *values ? values[attribute] : 0;
     return 0;
 }
 
@@ -148,6 +157,20 @@ int cuCtxGetCurrent(void **context)
 {
     *context = current;
     return 0;
+}
+
+static __thread char *pushed_over __attribute__((tls_model("initial-exec")));
+
+int cuCtxPushCurrent_v2(void *context)
+{
+    pushed_over = current;
+    return cuCtxSetCurrent(context);
+}
+
+int cuCtxPopCurrent_v2(void **context)
+{
+    *context = current;
+    return cuCtxSetCurrent(pushed_over);
 }
 
 int cuCtxGetDevice(int *device)
@@ -233,6 +256,14 @@ int cuKernelGetName(const char **name, void *kernel)
     return name_of(name, kernel, true);
 }
 
+/* Every kernel takes one argument, of this many words. */
+int cuFuncGetParamInfo(void *function, size_t index, size_t *offset, size_t *bytes)
+{
+    *offset = 0;
+    *bytes = ARGUMENT_WORDS * sizeof(uint64_t);
+    return index ? CUDA_ERROR_INVALID_VALUE : 0;
+}
+
 int cuStreamIsCapturing(void *stream, int *status)
 {
     return standin_stream_is_capturing(stream, status);
@@ -272,7 +303,7 @@ static int launch(STANDIN_LAUNCH_PARAMETERS)
     uint64_t blocks = (uint64_t)grid_x * grid_y * grid_z;
     struct standin_work work = {.name = ((struct kernel *)function)->name,
                                 .size = blocks,
-                                .ns = KERNEL_BASE_NS + block_ns * blocks,
+                                .ns = KERNEL_BASE_NS + (blocks >> 32 ? 0 : block_ns * blocks),
                                 .is_in_graph = stream && stream == capturing[0]};
     standin_begin_call("cuLaunchKernel");
     if (!work.is_in_graph)

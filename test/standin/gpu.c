@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
 #include "test/standin/cuda.h"
@@ -31,6 +32,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t free_at_ns[2]; /* the queue, and the copy engine */
 static uint64_t queued_ns;
 static _Atomic unsigned generation; /* of the context */
+static _Atomic bool has_waiters;
 static __thread int capture_mode __attribute__((tls_model("initial-exec")));
 static _Atomic(const struct standin_watcher *) watcher;
 
@@ -82,10 +84,21 @@ static uint64_t occupy(unsigned engine, uint64_t ns)
     return end_ns;
 }
 
+/* A kernel with this in its name ends only when the host lets it. */
+#define WAITING_NAME "waits_for_host"
+
+int standin_release_waiters(void)
+{
+    has_waiters = false;
+    return 0;
+}
+
 void standin_run(struct standin_work work)
 {
     if (!timed && !watcher)
         return;
+    if (work.name && strstr(work.name, WAITING_NAME))
+        has_waiters = true;
     uint64_t end_ns = occupy(work.overlaps, work.ns + (work.is_in_graph ? 0 : SPACING_NS));
     work.start_ns = end_ns - work.ns;
     if (watcher)
@@ -168,9 +181,24 @@ int cuEventRecord(void *handle, void *stream)
     return 0;
 }
 
+int cuCtxRecordEvent(void *context, void *handle)
+{
+    if (standin_is_capturing())
+        standin_spoil_capture();
+    return cuEventRecord(handle, NULL);
+}
+
+int cuEventDestroy_v2(void *handle)
+{
+    free(checked(handle));
+    return 0;
+}
+
 int cuEventQuery(void *handle)
 {
     int result = refusal(checked(handle));
+    if (result == 0 && has_waiters)
+        return KL_CU_NOT_READY;
     return result || checked(handle)->at_ns <= standin_now_ns() ? result : KL_CU_NOT_READY;
 }
 

@@ -60,6 +60,12 @@ uint64_t standin_used_bytes(void)
     return bytes + unasked_bytes();
 }
 
+int cuPointerGetAttribute(unsigned *type, int attribute, uint64_t address)
+{
+    *type = 2;
+    return address - DEVICE_BASE < standin_total_bytes() ? 0 : CUDA_ERROR_INVALID_VALUE;
+}
+
 static int take(uint64_t *address, size_t bytes)
 {
     if (!address || !bytes)
