@@ -90,3 +90,8 @@ bool kl_is_readable(const void *address)
     syscall(SYS_rt_sigprocmask, ~0, address, NULL, sizeof(uint64_t));
     return errno == EINVAL;
 }
+
+void kl_nap(long ns)
+{
+    syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = ns}, NULL);
+}

@@ -15,6 +15,9 @@ bool kl_pages_replace(void *start, size_t bytes);
 /* A detached thread that takes none of the host's signals. */
 bool kl_spawn(const char *name, void *(*run)(void *));
 
+/* Under a second. Unlike nanosleep, it is no point at which the thread can be cancelled. */
+void kl_nap(long ns);
+
 /* One line on stderr. A closed pipe raises no SIGPIPE. */
 void kl_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -14,7 +14,7 @@ static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_s
     const double *counter = shape->counter;
     const struct kl_limits *limits = inquiry->shapes->limits;
     double l1_hits = kl_figure(shape, KL_L1_HIT_RATE);
-    double l2_hits = kl_figure(shape, KL_L2_HIT_RATE);
+    double l2_hits = kl_figure(shape, KL_L2_SERVED_SHARE);
     double factor = kl_figure(shape, KL_REREAD_FACTOR);
     if (l1_hits > MOST_HIT_RATE || l2_hits > MOST_HIT_RATE || factor < LEAST_REREAD_FACTOR)
         return KL_SOUND;
@@ -29,10 +29,11 @@ static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_s
     relief.left[KL_L1_OUTBOUND_SHARE] = relief.left[KL_DRAM_SHARE];
     diagnosis->gain = kl_gain_from(shape, &relief);
     diagnosis->heading = "Poor cache locality";
-    diagnosis->symptom = kl_format(
-        inquiry->arena, "reads its %s from DRAM %s times over, with %s of hits in L1 and %s in L2",
-        kl_bytes_clamped(shape->footprint_bytes).text, kl_number(factor).text,
-        kl_percent(l1_hits).text, kl_percent(l2_hits).text);
+    diagnosis->symptom =
+        kl_format(inquiry->arena,
+                  "reads its %s from DRAM %s times over, and L1 serves %s of its accesses, L2 %s",
+                  kl_bytes_clamped(shape->footprint_bytes).text, kl_number(factor).text,
+                  kl_percent(l1_hits).text, kl_percent(l2_hits).text);
     diagnosis->advice = kl_advice_for(
         shape,
         "finish with each piece of the data before the next: swap the loops, or work in tiles that "
@@ -42,7 +43,8 @@ static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_s
     kl_add_number(&diagnosis->metrics, "reread_factor", factor);
     kl_add_number(&diagnosis->metrics, "footprint_bytes", shape->footprint_bytes);
     kl_add_number(&diagnosis->metrics, "l1_hit_rate", l1_hits);
-    kl_add_number(&diagnosis->metrics, "l2_hit_rate", l2_hits);
+    kl_add_number(&diagnosis->metrics, "l2_served_share", l2_hits);
+    kl_add_number(&diagnosis->metrics, "l2_hit_rate", kl_figure(shape, KL_L2_HIT_RATE));
     return KL_AILING;
 }
 

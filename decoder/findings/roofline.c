@@ -5,6 +5,8 @@
 /* With every unit under this share of its peak, the kernel waits more than it works. */
 #define LEAST_LIMITING_SHARE 0.6
 #define BEST_SHARE 0.9 /* that a kernel gets from any unit */
+/* What streams from DRAM keeps the L2 about as busy. */
+#define DRAM_MARGIN 0.1
 #define PATCHED_TOLERANCE 0.2
 #define LEAST_TENSOR_SHARE 0.01
 
@@ -18,7 +20,8 @@ static const struct {
     {KL_L1_OUTBOUND_SHARE, KL_BY_L1},  {KL_ISSUE_SHARE, KL_BY_COMPUTE},
     {KL_TENSOR_SHARE, KL_BY_COMPUTE},  {KL_FMA_SHARE, KL_BY_COMPUTE},
     {KL_ALU_SHARE, KL_BY_COMPUTE},     {KL_FP64_SHARE, KL_BY_COMPUTE},
-    {KL_SPECIAL_SHARE, KL_BY_COMPUTE},
+    {KL_SPECIAL_SHARE, KL_BY_COMPUTE}, {KL_L2_INBOUND_SHARE, KL_BY_L2},
+    {KL_L2_FABRIC_SHARE, KL_BY_L2},
 };
 
 /* A part that was not counted may be the busiest, unless another is at its roof. */
@@ -31,10 +34,13 @@ void kl_place_on_roofline(struct kl_shape *shape)
     for (size_t index = 0; index < KL_COUNT(parts); index++) {
         double share = shape->counter[parts[index].counter];
         double *unit_share = &shape->unit_share[parts[index].unit];
-        is_whole &= !isnan(share);
+        is_whole &= !isnan(share) ||
+                    parts[index].counter >= KL_L2_INBOUND_SHARE; /* some chips lack these */
         *unit_share = fmax(*unit_share, share > 1 ? 1 : share);
         top = *unit_share > shape->unit_share[top] ? parts[index].unit : top;
     }
+    if (top == KL_BY_L2 && shape->unit_share[KL_BY_DRAM] >= shape->unit_share[top] - DRAM_MARGIN)
+        top = KL_BY_DRAM;
     bool is_known =
         shape->withheld == KL_JUDGED && (is_whole || shape->unit_share[top] >= KL_NEAR_ROOF_SHARE);
     shape->roof_share = is_known ? shape->unit_share[top] : NAN;
@@ -138,7 +144,9 @@ static double quotient_of(const struct kl_shape *shape, enum kl_figure figure)
         return counter[KL_STORE_BYTES] / counter[KL_STORE_SECTORS];
     case KL_L1_HIT_RATE:
         return counter[KL_L1_HITS] / counter[KL_L1_SECTORS];
-    case KL_L2_HIT_RATE: /* the chip's own takes two passes */
+    case KL_L2_HIT_RATE:
+        return counter[KL_L2_HITS] / counter[KL_L2_LOOKUPS];
+    case KL_L2_SERVED_SHARE:
         return 1 - counter[KL_DRAM_BYTES] / KL_SECTOR_BYTES / counter[KL_L2_SECTORS];
     case KL_REREAD_FACTOR:
         return (counter[KL_DRAM_BYTES] - counter[KL_DRAM_WRITTEN_BYTES]) / shape->footprint_bytes;
@@ -157,6 +165,7 @@ double kl_figure(const struct kl_shape *shape, enum kl_figure figure)
 {
     double value = quotient_of(shape, figure);
     bool is_share = figure == KL_L1_HIT_RATE || figure == KL_L2_HIT_RATE ||
-                    figure == KL_CONFLICT_SHARE || figure == KL_LOCAL_SHARE;
+                    figure == KL_L2_SERVED_SHARE || figure == KL_CONFLICT_SHARE ||
+                    figure == KL_LOCAL_SHARE;
     return isfinite(value) ? fmin(fmax(value, 0), is_share ? 1 : INFINITY) : NAN;
 }

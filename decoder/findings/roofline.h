@@ -36,6 +36,7 @@ enum kl_figure {
     KL_STORE_BYTES_A_SECTOR,
     KL_L1_HIT_RATE,
     KL_L2_HIT_RATE,
+    KL_L2_SERVED_SHARE, /* the chip counts every store as a hit; this is what DRAM is spared */
     KL_REREAD_FACTOR,
     KL_CONFLICT_SHARE,
     KL_LOCAL_SHARE,

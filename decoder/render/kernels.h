@@ -21,7 +21,7 @@ struct kl_shown_figure {
 };
 
 enum {
-    KL_SHOWN_FIGURES = 21
+    KL_SHOWN_FIGURES = 22
 };
 
 void kl_list_figures(const struct kl_shape *shape,

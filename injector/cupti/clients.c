@@ -8,6 +8,7 @@
 
 #include "injector/export.h"
 #include "libkernalin/sampling/monitor.h"
+#include "libkernalin/sampling/sampler.h"
 #include "libkernalin/sampling/timeline.h"
 #include "libkernalin/symbols.h"
 
@@ -42,21 +43,23 @@ static void yield(void)
     kl_timeline_yield();
 }
 
-static claim *make_way(const void *caller, const char *name)
+static int make_way(const void *caller, const char *name, const uint64_t word[4])
 {
     int saved_errno = errno;
     claim *real = definition_for(caller, name);
     yield();
+    kl_sampler_pause();
     errno = saved_errno;
-    return real;
+    int result = real ? real(word[0], word[1], word[2], word[3]) : NOT_INITIALIZED;
+    kl_sampler_resume();
+    return result;
 }
 
-#define INTERPOSE(name)                                             \
-    KL_EXPORT claim name;                                           \
-    int name(uint64_t a, uint64_t b, uint64_t c, uint64_t d)        \
-    {                                                               \
-        claim *real = make_way(__builtin_return_address(0), #name); \
-        return real ? real(a, b, c, d) : NOT_INITIALIZED;           \
+#define INTERPOSE(name)                                                                \
+    KL_EXPORT claim name;                                                              \
+    int name(uint64_t a, uint64_t b, uint64_t c, uint64_t d)                           \
+    {                                                                                  \
+        return make_way(__builtin_return_address(0), #name, (uint64_t[]){a, b, c, d}); \
     }
 CLAIMS(INTERPOSE)
 
@@ -68,7 +71,10 @@ void kl_cupti_note_lookup(const char *name)
     if (!name || strncmp(name, "cupti", 5) != 0)
         return;
     for (size_t index = 0; index < sizeof names / sizeof *names; index++) {
-        if (strcmp(name, names[index]) == 0)
-            yield();
+        if (strcmp(name, names[index]) != 0)
+            continue;
+        yield();
+        kl_sampler_pause();
+        kl_sampler_resume();
     }
 }

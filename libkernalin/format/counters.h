@@ -38,7 +38,7 @@ enum kl_counter {
     KL_SHARED_LOAD_WAVEFRONTS,
     KL_SHARED_STORE_WAVEFRONTS,
 
-    /* These come from a patched copy of the kernel, whose time means nothing. */
+    /* Down to the gap, these come from a patched copy of the kernel, whose time means nothing. */
     KL_PATCHED_INSTRUCTIONS,
     KL_GLOBAL_BYTES,
     KL_LOAD_BYTES,
@@ -57,6 +57,11 @@ enum kl_counter {
     KL_FP16_ADDS,
     KL_FP16_PRODUCTS,
     KL_FP16_FMAS,
+
+    KL_L2_INBOUND_SHARE,
+    KL_L2_FABRIC_SHARE, /* between its halves, on chips that have two */
+    KL_L2_LOOKUPS,
+    KL_L2_HITS,
     KL_COUNTERS,
 
     /* A device address among the launch's arguments, or KL_UNKNOWN if not all could be had. */

@@ -21,6 +21,7 @@ static const struct metric metrics[] = {
     WITH_IT(KL_DRAM_SHARE, "dram__bytes" OF_PEAK),
     WITH_IT(KL_L2_SECTORS, "lts__t_sectors_srcunit_tex.sum"),
     WITH_IT(KL_L2_SECTOR_SHARE, "lts__t_sectors" OF_PEAK),
+    WITH_IT(KL_L2_LOOKUPS, "lts__t_sectors.sum"),
     ALONE(KL_TENSOR_SHARE, "sm__pipe_tensor_cycles_active" OF_PEAK),
     ALONE(KL_ISSUE_SHARE, "sm__issue_active" OF_PEAK),
     WITH_IT(KL_ACTIVE_SHARE, "sm__cycles_active" OF_PEAK),
@@ -63,6 +64,9 @@ static const struct metric metrics[] = {
     ALONE(KL_ALU_SHARE, "sm__pipe_alu_cycles_active" OF_PEAK),
     ALONE(KL_FP64_SHARE, "sm__pipe_fp64_cycles_active" OF_PEAK),
     ALONE(KL_SPECIAL_SHARE, "sm__inst_executed_pipe_xu" OF_PEAK),
+    ALONE(KL_L2_INBOUND_SHARE, "lts__xbar2lts_cycles_active" OF_PEAK),
+    {KL_L2_FABRIC_SHARE, false, "lts__ltcfabric2ltc_cycles_active" OF_PEAK, "lts__ltcfabric2lts_cycles_active" OF_PEAK},
+    ALONE(KL_L2_HITS, "lts__t_sectors_lookup_hit.sum"),
 };
 // clang-format on
 
@@ -97,7 +101,7 @@ static bool try_adding(const struct kl_chip *chip, struct kl_group *group,
 static void place(const struct kl_chip *chip, struct kl_plan *plan, const struct metric *first,
                   const struct metric *end)
 {
-    bool patches = first->counter >= KL_PATCHED_INSTRUCTIONS;
+    bool patches = strstr(first->name, "__sass_") != NULL;
     for (struct kl_group *group = plan->group; group < plan->group + plan->count; group++) {
         if (group->patches == patches && try_adding(chip, group, first, end))
             return;

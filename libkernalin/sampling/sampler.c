@@ -13,10 +13,12 @@
 
 #define PERIOD_NS (200 * KL_MS) /* GPM wants over 100 ms between samples */
 #define HOLD_WAIT_NS (2 * KL_SECOND)
+#define LOAD_WAIT_NS (30 * KL_SECOND) /* it is slow where many processes start together */
 
 static struct {
     _Atomic uint64_t wanted; /* a bit for each device, set after its uuid */
     _Atomic bool started;
+    _Atomic bool is_loading;
     _Atomic bool stopping;
     bool disabled;
     uint64_t opened;
@@ -28,11 +30,13 @@ static struct {
 /* Held while the thread is inside NVML. */
 static pthread_mutex_t nvml_lock = PTHREAD_MUTEX_INITIALIZER;
 static __thread bool holds_lock __attribute__((tls_model("initial-exec")));
+static __thread bool is_paused __attribute__((tls_model("initial-exec")));
+static __thread unsigned pauses __attribute__((tls_model("initial-exec")));
 
 /* Bounded: a hung NVML must not hang the host's fork or exit with it. */
 void kl_sampler_hold(void)
 {
-    if (!atomic_load(&sampler.started) || kl_self.busy)
+    if (!atomic_load(&sampler.started) || kl_self.busy || pauses)
         return;
     struct timespec deadline = kl_deadline(CLOCK_REALTIME, HOLD_WAIT_NS);
     holds_lock = pthread_mutex_timedlock(&nvml_lock, &deadline) == 0;
@@ -45,11 +49,34 @@ void kl_sampler_release(void)
     holds_lock = false;
 }
 
+/* While NVML starts it holds the driver's lock on initialization, and it never gives that back if
+ * CUPTI attaches meanwhile. The host's next cuInit would then wait for ever. */
+bool kl_sampler_pause(void)
+{
+    uint64_t until_ns = kl_clock_ns(CLOCK_MONOTONIC) + LOAD_WAIT_NS;
+    if (pauses++)
+        return true;
+    while (atomic_load(&sampler.is_loading) && kl_clock_ns(CLOCK_MONOTONIC) < until_ns)
+        kl_nap(KL_MS);
+    struct timespec deadline = kl_deadline(CLOCK_REALTIME, HOLD_WAIT_NS);
+    is_paused = pthread_mutex_timedlock(&nvml_lock, &deadline) == 0;
+    return is_paused;
+}
+
+void kl_sampler_resume(void)
+{
+    if (--pauses == 0 && is_paused) {
+        is_paused = false;
+        pthread_mutex_unlock(&nvml_lock);
+    }
+}
+
 void kl_sampler_forget(void)
 {
     memset(&sampler, 0, sizeof sampler);
     nvml_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     holds_lock = false;
+    is_paused = false;
 }
 
 static void stop(void)
@@ -94,6 +121,7 @@ static bool load(void)
     /* Again, so that it also runs before the exit handlers that NVML has just registered. */
     if (!failure)
         atexit(stop);
+    atomic_store(&sampler.is_loading, false);
     pthread_mutex_unlock(&nvml_lock);
     if (failure && !atomic_load(&sampler.stopping))
         note_no_samples(failure);
@@ -131,6 +159,9 @@ void kl_sampler_watch(unsigned device, const char uuid[KL_UUID_TEXT_BYTES])
     if (atomic_exchange(&sampler.started, true))
         return;
     atexit(stop);
-    if (!kl_spawn("kernalin-nvml", run))
-        note_no_samples("no thread could be started");
+    atomic_store(&sampler.is_loading, true);
+    if (kl_spawn("kernalin-nvml", run))
+        return;
+    atomic_store(&sampler.is_loading, false);
+    note_no_samples("no thread could be started");
 }

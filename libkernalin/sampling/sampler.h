@@ -3,6 +3,8 @@
 #ifndef KL_SAMPLING_SAMPLER_H
 #define KL_SAMPLING_SAMPLER_H
 
+#include <stdbool.h>
+
 enum {
     KL_UUID_TEXT_BYTES = 37
 };
@@ -17,6 +19,11 @@ void kl_sampler_watch(unsigned device, const char uuid[KL_UUID_TEXT_BYTES]);
  */
 void kl_sampler_hold(void);
 void kl_sampler_release(void);
+
+/* Around any call that may attach CUPTI: NVML is then not in use. False if it would not come to
+ * rest. They nest. */
+bool kl_sampler_pause(void);
+void kl_sampler_resume(void);
 void kl_sampler_forget(void);
 
 #endif

@@ -1,9 +1,7 @@
 #include "libkernalin/sampling/solitude.h"
 
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include "libkernalin/clock.h"
+#include "libkernalin/host.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/symbols.h"
 
@@ -62,18 +60,12 @@ bool kl_solitude_load(void)
     return is_whole;
 }
 
-/* The library's nanosleep is a point at which the host's thread could be cancelled. */
-static void nap(void)
-{
-    syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP_NS}, NULL);
-}
-
 /* False once the time is up. */
 static bool wait_on(uint64_t since_ns, uint64_t limit_ns)
 {
     uint64_t waited_ns = kl_clock_ns(CLOCK_MONOTONIC) - since_ns;
     if (waited_ns > SPIN_NS)
-        nap();
+        kl_nap(NAP_NS);
     return waited_ns < limit_ns;
 }
 
@@ -82,7 +74,7 @@ void kl_gate_enter(void)
     for (atomic_fetch_add(&inside, 1); atomic_load(&is_closed); atomic_fetch_add(&inside, 1)) {
         atomic_fetch_sub(&inside, 1);
         while (atomic_load(&is_closed))
-            nap();
+            kl_nap(NAP_NS);
     }
 }
 

@@ -10,6 +10,7 @@
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/activity.h"
 #include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/sampler.h"
 #include "libkernalin/sampling/timing.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
@@ -198,7 +199,7 @@ void kl_timeline_yield(void)
     leave();
 }
 
-static enum kl_answer start(void)
+static enum kl_answer start_without_nvml(void)
 {
     const char *injected = getenv("CUDA_INJECTION64_PATH");
     struct kl_cupti cupti;
@@ -222,6 +223,13 @@ static enum kl_answer start(void)
             atexit(finish);
     }
     leave();
+    return result;
+}
+
+static enum kl_answer start(void)
+{
+    enum kl_answer result = kl_sampler_pause() ? start_without_nvml() : KL_ANSWER_FAILED;
+    kl_sampler_resume();
     return result;
 }
 

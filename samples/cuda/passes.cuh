@@ -12,13 +12,14 @@ class passes
     bool goes_on()
     {
         check(cudaGetLastError());
+        if (count++ % batch)
+            return true;
         check(cudaDeviceSynchronize());
         auto now = std::chrono::steady_clock::now();
-        if (has_begun)
-            ms.push_back(std::chrono::duration<double, std::milli>(now - last).count());
-        has_begun = true;
+        if (count > 1)
+            ms.push_back(std::chrono::duration<double, std::milli>(now - last).count() / batch);
         last = now;
-        if (ms.size() < 200)
+        if (ms.size() < batches)
             return true;
         std::sort(ms.begin(), ms.end());
         printf("%.4f\n", ms[ms.size() / 2]);
@@ -26,9 +27,11 @@ class passes
     }
 
   private:
+    static constexpr int batch = 20;
+    static constexpr size_t batches = 10;
+    int count = 0;
     std::vector<double> ms;
     std::chrono::steady_clock::time_point last;
-    bool has_begun = false;
 };
 
 template <typename T> T *zeros(size_t count)

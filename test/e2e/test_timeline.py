@@ -238,3 +238,10 @@ def test_a_forked_child_leaves_cupti_alone(job):
     steps(2)
     """, KERNALIN_MODE="timeline")  # fmt: skip
     assert (job.stdout, job.process()["counts"]["activities"]) == ("7\n", 20)
+
+
+@pytest.mark.parametrize("mode", ["flight", "timeline"])
+def test_nobody_attaches_cupti_while_nvml_starts(job, mode):
+    source = START + "    load_client().start_profiling(1)"
+    job.python(source, KERNALIN_MODE=mode, STANDIN_NVML_START_US=400_000)
+    assert job.stderr == ""

@@ -73,7 +73,8 @@ def test_gpt2_training_is_healthy(gpu_job):
     gpu_job.run(sys.executable, ROOT / "test/bench/reference.py", "gpt2_train", "40")
     report = gpu_job.report()
     assert warnings_of(report) == []
-    assert all(check["status"] != "unavailable" for check in report["checks"][:12])
+    unchecked = {check["reason"] for check in report["checks"] if check["status"] == "unavailable"}
+    assert unchecked == {"record with KERNALIN_MODE=counters"}
     steps = report["processes"][0]["steps"]
     assert steps["count"] == 45
     assert steps["median_ns"] == pytest.approx(float(gpu_job.stdout) * 1e6, rel=0.05)

@@ -25,6 +25,7 @@ RATIOS = [
     ("load_bytes_per_sector", 100 / 32, "smsp__sass_average_data_bytes_per_sector_mem_global_op_ld.pct"),
     ("store_bytes_per_sector", 100 / 32, "smsp__sass_average_data_bytes_per_sector_mem_global_op_st.pct"),
     ("l1_hit_rate", 100, "l1tex__t_sector_hit_rate.pct"),
+    ("l2_hit_rate", 100, "lts__t_sector_hit_rate.pct"),
     ("achieved_occupancy", 100, "sm__warps_active.avg.pct_of_peak_sustained_active"),
     ("threads_per_instruction", 100 / 32, "smsp__thread_inst_executed_pred_on_per_inst_executed.pct"),
     ("conflict_share", 100, (
@@ -38,14 +39,13 @@ RATIOS = [
 ]  # fmt: skip
 THROUGHPUTS = [
     ("dram_share", 100, "dram__throughput" + OF_PEAK),
-    ("tensor_share", 100, "sm__pipe_tensor_cycles_active" + OF_PEAK),
-]
-# These are ncu's best of many parts, of which we count the likeliest. They are only shown.
-ESTIMATES = [
     ("l2_share", 100, "lts__throughput" + OF_PEAK),
     ("l1_share", 100, "l1tex__throughput" + OF_PEAK),
+    ("tensor_share", 100, "sm__pipe_tensor_cycles_active" + OF_PEAK),
+]
+# ncu's includes the issuing of loads and stores, which we put under L1. It is only shown.
+ESTIMATES = [
     ("compute_share", 100, "sm__throughput" + OF_PEAK),
-    ("l2_hit_rate", 100, "lts__t_sector_hit_rate.pct"),
 ]
 
 

@@ -131,3 +131,8 @@ def test_timeline_mode_finds_cupti_for_a_cuda_program(gpu_job):
     kernels = [e for e in gpu_job.events("activity") if e["op"] == "kernel"]
     assert len(kernels) == process["counts"]["launches"] > 0
     assert process["devices"][0]["gpu_time_evidence"] == "measured"
+
+
+def test_a_library_may_initialize_the_driver_again_once_cupti_is_attached(gpu_job):
+    gpu_job.run(BUILD / "samples/tensor_cores_unused_fixed", KERNALIN_MODE="timeline")
+    assert gpu_job.process()["counts"]["activities"] >= 200

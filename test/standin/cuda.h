@@ -107,6 +107,8 @@ struct standin_watcher {
     void (*work)(const struct standin_work *work);
 };
 
+extern _Atomic bool standin_nvml_is_starting;
+
 void standin_watch(const struct standin_watcher *watcher);
 void standin_begin_call(const char *name);
 void standin_run(struct standin_work work);

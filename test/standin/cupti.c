@@ -132,6 +132,11 @@ int cuptiGetTimestamp(uint64_t *ns)
 int cuptiSubscribe(void **handle, kl_cupti_callback *callback, void *user)
 {
     kl_cupti_callback *none = NULL;
+    standin_spend(1000 * (uint64_t)standin_setting("STANDIN_NVML_START_US", 0) / 2);
+    if (standin_nvml_is_starting) {
+        fputs("stand-in: the real driver would lose a lock here\n", stderr);
+        abort();
+    }
     if (standin_setting("STANDIN_CUPTI_TAKEN", 0) ||
         !atomic_compare_exchange_strong(&subscriber, &none, callback))
         return KL_CUPTI_HAS_SUBSCRIBER;

@@ -27,6 +27,8 @@ struct event {
     bool is_captured;
 };
 
+_Atomic bool standin_nvml_is_starting;
+
 static bool timed;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t free_at_ns[2]; /* the queue, and the copy engine */

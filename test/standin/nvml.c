@@ -35,6 +35,9 @@ static double busy_percent(const struct moment *from, const struct moment *to)
 
 int nvmlInit_v2(void)
 {
+    standin_nvml_is_starting = true;
+    standin_spend(1000 * (uint64_t)standin_setting("STANDIN_NVML_START_US", 0));
+    standin_nvml_is_starting = false;
     return standin_setting("STANDIN_NVML", 1) ? 0 : NVML_DRIVER_NOT_LOADED;
 }
 
