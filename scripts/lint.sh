@@ -20,6 +20,6 @@ make -s -j"$(nproc)" BUILD=build/strict WERROR=-Werror
 PYTHONPATH=$deps/torch-${KERNALIN_TORCH:?run this through make lint} "$tools/mypy" --no-error-summary
 printf '%s\n' "${c_files[@]}" | grep '\.c$' |
     xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- \
-        -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='""' -I. -isystem "$deps/headers/cuda13" 2>&1 |
+        -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='""' -I. -Itest/abi/for_c -isystem "$deps/headers/cuda13" 2>&1 |
     { grep -v 'warnings\? generated' || true; }
 echo "lint: clean"

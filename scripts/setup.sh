@@ -41,17 +41,20 @@ python_tools() {
     cp test/requirements.txt "$deps/venv/requirements.txt"
 }
 
-# NVIDIA's headers, for checking our declarations and building the stand-in runtime.
+# NVIDIA's headers, for checking our declarations and building the stand-in runtime; and CUPTI, which
+# counts the passes of a metric group with no GPU.
 headers() {
     local include name=$1 unpacked=$deps/headers/unpacked
     shift
-    [[ $(cat "$deps/headers/$name/packages" 2>/dev/null) == "$*" ]] && return
+    [[ $(cat "$deps/headers/$name/packages" 2>/dev/null) == "$*" && -d $deps/headers/$name/lib ]] && return
     rm -rf "$unpacked" "${deps:?}/headers/$name"
     pip_install --no-deps --target "$unpacked" "$@"
     mkdir "$unpacked/merged"
     for include in "$unpacked"/nvidia/*/include; do
         cp -r "$include/." "$unpacked/merged"
     done
+    mkdir "$unpacked/merged/lib"
+    cp "$unpacked"/nvidia/*/lib/lib{cupti.so.*,nvperf_*.so} "$unpacked/merged/lib"
     echo "$*" >"$unpacked/merged/packages"
     mv "$unpacked/merged" "$deps/headers/$name"
     rm -rf "$unpacked"

@@ -148,9 +148,14 @@ class Composer:
             link = {"device": 0, "stream": 7 + fields[0], "correlation": self.correlation}
             self.span(category, name, start, ns, **link, **size)
 
-    def launch(self, line, count=1, gpu=2 * US, host=20 * US, blocks=1, name="small", stream=0):
-        kernel = self.name(5, struct.pack("<I3i", self.string(name), 16, 0, 0))
-        fields = [stream, kernel, blocks | FLAT, 128 | FLAT]
+    def kernel(self, name, attributes=(16, 0, 0)):
+        """The attributes are its registers, static shared bytes and local bytes."""
+        return self.name(5, struct.pack("<I3i", self.string(name), *attributes))
+
+    def launch(
+        self, line, count=1, gpu=2 * US, host=20 * US, blocks=1, name="small", stream=0, **more
+    ):
+        fields = [stream, self.kernel(name, **more), blocks | FLAT, 128 | FLAT]
         for _ in range(count):
             self.spend(host - 4 * US)
             is_full = len(self.in_flight) == QUEUE_DEPTH

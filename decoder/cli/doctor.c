@@ -61,7 +61,7 @@ static uint64_t check_settings(struct doctor *doctor)
 {
     const char *size = getenv("KERNALIN_RING_SIZE");
     const char *mode = getenv("KERNALIN_MODE");
-    bool is_timeline = is_set("KERNALIN_MODE", "timeline");
+    bool is_timeline = is_set("KERNALIN_MODE", "timeline") || is_set("KERNALIN_MODE", "counters");
     uint64_t bytes = KL_DEFAULT_CAP_BYTES;
     if (size && *size && (!kl_parse_size(size, &bytes) || bytes < KL_LEAST_CAP_BYTES))
         say(doctor, LIMITED, "Settings",
@@ -69,7 +69,8 @@ static uint64_t check_settings(struct doctor *doctor)
                       size));
     else if (mode && *mode && !is_set("KERNALIN_MODE", "flight") && !is_timeline)
         say(doctor, LIMITED, "Settings",
-            kl_format(&doctor->arena, "KERNALIN_MODE=%s is neither flight nor timeline. Unset it.",
+            kl_format(&doctor->arena,
+                      "KERNALIN_MODE=%s is none of flight, timeline and counters. Unset it.",
                       mode));
     else if (is_set("KERNALIN_TIMING", "off") && !is_timeline)
         say(doctor, LIMITED, "Settings",
@@ -77,7 +78,7 @@ static uint64_t check_settings(struct doctor *doctor)
     else
         say(doctor, WORKS, "Settings",
             kl_format(&doctor->arena, "%s mode, at most %s a process",
-                      is_timeline ? "timeline" : "flight", kl_bytes(bytes).text));
+                      is_timeline ? mode : "flight", kl_bytes(bytes).text));
     return bytes;
 }
 
@@ -162,6 +163,24 @@ static void check_counters(struct doctor *doctor)
         say(doctor, LIMITED, "Counter samples",
             "memory, utilization, clocks and power. SM, tensor and DRAM activity need a Hopper or "
             "later GPU.");
+}
+
+static void check_permission(struct doctor *doctor)
+{
+    FILE *parameters = fopen("/proc/driver/nvidia/params", "re");
+    char line[128];
+    if (!parameters)
+        return;
+    bool is_restricted = false;
+    while (fgets(line, sizeof line, parameters))
+        is_restricted |= strcmp(line, "RmProfilingAdminOnly: 1\n") == 0;
+    fclose(parameters);
+    if (is_restricted)
+        say(doctor, LIMITED, "Counters mode",
+            "The driver keeps hardware counters for root or CAP_SYS_ADMIN. For everyone, load the "
+            "nvidia module with NVreg_RestrictProfilingToAdminUsers=0.");
+    else
+        say(doctor, WORKS, "Counters mode", "the driver lets everyone read hardware counters");
 }
 
 static void check_native_stacks(struct doctor *doctor)
@@ -308,6 +327,7 @@ static int run(int count, char **arguments)
     check_folder(&doctor, check_settings(&doctor));
     check_driver(&doctor);
     check_counters(&doctor);
+    check_permission(&doctor);
     check_native_stacks(&doctor);
     const char *torch_version = check_python(&doctor);
     fflush(stdout);

@@ -99,7 +99,7 @@ static void exhibit(const struct kl_inquiry *inquiry, const struct family *famil
             shape->name_id == first->name_id
                 ? weight
                 : kl_format(arena, "%s, %s", weight,
-                            kl_clip(arena, name_of(inquiry, shape), NAME_COLUMNS / 3)));
+                            kl_clip(arena, name_of(inquiry, shape), NAME_COLUMNS * 2 / 3)));
         kl_add_text(metrics, "kernel", shape->name);
         kl_add_number(metrics, "time_share", shape->share);
         kl_add_number(metrics, "gain_share", family->shape_gain[index]);

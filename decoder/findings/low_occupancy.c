@@ -37,6 +37,9 @@ static void diagnose_grid(const struct kl_inquiry *inquiry, const struct kl_shap
     diagnosis->symptom = kl_format(
         inquiry->arena, "has %s block%s for %s multiprocessors", kl_number(shape->blocks).text,
         kl_plural((uint64_t)shape->blocks), kl_number(inquiry->shapes->multiprocessors).text);
+    if (shape->waves < 1)
+        diagnosis->symptom = kl_format(inquiry->arena, "%s, which is %s of what they hold at once",
+                                       diagnosis->symptom, kl_percent(shape->waves).text);
     diagnosis->advice = kl_advice_for(
         shape, "split the work over more blocks, or run several of these at once",
         "give the call more independent work, such as a larger batch, or run several at once");
@@ -109,8 +112,7 @@ static bool suspect(const struct kl_inquiry *inquiry, const struct kl_shape *sha
         diagnose_limit(inquiry, shape, shape->occupancy.share, diagnosis);
         diagnosis->advice = kl_format(inquiry->arena, "if counters show it to wait on latency, %s",
                                       diagnosis->advice);
-    } else if (shape->waves < 1 && !shape->is_vendors &&
-               shape->blocks < inquiry->shapes->multiprocessors) {
+    } else if (shape->waves < 1 && !shape->is_vendors && shape->ns >= LEAST_LONG_NS) {
         diagnosis->is_fact = diagnosis->is_minor = true;
         diagnose_grid(inquiry, shape, diagnosis);
     }

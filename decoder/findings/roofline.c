@@ -39,12 +39,15 @@ void kl_place_on_roofline(struct kl_shape *shape)
         *unit_share = fmax(*unit_share, share > 1 ? 1 : share);
         top = *unit_share > shape->unit_share[top] ? parts[index].unit : top;
     }
-    if (top == KL_BY_L2 && shape->unit_share[KL_BY_DRAM] >= shape->unit_share[top] - DRAM_MARGIN)
+    double top_share = shape->unit_share[top];
+    if (top == KL_BY_L2 && shape->unit_share[KL_BY_DRAM] >= top_share - DRAM_MARGIN)
         top = KL_BY_DRAM;
     bool is_known =
         shape->withheld == KL_JUDGED && (is_whole || shape->unit_share[top] >= KL_NEAR_ROOF_SHARE);
     shape->roof_share = is_known ? shape->unit_share[top] : NAN;
     shape->limiter = shape->roof_share >= LEAST_LIMITING_SHARE ? top : KL_BY_LATENCY;
+    if (is_known && shape->limiter == KL_BY_LATENCY)
+        shape->roof_share = top_share;
     if (is_known)
         return;
     shape->limiter = KL_BY_UNKNOWN;

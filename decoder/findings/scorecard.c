@@ -43,14 +43,14 @@ static void saturation(const struct kl_shape *shape, double term[2])
 static void conflicts(const struct kl_shape *shape, double term[2])
 {
     term[0] = shape->counter[KL_SHARED_LOAD_CONFLICTS] + shape->counter[KL_SHARED_STORE_CONFLICTS];
-    term[1] =
-        shape->counter[KL_SHARED_LOAD_WAVEFRONTS] + shape->counter[KL_SHARED_STORE_WAVEFRONTS];
+    term[1] = shape->counter[KL_L1_WAVEFRONTS];
 }
 
+/* A tensor-core kernel's tiles do not pass through L1. */
 static void spills(const struct kl_shape *shape, double term[2])
 {
     term[0] = shape->counter[KL_LOCAL_LOAD_SECTORS] + shape->counter[KL_LOCAL_STORE_SECTORS];
-    term[1] = shape->counter[KL_L1_SECTORS];
+    term[1] = fmax(shape->counter[KL_L1_SECTORS], shape->counter[KL_L2_SECTORS]);
 }
 
 static double stranded_share(const struct kl_inquiry *inquiry)
@@ -91,8 +91,8 @@ static const struct {
      coalescing},
     {"cache-locality", "locality", "reread_factor", " DRAM reads a byte", false, NULL, rereading},
     {"dram-saturation", "DRAM", "dram_share", " of peak", true, NULL, saturation},
-    {"bank-conflicts", "bank conflicts", "conflict_share", " of turns", true, NULL, conflicts},
-    {"register-spills", "spills", "local_share", " of L1 traffic", true, NULL, spills},
+    {"bank-conflicts", "bank conflicts", "conflict_share", " of L1's turns", true, NULL, conflicts},
+    {"register-spills", "spills", "local_share", " of traffic", true, NULL, spills},
 };
 
 void kl_score_device(const struct kl_inquiry *inquiry, const struct kl_check *checks,

@@ -16,7 +16,7 @@ enum {
 static inline void note_work(struct kl_model *model, const struct kl_event *event)
 {
     model->last_work_ns = event->ns;
-    kl_end_period(model, kl_steady_tick(&model->steady, event->ns));
+    kl_end_period(model, kl_steady_tick(&model->steady, event->ns, event->record.kind <= KL_GRAPH));
 }
 
 static void feed(struct kl_model *model, const struct kl_event *event, uint32_t stack)

@@ -3,6 +3,8 @@
 #include "decoder/base/units.h"
 
 #define SLICE_NS (100 * KL_MS)
+/* A library that starts up allocates and copies for up to this long before its first kernel. */
+#define LOADING_NS (1 * KL_SECOND)
 
 enum {
     /* What follows the last step is tear-down, unless it is this many steps long. */
@@ -38,9 +40,9 @@ enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns)
     return KL_PERIOD_DROP_ALL;
 }
 
-enum kl_period_end kl_steady_tick(struct kl_steady *steady, int64_t ns)
+enum kl_period_end kl_steady_tick(struct kl_steady *steady, int64_t ns, bool is_launch)
 {
-    if (steady->steps || ns - steady->period_start_ns < SLICE_NS)
+    if (steady->steps || ns - steady->period_start_ns < (is_launch ? SLICE_NS : LOADING_NS))
         return KL_PERIOD_GOES_ON;
     return close_period(steady, ns, true);
 }

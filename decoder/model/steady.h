@@ -32,7 +32,7 @@ struct kl_steady {
 enum kl_period_end kl_steady_unsettle(struct kl_steady *steady, int64_t ns);
 
 enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns);
-enum kl_period_end kl_steady_tick(struct kl_steady *steady, int64_t ns); /* on any work */
+enum kl_period_end kl_steady_tick(struct kl_steady *steady, int64_t ns, bool is_launch);
 enum kl_period_end kl_steady_finish(struct kl_steady *steady, int64_t ns);
 
 #endif

@@ -7,7 +7,7 @@
 enum {
     SHOWN = 10,
     SHOWN_SHAPES = 4,
-    NAME_COLUMNS = 36,
+    NAME_COLUMNS = 48,
 };
 
 static bool lacks_alike(const struct kl_score *one, const struct kl_score *other)

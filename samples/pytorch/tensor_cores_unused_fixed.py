@@ -8,7 +8,7 @@ def main() -> None:
     weights = torch.ones(4096, 4096, device="cuda")
     for _ in range(300):
         torch.mm(weights, weights)
-        torch.cuda.synchronize()
+    torch.cuda.synchronize()
 
 
 if __name__ == "__main__":

@@ -49,6 +49,8 @@ def test_our_declarations_agree_with_nvidias_headers():
     output_of("cc", "-fsyntax-only", "-I.", f"-I{HEADERS}", "test/abi/check.c")
     for release in (HEADERS, DEPS / "headers/cuda12"):
         output_of("cc", "-fsyntax-only", "-I.", f"-I{release}", "test/abi/cupti.c")
+        includes = ("-I.", f"-I{release}", "-Itest/abi/for_c")
+        output_of("cc", "-fsyntax-only", *includes, "test/abi/profiler.c")
 
 
 def test_each_row_of_the_hook_table_agrees_with_nvidias_prototype():

@@ -1,7 +1,7 @@
 """Traces from a real GPU. They are the fixtures of format version 1, and must always open whole."""
 
 import pytest
-from support import ROOT, kernalin, report_on, warnings_of
+from support import ROOT, kernalin, line_with, report_on, warnings_of
 
 TRACES = ROOT / "samples/traces"
 # Events, launches, tensor allocations, peak reserved bytes, steps.
@@ -21,7 +21,7 @@ PROBLEMS = {
 }
 
 
-@pytest.mark.parametrize("name", sorted(path.name for path in TRACES.iterdir()))
+@pytest.mark.parametrize("name", sorted(path.name for path in TRACES.glob("*.kernalin*")))
 def test_it_opens_whole_and_gets_only_its_own_warning(name):
     report = report_on(TRACES / name)
     (process,) = report["processes"]
@@ -68,6 +68,25 @@ def test_the_gain_foretold_for_fragmentation_is_what_its_twin_won():
     assert before["findings"][0]["metrics"]["gain_bytes"] == pytest.approx(
         peaks[0] - peaks[1], rel=0.01
     )
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in (TRACES / "timed").iterdir()))
+def test_a_sample_with_timed_kernels_gets_only_its_own_warning(name):
+    report = report_on(TRACES / f"timed/{name}.kernalin")
+    found = [(finding["rule"], finding["site"]["line"]) for finding in warnings_of(report)]
+    if name.endswith("_fixed"):
+        assert found == []
+    else:
+        line = line_with(ROOT / f"samples/pytorch/{name}.py", "the problem")
+        assert found == [(name.replace("_", "-"), line)]
+
+
+@pytest.mark.parametrize("name", ["pageable_copy", "host_starvation"])
+def test_the_gain_foretold_from_timed_kernels_is_what_the_twin_won(name):
+    before, after = (report_on(TRACES / f"timed/{name}{end}.kernalin") for end in ("", "_fixed"))
+    slow_ns, fast_ns = (report["processes"][0]["steps"]["median_ns"] for report in (before, after))
+    gain_ms = before["findings"][0]["metrics"]["gain_ms_per_step"]
+    assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.1)
 
 
 def test_the_readme_shows_todays_report():

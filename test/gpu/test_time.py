@@ -128,8 +128,7 @@ def test_timing_disturbs_no_capture_on_another_thread(gpu_job):
 def test_timeline_mode_finds_cupti_for_a_cuda_program(gpu_job):
     gpu_job.run(BUILD / "samples/launch_overhead", KERNALIN_MODE="timeline")
     process = gpu_job.process()
-    kernels = [e for e in gpu_job.events("activity") if e["op"] == "kernel"]
-    assert len(kernels) == process["counts"]["launches"] > 0
+    assert process["counts"]["activities"] == process["counts"]["launches"] > 0
     assert process["devices"][0]["gpu_time_evidence"] == "measured"
 
 
