@@ -37,7 +37,10 @@ static void choose_clock(void)
 void kl_clock_init(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     pthread_once(&once, choose_clock);
+    pthread_setcancelstate(cancel_state, NULL);
 }
 
 void kl_clock_restart(void)

@@ -82,6 +82,15 @@ static uint64_t read_cap(void)
     return KL_LEAST_CAP_BYTES;
 }
 
+static uint64_t read_folder_cap(void)
+{
+    const char *text = setting("KERNALIN_DIR_SIZE");
+    uint64_t bytes = 0;
+    if (text && (!kl_parse_size(text, &bytes) || !bytes))
+        kl_say("KERNALIN_DIR_SIZE=%s is not a size such as 2G; the folder has no cap", text);
+    return bytes;
+}
+
 /* Passing the limit would kill the host with SIGXFSZ. */
 static bool fit_file_size_limit(uint64_t *cap_bytes)
 {
@@ -108,8 +117,18 @@ static bool read_folder(char *folder, size_t capacity)
     return false;
 }
 
+bool kl_config_is_disabled(void)
+{
+    static const char *const refusals[] = {"0", "false", "no", "off"};
+    const char *value = setting("KERNALIN_DISABLE");
+    for (size_t index = 0; value && index < sizeof refusals / sizeof *refusals; index++)
+        value = strcasecmp(value, refusals[index]) == 0 ? NULL : value;
+    return value != NULL;
+}
+
 bool kl_config_read(struct kl_config *config)
 {
+    config->folder_cap_bytes = read_folder_cap();
     config->mode = choice("KERNALIN_MODE", (const char *[]){"flight", "timeline", "counters"});
     config->pm_sampling =
         choice("KERNALIN_PM_SAMPLING", (const char *[]){"windows", "always", "off"});

@@ -22,6 +22,7 @@ enum kl_pm_sampling {
 struct kl_config {
     char folder[PATH_MAX]; /* absolute */
     uint64_t cap_bytes;
+    uint64_t folder_cap_bytes; /* 0 for none */
     bool stage_in_memory;
     bool without_nvml;
     bool without_timing;
@@ -32,6 +33,9 @@ struct kl_config {
 
 /* At load: a relative folder is relative to where the job was started. */
 void kl_config_note_start_folder(void);
+
+/* At any time, and silent. */
+bool kl_config_is_disabled(void);
 
 /* False, after saying why, if nothing can be recorded. */
 bool kl_config_read(struct kl_config *config);

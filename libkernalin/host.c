@@ -58,8 +58,9 @@ static void write_without_signal(const char *line, size_t length)
     sigaddset(&raised, SIGPIPE);
     sigaddset(&raised, SIGXFSZ);
     pthread_sigmask(SIG_BLOCK, &raised, &before);
-    if (write(STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG))
-        sigtimedwait(&raised, NULL, &(struct timespec){0});
+    /* Not through the library, where a thread could be cancelled. */
+    if (syscall(SYS_write, STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG))
+        syscall(SYS_rt_sigtimedwait, &raised, NULL, &(struct timespec){0}, sizeof(uint64_t));
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 

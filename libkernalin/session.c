@@ -64,6 +64,11 @@ bool kl_session_start(void)
 {
     if (kl_session() != KL_SESSION_IDLE)
         return kl_session() == KL_SESSION_RECORDING;
+    /* Another library's constructor may use CUDA before ours has run. */
+    if (kl_config_is_disabled()) {
+        atomic_store(&kl_session_state, KL_SESSION_OVER);
+        return false;
+    }
     int cancel_state = 0;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     kl_clock_init();
@@ -117,8 +122,12 @@ static void restart_in_child(void)
 static __attribute__((constructor)) void on_load(void)
 {
     int saved_errno = errno;
-    kl_config_note_start_folder();
-    pthread_atfork(kl_sampler_hold, kl_sampler_release, restart_in_child);
+    if (kl_config_is_disabled()) {
+        atomic_store(&kl_session_state, KL_SESSION_OVER);
+    } else {
+        kl_config_note_start_folder();
+        pthread_atfork(kl_sampler_hold, kl_sampler_release, restart_in_child);
+    }
     errno = saved_errno;
 }
 

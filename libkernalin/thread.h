@@ -26,6 +26,7 @@ enum {
 struct kl_thread {
     bool busy; /* inside the recorder: a nested call passes through */
     uint32_t id;
+    const volatile uintptr_t *witness; /* on the stack of the hook that is inside the driver */
 
     struct kl_block *block;
     uint32_t used;

@@ -4,6 +4,7 @@
 #   setup.sh build          system packages for building
 #   setup.sh test           those, and the test tools and PyTorch under .deps/
 #   setup.sh lint           the linters
+#   setup.sh fuzz           what the tests need, and clang with libFuzzer
 #   setup.sh torch VERSION  that PyTorch wheel, with stand-ins for NVIDIA's libraries
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -92,12 +93,16 @@ lint)
     system_packages clang-format clang-tidy shellcheck
     python_tools
     ;;
+fuzz)
+    "$BASH" scripts/setup.sh test
+    system_packages clang libclang-rt-dev
+    ;;
 torch)
     python_tools
     torch "$2"
     ;;
 *)
-    echo "usage: setup.sh build | test | lint | torch VERSION" >&2
+    echo "usage: setup.sh build | test | lint | fuzz | torch VERSION" >&2
     exit 2
     ;;
 esac

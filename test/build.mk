@@ -15,7 +15,7 @@ HEADERS := $(wildcard libkernalin/*.h libkernalin/*/*.h injector/*/*.h injector/
 DRIVER_SOURCES := test/standin/driver.c test/standin/gpu.c test/standin/memory.c test/standin/lookup.c
 STANDIN_LIBRARIES := $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
 
-.PHONY: demo test test-programs test-versions test-gpu bench bench-gpu bench-counters lint
+.PHONY: demo test test-programs test-versions test-gpu bench bench-gpu bench-counters fuzz lint
 
 # Each installs what it needs first, and so builds in a second make.
 demo: ## Record a sample and report on it
@@ -39,8 +39,25 @@ bench: ## Measure what needs no GPU
 	@scripts/setup.sh test
 	@scripts/setup.sh torch $(TORCH)
 	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(STANDIN_LIBRARIES) \
-		$(BUILD)/hosts/launch_cost $(BUILD)/hosts/peak_memory
+		$(BUILD)/hosts/launch_cost $(BUILD)/hosts/peak_memory $(BUILD)/hosts/busy
 	$(TOOLS)/python test/bench/local.py $(ARGS)
+
+FUZZ_SECONDS ?= 1200
+FUZZ_SOURCES := $(filter-out decoder/cli/%,$(DECODER_SOURCES)) test/fuzz/report.c
+
+fuzz: ## Fuzz the three readers at once, for FUZZ_SECONDS; what is found goes to build/fuzz
+	@scripts/setup.sh fuzz
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(BUILD)/fuzz/report
+	$(TOOLS)/python test/fuzz/seeds.py $(BUILD)/fuzz
+	cd $(BUILD)/fuzz && printf '%s\n' ring pickle profile | xargs -P 3 -I {} sh -c \
+		'./report -max_total_time=$(FUZZ_SECONDS) -timeout=10 -artifact_prefix={}- {} 2>{}.log'
+
+$(BUILD)/fuzz/%.o: % $(HEADERS)
+	@mkdir -p $(@D)
+	clang $(TEST_FLAGS) $(SANITIZE) -fsanitize=fuzzer-no-link -c -o $@ $<
+
+$(BUILD)/fuzz/report: $(FUZZ_SOURCES:%=$(BUILD)/fuzz/%.o)
+	clang $(SANITIZE) -fsanitize=fuzzer -o $@ $^ $(DECODER_LIBS)
 
 lint: ## Run the linters and the type checks (ARGS=--fix reformats)
 	@scripts/setup.sh test
@@ -133,7 +150,7 @@ RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
 	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
-	$(addprefix $(BUILD)/hosts/,routes busy metric_groups libnoise.so libinterposer.so libforeign.so \
+	$(addprefix $(BUILD)/hosts/,routes busy awkward metric_groups libnoise.so libinterposer.so libforeign.so \
 		libcupti_client.so)
 
 $(BUILD)/sanitized/%.o: % $(HEADERS)

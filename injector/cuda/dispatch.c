@@ -1,9 +1,12 @@
 /* The body of every driver hook: describe the call, show it as open, forward it, commit it. */
+#include <signal.h>
+
 #include "injector/cuda/capture.h"
 #include "injector/cuda/driver.h"
 #include "injector/cuda/routes.h"
 #include "injector/torch/allocator.h"
 #include "libkernalin/clock.h"
+#include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/counters.h"
 #include "libkernalin/sampling/solitude.h"
@@ -71,7 +74,10 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
         kl_stage_open();
     *error = saved_errno;
 
+    volatile uintptr_t witness = ~(uintptr_t)&witness;
+    kl_self.witness = &witness;
     int result = kl_forward(call);
+    kl_self.witness = NULL;
 
     uint64_t end_ticks = kl_ticks();
     saved_errno = *error;
@@ -168,6 +174,25 @@ static __attribute__((cold, noinline)) int record_first_call(const struct kl_cal
     return result;
 }
 
+/* An exception or a jump may leave a hook without its returning, and the thread would then pass for
+ * busy for good. A call that really is nested finds that hook's frame intact, and lies below it or
+ * on a signal's stack. */
+static __attribute__((cold, noinline, no_sanitize("address"))) bool is_nested(const void *here)
+{
+    const volatile uintptr_t *witness = kl_self.witness;
+    int saved_errno = errno;
+    stack_t signal_stack;
+    bool was_left =
+        witness &&
+        (!kl_is_readable((const void *)witness) || *witness != ~(uintptr_t)witness ||
+         ((uintptr_t)here >= (uintptr_t)witness && sigaltstack(NULL, &signal_stack) == 0 &&
+          !(signal_stack.ss_flags & SS_ONSTACK)));
+    if (was_left)
+        kl_self.witness = NULL;
+    errno = saved_errno;
+    return !was_left;
+}
+
 int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
 {
     struct kl_call call = {
@@ -183,7 +208,7 @@ int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
         return call.hook->wrapper->instead(&call);
 
     enum kl_session_state state = kl_session();
-    if (kl_self.busy || state == KL_SESSION_OVER)
+    if (state == KL_SESSION_OVER || (kl_self.busy && is_nested(on_stack)))
         return kl_forward(&call);
     kl_self.busy = true;
     int result = 0;

@@ -1,5 +1,6 @@
 #include "injector/cuda/driver.h"
 
+#include <pthread.h>
 #include <stdio.h>
 
 #include "injector/cuda/routes.h"
@@ -132,7 +133,10 @@ uint8_t kl_use_device(int device)
         return KL_NO_DEVICE;
     if (atomic_exchange(&described_in[device], kl_session_generation) != kl_session_generation) {
         atomic_fetch_add(&kl_devices_in_use, 1);
+        int cancel_state = 0;
+        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
         describe_device(device);
+        pthread_setcancelstate(cancel_state, NULL);
     }
     return (uint8_t)device;
 }

@@ -4,6 +4,7 @@
  * for that variable only while it is unset, and change nothing in the environment. So any other
  * tool gets NVTX, even one that the program names later on, and children inherit nothing. */
 #include "libkernalin/stacks/ranges.h"
+#include "libkernalin/config.h"
 
 #include <dlfcn.h>
 #include <stdatomic.h>
@@ -55,7 +56,8 @@ KL_EXPORT char *getenv(const char *name)
     if (value || strcmp(name, "NVTX_INJECTION64_PATH") != 0)
         return value;
     const char *setting = read_environment("KERNALIN_NVTX");
-    return setting && strcmp(setting, "off") == 0 ? NULL : (char *)own_path;
+    return (setting && strcmp(setting, "off") == 0) || kl_config_is_disabled() ? NULL
+                                                                               : (char *)own_path;
 }
 
 static int push_text(const char *text)

@@ -185,7 +185,8 @@ static void wrap(struct allocator *allocator)
 static void examine(_Atomic(struct allocator *) *pointer)
 {
     struct allocator *allocator = pointer ? atomic_load(pointer) : NULL;
-    if (!allocator || found.original || atomic_exchange(&found.examined, allocator) == allocator)
+    if (!allocator || found.original || kl_session() == KL_SESSION_OVER ||
+        atomic_exchange(&found.examined, allocator) == allocator)
         return;
     kl_torch_locate(pointer);
     const char *type = kl_type_name(allocator);

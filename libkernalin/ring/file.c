@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -11,6 +12,7 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/format/filesystem.h"
 #include "libkernalin/host.h"
+#include "libkernalin/ring/folder.h"
 
 enum {
     STAGING_SHARE = 8, /* one part in this many of the cap */
@@ -38,6 +40,7 @@ static int open_high(int flags)
     if (high < 0)
         high = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     close(low);
+    flock(high, LOCK_EX | LOCK_NB); /* see folder.h */
     return high;
 }
 
@@ -136,11 +139,17 @@ bool kl_file_create(const struct kl_config *config, struct kl_identity *identity
     make_folders(config->folder);
     choose_path(config->folder, identity);
     descriptor = open_high(O_CREAT | O_EXCL);
-    if (descriptor >= 0 && set_up(config, identity))
+    if (descriptor < 0 || !set_up(config, identity))
+        kl_say("not recording: cannot write a trace in %s (%s); set KERNALIN_DIR to a writable "
+               "folder with free space",
+               config->folder, strerror(errno));
+    else if (config->folder_cap_bytes && !kl_folder_trim(config->folder, config->folder_cap_bytes))
+        kl_say("not recording: running jobs' traces would take %s past its cap; raise "
+               "KERNALIN_DIR_SIZE, or lower KERNALIN_RING_SIZE",
+               config->folder);
+    else
         return true;
-    kl_say("not recording: cannot write a trace in %s (%s); set KERNALIN_DIR to a writable folder "
-           "with free space",
-           config->folder, strerror(errno));
+    kl_pages_replace(kl_file.header, front_bytes());
     if (descriptor >= 0) {
         unlink(path);
         close(descriptor);

@@ -38,8 +38,11 @@ static void drop_own_block(void *unused)
     kl_self.used = 0;
     kl_self.call_limit = 0;
     kl_self.memory_limit = 0;
-    if (block)
-        seal(block);
+    if (!block)
+        return;
+    /* A thread that was cancelled inside a call is no longer in it. */
+    atomic_store_explicit(&block->open_mark, 0, memory_order_relaxed);
+    seal(block);
 }
 
 bool kl_staging_open(void)

@@ -2,7 +2,9 @@
 
 #include <dlfcn.h>
 #include <execinfo.h>
+#include <fcntl.h>
 #include <limits.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "libkernalin/format/build_id.h"
@@ -21,21 +23,54 @@ static _Atomic(unwinder) unwind;
 static struct kl_map cache;
 static char program_path[PATH_MAX];
 
-/* libunwind must stay RTLD_LOCAL: it also defines the _Unwind_* functions, and a host whose C++
- * exceptions reached those would crash. */
-void kl_native_prepare(void)
+/* libunwind tests addresses by writing them to a pipe, which it opens at the lowest free numbers.
+ * If the host closes those and reuses them, libunwind would write to the host's files, or close
+ * them. */
+static struct {
+    int end[2];
+    ino_t inode;
+} its_pipe;
+
+static bool has_its_pipe(void)
 {
-    if (atomic_load(&unwind))
-        return;
+    struct stat status;
+    for (unsigned index = 0; index < 2; index++) {
+        if (fstat(its_pipe.end[index], &status) != 0 || !S_ISFIFO(status.st_mode) ||
+            (its_pipe.inode && status.st_ino != its_pipe.inode))
+            return false;
+        its_pipe.inode = status.st_ino;
+    }
+    return true;
+}
+
+/* It must stay RTLD_LOCAL: it also defines the _Unwind_* functions, and a host whose C++ exceptions
+ * reached those would crash. NULL unless its pipe can be watched. */
+static unwinder open_libunwind(void)
+{
+    void *address = NULL;
     void *library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
     unwinder found = library ? (unwinder)kl_symbol_in(library, "unw_backtrace") : NULL;
-    if (!found) {
-        void *address = NULL;
-        found = backtrace;
-        found(&address, 1); /* its first call loads libgcc */
-        dlerror();
-    }
-    atomic_store(&unwind, found);
+    if (!found || pipe2(its_pipe.end, O_CLOEXEC) != 0)
+        return NULL;
+    close(its_pipe.end[0]);
+    close(its_pipe.end[1]);
+    if (its_pipe.end[0] <= STDERR_FILENO)
+        return NULL;
+    found(&address, 1);
+    return has_its_pipe() ? found : NULL;
+}
+
+void kl_native_prepare(void)
+{
+    static _Atomic bool was_tried;
+    void *address = NULL;
+    if (atomic_load(&unwind))
+        return;
+    backtrace(&address, 1); /* its first call loads libgcc */
+    unwinder none = NULL;
+    unwinder found = atomic_exchange(&was_tried, true) ? NULL : open_libunwind();
+    dlerror();
+    atomic_compare_exchange_strong(&unwind, &none, found ? found : backtrace);
 }
 
 bool kl_native_open(void)
@@ -86,6 +121,8 @@ static int count_unloads(struct dl_phdr_info *module, size_t size, void *unloads
 uint32_t kl_native_stack(void)
 {
     void *addresses[MAX_FRAMES];
+    if (atomic_load(&unwind) != backtrace && !has_its_pipe())
+        atomic_store(&unwind, backtrace);
     int count = atomic_load(&unwind)(addresses, MAX_FRAMES);
     if (count <= 0)
         return 0;

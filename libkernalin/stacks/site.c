@@ -1,5 +1,7 @@
 #include "libkernalin/stacks/site.h"
 
+#include <pthread.h>
+
 #include "libkernalin/format/hash.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/native.h"
@@ -19,8 +21,11 @@ static _Atomic uint32_t native_stacks_taken;
 
 void kl_site_prepare(void)
 {
+    int cancel_state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     kl_python_prepare();
     kl_native_prepare();
+    pthread_setcancelstate(cancel_state, NULL);
 }
 
 bool kl_site_open(void)

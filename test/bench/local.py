@@ -7,6 +7,7 @@ from pathlib import Path
 from measure import BUILD, ROOT, decode, median_interval, processor, recording, run_measured
 
 sys.path.insert(0, str(ROOT / "test"))
+from endurance import kills, long_run, start_up
 from memory import replay_rate, snapshot_reading
 from profiles import profile_reading
 from support import STANDIN, STANDIN_TORCH
@@ -66,7 +67,7 @@ def decoder_scaling(folder):
 def main():
     print(processor())
     every = [launch_cost, sustained_rate, decoder_scaling, replay_rate, snapshot_reading]
-    every.append(profile_reading)
+    every += [profile_reading, kills, long_run, start_up]
     for measure in [each for each in every if each.__name__ in sys.argv[1:]] or every:
         with tempfile.TemporaryDirectory() as folder:
             measure(Path(folder))

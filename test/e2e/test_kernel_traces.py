@@ -16,10 +16,10 @@ FAULTS = {
     "cuda_low_occupancy": ("low-occupancy", "mirror", "latency", "theoretical_occupancy", 0.25),
     "cuda_small_grid": ("low-occupancy", "square", "latency", "blocks", 8),
     "cuda_divergence": ("divergence", "evolve", "compute", "threads_per_instruction", 8.5),
-    "cuda_tensor_cores_unused": ("tensor-cores-unused", "sm80_xmma", "compute", "tensor_share", 0),
-    "pytorch_uncoalesced_access": ("uncoalesced-access", "elementwise", None, "bytes_per_sector", 7.1),
+    "cuda_tensor_cores_unused": ("tensor-cores-unused", "sm80", "compute", "tensor_share", 0),
+    "pytorch_uncoalesced_access": ("uncoalesced-access", "element", "l2", "bytes_per_sector", 7.1),
     "pytorch_dram_saturation": ("dram-saturation", "vectorized", "dram", "dram_share", 0.89),
-    "pytorch_tensor_cores_unused": ("tensor-cores-unused", "sm80_xmma", "compute", "tensor_share", 0),
+    "pytorch_tensor_cores_unused": ("tensor-cores-unused", "sm80", "compute", "tensor_share", 0),
 }  # fmt: skip
 HARMLESS = sorted(p.stem for p in TRACES.iterdir() if p.stem.endswith(("_fixed", "_harmless")))
 
@@ -45,7 +45,7 @@ def test_the_fault_gets_one_warning_and_its_gain_is_near_the_twins(name):
     metrics = finding["metrics"]
     assert (finding["rule"], finding["evidence"]) == (rule, "measured")
     assert finding["kernel"].startswith(kernel)
-    assert metrics["limiter"] == (limiter or metrics["limiter"])
+    assert metrics["limiter"] == limiter
     assert metrics[metric] == pytest.approx(value, rel=0.03, abs=0.001)
     won = 1 - pass_ns(report_on(trace(f"{name}_fixed"))) / pass_ns(report)
     assert metrics["gain_share"] == pytest.approx(won, rel=0.25)

@@ -1,4 +1,4 @@
-"""The recorder's metric groups, counted again by NVIDIA's own CUPTI, which needs no GPU for that."""
+"""The recorder's metric groups, counted again by NVIDIA's CUPTI, which needs no GPU for that."""
 
 import ctypes
 import subprocess

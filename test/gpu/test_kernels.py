@@ -20,14 +20,16 @@ FAULTS += [("pytorch", n) for n in ("uncoalesced_access", "dram_saturation", "te
 JOBS = ROOT / "test/gpu/jobs"
 OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 SHARED = "l1tex__data_{}_mem_shared_op_{}.sum"
+USED = "smsp__sass_average_data_bytes_per_sector_mem_global_op_{}.pct"
+THREADS = "smsp__thread_inst_executed_pred_on_per_inst_executed.pct"
 # Our figure, its scale to points, and ncu's metrics: one in points, or a ratio's terms.
 RATIOS = [
-    ("load_bytes_per_sector", 100 / 32, "smsp__sass_average_data_bytes_per_sector_mem_global_op_ld.pct"),
-    ("store_bytes_per_sector", 100 / 32, "smsp__sass_average_data_bytes_per_sector_mem_global_op_st.pct"),
+    ("load_bytes_per_sector", 100 / 32, USED.format("ld")),
+    ("store_bytes_per_sector", 100 / 32, USED.format("st")),
     ("l1_hit_rate", 100, "l1tex__t_sector_hit_rate.pct"),
     ("l2_hit_rate", 100, "lts__t_sector_hit_rate.pct"),
     ("achieved_occupancy", 100, "sm__warps_active.avg.pct_of_peak_sustained_active"),
-    ("threads_per_instruction", 100 / 32, "smsp__thread_inst_executed_pred_on_per_inst_executed.pct"),
+    ("threads_per_instruction", 100 / 32, THREADS),
     ("conflict_share", 100, (
         [SHARED.format("bank_conflicts_pipe_lsu", op) for op in ("ld", "st")],
         [SHARED.format("pipe_lsu_wavefronts", op) for op in ("ld", "st")],

@@ -1,7 +1,8 @@
-/* busy FILE THREADS: launches and allocates until it is killed.
+/* busy FILE THREADS [noisy]: launches and allocates until it is killed.
  *
  * Thread T's Nth call is a launch of N blocks on stream 16 (T + 1), or for every 50th an allocation
  * or a free. After each call the thread stores N in word T of the file, which a kill cannot lose.
+ * Noisy launches compress badly, so that a ring wraps soon.
  */
 #include <fcntl.h>
 #include <pthread.h>
@@ -10,10 +11,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "libkernalin/format/hash.h"
 #include "test/standin/cuda.h"
 
 static volatile uint64_t *returned;
 static void *kernel;
+static bool is_noisy;
 
 static void *work(void *argument)
 {
@@ -21,12 +24,14 @@ static void *work(void *argument)
     void *stream = (void *)(16 * (thread + 1));
     uint64_t address = 0;
     for (unsigned call = 1;; call++) {
+        uint64_t noise = is_noisy ? kl_hash_mix(thread, call) : 0x10001;
         if (call % 100 == 50)
             cuMemAllocAsync(&address, call, stream);
         else if (call % 100 == 0)
             cuMemFreeAsync(address, stream);
         else
-            cuLaunchKernel(kernel, call, 1, 1, 32, 1, 1, 0, stream, NULL, NULL);
+            cuLaunchKernel(kernel, call, (uint16_t)noise, (uint16_t)(noise >> 16), 32, 1, 1,
+                           (uint32_t)(noise >> 32), stream, NULL, NULL);
         returned[thread] = call;
         if (call % 64 == 0)
             usleep(100);
@@ -37,7 +42,8 @@ static void *work(void *argument)
 int main(int count, char **arguments)
 {
     void *context = NULL;
-    int fd = count == 3 ? open(arguments[1], O_RDWR | O_CREAT | O_TRUNC, 0600) : -1;
+    is_noisy = count == 4;
+    int fd = count >= 3 ? open(arguments[1], O_RDWR | O_CREAT | O_TRUNC, 0600) : -1;
     if (fd < 0 || ftruncate(fd, 4096) != 0)
         return 1;
     returned = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);

@@ -1,0 +1,112 @@
+"""Whatever happens to the folder or the trace, the job goes on."""
+
+import os
+import shutil
+
+import pytest
+from support import MIB, NOISE
+
+USES_CUDA = """
+    import ctypes, cu, glob, os, sys
+    cu.use_device()
+    cu.launch(cu.kernel())
+"""
+SMALL = {"KERNALIN_RING_SIZE": "4M"}
+
+
+def start_waiting(job, **variables):
+    process = job.start(*job.script(USES_CUDA + "    print(flush=True); input()"), **variables)
+    process.stdout.readline()
+    return process
+
+
+@pytest.mark.parametrize("mode", ["flight", "counters", "nonsense"])
+def test_disabled_it_is_inert(job, mode):
+    source = USES_CUDA + """
+    libc = ctypes.CDLL(None)
+    print(len(os.listdir("/proc/self/task")), libc.getenv(b"NVTX_INJECTION64_PATH"))
+    """  # fmt: skip
+    job.python(source, KERNALIN_DISABLE="1", KERNALIN_MODE=mode)
+    assert (job.stdout, job.stderr, job.traces.exists()) == ("1 0\n", "", False)
+
+
+def test_disable_0_records(job):
+    assert job.python(USES_CUDA, KERNALIN_DISABLE="0").process()["counts"]["launches"] == 1
+
+
+def test_a_crash_loop_keeps_its_newest_traces_under_the_cap(job):
+    made = []
+    for _ in range(9):
+        job.python(USES_CUDA + "    cu.die()", status=-9, **SMALL, KERNALIN_DIR_SIZE="8M")
+        made += set(job.files) - set(made)
+        assert sum(file.stat().st_size for file in job.files) <= 8 * MIB
+    assert job.files == sorted(made[-4:])
+
+
+def test_the_cap_deletes_no_live_trace_and_nothing_else(job):
+    job.traces.mkdir()
+    kept = [job.traces / name for name in ("notes.txt", "other.kernalin", "../outside")]
+    for path in kept:
+        path.write_text("mine")
+    (job.traces / "link.kernalin").symlink_to(kept[2])
+    capped = SMALL | {"KERNALIN_DIR_SIZE": "9M"}
+    live = [start_waiting(job, **capped) for _ in range(2)]
+    before = job.files
+    job.python(USES_CUDA, **capped)
+    (line,) = job.stderr.splitlines()
+    assert "KERNALIN_DIR_SIZE" in line
+    assert (job.files, [path.read_text() for path in kept]) == (before, ["mine"] * 3)
+    assert [process.poll() for process in live] == [None] * 2
+
+
+def test_a_trace_or_its_folder_may_be_deleted_under_the_job(job):
+    source = USES_CUDA + f"""
+    print(flush=True); input()
+    ctypes.CDLL("{NOISE}").make_noise(300_000)
+    """  # fmt: skip
+    process = job.start(*job.script(source), **SMALL)
+    process.stdout.readline()
+    shutil.rmtree(job.traces)
+    process.stdin.write("\n")
+    assert job.finish(process).stderr == ""
+
+
+def test_staged_in_memory_a_trace_may_be_truncated_under_the_job(job):
+    source = USES_CUDA + f"""
+    os.truncate(*glob.glob("kernalin-traces/*"), 0)
+    ctypes.CDLL("{NOISE}").make_noise(20_000)
+    """  # fmt: skip
+    job.python(source, KERNALIN_STAGING="memory")
+    assert job.process()["counts"]["launches"] > 0
+
+
+def test_a_limit_that_falls_later_stops_only_the_recording(job):
+    source = USES_CUDA + f"""
+    import resource, signal, time
+    signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    ctypes.CDLL("{NOISE}").make_noise(20_000)
+    """  # fmt: skip
+    job.python(source, **SMALL)
+    (line,) = job.stderr.splitlines()
+    assert "recording stopped" in line
+    assert job.process()["counts"]["launches"] > 0
+
+
+def test_a_trace_holds_no_arguments_and_no_environment(job):
+    secret = "hunter2-" + os.urandom(4).hex()
+    source = USES_CUDA + "    cu.die()"
+    job.python(source, f"--token={secret}", status=-9, API_TOKEN=secret)
+    data = job.files[0].read_bytes()
+    assert b"job.py" in data
+    assert secret.encode() not in data
+
+
+def test_disabled_it_leaves_pytorch_alone(torch_job):
+    source = """
+        import torch
+        torch.empty(1 << 20, device="cuda")
+        print("libunwind" in open("/proc/self/maps").read())
+    """
+    torch_job.python(source, KERNALIN_DISABLE="1")
+    assert (torch_job.stdout, torch_job.stderr, torch_job.files) == ("False\n", "", [])

@@ -1,0 +1,53 @@
+"""usage: seeds.py FOLDER. Writes a few small files of each kind, in a folder for each."""
+
+import shutil
+import sys
+from pathlib import Path
+
+sys.path += [str(Path(__file__).parents[1] / folder) for folder in (".", "e2e")]
+from composer import MS, Composer
+from support import MIB, ROOT, kernalin
+from test_kernel_rules import ARRAYS, CONFLICTS, STREAMS, count, describe_gpu
+
+RECORDED = [
+    "timed/oom",
+    "timed/pending_frees",
+    "timed/graph_pools",
+    "counters/cuda_dram_saturation",
+]
+
+
+def composed(evidence):
+    """Its events are staged, where no checksum stands in the fuzzer's way."""
+    job = Composer(evidence)
+    describe_gpu(job)
+    job.allocator(3, ARRAYS[1], 20 * MIB, 2)
+    count(job, "large", 10, CONFLICTS | STREAMS, ARRAYS[:2], ("large", 10, ARRAYS[:1]))
+    for step in range(5):
+        job.load(5, 30 * MS)
+        job.allocator(0, ARRAYS[1] + step * MIB, MIB, 6)
+        job.copy(6, MIB)
+        with job.range("forward"):
+            job.large_launch(10, gpu=20 * MS)
+        job.item(14)
+        job.step()
+    job.allocator(8, 0, 1 << 40, 7)
+    return job
+
+
+def main(folder):
+    ring, pickle, profile = (folder / kind for kind in ("ring", "pickle", "profile"))
+    for path in (ring, pickle, profile):
+        path.mkdir(parents=True, exist_ok=True)
+    composed("profile").write(profile / "composed")
+    for evidence in ("timed", "timeline"):
+        composed(evidence).write(ring / evidence)
+    for name in RECORDED:
+        shutil.copy(ROOT / f"samples/traces/{name}.kernalin", ring)
+    for name in ("timed", "oom.kernalin", "pending_frees.kernalin"):
+        (pickle / name).unlink(missing_ok=True)
+        kernalin("export", "--format", "snapshot", "-o", pickle / name, ring / name)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
