@@ -278,13 +278,15 @@ static void list_shapes(struct builder *builder)
     struct kl_shapes *shapes = builder->shapes;
     struct weighed *weighed = (struct weighed *)builder->weighed.entries;
     double kernel_ns = 0;
+    size_t most = builder->weighed.count < KL_MAX_SHAPES ? builder->weighed.count : KL_MAX_SHAPES;
+    shapes->shape = kl_arena_new(builder->inquiry->arena, (most + 1) * sizeof *shapes->shape);
+    shapes->withheld_share[KL_NOT_MEASURED] = 1;
+    if (!weighed)
+        return;
     kl_sort(weighed, builder->weighed.count, sizeof *weighed, heaviest_first);
     while (shapes->count < builder->weighed.count && weighed[shapes->count].ns > 0)
         kernel_ns += weighed[shapes->count++].ns;
-    shapes->count = shapes->count < KL_MAX_SHAPES ? shapes->count : KL_MAX_SHAPES;
-    shapes->shape =
-        kl_arena_new(builder->inquiry->arena, (shapes->count + 1) * sizeof *shapes->shape);
-    shapes->withheld_share[KL_NOT_MEASURED] = 1;
+    shapes->count = shapes->count < most ? shapes->count : most;
     for (size_t index = 0; index < shapes->count; index++) {
         describe(builder, &weighed[index], &shapes->shape[index]);
         shapes->withheld_share[KL_NOT_MEASURED] -= weighed[index].ns / kernel_ns;
