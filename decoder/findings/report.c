@@ -162,8 +162,8 @@ bool kl_is_chosen(const struct kl_report *report, const struct kl_shape *shape)
 {
     if (report->kernel_is_exact)
         return has_that_name(report, shape);
-    return (shape->name && strstr(shape->name, report->kernel)) ||
-           (shape->signature && strstr(shape->signature, report->kernel));
+    return (shape->name && strcasestr(shape->name, report->kernel)) ||
+           (shape->signature && strcasestr(shape->signature, report->kernel));
 }
 
 bool kl_choose_kernel(struct kl_report *report, const char *name)

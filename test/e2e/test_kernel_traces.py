@@ -113,7 +113,7 @@ def test_one_kernel_in_full():
     assert [line for line in text.splitlines() if line.startswith("==")] == ["== shift"]
     assert "DRAM, 12% below its roof. Stop tuning" in text
     assert "Warning     DRAM saturation" in text
-    options = ("report", "--json", "--kernel", "SoftMax", trace("gpt2_train"))
+    options = ("report", "--json", "--kernel", "softmax", trace("gpt2_train"))
     kernels = device_of(json.loads(kernalin(*options).stdout))["kernels"]
     assert sorted(kernel["name"].partition("<")[0] for kernel in kernels) == [
         "cunn_SoftMaxBackward",
