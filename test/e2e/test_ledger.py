@@ -94,7 +94,9 @@ def test_a_step_and_a_time(torch_job):
     assert ledger_at(torch_job.traces, f"{allocs[1] - 1}ns")["live_bytes"] // MIB == 100
 
 
-@pytest.mark.parametrize("trace", sorted(GPT2.parent.glob("*.kernalin*")), ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "trace", sorted(GPT2.parent.glob("*.kernalin*")), ids=lambda path: path.name
+)
 def test_on_an_h200_it_is_what_nvml_showed(trace):
     """Against a sample from the middle of the run, a while after any driver allocation."""
     lines = kernalin("dump", "--json", trace).stdout.splitlines()
