@@ -11,6 +11,8 @@
 #include "libkernalin/format/size.h"
 #include "libkernalin/host.h"
 
+#define WHOLE_PERCENT 100.0
+
 static char start_folder[PATH_MAX];
 
 void kl_config_note_start_folder(void)
@@ -64,6 +66,7 @@ static double read_number(const char *name, double usual, double most)
     at += *at == '.';
     for (uint64_t part = 10; *at >= '0' && *at <= '9' && part < KL_SECOND; part *= 10)
         number += (double)(*at++ - '0') / (double)part;
+    at += most == WHOLE_PERCENT && *at == '%';
     if (!*at && number > 0 && number <= most)
         return number;
     kl_say("%s=%s is not a number above 0 and up to %.0f; ignoring it", name, text, most);
@@ -89,6 +92,15 @@ static uint64_t read_folder_cap(void)
     if (text && (!kl_parse_size(text, &bytes) || !bytes))
         kl_say("KERNALIN_DIR_SIZE=%s is not a size such as 2G; the folder has no cap", text);
     return bytes;
+}
+
+static double read_budget(enum kl_mode mode)
+{
+    double percent = read_number("KERNALIN_BUDGET", 0, WHOLE_PERCENT);
+    if (percent <= 0 || mode == KL_MODE_FLIGHT)
+        return percent / WHOLE_PERCENT;
+    kl_say("KERNALIN_BUDGET is for flight mode, since the others need every call; ignoring it");
+    return 0;
 }
 
 /* Passing the limit would kill the host with SIGXFSZ. */
@@ -130,6 +142,7 @@ bool kl_config_read(struct kl_config *config)
 {
     config->folder_cap_bytes = read_folder_cap();
     config->mode = choice("KERNALIN_MODE", (const char *[]){"flight", "timeline", "counters"});
+    config->budget_share = read_budget(config->mode);
     config->pm_sampling =
         choice("KERNALIN_PM_SAMPLING", (const char *[]){"windows", "always", "off"});
     config->counter_budget_ns =

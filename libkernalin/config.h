@@ -29,6 +29,7 @@ struct kl_config {
     enum kl_mode mode;
     enum kl_pm_sampling pm_sampling;
     uint64_t counter_budget_ns;
+    double budget_share; /* 0 for none */
 };
 
 /* At load: a relative folder is relative to where the job was started. */

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/config.h"
 #include "libkernalin/host.h"
@@ -33,7 +34,7 @@ static void note_exit_status(int status, void *unused)
 {
     (void)unused;
     if (kl_file_is_mine())
-        atomic_store(&kl_file.header->exit_mark, (uint32_t)(uint8_t)status + 1);
+        kl_file_set_exit_status(status);
 }
 
 static bool open_recording(void)
@@ -52,11 +53,14 @@ static bool open_recording(void)
     kl_timeline_open(config.mode != KL_MODE_FLIGHT);
     kl_counters_open(&config);
     kl_ranges_open();
-    if (kl_staging_open() && kl_dictionary_open() && kl_site_open() && kl_compressor_start())
-        return true;
+    if (kl_staging_open() && kl_dictionary_open() && kl_site_open()) {
+        kl_budget_open(&config);
+        if (kl_compressor_start())
+            return true;
+    }
     kl_say("not recording: no memory or thread is to be had for the recorder (%s)",
            strerror(errno));
-    kl_file_set_state(KL_FILE_STOPPED);
+    kl_session_abandon();
     return false;
 }
 
@@ -88,6 +92,7 @@ void kl_session_abandon(void)
 {
     atomic_store(&kl_session_state, KL_SESSION_OVER);
     kl_file_set_state(KL_FILE_STOPPED);
+    kl_file_publish_header();
 }
 
 void kl_session_mark_exit(int status)
@@ -96,6 +101,7 @@ void kl_session_mark_exit(int status)
         return;
     note_exit_status(status, NULL);
     kl_file_set_state(KL_FILE_EXITED);
+    kl_file_await_ending();
 }
 
 /* No lock of ours is taken around a fork. The child instead throws away everything that another

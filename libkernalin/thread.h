@@ -23,6 +23,15 @@ enum {
     KL_RECENT_FRAMES = 64
 };
 
+/* See cost.h. */
+struct kl_meter {
+    int32_t countdown;
+    bool is_on;
+    uint8_t part;
+    uint64_t since_ticks;
+    uint32_t ticks[KL_COST_PARTS];
+};
+
 struct kl_thread {
     bool busy; /* inside the recorder: a nested call passes through */
     uint32_t id;
@@ -33,6 +42,8 @@ struct kl_thread {
     uint32_t call_limit;   /* how far launches may fill the block; 0 while staging is short */
     uint32_t memory_limit; /* how far memory events may */
     uint64_t last_ticks;
+    uint64_t parity; /* of the block */
+    struct kl_meter meter;
 
     struct kl_backward_scope backward;
     uint64_t stack_hash;

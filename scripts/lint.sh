@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 deps=${KERNALIN_DEPS:-.deps}
 tools=$deps/venv/bin
-mapfile -t c_files < <(find injector libkernalin decoder samples test -regex '.*\.\(c\|h\|cu\|cuh\)')
+mapfile -t c_files < <(find injector libkernalin decoder samples test -regex '.*\.\(c\|h\|cc\|cu\|cuh\)')
 
 if [[ ${1:-} == --fix ]]; then
     clang-format -i "${c_files[@]}"
@@ -18,8 +18,10 @@ shellcheck scripts/*.sh .ci/run
 
 make -s -j"$(nproc)" BUILD=build/strict WERROR=-Werror
 PYTHONPATH=$deps/torch-${KERNALIN_TORCH:?run this through make lint} "$tools/mypy" --no-error-summary
+# The analyzer's own default, 225000, takes six minutes on two cores.
 printf '%s\n' "${c_files[@]}" | grep '\.c$' |
     xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- \
+        -Xclang -analyzer-config -Xclang "max-nodes=${KERNALIN_TIDY_NODES:-20000}" \
         -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='""' -I. -Itest/abi/for_c -isystem "$deps/headers/cuda13" 2>&1 |
     { grep -v 'warnings\? generated' || true; }
 echo "lint: clean"

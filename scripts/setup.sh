@@ -86,7 +86,7 @@ build)
     ;;
 test)
     "$BASH" scripts/setup.sh build
-    system_packages g++ libcmocka-dev libgomp1
+    system_packages g++ libcmocka-dev libgomp1 libjemalloc2 libtcmalloc-minimal4
     python_tools
     ;;
 lint)

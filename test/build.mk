@@ -97,6 +97,10 @@ $(BUILD)/hosts/%: test/hosts/%.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -o $@ $^ -ldl
 
+$(BUILD)/hosts/throws: test/hosts/throws.cc $(STANDIN)/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CXX) -O1 -pthread -o $@ $^
+
 $(BUILD)/hosts/lib%.so: test/hosts/%.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -o $@ $^ -ldl
@@ -152,7 +156,26 @@ RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
 	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
 	$(addprefix $(BUILD)/hosts/,routes busy awkward metric_groups libnoise.so libinterposer.so libforeign.so \
-		libcupti_client.so)
+		libcupti_client.so throws libbad_disk.so) \
+	$(foreach kind,address thread,$(BUILD)/$(kind)/libkernalin.so $(BUILD)/$(kind)/awkward)
+
+# A sanitizer looks symbols up through our dlsym before it is ready, so that much is left plain.
+LOOKUP_SOURCES := injector/cuda/routes.c injector/nvtx/ranges.c libkernalin/symbols.c injector/cuda/stubs.S
+
+define SANITIZED_RECORDER
+$(BUILD)/$(1)/%.o: % $(HEADERS)
+	@mkdir -p $$(@D)
+	$(CC) $(TEST_FLAGS) $(LIBRARY_FLAGS) -fno-lto -O1 \
+		$$(if $$(filter $$<,$(LOOKUP_SOURCES)),,-fsanitize=$(1)) -c -o $$@ $$<
+
+$(BUILD)/$(1)/libkernalin.so: $(LIBRARY_SOURCES:%=$(BUILD)/$(1)/%.o)
+	$(CC) -fsanitize=$(1) -shared -o $$@ $$^ $(LIBRARY_LIBS) -Wl,--version-script=injector/exports.map
+endef
+$(foreach kind,address thread,$(eval $(call SANITIZED_RECORDER,$(kind))))
+
+$(BUILD)/address/awkward $(BUILD)/thread/awkward: $(BUILD)/%/awkward: test/hosts/awkward.c $(STANDIN)/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) -fsanitize=$* -o $@ $^ -ldl
 
 $(BUILD)/sanitized/%.o: % $(HEADERS)
 	@mkdir -p $(@D)

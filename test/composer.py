@@ -17,7 +17,7 @@ from support import report_on
 EVIDENCE = pytest.mark.parametrize("evidence", ["timed", "timeline", "profile"])
 US, MS = 1000, 1_000_000
 LAUNCH, GRAPH, COPY, MEMSET, SYNC, DRIVER_ALLOC, DRIVER_FREE, ALLOCATOR, CONTROL = range(1, 10)
-MARK, SAMPLE, TIMING, ACTIVITY, RANGE = 10, 13, 14, 15, 16
+MARK, SAMPLE, TIMING, ACTIVITY, RANGE, COST = 10, 13, 14, 15, 16, 19
 ASYNC, QUEUED, PAGEABLE = 2, 32, 64
 UNKNOWN = MASK = (1 << 64) - 1
 BLOCK_DATA = 4032

@@ -13,14 +13,15 @@ enum {
 
 bool kl_persists(const struct kl_model *model, int64_t latest_ns)
 {
-    return 2 * (model->last_work_ns - latest_ns) <= model->steady.steady_ns;
+    const struct kl_steady *steady = &model->steady;
+    int64_t end_ns = steady->is_shed ? steady->kept_until_ns : model->last_work_ns;
+    return 2 * (end_ns - latest_ns) <= steady->steady_ns + steady->shed_ns;
 }
 
 /* A snapshot is often dumped by the handler itself, which allocates nothing. */
 bool kl_worked_on(const struct kl_model *model, const struct kl_refusal *refusal)
 {
-    uint64_t work =
-        model->counts.launches + model->counts.graph_launches - refusal->launches_before;
+    uint64_t work = kl_all_launches(&model->counts) - refusal->launches_before;
     uint64_t allocs = model->counts.tensor_allocs - refusal->allocs_before;
     return model->steady.steps != refusal->steps_before || work >= CARRIED_ON_LAUNCHES ||
            allocs >= (model->trace->snapshot ? 1 : CARRIED_ON_LAUNCHES);

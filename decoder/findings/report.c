@@ -16,6 +16,11 @@ static bool was_used(const struct kl_model *model, const struct kl_device_model 
             model->trace->unreadable_chunks);
 }
 
+static bool lacks_a_window(const struct kl_inquiry *inquiry)
+{
+    return kl_shedding_ns(&inquiry->model->tracing) > 0 && inquiry->time->basis < KL_BASIS_COUNTERS;
+}
+
 static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_inquiry *inquiry)
 {
     if (!was_used(inquiry->model, inquiry->device))
@@ -24,7 +29,12 @@ static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_inqu
         return (struct kl_check){
             KL_NOTHING_TO_CHECK,
             "a profile does not show whose memory it is; record the job with `kernalin run`"};
-    return rule->check(inquiry);
+    struct kl_check check = rule->check(inquiry);
+    bool is_unanswered = check.status == KL_CLEAN || check.status == KL_UNAVAILABLE;
+    if (rule->area == KL_ABOUT_TIME && is_unanswered && lacks_a_window(inquiry))
+        return (struct kl_check){KL_UNAVAILABLE, "KERNALIN_BUDGET left too little recorded in "
+                                                 "full; raise it, or let the job run for longer"};
+    return check;
 }
 
 static void examine(struct kl_report *report, struct kl_inquiry inquiry,

@@ -80,7 +80,8 @@ static void summarize_span(const struct kl_inquiry *inquiry, struct kl_device_su
     const struct kl_timeline *timeline = &inquiry->device->timeline;
     const struct kl_time_view *view = inquiry->time;
     out->is_exact = !timeline->has_estimates;
-    bool is_known = out->time && (out->is_exact || view->basis >= KL_BASIS_COUNTERS);
+    bool is_known = out->time && kl_shedding_ns(&inquiry->model->tracing) <= 0 &&
+                    (out->is_exact || view->basis >= KL_BASIS_COUNTERS);
     double rebuilt_ns = 0;
     for (unsigned part = 0; part < KL_BUSY_PARTS; part++)
         rebuilt_ns += view->book->part_ns[part];
@@ -176,6 +177,8 @@ static void note_damage(struct kl_summary *summary, const struct kl_trace *trace
     if (!trace->has_header && !trace->snapshot)
         add_note(summary,
                  "The file's header is damaged: its process and its last events are unknown.");
+    if (trace->header_was_mended)
+        add_note(summary, "The file's header is damaged, but nothing was lost by it.");
     if (trace->unreadable_chunks)
         add_note(summary, kl_format(arena, "%s chunk%s %s; the rest was read.",
                                     kl_number((double)trace->unreadable_chunks).text,
@@ -184,7 +187,8 @@ static void note_damage(struct kl_summary *summary, const struct kl_trace *trace
                                         ? "damaged, or overwritten while being read"
                                         : "damaged or cut off"));
     if (trace->staging_damaged)
-        add_note(summary, "The file's last events are damaged or cut off; the rest was read.");
+        add_note(summary,
+                 "Some of the file's last events are damaged or cut off; the rest was read.");
     if (trace->recorder_stopped)
         add_note(summary, "Recording stopped early, as the job's stderr says; the job went on.");
     if (trace->ending == KL_ENDED_KILLED && trace->identity.durability == KL_DURABLE_ON_FLUSH)
@@ -215,6 +219,25 @@ static void note_losses(struct kl_summary *summary, const struct kl_trace *trace
                                kl_time((double)trace->first_loss_ns[cause]).text,
                                kl_number((double)trace->lost[cause]).text, consequences[cause]));
     }
+}
+
+static void note_shedding(struct kl_summary *summary, struct kl_arena *arena)
+{
+    const struct kl_tracing *tracing = &summary->tracing;
+    double shed_ns = kl_shedding_ns(tracing);
+    if (shed_ns <= 0)
+        return;
+    uint64_t launches = summary->counts.shed_launches;
+    add_note(
+        summary,
+        kl_format(arena,
+                  "A budget of %g%% shed the lines of launches and small tensors for %s of the "
+                  "run%s. Times are from the rest; memory is exact.",
+                  100 * tracing->budget_share,
+                  kl_percent(shed_ns / (shed_ns + tracing->shed_ns[KL_SHED_NOTHING])).text,
+                  launches ? kl_format(arena, ", and %s launches were only counted",
+                                       kl_number((double)launches).text)
+                           : ""));
 }
 
 static void take_facts(struct kl_summary *summary, const struct kl_names *names,
@@ -264,6 +287,8 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         .unreadable_chunks = trace->unreadable_chunks,
         .counts = model->counts,
         .held_ns = model->held_ns,
+        .tracing = model->tracing,
+        .cost_share = kl_cost_share(model),
         .first_ns = model->first_ns,
         .last_ns = model->last_ns,
         .step_source =
@@ -282,6 +307,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
     };
     (trace->profile ? note_profile : note_damage)(summary, trace, arena);
     note_losses(summary, trace, arena);
+    note_shedding(summary, arena);
     take_facts(summary, &trace->names, arena);
     take_unfinished(summary, &inquiry);
     double most_steps = 0;

@@ -57,6 +57,8 @@ struct kl_summary {
     struct kl_counts counts;
     double measured_launches;
     double held_ns;
+    struct kl_tracing tracing;
+    double cost_share;
     int64_t first_ns;
     int64_t last_ns;
 

@@ -184,6 +184,15 @@ static struct kl_table window_curves(const struct kl_inquiry *inquiry)
     return curves;
 }
 
+/* While stacks are shed, small tensors that are replaced pass from their line to none, and back. */
+static bool may_have_moved(const struct kl_inquiry *inquiry, const struct stretch *stretch)
+{
+    const struct kl_growth_span *span = inquiry->device->growth.span;
+    return kl_shedding_ns(&inquiry->model->tracing) > 0 &&
+           2 * (double)(span[stretch->last].least_bytes - span[stretch->from].least_bytes) <
+               stretch->grown_bytes;
+}
+
 void kl_trends_in_window(const struct kl_inquiry *inquiry, kl_trends *trends)
 {
     const struct kl_growth *growth = &inquiry->device->growth;
@@ -192,7 +201,8 @@ void kl_trends_in_window(const struct kl_inquiry *inquiry, kl_trends *trends)
         const struct curve *curve = kl_table_at(&curves, index);
         struct stretch stretch;
         size_t first = growth->by_steps ? 1 : growth->span_count / TEAR_DOWN_PART;
-        struct kl_trend *trend = find_stretch(curve, first, last_span(growth), &stretch)
+        struct kl_trend *trend = find_stretch(curve, first, last_span(growth), &stretch) &&
+                                         !may_have_moved(inquiry, &stretch)
                                      ? add_trend(trends, curve, &stretch)
                                      : NULL;
         if (trend)

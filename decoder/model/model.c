@@ -69,7 +69,7 @@ static void refuse(struct kl_model *model, const struct kl_event *event)
         .stack = event->record.stack,
         .native_stack = (uint32_t)event->record.field[KL_DRIVER_NATIVE_STACK],
         .work_done = kl_work_done(model),
-        .launches_before = model->counts.launches + model->counts.graph_launches,
+        .launches_before = kl_all_launches(&model->counts),
         .steps_before = model->steady.steps,
         .allocs_before = model->counts.tensor_allocs,
         .steps_with_one = earlier->steps_with_one +
@@ -236,6 +236,9 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         model->counts.pulses++;
         kl_counters_pulse(&kl_device_of(model, record->device)->counters, record);
         break;
+    case KL_COST:
+        kl_tracing_apply(model, event);
+        break;
     default:
         apply_sample(model, event);
     }
@@ -271,6 +274,7 @@ static void resume(struct kl_model *model, const struct kl_event *event)
     if (!model->counts.events)
         model->first_ns = event->ns;
     kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
+    kl_tracing_resume(model, event->ns);
     /* After a loss the recorder's own keyframes are wrong too. */
     if (follows_allocator_loss(model->trace, event))
         lose_state(model);
@@ -314,6 +318,7 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
     model->kernel_stack = kl_new(trace->names.capacity + 1, sizeof *model->kernel_stack);
     model->driver_memory_has_gap = trace->lost[KL_LOSS_DRIVER_MEMORY] != 0;
     model->knows_mode = model->is_traced = trace->profile != NULL;
+    kl_tracing_open(model);
     kl_driver_memory_init(&model->driver_memory);
     kl_threads_init(&model->threads, &trace->names);
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
@@ -328,6 +333,7 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
             options.progress(options.context, trace->progress);
     }
 
+    kl_tracing_close(model);
     kl_end_period(model, kl_steady_finish(&model->steady, model->last_work_ns));
     KL_EACH_DEVICE (model, device) {
         kl_books_close(model, device);

@@ -13,6 +13,7 @@
 #include "decoder/model/pools.h"
 #include "decoder/model/threads.h"
 #include "decoder/model/timeline.h"
+#include "decoder/model/tracing.h"
 #include "decoder/model/transcript.h"
 
 enum {
@@ -24,6 +25,7 @@ struct kl_counts {
     uint64_t events;
     uint64_t launches;
     uint64_t graph_launches;
+    uint64_t shed_launches; /* of both, which the budget only counted */
     uint64_t captured_launches;
     uint64_t copies;
     uint64_t memsets;
@@ -98,6 +100,7 @@ struct kl_model {
     int64_t last_ns;
     int64_t last_work_ns;
     struct kl_steady steady;
+    struct kl_tracing tracing;
     struct kl_device_model *device[KL_MAX_DEVICES];
     struct kl_driver_memory driver_memory;
     bool driver_memory_has_gap;
@@ -147,12 +150,16 @@ struct kl_model_options {
 struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options options);
 void kl_model_free(struct kl_model *model);
 
+static inline uint64_t kl_all_launches(const struct kl_counts *counts)
+{
+    return counts->launches + counts->graph_launches + counts->shed_launches;
+}
+
 /* A clock that stands still while the job does: launches and allocations in the window so far. */
 static inline uint64_t kl_work_done(const struct kl_model *model)
 {
     const struct kl_counts *counts = &model->counts;
-    return counts->launches + counts->graph_launches + counts->tensor_allocs +
-           counts->driver_allocs;
+    return kl_all_launches(counts) + counts->tensor_allocs + counts->driver_allocs;
 }
 
 static inline uint32_t kl_settings_id(const struct kl_model *model)

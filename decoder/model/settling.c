@@ -16,7 +16,7 @@ enum {
 
 static enum kl_book book_of_open_period(const struct kl_timeline *timeline)
 {
-    if (timeline->has_steps && !timeline->period_is_whole)
+    if (timeline->is_shed || (timeline->has_steps && !timeline->period_is_whole))
         return KL_BOOK_WARM_UP;
     return timeline->is_traced ? KL_BOOK_EXACT : KL_BOOK_ESTIMATED;
 }

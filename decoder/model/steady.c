@@ -15,16 +15,28 @@ static enum kl_period_end close_period(struct kl_steady *steady, int64_t ns, boo
 {
     keep = keep && !steady->is_held;
     if (keep && ns > steady->period_start_ns)
-        steady->steady_ns += ns - steady->period_start_ns;
+        *(steady->is_shed ? &steady->shed_ns : &steady->steady_ns) += ns - steady->period_start_ns;
     if (ns > steady->period_start_ns)
         steady->period_start_ns = ns;
-    return keep ? KL_PERIOD_KEEP : KL_PERIOD_DROP;
+    if (!keep || steady->is_shed)
+        return KL_PERIOD_DROP;
+    steady->kept_until_ns = steady->period_start_ns;
+    return KL_PERIOD_KEEP;
 }
 
 enum kl_period_end kl_steady_unsettle(struct kl_steady *steady, int64_t ns)
 {
     steady->period_is_whole = false;
     return close_period(steady, ns, false);
+}
+
+enum kl_period_end kl_steady_shed(struct kl_steady *steady, int64_t ns, bool is_shed)
+{
+    steady->is_shed = true;
+    enum kl_period_end end = close_period(steady, ns, true);
+    steady->period_is_whole = false;
+    steady->is_shed = is_shed;
+    return end;
 }
 
 enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns)
@@ -36,7 +48,7 @@ enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns)
     steady->period_is_whole = true;
     if (steady->steps++)
         return end;
-    steady->steady_ns = 0;
+    steady->steady_ns = steady->shed_ns = 0;
     return KL_PERIOD_DROP_ALL;
 }
 

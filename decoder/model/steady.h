@@ -22,15 +22,19 @@ struct kl_steady {
     int64_t period_start_ns;
     bool period_is_whole;
     bool is_held;   /* counters are being read, and no period is kept */
+    bool is_shed;   /* nor is one while the budget sheds, though its steps' lengths count */
     uint64_t steps; /* all that the trace has */
 
     int64_t steady_ns;
+    int64_t kept_until_ns;
+    int64_t shed_ns;             /* what would have been steady time too */
     struct kl_histogram lengths; /* of the steady steps */
 };
 
 /* A kernel ran for the first time, or the trace begins or resumes here. */
 enum kl_period_end kl_steady_unsettle(struct kl_steady *steady, int64_t ns);
 
+enum kl_period_end kl_steady_shed(struct kl_steady *steady, int64_t ns, bool is_shed);
 enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns);
 enum kl_period_end kl_steady_tick(struct kl_steady *steady, int64_t ns, bool is_launch);
 enum kl_period_end kl_steady_finish(struct kl_steady *steady, int64_t ns);

@@ -62,6 +62,14 @@ void kl_threads_annotate(struct kl_threads *threads, const struct kl_event *even
     }
 }
 
+void kl_threads_leave_ranges(struct kl_threads *threads)
+{
+    for (size_t index = 0; index < threads->by_id.count; index++) {
+        struct kl_host_thread *thread = kl_table_at(&threads->by_id, index);
+        thread->depth = thread->input_depth = 0;
+    }
+}
+
 uint32_t kl_borrowed_path(const struct kl_threads *threads, uint32_t stack)
 {
     const struct kl_host_thread *caller = kl_table_find(&threads->by_id, threads->backward_caller);

@@ -44,6 +44,9 @@ static inline struct kl_host_thread *kl_thread_of(struct kl_threads *threads, ui
 
 void kl_threads_annotate(struct kl_threads *threads, const struct kl_event *event);
 
+/* For when ranges stop being recorded, and their ends will not be seen. */
+void kl_threads_leave_ranges(struct kl_threads *threads);
+
 /* Work for a backward pass is within the ranges of the thread that asked for it. */
 uint32_t kl_borrowed_path(const struct kl_threads *threads, uint32_t stack);
 

@@ -340,6 +340,7 @@ void kl_timeline_end_period(struct kl_timeline *timeline, const struct kl_steady
     }
     timeline->has_steps = steady->steps != 0;
     timeline->period_is_whole = steady->period_is_whole;
+    timeline->is_shed = steady->is_shed;
     size_t count = timeline->periods.count;
     if (count && end == KL_PERIOD_DROP && timeline->periods.item[count - 1].book == KL_BOOK_WARM_UP)
         timeline->periods.item[count - 1].end_ns = period.end_ns;

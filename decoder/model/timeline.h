@@ -157,6 +157,7 @@ struct kl_timeline {
     bool is_traced;
     bool has_steps;
     bool period_is_whole;
+    bool is_shed;
     uint64_t beat; /* the call that opens a step, where there are none of an optimizer's */
     uint64_t main_stream;
     unsigned main_stream_votes;

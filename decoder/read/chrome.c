@@ -9,7 +9,10 @@
 #define EVENTS_KEY "traceEvents"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
+#define MAX_BYTES ((uint64_t)64 << 30)
+
 enum {
+    MAX_IDLE_BYTES = 16 << 20, /* the parser keeps a whole token, and reads it again and again */
     BUFFER_BYTES = 1 << 18,
     MAX_TEXT_BYTES = 1 << 16,
     MAX_DEPTH = 256,
@@ -22,6 +25,7 @@ struct parser {
     kl_chrome_taker *take;
     void *context;
     struct kl_chrome_outcome outcome;
+    uint64_t idle_bytes; /* since the last event */
     unsigned depth;
     unsigned object_depth; /* at which the members of the wanted objects are; 0 if there are none */
     unsigned key;
@@ -115,6 +119,13 @@ static int on_string(void *context, const unsigned char *text, size_t length)
     return on_number(context, (const char *)text, length);
 }
 
+static int may_go_deeper(struct parser *parser)
+{
+    if (parser->depth >= MAX_DEPTH)
+        parser->outcome.refusal = "is nested more than 256 levels deep, which no profile is";
+    return !parser->outcome.refusal;
+}
+
 static int on_object(void *context)
 {
     struct parser *parser = context;
@@ -123,14 +134,17 @@ static int on_object(void *context)
         parser->key = NO_KEY;
         parser->argument_key = NO_KEY;
     }
-    return parser->depth < MAX_DEPTH;
+    return may_go_deeper(parser);
 }
 
 static int on_object_end(void *context)
 {
     struct parser *parser = context;
-    if (parser->depth-- == parser->object_depth)
-        parser->take(parser->context, &parser->object);
+    if (parser->depth-- != parser->object_depth)
+        return 1;
+    parser->take(parser->context, &parser->object);
+    if (parser->object.present >> KL_CHROME_START & 1)
+        parser->idle_bytes = 0;
     return 1;
 }
 
@@ -143,7 +157,8 @@ static int on_array(void *context)
         parser->object_depth = 2;
         parser->outcome.has_events = true;
     }
-    return ++parser->depth < MAX_DEPTH;
+    parser->depth++;
+    return may_go_deeper(parser);
 }
 
 static int on_array_end(void *context)
@@ -190,7 +205,7 @@ static size_t next_event(const unsigned char *bytes, size_t at, size_t end, unsi
 static bool feed(struct parser *parser, const unsigned char *bytes, size_t count, bool is_lost,
                  unsigned *seen)
 {
-    for (size_t at = 0; at < count;) {
+    for (size_t at = 0; at < count && !parser->outcome.refusal;) {
         if (is_lost && (at = next_event(bytes, at, count, seen)) == count)
             break;
         if (is_lost)
@@ -215,10 +230,16 @@ struct kl_chrome_outcome kl_chrome_read(const char *path, kl_chrome_taker *take,
     unsigned seen = 0;
     start(&parser, "");
     int count = 0;
-    for (bool is_first = true; file && (count = gzread(file, bytes, BUFFER_BYTES)) > 0;
-         is_first = false) {
-        size_t mark = is_first && count >= 3 && memcmp(bytes, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
+    for (uint64_t done = 0;
+         file && !parser.outcome.refusal && (count = gzread(file, bytes, BUFFER_BYTES)) > 0;
+         done += (uint64_t)count) {
+        size_t mark = !done && count >= 3 && memcmp(bytes, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
         is_lost = feed(&parser, bytes + mark, (size_t)count - mark, is_lost, &seen);
+        parser.idle_bytes += (uint64_t)count;
+        if (parser.idle_bytes > MAX_IDLE_BYTES)
+            parser.outcome.refusal = "has 16 MiB in a row with no event, which no profile has";
+        if (done > MAX_BYTES)
+            parser.outcome.refusal = "is over 64 GiB unpacked, the most that is read";
     }
     parser.outcome.is_cut = !is_lost && parser.depth != 0;
     if (file)

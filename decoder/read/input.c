@@ -11,6 +11,7 @@
 #include "libkernalin/format/file.h"
 
 #define MAX_UNPACKED_BYTES ((uint64_t)16 << 30)
+#define MAX_ZEROS (2ULL * KL_MAX_STAGING_BLOCKS * KL_STAGING_BLOCK_BYTES)
 
 size_t kl_read_at(int fd, uint64_t offset, void *bytes, size_t count)
 {
@@ -26,7 +27,8 @@ size_t kl_read_at(int fd, uint64_t offset, void *bytes, size_t count)
 }
 
 /* Unpacks no more than the trace's own header says that it can hold, and of anything else only
- * enough to tell what it is. A stream that is cut off gives what it has. */
+ * enough to tell what it is. A stream that is cut off gives what it has, as does one that goes on
+ * with more zeros than any trace has. */
 static bool copy_unpacked(gzFile packed, int target)
 {
     union {
@@ -34,6 +36,7 @@ static bool copy_unpacked(gzFile packed, int target)
         char bytes[1 << 16];
     } buffer = {0};
     uint64_t limit = 1;
+    uint64_t zeros = 0;
     int count = 0;
     for (uint64_t done = 0; done < limit && (count = gzread(packed, &buffer, sizeof buffer)) > 0;) {
         if (!done &&
@@ -43,6 +46,10 @@ static bool copy_unpacked(gzFile packed, int target)
         if (write(target, &buffer, (size_t)count) != count)
             return false;
         done += (uint64_t)count;
+        bool is_blank =
+            !buffer.bytes[0] && !memcmp(buffer.bytes, buffer.bytes + 1, (size_t)count - 1);
+        zeros = is_blank ? zeros + (uint64_t)count : 0;
+        limit = zeros > MAX_ZEROS ? 0 : limit;
     }
     return true;
 }

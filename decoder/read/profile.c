@@ -67,7 +67,7 @@ static void add_devices(struct kl_profile *profile, struct kl_names *names)
     }
 }
 
-const char *kl_profile_open(struct kl_trace *trace, const char *path)
+const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_arena *arena)
 {
     struct kl_profile *profile = kl_new(1, sizeof *profile);
     struct kl_kineto *kineto = &profile->kineto;
@@ -75,6 +75,9 @@ const char *kl_profile_open(struct kl_trace *trace, const char *path)
     kineto->trace = trace;
     profile->links = KL_TABLE_OF(struct link);
     struct kl_chrome_outcome outcome = kl_kineto_read(kineto, path);
+    if (outcome.refusal)
+        return kl_format(arena, "%s; export it again from torch.profiler, with fewer steps",
+                         outcome.refusal);
     if (!kineto->spans.count && !kineto->runs.count)
         return outcome.is_cut ? "is JSON that is cut off before any event of torch.profiler's; "
                                 "export or copy it again"

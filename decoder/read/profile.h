@@ -5,7 +5,7 @@
 #include "decoder/read/trace.h"
 
 /* NULL, or the cause and the cure. The trace must be closed either way. */
-const char *kl_profile_open(struct kl_trace *trace, const char *path);
+const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_arena *arena);
 
 bool kl_profile_next(struct kl_trace *trace, struct kl_event *event);
 void kl_profile_close(struct kl_profile *profile);

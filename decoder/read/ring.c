@@ -6,6 +6,7 @@
 
 #include "decoder/read/chunks.h"
 #include "decoder/read/ending.h"
+#include "decoder/read/header.h"
 #include "decoder/read/input.h"
 #include "decoder/read/staged.h"
 #include "libkernalin/format/codec.h"
@@ -42,17 +43,10 @@ const struct kl_anchor *kl_heartbeat(const struct kl_header *header)
     return &header->heartbeat[header->heartbeats % 2];
 }
 
-static bool read_header(int fd, struct kl_header *header)
-{
-    return kl_read_at(fd, 0, header, sizeof *header) == sizeof *header &&
-           memcmp(header->identity.magic, KL_FILE_MAGIC, sizeof header->identity.magic) == 0 &&
-           header->identity.checksum == KL_CHECKSUM(&header->identity);
-}
-
 bool kl_trace_peek(const char *path, struct kl_header *header)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    bool valid = fd >= 0 && read_header(fd, header);
+    bool valid = fd >= 0 && kl_read_header(fd, header, NULL);
     if (fd >= 0)
         close(fd);
     return valid;
@@ -98,9 +92,25 @@ static void take_header(struct kl_trace *trace)
     reader->chunks.knows_file_id = true;
     reader->chunks.file_id = identity->file_id;
     /* A later chunk may be half written, and staging still has its events. */
-    if (reader->header.state != KL_FILE_CLOSED)
+    if (trace->ending == KL_STILL_RUNNING)
         reader->chunks.last_number = reader->header.chunks_written;
     reader->last_number = reader->header.chunks_written;
+}
+
+/* A dead process may have been writing its newest chunk, and not have counted it. Or the count is
+ * what is damaged. */
+static void settle_last_chunk(struct kl_reader *reader)
+{
+    struct kl_chunks *chunks = &reader->chunks;
+    const struct kl_chunk_place *last =
+        chunks->places.count ? &chunks->places.item[chunks->places.count - 1] : NULL;
+    if (!last || last->number <= reader->last_number)
+        return;
+    reader->last_number = last->number;
+    if (kl_chunks_load(chunks, last))
+        return;
+    reader->last_number--;
+    chunks->places.count--;
 }
 
 static void read_losses_and_history(struct kl_trace *trace)
@@ -167,7 +177,7 @@ const char *kl_ring_open(struct kl_trace *trace, int fd, struct kl_arena *arena)
     trace->reader = reader;
     reader->fd = fd;
     reader->chunks = (struct kl_chunks){.fd = reader->fd, .last_number = UINT64_MAX};
-    trace->has_header = read_header(reader->fd, &reader->header);
+    trace->has_header = kl_read_header(reader->fd, &reader->header, &trace->header_was_mended);
     if (trace->has_header && reader->header.identity.version > KL_FORMAT_VERSION)
         return kl_format(arena,
                          "has format version %u, and this kernalin reads up to %u; upgrade it",
@@ -179,6 +189,8 @@ const char *kl_ring_open(struct kl_trace *trace, int fd, struct kl_arena *arena)
     kl_chunks_scan(&reader->chunks);
     if (!trace->has_header && !reader->chunks.places.count)
         return kl_input_explain(reader->fd);
+    if (trace->has_header)
+        settle_last_chunk(reader);
     trace->wrapped = reader->chunks.wrapped;
     set_clock(trace);
     read_losses_and_history(trace);

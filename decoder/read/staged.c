@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "decoder/read/header.h"
 #include "decoder/read/input.h"
+#include "libkernalin/format/seal.h"
 
 enum {
     MAX_ATTEMPTS = 50
@@ -21,7 +23,7 @@ static bool has_staging(const struct kl_header *header)
 
 static void copy_blocks(struct kl_staged *staged, int fd, struct kl_header *header)
 {
-    kl_read_at(fd, 0, header, sizeof *header);
+    kl_read_header(fd, header, NULL);
     uint32_t count = has_staging(header) ? header->staging_blocks : 0;
     staged->count = count < KL_MAX_STAGING_BLOCKS ? count : KL_MAX_STAGING_BLOCKS;
     size_t bytes = staged->count * sizeof *staged->blocks;
@@ -83,8 +85,43 @@ static bool snapshot(struct kl_staged *staged, int fd, struct kl_header *header,
     note_marks(staged, marks);
     copy_blocks(staged, fd, header);
     cut_back(staged, marks);
-    kl_read_at(fd, 0, header, sizeof *header);
+    kl_read_header(fd, header, NULL);
     return header->chunks_written == chunks && has_staging(header);
+}
+
+/* Blocks are taken lowest first, so the header's count of them can be checked. */
+static void copy_dead_blocks(struct kl_staged *staged, int fd, const struct kl_header *header)
+{
+    uint32_t most = kl_staging_blocks_for(header->identity.cap_bytes);
+    for (struct kl_block *block = staged->blocks; staged->count < most; block++, staged->count++) {
+        uint64_t offset = KL_STAGING_OFFSET + (uint64_t)staged->count * sizeof *block;
+        bool is_whole = kl_read_at(fd, offset, block, sizeof *block) == sizeof *block;
+        if (staged->count >= header->staging_blocks &&
+            block->sealed_contents >> KL_SEALED_BITS != KL_SEAL_TAG)
+            return;
+        staged->damaged |= !is_whole;
+    }
+}
+
+/* The seals overrule the fields that they repeat. A free block's contents are all in chunks, so
+ * nothing depends on its state being right. One that was being taken has no whole seal. */
+static void verify(struct kl_staged *staged, struct kl_block *block, bool has_seals)
+{
+    uint32_t used = (uint16_t)(block->sealed_contents >> 32);
+    if (block->sealed_contents >> KL_SEALED_BITS != KL_SEAL_TAG) {
+        block->state = has_seals && !block->serial ? KL_BLOCK_FREE : block->state;
+        return;
+    }
+    if (used <= KL_BLOCK_DATA_BYTES && used % sizeof(uint64_t) == 0 &&
+        block->sealed_contents ==
+            kl_seal_contents(used, kl_add_parity(kl_first_parity(block), block->data, used))) {
+        block->open_mark = block->state == KL_BLOCK_OWNED ? block->open_mark : 0;
+        block->used = used;
+        block->state = KL_BLOCK_OWNED;
+        return;
+    }
+    staged->damaged |= block->state != KL_BLOCK_FREE;
+    block->state = KL_BLOCK_FREE;
 }
 
 void kl_staged_read(struct kl_staged *staged, int fd, struct kl_header *header, bool running)
@@ -94,7 +131,9 @@ void kl_staged_read(struct kl_staged *staged, int fd, struct kl_header *header, 
         return;
     staged->blocks = kl_new(KL_MAX_STAGING_BLOCKS, sizeof *staged->blocks);
     if (!running) {
-        copy_blocks(staged, fd, header);
+        copy_dead_blocks(staged, fd, header);
+        for (uint32_t index = 0; index < staged->count; index++)
+            verify(staged, &staged->blocks[index], kl_is_sealed(header->sealed_ending));
         return;
     }
     struct block_mark *marks = kl_new(KL_MAX_STAGING_BLOCKS, sizeof *marks);
@@ -106,14 +145,24 @@ void kl_staged_read(struct kl_staged *staged, int fd, struct kl_header *header, 
     free(marks);
 }
 
+/* Only the chunk after the last can be unwritten, so its number's low bits are enough. */
+static uint32_t flushed_bytes(const struct kl_block *block, uint64_t last_chunk)
+{
+    uint64_t sealed = block->sealed_flush;
+    if (!kl_is_sealed(sealed))
+        return block->flush_chunk <= last_chunk ? block->flushed_after : block->flushed_before;
+    uint64_t apart = (sealed >> 2 * KL_OFFSET_BITS) - (last_chunk + 1);
+    bool is_unwritten = apart % (1 << KL_SEALED_CHUNK_BITS) == 0;
+    return (uint32_t)(sealed >> (is_unwritten ? 0 : KL_OFFSET_BITS)) % (1 << KL_OFFSET_BITS);
+}
+
 void kl_staged_start(struct kl_staged *staged, uint64_t last_chunk, struct kl_names *names)
 {
     staged->merge = kl_new(1, sizeof *staged->merge);
     kl_merge_start(staged->merge, staged->cutoff_ticks);
     for (uint32_t index = 0; index < staged->count; index++) {
         const struct kl_block *block = &staged->blocks[index];
-        uint32_t from =
-            block->flush_chunk <= last_chunk ? block->flushed_after : block->flushed_before;
+        uint32_t from = flushed_bytes(block, last_chunk);
         if (block->state == KL_BLOCK_FREE)
             continue;
         if (block->state > KL_BLOCK_SEALED || block->used > KL_BLOCK_DATA_BYTES)

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "decoder/read/header.h"
 #include "decoder/read/input.h"
 #include "decoder/read/opcodes.h"
 #include "decoder/read/profile.h"
@@ -33,12 +34,14 @@ struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const c
         return NULL;
     struct kl_trace *trace = kl_new(1, sizeof *trace);
     trace->exit_status = -1;
-    if (is_pickle(fd)) {
+    struct kl_header header;
+    bool is_ring = kl_read_header(fd, &header, NULL);
+    if (!is_ring && is_pickle(fd)) {
         close(fd);
         *error = kl_snapshot_open(trace, path, arena);
-    } else if (is_json(fd)) {
+    } else if (!is_ring && is_json(fd)) {
         close(fd);
-        *error = kl_profile_open(trace, path);
+        *error = kl_profile_open(trace, path, arena);
     } else {
         *error = kl_ring_open(trace, fd, arena);
     }

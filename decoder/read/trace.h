@@ -33,7 +33,8 @@ struct kl_event {
 };
 
 struct kl_trace {
-    bool has_header;             /* else the identity is zeros, and the losses are unknown */
+    bool has_header; /* else the identity is zeros, and the losses are unknown */
+    bool header_was_mended;
     struct kl_identity identity; /* its texts are terminated */
     enum kl_ending ending;
     int exit_status; /* -1 if unknown */

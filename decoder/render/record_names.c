@@ -85,6 +85,10 @@ static const struct kind kinds[KL_KIND_END] = {
         {{"dram_read", KL_FORM_SHARE}, {"dram_write", KL_FORM_SHARE}, {"sm_active", KL_FORM_SHARE},
          {"tensor_active", KL_FORM_SHARE}, {"interval_ns", KL_FORM_COUNT},
          {"start_ns", KL_FORM_COUNT}}},
+    [KL_COST] = {"cost", {"sheds_nothing", "sheds_stacks", "sheds_work", "sheds_waits"},
+        {{"memory_ns", KL_FORM_COUNT}, {"calls_ns", KL_FORM_COUNT}, {"stacks_ns", KL_FORM_COUNT},
+         {"timing_ns", KL_FORM_COUNT}, {"background_ns", KL_FORM_COUNT},
+         {"shed_launches", KL_FORM_COUNT}, {"shed_calls", KL_FORM_COUNT}}},
 };
 // clang-format on
 

@@ -20,6 +20,7 @@ static void put_counts(yajl_gen json, const struct kl_summary *process)
     } calls[] = {
         {"launches", counts->launches},
         {"graph_launches", counts->graph_launches},
+        {"shed_launches", counts->shed_launches},
         {"captured_launches", counts->captured_launches},
         {"copies", counts->copies},
         {"memsets", counts->memsets},
@@ -158,6 +159,32 @@ static void put_losses(yajl_gen json, const struct kl_summary *process)
     yajl_gen_map_close(json);
 }
 
+static void put_tracing(yajl_gen json, const struct kl_summary *process)
+{
+    static const char *const parts[KL_COST_PARTS] = {"memory", "calls", "stacks", "timing"};
+    static const char *const levels[] = {"nothing", "stacks", "work", "waits"};
+    const struct kl_tracing *tracing = &process->tracing;
+    if (!tracing->is_measured) {
+        kl_json_null(json, "tracing");
+        return;
+    }
+    kl_json_begin_object(json, "tracing");
+    kl_json_number(json, "cost_share", process->cost_share);
+    kl_json_number(json, "budget_share", tracing->budget_share > 0 ? tracing->budget_share : NAN);
+    kl_json_begin_object(json, "cost_ns");
+    for (unsigned part = 0; part < KL_COST_PARTS; part++)
+        kl_json_number(json, parts[part], tracing->sum[part]);
+    yajl_gen_map_close(json);
+    kl_json_number(json, "background_ns", tracing->sum[KL_COST_BACKGROUND]);
+    kl_json_begin_object(json, "shed_ns");
+    for (unsigned level = 0; level < KL_COUNT(levels); level++)
+        kl_json_number(json, levels[level], tracing->shed_ns[level]);
+    yajl_gen_map_close(json);
+    kl_json_number(json, "shed_calls",
+                   tracing->sum[KL_COST_SHED_LAUNCHES] + tracing->sum[KL_COST_SHED_OTHERS]);
+    yajl_gen_map_close(json);
+}
+
 static void put_history(yajl_gen json, const struct kl_summary *process)
 {
     const struct kl_history *history = &process->history;
@@ -232,6 +259,7 @@ static void put_process(yajl_gen json, const struct kl_report *report,
     kl_json_number(json, "window_start_ns", process->lacks_times ? NAN : (double)process->first_ns);
     kl_json_number(json, "window_end_ns", process->lacks_times ? NAN : (double)process->last_ns);
     put_losses(json, process);
+    put_tracing(json, process);
     put_counts(json, process);
     kl_json_number(json, "held_ns", process->held_ns);
     kl_json_begin_object(json, "steps");

@@ -51,19 +51,22 @@ static const char *describe_processes(struct kl_writer *writer)
     const struct kl_report *report = writer->report;
     size_t by_ending[KL_STILL_RUNNING + 1] = {0};
     double events = 0;
+    double cost_share = NAN;
     if (report->processes.count == 1)
         return kl_describe_process(writer, report->processes.item);
     for (size_t index = 0; index < report->processes.count; index++) {
         by_ending[report->processes.item[index].ending]++;
         events += (double)report->processes.item[index].counts.events;
+        cost_share = fmax(cost_share, report->processes.item[index].cost_share);
     }
     if (by_ending[KL_ENDED_UNKNOWN] == report->processes.count)
         return kl_format(writer->arena, "%zu files: %s events.", report->processes.count,
                          kl_number(events).text);
     return kl_format(writer->arena,
-                     "%zu processes (%zu exited, %zu killed, %zu running): %s events.",
+                     "%zu processes (%zu exited, %zu killed, %zu running): %s events%s%s.",
                      report->processes.count, by_ending[KL_ENDED_EXIT], by_ending[KL_ENDED_KILLED],
-                     by_ending[KL_STILL_RUNNING], kl_number(events).text);
+                     by_ending[KL_STILL_RUNNING], kl_number(events).text,
+                     kl_cost_text(writer, cost_share), isnan(cost_share) ? "" : " at most");
 }
 
 static void put_minor_findings(struct kl_writer *writer)

@@ -1,8 +1,12 @@
 #include "decoder/render/writer.h"
 
+#include <math.h>
+
 #include "decoder/findings/common.h"
 #include "decoder/render/record_names.h"
 #include "decoder/render/safe_text.h"
+
+#define LEAST_SHOWN_COST 0.001
 
 enum {
     SITE_COLUMNS = 44,
@@ -66,6 +70,14 @@ static const char *describe_snapshot(struct kl_writer *writer, const struct kl_s
                      process->wrapped ? "starting mid-run" : "from the first allocation");
 }
 
+const char *kl_cost_text(struct kl_writer *writer, double share)
+{
+    if (isnan(share))
+        return "";
+    return kl_format(writer->arena, "; tracing took %s",
+                     share < LEAST_SHOWN_COST ? "under 0.1%" : kl_percent(share).text);
+}
+
 const char *kl_describe_process(struct kl_writer *writer, const struct kl_summary *process)
 {
     static const char *const endings[] = {"end unknown", "exited", "killed", "still running"};
@@ -78,14 +90,15 @@ const char *kl_describe_process(struct kl_writer *writer, const struct kl_summar
                          kl_number((double)process->counts.events).text,
                          kl_time((double)(process->last_ns - process->first_ns)).text);
     return kl_format(
-        writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s.",
+        writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s%s.",
         process->has_header ? process->identity.program : "a process",
         process->has_header ? kl_format(writer->arena, "%u", process->identity.pid) : "unknown",
         process->exit_status > 0 ? kl_format(writer->arena, "exit status %d", process->exit_status)
                                  : endings[process->ending],
         gpu && *gpu ? gpu : "an unnamed GPU", kl_number((double)process->counts.events).text,
         process->wrapped ? "the last " : "",
-        kl_time((double)(process->last_ns - process->first_ns)).text);
+        kl_time((double)(process->last_ns - process->first_ns)).text,
+        kl_cost_text(writer, process->cost_share));
 }
 
 size_t kl_put_notes(struct kl_writer *writer, const struct kl_summary *process, const char *prefix,

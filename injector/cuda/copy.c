@@ -4,7 +4,7 @@
 
 static void before_any(const struct kl_call *call, struct kl_record *record)
 {
-    record->stack = kl_site_or_sample();
+    record->stack = kl_site_unless_shed();
     record->flags = call->hook->stream_argument >= 0 ? KL_ASYNC : 0;
 }
 

@@ -5,7 +5,9 @@
 #include "injector/cuda/driver.h"
 #include "injector/cuda/routes.h"
 #include "injector/torch/allocator.h"
+#include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
+#include "libkernalin/cost.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/counters.h"
@@ -61,6 +63,8 @@ static inline void complete(const struct kl_call *call, struct kl_record *record
 static inline __attribute__((always_inline)) int record_call(const struct kl_call *call)
 {
     const struct kl_wrapper *wrapper = call->hook->wrapper;
+    enum kl_cost_field part = wrapper->kind <= KL_SYNC ? KL_COST_CALLS : KL_COST_MEMORY;
+    kl_meter_begin(part);
     int *error = &errno;
     int saved_errno = *error;
     struct kl_record dropped;
@@ -76,7 +80,9 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
 
     volatile uintptr_t witness = ~(uintptr_t)&witness;
     kl_self.witness = &witness;
+    kl_meter_switch(KL_COST_PARTS);
     int result = kl_forward(call);
+    kl_meter_switch(part);
     kl_self.witness = NULL;
 
     uint64_t end_ticks = kl_ticks();
@@ -89,10 +95,24 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
         kl_timing_end(stopwatch, record);
     if (staged)
         kl_stage_commit(staged, end_ticks);
-    if (stopwatch)
+    if (stopwatch) {
         kl_timing_collect(stopwatch);
+        kl_cost_detour(KL_COST_TIMING, end_ticks);
+    }
     *error = saved_errno;
+    kl_meter_end();
     return result;
+}
+
+/* What a graph is made of is recorded once, and never shed. */
+static inline bool is_shed(const struct kl_hook *hook)
+{
+    unsigned kind = hook->wrapper->kind;
+    if (!kl_sheds(KL_SHED_WORK) || kl_capture_is_open())
+        return false;
+    if (kind == KL_SYNC)
+        return kl_sheds(KL_SHED_WAITS) || hook->op == KL_SYNC_STREAM_WAIT;
+    return kl_kind_is_work(kind) && (kind != KL_GRAPH || hook->op == KL_GRAPH_LAUNCH);
 }
 
 static bool describe_launch(const struct kl_call *call, struct kl_launch *launch)
@@ -210,6 +230,11 @@ int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
     enum kl_session_state state = kl_session();
     if (state == KL_SESSION_OVER || (kl_self.busy && is_nested(on_stack)))
         return kl_forward(&call);
+    if (state == KL_SESSION_RECORDING && is_shed(call.hook)) {
+        kl_self.busy = false;
+        kl_count_shed_call(call.hook->wrapper->kind <= KL_GRAPH);
+        return kl_forward(&call);
+    }
     kl_self.busy = true;
     int result = 0;
     if (state != KL_SESSION_RECORDING)

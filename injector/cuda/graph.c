@@ -44,7 +44,7 @@ void kl_mark_if_captured(const struct kl_call *call, struct kl_record *record)
 
 static void before_graph(const struct kl_call *call, struct kl_record *record)
 {
-    record->stack = kl_site_or_sample();
+    record->stack = kl_site_unless_shed();
     record->field[KL_GRAPH_EXECUTABLE] = call->word[0];
 }
 

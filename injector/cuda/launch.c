@@ -2,6 +2,7 @@
 #include "injector/cuda/hook.h"
 #include "injector/cuda/kernels.h"
 #include "libkernalin/clock.h"
+#include "libkernalin/cost.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/site.h"
@@ -12,7 +13,7 @@ static inline void describe(struct kl_record *record, uint64_t handle,
     uint32_t kernel = 0;
     if (!kl_kernel_is_known(handle, &kernel))
         kernel = 0;
-    record->stack = kl_site_or_sample();
+    record->stack = kl_site_unless_shed();
     record->field[KL_LAUNCH_KERNEL] = kernel | (uint64_t)config->shared_bytes << 32;
     record->field[KL_LAUNCH_GRID] = kl_pack_dims(config->grid[0], config->grid[1], config->grid[2]);
     record->field[KL_LAUNCH_BLOCK] =
@@ -31,7 +32,9 @@ static __attribute__((cold, noinline)) void name_new_kernel(struct kl_record *re
     }
     if (record->result != 0 && record->result != KL_CU_OUT_OF_RESOURCES)
         return;
+    uint64_t since_ticks = kl_ticks();
     record->field[KL_LAUNCH_KERNEL] |= kl_kernel_learn(handle, record->device);
+    kl_cost_detour(KL_COST_MEMORY, since_ticks);
     /* So that each kernel has a site, however rarely stacks are sampled. */
     if (!record->stack)
         record->stack = kl_site_or_native();

@@ -2,7 +2,6 @@
 #include "injector/cuda/driver.h"
 #include "injector/cuda/hook.h"
 #include "libkernalin/stacks/collector.h"
-#include "libkernalin/stacks/native.h"
 #include "libkernalin/stacks/python.h"
 #include "libkernalin/stacks/site.h"
 
@@ -22,7 +21,7 @@ static void take_stacks(struct kl_record *record, bool is_allocation)
         record->stack = kl_site();
     if (record->stack && (!is_allocation || record->op == KL_SPACE_STREAM_ORDERED))
         return;
-    uint32_t native = kl_native_stack();
+    uint32_t native = kl_site_native();
     record->field[KL_DRIVER_NATIVE_STACK] = native;
     if (!record->stack)
         record->stack = native;

@@ -5,6 +5,7 @@
 #include "injector/torch/allocator.h"
 #include "injector/torch/interpose.h"
 #include "libkernalin/clock.h"
+#include "libkernalin/cost.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
@@ -156,7 +157,7 @@ static void track(struct device *device, const struct kl_trace_entry *entry)
 
     switch (event.op) {
     case KL_TENSOR_ALLOC:
-        event.stack = kl_site_or_sample();
+        event.stack = kl_site_of_tensor(entry->bytes);
         event.field[KL_POOL] = pool_of(entry);
         device->unreported = event;
         device->has_unreported = !device->never_reports;
@@ -216,9 +217,12 @@ static inline bool track_plain_free(const struct kl_trace_entry *entry)
 void kl_track(const void *closure, const struct kl_trace_entry *entry)
 {
     (void)closure;
-    if (atomic_load_explicit(&kl_tracker_state, memory_order_relaxed) == KL_TRACKER_ATTACHED &&
-        !track_plain_free(entry))
+    if (atomic_load_explicit(&kl_tracker_state, memory_order_relaxed) != KL_TRACKER_ATTACHED)
+        return;
+    kl_meter_begin(KL_COST_MEMORY);
+    if (!track_plain_free(entry))
         track_any(entry);
+    kl_meter_end();
 }
 
 static void confirm(struct device *device, uint64_t address, uint64_t block_bytes,
@@ -247,7 +251,7 @@ static __attribute__((noinline)) void record_report(struct device *device, enum 
     struct event event = {
         .op = op,
         .ticks = kl_ticks(),
-        .stack = op == KL_REPORTED_FREE ? 0 : kl_site_or_sample(),
+        .stack = op == KL_REPORTED_FREE ? 0 : kl_site_of_tensor(bytes),
         .field = {[KL_ADDRESS] = address, [KL_TOTAL_RESERVED] = reserved_bytes},
     };
     event.field[op == KL_REPORTED_OOM ? KL_BYTES : KL_BLOCK_BYTES] = bytes;
@@ -268,10 +272,12 @@ static inline void report(uint16_t where, enum kl_allocator_op op, uint64_t addr
     int saved_errno = 0;
     if (!(alone || awaited) || !kl_enter(&saved_errno))
         return;
+    kl_meter_begin(KL_COST_MEMORY);
     if (alone)
         record_report(device, op, address, bytes, reserved_bytes);
     else
         confirm(device, address, bytes, reserved_bytes);
+    kl_meter_end();
     kl_leave(saved_errno);
 }
 

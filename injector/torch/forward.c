@@ -2,6 +2,8 @@
 #include "injector/torch/forward.h"
 
 #include "injector/torch/interpose.h"
+#include "libkernalin/budget.h"
+#include "libkernalin/cost.h"
 #include "libkernalin/format/names.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/site.h"
@@ -28,14 +30,16 @@ static bool is_entry_of(uint64_t entry, uint64_t sequence)
 static void note_node(uint64_t sequence)
 {
     int saved_errno = 0;
-    if (kl_session() != KL_SESSION_RECORDING || !kl_enter(&saved_errno))
+    if (kl_session() != KL_SESSION_RECORDING || kl_sheds(KL_SHED_STACKS) || !kl_enter(&saved_errno))
         return;
+    kl_meter_begin(KL_COST_STACKS);
     _Atomic uint64_t *slot = &made_at[sequence % SLOTS];
     uint64_t entry = tag_of(sequence) | kl_site();
     uint64_t held = atomic_load_explicit(slot, memory_order_relaxed);
     atomic_store_explicit(slot,
                           is_entry_of(held, sequence) && held != entry ? tag_of(sequence) : entry,
                           memory_order_relaxed);
+    kl_meter_end();
     kl_leave(saved_errno);
 }
 

@@ -4,7 +4,9 @@
 #include "injector/torch/forward.h"
 #include "injector/torch/interpose.h"
 #include "injector/torch/vtable.h"
+#include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
+#include "libkernalin/cost.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
@@ -92,6 +94,7 @@ static void begin_node(const void *task, const void *node, volatile uint64_t *wi
     int saved_errno = 0;
     if (!node || kl_session() != KL_SESSION_RECORDING || !kl_enter(&saved_errno))
         return;
+    kl_meter_begin(KL_COST_MEMORY);
     uint64_t held = atomic_load(slot_of(task));
     bool is_known = (held & ~(uint64_t)KL_MAX_NAME_ID) == tag_of(task);
     *witness = kl_hash_mix((uintptr_t)node, (uintptr_t)witness);
@@ -103,6 +106,7 @@ static void begin_node(const void *task, const void *node, volatile uint64_t *wi
         .caller_stack = is_known ? held & KL_MAX_NAME_ID : 0,
         .forward_stack = kl_forward_stack_of(node),
     };
+    kl_meter_end();
     kl_leave(saved_errno);
 }
 
@@ -140,6 +144,7 @@ static bool opens_step(uint64_t call)
     step.opening_call = call;
     step.marks = 1;
     step.count++;
+    kl_budget_note_step();
     return true;
 }
 

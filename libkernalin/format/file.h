@@ -21,6 +21,7 @@ enum {
     KL_HISTORY_OFFSET = KL_FILE_PAGE_BYTES,
     KL_STAGING_OFFSET = 2 * KL_FILE_PAGE_BYTES,
     KL_STAGING_BLOCK_BYTES = 4096,
+    KL_LEAST_STAGING_BLOCKS = 256,
     KL_MAX_STAGING_BLOCKS = 2048,
     KL_CHUNK_ALIGNMENT = 8,
     KL_CHUNK_COLUMNS = 3,
@@ -117,6 +118,8 @@ struct kl_header {
     struct kl_commands commands;
     _Atomic uint32_t exit_mark; /* the exit status plus one; 0 if it is not known */
     uint32_t spare;
+    _Atomic uint64_t sealed_ending; /* see seal.h */
+    struct kl_identity spare_identity;
 };
 
 enum kl_block_state {
@@ -143,7 +146,9 @@ struct kl_block {
     uint32_t spare;
     _Atomic uint64_t flush_chunk; /* once this chunk is written, flushed_after applies */
     _Atomic uint32_t flushed_after;
-    uint8_t padding[20];
+    uint32_t padding;
+    _Atomic uint64_t sealed_contents; /* see seal.h */
+    _Atomic uint64_t sealed_flush;
     uint8_t data[KL_BLOCK_DATA_BYTES];
 };
 
@@ -194,6 +199,15 @@ struct kl_history {
     uint64_t checksum;
 };
 
+/* One part in eight of the cap. */
+static inline uint32_t kl_staging_blocks_for(uint64_t cap_bytes)
+{
+    uint64_t blocks = cap_bytes / 8 / KL_STAGING_BLOCK_BYTES;
+    if (blocks < KL_LEAST_STAGING_BLOCKS)
+        return KL_LEAST_STAGING_BLOCKS;
+    return blocks < KL_MAX_STAGING_BLOCKS ? (uint32_t)blocks : KL_MAX_STAGING_BLOCKS;
+}
+
 /* Each checksummed structure ends with its checksum. */
 #define KL_CHECKSUM(value) kl_hash_bytes(0, (value), sizeof *(value) - sizeof(uint64_t))
 
@@ -204,7 +218,7 @@ static inline size_t kl_chunk_bytes(size_t packed_bytes)
 }
 
 _Static_assert(sizeof(struct kl_identity) == 280, "the identity is part of the format");
-_Static_assert(sizeof(struct kl_header) == 872, "the header is part of the format");
+_Static_assert(sizeof(struct kl_header) == 1160, "the header is part of the format");
 _Static_assert(sizeof(struct kl_block) == KL_STAGING_BLOCK_BYTES, "blocks tile the staging area");
 _Static_assert(sizeof(struct kl_chunk) == 120, "the chunk head is part of the format");
 _Static_assert(sizeof(struct kl_history) <= KL_FILE_PAGE_BYTES, "a kill cannot tear one page");

@@ -62,6 +62,7 @@ enum kl_kind {
     KL_ANNOTATION,
     KL_COUNTER, /* these two are in counters.h */
     KL_PULSE,
+    KL_COST,
     KL_KIND_END,
 };
 
@@ -330,6 +331,27 @@ enum kl_annotation_field {
 
 enum {
     KL_MAX_RANGE_DEPTH = 16
+};
+
+/* The operation of a cost record: what is left out from then on. Each has the ones before it. */
+enum kl_shed_level {
+    KL_SHED_NOTHING,
+    KL_SHED_STACKS, /* those of work and of small tensors, and timed samples */
+    KL_SHED_WORK,   /* launches, copies and memsets, which are still counted, and ranges */
+    KL_SHED_WAITS,
+};
+
+/* Each is since the record before, and the times are in nanoseconds. */
+enum kl_cost_field {
+    KL_COST_MEMORY, /* with all else that is never shed */
+    KL_COST_CALLS,
+    KL_COST_STACKS,
+    KL_COST_TIMING,
+    KL_COST_PARTS,
+    KL_COST_BACKGROUND = KL_COST_PARTS, /* the compressor's, on a thread of its own */
+    KL_COST_SHED_LAUNCHES,
+    KL_COST_SHED_OTHERS,
+    KL_COST_FIELDS,
 };
 
 /* Whether a call of this kind may give the GPU something to do. */

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <string.h>
 
+#include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/format/merge.h"
 #include "libkernalin/host.h"
@@ -98,6 +99,7 @@ static void mark_flushed(void)
         uint32_t before = atomic_load(&block->flushed_after);
         if (before == cursor->at)
             continue;
+        atomic_store(&block->sealed_flush, kl_seal_flush(before, cursor->at, chunk));
         atomic_store_explicit(&block->flushed_before, before, memory_order_release);
         atomic_store_explicit(&block->flush_chunk, chunk, memory_order_release);
         atomic_store_explicit(&block->flushed_after, cursor->at, memory_order_release);
@@ -154,7 +156,7 @@ static bool flush_is_due(void)
 {
     uint32_t sealed = kl_staging_sealed_blocks();
     uint64_t period_ns = kl_file.mapped ? MAPPED_FLUSH_NS : PRIVATE_FLUSH_NS;
-    return sealed >= kl_file.block_count / FLUSH_SHARE ||
+    return sealed >= kl_file.block_count / FLUSH_SHARE || kl_file_ending_is_unpublished() ||
            (sealed && kl_staging_free_blocks() < kl_file.block_count / 2) ||
            kl_clock_ns(CLOCK_MONOTONIC) - self->flushed_ns >= period_ns;
 }
@@ -188,6 +190,7 @@ static bool run_until_exit(void)
     uint32_t sealed_before = 0;
     while (wait_ns == 0 || !pause_for(wait_ns)) {
         kl_file_beat();
+        kl_budget_review(false);
         bool busy = kl_staging_sealed_blocks() > sealed_before + kl_file.block_count / BUSY_SHARE;
         wait_ns = busy ? BUSY_POLL_NS : 2 * (wait_ns ? wait_ns : BUSY_POLL_NS);
         if (wait_ns > CALM_POLL_NS)
@@ -202,6 +205,7 @@ static bool run_until_exit(void)
             wait_ns = 0;
     }
     kl_file_beat();
+    kl_budget_review(true);
     if (!flush(kl_ticks() + SKEW_TICKS))
         return false;
     if (!has_unfinished_call())

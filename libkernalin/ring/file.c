@@ -11,12 +11,16 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/format/filesystem.h"
+#include "libkernalin/format/seal.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/folder.h"
 
+/* No thread of the host's waits for a file system for longer than these. */
+#define MAKING_NS (5 * KL_SECOND)
+#define PUBLISHING_NS (200 * KL_MS)
+#define NAP_NS (KL_MS / 10)
+
 enum {
-    STAGING_SHARE = 8, /* one part in this many of the cap */
-    LEAST_STAGING_BLOCKS = 256,
     HIGH_DESCRIPTOR = 768, /* clear of the low numbers that a host closes and expects to reuse */
 };
 
@@ -25,6 +29,20 @@ struct kl_file kl_file;
 static char path[PATH_MAX];
 static int descriptor = -1;
 static struct stat created;
+static _Atomic uint64_t published_ending;
+
+enum making {
+    MAKING,
+    MADE,
+    FAILED,
+    GIVEN_UP,
+};
+
+static struct {
+    _Atomic int state;
+    const struct kl_config *config;
+    struct kl_identity identity;
+} maker;
 
 static size_t front_bytes(void)
 {
@@ -92,10 +110,7 @@ static void choose_path(const char *folder, const struct kl_identity *identity)
 static void plan_layout(const struct kl_config *config)
 {
     struct statfs filesystem;
-    uint64_t blocks = config->cap_bytes / STAGING_SHARE / KL_STAGING_BLOCK_BYTES;
-    if (blocks < LEAST_STAGING_BLOCKS)
-        blocks = LEAST_STAGING_BLOCKS;
-    kl_file.block_count = blocks < KL_MAX_STAGING_BLOCKS ? (uint32_t)blocks : KL_MAX_STAGING_BLOCKS;
+    kl_file.block_count = kl_staging_blocks_for(config->cap_bytes);
     kl_file.mapped = !config->stage_in_memory && fstatfs(descriptor, &filesystem) == 0 &&
                      kl_durability_of(&filesystem) == KL_DURABLE_ON_RETURN;
 }
@@ -130,16 +145,20 @@ static bool set_up(const struct kl_config *config, struct kl_identity *identity)
     identity->durability = kl_file.mapped ? KL_DURABLE_ON_RETURN : KL_DURABLE_ON_FLUSH;
     identity->checksum = KL_CHECKSUM(identity);
     kl_file_beat();
-    kl_file.header->identity = *identity;
+    kl_file.header->sealed_ending = kl_seal_ending(KL_FILE_RECORDING, 0);
+    kl_file.header->identity = kl_file.header->spare_identity = *identity;
     return kl_file_publish_header();
 }
 
-bool kl_file_create(const struct kl_config *config, struct kl_identity *identity)
+static bool make_file(const struct kl_config *config)
 {
     make_folders(config->folder);
-    choose_path(config->folder, identity);
+    choose_path(config->folder, &maker.identity);
     descriptor = open_high(O_CREAT | O_EXCL);
-    if (descriptor < 0 || !set_up(config, identity))
+    bool is_made = descriptor >= 0 && set_up(config, &maker.identity);
+    if (atomic_load(&maker.state) == GIVEN_UP)
+        return false;
+    if (!is_made)
         kl_say("not recording: cannot write a trace in %s (%s); set KERNALIN_DIR to a writable "
                "folder with free space",
                config->folder, strerror(errno));
@@ -149,13 +168,39 @@ bool kl_file_create(const struct kl_config *config, struct kl_identity *identity
                config->folder);
     else
         return true;
+    return false;
+}
+
+static void *make(void *unused)
+{
+    int making = MAKING;
+    if (make_file(maker.config) && atomic_compare_exchange_strong(&maker.state, &making, MADE))
+        return unused;
     kl_pages_replace(kl_file.header, front_bytes());
     if (descriptor >= 0) {
         unlink(path);
         close(descriptor);
         descriptor = -1;
     }
-    return false;
+    atomic_compare_exchange_strong(&maker.state, &making, FAILED);
+    return unused;
+}
+
+bool kl_file_create(const struct kl_config *config, const struct kl_identity *identity)
+{
+    uint64_t deadline_ns = kl_clock_ns(CLOCK_MONOTONIC) + MAKING_NS;
+    int state = MAKING;
+    maker.config = config;
+    maker.identity = *identity;
+    atomic_store(&maker.state, MAKING);
+    if (!kl_spawn("kernalin-open", make))
+        make(NULL);
+    while (atomic_load(&maker.state) == MAKING && kl_clock_ns(CLOCK_MONOTONIC) < deadline_ns)
+        kl_nap(NAP_NS);
+    if (atomic_compare_exchange_strong(&maker.state, &state, GIVEN_UP))
+        kl_say("not recording: %s did not answer in 5 s; set KERNALIN_DIR to a local folder",
+               config->folder);
+    return state == MADE;
 }
 
 bool kl_file_write(uint64_t offset, const void *bytes, size_t count)
@@ -186,8 +231,25 @@ bool kl_file_publish_header(void)
 {
     const char *header = (const char *)kl_file.header;
     size_t rest = offsetof(struct kl_header, commands.answer);
-    return kl_file.mapped || (kl_file_write(rest, header + rest, sizeof *kl_file.header - rest) &&
-                              kl_file_write(0, header, offsetof(struct kl_header, commands)));
+    uint64_t ending = atomic_load(&kl_file.header->sealed_ending);
+    if (!kl_file.mapped && !(kl_file_write(rest, header + rest, sizeof *kl_file.header - rest) &&
+                             kl_file_write(0, header, offsetof(struct kl_header, commands))))
+        return false;
+    atomic_store(&published_ending, ending);
+    return true;
+}
+
+bool kl_file_ending_is_unpublished(void)
+{
+    return !kl_file.mapped &&
+           atomic_load(&published_ending) != atomic_load(&kl_file.header->sealed_ending);
+}
+
+void kl_file_await_ending(void)
+{
+    uint64_t deadline_ns = kl_clock_ns(CLOCK_MONOTONIC) + PUBLISHING_NS;
+    while (kl_file_ending_is_unpublished() && kl_clock_ns(CLOCK_MONOTONIC) < deadline_ns)
+        kl_nap(NAP_NS);
 }
 
 uint64_t kl_file_request(void)
@@ -213,19 +275,36 @@ void kl_file_beat(void)
     atomic_store(&kl_file.header->heartbeats, next);
 }
 
+/* Of two threads that end the recording at once, the later sees both changes. */
+static void seal_ending(void)
+{
+    struct kl_header *header = kl_file.header;
+    uint64_t sealed = 0;
+    do {
+        sealed = kl_seal_ending(header->state, header->exit_mark);
+        atomic_store(&header->sealed_ending, sealed);
+    } while (sealed != kl_seal_ending(header->state, header->exit_mark));
+}
+
+void kl_file_set_exit_status(int status)
+{
+    atomic_store(&kl_file.header->exit_mark, (uint32_t)(uint8_t)status + 1);
+    seal_ending();
+}
+
 void kl_file_set_state(enum kl_file_state state)
 {
-    uint32_t word = state;
-    atomic_store(&kl_file.header->state, word);
-    if (!kl_file.mapped && is_our_descriptor(descriptor))
-        (void)!pwrite(descriptor, &word, sizeof word, offsetof(struct kl_header, state));
+    atomic_store(&kl_file.header->state, state);
+    seal_ending();
 }
 
 void kl_file_count_loss(enum kl_loss cause)
 {
     struct kl_header *header = kl_file.header;
-    if (atomic_fetch_add_explicit(&header->lost[cause], 1, memory_order_relaxed) == 0)
-        atomic_store(&header->first_loss_ticks[cause], kl_ticks());
+    uint64_t never = 0;
+    if (!atomic_load_explicit(&header->first_loss_ticks[cause], memory_order_relaxed))
+        atomic_compare_exchange_strong(&header->first_loss_ticks[cause], &never, kl_ticks());
+    atomic_fetch_add(&header->lost[cause], 1);
 }
 
 bool kl_file_retire_staging(void)
@@ -243,11 +322,12 @@ const char *kl_file_path(void)
 
 bool kl_file_is_mine(void)
 {
-    return kl_file.header && kl_file.header->identity.pid == (uint32_t)getpid();
+    return atomic_load(&maker.state) == MADE && kl_file.header->identity.pid == (uint32_t)getpid();
 }
 
 void kl_file_forget(void)
 {
+    atomic_store(&maker.state, FAILED);
     kl_pages_replace(kl_file.header, front_bytes());
     if (descriptor >= 0 && is_our_descriptor(descriptor))
         close(descriptor);

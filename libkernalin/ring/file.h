@@ -1,7 +1,7 @@
 /* The trace file: its creation, its mapped header and staging area, and writes to the rest.
  *
- * kl_file_create runs under the session's start lock. After that only the compressor thread does
- * I/O, while any thread may count a loss. */
+ * kl_file_create runs under the session's start lock. It has a thread do the I/O, and after that
+ * only the compressor does any, while any thread may count a loss or set the ending. */
 #ifndef KL_RING_FILE_H
 #define KL_RING_FILE_H
 
@@ -20,7 +20,7 @@ struct kl_file {
 extern struct kl_file kl_file;
 
 /* False, after saying why, on failure. */
-bool kl_file_create(const struct kl_config *config, struct kl_identity *identity);
+bool kl_file_create(const struct kl_config *config, const struct kl_identity *identity);
 
 /* Each is false on failure, with errno set. */
 bool kl_file_write(uint64_t offset, const void *bytes, size_t count);
@@ -29,6 +29,8 @@ bool kl_file_truncate(uint64_t bytes);
 
 /* Makes header changes reach the file, where it is not mapped. */
 bool kl_file_publish_header(void);
+bool kl_file_ending_is_unpublished(void);
+void kl_file_await_ending(void); /* briefly; safe in a signal handler */
 
 /* What `kernalin timeline` has last written, and whether only the job's owner could have. */
 uint64_t kl_file_request(void);
@@ -36,6 +38,7 @@ bool kl_file_is_private(void);
 
 void kl_file_beat(void);
 void kl_file_set_state(enum kl_file_state state);
+void kl_file_set_exit_status(int status);
 void kl_file_count_loss(enum kl_loss cause);
 
 /* Cuts the staging area off from the file, whose space the caller may then reuse. */

@@ -76,6 +76,8 @@ void kl_history_apply(const struct kl_record *record)
         bucket->launches += kl_record_ran(record);
         return;
     }
+    if (record->kind == KL_COST)
+        bucket->launches += record->field[KL_COST_SHED_LAUNCHES];
     if (record->flags & KL_OPENS_STEP) {
         bucket->steps += run.step_ticks != 0;
         bucket->step_ticks += run.step_ticks ? record->ticks - run.step_ticks : 0;

@@ -19,6 +19,7 @@ static struct {
     _Atomic uint32_t touched_count;
     _Atomic uint64_t serial;
     struct kl_block *names;
+    uint64_t names_parity;
 } pool;
 
 static pthread_key_t exit_key;
@@ -91,7 +92,10 @@ static struct kl_block *acquire(uint32_t thread, uint32_t reserve)
         __builtin_prefetch(block->data + ahead, 1);
     block->thread = thread;
     block->serial = atomic_fetch_add_explicit(&pool.serial, 1, memory_order_relaxed) + 1;
-    atomic_store_explicit(&block->used, 0, memory_order_relaxed);
+    atomic_store_explicit(&block->sealed_contents, kl_seal_contents(0, kl_first_parity(block)),
+                          memory_order_release);
+    atomic_store_explicit(&block->used, 0, memory_order_release);
+    atomic_store_explicit(&block->sealed_flush, kl_seal_flush(0, 0, 0), memory_order_release);
     atomic_store_explicit(&block->open_mark, 0, memory_order_relaxed);
     atomic_store_explicit(&block->flushed_before, 0, memory_order_relaxed);
     atomic_store_explicit(&block->flushed_after, 0, memory_order_relaxed);
@@ -111,6 +115,7 @@ static bool take_new_block(uint32_t reserve)
         pthread_setspecific(exit_key, &kl_self);
     drop_own_block(NULL);
     kl_self.block = acquire(kl_self.id, reserve);
+    kl_self.parity = kl_self.block ? kl_first_parity(kl_self.block) : 0;
     kl_self.memory_limit = kl_self.block ? KL_BLOCK_DATA_BYTES : 0;
     return kl_self.block != NULL;
 }
@@ -141,6 +146,10 @@ void kl_stage_name(const void *entry, uint32_t bytes)
         return;
     uint32_t used = atomic_load(&pool.names->used);
     memcpy(pool.names->data + used, entry, bytes);
+    pool.names_parity =
+        kl_add_parity(used ? pool.names_parity : kl_first_parity(pool.names), entry, bytes);
+    atomic_store_explicit(&pool.names->sealed_contents,
+                          kl_seal_contents(used + bytes, pool.names_parity), memory_order_release);
     atomic_store_explicit(&pool.names->used, used + bytes, memory_order_release);
 }
 

@@ -10,6 +10,7 @@
 
 #include "libkernalin/format/file.h"
 #include "libkernalin/format/record.h"
+#include "libkernalin/format/seal.h"
 #include "libkernalin/thread.h"
 
 enum {
@@ -49,7 +50,11 @@ static inline void kl_stage_commit(struct kl_record *record, uint64_t ticks)
 {
     kl_self.last_ticks = ticks > kl_self.last_ticks ? ticks : kl_self.last_ticks + 1;
     record->ticks = kl_self.last_ticks;
-    kl_self.used += (uint32_t)kl_record_bytes(record->field_count);
+    size_t bytes = kl_record_bytes(record->field_count);
+    kl_self.used += (uint32_t)bytes;
+    kl_self.parity = kl_add_parity(kl_self.parity, record, bytes);
+    atomic_store_explicit(&kl_self.block->sealed_contents,
+                          kl_seal_contents(kl_self.used, kl_self.parity), memory_order_release);
     atomic_store_explicit(&kl_self.block->used, kl_self.used, memory_order_release);
     /* The compressor last read these lines on another core, and the host's next locked instruction
      * would wait for them. A record is up to two lines long. */

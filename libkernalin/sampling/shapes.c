@@ -15,6 +15,9 @@ enum {
     NOVEL_PERIOD_MS = 10,
     RATIONED_WEIGHT_US = 10,
     LEAST_TIMED_BYTES = 256 << 10,
+    /* By then the heavy shapes are well known, and are timed a quarter as often. */
+    SETTLING_SAMPLES = 1024,
+    SETTLED_SHIFT = 2,
 
     /* An entry is a tag, a count of samples and a weight. */
     WEIGHT_MASK = (1 << 11) - 1,
@@ -25,6 +28,7 @@ enum {
 
 static struct {
     _Atomic uint32_t novel_weight_us;
+    _Atomic uint32_t repeat_samples; /* up to SETTLING_SAMPLES */
     _Atomic uint64_t ration_ms; /* the clock, plus a period for each sample taken ahead of it */
     _Alignas(64) _Atomic uint32_t entry[SETS][WAYS];
 } shapes;
@@ -70,6 +74,11 @@ static inline _Atomic uint32_t *find(uint64_t shape, uint32_t *held)
     return NULL;
 }
 
+static inline bool has_settled(void)
+{
+    return atomic_load_explicit(&shapes.repeat_samples, memory_order_relaxed) >= SETTLING_SAMPLES;
+}
+
 uint32_t kl_shape_weight_us(const struct kl_record *call)
 {
     uint32_t held = 0;
@@ -78,7 +87,8 @@ uint32_t kl_shape_weight_us(const struct kl_record *call)
     find(shape_of(call), &held);
     if ((held & SAMPLES_MASK) != SAMPLES_MASK)
         return atomic_load_explicit(&shapes.novel_weight_us, memory_order_relaxed);
-    return (held & WEIGHT_MASK) > LEAST_WEIGHT_US ? held & WEIGHT_MASK : LEAST_WEIGHT_US;
+    uint32_t weight_us = (held & WEIGHT_MASK) >> (has_settled() ? SETTLED_SHIFT : 0);
+    return weight_us > LEAST_WEIGHT_US ? weight_us : LEAST_WEIGHT_US;
 }
 
 static void ration(bool is_novel)
@@ -105,6 +115,8 @@ uint64_t kl_shape_count_sample(const struct kl_record *call)
     if (is_novel)
         atomic_store_explicit(entry ? entry : &set[kl_hash_mix(0, kl_ticks()) % WAYS],
                               held + ONE_SAMPLE, memory_order_relaxed);
+    else if (!has_settled())
+        atomic_fetch_add_explicit(&shapes.repeat_samples, 1, memory_order_relaxed);
     ration(is_novel);
     return shape;
 }

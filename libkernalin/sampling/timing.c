@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
+#include "libkernalin/cost.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/driver_state.h"
@@ -198,14 +200,14 @@ static bool may_record_on(struct kl_stopwatch *stopwatch, uint64_t stream)
            timing.driver.is_capturing(stream, &status) == 0 && status == 0;
 }
 
-__attribute__((cold, noinline)) struct kl_stopwatch *kl_timing_begin(const struct kl_record *call)
+static struct kl_stopwatch *begin(const struct kl_record *call)
 {
     /* The gaps are random, or they could fall in step with a loop. */
     kl_self.random = kl_hash_mix(kl_self.random, kl_ticks());
     kl_self.timing_credit_us += (int32_t)(kl_self.random % (2 * (uint64_t)KL_TIMING_GAP_US));
     if (!kl_shape_weight_us(call) || kl_capture_is_open())
         return NULL;
-    if (!is_ready()) {
+    if (kl_sheds(KL_SHED_STACKS) || !is_ready()) {
         kl_self.timing_credit_us = BACK_OFF_US;
         return NULL;
     }
@@ -222,6 +224,14 @@ __attribute__((cold, noinline)) struct kl_stopwatch *kl_timing_begin(const struc
         uint64_t ticks = kl_ticks();
         stopwatch->begun_ticks = timing.driver.record(pair->start, stream) == 0 ? ticks : 0;
     }
+    return stopwatch;
+}
+
+__attribute__((cold, noinline)) struct kl_stopwatch *kl_timing_begin(const struct kl_record *call)
+{
+    uint64_t since_ticks = kl_ticks();
+    struct kl_stopwatch *stopwatch = begin(call);
+    kl_cost_detour(KL_COST_TIMING, since_ticks);
     return stopwatch;
 }
 

@@ -1,6 +1,8 @@
 #include "libkernalin/stacks/ranges.h"
 
+#include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
+#include "libkernalin/cost.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
@@ -57,8 +59,9 @@ static uint32_t id_of(const char *name)
 static void record(enum kl_annotation_op op, const char *name, unsigned depth)
 {
     int saved_errno = 0;
-    if (kl_session() != KL_SESSION_RECORDING || !kl_enter(&saved_errno))
+    if (kl_session() != KL_SESSION_RECORDING || kl_sheds(KL_SHED_WORK) || !kl_enter(&saved_errno))
         return;
+    kl_meter_begin(KL_COST_CALLS);
     struct kl_record annotation = {
         .kind = KL_ANNOTATION,
         .op = op,
@@ -70,6 +73,7 @@ static void record(enum kl_annotation_op op, const char *name, unsigned depth)
     };
     annotation.ticks = kl_ticks();
     kl_stage(KL_LOSS_CALLS, &annotation);
+    kl_meter_end();
     kl_leave(saved_errno);
 }
 

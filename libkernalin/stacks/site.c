@@ -2,6 +2,9 @@
 
 #include <pthread.h>
 
+#include "libkernalin/budget.h"
+#include "libkernalin/clock.h"
+#include "libkernalin/cost.h"
 #include "libkernalin/format/hash.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/native.h"
@@ -14,6 +17,8 @@ enum {
     MAX_SAMPLE_GAP = 512,
     /* Before sampling begins. A program makes its long-lived allocations early, and only once. */
     UNSAMPLED_CALLS = 1024,
+    /* Tensors this large hold nearly all of the memory, and their work hides the stack's cost. */
+    UNSHED_BYTES = 1 << 20,
 };
 
 static struct kl_map cache;
@@ -50,6 +55,7 @@ static const struct kl_backward_scope *backward_scope(void)
 static __attribute__((cold, noinline)) uint32_t
 intern_site(uint64_t hash, const struct kl_backward_scope *scope, const void *top)
 {
+    uint64_t since_ticks = kl_ticks();
     uint32_t stack = 0;
     kl_dictionary_lock();
     if (scope)
@@ -59,6 +65,7 @@ intern_site(uint64_t hash, const struct kl_backward_scope *scope, const void *to
         stack = kl_python_intern(stack, top, scope ? scope->python_base : NULL);
     kl_map_put(&cache, hash, stack);
     kl_dictionary_unlock();
+    kl_cost_detour(KL_COST_MEMORY, since_ticks);
     return stack;
 }
 
@@ -84,7 +91,15 @@ uint32_t kl_site(void)
     return kl_self.stack;
 }
 
-uint32_t kl_site_or_sample(void)
+static __attribute__((cold, noinline)) uint32_t native_stack(enum kl_cost_field part)
+{
+    uint64_t since_ticks = kl_ticks();
+    uint32_t stack = kl_native_stack();
+    kl_cost_detour(part, since_ticks);
+    return stack;
+}
+
+static inline uint32_t site_or_sample(enum kl_cost_field part)
 {
     if (kl_python_is_readable())
         return kl_site();
@@ -94,15 +109,41 @@ uint32_t kl_site_or_sample(void)
     }
     if (atomic_load(&native_stacks_taken) < UNSAMPLED_CALLS) {
         atomic_fetch_add(&native_stacks_taken, 1);
-        return kl_native_stack();
+        return native_stack(part);
     }
     kl_self.random = kl_hash_mix(kl_self.random, kl_self.last_ticks);
     kl_self.calls_to_native_sample = (uint32_t)(kl_self.random % MAX_SAMPLE_GAP);
-    return kl_native_stack();
+    return native_stack(part);
+}
+
+uint32_t kl_site_or_sample(void)
+{
+    return site_or_sample(KL_COST_STACKS);
+}
+
+uint32_t kl_site_unless_shed(void)
+{
+    if (kl_sheds(KL_SHED_STACKS))
+        return 0;
+    enum kl_cost_field part = kl_self.meter.part;
+    kl_meter_switch(KL_COST_STACKS);
+    uint32_t stack = kl_site_or_sample();
+    kl_meter_switch(part);
+    return stack;
+}
+
+uint32_t kl_site_of_tensor(uint64_t bytes)
+{
+    return bytes < UNSHED_BYTES ? kl_site_unless_shed() : site_or_sample(KL_COST_MEMORY);
 }
 
 uint32_t kl_site_or_native(void)
 {
     uint32_t stack = kl_python_is_readable() ? kl_site() : 0;
-    return stack ? stack : kl_native_stack();
+    return stack ? stack : kl_site_native();
+}
+
+uint32_t kl_site_native(void)
+{
+    return native_stack(KL_COST_MEMORY);
 }

@@ -16,7 +16,12 @@ uint32_t kl_site(void);
 /* The same, but a host without readable Python gets a native stack now and then. */
 uint32_t kl_site_or_sample(void);
 
-/* The same, but always with a native stack where there is no other. For rare events. */
+/* The same, or 0 while the budget sheds stacks. That of a large tensor is never shed. */
+uint32_t kl_site_unless_shed(void);
+uint32_t kl_site_of_tensor(uint64_t bytes);
+
+/* For rare events: a native stack where there is no other, or in any case. */
 uint32_t kl_site_or_native(void);
+uint32_t kl_site_native(void);
 
 #endif

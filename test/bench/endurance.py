@@ -10,6 +10,7 @@ import subprocess
 import time
 from pathlib import Path
 
+from damage import Sweep, killed_trace, places_of
 from measure import BUILD, recording
 from support import STANDIN
 
@@ -88,3 +89,11 @@ def start_up(folder):
 
     added = [microseconds(recording(folder)) - microseconds({}) for _ in range(2000)]
     print(f"start-up of a process without CUDA: {statistics.median(added):.0f} us more")
+
+
+def bad_bytes(folder):
+    sweep, draw = Sweep(killed_trace(folder), folder / "damaged"), random.Random(0)
+    for kind, offsets in places_of(sweep.data).items():
+        faults = {at: sweep.fault_at(at, draw.randrange(1, 256)) for at in offsets}
+        wrong = {at: fault for at, fault in faults.items() if fault}
+        print(f"one bad byte in {kind}: {len(faults)} places, {len(wrong)} wrong", wrong or "")

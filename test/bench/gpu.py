@@ -22,6 +22,7 @@ TARGETS = {
 }
 PATIENCE = {"llama_decode": 4, "resnet_train": 2}  # long or noisy steps need more rounds
 BLOCK_MS = 25
+BUDGETS = {"a budget of 1": 1, "allocator events alone": 0.0001}
 
 
 class Worker:
@@ -88,6 +89,13 @@ def measure_peers(workers, count, seconds):
     return rows
 
 
+def measure_budgets(workers, seconds):
+    rows = {name: f"{workers[name].ask('budget_rounds', seconds):+.1f}%" for name in BUDGETS}
+    for on in (False, True):
+        rows["stalls, " + ("recorded" if on else "plain")] = workers["recorded"].ask("stalls", on)
+    return rows
+
+
 def measure(name, workers, folder, options):
     for worker in workers.values():
         worker.send("build")
@@ -106,6 +114,7 @@ def measure(name, workers, folder, options):
     rows["added MiB, each quarter"] = added_mib
     if name == "tiny_ops":
         rows["a cached tensor"] = f"{plain.ask('cached_tensor_ns'):.0f} ns"
+        rows |= measure_budgets(workers, options.seconds)
     if not options.no_peers:
         rows |= measure_peers(workers, count, options.seconds / 3)
     for worker in workers.values():
@@ -123,7 +132,9 @@ def decode_whole(traces, evidence):
         raise RuntimeError(
             f"not everything was recorded, so the timing is void: {process['notes']}"
         )
-    return figures
+    costs = process["tracing"]["cost_ns"]
+    parts = {part: f"{ns / sum(costs.values()):.0%}" for part, ns in costs.items()}
+    return figures | {"its own cost, by part": parts}
 
 
 def start_workers(name, folder, nsys, with_peers):
@@ -131,6 +142,9 @@ def start_workers(name, folder, nsys, with_peers):
         "plain": Worker(name, folder / "plain"),
         "recorded": Worker(name, folder / "recorded", environment=recording(folder / "traces")),
     }
+    for role, budget in BUDGETS.items() if name == "tiny_ops" else ():
+        budgeted = recording(folder / f"traces-{budget}", KERNALIN_BUDGET=f"{budget:f}")
+        workers[role] = Worker(name, folder / role, environment=budgeted)
     if with_peers:
         traced = recording(folder / "timelines", KERNALIN_MODE="timeline")
         workers["timeline"] = Worker(name, folder / "timeline", environment=traced)

@@ -7,7 +7,7 @@ from pathlib import Path
 from measure import BUILD, ROOT, decode, median_interval, processor, recording, run_measured
 
 sys.path.insert(0, str(ROOT / "test"))
-from endurance import kills, long_run, start_up
+from endurance import bad_bytes, kills, long_run, start_up
 from memory import replay_rate, snapshot_reading
 from profiles import profile_reading
 from support import STANDIN, STANDIN_TORCH
@@ -15,6 +15,16 @@ from support import STANDIN, STANDIN_TORCH
 HOST = BUILD / "hosts/launch_cost"
 WITH_EVENTS = STANDIN | {"STANDIN_EVENTS": "1"}  # so that launches are timed
 RATE, SECONDS = 2_000_000, 60
+LAUNCHING = """
+import cu, time
+cu.use_device()
+launch, count, start = cu.launcher(cu.kernel()), 0, time.perf_counter()
+while (now := time.perf_counter()) < start + 20:
+    for _ in range(1000):
+        launch()
+    count += 1000
+print((now - start) / count * 1e9)
+"""
 TRAINING = """
 import sys, torch
 layers = [torch.ones(size, device="cuda", requires_grad=True) for size in range(999, 300_000, 3000)]
@@ -56,6 +66,21 @@ def sustained_rate(folder):
     print("  added MiB, every 10 s:", *(f"{mib - bare:.1f}" for mib in recorded[9::10]))
 
 
+def budgets(folder):
+    """Against the clock: what the recorder says that it cost, and what a launch really took."""
+
+    def mean_ns(environment):
+        command = [sys.executable, "-c", LAUNCHING]
+        return float(run_measured(command, WITH_EVENTS | environment)[0])
+
+    bare = min(mean_ns({}) for _ in range(2))
+    for budget in ("", "5", "1"):
+        traces = folder / f"budget{budget}"
+        ns = mean_ns(recording(traces, KERNALIN_BUDGET=budget))
+        said = decode(traces)[0]["tracing"]["cost_share"]
+        print(f"budget {budget or 'unset'}: took {1 - bare / ns:.1%} of the time; said {said:.1%}")
+
+
 def decoder_scaling(folder):
     for steps in (1000, 10_000):
         traces = folder / str(steps)
@@ -67,7 +92,7 @@ def decoder_scaling(folder):
 def main():
     print(processor())
     every = [launch_cost, sustained_rate, decoder_scaling, replay_rate, snapshot_reading]
-    every += [profile_reading, kills, long_run, start_up]
+    every += [profile_reading, kills, long_run, start_up, bad_bytes, budgets]
     for measure in [each for each in every if each.__name__ in sys.argv[1:]] or every:
         with tempfile.TemporaryDirectory() as folder:
             measure(Path(folder))

@@ -54,6 +54,30 @@ class Worker:
         self.switch.set(True)
         return rounds
 
+    def budget_rounds(self, seconds):
+        """A budget is of the wall clock, so this never pauses, and is off for one step in 20."""
+        self.switch = self.switch or Switch()
+        rounds, end = [], time.monotonic() + seconds
+        while time.monotonic() < end:
+            self.switch.set(False)
+            off = self.plain(1)
+            self.switch.set(True)
+            rounds.append((off, self.plain(19)))
+        off, on = (statistics.fmean(times) for times in zip(*rounds, strict=True))
+        return 100 * (on / off - 1)
+
+    def stalls(self, on):
+        """Of a million launches: how many took over 100 us, and the longest."""
+        self.switch = self.switch or Switch()
+        self.switch.set(on)
+        x, clock, times = torch.ones(64, device="cuda"), time.perf_counter_ns, [0] * 1_000_000
+        for index in range(len(times)):
+            start = clock()
+            x.add_(1)
+            times[index] = clock() - start
+        self.switch.set(True)
+        return f"{sum(ns > 100_000 for ns in times)}, up to {max(times) // 1000} us"
+
     def history_rounds(self, seconds):
         def step():
             torch.cuda.memory._record_memory_history(stacks="python", max_entries=100_000)

@@ -1,9 +1,10 @@
 """Hosts with awkward habits end as they would without the recorder, and get a right trace."""
 
 import signal
+import subprocess
 
 import pytest
-from support import BUILD
+from support import BUILD, LIBRARY
 
 # The exit status, how the trace says that it ended, and how many processes use CUDA.
 HABITS = {
@@ -26,12 +27,50 @@ HABITS = {
 }
 
 
+# A sanitizer takes these over, or cannot run through them by itself.
+BEYOND = {
+    "address": {"faults"},
+    "thread": {"faults"},
+}
+
+
+def runtime_of(sanitizer):
+    name = f"-print-file-name=lib{sanitizer[0]}san.so"
+    return subprocess.check_output(["cc", name], text=True).strip()
+
+
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_habit(job, habit):
+    job.run(BUILD / "hosts/awkward", habit, preload=None, status=HABITS[habit][0])
+    check_habit(job, habit, job.start(BUILD / "hosts/awkward", habit))
+
+
+@pytest.mark.parametrize(
+    ("sanitizer", "habit"),
+    [(kind, habit) for kind in BEYOND for habit in HABITS if habit not in BEYOND[kind]],
+)
+def test_a_habit_under_a_sanitizer(job, sanitizer, habit):
+    preload = f"{runtime_of(sanitizer)}:{BUILD}/{sanitizer}/libkernalin.so"
+    options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "atexit_sleep_ms=0"}
+    host = BUILD / sanitizer / "awkward"
+    check_habit(job, habit, job.start(host, habit, preload=preload, **options))
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("allocator", ["libjemalloc.so.2", "libtcmalloc_minimal.so.4"])
+def test_beside_another_malloc(job, allocator, order):
+    preload = ":".join([str(LIBRARY), allocator][::order])
+    check_habit(job, "forks", job.start(BUILD / "hosts/awkward", "forks", preload=preload))
+
+
+def test_an_exception_and_a_threads_exit_pass_through_a_hook(job):
+    process = job.run(BUILD / "hosts/throws").process()
+    assert job.stdout == "through the hook\n2\n"
+    assert (process["counts"]["launches"], process["unfinished_calls"]) == (5, [])
+
+
+def check_habit(job, habit, process):
     status, ending, count = HABITS[habit]
-    job.run(BUILD / "hosts/awkward", habit, preload=None, status=status)
-    process = job.start(BUILD / "hosts/awkward", habit)
-    process.wait(timeout=20)
     job.finish(process, status)
     traces = job.report()["processes"]
     (first,) = (trace for trace in traces if trace["pid"] == process.pid)

@@ -4,9 +4,12 @@ import gzip
 import json
 import pickle
 import random
+import resource
+import subprocess
 
 import pytest
 from composer import Composer
+from damage import Sweep, killed_trace, places_of
 from support import BUILD, STANDIN, Job, chunks_of, events_of, kernalin, report_on, status_of
 
 EVENTS_CHUNK = 1
@@ -131,7 +134,7 @@ def test_well_formed_nonsense_never_crashes(tmp_path, seed):
         op, flags = draw.choice([*range(10), 32, 33, 34, 35, 200]), draw.choice([0, 0, 0, 1, 8])
         more = {"sequence": draw.randrange(9), "result": draw.choice([0, 0, 0, 2])}
         job.record(
-            draw.randrange(1, 14), op, fields, draw.randrange(3), draw.choice(values), flags, **more
+            draw.choice([*range(1, 14), 19]), op, fields, draw.randrange(3), draw.choice(values), flags, **more
         )
     path = job.write(tmp_path / "x")
     assert (
@@ -142,3 +145,42 @@ def test_well_formed_nonsense_never_crashes(tmp_path, seed):
     assert kernalin("report", "--all", path).stdout
     for command in (["whatif"], ["export", "--format=snapshot", "-o/dev/null"]):
         assert kernalin(*command, path, status=None).returncode in (0, 2)
+
+
+def test_one_bad_byte_costs_only_what_it_touches_and_is_told(tmp_path):
+    """The first byte of each of the header's and blocks' fields, and a few of the rest."""
+    sweep, draw = Sweep(killed_trace(tmp_path), tmp_path / "x"), random.Random(0)
+    places = places_of(sweep.data)
+    offsets = [0, 8, 56, 272, 280, 284, 288, 352, 360, 864, 872, 880, *places["block heads"][::4]]
+    offsets += draw.sample(places["records"], 15) + draw.sample(places["chunks"], 15)
+    faults = {at: sweep.fault_at(at, draw.choice([1, 2, 64])) for at in offsets}
+    assert {at: fault for at, fault in faults.items() if fault} == {}
+
+
+EVENTS = b'{"traceEvents": ['
+VAST_RING = b"KERNALIN" + bytes(16) + (1 << 40).to_bytes(8, "little")
+
+
+@pytest.mark.parametrize(
+    ("start", "filling", "why"),
+    [
+        (EVENTS, b"[", "256 levels"),
+        (EVENTS, b" ", "16 MiB"),
+        (EVENTS, b"{},", "16 MiB"),
+        (EVENTS + b'{"name": "', b"a", "16 MiB"),
+        (b"\x80\x04", b"N", "no part"),
+        (b"\x80\x04", b"(", "64 levels"),
+        (VAST_RING, b"\0", "damaged"),
+    ],
+    ids=["nested", "blank", "hollow", "one string", "values", "marks", "zeros"],
+)
+def test_a_bomb_is_refused_in_little_memory_and_disk(tmp_path, start, filling, why):
+    def confine():
+        for limit in (resource.RLIMIT_AS, resource.RLIMIT_FSIZE):
+            resource.setrlimit(limit, (256 << 20, 256 << 20))
+
+    path = tmp_path / "x.gz"
+    path.write_bytes(gzip.compress(start) + gzip.compress(filling * (1 << 22)) * 2000)
+    command = [BUILD / "kernalin", "report", path]
+    done = subprocess.run(command, preexec_fn=confine, capture_output=True, text=True, check=False)
+    assert (done.returncode, why in done.stderr) == (2, True), done.stderr

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import subprocess
 
 import pytest
-from support import MIB, NOISE
+from support import BUILD, LIBRARY, MIB, NOISE, report_on
 
 USES_CUDA = """
     import ctypes, cu, glob, os, sys
@@ -110,3 +111,71 @@ def test_disabled_it_leaves_pytorch_alone(torch_job):
     """
     torch_job.python(source, KERNALIN_DISABLE="1")
     assert (torch_job.stdout, torch_job.stderr, torch_job.files) == ("False\n", "", [])
+
+
+needs_namespaces = pytest.mark.skipif(
+    subprocess.run("unshare -rmpf true", shell=True, check=False).returncode != 0,
+    reason="user namespaces are not allowed here",
+)
+
+
+def on_a_mount(job, options, source):
+    """Runs with the trace folder on a file system of its own, and keeps what was written there."""
+    job.traces.mkdir()
+    script = f'mount -t tmpfs -o {options} none kernalin-traces && LD_PRELOAD={LIBRARY} "$@"'
+    script += " && cp -r kernalin-traces kept"
+    job.run("unshare", "-rm", "sh", "-c", script, "sh", *job.script(source), preload=None)
+    (line,) = job.stderr.splitlines()
+    return line
+
+
+@needs_namespaces
+@pytest.mark.parametrize(("options", "why"), [("size=1M", "No space"), ("ro", "Read-only")])
+def test_a_full_or_read_only_disk_at_the_start(job, options, why):
+    assert why in on_a_mount(job, options, USES_CUDA)
+    assert list((job.folder / "kept").iterdir()) == []
+
+
+@needs_namespaces
+def test_a_disk_that_fills_later(job):
+    source = USES_CUDA + f"""
+    import time
+    for _ in range(200):
+        ctypes.CDLL("{NOISE}").make_noise(1000)
+        time.sleep(0.001)
+    """  # fmt: skip
+    assert "recording stopped" in on_a_mount(job, "size=9M", source)
+    (process,) = report_on(job.folder / "kept")["processes"]
+    assert process["counts"]["launches"] > 10_000
+    assert process["losses"]["unreadable_chunks"] == 0
+
+
+@needs_namespaces
+def test_the_same_pid_in_two_containers(job):
+    for _ in range(2):
+        job.run("unshare", "-rpf", *job.script(USES_CUDA))
+    assert [(p["pid"], p["counts"]["launches"]) for p in job.report()["processes"]] == [(1, 1)] * 2
+
+
+@pytest.mark.parametrize(
+    ("fault", "ending", "said"),
+    [("dead", "sys.exit", "did not answer"), ("stalls", "sys.exit", ""), ("stalls", "os._exit", "")],
+)
+def test_a_file_system_that_stops_answering_does_not_stop_the_job(job, fault, ending, said):
+    source = USES_CUDA + f"""
+    ctypes.CDLL("{NOISE}").make_noise(300_000)
+    {ending}(3)
+    """  # fmt: skip
+    command = job.script(source)
+    preload = f"{LIBRARY}:{BUILD}/hosts/libbad_disk.so"
+    job.run(command[0], "-B", command[1], preload=preload, BAD_DISK=fault, status=3)
+    assert said in job.stderr
+    assert len(job.stderr.splitlines()) == bool(said)
+
+
+@pytest.mark.parametrize("ending", ["sys.exit", "os._exit"])
+def test_on_a_network_file_system_nothing_is_mapped(job, ending):
+    job.python(USES_CUDA + f"    {ending}(0)", preload=f"{LIBRARY}:{BUILD}/hosts/libbad_disk.so")
+    process = job.process()
+    assert (process["durability"], process["ended"]) == ("on-flush", "exit")
+    assert process["counts"]["launches"] == 1

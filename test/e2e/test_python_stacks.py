@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support import kernalin
+from support import BUILD, kernalin
 
 
 def frames(event):
@@ -123,3 +123,45 @@ def test_a_free_by_the_collector_is_marked(job, before):
         Buffer()
     """)
     assert ["collected" in e for e in job.events("driver_free")] == [False, True, False]
+
+
+def test_deep_recursion_keeps_the_innermost_frames(job):
+    job.python("""
+        import cu, sys, threading
+        def recurse(depth):
+            return recurse(depth - 1) if depth else cu.launcher(cu.kernel())()
+        sys.setrecursionlimit(30_000)
+        threading.stack_size(256 << 20)
+        threading.Thread(target=recurse, args=(20_000,)).start()
+    """)
+    (launch,) = job.events("launch", "--stacks")
+    assert [frame["function"] for frame in launch["stack"]] == ["recurse"] * 256
+
+
+def test_generated_code_without_end_is_bounded(job):
+    job.python("""
+        import cu, resource
+        launch = cu.launcher(cu.kernel())
+        code = compile("launch()", "", "exec")
+        for index in range(1_000_000):
+            exec(code.replace(co_filename=f"/made/{index:07}.py"))
+            if index in (400_000, 999_999):
+                print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    """)
+    earlier_kib, later_kib = map(int, job.stdout.split())
+    process = job.process()
+    assert later_kib - earlier_kib < 10_000  # staging may be touched later
+    assert process["counts"]["launches"] + process["lost_events"] >= 1_000_000
+    assert "their lines are unknown" in " ".join(process["notes"])
+
+
+def test_an_unknown_python_gets_native_stacks_and_one_line(job):
+    (job.folder / "python.c").write_text("""
+        const char *Py_GetVersion(void) { return "3.99.0 (experimental)"; }
+        int cuCtxSynchronize(void);
+        int main(void) { return cuCtxSynchronize(); }
+    """)
+    job.run("cc", "-g", "-rdynamic", "python.c", BUILD / "standin/libcuda.so.1", preload=None)
+    (line,) = job.run("./a.out").stderr.splitlines()
+    assert "Python 3.99.0" in line
+    assert job.events("sync")[0]["site"]["function"] == "main"

@@ -1,0 +1,189 @@
+#include "libkernalin/budget.h"
+
+#include <stdio.h>
+
+#include "libkernalin/clock.h"
+#include "libkernalin/cost.h"
+#include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/timeline.h"
+#include "libkernalin/stacks/dictionary.h"
+
+#define RECORD_PERIOD_NS (200 * KL_MS)
+/* A window has several counter samples and, whatever the first cuts off, some whole steps. */
+#define WINDOW_NS (1.0 * KL_SECOND)
+#define WINDOW_STEPS 4.0
+/* If saving for one would take longer than this many windows' length, it is cut short. */
+#define LONGEST_WAIT_WINDOWS 30.0
+/* Unused, the allowance adds up for no longer than this many. */
+#define MOST_SAVED_WINDOWS 5.0
+/* Where allocator events take the whole budget, this share of it is added for the rest. */
+#define LEAST_SHARE 0.25
+/* Of the allowance between windows. If more is spent, more is shed. */
+#define MOST_SPENT_SHARE 0.5
+/* So that one burst of launches is not taken for the job's rate. */
+#define BURST_NS (0.25 * KL_SECOND)
+
+struct kl_budget kl_budget;
+
+struct totals {
+    uint64_t ns;
+    uint64_t field[KL_COST_FIELDS];
+};
+
+/* What has happened since the level last changed. */
+struct spell {
+    double ns;
+    double allowed_ns;
+    double spent_ns;
+};
+
+static struct {
+    double share; /* 0 if there is no budget */
+    double credit_ns;
+    double full_rate; /* what could be shed, as a share of the time, in the last window */
+    struct spell spell;
+    struct totals reviewed;
+    struct totals recorded;
+
+    uint64_t steps;
+    uint64_t stepped_ns;
+    double step_ns; /* 0 without steps */
+} state;
+
+void kl_budget_open(const struct kl_config *config)
+{
+    char millionths[16];
+    memset(&state, 0, sizeof state);
+    memset(&kl_budget, 0, sizeof kl_budget);
+    kl_cost_open();
+    state.share = config->budget_share;
+    state.credit_ns = state.share * WINDOW_NS;
+    state.reviewed.ns = state.recorded.ns = kl_clock_ns(CLOCK_MONOTONIC);
+    snprintf(millionths, sizeof millionths, "%u", (unsigned)(state.share * 1e6 + 0.5));
+    if (state.share > 0)
+        kl_state_fact(KL_FACT_BUDGET, millionths);
+}
+
+static double larger(double left, double right)
+{
+    return left > right ? left : right;
+}
+
+static double smaller(double left, double right)
+{
+    return left < right ? left : right;
+}
+
+static struct totals totals_at(uint64_t ns)
+{
+    struct totals now = {.ns = ns};
+    for (unsigned part = 0; part < KL_COST_PARTS; part++)
+        now.field[part] = kl_cost_ticks(part);
+    now.field[KL_COST_SHED_LAUNCHES] = atomic_load(&kl_budget.shed_calls[true]);
+    now.field[KL_COST_SHED_OTHERS] = atomic_load(&kl_budget.shed_calls[false]);
+    return now;
+}
+
+static void record(struct totals now, double ns_per_tick, unsigned level)
+{
+    struct kl_record cost = {
+        .kind = KL_COST,
+        .op = (uint8_t)level,
+        .field_count = KL_COST_FIELDS,
+        .device = KL_NO_DEVICE,
+        .ticks = kl_ticks(),
+    };
+    now.field[KL_COST_BACKGROUND] = kl_clock_ns(CLOCK_THREAD_CPUTIME_ID);
+    for (unsigned field = 0; field < KL_COST_FIELDS; field++) {
+        uint64_t more = now.field[field] - state.recorded.field[field];
+        cost.field[field] = field < KL_COST_PARTS ? (uint64_t)((double)more * ns_per_tick) : more;
+    }
+    if (kl_stage(KL_LOSS_CALLS, &cost))
+        state.recorded = now;
+}
+
+static bool has_news(const struct totals *now)
+{
+    for (unsigned field = 0; field < KL_COST_FIELDS; field++) {
+        if (field != KL_COST_BACKGROUND && now->field[field] != state.recorded.field[field])
+            return true;
+    }
+    return false;
+}
+
+static double window_ns(uint64_t now_ns)
+{
+    uint64_t steps = atomic_load(&kl_budget.steps);
+    if (steps != state.steps) {
+        if (state.steps)
+            state.step_ns = (double)(now_ns - state.stepped_ns) / (double)(steps - state.steps);
+        state.steps = steps;
+        state.stepped_ns = now_ns;
+    }
+    return larger(WINDOW_NS, WINDOW_STEPS * state.step_ns);
+}
+
+/* Allocator events come in bursts, so what they leave is worked out over the whole spell. */
+static void settle(const struct totals *now, double ns_per_tick)
+{
+    struct spell *spell = &state.spell;
+    double before_ns = larger(spell->allowed_ns, LEAST_SHARE * state.share * spell->ns);
+    double ns = (double)(now->ns - state.reviewed.ns);
+    spell->ns += ns;
+    spell->allowed_ns += state.share * ns;
+    for (unsigned part = 0; part < KL_COST_PARTS; part++) {
+        double spent_ns = (double)(now->field[part] - state.reviewed.field[part]) * ns_per_tick;
+        spell->allowed_ns -= part == KL_COST_MEMORY ? spent_ns : 0;
+        spell->spent_ns += part == KL_COST_MEMORY ? 0 : spent_ns;
+        state.credit_ns -= part == KL_COST_MEMORY ? 0 : spent_ns;
+    }
+    state.credit_ns += larger(spell->allowed_ns, LEAST_SHARE * state.share * spell->ns) - before_ns;
+}
+
+static unsigned next_level(unsigned level, uint64_t now_ns, double credit_before_ns)
+{
+    const struct spell *spell = &state.spell;
+    double allowance = larger(spell->allowed_ns / spell->ns, LEAST_SHARE * state.share);
+    double length_ns = window_ns(now_ns);
+    double most_ns = LONGEST_WAIT_WINDOWS * length_ns * allowance;
+    if (level == KL_SHED_NOTHING) {
+        state.credit_ns = smaller(state.credit_ns, larger(credit_before_ns, state.share * MOST_SAVED_WINDOWS * length_ns));
+        state.full_rate = spell->spent_ns / spell->ns;
+        return state.credit_ns < 0 ? KL_SHED_STACKS : level;
+    }
+    if (state.credit_ns >= smaller(larger(state.full_rate, allowance) * length_ns, most_ns))
+        return KL_SHED_NOTHING;
+    bool saves = spell->spent_ns <= MOST_SPENT_SHARE * allowance * (spell->ns + BURST_NS);
+    return level + (!saves && level < KL_SHED_WAITS);
+}
+
+/* A reader may take a window for shorter than it was, but never for longer. */
+static void change_level(unsigned level, struct totals now, double ns_per_tick)
+{
+    if (level != KL_SHED_NOTHING)
+        record(now, ns_per_tick, level);
+    atomic_store(&kl_budget.level, (uint8_t)level);
+    if (level == KL_SHED_NOTHING)
+        record(totals_at(now.ns), ns_per_tick, level);
+    state.spell = (struct spell){0};
+}
+
+void kl_budget_review(bool is_last)
+{
+    struct kl_anchor anchor = kl_clock_anchor();
+    double ns_per_tick = kl_ns_per_tick(&kl_clock_start, &anchor);
+    struct totals now = totals_at(anchor.monotonic_ns);
+    unsigned level = atomic_load(&kl_budget.level);
+    unsigned next = KL_SHED_NOTHING;
+    /* CUPTI's records are of no use without their calls, and were asked for. */
+    if (state.share > 0 && !kl_timeline_is_on() && now.ns > state.reviewed.ns) {
+        double credit_before_ns = state.credit_ns;
+        settle(&now, ns_per_tick);
+        next = next_level(level, now.ns, credit_before_ns);
+    }
+    state.reviewed = now;
+    if (next != level && !is_last)
+        change_level(next, now, ns_per_tick);
+    else if ((is_last || now.ns - state.recorded.ns >= RECORD_PERIOD_NS) && has_news(&now))
+        record(now, ns_per_tick, level);
+}

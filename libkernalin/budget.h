@@ -1,0 +1,44 @@
+/* KERNALIN_BUDGET: what is shed to keep the cost under it, and the records that say so.
+ *
+ * The allowance is saved up and then spent on a window in which everything is recorded, since the
+ * rules about time need whole steps. Between windows as little is shed as lets it be saved. */
+#ifndef KL_BUDGET_H
+#define KL_BUDGET_H
+
+#include <stdatomic.h>
+
+#include "libkernalin/config.h"
+#include "libkernalin/format/record.h"
+
+struct kl_budget {
+    _Alignas(64) _Atomic uint8_t level; /* enum kl_shed_level */
+    _Atomic uint64_t steps;
+    _Alignas(64) _Atomic uint64_t shed_calls[2]; /* others, and launches */
+};
+
+extern struct kl_budget kl_budget;
+
+/* When recording starts, after the dictionary. */
+void kl_budget_open(const struct kl_config *config);
+
+/* From the compressor, at each poll. */
+void kl_budget_review(bool is_last);
+
+/* The rest are for any thread. */
+static inline bool kl_sheds(enum kl_shed_level level)
+{
+    return __builtin_expect(atomic_load_explicit(&kl_budget.level, memory_order_relaxed) >= level,
+                            0);
+}
+
+static inline void kl_count_shed_call(bool is_launch)
+{
+    atomic_fetch_add_explicit(&kl_budget.shed_calls[is_launch], 1, memory_order_relaxed);
+}
+
+static inline void kl_budget_note_step(void)
+{
+    atomic_fetch_add_explicit(&kl_budget.steps, 1, memory_order_relaxed);
+}
+
+#endif

@@ -1,0 +1,79 @@
+#include "libkernalin/cost.h"
+
+#include "libkernalin/clock.h"
+
+enum {
+    MEAN_GAP = 64,
+    /* No event's own work is this long. The thread lost its core, or met a page fault, and the
+     * events that were not timed did not. */
+    MOST_TYPICAL_TICKS = 20000,
+    CALIBRATIONS = 32,
+};
+
+static struct {
+    _Alignas(64) _Atomic uint64_t ticks[KL_COST_PARTS];
+    uint64_t reading_ticks; /* which each lap has in it, and an event that is not timed has not */
+} cost;
+
+void kl_cost_open(void)
+{
+    for (unsigned part = 0; part < KL_COST_PARTS; part++)
+        atomic_store(&cost.ticks[part], 0);
+    cost.reading_ticks = UINT64_MAX;
+    for (unsigned trial = 0; trial < CALIBRATIONS; trial++) {
+        uint64_t first = kl_ticks();
+        uint64_t mean = 0;
+        for (unsigned reading = 0; reading < CALIBRATIONS; reading++)
+            mean = (kl_ticks() - first) / CALIBRATIONS;
+        cost.reading_ticks = mean < cost.reading_ticks ? mean : cost.reading_ticks;
+    }
+}
+
+uint64_t kl_cost_ticks(enum kl_cost_field part)
+{
+    return atomic_load_explicit(&cost.ticks[part], memory_order_relaxed);
+}
+
+__attribute__((noinline)) void kl_meter_start(enum kl_cost_field part)
+{
+    struct kl_meter *meter = &kl_self.meter;
+    /* The gaps are random, or they could fall in step with a loop. */
+    kl_self.random = kl_hash_mix(kl_self.random, kl_self.last_ticks);
+    *meter = (struct kl_meter){.countdown = (int32_t)(kl_self.random % (2 * MEAN_GAP - 1)),
+                               .is_on = true,
+                               .part = (uint8_t)part};
+    meter->since_ticks = kl_ticks();
+}
+
+__attribute__((noinline)) void kl_meter_lap(enum kl_cost_field next)
+{
+    uint64_t now = kl_ticks();
+    struct kl_meter *meter = &kl_self.meter;
+    int64_t lap = (int64_t)(now - meter->since_ticks - cost.reading_ticks);
+    if (meter->part < KL_COST_PARTS && lap > 0)
+        meter->ticks[meter->part] +=
+            (uint32_t)(lap < MOST_TYPICAL_TICKS ? lap : MOST_TYPICAL_TICKS);
+    meter->part = (uint8_t)next;
+    meter->since_ticks = now;
+}
+
+__attribute__((noinline)) void kl_meter_stop(void)
+{
+    struct kl_meter *meter = &kl_self.meter;
+    kl_meter_lap(KL_COST_PARTS);
+    meter->is_on = false;
+    for (unsigned part = 0; part < KL_COST_PARTS; part++) {
+        if (meter->ticks[part])
+            atomic_fetch_add_explicit(&cost.ticks[part], (uint64_t)meter->ticks[part] * MEAN_GAP,
+                                      memory_order_relaxed);
+    }
+}
+
+void kl_cost_detour(enum kl_cost_field part, uint64_t since_ticks)
+{
+    uint64_t now = kl_ticks();
+    if (now <= since_ticks)
+        return;
+    atomic_fetch_add_explicit(&cost.ticks[part], now - since_ticks, memory_order_relaxed);
+    kl_self.meter.since_ticks += now - since_ticks;
+}

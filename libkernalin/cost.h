@@ -1,0 +1,42 @@
+/* What the recorder costs the host's threads, measured as it runs. Any thread.
+ *
+ * A random one in 64 events is timed, and stands for the rest. The slow paths are rare and heavy,
+ * which would make that noisy, so each of them is timed as a detour. */
+#ifndef KL_COST_H
+#define KL_COST_H
+
+#include "libkernalin/thread.h"
+
+/* When recording starts. */
+void kl_cost_open(void);
+
+/* Over all threads, so far. */
+uint64_t kl_cost_ticks(enum kl_cost_field part);
+
+void kl_meter_start(enum kl_cost_field part);
+void kl_meter_lap(enum kl_cost_field next);
+void kl_meter_stop(void);
+
+static inline void kl_meter_begin(enum kl_cost_field part)
+{
+    if (__builtin_expect(--kl_self.meter.countdown < 0, 0))
+        kl_meter_start(part);
+}
+
+/* With KL_COST_PARTS, what follows is not ours. */
+static inline void kl_meter_switch(enum kl_cost_field part)
+{
+    if (__builtin_expect(kl_self.meter.is_on, 0))
+        kl_meter_lap(part);
+}
+
+static inline void kl_meter_end(void)
+{
+    if (__builtin_expect(kl_self.meter.is_on, 0))
+        kl_meter_stop();
+}
+
+/* For a slow path that began at `since_ticks`, whether or not its event is being timed. */
+void kl_cost_detour(enum kl_cost_field part, uint64_t since_ticks);
+
+#endif
