@@ -44,6 +44,9 @@ $(BUILD)/decoder/%.o: % Makefile
 	@mkdir -p $(@D)
 	$(CC) $(COMMON) $(CPPFLAGS) $(CFLAGS) $(DECODER_FLAGS) -MMD -MP -c -o $@ $<
 
+# The page's style and script are included by the assembler, which lists no dependencies.
+$(foreach kind,decoder sanitized fuzz,$(BUILD)/$(kind)/decoder/render/html.c.o): $(wildcard decoder/render/web/*)
+
 install: all ## Install under DESTDIR and PREFIX
 	install -D -m 755 $(BUILD)/kernalin "$(DESTDIR)$(PREFIX)/bin/kernalin"
 	install -D -m 755 $(BUILD)/libkernalin.so "$(DESTDIR)$(PREFIX)/lib/libkernalin.so"

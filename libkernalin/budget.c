@@ -5,6 +5,7 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/ring/vitals.h"
 #include "libkernalin/sampling/timeline.h"
 #include "libkernalin/stacks/dictionary.h"
 
@@ -44,10 +45,6 @@ static struct {
     struct spell spell;
     struct totals reviewed;
     struct totals recorded;
-
-    uint64_t steps;
-    uint64_t stepped_ns;
-    double step_ns; /* 0 without steps */
 } state;
 
 void kl_budget_open(const struct kl_config *config)
@@ -111,18 +108,6 @@ static bool has_news(const struct totals *now)
     return false;
 }
 
-static double window_ns(uint64_t now_ns)
-{
-    uint64_t steps = atomic_load(&kl_budget.steps);
-    if (steps != state.steps) {
-        if (state.steps)
-            state.step_ns = (double)(now_ns - state.stepped_ns) / (double)(steps - state.steps);
-        state.steps = steps;
-        state.stepped_ns = now_ns;
-    }
-    return larger(WINDOW_NS, WINDOW_STEPS * state.step_ns);
-}
-
 /* Allocator events come in bursts, so what they leave is worked out over the whole spell. */
 static void settle(const struct totals *now, double ns_per_tick)
 {
@@ -140,14 +125,16 @@ static void settle(const struct totals *now, double ns_per_tick)
     state.credit_ns += larger(spell->allowed_ns, LEAST_SHARE * state.share * spell->ns) - before_ns;
 }
 
-static unsigned next_level(unsigned level, uint64_t now_ns, double credit_before_ns)
+static unsigned next_level(unsigned level, double credit_before_ns)
 {
     const struct spell *spell = &state.spell;
     double allowance = larger(spell->allowed_ns / spell->ns, LEAST_SHARE * state.share);
-    double length_ns = window_ns(now_ns);
+    double length_ns = larger(WINDOW_NS, WINDOW_STEPS * (double)kl_vitals_step_ns());
     double most_ns = LONGEST_WAIT_WINDOWS * length_ns * allowance;
     if (level == KL_SHED_NOTHING) {
-        state.credit_ns = smaller(state.credit_ns, larger(credit_before_ns, state.share * MOST_SAVED_WINDOWS * length_ns));
+        state.credit_ns =
+            smaller(state.credit_ns,
+                    larger(credit_before_ns, state.share * MOST_SAVED_WINDOWS * length_ns));
         state.full_rate = spell->spent_ns / spell->ns;
         return state.credit_ns < 0 ? KL_SHED_STACKS : level;
     }
@@ -179,7 +166,7 @@ void kl_budget_review(bool is_last)
     if (state.share > 0 && !kl_timeline_is_on() && now.ns > state.reviewed.ns) {
         double credit_before_ns = state.credit_ns;
         settle(&now, ns_per_tick);
-        next = next_level(level, now.ns, credit_before_ns);
+        next = next_level(level, credit_before_ns);
     }
     state.reviewed = now;
     if (next != level && !is_last)

@@ -11,8 +11,7 @@
 #include "libkernalin/format/record.h"
 
 struct kl_budget {
-    _Alignas(64) _Atomic uint8_t level; /* enum kl_shed_level */
-    _Atomic uint64_t steps;
+    _Alignas(64) _Atomic uint8_t level;          /* enum kl_shed_level */
     _Alignas(64) _Atomic uint64_t shed_calls[2]; /* others, and launches */
 };
 
@@ -34,11 +33,6 @@ static inline bool kl_sheds(enum kl_shed_level level)
 static inline void kl_count_shed_call(bool is_launch)
 {
     atomic_fetch_add_explicit(&kl_budget.shed_calls[is_launch], 1, memory_order_relaxed);
-}
-
-static inline void kl_budget_note_step(void)
-{
-    atomic_fetch_add_explicit(&kl_budget.steps, 1, memory_order_relaxed);
 }
 
 #endif

@@ -10,23 +10,11 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/format/process.h"
+#include "libkernalin/job.h"
 
 enum {
     MAX_ANCESTORS = 32
 };
-
-static int32_t find_rank(void)
-{
-    static const char *const names[] = {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID"};
-    for (size_t index = 0; index < sizeof names / sizeof *names; index++) {
-        const char *text = getenv(names[index]);
-        char *end = NULL;
-        long rank = text ? strtol(text, &end, 10) : -1;
-        if (rank >= 0 && rank <= INT32_MAX && end != text && !*end)
-            return (int32_t)rank;
-    }
-    return -1;
-}
 
 static bool has_us_loaded(uint32_t pid)
 {
@@ -74,7 +62,7 @@ void kl_identify(struct kl_identity *identity)
     identity->start = kl_clock_start;
     identity->uses_tsc = kl_clock_uses_tsc;
     identity->pid = (uint32_t)getpid();
-    identity->rank = find_rank();
+    identity->rank = kl_find_rank();
     identity->pid_namespace = kl_pid_namespace();
     if (getrandom(&identity->file_id, sizeof identity->file_id, GRND_NONBLOCK) < 0)
         identity->file_id = kl_hash_mix(kl_clock_ns(CLOCK_REALTIME), identity->pid);

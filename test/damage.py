@@ -6,7 +6,7 @@ import subprocess
 
 from support import BUILD, STANDIN, Job, chunks_of
 
-HEADER_BYTES, BLOCK_BYTES, BLOCK_HEAD_BYTES, STAGING = 1160, 4096, 64, 8192
+HEADER_BYTES, BLOCK_BYTES, BLOCK_HEAD_BYTES, STAGING = 1328, 4096, 64, 8192
 BLOCK_RECORDS = 4032 // 48
 WORDS = ("damaged", "cut off")
 

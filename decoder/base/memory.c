@@ -5,13 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void *need(void *memory)
+_Noreturn void kl_out_of_memory(void)
 {
-    if (memory)
-        return memory;
     fputs("kernalin: out of memory; read fewer traces at once, or raise the memory limit\n",
           stderr);
     exit(2);
+}
+
+static void *need(void *memory)
+{
+    if (!memory)
+        kl_out_of_memory();
+    return memory;
 }
 
 void *kl_new(size_t count, size_t size)
@@ -40,6 +45,15 @@ void *kl_arena_new(struct kl_arena *arena, size_t size)
 {
     void *memory = kl_new(1, size ? size : 1);
     *KL_PUSH(&arena->owned) = memory;
+    return memory;
+}
+
+void *kl_arena_shrink(struct kl_arena *arena, void *memory, size_t size)
+{
+    for (size_t index = arena->owned.count; index--;) {
+        if (arena->owned.item[index] == memory)
+            return arena->owned.item[index] = need(realloc(memory, size ? size : 1));
+    }
     return memory;
 }
 

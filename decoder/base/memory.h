@@ -4,6 +4,8 @@
 
 #include <stddef.h>
 
+_Noreturn void kl_out_of_memory(void);
+
 void *kl_new(size_t count, size_t size); /* zeroed */
 
 /* Makes room for `needed` items. New ones are zeroed. */
@@ -38,6 +40,7 @@ struct kl_arena {
 };
 
 void *kl_arena_new(struct kl_arena *arena, size_t size);
+void *kl_arena_shrink(struct kl_arena *arena, void *memory, size_t size); /* it may move */
 char *kl_format(struct kl_arena *arena, const char *format, ...)
     __attribute__((format(printf, 2, 3), returns_nonnull));
 const char *kl_keep(struct kl_arena *arena, const char *text);              /* NULL stays NULL */

@@ -3,10 +3,9 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
-enum {
-    MAX_THREADS = 8 /* the job under study may be running on the other cores */
-};
+#include "decoder/base/memory.h"
 
 struct queue {
     _Atomic size_t next;
@@ -23,17 +22,19 @@ static void *work(void *argument)
     return NULL;
 }
 
-void kl_parallel_for(size_t count, void (*job)(void *context, size_t index), void *context)
+void kl_parallel_for(size_t count, size_t most_threads, void (*job)(void *context, size_t index),
+                     void *context)
 {
     struct queue queue = {0, count, job, context};
-    pthread_t helpers[MAX_THREADS - 1];
     cpu_set_t allowed;
     size_t cores = sched_getaffinity(0, sizeof allowed, &allowed) ? 1 : (size_t)CPU_COUNT(&allowed);
+    pthread_t *helpers = kl_new(cores, sizeof *helpers);
     size_t started = 0;
-    while (started + 1 < MAX_THREADS && started + 1 < cores && started + 1 < count &&
+    while (started + 1 < most_threads && started + 1 < cores && started + 1 < count &&
            pthread_create(&helpers[started], NULL, work, &queue) == 0)
         started++;
     work(&queue);
     while (started--)
         pthread_join(helpers[started], NULL);
+    free(helpers);
 }

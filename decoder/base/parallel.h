@@ -4,6 +4,7 @@
 
 #include <stddef.h>
 
-void kl_parallel_for(size_t count, void (*job)(void *context, size_t index), void *context);
+void kl_parallel_for(size_t count, size_t most_threads, void (*job)(void *context, size_t index),
+                     void *context);
 
 #endif

@@ -4,6 +4,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "decoder/render/safe_text.h"
@@ -70,6 +71,13 @@ bool kl_read_device(const char *text, int *device)
     else
         kl_complain("--device takes a number from 0 to %d, not %s", KL_MAX_DEVICES - 1, text);
     return valid;
+}
+
+double kl_seconds_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 const char *kl_library_path(struct kl_arena *arena)

@@ -11,6 +11,7 @@
 
 enum {
     KL_EXIT_DONE = 0,
+    KL_EXIT_GATE = 1,
     KL_EXIT_BAD_INPUT = 2,
 };
 
@@ -28,6 +29,12 @@ extern const struct kl_subcommand kl_export_command;
 extern const struct kl_subcommand kl_timeline_command;
 extern const struct kl_subcommand kl_dump_command;
 extern const struct kl_subcommand kl_doctor_command;
+extern const struct kl_subcommand kl_diff_command;
+extern const struct kl_subcommand kl_watch_command;
+extern const struct kl_subcommand kl_path_command;
+extern const struct kl_subcommand kl_completion_command;
+extern const struct kl_subcommand kl_manual_command;
+extern const struct kl_subcommand *const kl_commands[]; /* ends with NULL */
 
 /* One line on stderr. Returns KL_EXIT_BAD_INPUT. */
 int kl_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
@@ -47,6 +54,11 @@ int kl_next_option(const struct kl_subcommand *command, int count, char **argume
 bool kl_read_memory_limit(const char *text, uint64_t *bytes);
 bool kl_read_count(const char *option, const char *text, long most, uint64_t *count);
 bool kl_read_device(const char *text, int *device);
+
+double kl_seconds_now(void); /* monotonic */
+
+#define KL_NO_LIBRARY \
+    "libkernalin.so is neither beside this program nor in ../lib; install Kernalin again"
 
 /* libkernalin.so, beside this program or in ../lib, or NULL. */
 const char *kl_library_path(struct kl_arena *arena);

@@ -344,6 +344,7 @@ const struct kl_subcommand kl_doctor_command = {
             "Checks the recorder, its settings and folder, the driver, NVML, Python, PyTorch and "
             "CUPTI.\n"
             "With a GPU and PyTorch it records one tiny training step, in a temporary folder.\n\n"
-            "  --python PROGRAM   the job's interpreter (default: python3)\n",
+            "  --python PROGRAM   the job's interpreter (default: python3)\n\n"
+            "  kernalin doctor --python .venv/bin/python\n",
     .run = run,
 };

@@ -34,8 +34,10 @@ static void dump_trace(const char *path, struct kl_trace *trace, struct kl_event
         printf("# %s\n", kl_terminal_text(&arena, path));
     if (last)
         dump_last(trace, &writer, last);
-    while (!last && !ferror(stdout) && kl_trace_next(trace, &event))
-        kl_render_event(&writer, &event);
+    while (!last && !ferror(stdout) && kl_trace_next(trace, &event)) {
+        if (!trace->windowing || event.signal == KL_HAPPENED || event.signal == KL_GAP)
+            kl_render_event(&writer, &event);
+    }
     if (trace->unreadable_chunks || trace->staging_damaged || (trace->reader && !trace->has_header))
         kl_complain("%s: parts are damaged or cut off; the rest was read", path);
     kl_sites_free(&sites);
@@ -53,9 +55,13 @@ static bool dump_all(struct kl_traces *traces, struct kl_event_writer writer, si
             kl_complain("%s: %s", path, error);
             continue;
         }
+        kl_trace_limit(trace, traces->window);
         dump_trace(path, trace, writer, last);
+        error = kl_against_window(trace, &traces->arena);
+        if (error)
+            kl_complain("%s: %s", path, error);
         kl_trace_close(trace);
-        read_any = true;
+        read_any |= !error;
     }
     return read_any;
 }
@@ -65,20 +71,25 @@ static int run(int count, char **arguments)
     static const struct option options[] = {{"json", no_argument, NULL, 'j'},
                                             {"stacks", no_argument, NULL, 's'},
                                             {"last", required_argument, NULL, 'l'},
+                                            KL_CHOICE_OPTIONS,
                                             KL_HELP_OPTION,
                                             {0}};
     struct kl_event_writer writer = {.out = stdout};
     bool as_json = false;
     uint64_t last = 0;
-    for (int option = 0; (option = kl_next_option(&kl_dump_command, count, arguments, options,
-                                                  KL_HELP_LETTERS)) >= 0;) {
+    struct kl_traces traces = {0};
+    bool is_valid = true;
+    for (int option = 0; is_valid && (option = kl_next_option(&kl_dump_command, count, arguments,
+                                                              options, KL_HELP_LETTERS)) >= 0;) {
         as_json |= option == 'j';
         writer.with_stacks |= option == 's';
-        if (option == 'l' && !kl_read_count("--last", optarg, MAX_LAST, &last))
-            return KL_EXIT_BAD_INPUT;
+        is_valid = option == 'l' ? kl_read_count("--last", optarg, MAX_LAST, &last)
+                                 : kl_traces_choose(&traces, option, optarg);
     }
-    struct kl_traces traces = {0};
-    kl_traces_find(&traces, count - optind, arguments + optind);
+    if (optind < count && !traces.wanted_run)
+        traces.wanted_run = KL_ALL_RUNS;
+    if (is_valid)
+        kl_traces_find(&traces, count - optind, arguments + optind);
     writer.json = as_json ? kl_json_open(stdout, false) : NULL;
     bool done = dump_all(&traces, writer, last);
     if (writer.json)
@@ -90,13 +101,15 @@ static int run(int count, char **arguments)
 const struct kl_subcommand kl_dump_command = {
     .name = "dump",
     .purpose = "Print a trace's events, one a line",
-    .help = "usage: kernalin dump [--json] [--stacks] [--last N] [PATH...]\n\n"
-            "Prints events in the order in which they returned, with the seconds since recording\n"
-            "began. Calls that had not returned come last. PATH is as for `kernalin report`.\n\n"
-            "  --json     one JSON object a line\n"
-            "  --stacks   whole stacks; with --json, whole kernel signatures too\n"
-            "  --last N   only each trace's last N events\n\n"
-            "  kernalin dump --last 5 --stacks\n"
-            "  kernalin dump | grep driver_alloc\n",
+    .help =
+        "usage: kernalin dump [OPTION...] [PATH...]\n\n"
+        "Prints events in the order in which they returned, with the seconds since recording\n"
+        "began. Calls that had not returned come last. PATH is as for `kernalin report`, but\n"
+        "all the runs of a folder that is named are printed.\n\n"
+        "  --json               one JSON object a line\n"
+        "  --stacks             whole stacks; with --json, whole kernel signatures too\n"
+        "  --last N             only each trace's last N events\n" KL_RUN_HELP KL_WINDOW_HELP "\n"
+        "  kernalin dump --last 5 --stacks\n"
+        "  kernalin dump | grep driver_alloc\n",
     .run = run,
 };

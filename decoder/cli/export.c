@@ -1,86 +1,54 @@
-#include <errno.h>
+#include "decoder/cli/export.h"
+
 #include <stdlib.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "decoder/base/units.h"
 #include "decoder/cli/cli.h"
-#include "decoder/cli/traces.h"
+#include "decoder/cli/output.h"
+#include "decoder/render/perfetto.h"
+#include "decoder/render/pprof.h"
 #include "decoder/render/safe_text.h"
 #include "decoder/render/snapshot.h"
 
 enum {
-    VIEWABLE_EVENTS = 1000000 /* a browser struggles with more */
-};
-
-struct request {
-    const char *format;
-    const char *output;
-    uint64_t most_events;
+    VIEWABLE_EVENTS = 1000000, /* a browser struggles with more */
+    PERFETTO_EVENTS = 10 * VIEWABLE_EVENTS,
 };
 
 /* NULL for stdout. */
-static const char *target_of(const struct request *request, const char *path,
-                             struct kl_arena *arena)
+static const char *target_of(struct kl_export *request, const char *path, const char *ending)
 {
     const char *folder = request->output ? request->output : ".";
     const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-    const char *ending = strstr(name, KL_FILE_SUFFIX);
+    const char *suffix = strstr(name, KL_FILE_SUFFIX);
     if (request->output ? strcmp(request->output, "-") == 0 : !isatty(STDOUT_FILENO))
         return NULL;
     if (!kl_is_folder(folder))
         return request->output;
-    return kl_format(arena, "%s/%.*s.pickle", folder,
-                     (int)(ending ? (size_t)(ending - name) : strlen(name)), name);
+    return kl_format(&request->traces.arena, "%s/%.*s%s", folder,
+                     (int)(suffix ? (size_t)(suffix - name) : strlen(name)), name, ending);
 }
 
-/* Beside the target and then renamed, so that a failure leaves what was there. Like a trace, it is
- * for its owner alone. Something like /dev/stdout is written as it is. */
-static bool write_file(const char *target, struct kl_model *model, uint64_t most, uint64_t *written,
-                       struct kl_arena *arena)
+static bool finish(struct kl_export *request, struct kl_output *output, bool keeps,
+                   const char *next)
 {
-    struct stat status;
-    bool is_special = lstat(target, &status) == 0 && !S_ISREG(status.st_mode);
-    char *scratch = kl_format(arena, "%s.XXXXXX", target);
-    int fd = is_special ? -1 : mkstemp(scratch);
-    FILE *out = is_special ? fopen(target, "wbe") : (fd < 0 ? NULL : fdopen(fd, "wb"));
-    if (!out)
-        return false;
-    *written = kl_render_snapshot(out, model, most);
-    bool failed = ferror(out) != 0;
-    failed |= fclose(out) != 0;
-    if (is_special || (!failed && rename(scratch, target) == 0))
-        return !failed;
-    int cause = errno;
-    unlink(scratch);
-    errno = cause;
-    return false;
+    bool is_written = kl_output_close(output, keeps);
+    if (is_written && output->target)
+        fprintf(stderr, "Wrote %s. %s\n", kl_terminal_text(&request->traces.arena, output->target),
+                next);
+    return is_written;
 }
 
-static bool would_destroy(const char *target, const char *source)
+static bool write_snapshot(struct kl_export *request, const char *path, struct kl_model *model)
 {
-    struct stat ours;
-    struct stat theirs;
-    struct kl_header header;
-    return kl_trace_peek(target, &header) ||
-           (stat(target, &ours) == 0 && stat(source, &theirs) == 0 &&
-            ours.st_dev == theirs.st_dev && ours.st_ino == theirs.st_ino);
-}
-
-static int write_model(const struct request *request, const char *path, struct kl_model *model,
-                       struct kl_arena *arena)
-{
-    const char *target = target_of(request, path, arena);
+    struct kl_output output;
     const char *obstacle = kl_against_snapshot(model);
-    uint64_t written = 0;
     if (obstacle)
-        return kl_complain("%s: makes no snapshot: %s", path, obstacle);
-    if (target && would_destroy(target, path))
-        return kl_complain("%s is a trace or the input itself; name another file with -o", target);
-    if (!target)
-        written = kl_render_snapshot(stdout, model, request->most_events);
-    else if (!write_file(target, model, request->most_events, &written, arena))
-        return kl_complain("%s: cannot be written (%s)", target, strerror(errno));
+        kl_complain("%s: makes no snapshot: %s", path, obstacle);
+    if (obstacle || !kl_output_open(&output, target_of(request, path, ".pickle"), &request->traces))
+        return false;
+    uint64_t written = kl_render_snapshot(output.file, model, request->most_events);
     if (model->trace->lost[KL_LOSS_ALLOCATOR] || model->trace->unreadable_chunks)
         kl_complain("%s: events are missing, so the snapshot has the latest part that is whole",
                     path);
@@ -88,77 +56,160 @@ static int write_model(const struct request *request, const char *path, struct k
         kl_complain(
             "%s events are more than the viewer handles well; --last 200000 keeps the latest",
             kl_number((double)written).text);
-    if (target)
-        fprintf(stderr, "Wrote %s. Drop it on pytorch.org/memory_viz.\n",
-                kl_terminal_text(arena, target));
-    return KL_EXIT_DONE;
+    return finish(request, &output, true, "Drop it on pytorch.org/memory_viz.");
 }
 
-static int export_one(const struct request *request, const char *path, struct kl_arena *arena)
+static bool open_study(struct kl_export *request, struct kl_study *study, size_t index,
+                       struct kl_model_options options)
 {
-    const char *error = NULL;
-    struct kl_trace *trace = kl_trace_open(path, arena, &error);
-    if (!trace)
-        return kl_complain("%s: %s", path, error);
-    struct kl_model *model = kl_model_build(
-        trace, (struct kl_model_options){.keeps_transcripts = true, .ignores_time = true});
-    int status = write_model(request, path, model, arena);
-    kl_model_free(model);
-    kl_trace_close(trace);
-    return status;
+    const char *path = request->traces.files.item[index].path;
+    const char *error =
+        kl_study_open(study, path, request->traces.window, options, &request->traces.arena);
+    if (error)
+        kl_complain("%s: %s", path, error);
+    return !error;
 }
 
-static int export_all(const struct request *request, struct kl_traces *traces)
+static bool export_snapshots(struct kl_export *request)
 {
-    int status = KL_EXIT_BAD_INPUT;
+    const struct kl_traces *traces = &request->traces;
+    bool wrote_any = false;
     bool has_a_file_each = request->output ? kl_is_folder(request->output) : isatty(STDOUT_FILENO);
-    if (traces->files.count > 1 && !has_a_file_each)
-        return kl_complain(
-            "there are %zu traces, and a snapshot is of one process; name one, or give "
-            "an existing folder with -o",
-            traces->files.count);
-    for (size_t index = 0; index < traces->files.count; index++) {
-        if (export_one(request, traces->files.item[index].path, &traces->arena) == KL_EXIT_DONE)
-            status = KL_EXIT_DONE;
+    if (traces->files.count > 1 && !has_a_file_each) {
+        kl_complain("there are %zu traces, and a snapshot is of one process; name one, or give an "
+                    "existing folder with -o",
+                    traces->files.count);
+        return false;
     }
-    return status;
+    for (size_t index = 0; index < traces->files.count; index++) {
+        struct kl_study study;
+        if (!open_study(request, &study, index,
+                        (struct kl_model_options){.keeps_transcripts = true, .ignores_time = true}))
+            continue;
+        wrote_any |= write_snapshot(request, traces->files.item[index].path, study.model);
+        kl_study_close(&study);
+    }
+    return wrote_any;
 }
 
-static int run(int count, char **arguments)
+static bool export_perfetto(struct kl_export *request)
+{
+    struct kl_traces *traces = &request->traces;
+    struct kl_output output;
+    if (!kl_output_open(&output, target_of(request, traces->files.item->path, ".pftrace"), traces))
+        return false;
+    struct kl_perfetto perfetto = {.out = output.file};
+    for (size_t index = 0; index < traces->files.count; index++) {
+        struct kl_arena arena = {0};
+        const char *path = traces->files.item[index].path;
+        const char *error = kl_perfetto_add(&perfetto, path, traces->window, &arena);
+        if (error)
+            kl_complain("%s: %s", path, error);
+        kl_arena_free(&arena);
+    }
+    free(perfetto.pids.item);
+    if (perfetto.events > PERFETTO_EVENTS)
+        kl_complain(
+            "%s events are more than the viewer handles well; --steps or --from keeps fewer",
+            kl_number((double)perfetto.events).text);
+    return finish(request, &output, perfetto.events != 0, "Open it at ui.perfetto.dev.");
+}
+
+static bool export_pprof(struct kl_export *request)
+{
+    struct kl_traces *traces = &request->traces;
+    struct kl_output output;
+    if (!kl_output_open(&output, target_of(request, traces->files.item->path, ".pb.gz"), traces))
+        return false;
+    struct kl_pprof *profile = kl_pprof_new();
+    bool has_any = false;
+    for (size_t index = 0; index < traces->files.count; index++) {
+        struct kl_study study;
+        if (!open_study(request, &study, index, (struct kl_model_options){0}))
+            continue;
+        if (kl_pprof_add(profile, &study))
+            has_any = true;
+        else
+            kl_complain("%s: shows neither memory nor timed kernels; `kernalin report` says why",
+                        traces->files.item[index].path);
+        kl_study_close(&study);
+    }
+    kl_pprof_finish(profile, has_any ? output.file : NULL);
+    return finish(request, &output, has_any, "Open it with `pprof -http : FILE`.");
+}
+
+static const struct format {
+    const char *name;
+    bool (*write)(struct kl_export *request);
+} formats[] = {{"perfetto", export_perfetto},
+               {"pprof", export_pprof},
+               {"snapshot", export_snapshots},
+               {"tables", kl_export_tables}};
+
+static const struct format *read_options(struct kl_export *request, int count, char **arguments)
 {
     static const struct option options[] = {{"format", required_argument, NULL, 'f'},
                                             {"output", required_argument, NULL, 'o'},
                                             {"last", required_argument, NULL, 'l'},
+                                            {"events", no_argument, NULL, 'e'},
+                                            KL_CHOICE_OPTIONS,
                                             KL_HELP_OPTION,
                                             {0}};
-    struct request request = {.most_events = UINT64_MAX};
+    const struct format *format = NULL;
     for (int option = 0; (option = kl_next_option(&kl_export_command, count, arguments, options,
                                                   KL_HELP_LETTERS "o:")) >= 0;) {
-        request.format = option == 'f' ? optarg : request.format;
-        request.output = option == 'o' ? optarg : request.output;
-        if (option == 'l' && !kl_read_count("--last", optarg, INT32_MAX, &request.most_events))
-            return KL_EXIT_BAD_INPUT;
+        for (size_t index = 0; option == 'f' && index < KL_COUNT(formats); index++)
+            format = strcmp(optarg, formats[index].name) == 0 ? &formats[index] : format;
+        request->output = option == 'o' ? optarg : request->output;
+        request->with_events |= option == 'e';
+        if ((option == 'l' && !kl_read_count("--last", optarg, INT32_MAX, &request->most_events)) ||
+            !kl_traces_choose(&request->traces, option, optarg))
+            return NULL;
     }
-    if (!request.format || strcmp(request.format, "snapshot") != 0)
-        return kl_complain("export needs --format snapshot, the one format that there is");
-    struct kl_traces traces = {0};
-    kl_traces_find(&traces, count - optind, arguments + optind);
-    int status = export_all(&request, &traces);
-    kl_traces_free(&traces);
-    return status;
+    if (!format)
+        kl_complain("export needs --format perfetto, pprof, snapshot or tables");
+    else if (request->most_events != UINT64_MAX && format->write != export_snapshots)
+        kl_complain("--last is for --format snapshot; use --steps or --from");
+    else if (request->with_events && format->write != kl_export_tables)
+        kl_complain("--events is for --format tables; leave it out");
+    else
+        return format;
+    return NULL;
+}
+
+static int run(int count, char **arguments)
+{
+    struct kl_export request = {.most_events = UINT64_MAX};
+    const struct format *format = read_options(&request, count, arguments);
+    if (format && format->write == kl_export_tables) {
+        request.traces.descends = true;
+        request.traces.wanted_run =
+            request.traces.wanted_run ? request.traces.wanted_run : KL_ALL_RUNS;
+    }
+    if (format)
+        kl_traces_find(&request.traces, count - optind, arguments + optind);
+    bool done = format && request.traces.files.count && format->write(&request);
+    kl_traces_free(&request.traces);
+    return done ? KL_EXIT_DONE : KL_EXIT_BAD_INPUT;
 }
 
 const struct kl_subcommand kl_export_command = {
     .name = "export",
-    .purpose = "Write a trace as a PyTorch memory snapshot",
+    .purpose = "Write traces for Perfetto, pprof, PyTorch's memory viewer, DuckDB or Spark",
     .help =
-        "usage: kernalin export --format snapshot [-o FILE] [--last N] [PATH...]\n\n"
-        "Writes what _dump_snapshot() would have, even for a job that was killed. PATH is as for\n"
-        "`kernalin report`.\n\n"
-        "  --format snapshot  a pickle for pytorch.org/memory_viz and torch.cuda._memory_viz\n"
-        "  -o, --output FILE  a file, a folder for one a trace, or - for stdout. Without it:\n"
-        "                     stdout if that is no terminal, and else NAME.pickle here\n"
-        "  --last N           only each GPU's last N events\n\n"
-        "  kernalin export --format snapshot -o killed.pickle\n",
+        "usage: kernalin export --format FORMAT [-o FILE] [OPTION...] [PATH...]\n\n"
+        "PATH is as for `kernalin report`, but tables are of every run, in folders within too.\n\n"
+        "  --format FORMAT      perfetto: a timeline of all processes, for ui.perfetto.dev\n"
+        "                       pprof: GPU time and memory at the peak, by stack\n"
+        "                       snapshot: what _dump_snapshot() would write, even after a kill\n"
+        "                       tables: Parquet files, for DuckDB and Spark\n"
+        "  -o, --output FILE    a file, a folder, or - for stdout. Without it: stdout if that is\n"
+        "                       no terminal, and else a file here. Tables go to a folder\n"
+        "  --last N             of a snapshot, only each GPU's last N events\n"
+        "  --events             with the tables, every event too\n" KL_RUN_HELP KL_WINDOW_HELP "\n"
+        "  kernalin export --format perfetto --steps 100-110 -o job.pftrace\n"
+        "  kernalin export --format pprof -o job.pb.gz && pprof -top job.pb.gz\n"
+        "  kernalin export --format snapshot -o killed.pickle\n"
+        "  kernalin export --format tables -o /data/kernalin /scratch/traces\n",
     .run = run,
 };

@@ -1,36 +1,51 @@
 #include "decoder/cli/report.h"
 
-#include <time.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "decoder/cli/cli.h"
+#include "decoder/cli/output.h"
 #include "decoder/cli/when.h"
+#include "decoder/render/html.h"
 #include "decoder/render/safe_text.h"
 
 #define QUIET_SECONDS 0.4 /* a quicker decode shows no progress */
 
 struct progress {
     double started;
-    size_t files_done;
-    size_t file_count;
-    bool shown;
+    _Atomic bool shown;
 };
-
-static double seconds_now(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / KL_SECOND;
-}
 
 static void show_progress(void *context, double share)
 {
     struct progress *progress = context;
-    if (seconds_now() - progress->started < QUIET_SECONDS || !isatty(STDERR_FILENO))
+    if (kl_seconds_now() - progress->started < QUIET_SECONDS || !isatty(STDERR_FILENO))
         return;
     progress->shown = true;
-    fprintf(stderr, "\rReading traces: %3.0f%%",
-            100 * ((double)progress->files_done + share) / (double)progress->file_count);
+    fprintf(stderr, "\rReading traces: %3.0f%%", 100 * share);
+}
+
+bool kl_read_report(struct kl_report *report, struct kl_traces *traces)
+{
+    struct progress progress = {.started = kl_seconds_now()};
+    const char **paths =
+        (const char **)kl_arena_new(&traces->arena, traces->files.count * sizeof *paths);
+    size_t chosen_runs = 0;
+    for (size_t index = 0; index < traces->files.count; index++)
+        paths[index] = traces->files.item[index].path;
+    for (size_t index = 0; index < traces->runs.count; index++) {
+        const struct kl_listed_run *run = &traces->runs.item[index];
+        report->spans_runs |= run->is_chosen && run->number > 1 && run[-1].is_chosen;
+        chosen_runs += run->is_chosen;
+    }
+    report->is_whole_run = chosen_runs > 0;
+    report->window = traces->window;
+    kl_report_add_all(report, paths, traces->files.count, show_progress, &progress);
+    if (progress.shown)
+        fprintf(stderr, "\r%*s\r", (int)sizeof "Reading traces: 100%", "");
+    for (size_t index = 0; index < report->unread.count; index++)
+        kl_complain("%s: %s", report->unread.item[index].path, report->unread.item[index].error);
+    return report->processes.count != 0;
 }
 
 static bool has_kernel(struct kl_report *report, const char *name)
@@ -43,86 +58,128 @@ static bool has_kernel(struct kl_report *report, const char *name)
     return false;
 }
 
-bool kl_print_report(FILE *out, const struct kl_traces *traces, struct kl_report_request request)
+static int judge(const struct kl_report *report, const struct kl_report_request *request)
 {
-    struct kl_report report = {.when = request.when, .limit_bytes = request.limit_bytes};
-    struct progress progress = {.started = seconds_now(), .file_count = traces->files.count};
-    for (; progress.files_done < traces->files.count; progress.files_done++) {
-        show_progress(&progress, 0);
-        kl_report_add(&report, traces->files.item[progress.files_done].path, show_progress,
-                      &progress);
-    }
-    if (progress.shown)
-        fprintf(stderr, "\r%*s\r", (int)sizeof "Reading traces: 100%", "");
-    for (size_t index = 0; index < report.unread.count; index++)
-        kl_complain("%s: %s", report.unread.item[index].path, report.unread.item[index].error);
+    const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
+    if (!request->has_gate || !top || top->severity < request->gate)
+        return KL_EXIT_DONE;
+    kl_complain("--fail-on %s: the report has a finding of severity %s, %s",
+                kl_severity_names[request->gate], kl_severity_names[top->severity], top->rule);
+    return KL_EXIT_GATE;
+}
 
-    bool read_any = report.processes.count != 0 && kl_has_moment(&report) &&
-                    has_kernel(&report, request.kernel);
-    if (read_any) {
-        kl_report_conclude(&report);
-        if (request.text)
-            kl_render_text(out, &report, request.text);
-        else
-            kl_render_json(out, &report);
+static int render(FILE *out, struct kl_report *report, struct kl_traces *traces,
+                  const struct kl_report_request *request, struct kl_output *page)
+{
+    struct kl_text_options text = {request->everything, traces->typed ? traces->typed : "",
+                                   &traces->runs, .page = page->target};
+    kl_report_conclude(report);
+    if (request->page) {
+        kl_render_html(page->file, report, &text);
+        if (!kl_output_close(page, true))
+            return KL_EXIT_BAD_INPUT;
     }
+    if (page->file != out && request->as_json)
+        kl_render_json(out, report, &traces->runs);
+    else if (page->file != out)
+        kl_render_text(out, report, &text);
+    return judge(report, request);
+}
+
+int kl_print_report(FILE *out, struct kl_traces *traces, const struct kl_report_request *request)
+{
+    struct kl_report report = {request->when, request->limit_bytes, .kernel = request->kernel};
+    struct kl_output page = {0};
+    int status = KL_EXIT_BAD_INPUT;
+    if (request->page && !kl_output_open(&page, request->page, traces))
+        return status;
+    if (kl_read_report(&report, traces) && kl_has_moment(&report) &&
+        has_kernel(&report, request->kernel))
+        status = render(out, &report, traces, request, &page);
+    else
+        kl_output_close(&page, false);
     kl_report_free(&report);
-    return read_any;
+    return status;
+}
+
+bool kl_read_severity(const char *text, enum kl_severity *severity)
+{
+    for (*severity = KL_INFO; *severity <= KL_CRITICAL; ++*severity) {
+        if (strcasecmp(text, kl_severity_names[*severity]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool read_options(struct kl_report_request *request, struct kl_traces *traces, int count,
+                         char **arguments)
+{
+    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
+                                            {"all", no_argument, NULL, 'a'},
+                                            {"html", required_argument, NULL, 'p'},
+                                            {"fail-on", required_argument, NULL, 'g'},
+                                            {"at", required_argument, NULL, 't'},
+                                            {"kernel", required_argument, NULL, 'k'},
+                                            {"memory-limit", required_argument, NULL, 'm'},
+                                            KL_CHOICE_OPTIONS,
+                                            KL_HELP_OPTION,
+                                            {0}};
+    for (int option = 0; (option = kl_next_option(&kl_report_command, count, arguments, options,
+                                                  KL_HELP_LETTERS)) >= 0;) {
+        request->as_json |= option == 'j';
+        request->everything |= option == 'a';
+        request->has_gate |= option == 'g';
+        request->page = option == 'p' ? optarg : request->page;
+        request->kernel = option == 'k' ? optarg : request->kernel;
+        if (option == 'g' && !kl_read_severity(optarg, &request->gate)) {
+            kl_complain("--fail-on takes info, warning or critical, not %s", optarg);
+            return false;
+        }
+        if ((option == 't' && !kl_read_when(optarg, &request->when)) ||
+            (option == 'm' && !kl_read_memory_limit(optarg, &request->limit_bytes)) ||
+            !kl_traces_choose(traces, option, optarg))
+            return false;
+    }
+    if (request->limit_bytes)
+        traces->typed =
+            kl_format(&traces->arena, "%s --memory-limit %llu", traces->typed ? traces->typed : "",
+                      (unsigned long long)request->limit_bytes);
+    return true;
 }
 
 static int run(int count, char **arguments)
 {
-    static const struct option options[] = {{"json", no_argument, NULL, 'j'},
-                                            {"all", no_argument, NULL, 'a'},
-                                            {"at", required_argument, NULL, 't'},
-                                            {"kernel", required_argument, NULL, 'k'},
-                                            {"memory-limit", required_argument, NULL, 'm'},
-                                            KL_HELP_OPTION,
-                                            {0}};
-    struct kl_text_options text = {.paths = "", .folder = kl_trace_folder()};
-    struct kl_report_request request = {.text = &text};
-    for (int option = 0; (option = kl_next_option(&kl_report_command, count, arguments, options,
-                                                  KL_HELP_LETTERS)) >= 0;) {
-        request.text = option == 'j' ? NULL : request.text;
-        text.everything |= option == 'a';
-        request.kernel = option == 'k' ? optarg : request.kernel;
-        if ((option == 't' && !kl_read_when(optarg, &request.when)) ||
-            (option == 'm' && !kl_read_memory_limit(optarg, &request.limit_bytes)))
-            return KL_EXIT_BAD_INPUT;
-    }
+    struct kl_report_request request = {0};
     struct kl_traces traces = {0};
-    kl_traces_find(&traces, count - optind, arguments + optind);
-    text.older_traces = traces.older_count;
-    if (request.limit_bytes)
-        text.paths = kl_format(&traces.arena, " --memory-limit %llu",
-                               (unsigned long long)request.limit_bytes);
-    for (int index = optind; index < count; index++)
-        text.paths = kl_format(&traces.arena, "%s %s", text.paths,
-                               kl_shell_word(&traces.arena, arguments[index]));
-    bool done = kl_print_report(stdout, &traces, request);
+    int status = KL_EXIT_BAD_INPUT;
+    if (read_options(&request, &traces, count, arguments)) {
+        kl_traces_find(&traces, count - optind, arguments + optind);
+        status = kl_print_report(stdout, &traces, &request);
+    }
     kl_traces_free(&traces);
-    return done ? KL_EXIT_DONE : KL_EXIT_BAD_INPUT;
+    return status;
 }
 
 const struct kl_subcommand kl_report_command = {
     .name = "report",
     .purpose = "Say what is wrong with a job, at which line, and what a change would win",
     .help =
-        "usage: kernalin report [--all] [--json] [--at WHEN] [--kernel NAME] [--memory-limit "
-        "SIZE]\n"
-        "                       [PATH...]\n\n"
+        "usage: kernalin report [OPTION...] [PATH...]\n\n"
         "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace,\n"
-        "a torch.profiler trace, a PyTorch memory snapshot, or a folder of them. With none: the\n"
-        "newest run in $KERNALIN_DIR or kernalin-traces.\n\n"
+        "a torch.profiler trace, a PyTorch memory snapshot, or a folder, of which the newest run\n"
+        "is read. With none, it is $KERNALIN_DIR or kernalin-traces.\n\n"
         "  --all                every finding, and the top kernels, lines and ranges\n"
+        "  --html FILE          also write a page with charts, which works offline\n"
         "  --json               all of it, for programs\n"
+        "  --fail-on SEVERITY   exit with 1 on a finding this severe: info, warning or critical\n"
         "  --at WHEN            every byte of the GPU at: peak, oom, end, step:N, or a time "
         "(12.5s)\n"
         "  --kernel NAME        one kernel in full: its limiter, roofline and counters\n"
         "  --memory-limit SIZE  the memory fraction's cap or the card's size, which snapshots "
-        "lack\n\n"
+        "lack\n" KL_RUN_HELP KL_WINDOW_HELP "\n"
         "  kernalin report\n"
-        "  kernalin report --at step:100\n"
+        "  kernalin report --html report.html\n"
+        "  kernalin report --steps 100-200 --fail-on warning\n"
         "  kernalin report --json /scratch/job-17 | jq .findings\n",
     .run = run,
 };

@@ -66,12 +66,11 @@ static void keep_traces_of(struct kl_traces *traces, pid_t job, uint64_t started
 static void report_on(pid_t job, uint64_t started_ns, bool everything)
 {
     struct kl_traces traces = {0};
-    struct kl_text_options text = {.everything = everything, .paths = ""};
     kl_traces_list(&traces, kl_trace_folder());
     keep_traces_of(&traces, job, started_ns);
     if (traces.files.count) {
         fputc('\n', stderr);
-        kl_print_report(stderr, &traces, (struct kl_report_request){.text = &text});
+        kl_print_report(stderr, &traces, &(struct kl_report_request){.everything = everything});
     } else {
         kl_complain("the job left no trace in %s: it did not use CUDA, or could not be recorded; "
                     "`kernalin doctor` says what can be",
@@ -138,8 +137,7 @@ static int run(int count, char **arguments)
     const char *library = kl_library_path(&arena);
     int status = KL_EXIT_BAD_INPUT;
     if (!library)
-        kl_complain(
-            "libkernalin.so is neither beside this program nor in ../lib; run `make install`");
+        kl_complain("%s", KL_NO_LIBRARY);
     else if (strpbrk(library, " :"))
         kl_complain(
             "%s cannot be preloaded, as its path has a space or a colon; install it elsewhere",

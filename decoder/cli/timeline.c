@@ -159,7 +159,7 @@ static int run(int count, char **arguments)
         if (!read_ms(optarg, &ms))
             return KL_EXIT_BAD_INPUT;
     }
-    struct kl_traces traces = {0};
+    struct kl_traces traces = {.wanted_run = optind < count ? KL_ALL_RUNS : NULL};
     jobs asked = {0};
     kl_traces_find(&traces, count - optind, arguments + optind);
     if (!ask(&traces, ms, &asked) && traces.files.count)

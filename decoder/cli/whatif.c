@@ -44,13 +44,15 @@ static bool is_plausible(const char *text, struct kl_arena *arena)
 }
 
 static bool read_options(struct request *request, int count, char **arguments,
-                         struct kl_arena *arena)
+                         struct kl_traces *traces)
 {
+    struct kl_arena *arena = &traces->arena;
     static const struct option options[] = {{"conf", required_argument, NULL, 'c'},
                                             {"memory-limit", required_argument, NULL, 'm'},
                                             {"device", required_argument, NULL, 'd'},
                                             {"json", no_argument, NULL, 'j'},
                                             {"all", no_argument, NULL, 'a'},
+                                            KL_CHOICE_OPTIONS,
                                             KL_HELP_OPTION,
                                             {0}};
     struct kl_question *question = &request->question;
@@ -64,9 +66,11 @@ static bool read_options(struct request *request, int count, char **arguments,
             confs[question->conf_count++] = optarg;
         if ((option == 'c' && !is_plausible(optarg, arena)) ||
             (option == 'm' && !kl_read_memory_limit(optarg, &question->limit_bytes)) ||
-            (option == 'd' && !kl_read_device(optarg, &question->device)))
+            (option == 'd' && !kl_read_device(optarg, &question->device)) ||
+            !kl_traces_choose(traces, option, optarg))
             return false;
     }
+    question->window = traces->window;
     return true;
 }
 
@@ -75,7 +79,7 @@ static int run(int count, char **arguments)
     struct request request = {0};
     struct kl_traces traces = {0};
     int status = KL_EXIT_BAD_INPUT;
-    if (read_options(&request, count, arguments, &traces.arena)) {
+    if (read_options(&request, count, arguments, &traces)) {
         kl_traces_find(&traces, count - optind, arguments + optind);
         status = forecast(&request, &traces);
     }
@@ -87,16 +91,14 @@ const struct kl_subcommand kl_whatif_command = {
     .name = "whatif",
     .purpose = "Predict memory under other allocator settings, or find the best",
     .help =
-        "usage: kernalin whatif [--conf TEXT]... [--memory-limit SIZE] [--device N] [--all] "
-        "[--json]\n"
-        "                       [PATH...]\n\n"
+        "usage: kernalin whatif [OPTION...] [PATH...]\n\n"
         "Replays a job's allocations through a model of PyTorch's caching allocator. With no\n"
         "--conf, it tries the usual settings and ranks them. PATH is as for `kernalin report`.\n\n"
         "  --conf TEXT          as in PYTORCH_CUDA_ALLOC_CONF; '' is PyTorch's defaults\n"
         "  --memory-limit SIZE  the most that PyTorch may reserve, in place of the card's room\n"
         "  --device N           only this GPU\n"
         "  --all                every setting, and every GPU in full\n"
-        "  --json               all of it, for programs\n\n"
+        "  --json               all of it, for programs\n" KL_RUN_HELP KL_WINDOW_HELP "\n"
         "  kernalin whatif\n"
         "  kernalin whatif snapshot.pickle --conf expandable_segments:True --memory-limit 24GiB\n",
     .run = run,

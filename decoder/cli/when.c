@@ -57,6 +57,35 @@ bool kl_read_when(const char *text, struct kl_when *when)
     return false;
 }
 
+bool kl_read_time(const char *option, const char *text, int64_t *ns)
+{
+    struct kl_when when = {0};
+    bool is_valid = read_time(text, &when) || strcmp(text, "0") == 0;
+    if (!is_valid)
+        kl_complain("%s takes a time with its unit, such as 90s or 2.5min; not %s", option,
+                    *text ? text : "nothing");
+    *ns = when.ns;
+    return is_valid;
+}
+
+bool kl_read_steps(const char *text, struct kl_window *window)
+{
+    char *end = (char *)text;
+    bool has_first = isdigit((unsigned char)*text);
+    bool is_valid = has_first;
+    window->first_step = window->last_step = has_first ? strtoull(text, &end, 10) : 1;
+    if (*end == '-' || *end == ':') {
+        bool has_last = isdigit((unsigned char)*++end);
+        window->last_step = has_last ? strtoull(end, &end, 10) : 0;
+        is_valid = has_last ? window->last_step >= window->first_step : has_first;
+    }
+    if (is_valid && !*end && window->first_step)
+        return true;
+    kl_complain("--steps takes steps from 1 on, such as 100-200, 100- or 7; not %s",
+                *text ? text : "nothing");
+    return false;
+}
+
 static void explain_absence(const struct kl_summary *process, struct kl_when when)
 {
     bool in_steps = when.step >= process->first_step && when.step <= process->last_step;

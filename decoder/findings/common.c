@@ -29,7 +29,8 @@ bool kl_worked_on(const struct kl_model *model, const struct kl_refusal *refusal
 
 bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal)
 {
-    return refusal->happened && model->trace->exit_status != 0 && !kl_worked_on(model, refusal);
+    return refusal->happened && model->trace->exit_status != 0 && !model->trace->closes_early &&
+           !kl_worked_on(model, refusal);
 }
 
 double kl_cap_bytes(const struct kl_inquiry *inquiry)

@@ -10,6 +10,7 @@
     "larger KERNALIN_RING_SIZE if they were lost"
 #define KL_SNAPSHOT_HAS_NO_CALLS \
     "a snapshot shows no calls to the driver; record the job with `kernalin run`"
+#define KL_NEEDS_RANKS "it takes several ranks of one run; give the folder that has them"
 #define KL_NEEDS_COUNTERS "record with KERNALIN_MODE=counters"
 
 /* Something that had stopped before half of the run was over is start-up, whatever it cost. */

@@ -74,7 +74,10 @@ struct kl_finding {
     const char *rule;
     enum kl_severity severity;
     enum kl_evidence evidence;
-    size_t process; /* in the report */
+    size_t process;          /* in the report */
+    const size_t *processes; /* all that have it, once the report is concluded; that one first */
+    size_t process_count;
+    const char *brief; /* of a finding about ranks, whose title names them: a clause */
     unsigned device;
     double gain_share; /* of the time or of the memory: what findings are ranked by */
     const char *title;

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "decoder/findings/common.h"
+#include "decoder/model/study.h"
 
 const char *kl_conf_name(const char *text)
 {
@@ -270,11 +271,12 @@ static void add_device(struct kl_forecasts *forecasts, const char *path, struct 
 void kl_forecasts_add(struct kl_forecasts *forecasts, const char *path,
                       const struct kl_question *question)
 {
-    const char *error = NULL;
     size_t before = forecasts->list.count;
-    struct kl_trace *trace = kl_trace_open(path, &forecasts->arena, &error);
-    struct kl_model *model =
-        trace ? kl_model_build(trace, (struct kl_model_options){.ignores_time = true}) : NULL;
+    struct kl_study study;
+    const char *error =
+        kl_study_open(&study, path, question->window,
+                      (struct kl_model_options){.ignores_time = true}, &forecasts->arena);
+    const struct kl_model *model = error ? NULL : study.model;
     for (int index = KL_MAX_DEVICES; model && index-- && !forecasts->mistake;) {
         struct kl_whatif whatif = {model, model->device[index], &forecasts->arena,
                                    .limit_bytes = question->limit_bytes};
@@ -291,10 +293,8 @@ void kl_forecasts_add(struct kl_forecasts *forecasts, const char *path,
                                      : "has nothing on that device; leave --device out";
     if (forecasts->list.count == before)
         *KL_PUSH(&forecasts->unread) = (struct kl_unread){path, error};
-    if (!model)
-        return;
-    kl_model_free(model);
-    kl_trace_close(trace);
+    if (model)
+        kl_study_close(&study);
 }
 
 static int hardest_pressed_first(const void *left, const void *right)

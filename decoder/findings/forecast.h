@@ -44,6 +44,7 @@ struct kl_question {
     size_t conf_count;
     uint64_t limit_bytes;
     int device; /* -1 for all */
+    struct kl_window window;
 };
 
 /* A zeroed one is ready for use. */

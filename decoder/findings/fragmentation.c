@@ -49,8 +49,10 @@ static uint64_t avoidable_of(const struct kl_inquiry *inquiry, uint64_t bytes)
 {
     const struct kl_cache *cache = &inquiry->device->cache;
     const struct kl_trace *trace = inquiry->model->trace;
-    uint64_t needed = cache->peak_used_bytes;
-    bool saw_all = !trace->wrapped && !cache->was_ever_invalid;
+    uint64_t needed = cache->peak_used_bytes > cache->earlier_used_bytes
+                          ? cache->peak_used_bytes
+                          : cache->earlier_used_bytes;
+    bool saw_all = !kl_starts_mid_run(trace) && !cache->was_ever_invalid;
     for (size_t index = 0; !saw_all && index < trace->history.bucket_count; index++) {
         if (trace->history.bucket[index].most_live_bytes > needed)
             needed = trace->history.bucket[index].most_live_bytes;
@@ -63,7 +65,8 @@ static uint64_t avoidable_of(const struct kl_inquiry *inquiry, uint64_t bytes)
 static int64_t warm_up_end_ns(const struct kl_model *model)
 {
     const struct kl_trace *trace = model->trace;
-    for (size_t index = 0; trace->wrapped && index < trace->history.bucket_count; index++) {
+    for (size_t index = 0; kl_starts_mid_run(trace) && index < trace->history.bucket_count;
+         index++) {
         if (trace->history.bucket[index].steps)
             return (int64_t)fmin((double)(index + 1) * (double)trace->history.bucket_ticks *
                                      trace->ns_per_tick,

@@ -28,7 +28,7 @@ static bool tally(const struct kl_inquiry *inquiry, const struct kl_source *sour
 
 static bool is_loader(const struct kl_source *source)
 {
-    return source->name.role == KL_ROLE_INPUT;
+    return source->name.role == KL_ROLE_INPUT && source->name.what != KL_FROM_PEERS;
 }
 
 /* One long pause, such as for a checkpoint, is shown as a slow step. A profile may be of one step.

@@ -1,12 +1,20 @@
 #include "decoder/findings/report.h"
 
+#include <math.h>
 #include <stdlib.h>
 
+#include "decoder/base/parallel.h"
+#include "decoder/findings/common.h"
+#include "decoder/findings/ranks.h"
 #include "decoder/findings/settings.h"
 
 /* A GPU less busy than this is not called healthy, even when no rule can say why. */
 #define HEALTHY_BUSY_SHARE 0.75
 #define NO_WORK "the trace holds no GPU work"
+
+enum {
+    MANY_FILES = 16
+};
 
 static bool was_used(const struct kl_model *model, const struct kl_device_model *device)
 {
@@ -45,7 +53,7 @@ static void examine(struct kl_report *report, struct kl_inquiry inquiry,
     inquiry.replays = &examination->replays;
     inquiry.shapes = examination->shapes = kl_shapes_of(&inquiry);
     inquiry.is_warned_of = kl_arena_new(inquiry.arena, inquiry.shapes->count + 1);
-    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+    for (size_t rule = 0; rule < KL_RULE_COUNT && kl_rules[rule].check; rule++) {
         inquiry.rule = kl_rules[rule].name;
         examination->check[rule] = run_rule(&kl_rules[rule], &inquiry);
         if (examination->check[rule].status >= report->check[rule].status &&
@@ -56,20 +64,25 @@ static void examine(struct kl_report *report, struct kl_inquiry inquiry,
 
 void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress, void *context)
 {
-    const char *error = NULL;
-    struct kl_trace *trace = kl_trace_open(path, &report->arena, &error);
-    if (!trace) {
+    struct kl_study study;
+    struct kl_model_options options = {report->when, .progress = progress, .context = context};
+    const char *error = kl_study_open(&study, path, report->window, options, &report->arena);
+    if (error) {
         *KL_PUSH(&report->unread) = (struct kl_unread){kl_keep(&report->arena, path), error};
         return;
     }
-    struct kl_model *model = kl_model_build(
-        trace, (struct kl_model_options){report->when, .progress = progress, .context = context});
-    struct kl_sites sites = kl_sites_new(trace, &report->arena);
+    kl_report_examine(report, &study, path);
+    kl_study_close(&study);
+}
+
+void kl_report_examine(struct kl_report *report, struct kl_study *study, const char *path)
+{
+    const struct kl_model *model = study->model;
     struct kl_inquiry inquiry = {
         .model = model,
         .process = report->processes.count,
         .limit_bytes = report->limit_bytes,
-        .sites = &sites,
+        .sites = &study->sites,
         .arena = &report->arena,
         .findings = &report->findings,
     };
@@ -81,9 +94,72 @@ void kl_report_add(struct kl_report *report, const char *path, kl_progress *prog
     }
     kl_summarize(KL_PUSH(&report->processes), path, inquiry, examinations);
     free(examinations);
-    kl_sites_free(&sites);
-    kl_model_free(model);
-    kl_trace_close(trace);
+}
+
+void kl_report_join(struct kl_report *report, const struct kl_report *part)
+{
+    for (size_t index = 0; index < part->findings.count; index++) {
+        struct kl_finding *finding = KL_PUSH(&report->findings);
+        *finding = part->findings.item[index];
+        finding->process += report->processes.count;
+    }
+    for (size_t index = 0; index < part->processes.count; index++)
+        *KL_PUSH(&report->processes) = part->processes.item[index];
+    for (size_t index = 0; index < part->unread.count; index++)
+        *KL_PUSH(&report->unread) = part->unread.item[index];
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        if (part->check[rule].reason && part->check[rule].status >= report->check[rule].status)
+            report->check[rule] = part->check[rule];
+    }
+}
+
+struct batch {
+    struct kl_report *parts;
+    const char *const *paths;
+    size_t count;
+    _Atomic size_t done;
+    kl_progress *progress;
+    void *context;
+    bool trims;
+};
+
+/* A large job's ranks would each keep a thousand shapes that are never shown. */
+static void trim_shapes(struct kl_report *part)
+{
+    for (size_t device = 0; part->processes.count && device < part->processes.item->device_count;
+         device++)
+        kl_trim_shapes((struct kl_shapes *)part->processes.item->device[device].shapes,
+                       &part->arena);
+}
+
+static void add_part(void *context, size_t index)
+{
+    struct batch *batch = context;
+    kl_report_add(&batch->parts[index], batch->paths[index],
+                  batch->count == 1 ? batch->progress : NULL, batch->context);
+    if (batch->trims)
+        trim_shapes(&batch->parts[index]);
+    if (batch->progress)
+        batch->progress(batch->context, (double)++batch->done / (double)batch->count);
+}
+
+void kl_report_add_all(struct kl_report *report, const char *const *paths, size_t count,
+                       kl_progress *progress, void *context)
+{
+    struct batch batch = {kl_new(count, sizeof *batch.parts),   paths, count, 0, progress, context,
+                          count > MANY_FILES && !report->kernel};
+    for (size_t index = 0; index < count; index++)
+        batch.parts[index] =
+            (struct kl_report){report->when, report->limit_bytes, .window = report->window};
+    kl_parallel_for(count, SIZE_MAX, add_part, &batch);
+    for (struct kl_report *part = batch.parts; part < batch.parts + count; part++) {
+        kl_report_join(report, part);
+        for (size_t index = 0; index < part->arena.owned.count; index++)
+            *KL_PUSH(&report->arena.owned) = part->arena.owned.item[index];
+        part->arena.owned.count = 0;
+        kl_report_free(part);
+    }
+    free(batch.parts);
 }
 
 static int most_pressing_first(const void *left, const void *right)
@@ -100,11 +176,17 @@ const char *kl_process_prefix(struct kl_report *report, const struct kl_summary 
 {
     if (report->processes.count < 2)
         return "";
-    if (process->is_snapshot || (process->is_profile && process->identity.rank < 0))
-        return kl_format(&report->arena, "%s: ", process->path);
-    if ((process->has_header || process->is_profile) && process->identity.rank >= 0)
-        return kl_format(&report->arena, "Rank %d: ", process->identity.rank);
-    return kl_format(&report->arena, "Process %u: ", process->identity.pid);
+    size_t index = (size_t)(process - report->processes.item);
+    return kl_format(&report->arena,
+                     "%s: ", kl_group_text(report, (struct kl_group){&index, 1}, true));
+}
+
+const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding *finding)
+{
+    struct kl_group group = {(size_t *)finding->processes, finding->process_count};
+    if (report->processes.count < 2 || finding->brief)
+        return "";
+    return kl_format(&report->arena, "%s: ", kl_group_text(report, group, true));
 }
 
 static const char *calm_verdict(struct kl_report *report)
@@ -112,6 +194,7 @@ static const char *calm_verdict(struct kl_report *report)
     size_t clean_count = 0;
     bool is_partial = false;
     double least_busy = 1;
+    double most_waiting = 0;
     const char *hindrance = NULL;
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         clean_count +=
@@ -126,6 +209,9 @@ static const char *calm_verdict(struct kl_report *report)
             const struct kl_time_account *time = process->device[device].time;
             if (process->device[device].busy_share < least_busy)
                 least_busy = process->device[device].busy_share;
+            if (time)
+                most_waiting =
+                    fmax(most_waiting, time->part_ns[KL_PART_COMMUNICATION] / time->total_ns);
             if (time && time->throttle_cause)
                 hindrance = kl_format(&report->arena, "its clocks were held down by %s",
                                       time->throttle_cause);
@@ -137,12 +223,17 @@ static const char *calm_verdict(struct kl_report *report)
     }
     const char *calm =
         is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
-    report->is_hindered = hindrance || least_busy < HEALTHY_BUSY_SHARE;
+    report->is_hindered =
+        hindrance || least_busy < HEALTHY_BUSY_SHARE || 1 - most_waiting < HEALTHY_BUSY_SHARE;
     if (hindrance)
         return kl_format(&report->arena, "%s in the job, but look at the GPU: %s.",
                          "Nothing worth fixing", hindrance);
     if (!report->is_hindered)
         return kl_format(&report->arena, "%s.", calm);
+    if (most_waiting > 1 - least_busy)
+        return kl_format(&report->arena,
+                         "%s, though the GPU only communicated, or waited to, %s of the time.",
+                         calm, kl_percent(most_waiting).text);
     return kl_format(&report->arena, "%s, though the GPU was idle %s of the time.", calm,
                      kl_percent(1 - least_busy).text);
 }
@@ -183,10 +274,24 @@ bool kl_choose_kernel(struct kl_report *report, const char *name)
     return any_shape(report, kl_is_chosen);
 }
 
+static void compare_ranks(struct kl_report *report)
+{
+    struct kl_ranks ranks = kl_ranks_of(report);
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        ranks.rule = kl_rules[rule].name;
+        if (kl_rules[rule].compare)
+            report->check[rule] = ranks.members.count > 1
+                                      ? kl_rules[rule].compare(&ranks)
+                                      : (struct kl_check){KL_NOTHING_TO_CHECK, KL_NEEDS_RANKS};
+    }
+}
+
 void kl_report_conclude(struct kl_report *report)
 {
+    compare_ranks(report);
     kl_sort(report->findings.item, report->findings.count, sizeof *report->findings.item,
             most_pressing_first);
+    kl_merge_findings(report);
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         if (!report->check[rule].reason)
             report->check[rule].reason = NO_WORK;
@@ -194,8 +299,7 @@ void kl_report_conclude(struct kl_report *report)
     const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
     if (top && top->severity >= KL_WARNING) {
         report->verdict =
-            kl_format(&report->arena, "%s%s",
-                      kl_process_prefix(report, &report->processes.item[top->process]), top->title);
+            kl_format(&report->arena, "%s%s", kl_finding_prefix(report, top), top->title);
         report->exhibit = &top->exhibit;
     } else {
         report->verdict = calm_verdict(report);

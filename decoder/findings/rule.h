@@ -25,18 +25,22 @@ struct kl_inquiry {
     kl_findings *findings;
 };
 
+struct kl_ranks;
+
 struct kl_rule {
     const char *name;
     enum {
         KL_ABOUT_MEMORY,
         KL_ABOUT_TIME,
         KL_ABOUT_KERNELS,
+        KL_ABOUT_RANKS,
     } area;
     struct kl_check (*check)(const struct kl_inquiry *inquiry);
+    struct kl_check (*compare)(const struct kl_ranks *ranks); /* in its place, for the last area */
 };
 
 enum {
-    KL_RULE_COUNT = 20
+    KL_RULE_COUNT = 23
 };
 
 /* In the order in which they run: a later rule may defer to an earlier one's warning. */
@@ -62,6 +66,9 @@ struct kl_check kl_check_tensor_cores_unused(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_divergence(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_low_occupancy(const struct kl_inquiry *inquiry);
 struct kl_check kl_check_dram_saturation(const struct kl_inquiry *inquiry);
+struct kl_check kl_check_hang(const struct kl_ranks *ranks);
+struct kl_check kl_check_straggler(const struct kl_ranks *ranks);
+struct kl_check kl_check_stray_context(const struct kl_ranks *ranks);
 
 /* Good until the next one is added. */
 struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_severity severity,

@@ -329,3 +329,13 @@ const struct kl_shapes *kl_shapes_of(const struct kl_inquiry *inquiry)
     kl_table_free(&builder.weighed);
     return builder.shapes;
 }
+
+void kl_trim_shapes(struct kl_shapes *shapes, struct kl_arena *arena)
+{
+    while (shapes->count > KL_LISTED_SHAPES &&
+           shapes->shape[shapes->count - 1].measured_launches <= 0)
+        shapes->count--;
+    shapes->shape = kl_arena_shrink(arena, shapes->shape, shapes->count * sizeof *shapes->shape);
+    for (size_t index = 0; index < shapes->count; index++)
+        shapes->shape[index].next = NULL;
+}

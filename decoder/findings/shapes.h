@@ -13,6 +13,7 @@
 enum {
     KL_SECTOR_BYTES = 32,
     KL_MAX_SHAPES = 1024,
+    KL_LISTED_SHAPES = 20, /* beside those that were measured */
 };
 
 enum kl_limiter {
@@ -81,5 +82,8 @@ struct kl_shapes {
 };
 
 const struct kl_shapes *kl_shapes_of(const struct kl_inquiry *inquiry);
+
+/* Once the rules have run: lets go of the shapes after the last that is listed. */
+void kl_trim_shapes(struct kl_shapes *shapes, struct kl_arena *arena);
 
 #endif

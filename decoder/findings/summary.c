@@ -3,11 +3,10 @@
 #include <math.h>
 
 #include "decoder/findings/common.h"
-#include "decoder/findings/settings.h"
+#include "decoder/findings/notes.h"
 
-enum {
-    MAX_NOTES = 32
-};
+/* Counter samples at least this busy, with no call for long, are of a collective that spins. */
+#define SPINNING_SHARE 0.9
 
 static double known(uint64_t value)
 {
@@ -55,19 +54,20 @@ static const struct kl_account *account_of(const struct kl_inquiry *inquiry)
     const struct kl_moment *moment = inquiry->device->cache.moment;
     const struct kl_moment *failure = kl_refusal_moment(inquiry->device);
     bool has_peak = !kl_has_only_last_state(inquiry);
-    bool is_free = model->when.kind == KL_WHEN_IT_MATTERS;
-    if (model->when.kind == KL_WHEN_OOM ||
+    bool is_free = model->options.when.kind == KL_WHEN_IT_MATTERS;
+    if (model->options.when.kind == KL_WHEN_OOM ||
         (is_free && failure && kl_ended_at(model, &inquiry->device->refusal)))
         return account_if_whole(inquiry, failure, "oom", "At the failure");
-    if (model->when.kind == KL_WHEN_END || (is_free && !has_peak))
+    if (model->options.when.kind == KL_WHEN_END || (is_free && !has_peak))
         return account_if_whole(inquiry, &moment[KL_AT_END], "end", "At the end");
-    if (model->when.kind == KL_WHEN_STEP)
+    if (model->options.when.kind == KL_WHEN_STEP)
         return account_if_whole(inquiry, &moment[KL_AT_CHOICE], "step",
                                 kl_format(inquiry->arena, "As optimizer step %s begins",
-                                          kl_number((double)model->when.step).text));
-    if (model->when.kind == KL_WHEN_TIME)
+                                          kl_number((double)model->options.when.step).text));
+    if (model->options.when.kind == KL_WHEN_TIME)
         return account_if_whole(inquiry,
-                                model->when.ns < model->first_ns && model->trace->wrapped
+                                model->options.when.ns < model->first_ns &&
+                                        kl_starts_mid_run(model->trace)
                                     ? NULL
                                     : &moment[KL_AT_CHOICE],
                                 "time", "At the time given");
@@ -106,6 +106,7 @@ static void take_steps(struct kl_summary *summary, const struct kl_inquiry *inqu
     }
     summary->median_step_ns = time->median_step_ns;
     summary->p95_step_ns = time->p95_step_ns;
+    summary->step_spread_ns = time->step_spread_ns;
 }
 
 static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
@@ -117,6 +118,10 @@ static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_
         .index = inquiry->device_index,
         .name = card ? kl_keep(inquiry->arena, kl_string(names, card->name)) : NULL,
         .uuid = card ? kl_keep(inquiry->arena, kl_string(names, card->uuid)) : NULL,
+        .launches = device->launches + device->graph_launches,
+        .works_steadily = inquiry->time->book->launches > 0 && inquiry->model->steady.steps,
+        .holds_context = device->holds_context || device->peak_process_bytes,
+        .first_site = kl_site_of(inquiry->sites, device->first_stack),
         .total_bytes = known(card ? card->total_bytes : 0),
         .peak_process_bytes = known(device->peak_process_bytes),
         .memory_fraction = device->memory_fraction > 0 ? device->memory_fraction : NAN,
@@ -135,124 +140,6 @@ static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_
     summarize_span(inquiry, out);
 }
 
-static void add_note(struct kl_summary *summary, const char *note)
-{
-    if (summary->note_count < MAX_NOTES)
-        summary->note[summary->note_count++] = note;
-}
-
-static void note_limit(struct kl_summary *summary, const struct kl_inquiry *inquiry)
-{
-    bool is_over =
-        inquiry->limit_bytes && inquiry->device->cache.peak_reserved_bytes > inquiry->limit_bytes;
-    const struct kl_whatif *whatif = is_over ? kl_whatif_of(inquiry) : NULL;
-    if (whatif)
-        add_note(summary,
-                 kl_format(inquiry->arena,
-                           "GPU %u reserved more than the limit given. Under it, the job %s; "
-                           "`kernalin whatif` says more.",
-                           inquiry->device_index,
-                           whatif->control.fails_anew ? "runs out of memory"
-                                                      : "flushes its cache and fits"));
-}
-
-static void note_profile(struct kl_summary *summary, const struct kl_trace *trace,
-                         struct kl_arena *arena)
-{
-    if (trace->staging_damaged)
-        add_note(summary, "The profile is cut off, and was read as far as it goes. Steps that lack "
-                          "their GPU work are left out.");
-    if (trace->unreadable_chunks)
-        add_note(summary,
-                 kl_format(arena, "The profile is not valid JSON in %s place%s; the rest was read.",
-                           kl_number((double)trace->unreadable_chunks).text,
-                           kl_plural(trace->unreadable_chunks)));
-    if (!summary->counts.activities && !trace->staging_damaged)
-        add_note(summary, "The profile has no GPU work; profile with ProfilerActivity.CUDA.");
-}
-
-static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,
-                        struct kl_arena *arena)
-{
-    if (!trace->has_header && !trace->snapshot)
-        add_note(summary,
-                 "The file's header is damaged: its process and its last events are unknown.");
-    if (trace->header_was_mended)
-        add_note(summary, "The file's header is damaged, but nothing was lost by it.");
-    if (trace->unreadable_chunks)
-        add_note(summary, kl_format(arena, "%s chunk%s %s; the rest was read.",
-                                    kl_number((double)trace->unreadable_chunks).text,
-                                    trace->unreadable_chunks == 1 ? " was" : "s were",
-                                    trace->ending == KL_STILL_RUNNING
-                                        ? "damaged, or overwritten while being read"
-                                        : "damaged or cut off"));
-    if (trace->staging_damaged)
-        add_note(summary,
-                 "Some of the file's last events are damaged or cut off; the rest was read.");
-    if (trace->recorder_stopped)
-        add_note(summary, "Recording stopped early, as the job's stderr says; the job went on.");
-    if (trace->ending == KL_ENDED_KILLED && trace->identity.durability == KL_DURABLE_ON_FLUSH)
-        add_note(summary,
-                 "Events were staged in memory, so the last quarter second may be missing.");
-}
-
-static void note_losses(struct kl_summary *summary, const struct kl_trace *trace,
-                        struct kl_arena *arena)
-{
-    static const char *const consequences[KL_LOSS_CAUSES] = {
-        [KL_LOSS_CALLS] = "launches and other calls were dropped because the recorder fell behind",
-        [KL_LOSS_ALLOCATOR] = "allocator events are missing, so memory is unknown from then on",
-        [KL_LOSS_DRIVER_MEMORY] = "driver allocations and frees were dropped",
-        [KL_LOSS_NAMES] = "stacks and names did not fit in the trace, so their lines are unknown",
-        [KL_LOSS_UNKNOWN_ABI] =
-            "driver functions are newer than this version and were not recorded",
-    };
-    for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
-        summary->lost[cause] = trace->lost[cause];
-        summary->lost_events += cause <= KL_LOSS_DRIVER_MEMORY ? trace->lost[cause] : 0;
-        if (trace->lost[cause] && !trace->reader)
-            add_note(summary,
-                     "The file has more distinct stacks than are kept, so some lines are unknown.");
-        else if (trace->lost[cause])
-            add_note(summary,
-                     kl_format(arena, "From %s on, %s %s.",
-                               kl_time((double)trace->first_loss_ns[cause]).text,
-                               kl_number((double)trace->lost[cause]).text, consequences[cause]));
-    }
-}
-
-static void note_shedding(struct kl_summary *summary, struct kl_arena *arena)
-{
-    const struct kl_tracing *tracing = &summary->tracing;
-    double shed_ns = kl_shedding_ns(tracing);
-    if (shed_ns <= 0)
-        return;
-    uint64_t launches = summary->counts.shed_launches;
-    add_note(
-        summary,
-        kl_format(arena,
-                  "A budget of %g%% shed the lines of launches and small tensors for %s of the "
-                  "run%s. Times are from the rest; memory is exact.",
-                  100 * tracing->budget_share,
-                  kl_percent(shed_ns / (shed_ns + tracing->shed_ns[KL_SHED_NOTHING])).text,
-                  launches ? kl_format(arena, ", and %s launches were only counted",
-                                       kl_number((double)launches).text)
-                           : ""));
-}
-
-static void take_facts(struct kl_summary *summary, const struct kl_names *names,
-                       struct kl_arena *arena)
-{
-    for (unsigned key = 0; key < KL_FACT_KEYS; key++)
-        summary->fact[key] = kl_keep(arena, kl_fact(names, key));
-    for (size_t id = 0; id < names->capacity; id++) {
-        const struct kl_name *name = kl_name(names, id, KL_NAME_FACT);
-        const char *text = name ? kl_string(names, name->fact.text) : NULL;
-        if (text && name->fact.key == KL_FACT_NOTE)
-            add_note(summary, kl_format(arena, "The recorder noted: %s.", text));
-    }
-}
-
 static void take_unfinished(struct kl_summary *summary, const struct kl_inquiry *inquiry)
 {
     const struct kl_model *model = inquiry->model;
@@ -265,6 +152,60 @@ static void take_unfinished(struct kl_summary *summary, const struct kl_inquiry 
             (struct kl_unfinished_call){record, event->thread, waited_ns > 0 ? waited_ns : 0,
                                         kl_site_of(inquiry->sites, record->stack)};
     }
+}
+
+static bool launches_collectives(const struct kl_device_model *device)
+{
+    const struct kl_table *sources = &device->timeline.sources;
+    for (size_t index = 0; index < sources->count; index++) {
+        if (kl_source_at(sources, index)->name.traits & KL_COMMUNICATES)
+            return true;
+    }
+    return false;
+}
+
+static void take_standing(struct kl_summary *summary, const struct kl_inquiry *inquiry)
+{
+    static const char *const calls[KL_SYNC + 1] = {
+        NULL,        "in a launch", "in a graph's launch",
+        "in a copy", "in a memset", "in a synchronization"};
+    const struct kl_model *model = inquiry->model;
+    const struct kl_standing *standing = &model->standing;
+    int64_t active_ns = standing->active_ns;
+    summary->communicates = standing->has_peers;
+    summary->longest_pause_ns = standing->longest_pause_ns;
+    summary->last_site = kl_site_of(inquiry->sites, standing->last_stack);
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
+        const struct kl_device_model *device = model->device[index];
+        if (!device || !launches_collectives(device))
+            continue;
+        summary->communicates = true;
+        if (device->utilization != KL_UNKNOWN &&
+            (double)device->utilization >= SPINNING_SHARE * KL_WHOLE_SHARE)
+            summary->wait = (struct kl_wait){"behind a collective", false, summary->last_site};
+    }
+    for (size_t index = 0; index < model->unfinished_count; index++) {
+        const struct kl_event *call = &model->unfinished[index];
+        active_ns = call->ns > active_ns ? call->ns : active_ns;
+        summary->wait = (struct kl_wait){call->record.kind <= KL_SYNC ? calls[call->record.kind]
+                                                                      : "in a call to the driver",
+                                         false, summary->unfinished[index].site};
+    }
+    if (standing->awaits_peers)
+        summary->wait = (struct kl_wait){"for other ranks", true,
+                                         kl_site_of(inquiry->sites, standing->peers_stack)};
+    /* With a part of the trace missing, it may have gone on unseen. */
+    if (model->trace->heartbeat_ns > active_ns && !model->trace->recorder_stopped &&
+        !model->trace->staging_damaged && !model->trace->unreadable_chunks)
+        summary->quiet_ns = model->trace->heartbeat_ns - active_ns;
+}
+
+static size_t count_devices(const struct kl_model *model)
+{
+    size_t count = 0;
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++)
+        count += model->device[index] != NULL;
+    return count;
 }
 
 void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry,
@@ -281,6 +222,12 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         .lacks_times = trace->lacks_times,
         .has_header = trace->has_header,
         .identity = trace->identity,
+        .job = trace->job,
+        .rank = kl_rank_of(trace),
+        .origin_ns = trace->origin_ns,
+        .heartbeat_ns = trace->heartbeat_ns,
+        .is_limited = trace->opens_late || trace->closes_early,
+        .is_cut_short = trace->closes_early,
         .ending = trace->ending,
         .exit_status = trace->exit_status,
         .wrapped = trace->wrapped,
@@ -288,6 +235,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         .counts = model->counts,
         .held_ns = model->held_ns,
         .tracing = model->tracing,
+        .shed_steady_ns = steady->shed_ns,
         .cost_share = kl_cost_share(model),
         .first_ns = model->first_ns,
         .last_ns = model->last_ns,
@@ -299,17 +247,15 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         .steady_steps = steady->lengths.count,
         .median_step_ns = steady->lengths.count ? round(kl_quantile(&steady->lengths, 0.5)) : NAN,
         .p95_step_ns = steady->lengths.count ? round(kl_quantile(&steady->lengths, 0.95)) : NAN,
+        .step_spread_ns = kl_quantile(&steady->lengths, 0.75) - kl_quantile(&steady->lengths, 0.25),
         .settings = kl_keep(arena, kl_settings(model)),
         .history = trace->history,
         .ns_per_tick = trace->ns_per_tick,
-        .device = kl_arena_new(arena, KL_MAX_DEVICES * sizeof *summary->device),
-        .note = kl_arena_new(arena, MAX_NOTES * sizeof *summary->note),
+        .device = kl_arena_new(arena, count_devices(model) * sizeof *summary->device),
     };
-    (trace->profile ? note_profile : note_damage)(summary, trace, arena);
-    note_losses(summary, trace, arena);
-    note_shedding(summary, arena);
-    take_facts(summary, &trace->names, arena);
+    kl_take_notes(summary, trace, arena);
     take_unfinished(summary, &inquiry);
+    take_standing(summary, &inquiry);
     double most_steps = 0;
     for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
         inquiry.device = model->device[inquiry.device_index];
@@ -324,6 +270,6 @@ void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquir
         summary->measured_launches += (double)inquiry.device->counters.launches.count;
         take_steps(summary, &inquiry, summary->device[summary->device_count++].time, &most_steps);
         inquiry.replays = &examination->replays;
-        note_limit(summary, &inquiry);
+        kl_note_limit(summary, &inquiry);
     }
 }

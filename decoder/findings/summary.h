@@ -13,6 +13,10 @@ struct kl_device_summary {
     unsigned index;
     const char *name;
     const char *uuid;
+    uint64_t launches; /* of kernels and graphs */
+    bool works_steadily;
+    bool holds_context;
+    struct kl_site first_site;
     double total_bytes;
     double peak_requested_bytes;
     double peak_allocated_bytes;
@@ -41,6 +45,13 @@ struct kl_unfinished_call {
     struct kl_site site;
 };
 
+/* What the thread that drives the GPU was waiting for at the end. */
+struct kl_wait {
+    const char *what; /* "for other ranks"; NULL if nothing */
+    bool is_for_peers;
+    struct kl_site site;
+};
+
 struct kl_summary {
     const char *path;
     bool is_snapshot;
@@ -48,6 +59,8 @@ struct kl_summary {
     bool lacks_times;
     bool has_header;
     struct kl_identity identity;
+    struct kl_job job;
+    int rank; /* -1 if there is none */
     enum kl_ending ending;
     int exit_status; /* -1 if unknown */
     bool wrapped;
@@ -59,8 +72,19 @@ struct kl_summary {
     double held_ns;
     struct kl_tracing tracing;
     double cost_share;
+    int64_t shed_steady_ns;
     int64_t first_ns;
     int64_t last_ns;
+    int64_t origin_ns;
+    int64_t heartbeat_ns;
+    bool is_limited;   /* by the user's window */
+    bool is_cut_short; /* and that ends before the trace does */
+
+    bool communicates;
+    int64_t quiet_ns; /* from its last call to its last sign of life */
+    int64_t longest_pause_ns;
+    struct kl_site last_site;
+    struct kl_wait wait;
 
     const char *step_source; /* NULL if there are none */
     uint64_t steps;
@@ -69,6 +93,7 @@ struct kl_summary {
     uint64_t steady_steps;
     double median_step_ns;
     double p95_step_ns;
+    double step_spread_ns; /* between the quartiles */
     const char *fact[KL_FACT_KEYS];
     const char *settings;
     struct kl_history history;

@@ -45,11 +45,10 @@ static uint64_t kernel_key(const struct kl_names *names, const struct kl_source_
            (kernel ? kernel->kernel.name : 0);
 }
 
-static const char *work_name(const struct kl_inquiry *inquiry, const struct kl_source_name *name,
-                             bool whole)
+const char *kl_work_name(struct kl_sites *sites, const struct kl_source_name *name, bool whole)
 {
     if (name->role == KL_ROLE_KERNEL)
-        return kl_kernel_name(inquiry->sites, (uint32_t)name->what, whole);
+        return kl_kernel_name(sites, (uint32_t)name->what, whole);
     if (name->role != KL_ROLE_COPY)
         return name->role == KL_ROLE_GRAPH ? "[CUDA graph]" : "[memset]";
     if (name->traits & (KL_TO_DEVICE | KL_TO_HOST))
@@ -94,8 +93,9 @@ static void take_top(const struct kl_inquiry *inquiry, struct kl_table *groups, 
         *consumer = group->consumer;
         consumer->name = are_ranges ? kl_keep(inquiry->arena,
                                               kl_string(&inquiry->model->trace->names, group->key))
-                                    : work_name(inquiry, &group->largest->name, false);
-        consumer->signature = are_ranges ? NULL : work_name(inquiry, &group->largest->name, true);
+                                    : kl_work_name(inquiry->sites, &group->largest->name, false);
+        consumer->signature =
+            are_ranges ? NULL : kl_work_name(inquiry->sites, &group->largest->name, true);
     }
     kl_table_free(groups);
 }
@@ -117,9 +117,14 @@ static struct kl_consumer part_of(const struct kl_inquiry *inquiry, const struct
     return part;
 }
 
-static bool are_known(const struct kl_inquiry *inquiry, enum kl_book book)
+enum kl_book kl_listed_book(const struct kl_time_view *view)
 {
-    const struct kl_table *sources = &inquiry->device->timeline.sources;
+    return view->book->launches > 0 ? view->index : KL_BOOK_WARM_UP;
+}
+
+bool kl_lengths_are_known(const struct kl_timeline *timeline, enum kl_book book)
+{
+    const struct kl_table *sources = &timeline->sources;
     double launches = 0;
     double timed = 0;
     for (size_t index = 0; index < sources->count; index++) {
@@ -136,9 +141,9 @@ static bool are_known(const struct kl_inquiry *inquiry, enum kl_book book)
 static void list_consumers(const struct kl_inquiry *inquiry, struct kl_time_account *account)
 {
     const struct kl_table *sources = &inquiry->device->timeline.sources;
-    account->lists_are_warm_up = inquiry->time->book->launches <= 0;
-    enum kl_book book = account->lists_are_warm_up ? KL_BOOK_WARM_UP : inquiry->time->index;
-    if (!are_known(inquiry, book))
+    enum kl_book book = kl_listed_book(inquiry->time);
+    account->lists_are_warm_up = book == KL_BOOK_WARM_UP;
+    if (!kl_lengths_are_known(&inquiry->device->timeline, book))
         return;
     struct kl_table kernels = KL_TABLE_OF(struct group);
     struct kl_table lines = kernels;
@@ -214,7 +219,9 @@ const struct kl_time_account *kl_time_account_of(const struct kl_inquiry *inquir
         .basis = view->basis,
         .pace = view->pace,
         .total_ns = view->total_ns,
+        .launches = book->launches,
         .steps = (double)steps->count,
+        .step_spread_ns = kl_quantile(steps, 0.75) - kl_quantile(steps, 0.25),
         .median_step_ns = steps->count ? round(kl_quantile(steps, 0.5)) : NAN,
         .p95_step_ns = steps->count ? round(kl_quantile(steps, 0.95)) : NAN,
         .neighbour_share = view->neighbour_share > 0 ? view->neighbour_share : NAN,

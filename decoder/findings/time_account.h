@@ -40,9 +40,11 @@ struct kl_time_account {
     struct kl_pace pace;
     double total_ns;
     double part_ns[KL_PARTS];
+    double launches;
     double steps;
     double median_step_ns;
     double p95_step_ns;
+    double step_spread_ns; /* between the quartiles */
     struct kl_exhibit exhibit;
 
     double neighbour_share;
@@ -59,6 +61,13 @@ struct kl_time_account {
     size_t slow_count;
     struct kl_slow_step slow[KL_SLOWEST_STEPS];
 };
+
+/* Whose work the lists are of, and whether enough of it was timed. */
+enum kl_book kl_listed_book(const struct kl_time_view *view);
+bool kl_lengths_are_known(const struct kl_timeline *timeline, enum kl_book book);
+
+/* A kernel's name, or NULL; other work is named in square brackets. */
+const char *kl_work_name(struct kl_sites *sites, const struct kl_source_name *name, bool whole);
 
 /* NULL if the device had no work. */
 const struct kl_time_account *kl_time_account_of(const struct kl_inquiry *inquiry);

@@ -26,6 +26,7 @@ const char *const kl_part_labels[KL_PARTS] = {
     "idle: waiting for results",
     "idle: driver allocations",
     "idle: no CUDA call",
+    "idle: waiting for ranks",
     "idle: unexplained",
 };
 

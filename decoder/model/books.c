@@ -2,6 +2,8 @@
 
 #include <stdlib.h>
 
+#include "decoder/model/drawing.h"
+
 /* cuBLAS's workspaces come from the cache and are never freed: one for each stream and thread. */
 static const uint64_t workspace_sizes[] = {KL_CUBLAS_WORKSPACE_BYTES, 32 * KL_MIB, KL_MIB};
 
@@ -32,11 +34,19 @@ static void end_models(struct kl_device_model *device)
     device->transcript.count = 0;
 }
 
+static inline void draw_change(struct kl_device_model *device, uint32_t stack, uint64_t bytes,
+                               bool is_taken)
+{
+    if (device->cache.film)
+        kl_film_change(device->cache.film, stack, (int64_t)(is_taken ? bytes : -bytes));
+}
+
 /* Told of each foreign allocation as it ends, or turns out to be a segment of PyTorch's. */
 static void on_foreign_end(void *context, struct kl_foreign foreign, bool was_foreign)
 {
     struct kl_device_model *device = context;
     kl_growth_change(&device->growth, foreign.stack, true, foreign.bytes, false);
+    draw_change(device, foreign.stack, device->cache.reports_only ? 0 : foreign.bytes, false);
     device->growth.activity.frees += was_foreign;
     for (unsigned kind = 0; was_foreign && kind < KL_MOMENTS; kind++) {
         struct kl_moment *moment = &device->cache.moment[kind];
@@ -52,6 +62,8 @@ void kl_books_open(struct kl_model *model, struct kl_device_model *device, unsig
     device->total_bytes = card ? card->total_bytes : 0;
     device->bursts = KL_BURSTS;
     kl_cache_init(&device->cache);
+    if (model->options.drawn_blocks)
+        device->cache.film = kl_film_new(model->options.sites, model->options.drawn_blocks);
     start_models(model, device);
     model->driver_memory.on_foreign_end = on_foreign_end;
     model->driver_memory.listener[index] = device;
@@ -62,15 +74,11 @@ void kl_books_open(struct kl_model *model, struct kl_device_model *device, unsig
 void kl_books_free(struct kl_device_model *device)
 {
     end_models(device);
+    kl_film_free(device->cache.film);
+    kl_charts_free(&device->charts);
     kl_cache_free(&device->cache);
     kl_table_free(&device->bursts);
     free(device->outside.readings.item);
-}
-
-static uint64_t held_bytes(const struct kl_model *model, const struct kl_device_model *device)
-{
-    return model->driver_memory.bytes[device->index] -
-           model->driver_memory.managed_bytes[device->index];
 }
 
 static inline struct stream_workspaces *workspaces_like(struct kl_device_model *device,
@@ -88,6 +96,7 @@ static inline void take_block(struct kl_model *model, struct kl_device_model *de
 {
     struct kl_cache_block *block = device->cache.touched;
     struct stream_workspaces *workspaces = workspaces_like(device, &event->record);
+    draw_change(device, block->stack, block->requested_bytes, true);
     block->round = model->round;
     block->born_work = kl_work_done(model);
     block->is_workspace = workspaces && workspaces->count < WORKSPACES_A_STREAM;
@@ -109,6 +118,7 @@ static inline void let_go(const struct kl_model *model, struct kl_device_model *
     const struct kl_cache_block *block = device->cache.touched;
     struct stream_workspaces *workspaces =
         block->is_workspace ? workspaces_like(device, &event->record) : NULL;
+    draw_change(device, block->stack, block->requested_bytes, false);
     if (workspaces && workspaces->count)
         workspaces->count--;
     if (!block->pool && !block->is_workspace)
@@ -172,8 +182,8 @@ void kl_books_allocator(struct kl_model *model, struct kl_device_model *device,
     if (block && block->died && block->pool)
         kl_pools_give_back(&device->pools, block);
     if (happened && !cache->reports_only)
-        kl_demand_apply(demand, cache, &event->record, held_bytes(model, device));
-    if (model->keeps_transcripts)
+        kl_demand_apply(demand, cache, &event->record, kl_held_bytes(model, device));
+    if (model->options.keeps_transcripts)
         transcribe(device, event);
 }
 
@@ -189,11 +199,13 @@ void kl_books_driver_call(struct kl_model *model, struct kl_device_model *device
     if (record->kind != KL_DRIVER_ALLOC || !kl_is_resident(record->op, record->device))
         return;
     kl_growth_change(&device->growth, record->stack, true, record->field[KL_BYTES], true);
+    draw_change(device, record->stack, device->cache.reports_only ? 0 : record->field[KL_BYTES],
+                true);
     if (event->signal != KL_HAPPENED)
         return;
     kl_growth_tick(&device->growth, event->ns);
-    if (!device->cache.has_sequence && held_bytes(model, device) > device->peak_held_bytes) {
-        device->peak_held_bytes = held_bytes(model, device);
+    if (!device->cache.has_sequence && kl_held_bytes(model, device) > device->peak_held_bytes) {
+        device->peak_held_bytes = kl_held_bytes(model, device);
         kl_cache_mark(&device->cache, KL_AT_PEAK, event);
     }
 }
@@ -203,7 +215,7 @@ void kl_books_denial(struct kl_model *model, struct kl_device_model *device,
 {
     device->cache.under_pressure = true;
     kl_cache_mark(&device->cache, KL_AT_DENIAL, event);
-    kl_demand_denied(&device->demand, held_bytes(model, device) + event->record.field[KL_BYTES]);
+    kl_demand_denied(&device->demand, kl_held_bytes(model, device) + event->record.field[KL_BYTES]);
 }
 
 static void note_ceiling(struct kl_device_model *device, int64_t unaccounted_bytes)
@@ -220,7 +232,7 @@ void kl_books_sample(struct kl_model *model, struct kl_device_model *device,
     if (model->state_is_unknown || model->trace->lost[KL_LOSS_DRIVER_MEMORY])
         return;
     device->outside.loaded_ns = model->loaded_ns;
-    int64_t unaccounted = kl_outside_sample(&device->outside, event, held_bytes(model, device));
+    int64_t unaccounted = kl_outside_sample(&device->outside, event, kl_held_bytes(model, device));
     if (!device->demand.denied_bytes && !device->demand.needs_check)
         note_ceiling(device, unaccounted);
 }
@@ -237,6 +249,8 @@ void kl_books_lose_state(struct kl_device_model *device)
 void kl_books_begin_state(struct kl_model *model, struct kl_device_model *device)
 {
     kl_cache_begin_state(&device->cache);
+    if (device->cache.film)
+        kl_film_restart(device->cache.film);
     end_models(device);
     start_models(model, device);
 }
@@ -244,13 +258,16 @@ void kl_books_begin_state(struct kl_model *model, struct kl_device_model *device
 void kl_books_resume(struct kl_model *model, struct kl_device_model *device, int64_t ns)
 {
     struct kl_event now = {.ns = ns};
+    kl_draw_state(model, device, ns);
+    if (!model->counts.events)
+        model->driver_memory.peak_bytes[device->index] = model->driver_memory.bytes[device->index];
     if (!device->cache.valid)
         return;
     kl_cache_end_state(&device->cache, ns);
     kl_cache_mark(&device->cache, KL_AT_OPENING, &now);
     kl_growth_restart(&device->growth);
-    if (!device->cache.moment[KL_AT_PEAK].ordinal && held_bytes(model, device)) {
-        device->peak_held_bytes = held_bytes(model, device);
+    if (!device->cache.moment[KL_AT_PEAK].ordinal && kl_held_bytes(model, device)) {
+        device->peak_held_bytes = kl_held_bytes(model, device);
         kl_cache_mark(&device->cache, KL_AT_PEAK, &now);
     }
     if (device->cache.segments.count && !device->demand.has_begun)
@@ -265,5 +282,8 @@ void kl_books_close(struct kl_model *model, struct kl_device_model *device)
     kl_bursts_finish(&device->bursts, device->allocs, model->round != 0);
     device->cache.was_ever_invalid |= model->trace->lost[KL_LOSS_ALLOCATOR] != 0;
     kl_cache_mark(&device->cache, KL_AT_END, &(struct kl_event){.ns = model->last_ns});
+    kl_draw_state(model, device, model->last_ns);
     kl_cache_finish(&device->cache);
+    if (device->cache.film)
+        kl_film_finish(device->cache.film);
 }

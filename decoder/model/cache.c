@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "decoder/model/film.h"
 #include "decoder/read/conf.h"
 
 enum {
@@ -73,6 +74,10 @@ static bool occupy(struct kl_cache *cache, struct kl_cache_block *block, bool ta
 static inline void set_block_aside(struct kl_cache *cache, struct kl_cache_block *block)
 {
     block->died = cache->ordinal;
+    if (cache->film)
+        kl_film_ends(cache->film,
+                     (struct kl_extra){block->born, block->died, block->freed, block->address,
+                                       block->bytes, block->stack, .is_segment = false});
     if (block->born > cache->latest_mark)
         return;
     for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
@@ -83,6 +88,10 @@ static inline void set_block_aside(struct kl_cache *cache, struct kl_cache_block
 
 static void set_segment_aside(struct kl_cache *cache, const struct kl_segment *segment)
 {
+    if (cache->film)
+        kl_film_ends(cache->film,
+                     (struct kl_extra){segment->born, cache->ordinal, 0, segment->address,
+                                       segment->bytes, segment->stack, true, segment->pool != 0});
     for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
         if (segment->born <= moment->ordinal)
             *KL_PUSH(&moment->segments) = *segment;
@@ -173,6 +182,8 @@ static bool allocate(struct kl_cache *cache, const struct kl_event *event)
         return false;
     if (event->signal == KL_HAPPENED)
         note_peaks(cache, event);
+    else
+        raise_to(&cache->earlier_used_bytes, kl_used_bytes(&cache->ledger));
     return true;
 }
 
@@ -355,6 +366,7 @@ void kl_cache_begin_state(struct kl_cache *cache)
 
 void kl_cache_end_state(struct kl_cache *cache, int64_t ns)
 {
+    cache->under_pressure = false;
     if (cache->valid && cache->ledger.reserved_bytes)
         note_peaks(cache, &(struct kl_event){.ns = ns});
 }

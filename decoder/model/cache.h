@@ -27,6 +27,7 @@ struct kl_cache {
     uint64_t peak_live_bytes;
     uint64_t peak_allocated_bytes; /* with rounding, as PyTorch counts */
     uint64_t peak_used_bytes;      /* and with pending frees */
+    uint64_t earlier_used_bytes;   /* the same, before the window */
     uint64_t peak_reserved_bytes;
     bool in_empty_cache;
     bool under_pressure;
@@ -39,6 +40,8 @@ struct kl_cache {
     struct kl_cache_block *touched;
     struct kl_cache_block gone;
     uint64_t released_pool;
+
+    struct kl_film *film; /* told of all that dies; may be NULL */
 };
 
 void kl_cache_init(struct kl_cache *cache);

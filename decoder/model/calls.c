@@ -9,7 +9,8 @@ static void pass_input(struct kl_model *model, struct kl_host_thread *thread, in
         return;
     KL_EACH_DEVICE (model, device) {
         if (device->launches || model->trace->profile)
-            kl_timeline_input(&device->timeline, thread->input_since_ns, ns, thread->input_stack);
+            kl_timeline_input(&device->timeline, thread->input_since_ns, ns, thread->input_stack,
+                              KL_FROM_LOADER);
     }
 }
 
@@ -55,14 +56,14 @@ void kl_apply_timing(struct kl_model *model, const struct kl_event *event)
     call.op = KL_COPY_UNIFIED;
     if (call.kind == KL_COPY)
         kl_addresses_classify(&model->addresses, &call);
-    model->counts.timings++;
+    model->counts.timings += event->signal == KL_HAPPENED;
     kl_timeline_timing(&kl_device_of(model, call.device)->timeline, event, &call);
 }
 
 void kl_apply_activity(struct kl_model *model, const struct kl_event *event)
 {
     model->counts.activities++;
-    if (!model->ignores_time)
+    if (!model->options.ignores_time)
         kl_timeline_activity(&kl_device_of(model, event->record.device)->timeline, event);
 }
 

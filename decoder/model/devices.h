@@ -16,6 +16,8 @@ static inline struct kl_device_model *kl_device_of(struct kl_model *model, unsig
     kl_cycles_init(&device->cycles);
     kl_counters_init(&device->counters);
     kl_timeline_init(&device->timeline, model->trace, index, model->is_traced);
+    device->timeline.on_run = model->options.on_run;
+    device->timeline.context = model->options.context;
     kl_timeline_end_period(&device->timeline, &model->steady, KL_PERIOD_DROP, 0);
     model->device[index] = device;
     return device;

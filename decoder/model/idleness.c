@@ -36,6 +36,7 @@ enum activity {
     WAITING_UNSEEN,
     ALLOCATING,
     HELD_UP,
+    AWAITING_PEERS,
 };
 
 struct walk {
@@ -205,13 +206,13 @@ static inline void charge(struct walk *walk, enum activity activity, uint32_t so
         sums_of(walk, source)->host_ns += ns;
     if (idle_ns <= 0)
         return;
-    bool is_own = activity == STALLING || activity == HELD_UP;
+    bool is_own = activity == STALLING || activity >= HELD_UP;
     double left_ns = draw_on_leads(walk, idle_ns, !is_own);
     if (activity == STALLING) {
         add_idle(walk, KL_IDLE_NO_CALLS, source, idle_ns);
         sums_of(walk, source)->stall_ns += idle_ns;
-    } else if (activity == HELD_UP) {
-        add_idle(walk, KL_IDLE_UNEXPLAINED, source, idle_ns);
+    } else if (activity >= HELD_UP) {
+        add_idle(walk, activity == HELD_UP ? KL_IDLE_UNEXPLAINED : KL_IDLE_PEERS, source, idle_ns);
     } else {
         add_part(walk, activity == PAUSING ? KL_IDLE_NO_CALLS : KL_IDLE_LAUNCHES, left_ns);
     }
@@ -375,6 +376,13 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
 static void pass_input(struct walk *walk, const struct kl_call *call)
 {
     walk->sweep->in_run = walk->sweep->run_is_long = false;
+    if (kl_source_at(&walk->timeline->sources, call->source)->name.what == KL_FROM_PEERS) {
+        if (call->begin_ns - walk->sweep->host_ns >= LEAST_STALL_NS)
+            stall(walk, call->begin_ns, call->source);
+        spend(walk, call->begin_ns, PAUSING, call->source);
+        spend(walk, call->end_ns, AWAITING_PEERS, call->source);
+        return;
+    }
     spend(walk, call->begin_ns,
           call->begin_ns - walk->sweep->host_ns < LEAST_STALL_NS ? PAUSING : STALLING,
           call->source);

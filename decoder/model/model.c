@@ -5,6 +5,7 @@
 #include "decoder/base/units.h"
 #include "decoder/model/calls.h"
 #include "decoder/model/devices.h"
+#include "decoder/model/drawing.h"
 #include "decoder/model/phases.h"
 
 enum {
@@ -23,7 +24,9 @@ static void feed(struct kl_model *model, const struct kl_event *event, uint32_t 
 {
     struct kl_device_model *device = kl_device_of(model, event->record.device);
     note_work(model, event);
-    if (!model->ignores_time)
+    kl_standing_apply(model, event, stack);
+    device->graph_launches += event->record.kind == KL_GRAPH;
+    if (!model->options.ignores_time)
         kl_apply_call(model, device, event, stack);
     kl_cycles_apply(&device->cycles, event, stack);
     bool launches = event->record.kind == KL_LAUNCH || event->record.kind == KL_GRAPH;
@@ -44,12 +47,14 @@ static void apply_launch(struct kl_model *model, const struct kl_event *event)
 {
     uint32_t kernel = (uint32_t)event->record.field[KL_LAUNCH_KERNEL];
     uint32_t *known = &model->kernel_stack[kernel < model->trace->names.capacity ? kernel : 0];
-    if (!*known && shows_loading(model, event)) {
+    if (!*known && event->signal == KL_HAPPENED && shows_loading(model, event)) {
         model->loaded_ns = event->ns;
         kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
     }
     if (!*known || event->record.stack)
         *known = (event->record.stack & KL_MAX_NAME_ID) + 1;
+    if (event->signal != KL_HAPPENED)
+        return;
     model->counts.launches++;
     kl_device_of(model, event->record.device)->launches++;
     feed(model, event, kernel ? *known - 1 : event->record.stack);
@@ -100,12 +105,20 @@ static void apply_allocator(struct kl_model *model, const struct kl_event *event
     kl_cycles_apply(&device->cycles, event, record->stack);
 }
 
+static void note_first_stack(struct kl_device_model *device, const struct kl_record *record)
+{
+    device->first_stack = device->first_stack ? device->first_stack : record->stack;
+    device->holds_context = true;
+}
+
 static void apply_driver_memory(struct kl_model *model, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     struct kl_driver_change change =
         kl_driver_memory_apply(&model->driver_memory, event, kl_work_done(model));
     struct kl_device_model *device = kl_device_of(model, change.device);
+    if (change.device < KL_MAX_DEVICES && kl_space_domain(change.space) != KL_DOMAIN_HOST)
+        note_first_stack(device, record);
     kl_books_driver_call(model, device, event);
     kl_addresses_apply(&model->addresses, event);
     model->uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
@@ -139,6 +152,7 @@ static void apply_sample(struct kl_model *model, const struct kl_event *event)
     struct kl_device_model *device = kl_device_of(model, event->record.device);
     uint64_t bytes = event->record.field[KL_SAMPLE_PROCESS_BYTES];
     model->counts.samples++;
+    device->utilization = event->record.field[KL_SAMPLE_GPU_UTILIZATION];
     if (bytes != KL_UNKNOWN && bytes > device->peak_process_bytes)
         device->peak_process_bytes = bytes;
     kl_books_sample(model, device, event);
@@ -208,6 +222,9 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         (model->trace->profile ? apply_profiled_memory : apply_driver_memory)(model, event);
         break;
     case KL_CONTEXT:
+        if (record->device < KL_MAX_DEVICES && model->device[record->device] &&
+            (record->op == KL_CONTEXT_CREATE || record->op == KL_CONTEXT_RETAIN))
+            note_first_stack(model->device[record->device], record);
         model->loaded_ns = event->ns;
         kl_driver_memory_apply(&model->driver_memory, event, kl_work_done(model));
         break;
@@ -215,6 +232,8 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         kl_apply_control(model, event);
         break;
     case KL_MARK:
+        if (record->op <= KL_MARK_BACKWARD || record->op >= KL_MARK_PEERS_BEGIN)
+            kl_standing_apply(model, event, record->stack);
         kl_apply_mark(model, event);
         break;
     case KL_IPC:
@@ -288,7 +307,7 @@ static inline void apply(struct kl_model *model, const struct kl_event *event)
         if (__builtin_expect(model->awaits_first_event, 0))
             resume(model, event);
         if (__builtin_expect(event->ns > model->mark_after_ns, 0))
-            kl_mark_choice(model, model->when.ns);
+            kl_mark_choice(model, model->options.when.ns);
         /* A snapshot's other events are inferred. */
         model->counts.events += !model->trace->snapshot || event->record.kind == KL_ALLOCATOR;
         if (event->ns > model->last_ns)
@@ -303,13 +322,25 @@ static inline void apply(struct kl_model *model, const struct kl_event *event)
         apply_not_run(model, event);
 }
 
+static __attribute__((noinline)) void apply_watched(struct kl_model *model,
+                                                    const struct kl_event *event)
+{
+    const struct kl_model_options *options = &model->options;
+    bool is_drawn = options->drawn_blocks && event->signal == KL_HAPPENED;
+    if (is_drawn && !model->awaits_first_event)
+        kl_draw_before(model, event);
+    apply(model, event);
+    if (is_drawn)
+        kl_draw_after(model, event);
+    if (options->on_event && event->signal == KL_HAPPENED)
+        options->on_event(options->context, model, event);
+}
+
 struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options options)
 {
     struct kl_model *model = kl_new(1, sizeof *model);
     model->trace = trace;
-    model->when = options.when;
-    model->ignores_time = options.ignores_time;
-    model->keeps_transcripts = options.keeps_transcripts;
+    model->options = options;
     model->mark_after_ns = options.when.kind == KL_WHEN_TIME ? options.when.ns : INT64_MAX;
     model->conf = kl_default_conf();
     model->release = kl_parse_release(kl_fact(&trace->names, KL_FACT_TORCH_VERSION));
@@ -328,7 +359,10 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
 
     struct kl_event event;
     for (uint64_t count = 1; kl_trace_next(trace, &event); count++) {
-        apply(model, &event);
+        if (options.drawn_blocks || options.on_event)
+            apply_watched(model, &event);
+        else
+            apply(model, &event);
         if (count % EVENTS_PER_PROGRESS == 0 && options.progress)
             options.progress(options.context, trace->progress);
     }

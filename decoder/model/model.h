@@ -5,12 +5,15 @@
 
 #include "decoder/model/addresses.h"
 #include "decoder/model/bursts.h"
+#include "decoder/model/charts.h"
 #include "decoder/model/counters.h"
 #include "decoder/model/cycles.h"
 #include "decoder/model/demand.h"
+#include "decoder/model/film.h"
 #include "decoder/model/growth.h"
 #include "decoder/model/outside.h"
 #include "decoder/model/pools.h"
+#include "decoder/model/standing.h"
 #include "decoder/model/threads.h"
 #include "decoder/model/timeline.h"
 #include "decoder/model/tracing.h"
@@ -72,9 +75,15 @@ struct kl_device_model {
     struct kl_cycles cycles;
     struct kl_timeline timeline;
     struct kl_counters counters;
+    struct kl_charts charts;
+    bool film_is_stale;
     struct kl_refusal refusal;
     struct kl_refusal earlier_refusal; /* to go back to, if a retry succeeds */
     uint64_t launches;
+    uint64_t graph_launches;
+    bool holds_context;
+    uint64_t utilization;        /* of the latest sample */
+    uint32_t first_stack;        /* of the first call that took memory here, or made a context */
     double memory_fraction;      /* 0 if none was set */
     uint64_t peak_process_bytes; /* from samples; 0 if unknown */
 };
@@ -93,14 +102,33 @@ struct kl_when {
     int64_t ns;
 };
 
+typedef void kl_progress(void *context, double share);
+struct kl_model;
+
+/* All may be zero. */
+struct kl_model_options {
+    struct kl_when when;
+    bool keeps_transcripts; /* not together with a step or a time */
+    bool ignores_time;      /* leaves the timelines empty */
+    size_t drawn_blocks;    /* the most that each film keeps; with 0, nothing is drawn */
+    struct kl_sites *sites; /* for the films */
+    kl_progress *progress;
+    /* Once the model has taken in an event that happened. */
+    void (*on_event)(void *context, const struct kl_model *model, const struct kl_event *event);
+    kl_run_observer *on_run;
+    void *context;
+};
+
 struct kl_model {
     struct kl_trace *trace;
+    struct kl_model_options options;
     struct kl_counts counts;
     int64_t first_ns;
     int64_t last_ns;
     int64_t last_work_ns;
     struct kl_steady steady;
     struct kl_tracing tracing;
+    struct kl_standing standing;
     struct kl_device_model *device[KL_MAX_DEVICES];
     struct kl_driver_memory driver_memory;
     bool driver_memory_has_gap;
@@ -125,25 +153,11 @@ struct kl_model {
     size_t unfinished_count;
     struct kl_event unfinished[KL_MAX_UNFINISHED];
 
-    bool ignores_time;
-    bool keeps_transcripts;
-    KL_LIST(int64_t) steps_ns; /* only with them */
-    struct kl_when when;
+    KL_LIST(int64_t) steps_ns; /* only with transcripts */
     int64_t mark_after_ns;
     bool state_is_unknown;
     bool awaits_first_event;
     uint32_t *kernel_stack; /* by kernel id: 0 if not seen, else its latest known stack plus one */
-};
-
-typedef void kl_progress(void *context, double share);
-
-/* All may be zero. */
-struct kl_model_options {
-    struct kl_when when;
-    bool keeps_transcripts; /* not together with a step or a time */
-    bool ignores_time;      /* leaves the timelines empty */
-    kl_progress *progress;
-    void *context;
 };
 
 /* Reads the trace to its end. */
@@ -160,6 +174,14 @@ static inline uint64_t kl_work_done(const struct kl_model *model)
 {
     const struct kl_counts *counts = &model->counts;
     return kl_all_launches(counts) + counts->tensor_allocs + counts->driver_allocs;
+}
+
+/* From the driver, and resident. */
+static inline uint64_t kl_held_bytes(const struct kl_model *model,
+                                     const struct kl_device_model *device)
+{
+    return model->driver_memory.bytes[device->index] -
+           model->driver_memory.managed_bytes[device->index];
 }
 
 static inline uint32_t kl_settings_id(const struct kl_model *model)

@@ -84,12 +84,12 @@ void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
     model->last_step =
         record->field[KL_MARK_STEP] ? record->field[KL_MARK_STEP] : model->steady.steps;
     kl_end_step(model, end, model->last_step);
-    if (model->keeps_transcripts)
+    if (model->options.keeps_transcripts)
         *KL_PUSH(&model->steps_ns) = event->ns;
     if (model->steady.steps == 2)
         model->second_step_ns = event->ns;
     model->first_step = model->first_step ? model->first_step : model->last_step;
-    if (model->when.kind == KL_WHEN_STEP && model->when.step == model->last_step)
+    if (model->options.when.kind == KL_WHEN_STEP && model->options.when.step == model->last_step)
         kl_mark_choice(model, event->ns);
 }
 

@@ -120,6 +120,9 @@ void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end)
         find_lags(timeline);
     struct kl_swept swept = kl_sweep(timeline, count, to_the_end);
 
+    for (size_t index = 0; timeline->on_run && index < swept.runs; index++)
+        timeline->on_run(timeline->context, timeline->device, &timeline->runs.item[index],
+                         kl_source_at(&timeline->sources, timeline->runs.item[index].source));
     size_t read = 0;
     while (read < timeline->readings.count && timeline->readings.item[read].end_ns <= until_ns)
         read++;

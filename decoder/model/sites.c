@@ -260,6 +260,12 @@ static bool is_runtime_header(const char *file)
     return false;
 }
 
+bool kl_is_users(const struct kl_sites *sites, const struct kl_place *place)
+{
+    return place->line && place->file && !is_runtime_header(place->file) &&
+           python_owner(sites, place->file) == OWNER_USER;
+}
+
 /* nvcc launches through a stub, called by a function that has the kernel's own name and line. The
  * static runtime has no lines, and is known only by its names. */
 static enum owner native_owner(struct search *search, const struct kl_place *place)

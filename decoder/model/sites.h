@@ -37,6 +37,9 @@ struct kl_site kl_site_of(struct kl_sites *sites, uint32_t stack);
 /* One frame for display. Native frames of known libraries are not symbolized. */
 struct kl_place kl_place_of(struct kl_sites *sites, uint32_t frame);
 
+/* Whether it is a line of the job's own, and not of a library. */
+bool kl_is_users(const struct kl_sites *sites, const struct kl_place *place);
+
 /* The file name of the module that called CUDA, or NULL if that was Python itself. */
 const char *kl_library_of(struct kl_sites *sites, uint32_t native_stack);
 

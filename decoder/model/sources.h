@@ -24,7 +24,13 @@ enum kl_role {
     KL_ROLE_MEMSET,
     KL_ROLE_WAIT,
     KL_ROLE_MEMORY,
-    KL_ROLE_INPUT, /* no call: a data loader is being waited for */
+    KL_ROLE_INPUT, /* no call: the host waits for a data loader, or for other ranks */
+};
+
+/* The `what` of an input. */
+enum kl_input {
+    KL_FROM_LOADER = 1,
+    KL_FROM_PEERS,
 };
 
 enum kl_trait {

@@ -14,6 +14,7 @@ enum kl_part {
     KL_IDLE_SYNCS,
     KL_IDLE_ALLOCATOR,
     KL_IDLE_NO_CALLS,
+    KL_IDLE_PEERS,
     KL_IDLE_UNEXPLAINED,
     KL_PARTS,
 };

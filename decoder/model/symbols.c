@@ -64,7 +64,7 @@ size_t kl_symbolize(struct kl_arena *arena, const struct kl_names *names,
                     const struct kl_frame *frame, time_t recorded, struct kl_place *places,
                     size_t capacity)
 {
-    const char *module = kl_string(names, frame->file);
+    const char *module = kl_keep(arena, kl_string(names, frame->file));
     const char *build_id = kl_string(names, frame->function);
     if (!module || !build_id || !is_module_that_ran(module, build_id, recorded))
         return 0;

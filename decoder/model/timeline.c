@@ -35,6 +35,7 @@ void kl_timeline_init(struct kl_timeline *timeline, const struct kl_trace *trace
 {
     const struct kl_names *names = &trace->names;
     const struct kl_device *card = kl_device(names, device);
+    timeline->device = device;
     timeline->names = names;
     timeline->multiprocessors =
         card && card->multiprocessors ? card->multiprocessors : USUAL_MULTIPROCESSORS;
@@ -273,9 +274,9 @@ void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event
 }
 
 void kl_timeline_input(struct kl_timeline *timeline, int64_t begin_ns, int64_t end_ns,
-                       uint32_t stack)
+                       uint32_t stack, enum kl_input input)
 {
-    struct kl_source_name name = {.role = KL_ROLE_INPUT, .stack = stack, .what = 1};
+    struct kl_source_name name = {.role = KL_ROLE_INPUT, .stack = stack, .what = input};
     push_call(timeline, (struct kl_call){begin_ns, end_ns,
                                          kl_source_of(&timeline->sources, timeline->names, name),
                                          .role = KL_ROLE_INPUT});

@@ -135,7 +135,14 @@ struct kl_sweep {
     uint64_t beats;
 };
 
+/* Told of each run, in the order of their starts. */
+typedef void kl_run_observer(void *context, unsigned device, const struct kl_run *run,
+                             const struct kl_source *source);
+
 struct kl_timeline {
+    unsigned device;
+    kl_run_observer *on_run; /* may be NULL */
+    void *context;
     const struct kl_names *names;
     unsigned multiprocessors;
     struct kl_table sources;
@@ -192,7 +199,7 @@ void kl_timeline_free(struct kl_timeline *timeline);
 void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event,
                       struct kl_call_context context);
 void kl_timeline_input(struct kl_timeline *timeline, int64_t begin_ns, int64_t end_ns,
-                       uint32_t stack);
+                       uint32_t stack, enum kl_input input);
 void kl_timeline_instantiate(struct kl_timeline *timeline, uint64_t executable);
 
 /* For a timed copy, `record` is the call's, classified. */

@@ -32,7 +32,8 @@ static void enter_level(struct kl_model *model, enum kl_shed_level level, int64_
 void kl_tracing_resume(struct kl_model *model, int64_t ns)
 {
     struct kl_tracing *tracing = &model->tracing;
-    bool is_the_start = !model->counts.events && !model->trace->wrapped && !model->state_is_unknown;
+    bool is_the_start =
+        !model->counts.events && !kl_starts_mid_run(model->trace) && !model->state_is_unknown;
     tracing->since_ns = tracing->recorded_ns = ns;
     if (tracing->budget_share > 0 && !is_the_start)
         enter_level(model, KL_SHED_STACKS, ns);
@@ -42,7 +43,7 @@ void kl_tracing_resume(struct kl_model *model, int64_t ns)
 static void count_shed_launches(struct kl_model *model, uint64_t count, int64_t ns)
 {
     model->counts.shed_launches += count;
-    model->last_work_ns = ns;
+    model->last_work_ns = model->standing.active_ns = ns;
     KL_EACH_DEVICE (model, device)
         device->growth.activity.launches += device->launches ? count : 0;
 }

@@ -40,8 +40,8 @@ static void note(struct kl_chunks *chunks, uint64_t offset)
     chunks->file_id = head.file_id;
     if (head.number > chunks->newest.number)
         chunks->newest = head;
-    *KL_PUSH(&chunks->places) =
-        (struct kl_chunk_place){head.number, offset, head.position, head.type, head.flags};
+    *KL_PUSH(&chunks->places) = (struct kl_chunk_place){head.number,       offset,    head.position,
+                                                        head.anchor.ticks, head.type, head.flags};
 }
 
 /* A moved chunk may be there twice; the one further on is the original, and whole. */

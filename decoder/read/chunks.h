@@ -11,6 +11,7 @@ struct kl_chunk_place {
     uint64_t number;
     uint64_t offset;
     uint64_t position;
+    uint64_t ticks;
     uint16_t type;
     uint16_t flags;
 };

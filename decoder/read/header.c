@@ -1,6 +1,12 @@
 #include "decoder/read/header.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
 #include "decoder/read/input.h"
+#include "decoder/read/trace.h"
 #include "libkernalin/format/seal.h"
 
 static bool is_whole(const struct kl_identity *identity)
@@ -22,10 +28,13 @@ static bool mend_losses(struct kl_header *header)
     return was_mended;
 }
 
-bool kl_read_header(int fd, struct kl_header *header, bool *was_mended)
+static bool mend(struct kl_header *header, size_t bytes, bool *was_mended)
 {
-    if (kl_read_at(fd, 0, header, sizeof *header) < offsetof(struct kl_header, sealed_ending))
+    if (bytes < offsetof(struct kl_header, sealed_ending))
         return false;
+    if (header->job.checksum != KL_CHECKSUM(&header->job))
+        header->job = (struct kl_job){0};
+    header->job.name[sizeof header->job.name - 1] = '\0';
     bool mends = !is_whole(&header->identity);
     if (mends)
         header->identity = header->spare_identity;
@@ -37,4 +46,28 @@ bool kl_read_header(int fd, struct kl_header *header, bool *was_mended)
     if (was_mended)
         *was_mended = mends;
     return is_whole(&header->identity);
+}
+
+bool kl_read_header(int fd, struct kl_header *header, bool *was_mended)
+{
+    return mend(header, kl_read_at(fd, 0, header, sizeof *header), was_mended);
+}
+
+bool kl_trace_peek(const char *path, struct kl_header *header)
+{
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    bool is_whole = kl_read_header(fd, header, NULL);
+    gzFile packed =
+        !is_whole && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? gzdopen(fd, "rb") : NULL;
+    if (!packed) {
+        close(fd);
+        return is_whole;
+    }
+    memset(header, 0, sizeof *header);
+    int count = gzread(packed, header, sizeof *header);
+    gzclose(packed);
+    return count > 0 && mend(header, (size_t)count, NULL);
 }

@@ -89,6 +89,7 @@ const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_
     kl_unnest(kineto, &profile->happenings);
     profile->origin_ns = kineto->spans.count ? kineto->spans.item[0].start_ns : INT64_MAX;
     add_runs(profile);
+    trace->origin_ns = profile->origin_ns > 0 ? profile->origin_ns : 0;
     add_devices(profile, &trace->names);
     kl_sort(profile->happenings.item, profile->happenings.count, sizeof *profile->happenings.item,
             earliest_first);

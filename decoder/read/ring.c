@@ -1,6 +1,5 @@
 #include "decoder/read/ring.h"
 
-#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 
 /* Far beyond any run, and small enough that sums and differences of times cannot overflow. */
 #define MAX_NS 0x1p58
+#define LEAST_LATEST_NS 2000000000
 
 enum stage {
     BETWEEN_CHUNKS,
@@ -43,15 +43,6 @@ const struct kl_anchor *kl_heartbeat(const struct kl_header *header)
     return &header->heartbeat[header->heartbeats % 2];
 }
 
-bool kl_trace_peek(const char *path, struct kl_header *header)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    bool valid = fd >= 0 && kl_read_header(fd, header, NULL);
-    if (fd >= 0)
-        close(fd);
-    return valid;
-}
-
 static inline int64_t span_ns(const struct kl_trace *trace, uint64_t ticks)
 {
     double ns = (double)(int64_t)ticks * trace->ns_per_tick;
@@ -71,6 +62,7 @@ static void set_clock(struct kl_trace *trace)
     const struct kl_chunk *newest = &reader->chunks.newest;
     const struct kl_anchor *start = trace->has_header ? &trace->identity.start : &newest->start;
     reader->start_ticks = start->ticks;
+    trace->origin_ns = (int64_t)(start->wall_ns & INT64_MAX);
     trace->ns_per_tick =
         kl_ns_per_tick(start, newest->number ? &newest->anchor : kl_heartbeat(&reader->header));
     trace->heartbeat_ns = moment_ns(trace, kl_heartbeat(&reader->header)->ticks);
@@ -81,6 +73,7 @@ static void take_header(struct kl_trace *trace)
     struct kl_reader *reader = trace->reader;
     struct kl_identity *identity = &trace->identity;
     *identity = reader->header.identity;
+    trace->job = reader->header.job;
     identity->host[sizeof identity->host - 1] = '\0';
     identity->program[sizeof identity->program - 1] = '\0';
     kl_staged_read(&reader->staged, reader->fd, &reader->header,
@@ -200,6 +193,22 @@ const char *kl_ring_open(struct kl_trace *trace, int fd, struct kl_arena *arena)
     if (trace->wrapped)
         seek_keyframe(reader);
     return NULL;
+}
+
+/* What follows the keyframe must be long enough to have a steady state of its own. */
+void kl_trace_keep_latest(struct kl_trace *trace)
+{
+    struct kl_reader *reader = trace->reader;
+    const struct kl_chunks *chunks = reader ? &reader->chunks : NULL;
+    for (size_t index = chunks ? chunks->places.count : 0; index-- && index > reader->next_place;) {
+        const struct kl_chunk_place *place = &chunks->places.item[index];
+        if (!(place->flags & KL_KEYFRAME_FIRST) ||
+            trace->heartbeat_ns - moment_ns(trace, place->ticks) < LEAST_LATEST_NS)
+            continue;
+        reader->next_place = index;
+        trace->wrapped = true;
+        seek_keyframe(reader);
+    }
 }
 
 void kl_ring_close(struct kl_reader *reader)

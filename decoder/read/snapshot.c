@@ -174,6 +174,7 @@ const char *kl_snapshot_open(struct kl_trace *trace, const char *path, struct kl
         error = assemble(trace, &parts, root, arena);
     trace->lacks_times = !trace->snapshot->start_us;
     trace->identity.start.wall_ns = trace->snapshot->start_us * KL_US;
+    trace->origin_ns = (int64_t)(trace->identity.start.wall_ns & INT64_MAX);
     trace->likely_release = parts.likely_release;
     trace->lost[KL_LOSS_NAMES] = parts.dropped_stacks;
     kl_parts_free(&parts);

@@ -10,6 +10,7 @@
 #include "decoder/read/profile.h"
 #include "decoder/read/ring.h"
 #include "decoder/read/snapshot.h"
+#include "decoder/read/window.h"
 
 /* A pickle begins with its protocol. */
 static bool is_pickle(int fd)
@@ -53,6 +54,11 @@ struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const c
 
 bool kl_trace_next(struct kl_trace *trace, struct kl_event *event)
 {
+    return trace->windowing ? kl_window_next(trace, event) : kl_trace_next_of_all(trace, event);
+}
+
+bool kl_trace_next_of_all(struct kl_trace *trace, struct kl_event *event)
+{
     if (trace->reader)
         return kl_ring_next(trace, event);
     return trace->snapshot ? kl_snapshot_next(trace, event) : kl_profile_next(trace, event);
@@ -67,5 +73,6 @@ void kl_trace_close(struct kl_trace *trace)
     else
         kl_ring_close(trace->reader);
     kl_names_free(&trace->names);
+    free(trace->windowing);
     free(trace);
 }

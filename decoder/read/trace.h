@@ -36,10 +36,12 @@ struct kl_trace {
     bool has_header; /* else the identity is zeros, and the losses are unknown */
     bool header_was_mended;
     struct kl_identity identity; /* its texts are terminated */
+    struct kl_job job;           /* zeros if unknown */
     enum kl_ending ending;
     int exit_status; /* -1 if unknown */
     bool recorder_stopped;
     bool wrapped;
+    int64_t origin_ns; /* the wall clock at time 0; 0 if unknown */
     int64_t heartbeat_ns;
     uint64_t lost[KL_LOSS_CAUSES];
     int64_t first_loss_ns[KL_LOSS_CAUSES];
@@ -59,18 +61,37 @@ struct kl_trace {
     bool staging_damaged;
     double progress; /* 0 to 1 */
 
+    bool opens_late; /* by the user's window, as is the next */
+    bool closes_early;
+    struct kl_windowing *windowing; /* NULL without one */
+
     struct kl_reader *reader; /* only one of these is set */
     struct kl_snapshot *snapshot;
     struct kl_profile *profile;
 };
 
+static inline bool kl_starts_mid_run(const struct kl_trace *trace)
+{
+    return trace->wrapped || trace->opens_late;
+}
+
+/* -1 if there is none. */
+static inline int kl_rank_of(const struct kl_trace *trace)
+{
+    return (trace->has_header || trace->profile) && trace->identity.rank >= 0 ? trace->identity.rank
+                                                                              : -1;
+}
+
 /* NULL on failure, and in `error` the cause and the cure, to follow the path in a sentence. */
 struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const char **error);
+
+/* Before the first event: skips to a recent keyframe, as if the ring had been that much smaller. */
+void kl_trace_keep_latest(struct kl_trace *trace);
 
 bool kl_trace_next(struct kl_trace *trace, struct kl_event *event);
 void kl_trace_close(struct kl_trace *trace);
 
-/* Just the header, unless it is damaged or packed. */
+/* Just the header, unless it is damaged. */
 bool kl_trace_peek(const char *path, struct kl_header *header);
 
 /* The latest sign of life. */

@@ -105,14 +105,14 @@ static void put_forecast(struct kl_page *page, const struct kl_forecast *forecas
     kl_page_paragraph(page, "Accuracy", KL_PAGE_MARGIN, forecast->accuracy);
     put_all(page, "Limits", &forecast->caveats);
     if (!forecast->was_asked && !chosen->is_recorded && !chosen->outcome.refusals)
-        kl_page_line(
-            page, kl_format(page->arena, "%-*sexport PYTORCH_CUDA_ALLOC_CONF=%s", KL_PAGE_MARGIN,
-                            "Next", *chosen->text ? kl_shell_word(page->arena, chosen->text) : ""));
+        kl_page_next(page,
+                     kl_format(page->arena, "export PYTORCH_CUDA_ALLOC_CONF=%s",
+                               *chosen->text ? kl_shell_word(page->arena, chosen->text) : ""));
 }
 
 void kl_render_forecast_text(FILE *out, struct kl_forecasts *forecasts, bool everything)
 {
-    struct kl_page page = {.out = out, .arena = &forecasts->arena};
+    struct kl_page page = kl_page_on(out, &forecasts->arena);
     size_t count = forecasts->list.count;
     put_forecast(&page, forecasts->list.item, count == 1, everything);
     for (size_t index = 1; index < count && (everything || index < SHOWN_DEVICES); index++) {

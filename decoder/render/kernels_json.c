@@ -5,10 +5,6 @@
 #include "decoder/render/kernels.h"
 #include "decoder/render/record_names.h"
 
-enum {
-    UNMEASURED_SHAPES = 20
-};
-
 void kl_list_figures(const struct kl_shape *shape, struct kl_shown_figure figures[KL_SHOWN_FIGURES])
 {
     const double *unit = shape->unit_share;
@@ -146,7 +142,7 @@ void kl_json_kernel_account(yajl_gen json, const struct kl_report *report,
     for (size_t index = 0; index < shapes->count; index++) {
         const struct kl_shape *shape = &shapes->shape[index];
         if (report->kernel ? kl_is_chosen(report, shape)
-                           : index < UNMEASURED_SHAPES || shape->measured_launches > 0)
+                           : index < KL_LISTED_SHAPES || shape->measured_launches > 0)
             put_shape(json, shape);
     }
     yajl_gen_array_close(json);

@@ -2,6 +2,7 @@
 #ifndef KL_RENDER_PAGE_H
 #define KL_RENDER_PAGE_H
 
+#include <stdbool.h>
 #include <stdio.h>
 
 #include "decoder/base/memory.h"
@@ -15,7 +16,23 @@ struct kl_page {
     FILE *out; /* NULL only counts the lines */
     struct kl_arena *arena;
     unsigned lines;
+    bool has_colour;
 };
+
+enum kl_tone {
+    KL_PLAIN,
+    KL_GOOD,
+    KL_WARNS,
+    KL_ALARMS,
+};
+
+/* In colour on a terminal, unless NO_COLOR is set. */
+struct kl_page kl_page_on(FILE *out, struct kl_arena *arena);
+
+/* A paragraph that stands out; one line that does; and the last line, a command to copy. */
+void kl_page_headline(struct kl_page *page, enum kl_tone tone, const char *text);
+void kl_page_heading(struct kl_page *page, const char *text);
+void kl_page_next(struct kl_page *page, const char *command);
 
 /* Wraps at spaces, and indents to `margin`. The label, which may be empty, is ours and stands in
  * it. */

@@ -46,7 +46,7 @@ static const struct kind kinds[KL_KIND_END] = {
         {[KL_VALUE] = {"settings", KL_FORM_STRING}, {"users", KL_FORM_COUNT},
          {"open_scopes", KL_FORM_COUNT}, {"traits", KL_FORM_COUNT}}},
     [KL_MARK] = {"mark", {"optimizer_step", "backward", "timeline_begin", "timeline_end", "hold",
-        "round_begin", "round_end"},
+        "round_begin", "round_end", "peers_begin", "peers_end"},
         {[KL_VALUE] = {"name", KL_FORM_STRING}, {"step", KL_FORM_NONZERO}}},
     [KL_CONTEXT] = {"context", {"create", "destroy", "retain", "release", "reset"},
         {[KL_VALUE] = {"context", KL_FORM_ADDRESS}}},

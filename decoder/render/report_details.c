@@ -8,7 +8,7 @@
 static void put_heading(struct kl_writer *writer, const char *text)
 {
     kl_put_gap(writer);
-    kl_page_paragraph(&writer->page, "==", 3, text);
+    kl_page_heading(&writer->page, kl_format(writer->arena, "== %s", text));
 }
 
 static void put_finding(struct kl_writer *writer, const struct kl_finding *finding)
@@ -16,8 +16,7 @@ static void put_finding(struct kl_writer *writer, const struct kl_finding *findi
     struct kl_report *report = writer->report;
     const struct kl_place *place = &finding->site.place;
     put_heading(writer,
-                kl_format(writer->arena, "%s%s (%s, %s)",
-                          kl_process_prefix(report, &report->processes.item[finding->process]),
+                kl_format(writer->arena, "%s%s (%s, %s)", kl_finding_prefix(report, finding),
                           finding->rule, kl_severity_names[finding->severity],
                           kl_evidence_names[finding->evidence]));
     kl_page_paragraph(&writer->page, "", 0, finding->title);

@@ -3,11 +3,11 @@
 
 #include "decoder/findings/common.h"
 #include "decoder/render/kernels.h"
-#include "decoder/render/safe_text.h"
 #include "decoder/render/time.h"
 
 enum {
-    SCREEN_LINES = 24
+    SCREEN_LINES = 24,
+    NAMED_RUNS = 2,
 };
 
 static bool repeats_earlier(const struct kl_report *report, size_t index)
@@ -40,7 +40,12 @@ static void put_actions(struct kl_writer *writer)
     for (size_t index = 0; index < report->findings.count && number < writer->shown; index++) {
         const struct kl_finding *finding = &report->findings.item[index];
         if (finding->severity >= KL_WARNING && !repeats_earlier(report, index))
-            put_action(writer, ++number, finding->advice);
+            put_action(writer, ++number,
+                       kl_format(writer->arena, "%s%s",
+                                 finding->process_count < report->processes.count && index
+                                     ? kl_finding_prefix(report, finding)
+                                     : "",
+                                 finding->advice));
     }
     if (report->findings.item[0].wont_help)
         kl_put(writer, "Won't help", report->findings.item[0].wont_help);
@@ -62,11 +67,12 @@ static const char *describe_processes(struct kl_writer *writer)
     if (by_ending[KL_ENDED_UNKNOWN] == report->processes.count)
         return kl_format(writer->arena, "%zu files: %s events.", report->processes.count,
                          kl_number(events).text);
-    return kl_format(writer->arena,
-                     "%zu processes (%zu exited, %zu killed, %zu running): %s events%s%s.",
-                     report->processes.count, by_ending[KL_ENDED_EXIT], by_ending[KL_ENDED_KILLED],
-                     by_ending[KL_STILL_RUNNING], kl_number(events).text,
-                     kl_cost_text(writer, cost_share), isnan(cost_share) ? "" : " at most");
+    return kl_format(
+        writer->arena, "%s%zu processes (%zu exited, %zu killed, %zu running): %s events%s%s.",
+        *report->job.name ? kl_format(writer->arena, "job %s, ", report->job.name) : "",
+        report->processes.count, by_ending[KL_ENDED_EXIT], by_ending[KL_ENDED_KILLED],
+        by_ending[KL_STILL_RUNNING], kl_number(events).text, kl_cost_text(writer, cost_share),
+        isnan(cost_share) ? "" : " at most");
 }
 
 static void put_minor_findings(struct kl_writer *writer)
@@ -85,7 +91,8 @@ static bool is_unchecked(const struct kl_report *report, size_t rule)
     enum kl_status status = report->check[rule].status;
     bool is_on_scorecard = strcmp(report->check[rule].reason, KL_NEEDS_COUNTERS) == 0;
     return status == KL_UNAVAILABLE ||
-           (status == KL_NOTHING_TO_CHECK && !report->exhibit && !is_on_scorecard);
+           (status == KL_NOTHING_TO_CHECK && !report->exhibit && !is_on_scorecard &&
+            strcmp(report->check[rule].reason, KL_NEEDS_RANKS) != 0);
 }
 
 /* Rules with the same reason share a line. */
@@ -111,6 +118,48 @@ static void put_unchecked(struct kl_writer *writer)
     }
 }
 
+/* Whatever else has to give way, the ranks that differ are named. */
+static void put_odd_ranks(struct kl_writer *writer)
+{
+    struct kl_report *report = writer->report;
+    const char *text = NULL;
+    for (size_t index = 1; index < report->findings.count; index++) {
+        const struct kl_finding *finding = &report->findings.item[index];
+        if (finding->brief && (finding->severity >= KL_WARNING))
+            text = kl_format(writer->arena, "%s%s%s", text ? text : "", text ? "; " : "",
+                             finding->brief);
+    }
+    if (!report->exhibit && report->findings.count && report->findings.item->brief)
+        text = report->findings.item->brief;
+    if (report->missing_text)
+        text = kl_format(writer->arena, "%s%s%s left no trace that can be read", text ? text : "",
+                         text ? "; " : "", report->missing_text);
+    if (text)
+        kl_put(writer, "Ranks", kl_format(writer->arena, "%s.", text));
+}
+
+static void put_left_out(struct kl_writer *writer)
+{
+    const struct kl_report *report = writer->report;
+    const kl_runs *runs = writer->options->runs;
+    const char *named = "";
+    size_t count = 0;
+    if (report->unread.count)
+        kl_put(writer, "Left out",
+               kl_format(writer->arena, "%zu file%s that could not be read.", report->unread.count,
+                         kl_plural(report->unread.count)));
+    for (size_t index = runs->count; index--;) {
+        if (!runs->item[index].is_chosen &&
+            (count++ < (writer->terse ? 1 : NAMED_RUNS) || writer->options->everything))
+            named = kl_format(writer->arena, "%s%s%s", named, *named ? ", " : "",
+                              kl_run_text(writer->arena, &runs->item[index]));
+    }
+    if (count)
+        kl_put(writer, "Left out",
+               kl_format(writer->arena, "%zu other run%s, for --run: %s.", count, kl_plural(count),
+                         named));
+}
+
 static void put_limits(struct kl_writer *writer, const struct kl_time_account *time,
                        const struct kl_device_summary *device)
 {
@@ -122,6 +171,7 @@ static void put_limits(struct kl_writer *writer, const struct kl_time_account *t
         kl_put_slowest_step(writer, time);
     if (device && writer->scored)
         kl_put_scorecard_briefly(writer, device);
+    put_odd_ranks(writer);
     put_minor_findings(writer);
     kl_put(writer, "Evidence", describe_processes(writer));
     put_unchecked(writer);
@@ -132,16 +182,9 @@ static void put_limits(struct kl_writer *writer, const struct kl_time_account *t
     }
     if (notes > writer->shown && !options->everything)
         kl_put(writer, "", kl_format(writer->arena, "%zu more with --all.", notes - writer->shown));
-    if (report->unread.count)
-        kl_put(writer, "Left out",
-               kl_format(writer->arena, "%zu file%s that could not be read.", report->unread.count,
-                         kl_plural(report->unread.count)));
-    if (options->older_traces)
-        kl_put(writer, "Left out",
-               kl_format(writer->arena,
-                         "%zu trace%s of earlier runs; `kernalin report %s` reads all.",
-                         options->older_traces, kl_plural(options->older_traces),
-                         kl_shell_word(writer->arena, options->folder)));
+    put_left_out(writer);
+    if (options->page)
+        kl_put(writer, "Page", options->page);
 }
 
 /* A snapshot is opened to see what memory went on, even when no rule has anything to say. */
@@ -178,6 +221,13 @@ static const struct kl_device_summary *first_device(const struct kl_report *repo
     return chosen;
 }
 
+static enum kl_tone tone_of(const struct kl_report *report)
+{
+    if (report->exhibit)
+        return report->findings.item->severity == KL_CRITICAL ? KL_ALARMS : KL_WARNS;
+    return report->is_hindered ? KL_PLAIN : KL_GOOD;
+}
+
 /* A profile, or timeline mode, is asked for to see where the time went. */
 static void put_first_screen(struct kl_writer *writer)
 {
@@ -186,7 +236,7 @@ static void put_first_screen(struct kl_writer *writer)
     bool is_about_time =
         !report->exhibit || kl_metric_of(&report->findings.item->metrics, "gain_share");
     const struct kl_time_account *time = device && is_about_time ? device->time : NULL;
-    kl_page_paragraph(&writer->page, "", 0, writer->report->verdict);
+    kl_page_headline(&writer->page, tone_of(report), report->verdict);
     kl_put_exhibit(writer, first_exhibit(writer->report), writer->shown);
     if (!report->exhibit && time) {
         bool has_counters = device->shapes->withheld_share[KL_JUDGED] > 0;
@@ -228,7 +278,7 @@ static void fit_first_screen(struct kl_writer *writer)
 void kl_render_text(FILE *out, struct kl_report *report, const struct kl_text_options *options)
 {
     struct kl_writer writer = {
-        .page = {.out = out, .arena = &report->arena},
+        .page = kl_page_on(out, &report->arena),
         .report = report,
         .arena = &report->arena,
         .options = options,
@@ -244,7 +294,7 @@ void kl_render_text(FILE *out, struct kl_report *report, const struct kl_text_op
     fit_first_screen(&writer);
     put_first_screen(&writer);
     if (!options->everything) {
-        kl_put_next(&writer, "report --all");
+        kl_put_next(&writer, options->page ? "report --all" : "report --html report.html");
         return;
     }
     kl_put_details(&writer);

@@ -17,4 +17,6 @@ void kl_put_time_account(struct kl_writer *writer, const struct kl_time_account 
 /* The account may be NULL. */
 void kl_json_time_account(yajl_gen json, const struct kl_time_account *account);
 
+extern const char *const kl_part_names[KL_PARTS];
+
 #endif

@@ -3,15 +3,15 @@
 
 #include "decoder/render/time.h"
 
-static const char *const part_names[KL_PARTS] = {
-    "compute",    "communication",  "copies",        "idle_launches",
-    "idle_syncs", "idle_allocator", "idle_no_calls", "idle_unexplained"};
+const char *const kl_part_names[KL_PARTS] = {"compute",       "communication", "copies",
+                                             "idle_launches", "idle_syncs",    "idle_allocator",
+                                             "idle_no_calls", "idle_ranks",    "idle_unexplained"};
 
 static void put_parts(yajl_gen json, const struct kl_time_account *account)
 {
     kl_json_begin_object(json, "parts_ns");
     for (unsigned part = 0; part < KL_PARTS; part++)
-        kl_json_number(json, part_names[part], round(account->part_ns[part]));
+        kl_json_number(json, kl_part_names[part], round(account->part_ns[part]));
     yajl_gen_map_close(json);
 }
 
@@ -48,7 +48,7 @@ static void put_slow_steps(yajl_gen json, const struct kl_time_account *account)
         kl_json_count(json, "step", slow->number);
         kl_json_number(json, "start_ns", slow->start_ns);
         kl_json_number(json, "ns", slow->ns);
-        kl_json_text(json, "part", part_names[slow->part]);
+        kl_json_text(json, "part", kl_part_names[slow->part]);
         kl_json_number(json, "extra_ns", round(slow->extra_ns));
         kl_json_site(json, "site", &slow->site);
         kl_json_number(json, "launches", slow->launches);

@@ -31,10 +31,14 @@ void kl_put_exhibit(struct kl_writer *writer, const struct kl_exhibit *exhibit, 
         return;
     if (exhibit->caption) {
         kl_put_gap(writer);
-        kl_page_line(&writer->page, exhibit->caption);
+        kl_page_heading(&writer->page, exhibit->caption);
     }
     for (size_t index = 0; index < exhibit->row_count; index++) {
         const char *remark = exhibit->row[index].remark;
+        if (!*exhibit->row[index].value && !remark) {
+            kl_page_item(&writer->page, exhibit->row[index].label);
+            continue;
+        }
         kl_page_item(&writer->page, kl_format(writer->arena, "%-26s%10s%s%s",
                                               exhibit->row[index].label, exhibit->row[index].value,
                                               remark ? "   " : "", remark ? remark : ""));
@@ -43,7 +47,7 @@ void kl_put_exhibit(struct kl_writer *writer, const struct kl_exhibit *exhibit, 
     if (!count)
         return;
     kl_put_gap(writer);
-    kl_page_line(&writer->page, exhibit->culprit_caption);
+    kl_page_heading(&writer->page, exhibit->culprit_caption);
     int width = 0;
     const char *where[KL_MAX_CULPRITS];
     for (size_t index = 0; index < count; index++) {
@@ -96,7 +100,7 @@ const char *kl_describe_process(struct kl_writer *writer, const struct kl_summar
         process->exit_status > 0 ? kl_format(writer->arena, "exit status %d", process->exit_status)
                                  : endings[process->ending],
         gpu && *gpu ? gpu : "an unnamed GPU", kl_number((double)process->counts.events).text,
-        process->wrapped ? "the last " : "",
+        process->is_limited ? "the chosen " : (process->wrapped ? "the last " : ""),
         kl_time((double)(process->last_ns - process->first_ns)).text,
         kl_cost_text(writer, process->cost_share));
 }
@@ -126,6 +130,6 @@ size_t kl_put_notes(struct kl_writer *writer, const struct kl_summary *process, 
 
 void kl_put_next(struct kl_writer *writer, const char *command)
 {
-    kl_page_line(&writer->page, kl_format(writer->arena, "%-*skernalin %s%s", KL_PAGE_MARGIN,
-                                          "Next", command, writer->options->paths));
+    kl_page_next(&writer->page,
+                 kl_format(writer->arena, "kernalin %s%s", command, writer->options->paths));
 }

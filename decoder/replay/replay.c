@@ -25,6 +25,7 @@ struct replay {
     uint64_t open_captures;
     uint64_t open_scopes;
     uint64_t deferred_count;
+    size_t stretch;
     struct kl_spool_cursor cursor;
 };
 
@@ -340,6 +341,20 @@ static inline void apply(struct replay *replay, enum kl_demand_op op, uint64_t v
     }
 }
 
+/* After each operation. One with no requests has what was reserved as it passed. */
+static void follow_curve(struct replay *replay, const struct kl_curve *curve)
+{
+    const struct kl_allocator *allocator = &replay->allocator;
+    for (; replay->stretch < curve->count; replay->stretch++) {
+        uint64_t *most = &curve->reserved_bytes[replay->stretch];
+        if (allocator->requests <= curve->requests[replay->stretch] &&
+            allocator->reserved_bytes > *most)
+            *most = allocator->reserved_bytes;
+        if (allocator->requests < curve->requests[replay->stretch])
+            return;
+    }
+}
+
 struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device_model *device,
                             const struct kl_trial *trial)
 {
@@ -350,8 +365,12 @@ struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device
     replay->trial = trial;
     replay->total_bytes = device->total_bytes;
     set_up(replay);
-    for (uint64_t head = 0; !replay->outcome.fails_anew && (head = kl_spool_get(&replay->cursor));)
+    for (uint64_t head = 0;
+         !replay->outcome.fails_anew && (head = kl_spool_get(&replay->cursor));) {
         apply(replay, head & ((1U << KL_DEMAND_OP_BITS) - 1), head >> KL_DEMAND_OP_BITS);
+        if (trial->curve)
+            follow_curve(replay, trial->curve);
+    }
 
     struct kl_outcome outcome = replay->outcome;
     outcome.matches &= !outcome.fails_anew;

@@ -11,14 +11,22 @@ enum kl_supposition {
     KL_ONE_STREAM = 1 << 1,
 };
 
+/* The most that is reserved in each stretch of requests. Stretches that are not reached stay 0. */
+struct kl_curve {
+    size_t count;
+    const uint64_t *requests; /* so far, at the end of each */
+    uint64_t *reserved_bytes;
+};
+
 /* A zeroed one, given a release, is the recording itself. */
 struct kl_trial {
     unsigned release;
     const struct kl_conf *conf; /* in place of the recorded settings */
     uint64_t limit_bytes;       /* in place of the card and the memory fraction */
     unsigned suppositions;
-    bool is_rebuilt;       /* see opening.h */
-    bool places_other_way; /* as if the driver counted from the other end */
+    bool is_rebuilt;              /* see opening.h */
+    const struct kl_curve *curve; /* to be filled in; may be NULL */
+    bool places_other_way;        /* as if the driver counted from the other end */
 };
 
 struct kl_outcome {

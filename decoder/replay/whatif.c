@@ -4,7 +4,8 @@
 #include "decoder/replay/allocator.h"
 
 enum {
-    TRUSTED_PART = 100 /* of the peak, by which the baseline may be off */
+    TRUSTED_PART = 100, /* of the peak, by which the baseline may be off */
+    MAX_THREADS = 8,    /* the job under study may be running on the other cores */
 };
 
 const char *kl_against_replay(const struct kl_model *model, const struct kl_device_model *device)
@@ -177,7 +178,7 @@ static void predict_one(void *context, size_t index)
 
 void kl_predict(const struct kl_whatif *whatif, struct kl_prediction *predictions, size_t count)
 {
-    kl_parallel_for(count, predict_one, &(struct batch){whatif, predictions});
+    kl_parallel_for(count, MAX_THREADS, predict_one, &(struct batch){whatif, predictions});
 }
 
 void kl_bound(const struct kl_whatif *whatif, struct kl_prediction *prediction)
@@ -187,6 +188,14 @@ void kl_bound(const struct kl_whatif *whatif, struct kl_prediction *prediction)
     if (!prediction->outcome.matches && !prediction->conf.expandable &&
         kl_policy_of(whatif->release).ties == KL_TIES_BY_ADDRESS)
         prediction->other_way = kl_replay(whatif->model, whatif->device, &trial);
+}
+
+void kl_trace_curve(const struct kl_whatif *whatif, const struct kl_prediction *prediction,
+                    const struct kl_curve *curve)
+{
+    struct kl_trial trial = trial_of(whatif, prediction);
+    trial.curve = curve;
+    kl_replay(whatif->model, whatif->device, &trial);
 }
 
 struct kl_outcome kl_suppose(const struct kl_whatif *whatif, unsigned suppositions)

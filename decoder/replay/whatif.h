@@ -46,6 +46,9 @@ void kl_predict(const struct kl_whatif *whatif, struct kl_prediction *prediction
 /* Where the driver's choice of addresses could matter, tries the opposite one. */
 void kl_bound(const struct kl_whatif *whatif, struct kl_prediction *prediction);
 
+void kl_trace_curve(const struct kl_whatif *whatif, const struct kl_prediction *prediction,
+                    const struct kl_curve *curve);
+
 /* The recorded settings, with the program changed. */
 struct kl_outcome kl_suppose(const struct kl_whatif *whatif, unsigned suppositions);
 

@@ -4,10 +4,10 @@
 #include "injector/torch/forward.h"
 #include "injector/torch/interpose.h"
 #include "injector/torch/vtable.h"
-#include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/ring/vitals.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/python.h"
@@ -144,7 +144,7 @@ static bool opens_step(uint64_t call)
     step.opening_call = call;
     step.marks = 1;
     step.count++;
-    kl_budget_note_step();
+    kl_vitals_note_step();
     return true;
 }
 

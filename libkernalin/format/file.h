@@ -88,6 +88,25 @@ struct kl_identity {
     uint64_t checksum;
 };
 
+/* Written once. */
+struct kl_job {
+    char name[96];    /* empty if no launcher gave one */
+    uint32_t size;    /* in ranks; 0 if unknown */
+    uint32_t attempt; /* how often it has been restarted */
+    uint64_t checksum;
+};
+
+/* Rewritten five times a second. The bytes are over all devices, and as of the last flush. */
+struct kl_vitals {
+    uint64_t active_ns; /* on the monotonic clock: when the host last recorded anything */
+    uint64_t steps;
+    uint64_t step_ns; /* the mean of the latest; 0 if unknown */
+    uint64_t live_bytes;
+    uint64_t reserved_bytes;
+    uint64_t driver_bytes;
+    uint64_t checksum;
+};
+
 enum kl_answer {
     KL_ANSWER_NONE,
     KL_ANSWER_STARTED,
@@ -120,6 +139,8 @@ struct kl_header {
     uint32_t spare;
     _Atomic uint64_t sealed_ending; /* see seal.h */
     struct kl_identity spare_identity;
+    struct kl_job job;
+    struct kl_vitals vitals;
 };
 
 enum kl_block_state {
@@ -218,7 +239,7 @@ static inline size_t kl_chunk_bytes(size_t packed_bytes)
 }
 
 _Static_assert(sizeof(struct kl_identity) == 280, "the identity is part of the format");
-_Static_assert(sizeof(struct kl_header) == 1160, "the header is part of the format");
+_Static_assert(sizeof(struct kl_header) == 1328, "the header is part of the format");
 _Static_assert(sizeof(struct kl_block) == KL_STAGING_BLOCK_BYTES, "blocks tile the staging area");
 _Static_assert(sizeof(struct kl_chunk) == 120, "the chunk head is part of the format");
 _Static_assert(sizeof(struct kl_history) <= KL_FILE_PAGE_BYTES, "a kill cannot tear one page");

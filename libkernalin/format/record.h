@@ -250,6 +250,8 @@ enum kl_mark_op {
     KL_MARK_HOLD, /* counters mode has held the job up; for the mark's duration, if it has one */
     KL_MARK_ROUND_BEGIN, /* until its end the range profiler is on, and the timeline is not */
     KL_MARK_ROUND_END,
+    KL_MARK_PEERS_BEGIN, /* the thread waits for other ranks, outside any CUDA call */
+    KL_MARK_PEERS_END,
 };
 
 enum kl_mark_field {

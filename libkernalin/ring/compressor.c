@@ -12,6 +12,7 @@
 #include "libkernalin/ring/history.h"
 #include "libkernalin/ring/live.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/ring/vitals.h"
 #include "libkernalin/sampling/timeline.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
@@ -190,6 +191,7 @@ static bool run_until_exit(void)
     uint32_t sealed_before = 0;
     while (wait_ns == 0 || !pause_for(wait_ns)) {
         kl_file_beat();
+        kl_vitals_update();
         kl_budget_review(false);
         bool busy = kl_staging_sealed_blocks() > sealed_before + kl_file.block_count / BUSY_SHARE;
         wait_ns = busy ? BUSY_POLL_NS : 2 * (wait_ns ? wait_ns : BUSY_POLL_NS);
@@ -234,6 +236,7 @@ bool kl_compressor_start(void)
     if (!self || !kl_chunks_open() || !kl_live_open())
         return false;
     kl_history_open();
+    kl_vitals_open();
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);

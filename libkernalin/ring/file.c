@@ -13,6 +13,7 @@
 #include "libkernalin/format/filesystem.h"
 #include "libkernalin/format/seal.h"
 #include "libkernalin/host.h"
+#include "libkernalin/job.h"
 #include "libkernalin/ring/folder.h"
 
 /* No thread of the host's waits for a file system for longer than these. */
@@ -42,6 +43,7 @@ static struct {
     _Atomic int state;
     const struct kl_config *config;
     struct kl_identity identity;
+    struct kl_job job;
 } maker;
 
 static size_t front_bytes(void)
@@ -145,6 +147,7 @@ static bool set_up(const struct kl_config *config, struct kl_identity *identity)
     identity->durability = kl_file.mapped ? KL_DURABLE_ON_RETURN : KL_DURABLE_ON_FLUSH;
     identity->checksum = KL_CHECKSUM(identity);
     kl_file_beat();
+    kl_file.header->job = maker.job;
     kl_file.header->sealed_ending = kl_seal_ending(KL_FILE_RECORDING, 0);
     kl_file.header->identity = kl_file.header->spare_identity = *identity;
     return kl_file_publish_header();
@@ -192,6 +195,7 @@ bool kl_file_create(const struct kl_config *config, const struct kl_identity *id
     int state = MAKING;
     maker.config = config;
     maker.identity = *identity;
+    kl_find_job(&maker.job, identity->host);
     atomic_store(&maker.state, MAKING);
     if (!kl_spawn("kernalin-open", make))
         make(NULL);

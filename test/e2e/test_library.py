@@ -35,7 +35,7 @@ def test_it_exports_only_its_hooks():
     }
     others = exported - {row[0] for row in hook_rows()}
     assert len(exported - others) == len(hook_rows())
-    families = ("_ZN2at", "_ZN3c10", "_ZN5torch", "cupti")
+    families = ("_ZN2at", "_ZN3c10", "_ZN4c10d", "_ZN5torch", "cupti")
     assert {name for name in others if not name.startswith(families)} == {
         "dlsym",
         "getenv",

@@ -1,10 +1,12 @@
-/* libFuzzer's target: a whole report, as text and as JSON, on a file of any of the three kinds. */
+/* libFuzzer's target: a whole report in each form, and a timeline, from a file of any of the three
+ * kinds. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "decoder/render/render.h"
+#include "decoder/render/html.h"
+#include "decoder/render/perfetto.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 
@@ -20,9 +22,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes)
     kl_report_add(&report, path, NULL, NULL);
     if (report.processes.count) {
         kl_report_conclude(&report);
-        kl_render_text(nowhere, &report,
-                       &(struct kl_text_options){.everything = true, .paths = ""});
-        kl_render_json(nowhere, &report);
+        struct kl_text_options options = {.everything = true, .paths = "", .runs = &(kl_runs){0}};
+        struct kl_perfetto perfetto = {.out = nowhere};
+        kl_render_text(nowhere, &report, &options);
+        kl_render_json(nowhere, &report, options.runs);
+        /* Each of these reads it again, and they would take most of the time. */
+        if (bytes % 16 == 0)
+            kl_render_html(nowhere, &report, &options);
+        if (bytes % 16 == 8)
+            kl_perfetto_add(&perfetto, path, (struct kl_window){.first_step = 2}, &report.arena);
+        free(perfetto.pids.item);
     }
     kl_report_free(&report);
     fclose(nowhere);

@@ -1,0 +1,58 @@
+// The kernels' table, and the roofline.
+
+const LIMITERS = { dram: "DRAM", l2: "L2", l1: "L1 and shared", compute: "compute", latency: "latency" };
+const ROOFLINE_HEIGHT = 300;
+const [LEAST_RATIO, MOST_RATIO, LEAST_SHARE] = [0.001, 1000, 0.001];
+
+/** Each kernel is held to the roof of its own busiest pipe, so that all precisions share one plot. */
+function rooflineCard(kernels) {
+  const placed = kernels.filter((kernel) => kernel.limiter && isKnown(kernel.figures?.ridge_ratio));
+  if (!placed.length) return absent("Roofline", "It needs hardware counters. Record with KERNALIN_MODE=counters.");
+  const element = svg("svg", { class: "plot", height: ROOFLINE_HEIGHT, role: "group", "aria-label": "Roofline" });
+  const readout = html("p.soft.readout", "A dot's area is its share of the time. On the roof, only doing less work helps.");
+  const names = Object.keys(LIMITERS);
+  const card = html("div.card", { id: "roofline" }, html("h3", "Roofline: arithmetic as a share of its peak, against intensity over the ridge's"), element,
+    html("div.legend", names.filter((name) => placed.some((kernel) => kernel.limiter === name))
+      .map((name) => html("span", swatch(colour(names.indexOf(name))), `limited by ${LIMITERS[name]}`))), readout);
+  whenSized(card, () => {
+    const [right, bottom] = [element.clientWidth - 24, ROOFLINE_HEIGHT - MARGIN.bottom];
+    const along = (value, least, most) => Math.log(clamp(value, least, most) / least) / Math.log(most / least);
+    const x = (ratio) => MARGIN.left + along(ratio, LEAST_RATIO, MOST_RATIO) * (right - MARGIN.left);
+    const y = (share) => bottom - along(share, LEAST_SHARE, 1) * (bottom - MARGIN.top);
+    const dots = placed.map((kernel) => {
+      const ratio = kernel.figures.ridge_ratio;
+      const text = `${kernel.name} at ${where(kernel.site)}: ${percent(kernel.time_share)} of the time, ` +
+        `limited by ${LIMITERS[kernel.limiter]}, with its busiest unit at ${percent(kernel.roof_share)} of peak`;
+      const tell = () => (readout.textContent = text);
+      return svg("circle", { cx: x(ratio), cy: y(clamp(ratio, LEAST_RATIO, Infinity) * kernel.figures.dram_share), r: 4 + 16 * Math.sqrt(kernel.time_share ?? 0),
+        fill: colour(names.indexOf(kernel.limiter)), "fill-opacity": 0.75, stroke: "var(--card)", tabindex: 0, role: "img", "aria-label": text,
+        onpointerenter: tell, onfocus: tell });
+    });
+    element.replaceChildren(svg("g", {},
+      [0.001, 0.01, 0.1, 1].map((share) => [svg("line", { class: "grid", x1: MARGIN.left, x2: right, y1: y(share), y2: y(share) }),
+        svg("text", { x: MARGIN.left - 8, y: y(share) + 4, "text-anchor": "end" }, percent(share))]),
+      [0.001, 0.01, 0.1, 1, 10, 100, 1000].map((ratio) => svg("text", { x: x(ratio), y: bottom + 18, "text-anchor": "middle" }, `${ratio}\u00d7`)),
+      svg("path", { class: "line", stroke: "var(--ink)", d: `M${point(x(LEAST_RATIO), y(LEAST_RATIO))}L${point(x(1), y(1))}H${right}` }),
+      svg("text", { x: x(0.03) - 10, y: y(0.03) - 6, "text-anchor": "end" }, "DRAM's roof"),
+      svg("text", { x: right, y: y(1) - 6, "text-anchor": "end" }, "the arithmetic roof"), dots));
+  });
+  return card;
+}
+
+function kernelsSection(kernels) {
+  if (!kernels.length) return absent("No kernels", "This file shows none on this GPU.");
+  const columns = [
+    { name: "Kernel", isText: true, value: (row) => row.name, show: (name, row) =>
+      html("span.code", { title: row.signature }, name?.length > 70 ? `${name.slice(0, 69)}\u2026` : (name ?? "unnamed")) },
+    { name: "Line", isText: true, value: (row) => where(row.site), show: (text) => html("span.code", { style: "white-space:nowrap" }, text) },
+    { name: "Time", value: (row) => row.time_share, show: percent },
+    { name: "Runs", value: (row) => row.runs, show: count },
+    { name: "Each", value: (row) => row.mean_ns, show: time },
+    { name: "Blocks", value: (row) => row.grid.reduce((a, b) => a * b) || null, show: count },
+    { name: "Registers", value: (row) => row.registers, show: count },
+    { name: "Occupancy limit", value: (row) => row.theoretical_occupancy, show: percent },
+    { name: "Limiter", value: (row) => LIMITERS[row.limiter] },
+    { name: "Of its roof", value: (row) => row.roof_share, show: percent },
+  ].filter((column, index) => index < 3 || kernels.some((row) => isKnown(column.value(row))));
+  return [html("div.card", html("h3", "The heaviest kernels, by shape and stack"), sortableTable("Kernels", columns, kernels, 2)), rooflineCard(kernels)];
+}
