@@ -5,6 +5,7 @@ PREFIX ?= /usr/local
 BUILD ?= build
 CFLAGS ?= -O2 -g
 WERROR ?=
+LTO ?= -flto=auto
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
 COMMON := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. $(WARNINGS)
@@ -20,12 +21,12 @@ DECODER_OBJECTS := $(DECODER_SOURCES:%=$(BUILD)/decoder/%.o)
 # Staged records are shorter than their struct and are read through several types. The unwind
 # tables let the host's exceptions pass through our wrappers.
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-strict-aliasing -fasynchronous-unwind-tables \
-	-fno-plt -mprfchw -flto=auto
+	-fno-plt -mprfchw $(LTO)
 LIBRARY_LIBS := -l:libzstd.a -pthread -ldl
-DECODER_FLAGS := -fno-strict-aliasing -flto=auto
-DECODER_LIBS := -l:libzstd.a -l:libyajl_s.a -l:libiberty.a -lz -pthread -ldl -lm
+DECODER_FLAGS := -fno-strict-aliasing $(LTO)
+DECODER_LIBS := -l:libzstd.a -l:libyajl_s.a -l:libiberty.a -l:libz.a -pthread -ldl -lm
 
-.PHONY: all install uninstall clean help
+.PHONY: all install uninstall dist clean help
 all: $(BUILD)/libkernalin.so $(BUILD)/kernalin ## Build the recorder and the command
 
 # nodelete: a host that dlopens and closes us must not unmap code that it still points into.
@@ -47,13 +48,30 @@ $(BUILD)/decoder/%.o: % Makefile
 # The page's style and script are included by the assembler, which lists no dependencies.
 $(foreach kind,decoder sanitized fuzz,$(BUILD)/$(kind)/decoder/render/html.c.o): $(wildcard decoder/render/web/*)
 
+TARGET = $(DESTDIR)$(PREFIX)
+MANUAL := share/man/man1/kernalin.1
+BASH_COMPLETION := share/bash-completion/completions/kernalin
+FISH_COMPLETION := share/fish/vendor_completions.d/kernalin.fish
+
 install: all ## Install under DESTDIR and PREFIX
-	install -D -m 755 $(BUILD)/kernalin "$(DESTDIR)$(PREFIX)/bin/kernalin"
-	install -D -m 755 $(BUILD)/libkernalin.so "$(DESTDIR)$(PREFIX)/lib/libkernalin.so"
+	install -D -m 755 $(BUILD)/kernalin "$(TARGET)/bin/kernalin"
+	install -D -m 755 $(BUILD)/libkernalin.so "$(TARGET)/lib/libkernalin.so"
+	$(BUILD)/kernalin manual | install -D -m 644 /dev/stdin "$(TARGET)/$(MANUAL)"
+	$(BUILD)/kernalin completion bash | install -D -m 644 /dev/stdin "$(TARGET)/$(BASH_COMPLETION)"
+	$(BUILD)/kernalin completion fish | install -D -m 644 /dev/stdin "$(TARGET)/$(FISH_COMPLETION)"
+	install -D -m 644 -t "$(TARGET)/share/doc/kernalin" LICENSE NOTICE
+	install -D -m 644 -t "$(TARGET)/share/kernalin" $(wildcard fleet/*.*)
+	install -D -m 644 -t "$(TARGET)/share/kernalin/queries" $(wildcard fleet/queries/*)
 	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
 
 uninstall: ## Remove what install put there
-	rm -f "$(DESTDIR)$(PREFIX)/bin/kernalin" "$(DESTDIR)$(PREFIX)/lib/libkernalin.so"
+	rm -f "$(TARGET)/bin/kernalin" "$(TARGET)/lib/libkernalin.so" "$(TARGET)/$(MANUAL)" \
+		"$(TARGET)/$(BASH_COMPLETION)" "$(TARGET)/$(FISH_COMPLETION)"
+	rm -rf "$(TARGET)/share/doc/kernalin" "$(TARGET)/share/kernalin"
+
+dist: ## Build a manylinux_2_28 wheel and a tarball, in build/dist
+	@scripts/setup.sh dist
+	@scripts/dist.sh $(BUILD) $(VERSION)
 
 clean: ## Remove what was built
 	rm -rf $(BUILD)

@@ -5,6 +5,9 @@
 #   setup.sh test           those, and the test tools and PyTorch under .deps/
 #   setup.sh lint           the linters
 #   setup.sh fuzz           what the tests need, and clang with libFuzzer
+#   setup.sh dist           the build's, and the tools that make a wheel
+#   setup.sh spark          the tests', and Java and PySpark
+#   setup.sh private FOLDER the build's libraries that the system lacks, there and not in the system
 #   setup.sh torch VERSION  that PyTorch wheel, with stand-ins for NVIDIA's libraries
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -27,6 +30,63 @@ system_packages() {
     "${sudo[@]}" apt-get update -qq
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Unpacks packages in a folder, which needs no privileges and starts no service.
+unpack_packages() {
+    local folder
+    folder=$(realpath -m "$1")
+    shift
+    local own=(-qq -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/cache"
+        -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+    echo "setup: unpacking $* in $folder" >&2
+    mkdir -p "$folder/lists/partial" "$folder/cache"
+    if ! (cd "$folder/cache" && apt-get download "${own[@]:5}" -qq "$@" 2>/dev/null); then
+        apt-get "${own[@]}" update
+        (cd "$folder/cache" && apt-get "${own[@]}" download "$@")
+    fi
+    for package in "$folder"/cache/*.deb; do
+        dpkg-deb -x "$package" "$folder"
+    done
+    rm -rf "${folder:?}"/{lists,cache}
+}
+
+private_libraries() {
+    local missing=() pair
+    if ! command -v cc >/dev/null || ! command -v make >/dev/null; then
+        echo "setup: building Kernalin needs a C compiler and make; install those, or a built wheel" >&2
+        exit 1
+    fi
+    for pair in zstd:libzstd-dev yajl_s:libyajl-dev iberty:libiberty-dev z:zlib1g-dev; do
+        [[ -e $(cc -print-file-name="lib${pair%:*}.a") ]] || missing+=("${pair#*:}")
+    done
+    ((${#missing[@]})) || return 0
+    if ! command -v apt-get >/dev/null; then
+        echo "setup: install the static libraries and headers of ${missing[*]}, or a built wheel" >&2
+        exit 1
+    fi
+    unpack_packages "$1" "${missing[@]}"
+}
+
+# Go's own copy of pprof is the only one that Debian builds.
+viewers() {
+    system_packages chromium-headless-shell fonts-dejavu-core
+    [[ -e $deps/programs/done ]] && return
+    unpack_packages "$deps/programs" prometheus \
+        "$(apt-cache depends golang-go | grep -om1 'golang-[0-9.]*-go')"
+    touch "$deps/programs/done"
+}
+
+# A virtual environment of its own for tools that few need.
+environment() {
+    local folder=$deps/$1
+    shift
+    system_packages python3 python3-venv
+    [[ $(cat "$folder/packages" 2>/dev/null) == "$*" ]] && return
+    echo "setup: installing $* in $folder" >&2
+    python3 -m venv "$folder"
+    "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
+    echo "$*" >"$folder/packages"
 }
 
 pip_install() {
@@ -86,7 +146,8 @@ build)
     ;;
 test)
     "$BASH" scripts/setup.sh build
-    system_packages g++ libcmocka-dev libgomp1 libjemalloc2 libtcmalloc-minimal4
+    system_packages g++ libcmocka-dev libgomp1 libjemalloc2 libtcmalloc-minimal4 groff-base git
+    viewers
     python_tools
     ;;
 lint)
@@ -97,12 +158,24 @@ fuzz)
     "$BASH" scripts/setup.sh test
     system_packages clang libclang-rt-dev
     ;;
+dist)
+    "$BASH" scripts/setup.sh build
+    environment dist 'ziglang==0.17.*' 'hatchling>=1.27' 'auditwheel>=6'
+    ;;
+spark)
+    "$BASH" scripts/setup.sh test
+    command -v java >/dev/null || system_packages default-jre-headless
+    environment spark 'pyspark==4.0.*'
+    ;;
+private)
+    private_libraries "$2"
+    ;;
 torch)
     python_tools
     torch "$2"
     ;;
 *)
-    echo "usage: setup.sh build | test | lint | fuzz | torch VERSION" >&2
+    echo "usage: setup.sh build | test | lint | fuzz | dist | spark | private FOLDER | torch VERSION" >&2
     exit 2
     ;;
 esac

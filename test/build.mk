@@ -15,7 +15,7 @@ HEADERS := $(wildcard libkernalin/*.h libkernalin/*/*.h injector/*/*.h injector/
 DRIVER_SOURCES := test/standin/driver.c test/standin/gpu.c test/standin/memory.c test/standin/lookup.c
 STANDIN_LIBRARIES := $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
 
-.PHONY: demo test test-programs test-versions test-gpu bench bench-gpu bench-counters fuzz lint
+.PHONY: demo test test-programs test-dist test-spark test-versions test-gpu bench bench-gpu bench-counters fuzz lint
 
 # Each installs what it needs first, and so builds in a second make.
 demo: ## Record a sample and report on it
@@ -29,6 +29,19 @@ test: ## Run every test that needs no GPU
 	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
 	@for unit in $(UNIT_TESTS); do $$unit || exit; done
 	KERNALIN_DECODER=$(BUILD)/sanitized/kernalin $(TOOLS)/pytest -q -n $(JOBS) --maxprocesses 4 $(ARGS)
+
+test-dist: dist ## Install what `make dist` built, and run the recorder's tests on it
+	@scripts/setup.sh test
+	@scripts/setup.sh torch $(TORCH)
+	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
+	$(TOOLS)/pytest -q test/dist
+	KERNALIN_LIBRARY=$(BUILD)/manylinux/build/libkernalin.so KERNALIN_DECODER=$(BUILD)/manylinux/build/kernalin \
+		$(TOOLS)/pytest -q -n $(JOBS) --maxprocesses 4 $(ARGS)
+
+test-spark: ## Run the PySpark job and the queries on two local executors
+	@scripts/setup.sh spark
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all
+	$(TOOLS)/pytest -q test/spark
 
 test-versions: ## Check the hooks against many PyTorch and CPython versions (downloads 10 GB)
 	@scripts/setup.sh test

@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = Path(os.environ.get("KERNALIN_BUILD", ROOT / "build")).resolve()
 DEPS = Path(os.environ.get("KERNALIN_DEPS", ROOT / ".deps")).resolve()
-LIBRARY = BUILD / "libkernalin.so"
+LIBRARY = Path(os.environ.get("KERNALIN_LIBRARY", BUILD / "libkernalin.so")).resolve()
 DECODER = Path(os.environ.get("KERNALIN_DECODER", BUILD / "kernalin")).resolve()
 NOISE = BUILD / "hosts/libnoise.so"
 HOSTS = ROOT / "test/hosts"

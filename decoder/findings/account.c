@@ -107,6 +107,13 @@ static void add_outside(const struct kl_inquiry *inquiry, const struct kl_moment
     account->context_bytes = (double)reading->context_bytes;
     account->neighbour_bytes = (double)reading->neighbour_bytes;
     account->remainder_bytes -= account->context_bytes + account->neighbour_bytes;
+    /* Less is in use than the sample showed, and this process's own part is known to the byte. */
+    double released =
+        fmin((double)reading->remainder_bytes - account->remainder_bytes, account->neighbour_bytes);
+    if (account->remainder_bytes < 0 && released > 0) {
+        account->neighbour_bytes -= released;
+        account->remainder_bytes += released;
+    }
     account->process_bytes = account->used_bytes - account->neighbour_bytes;
 }
 

@@ -11,7 +11,7 @@
 #define MEDIAN_INTERVAL 1.58 /* times the quartiles' spread over the root of the count: 95% */
 /* Steps drift together, so more of them than this say no more. */
 #define MOST_INDEPENDENT_STEPS 30.0
-#define COUNT_NOISE 0.005
+#define COUNT_NOISE 0.01 /* the steady time has parts of steps at its ends */
 #define ESTIMATE_NOISE 0.10
 #define GPU_BOUND_SHARE 0.75
 #define LEAST_KERNEL_SHARE 0.01
@@ -57,7 +57,7 @@ static struct side side_of(const struct kl_report *report)
     side.figure[KL_BUSY_SHARE] = side.device ? side.device->busy_share : NAN;
     if (side.time && side.time->pace.stepped && !side.process->lost[KL_LOSS_CALLS])
         side.figure[KL_STEP_LAUNCHES] =
-            side.time->launches / side.time->total_ns * side.time->pace.ns;
+            round(10 * side.time->launches / side.time->total_ns * side.time->pace.ns) / 10;
     return side;
 }
 

@@ -20,11 +20,16 @@ void kl_draw_before(struct kl_model *model, const struct kl_event *event)
 }
 
 /* Between the driver's call and the allocator's event, a segment would pass for a library's. */
-static bool is_settled(const struct kl_device_model *device, const struct kl_record *record)
+static bool is_settled(const struct kl_model *model, const struct kl_device_model *device,
+                       const struct kl_record *record)
 {
     if (record->kind == KL_ALLOCATOR)
         return record->op <= KL_TENSOR_FREE_COMPLETED || record->op >= KL_ALLOCATOR_OOM;
-    return device->film_is_stale && (record->kind <= KL_SYNC || !device->cache.has_sequence);
+    const struct kl_names *names = &model->trace->names;
+    return device->film_is_stale &&
+           (record->kind <= KL_SYNC ||
+            (!model->trace->snapshot && !kl_fact(names, KL_FACT_ALLOCATOR_ROUTE)) ||
+            kl_bypasses_cache(names));
 }
 
 void kl_draw_after(struct kl_model *model, const struct kl_event *event)
@@ -38,6 +43,6 @@ void kl_draw_after(struct kl_model *model, const struct kl_event *event)
     struct kl_device_model *device = kl_device_of(model, record->device);
     device->film_is_stale |= record->kind >= KL_DRIVER_ALLOC && record->kind <= KL_ALLOCATOR;
     kl_charts_apply(&device->charts, event);
-    if (is_settled(device, record))
+    if (is_settled(model, device, record))
         kl_draw_state(model, device, event->ns);
 }

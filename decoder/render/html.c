@@ -196,7 +196,7 @@ void kl_render_html(FILE *out, struct kl_report *report, const struct kl_text_op
             "<body>\n<noscript>This page needs JavaScript. <code>kernalin report --all</code> says "
             "the same in a terminal.</noscript>\n<script id=\"data\" type=\"application/json\">",
             kl_web_style);
-    yajl_gen json = kl_json_open(out, false);
+    yajl_gen json = yajl_gen_alloc(NULL);
     yajl_gen_config(json, yajl_gen_print_callback, print_within_script, out);
     kl_json_begin_object(json, NULL);
     kl_json_text(json, "version", KL_VERSION);

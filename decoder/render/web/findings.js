@@ -17,7 +17,7 @@ function exhibitTables(entry) {
 
 function blame(entry) {
   const site = entry.finding.site;
-  const culprits = entry.culprits.map(([place, summary]) => html("tr", html("td.code", place), html("td", summary)));
+  const culprits = entry.culprits.map(([place, summary]) => html("tr", html("td", html("span.code", place), html("br"), html("span.soft", summary))));
   return html("div",
     culprits.length > 0 && [html("h3", entry.culprit_caption), html("table", html("tbody", culprits))],
     entry.remark && html("p.soft", entry.remark),

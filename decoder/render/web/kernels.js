@@ -15,7 +15,7 @@ function rooflineCard(kernels) {
     html("div.legend", names.filter((name) => placed.some((kernel) => kernel.limiter === name))
       .map((name) => html("span", swatch(colour(names.indexOf(name))), `limited by ${LIMITERS[name]}`))), readout);
   whenSized(card, () => {
-    const [right, bottom] = [element.clientWidth - 24, ROOFLINE_HEIGHT - MARGIN.bottom];
+    const [right, bottom] = [Math.max(element.clientWidth, 200) - 24, ROOFLINE_HEIGHT - MARGIN.bottom];
     const along = (value, least, most) => Math.log(clamp(value, least, most) / least) / Math.log(most / least);
     const x = (ratio) => MARGIN.left + along(ratio, LEAST_RATIO, MOST_RATIO) * (right - MARGIN.left);
     const y = (share) => bottom - along(share, LEAST_SHARE, 1) * (bottom - MARGIN.top);

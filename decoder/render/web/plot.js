@@ -25,7 +25,7 @@ function timePlot({ width, height, from, to, most, unit }) {
   const yStep = roundStep(most || 1, height / 55, base);
   const top = Math.ceil((most || 1) / yStep) * yStep;
   const span = Math.max(to - from, 1);
-  const [left, right, bottom] = [MARGIN.left, width - MARGIN.right, height - MARGIN.bottom];
+  const [left, right, bottom] = [MARGIN.left, Math.max(width, 200) - MARGIN.right, height - MARGIN.bottom];
   const x = (ns) => left + ((ns - from) / span) * (right - left);
   const y = (value) => bottom - (value / top) * (bottom - MARGIN.top);
   const xStep = roundStep(span, width / 130);

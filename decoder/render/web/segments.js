@@ -4,7 +4,7 @@ const EXTRA_NUMBERS = 7;
 const [BLOCK, , PRIVATE_SEGMENT] = [0, 1, 2];
 const ROW_HEIGHT = 15;
 
-/** In address order. Pages of one size that follow each other are one expandable range. */
+/** In address order. Each page of an expandable range is one. */
 function segmentsAt(maps, map) {
   const segments = [];
   const blocks = [];
@@ -114,8 +114,8 @@ function segmentMap(memory, paintOf) {
     segments = isKnown(maps.live[map]) ? segmentsAt(maps, map) : [];
     const reserved = sum(segments.map((segment) => segment.bytes));
     const nearest = maps.frame_ns > memory.frame_ns ? `, the fullest moment within ${time(maps.frame_ns)}` : "";
-    title.textContent = `Segments at ${clock(maps.ns[map], memory.frame_ns)}${nearest}: ` +
-      `${bytes(reserved)} in ${count(segments.length)}, with ${bytes(reserved - sum(segments.map((segment) => segment.used)))} free`;
+    title.textContent = `The ${count(segments.length)} segment${segments.length === 1 ? "" : "s"} at ${clock(maps.ns[map], memory.frame_ns)}${nearest}: ` +
+      `${bytes(reserved)}, of which ${bytes(reserved - sum(segments.map((segment) => segment.used)))} is free`;
     table.replaceChildren(sortableTable("Owners of the blocks", [
       { name: "Line", isText: true, value: (row) => memory.lines[row.line], show: (name, row) => [swatch(paintOf(row.line)), html("span.code", name)] },
       { name: "Holds", value: (row) => row.bytes, show: bytes },

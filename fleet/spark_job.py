@@ -1,0 +1,69 @@
+"""Decodes traces into Kernalin's tables on Spark's executors, and runs queries on them.
+
+    spark-submit spark_job.py /shared/traces /shared/tables queries/*.sql
+
+Both folders must be mounted at the same place on every executor. The `kernalin` command is sent to
+them, so it need be installed only here.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from pyspark import SparkFiles
+from pyspark.sql import SparkSession
+
+TABLES = ("processes", "steps", "kernels", "allocation_sites", "findings")
+
+
+def decode(traces: Iterable[str], command: str, tables: str) -> Iterator[str]:
+    """Yields the complaint about each trace that fails. A retried task rewrites the same files."""
+    for trace in traces:
+        words = [SparkFiles.get(command), "export", "--format", "tables", "-o", tables, trace]
+        done = subprocess.run(words, capture_output=True, text=True, check=False)
+        if done.returncode:
+            yield done.stderr.strip() or f"{trace}: kernalin ended with {done.returncode}"
+
+
+def export(spark: SparkSession, command: Path, traces: list[str], tables: Path) -> list[str]:
+    context = spark.sparkContext
+    context.addFile(str(command))
+    name, folder = command.name, str(tables)
+    parts = context.parallelize(traces, min(len(traces), 8 * context.defaultParallelism))
+    return parts.mapPartitions(lambda part: decode(part, name, folder)).collect()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
+    parser.add_argument("traces", type=Path, help="a folder, searched with those within it")
+    parser.add_argument("tables", type=Path)
+    parser.add_argument("queries", type=Path, nargs="*", help="each row is printed as JSON")
+    parser.add_argument("--kernalin", type=Path, default=shutil.which("kernalin"))
+    options = parser.parse_args()
+    found = (options.traces.resolve().rglob(name) for name in ("*.kernalin", "*.kernalin.gz"))
+    traces = sorted(str(path) for paths in found for path in paths)
+    if not options.kernalin:
+        parser.error("kernalin is not on the PATH; install it, or give --kernalin")
+    if not traces:
+        parser.error(f"there is no *.kernalin file under {options.traces}")
+
+    spark = SparkSession.builder.appName("kernalin").getOrCreate()
+    tables = options.tables.resolve()
+    failures = export(spark, options.kernalin.resolve(), traces, tables)
+    print(*failures, f"{len(traces) - len(failures)} of {len(traces)} read", sep="\n", file=sys.stderr)
+    if len(failures) == len(traces):
+        return 2
+    for table in TABLES:
+        spark.read.parquet(str(tables / table)).createOrReplaceTempView(table)
+    for query in options.queries:
+        for row in spark.sql(query.read_text()).collect():
+            print(json.dumps({"query": query.stem, **row.asDict()}, default=str))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

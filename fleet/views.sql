@@ -1,0 +1,6 @@
+-- For DuckDB, in the folder of the tables: the names that the queries use.
+CREATE VIEW processes AS FROM read_parquet('processes/*/*.parquet', union_by_name = true);
+CREATE VIEW steps AS FROM read_parquet('steps/*/*.parquet', union_by_name = true);
+CREATE VIEW kernels AS FROM read_parquet('kernels/*/*.parquet', union_by_name = true);
+CREATE VIEW allocation_sites AS FROM read_parquet('allocation_sites/*/*.parquet', union_by_name = true);
+CREATE VIEW findings AS FROM read_parquet('findings/*/*.parquet', union_by_name = true);
