@@ -54,7 +54,9 @@ def main() -> int:
     spark = SparkSession.builder.appName("kernalin").getOrCreate()
     tables = options.tables.resolve()
     failures = export(spark, options.kernalin.resolve(), traces, tables)
-    print(*failures, f"{len(traces) - len(failures)} of {len(traces)} read", sep="\n", file=sys.stderr)
+    print(
+        *failures, f"{len(traces) - len(failures)} of {len(traces)} read", sep="\n", file=sys.stderr
+    )
     if len(failures) == len(traces):
         return 2
     for table in TABLES:

@@ -18,7 +18,9 @@ class MakeHook(BuildHookInterface[Any]):
 
     def build(self, folder: Path) -> Path:
         libraries = folder / "libraries"
-        subprocess.run(["bash", "scripts/setup.sh", "private", libraries], cwd=self.root, check=True)
+        subprocess.run(
+            ["bash", "scripts/setup.sh", "private", libraries], cwd=self.root, check=True
+        )
         settings = {
             "BUILD": folder / "build",
             "DESTDIR": folder / "stage",

@@ -173,10 +173,11 @@ test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS
 	$(foreach kind,address thread,$(BUILD)/$(kind)/libkernalin.so $(BUILD)/$(kind)/awkward)
 
 # A sanitizer looks symbols up through our dlsym before it is ready, so that much is left plain.
-LOOKUP_SOURCES := injector/cuda/routes.c injector/nvtx/ranges.c libkernalin/symbols.c injector/cuda/stubs.S
+LOOKUP_SOURCES := injector/cuda/routes.c injector/cuda/stubs.S injector/cupti/clients.c \
+	injector/nvtx/ranges.c libkernalin/symbols.c
 
 define SANITIZED_RECORDER
-$(BUILD)/$(1)/%.o: % $(HEADERS)
+$(BUILD)/$(1)/%.o: % $(HEADERS) test/build.mk
 	@mkdir -p $$(@D)
 	$(CC) $(TEST_FLAGS) $(LIBRARY_FLAGS) -fno-lto -O1 \
 		$$(if $$(filter $$<,$(LOOKUP_SOURCES)),,-fsanitize=$(1)) -c -o $$@ $$<

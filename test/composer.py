@@ -17,7 +17,7 @@ from support import report_on
 EVIDENCE = pytest.mark.parametrize("evidence", ["timed", "timeline", "profile"])
 US, MS = 1000, 1_000_000
 LAUNCH, GRAPH, COPY, MEMSET, SYNC, DRIVER_ALLOC, DRIVER_FREE, ALLOCATOR, CONTROL = range(1, 10)
-MARK, SAMPLE, TIMING, ACTIVITY, RANGE, COST = 10, 13, 14, 15, 16, 19
+MARK, CONTEXT, SAMPLE, TIMING, ACTIVITY, RANGE, COST = 10, 11, 13, 14, 15, 16, 19
 ASYNC, QUEUED, PAGEABLE = 2, 32, 64
 UNKNOWN = MASK = (1 << 64) - 1
 BLOCK_DATA = 4032
@@ -50,6 +50,25 @@ def blocks_of(thread, pieces):
     ]
 
 
+def header_of(
+    version, blocks, last_ns, lost, rank=-1, size=0, job="", host="", start=0, quiet=0, status=None
+):
+    """It starts `start` ns after 1970, and lives on `quiet` ns after its last event. With no exit
+    status it was killed."""
+    pid, end_ns = 4242 + max(rank, 0), last_ns + quiet
+    file_id = checksum(f"{rank} {job} {host} {start}".encode()) if start else 1
+    identity = struct.pack("<8sII", b"KERNALIN", version, 0)
+    identity += struct.pack(
+        "<2Q16xQIi24xQ", file_id, 64 << 20, start, pid, rank, start // (60_000 * MS)
+    )
+    identity += struct.pack("40s72s64s", host.encode(), host.encode(), b"composed")
+    header = identity + struct.pack("<QIIQQ", checksum(identity), status is not None, blocks, 0, 0)
+    header += struct.pack("<3Q24x16Q", end_ns, end_ns, start and start + end_ns, *lost)
+    header = header.ljust(864, b"\0") + struct.pack("<I", 0 if status is None else status + 1)
+    about = struct.pack("<96sII", job.encode(), size, 0)
+    return header.ljust(1160, b"\0") + about + struct.pack("<Q", checksum(about))
+
+
 class Composer:
     """`evidence` is None, "utilization", "activity", "timed", "timeline" or "profile"."""
 
@@ -59,7 +78,7 @@ class Composer:
         self.names, self.records, self.profile = {}, [], []
         self.now = self.gpu_free_at = self.sampled_at = self.side_free_at = 1
         self.queued = self.sampled_busy = self.sequence = self.allocator_sequence = 0
-        self.correlation = self.depth = self.gpu_ns = 0
+        self.correlation = self.depth = self.gpu_ns = self.device = 0
         self.in_flight = collections.deque(maxlen=QUEUE_DEPTH)
         self.timed = collections.Counter()
         self.random = random.Random(1)
@@ -84,7 +103,7 @@ class Composer:
 
     def record(self, kind, op, fields, line=0, duration=0, flags=0, sequence=0, result=0):
         self.now += 1
-        head = (kind, op, flags, len(fields), result, 0, self.now, duration)
+        head = (kind, op, flags, len(fields), result, self.device, self.now, duration)
         stack = self.stack(line) if line else 0
         self.records.append(
             struct.pack(f"<4BHBxQQII{len(fields)}Q", *head, stack, sequence, *fields)
@@ -223,6 +242,20 @@ class Composer:
         self.span("user_annotation", "Optimizer.step#SGD.step", self.now, 1)
         self.record(MARK, 0, [0, self.string("SGD.step")], 98, flags=8)
 
+    def await_peers(self, line, ns=None):
+        """As in a collective of Gloo's. With no length, it never ends."""
+        self.record(MARK, 7, [0, 0], line)
+        if ns is not None:
+            self.spend(ns)
+            self.record(MARK, 8, [0, 0])
+
+    def use_gpu(self, index, uuid, line=1):
+        self.device = index
+        self.name(
+            6, struct.pack("<4IQ", index, self.string("GPU"), self.string(uuid), 132, 80 << 30)
+        )
+        self.record(CONTEXT, 2, [0, index + 1], line)
+
     def malloc(self, line, address, size, host=200 * US, space=0):
         self.sequence += 1
         fields = [0, address, size, 0, 0]
@@ -240,9 +273,11 @@ class Composer:
             ALLOCATOR, op, [0, address, size, size, 0], line, sequence=self.allocator_sequence
         )
 
-    def write(self, path, version=1):
+    def write(self, path, version=1, **about):
+        """`about` is as for header_of()."""
         if self.evidence == "profile":
-            path.write_text(json.dumps({"traceEvents": self.profile}))
+            rank = {"distributedInfo": {"rank": about["rank"]}} if "rank" in about else {}
+            path.write_text(json.dumps(rank | {"traceEvents": self.profile}))
             return path
         entries = [
             struct.pack("<HHI", kind, len(payload), id) + payload + bytes(-len(payload) % 8)
@@ -250,10 +285,7 @@ class Composer:
         ]
         blocks = blocks_of(0, entries) + blocks_of(7, self.records)
         assert len(blocks) <= 2048
-        identity = struct.pack("<8sIIQQ24xIi", b"KERNALIN", version, 0, 1, 64 << 20, 4242, -1)
-        identity = identity.ljust(208, b"\0") + b"composed".ljust(64, b"\0")
-        header = identity + struct.pack("<QIIQQ", checksum(identity), 0, len(blocks), 0, 0)
-        header += struct.pack("<3Q24x16Q", self.now, self.now, 0, *self.lost)
+        header = header_of(version, len(blocks), self.now, self.lost, **about)
         path.write_bytes(header.ljust(8192, b"\0") + b"".join(blocks))
         return path
 

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import shutil
+import socket
 import struct
 import subprocess
 import sys
@@ -18,6 +19,7 @@ LIBRARY = Path(os.environ.get("KERNALIN_LIBRARY", BUILD / "libkernalin.so")).res
 DECODER = Path(os.environ.get("KERNALIN_DECODER", BUILD / "kernalin")).resolve()
 NOISE = BUILD / "hosts/libnoise.so"
 HOSTS = ROOT / "test/hosts"
+TRACES = ROOT / "samples/traces"
 TORCH_VERSION = os.environ.get("KERNALIN_TORCH", "2.11.0")
 RELEASE = tuple(map(int, TORCH_VERSION.split(".")[:2]))
 PYTHON = os.environ.get("KERNALIN_PYTHON", sys.executable)
@@ -43,7 +45,8 @@ STANDIN_TORCH = {
 
 
 def clean_environment():
-    ours = ("KERNALIN_", "PYTORCH_", "LD_PRELOAD", "RANK", "SLURM_PROCID")
+    launchers = ("RANK", "WORLD_SIZE", "MASTER_", "JOB_", "SLURM_", "OMPI_", "PMI", "KUBERNETES_")
+    ours = ("KERNALIN_", "PYTORCH_", "LD_PRELOAD", "NO_COLOR", *launchers)
     return {name: value for name, value in os.environ.items() if not name.startswith(ours)}
 
 
@@ -172,7 +175,7 @@ class Job:
         return sorted(self.traces.glob("*.kernalin"))
 
     def report(self):
-        return report_on(self.traces)
+        return report_on(self.traces, "--run", "all")
 
     def process(self):
         (process,) = self.report()["processes"]
@@ -217,3 +220,24 @@ def assert_adds_up(ledger):
     parts = ("reserved", "library", "context", "remainder")
     assert sum(ledger[f"{part}_bytes"] for part in parts) == ledger["process_bytes"]
     assert ledger["process_bytes"] + ledger["other_process_bytes"] == ledger["used_bytes"]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def assert_names_both_ranks(job, **variables):
+    """Runs the sample in which one rank is starved and another stops early."""
+    script = ROOT / "samples/ranks/train.py"
+    options = ["--nproc-per-node=3", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    job.run(PYTHON, "-m", "torch.distributed.run", *options, script, status=1, **variables)
+    named = {
+        finding["rule"]: (finding["ranks"], finding["metrics"]["cause"], finding["site"]["line"])
+        for finding in warnings_of(report_on(job.traces))
+        if finding["rule"] in ("hang", "straggler")
+    }
+    assert named == {
+        "hang": ([2], "left-early", line_with(script, "optimizer.step()")),
+        "straggler": ([1], "host-starvation", line_with(script, "# loads")),
+    }

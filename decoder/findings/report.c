@@ -10,6 +10,8 @@
 
 /* A GPU less busy than this is not called healthy, even when no rule can say why. */
 #define HEALTHY_BUSY_SHARE 0.75
+#define NO_WINDOW \
+    "KERNALIN_BUDGET left too little recorded in full; raise it, or let the job run for longer"
 #define NO_WORK "the trace holds no GPU work"
 
 enum {
@@ -24,24 +26,20 @@ static bool was_used(const struct kl_model *model, const struct kl_device_model 
             model->trace->unreadable_chunks);
 }
 
-static bool lacks_a_window(const struct kl_inquiry *inquiry)
-{
-    return kl_shedding_ns(&inquiry->model->tracing) > 0 && inquiry->time->basis < KL_BASIS_COUNTERS;
-}
-
 static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_inquiry *inquiry)
 {
+    bool has_shed = kl_shedding_ns(&inquiry->model->tracing) > 0;
     if (!was_used(inquiry->model, inquiry->device))
-        return (struct kl_check){KL_NOTHING_TO_CHECK, NO_WORK};
+        return (struct kl_check){KL_NOTHING_TO_CHECK, has_shed ? NO_WINDOW : NO_WORK};
     if (rule->area == KL_ABOUT_MEMORY && inquiry->model->trace->profile)
         return (struct kl_check){
             KL_NOTHING_TO_CHECK,
             "a profile does not show whose memory it is; record the job with `kernalin run`"};
     struct kl_check check = rule->check(inquiry);
     bool is_unanswered = check.status == KL_CLEAN || check.status == KL_UNAVAILABLE;
-    if (rule->area == KL_ABOUT_TIME && is_unanswered && lacks_a_window(inquiry))
-        return (struct kl_check){KL_UNAVAILABLE, "KERNALIN_BUDGET left too little recorded in "
-                                                 "full; raise it, or let the job run for longer"};
+    if (rule->area == KL_ABOUT_TIME && is_unanswered && has_shed &&
+        inquiry->time->basis < KL_BASIS_COUNTERS)
+        return (struct kl_check){KL_UNAVAILABLE, NO_WINDOW};
     return check;
 }
 

@@ -181,8 +181,10 @@ static const struct kl_record *next_unfinished(struct kl_staged *staged, uint32_
         if (!holds_events(block) || block->open_mark != block->used + 1)
             continue;
         const struct kl_record *record = kl_block_record(block, block->used, KL_BLOCK_DATA_BYTES);
+        const struct kl_record *first = kl_block_record(block, 0, KL_BLOCK_DATA_BYTES);
         *thread = block->thread;
-        if (record)
+        /* The mark has no seal. A wrong one points at what the block held in its last use. */
+        if (record && first && record->ticks >= first->ticks)
             return record;
     }
     return NULL;

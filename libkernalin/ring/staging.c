@@ -90,6 +90,7 @@ static struct kl_block *acquire(uint32_t thread, uint32_t reserve)
     struct kl_block *block = &kl_file.blocks[index];
     for (size_t ahead = 0; ahead < KL_PREFETCH_BYTES; ahead += KL_LINE_BYTES)
         __builtin_prefetch(block->data + ahead, 1);
+    memset(block->data, 0, sizeof(uint64_t)); /* so that an empty block has no first record */
     block->thread = thread;
     block->serial = atomic_fetch_add_explicit(&pool.serial, 1, memory_order_relaxed) + 1;
     atomic_store_explicit(&block->sealed_contents, kl_seal_contents(0, kl_first_parity(block)),

@@ -134,7 +134,13 @@ def test_well_formed_nonsense_never_crashes(tmp_path, seed):
         op, flags = draw.choice([*range(10), 32, 33, 34, 35, 200]), draw.choice([0, 0, 0, 1, 8])
         more = {"sequence": draw.randrange(9), "result": draw.choice([0, 0, 0, 2])}
         job.record(
-            draw.choice([*range(1, 14), 19]), op, fields, draw.randrange(3), draw.choice(values), flags, **more
+            draw.choice([*range(1, 14), 19]),
+            op,
+            fields,
+            draw.randrange(3),
+            draw.choice(values),
+            flags,
+            **more,
         )
     path = job.write(tmp_path / "x")
     assert (
@@ -184,3 +190,14 @@ def test_a_bomb_is_refused_in_little_memory_and_disk(tmp_path, start, filling, w
     command = [BUILD / "kernalin", "report", path]
     done = subprocess.run(command, preexec_fn=confine, capture_output=True, text=True, check=False)
     assert (done.returncode, why in done.stderr) == (2, True), done.stderr
+
+
+def test_a_wrong_mark_of_an_open_call_invents_none(tmp_path):
+    sweep = Sweep(killed_trace(tmp_path), tmp_path / "x")
+    for block in range(8192, 8192 + 256 * 4096, 4096):
+        state, used = struct.unpack_from("<I12xI", sweep.data, block)
+        if state == 1:
+            with sweep.scratch.open("r+b") as file:
+                file.seek(block + 20)
+                file.write(struct.pack("<I", used + 1))
+    assert report_on(sweep.scratch)["processes"][0]["unfinished_calls"] == []

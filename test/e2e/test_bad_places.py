@@ -159,7 +159,11 @@ def test_the_same_pid_in_two_containers(job):
 
 @pytest.mark.parametrize(
     ("fault", "ending", "said"),
-    [("dead", "sys.exit", "did not answer"), ("stalls", "sys.exit", ""), ("stalls", "os._exit", "")],
+    [
+        ("dead", "sys.exit", "did not answer"),
+        ("stalls", "sys.exit", ""),
+        ("stalls", "os._exit", ""),
+    ],
 )
 def test_a_file_system_that_stops_answering_does_not_stop_the_job(job, fault, ending, said):
     source = USES_CUDA + f"""

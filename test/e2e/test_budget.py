@@ -88,7 +88,9 @@ def with_windows(step, windows):
         if is_shed:
             job.records[before:] = [record for record in job.records[before:] if record[0] == 13]
 
-    return loop(shedding_step, "timed", seconds=6, before=lambda job: setattr(job, "is_shed", False))
+    return loop(
+        shedding_step, "timed", seconds=6, before=lambda job: setattr(job, "is_shed", False)
+    )
 
 
 def busy_step(job):
@@ -148,4 +150,6 @@ def test_a_job_that_went_on_unseen_did_not_die_of_a_refusal(tmp_path):
     shed(job, WORK)
     job.record(6, 0, [0, 0, 1 << 40, 0, 0], line=4, result=2)
     shed(job, WORK, launches=5000)
-    assert "critical" not in {f["severity"] for f in report_on(job.write(tmp_path / "x"))["findings"]}
+    assert "critical" not in {
+        f["severity"] for f in report_on(job.write(tmp_path / "x"))["findings"]
+    }

@@ -54,7 +54,7 @@ def test_a_bare_report_is_about_the_newest_run(job):
         newest = job.run(*ONE_LAUNCH).started[-1].pid
     screen = kernalin("report", cwd=job.folder).stdout
     assert f"pid {newest}," in screen
-    assert "2 traces of earlier runs" in screen
+    assert "2 other runs" in " ".join(screen.split())
     assert len(job.report()["processes"]) == 3
 
 
@@ -76,7 +76,7 @@ def test_the_first_screen_fits_however_much_is_wrong(tmp_path):
     path = job.write(tmp_path / "x")
     screen, everything = (kernalin("report", *more, path).stdout for more in ([], ["--all"]))
     assert len(screen.splitlines()) <= 24
-    assert screen.splitlines()[-1] == f"Next        kernalin report --all {path}"
+    assert screen.splitlines()[-1] == f"Next        kernalin report --html report.html {path}"
     assert all(len(line) <= 100 for line in everything.splitlines()[:-1])
     assert all(letter.isprintable() for letter in everything.replace("\n", ""))
     assert everything.count("(warning, ") == 3
@@ -99,7 +99,7 @@ def test_progress_shows_on_a_terminal_only(tmp_path):
 
 def test_dump_can_keep_to_the_end(job):
     job.run(*ONE_LAUNCH, STANDIN_NVML=0)
-    heading, line = kernalin("dump", "--last", "1", job.traces).stdout.splitlines()
+    heading, line, _cost = kernalin("dump", "--last", "2", job.traces).stdout.splitlines()
     assert heading == f"# {job.files[0]}"
     assert " launch.kernel " in line
     assert " result=1 " in line

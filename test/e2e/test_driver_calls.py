@@ -3,6 +3,7 @@
 import pytest
 from support import BUILD, HOSTS, LIBRARY, MIB, line_with
 
+OUR_OWN = ("sample", "cost")
 ROUTES = BUILD / "hosts/routes"
 
 
@@ -10,7 +11,7 @@ ROUTES = BUILD / "hosts/routes"
 @pytest.mark.parametrize("route", ["linked", "dlsym", "proc", "proc_v2"])
 def test_every_route_in_both_forms(job, route, form):
     job.run(ROUTES, route, form)
-    allocation, launch, refused = (e for e in job.events() if e["kind"] != "sample")
+    allocation, launch, refused = (e for e in job.events() if e["kind"] not in OUR_OWN)
     assert (allocation["bytes"], allocation["device"]) == (4097, 0)
     assert allocation["site"]["line"] == line_with(HOSTS / "routes.c", "/* allocation */")
     assert launch["site"]["line"] == line_with(HOSTS / "routes.c", "/* launch */")
@@ -172,10 +173,7 @@ def test_an_unknown_signature_is_left_alone_and_counted(job):
     """)
     process = job.process()
     assert process["losses"]["unknown_entry_points"] == 1
-    assert (
-        process["counts"]["syncs"],
-        process["counts"]["events"] - process["counts"]["samples"],
-    ) == (1, 1)
+    assert [e["kind"] for e in job.events() if e["kind"] not in OUR_OWN] == ["sync"]
 
 
 def test_a_driver_with_almost_no_entry_points(job):

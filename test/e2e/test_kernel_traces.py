@@ -61,7 +61,7 @@ def test_twins_and_look_alikes_raise_no_alarm(name):
     # This one was recorded with a synchronization after each product.
     expected = ["host-sync"] * (name == "pytorch_tensor_cores_unused_fixed")
     assert [finding["rule"] for finding in warnings_of(report)] == expected
-    assert {check["status"] for check in report["checks"][-8:]} <= {"clean", "found"}
+    assert {check["status"] for check in report["checks"][-11:-3]} <= {"clean", "found"}
     about_kernels = {f["rule"] for f in report["findings"] if "limiter" in f["metrics"]}
     assert about_kernels <= {"dram-saturation"}
 

@@ -6,14 +6,14 @@ import pytest
 from support import (
     MIB,
     PRELUDE,
-    ROOT,
+    TRACES,
     assert_adds_up,
     foreign_libraries,
     kernalin,
     ledger_at,
 )
 
-GPT2 = ROOT / "samples/traces/gpt2_train.kernalin"
+GPT2 = TRACES / "gpt2_train.kernalin"
 
 
 @pytest.mark.parametrize("conf", ["", "expandable_segments:True"])

@@ -1,9 +1,8 @@
 """Traces from a real GPU. They are the fixtures of format version 1, and must always open whole."""
 
 import pytest
-from support import ROOT, kernalin, line_with, report_on, warnings_of
+from support import ROOT, TRACES, kernalin, line_with, report_on, warnings_of
 
-TRACES = ROOT / "samples/traces"
 # Events, launches, tensor allocations, peak reserved bytes, steps.
 CONTENTS = {
     "allocation_churn.kernalin": (32657, 6301, 5709, 853540864, 150),

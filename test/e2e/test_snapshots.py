@@ -15,6 +15,7 @@ from support import (
     PRELUDE,
     PYTHON,
     ROOT,
+    TRACES,
     findings_of,
     kernalin,
     ledger_at,
@@ -24,7 +25,7 @@ from support import (
     whatif,
 )
 
-GPT2 = ROOT / "samples/traces/gpt2_train.kernalin"
+GPT2 = TRACES / "gpt2_train.kernalin"
 WORK = f"""
     import random, sys
     sys.path.insert(0, "{HOSTS}")
@@ -284,9 +285,7 @@ def damage_values(draw, data):
 
 @pytest.mark.parametrize("damage", [damage_bytes, damage_values])
 def test_damage_never_crashes_a_command(tmp_path, damage):
-    data = exported(
-        tmp_path, ROOT / "samples/traces/allocation_churn.kernalin", "--last=150"
-    ).read_bytes()
+    data = exported(tmp_path, TRACES / "allocation_churn.kernalin", "--last=150").read_bytes()
     draw, statuses = random.Random(5), set()
     for _ in range(int(os.environ.get("KERNALIN_SEEDS", "1")) * 40):
         path = written(tmp_path, damage(draw, data))
@@ -386,7 +385,7 @@ def test_an_export_destroys_nothing(tmp_path):
         "cannot be written"
         in kernalin("export", "--format=snapshot", trace, "-o/dev/full", status=2).stderr
     )
-    assert "--format snapshot" in kernalin("export", trace, status=2).stderr
+    assert "--format" in kernalin("export", trace, status=2).stderr
     kernalin("export", "--format=snapshot", tmp_path, "-o", tmp_path)
     assert sorted(path.name for path in tmp_path.glob("*.pickle*")) == ["a.pickle", "b.pickle"]
 

@@ -4,9 +4,8 @@ import json
 
 import pytest
 from composer import Composer
-from support import GIB, MIB, PRELUDE, ROOT, kernalin, whatif
+from support import GIB, MIB, PRELUDE, TRACES, kernalin, whatif
 
-TRACES = ROOT / "samples/traces"
 FRAGMENTED = TRACES / "fragmentation.kernalin"
 TEXTS = [
     "",
@@ -104,7 +103,7 @@ def test_a_setting_that_would_do_nothing_is_explained(conf, why):
     assert answer["change_bytes"] == 0
 
 
-@pytest.mark.parametrize("trace", sorted(TRACES.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("trace", sorted(TRACES.glob("*.kernalin*")), ids=lambda path: path.name)
 def test_recordings_from_an_h200_replay_exactly(trace):
     answer = whatif(trace, "--conf=")
     assert answer["recorded"]["exact"]

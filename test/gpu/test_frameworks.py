@@ -3,7 +3,7 @@
 import sys
 
 import pytest
-from support import BUILD, LIBRARY, ROOT, Job
+from support import BUILD, LIBRARY, ROOT, Job, assert_names_both_ranks
 
 STEPS = 8
 SCRIPT = ROOT / "test/gpu/jobs/frameworks.py"
@@ -66,3 +66,7 @@ def test_cuda_cpp_with_the_static_runtime(gpu_job):
     alone = gpu_job.run(program, preload=None).stdout
     assert gpu_job.run(program).stdout == alone
     assert gpu_job.process()["counts"]["launches"] > 0
+
+
+def test_torchrun_with_a_starved_rank_and_one_that_stops_early(gpu_job):
+    assert_names_both_ranks(gpu_job)

@@ -1,0 +1,156 @@
+"""The HTML report, in a real browser."""
+
+import shutil
+
+import pytest
+from composer import MS, Composer, loop
+from playwright.sync_api import expect, sync_playwright
+from support import GIB, MIB, TRACES, kernalin, report_on
+
+HOSTILE = "</script><img src=x onerror=alert(1)><!--&amp;\u2028"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    """Opens the page of a report. It must load nothing more, and raise no error."""
+    context, trouble = browser.new_context(offline=True), []
+    context.set_default_timeout(30_000)
+
+    def open_page(*arguments):
+        kernalin("report", "--html", tmp_path / "report.html", *arguments)
+        page = context.new_page()
+        for event in ("pageerror", "console", "dialog"):
+            page.on(event, lambda what: trouble.append(str(what)))
+        page.on(
+            "request", lambda request: request.is_navigation_request() or trouble.append(request)
+        )
+        page.goto((tmp_path / "report.html").as_uri())
+        page.evaluate("new Promise((done) => requestAnimationFrame(() => setTimeout(done)))")
+        assert not {"NaN", "undefined", "null", "Infinity"} & set(page.inner_text("body").split())
+        return page
+
+    yield open_page
+    context.close()
+    assert trouble == []
+
+
+@pytest.mark.parametrize(
+    "name", ["gpt2_train", "timed/graph_pools", "timed/host_starvation", "counters/cuda_divergence"]
+)
+def test_the_page_says_what_the_report_says(show, name):
+    report, page = report_on(TRACES / f"{name}.kernalin"), show(TRACES / f"{name}.kernalin")
+    assert page.inner_text("h1") == report["verdict"]
+    rules = page.locator("details[data-rule]").evaluate_all("all => all.map(e => e.dataset.rule)")
+    assert rules == [finding["rule"] for finding in report["findings"]]
+    assert page.locator("#scorecard .card").count() == 7
+    for link in page.locator("a").all():
+        assert page.locator(link.get_attribute("href")).count() == 1
+    for width in (1280, 420):
+        page.set_viewport_size({"width": width, "height": 800})
+        page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_users_text_stays_text_and_their_source_is_shown(show, tmp_path):
+    source = tmp_path / "<b>train.py"
+    source.write_text("".join(f"line_{n}()  # {HOSTILE}\n" for n in range(1, 31)))
+    job = Composer("timeline", file=str(source))
+    for _ in range(60):
+        job.load(20, 20 * MS)
+        with job.range(HOSTILE):
+            job.large_launch(10, 5 * MS, name=HOSTILE)
+        job.sync()
+        job.step()
+    page = show(job.write(tmp_path / "x", job=HOSTILE))
+    assert page.locator("img").count() == 0
+    assert "<b>train.py:20" in page.inner_text("h1")
+    assert "line_20()  # </script><img" in page.locator("#findings .here").inner_text()
+    assert HOSTILE[:40] in page.get_by_label("Kernels", exact=True).inner_text()
+
+
+def test_the_keyboard_picks_a_moment_and_the_segment_map_follows(show):
+    page = show(TRACES / "fragmentation.kernalin")
+    chart, title = page.get_by_role("slider"), page.locator("#segments h3")
+    peak, at_peak = chart.get_attribute("aria-valuenow"), title.inner_text()
+    assert "fragmentation.py:" in page.get_by_label("Owners of the blocks").inner_text()
+    assert page.locator("path.curve").count() == 1
+    for key, frame in ("Home", "0"), ("ArrowRight", "1"):
+        chart.press(key)
+        expect(chart).to_have_attribute("aria-valuenow", frame)
+    assert title.inner_text() != at_peak
+    chart.press("p")
+    assert (chart.get_attribute("aria-valuenow"), title.inner_text()) == (peak, at_peak)
+    chart.press("+")
+    expect(page.locator("#memory")).to_contain_text("For more detail")
+    chart.press("0")
+    expect(page.locator("#memory")).not_to_contain_text("For more detail")
+    page.get_by_role("button", name="By line").press("Enter")
+    assert "fragmentation.py:" in page.locator("#memory .legend").first.inner_text()
+
+
+def test_a_peak_of_one_event_is_never_hidden(show, tmp_path):
+    job, base = Composer(), 1 << 40
+    job.allocator(3, base, 4 * GIB)
+    for step in range(20_000):
+        job.spend(MS)
+        size = 3 * GIB if step == 12_345 else MIB
+        for op in (0, 1, 2):
+            job.allocator(op, base, size, line=7 if step == 12_345 else 8)
+    page = show(job.write(tmp_path / "x"))
+    assert int(page.get_by_role("slider").get_attribute("aria-valuemax")) < 5000
+    assert page.get_by_role("slider").get_attribute("aria-valuetext").endswith(" 3 GiB live")
+    assert "train.py:7" in page.get_by_label("Owners of the blocks").inner_text()
+
+
+def test_an_oom_is_marked(show):
+    page = show(TRACES / "timed/oom.kernalin")
+    expect(page.get_by_role("slider")).to_contain_text("out of memory, asking for")
+
+
+def test_kernels_sort_flames_zoom_and_the_theme_turns(show):
+    page = show(TRACES / "counters/gpt2_train.kernalin")
+    table = page.get_by_label("Kernels", exact=True)
+    for is_rising in (False, True):
+        table.get_by_role("button", name="Runs").press("Enter")
+        runs = [
+            float(n.replace(",", "")) for n in table.locator("td:nth-child(4)").all_inner_texts()
+        ]
+        assert runs == sorted(runs, reverse=not is_rising)
+        assert runs[0] != runs[-1]
+    assert page.locator("#roofline circle").count() > 5
+    frames = page.locator("#time .flame button")
+    before = frames.count()
+    frames.last.press("Enter")
+    assert frames.count() < before
+    light = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("body")).not_to_have_css("background-color", light)
+    page.get_by_role("button", name="Light").click()
+    expect(page.locator("body")).to_have_css("background-color", light)
+
+
+@pytest.mark.parametrize("evidence", ["timed", "profile"])
+def test_ranks_have_a_table_and_a_picker(show, tmp_path, evidence):
+    for rank in range(3):
+        job = loop(lambda job: (job.large_launch(10, 5 * MS), job.sync()), evidence, seconds=0.5)
+        name = f"{rank}.json" if evidence == "profile" else f"{rank}.kernalin"
+        job.write(tmp_path / name, rank=rank, size=3, job="j", start=MS)
+    page = show(tmp_path)
+    assert page.get_by_label("Processes").locator("tbody tr").count() == 3
+    page.locator("select").select_option(index=1)
+    assert str(tmp_path / "1.") in page.inner_text("#evidence")
+
+
+def test_a_snapshot_has_a_page(show, tmp_path):
+    kernalin(
+        "export", "--format=snapshot", "-o", tmp_path / "s.pickle", TRACES / "timed/leak.kernalin"
+    )
+    assert (
+        "leak.py:" in show(tmp_path / "s.pickle").get_by_label("Owners of the blocks").inner_text()
+    )
