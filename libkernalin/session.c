@@ -10,6 +10,7 @@
 #include "libkernalin/config.h"
 #include "libkernalin/host.h"
 #include "libkernalin/identity.h"
+#include "libkernalin/loader.h"
 #include "libkernalin/ring/compressor.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
@@ -104,14 +105,27 @@ void kl_session_mark_exit(int status)
     kl_file_await_ending();
 }
 
-/* No lock of ours is taken around a fork. The child instead throws away everything that another
- * thread could have been changing, and begins afresh if it comes to use CUDA. */
+static void before_fork(void)
+{
+    kl_sampler_hold();
+    kl_loader_hold();
+}
+
+static void after_fork(void)
+{
+    kl_loader_release();
+    kl_sampler_release();
+}
+
+/* Only other libraries' locks are waited for around a fork. The child throws away everything of
+ * ours that another thread could have been changing, and begins afresh if it comes to use CUDA. */
 static void restart_in_child(void)
 {
     int saved_errno = errno;
     atomic_store(&kl_session_state, KL_SESSION_IDLE);
     kl_session_generation++;
     start_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    kl_loader_forget();
     kl_file_forget();
     kl_sampler_forget();
     kl_timeline_forget();
@@ -132,7 +146,7 @@ static __attribute__((constructor)) void on_load(void)
         atomic_store(&kl_session_state, KL_SESSION_OVER);
     } else {
         kl_config_note_start_folder();
-        pthread_atfork(kl_sampler_hold, kl_sampler_release, restart_in_child);
+        pthread_atfork(before_fork, after_fork, restart_in_child);
     }
     errno = saved_errno;
 }

@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "libkernalin/loader.h"
+
 /* The linker defines both. */
 extern const char image_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
 extern const char code_end[] __asm__("__etext") __attribute__((visibility("hidden")));
@@ -68,7 +70,7 @@ static __attribute__((noinline)) void *symbol_anywhere(const char *name)
 {
     for (unsigned index = 0;; index++) {
         struct nth_module module = {.to_skip = index};
-        if (!dl_iterate_phdr(copy_nth_path, &module))
+        if (!kl_each_module(copy_nth_path, &module))
             return NULL;
         void *symbol = strchr(module.path, '/') ? kl_symbol_in_loaded(module.path, name) : NULL;
         if (symbol)
@@ -107,7 +109,7 @@ static int match_address(struct dl_phdr_info *module, size_t size, void *data)
 bool kl_module_of(const void *address, struct dl_phdr_info *module)
 {
     struct module_search search = {(uintptr_t)address, module};
-    return dl_iterate_phdr(match_address, &search);
+    return kl_each_module(match_address, &search);
 }
 
 static int match_path(struct dl_phdr_info *module, size_t size, void *part)
@@ -118,5 +120,5 @@ static int match_path(struct dl_phdr_info *module, size_t size, void *part)
 
 bool kl_module_is_loaded(const char *part_of_path)
 {
-    return dl_iterate_phdr(match_path, (void *)part_of_path);
+    return kl_each_module(match_path, (void *)part_of_path);
 }

@@ -52,7 +52,8 @@ bench: ## Measure what needs no GPU
 	@scripts/setup.sh test
 	@scripts/setup.sh torch $(TORCH)
 	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(STANDIN_LIBRARIES) \
-		$(BUILD)/hosts/launch_cost $(BUILD)/hosts/peak_memory $(BUILD)/hosts/busy
+		$(BUILD)/hosts/launch_cost $(BUILD)/hosts/peak_memory $(BUILD)/hosts/busy $(BUILD)/hosts/rank \
+		$(BUILD)/hosts/libnoise.so
 	$(TOOLS)/python test/bench/local.py $(ARGS)
 
 FUZZ_SECONDS ?= 1200
@@ -174,7 +175,7 @@ test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS
 
 # A sanitizer looks symbols up through our dlsym before it is ready, so that much is left plain.
 LOOKUP_SOURCES := injector/cuda/routes.c injector/cuda/stubs.S injector/cupti/clients.c \
-	injector/nvtx/ranges.c libkernalin/symbols.c
+	injector/nvtx/ranges.c libkernalin/loader.c libkernalin/symbols.c
 
 define SANITIZED_RECORDER
 $(BUILD)/$(1)/%.o: % $(HEADERS) test/build.mk

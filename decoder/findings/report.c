@@ -54,8 +54,9 @@ static void examine(struct kl_report *report, struct kl_inquiry inquiry,
     for (size_t rule = 0; rule < KL_RULE_COUNT && kl_rules[rule].check; rule++) {
         inquiry.rule = kl_rules[rule].name;
         examination->check[rule] = run_rule(&kl_rules[rule], &inquiry);
-        if (examination->check[rule].status >= report->check[rule].status &&
-            was_used(inquiry.model, inquiry.device))
+        if (was_used(inquiry.model, inquiry.device)
+                ? examination->check[rule].status >= report->check[rule].status
+                : !report->check[rule].reason)
             report->check[rule] = examination->check[rule];
     }
 }

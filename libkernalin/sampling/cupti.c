@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "libkernalin/loader.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/symbols.h"
 
@@ -51,12 +52,12 @@ static void *open_beside(const char *runtime, int major)
 static void *open_any(void)
 {
     struct module found = {.name = "libcupti"};
-    if (dl_iterate_phdr(copy_path, &found))
+    if (kl_each_module(copy_path, &found))
         return open_library(found.path);
     int (*driver_version)(int *) = kl_symbol_behind(KL_DRIVER_LIBRARY, "cuDriverGetVersion");
     int version = 0;
     found.name = "libcudart";
-    bool has_runtime = dl_iterate_phdr(copy_path, &found);
+    bool has_runtime = kl_each_module(copy_path, &found);
     void *library = NULL;
     if (!driver_version || driver_version(&version) != 0)
         return NULL;

@@ -9,6 +9,7 @@
 
 #include "libkernalin/format/build_id.h"
 #include "libkernalin/format/hash.h"
+#include "libkernalin/loader.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/symbols.h"
 
@@ -38,16 +39,20 @@ static bool has_its_pipe(void)
         if (fstat(its_pipe.end[index], &status) != 0 || !S_ISFIFO(status.st_mode) ||
             (its_pipe.inode && status.st_ino != its_pipe.inode))
             return false;
-        its_pipe.inode = status.st_ino;
+        if (!its_pipe.inode)
+            its_pipe.inode = status.st_ino;
     }
     return true;
 }
 
 /* It must stay RTLD_LOCAL: it also defines the _Unwind_* functions, and a host whose C++ exceptions
- * reached those would crash. NULL unless its pipe can be watched. */
+ * reached those would crash. NULL unless its pipe can be watched, and under the thread sanitizer,
+ * which its destructor of a thread's cache crashes. */
 static unwinder open_libunwind(void)
 {
     void *address = NULL;
+    if (kl_symbol_in(RTLD_DEFAULT, "__tsan_init"))
+        return NULL;
     void *library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
     unwinder found = library ? (unwinder)kl_symbol_in(library, "unw_backtrace") : NULL;
     if (!found || pipe2(its_pipe.end, O_CLOEXEC) != 0)
@@ -56,7 +61,9 @@ static unwinder open_libunwind(void)
     close(its_pipe.end[1]);
     if (its_pipe.end[0] <= STDERR_FILENO)
         return NULL;
+    kl_loader_enter();
     found(&address, 1);
+    kl_loader_leave();
     return has_its_pipe() ? found : NULL;
 }
 
@@ -123,12 +130,14 @@ uint32_t kl_native_stack(void)
     void *addresses[MAX_FRAMES];
     if (atomic_load(&unwind) != backtrace && !has_its_pipe())
         atomic_store(&unwind, backtrace);
+    kl_loader_enter();
     int count = atomic_load(&unwind)(addresses, MAX_FRAMES);
+    kl_loader_leave();
     if (count <= 0)
         return 0;
     /* After an unload the same addresses may be other code. */
     uint64_t unloads = 0;
-    dl_iterate_phdr(count_unloads, &unloads);
+    kl_each_module(count_unloads, &unloads);
     uint64_t hash = kl_hash_bytes(unloads, addresses, sizeof *addresses * (size_t)count);
     uint32_t stack = 0;
     if (kl_map_get(&cache, hash, &stack))

@@ -9,6 +9,7 @@ from support import BUILD, LIBRARY
 # The exit status, how the trace says that it ended, and how many processes use CUDA.
 HABITS = {
     "forks": (0, "exit", 7),
+    "forks_while_stacks_are_taken": (0, "exit", 1),
     "vforks": (0, "exit", 1),
     "execs": (0, "killed", 1),
     "exits_at_once": (7, "exit", 1),
@@ -27,11 +28,8 @@ HABITS = {
 }
 
 
-# A sanitizer takes these over, or cannot run through them by itself.
-BEYOND = {
-    "address": {"faults"},
-    "thread": {"faults"},
-}
+# A sanitizer takes faults over, and its own locks do not survive a fork among threads.
+BEYOND_SANITIZERS = {"faults", "forks", "forks_while_stacks_are_taken", "daemonizes"}
 
 
 def runtime_of(sanitizer):
@@ -45,10 +43,8 @@ def test_a_habit(job, habit):
     check_habit(job, habit, job.start(BUILD / "hosts/awkward", habit))
 
 
-@pytest.mark.parametrize(
-    ("sanitizer", "habit"),
-    [(kind, habit) for kind in BEYOND for habit in HABITS if habit not in BEYOND[kind]],
-)
+@pytest.mark.parametrize("habit", sorted(HABITS.keys() - BEYOND_SANITIZERS))
+@pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_a_habit_under_a_sanitizer(job, sanitizer, habit):
     preload = f"{runtime_of(sanitizer)}:{BUILD}/{sanitizer}/libkernalin.so"
     options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "atexit_sleep_ms=0"}

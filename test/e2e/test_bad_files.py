@@ -5,6 +5,7 @@ import json
 import pickle
 import random
 import resource
+import struct
 import subprocess
 
 import pytest

@@ -63,7 +63,7 @@ def test_a_live_leak_on_the_screen_and_in_the_metrics(torch_job):
     weights = torch.ones(8, device="cuda", requires_grad=True)
     optimizer, kept = torch.optim.SGD([weights], lr=0.1), []
     for _ in range(300):
-        kept.append(mib(4))  # leaks
+        kept.append(mib(4))
         weights.sum().backward()
         optimizer.step()
         time.sleep(0.005)
@@ -84,7 +84,7 @@ def test_a_live_leak_on_the_screen_and_in_the_metrics(torch_job):
     screen = kernalin("watch", "--once", torch_job.traces).stdout
     assert "1 of 1 process running" in screen
     assert "1.17 GiB" in screen
-    assert f"job.py:{torch_job.line('# leaks')}" in screen
+    assert f"job.py:{torch_job.line('# helper')}" in screen
     assert max(map(len, screen.splitlines()[1:])) <= 100
 
 

@@ -2,6 +2,7 @@
  * process's trace must hold, or -1 if that is open, and then ends as the habit has it. */
 #include <errno.h>
 #include <fcntl.h>
+#include <link.h>
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -104,6 +105,34 @@ static void forks(void)
     stopping = true;
     for (int index = 0; index < 2; index++)
         pthread_join(threads[index], NULL);
+}
+
+static void *allocate_until_stopped(void *unused)
+{
+    for (uint64_t address = 0; !stopping; cuMemFree_v2(address))
+        cuMemAlloc_v2(&address, 512);
+    return unused;
+}
+
+static int stop_at_once(struct dl_phdr_info *module, size_t size, void *unused)
+{
+    return 1;
+}
+
+/* Each allocation's stack is taken with the loader's lock, which a child must not find held. */
+static void forks_while_stacks_are_taken(void)
+{
+    pthread_t thread = start(allocate_until_stopped, 0);
+    for (int index = 0; index < 500; index++) {
+        pid_t child = fork();
+        if (!child) {
+            alarm(20);
+            _exit(!dl_iterate_phdr(stop_at_once, NULL));
+        }
+        reap(child);
+    }
+    stopping = true;
+    pthread_join(thread, NULL);
 }
 
 static void vforks(void)
@@ -294,6 +323,7 @@ int main(int count, char **arguments)
         bool begins;
     } habits[] = {
         HABIT(forks, false),
+        HABIT(forks_while_stacks_are_taken, false),
         HABIT(vforks, false),
         HABIT(execs, false),
         HABIT(exits_at_once, false),

@@ -1,0 +1,73 @@
+#include "libkernalin/loader.h"
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    NAP_NS = 50 * 1000,
+    NAPS_FOR_A_WALK = 2000,
+    NAPS_FOR_A_FORK = 20000, /* a large process has many page tables to copy */
+};
+
+static _Atomic int walkers;
+static _Atomic int forks;
+/* Walkers that outlasted a wait. One that a signal handler jumped out of never leaves. */
+static _Atomic int excused;
+static __thread bool is_forking __attribute__((tls_model("initial-exec")));
+
+/* The C library's own is a cancellation point. */
+static void nap(void)
+{
+    int saved_errno = errno;
+    syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    errno = saved_errno;
+}
+
+void kl_loader_enter(void)
+{
+    walkers++;
+    for (int naps = 0; forks && !is_forking && naps < NAPS_FOR_A_FORK; naps++) {
+        walkers--;
+        nap();
+        walkers++;
+    }
+}
+
+void kl_loader_leave(void)
+{
+    walkers--;
+}
+
+int kl_each_module(int (*visit)(struct dl_phdr_info *module, size_t size, void *data), void *data)
+{
+    kl_loader_enter();
+    int result = dl_iterate_phdr(visit, data);
+    kl_loader_leave();
+    return result;
+}
+
+void kl_loader_hold(void)
+{
+    is_forking = true;
+    forks++;
+    int left = walkers;
+    for (int naps = 0; left > excused && naps < NAPS_FOR_A_WALK; naps++, left = walkers)
+        nap();
+    excused = left;
+}
+
+void kl_loader_release(void)
+{
+    forks--;
+    is_forking = false;
+}
+
+void kl_loader_forget(void)
+{
+    walkers = forks = excused = 0;
+    is_forking = false;
+}
