@@ -34,7 +34,7 @@ def export(spark: SparkSession, command: Path, traces: list[str], tables: Path) 
     context.addFile(str(command))
     name, folder = command.name, str(tables)
     parts = context.parallelize(traces, min(len(traces), 8 * context.defaultParallelism))
-    return parts.mapPartitions(lambda part: decode(part, name, folder)).collect()
+    return list(parts.mapPartitions(lambda part: decode(part, name, folder)).collect())
 
 
 def main() -> int:

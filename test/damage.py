@@ -1,4 +1,4 @@
-"""What one bad byte does to a trace. For a test, which tries some, and a benchmark, which tries all."""
+"""What one bad byte does to a trace. A test tries some places, and a benchmark all."""
 
 import collections
 import json

@@ -1,8 +1,9 @@
-"""A small fleet's traces, and the totals that `kernalin report` gives for them."""
+"""A small fleet's traces, their tables, and the totals that `kernalin report` gives for them."""
 
 import gzip
 import shutil
 
+import duckdb
 from composer import MS, loop
 from support import ROOT, TRACES, report_on, warnings_of
 
@@ -48,3 +49,15 @@ def totals_by_report(traces):
         "peak_bytes": sum(p["devices"][0]["peak_reserved_bytes"] or 0 for p in processes),
         "warnings": sum(len(warnings_of(report)) for report in reports),
     }
+
+
+def open_tables(folder):
+    database = duckdb.connect()
+    database.sql(f"SET file_search_path = '{folder}'")
+    database.sql((ROOT / "fleet/views.sql").read_text())
+    return database
+
+
+def rows(database, query):
+    result = database.sql(query)
+    return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]

@@ -229,7 +229,7 @@ def free_port():
 
 def assert_names_both_ranks(job, **variables):
     """Runs the sample in which one rank is starved and another stops early."""
-    script = ROOT / "samples/ranks/train.py"
+    script = ROOT / "samples/ranks/uneven.py"
     options = ["--nproc-per-node=3", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     job.run(PYTHON, "-m", "torch.distributed.run", *options, script, status=1, **variables)
     named = {

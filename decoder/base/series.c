@@ -27,9 +27,10 @@ static void halve(struct kl_series *series)
 
 void kl_series_add(struct kl_series *series, int64_t ns, double value)
 {
-    if (!series->bucket)
-        *series =
-            (struct kl_series){ns, KL_MS / 8, 0, kl_new(KL_SERIES_BUCKETS, sizeof *series->bucket)};
+    if (!series->bucket) {
+        *series = (struct kl_series){ns, .bucket_ns = KL_MS / 8};
+        series->bucket = kl_new(KL_SERIES_BUCKETS, sizeof *series->bucket);
+    }
     int64_t since_ns = ns > series->start_ns ? ns - series->start_ns : 0;
     while (since_ns / series->bucket_ns >= KL_SERIES_BUCKETS)
         halve(series);

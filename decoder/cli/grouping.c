@@ -40,16 +40,16 @@ static size_t launch_of(groups *launches, struct kl_table *latest, const struct 
 {
     uint64_t job = file->rank >= 0 ? job_of(file) : 0;
     struct latest *known = kl_table_get(latest, kl_hash_mix(kl_hash_mix(0, file->command), job));
+    struct group *launch =
+        launches->item && known->index_plus_one ? &launches->item[known->index_plus_one - 1] : NULL;
     const struct held_rank *held =
-        known->index_plus_one
-            ? kl_table_find(&launches->item[known->index_plus_one - 1].ranks, (uint64_t)file->rank)
-            : NULL;
-    if (!known->index_plus_one || (held && held->end_ns < file->start_ns)) {
-        *KL_PUSH(launches) =
+        launch ? kl_table_find(&launch->ranks, (uint64_t)file->rank) : NULL;
+    if (!launch || (held && held->end_ns < file->start_ns)) {
+        launch = KL_PUSH(launches);
+        *launch =
             (struct group){KL_TABLE_OF(struct held_rank), job_of(file), .start_ns = file->start_ns};
         known->index_plus_one = launches->count;
     }
-    struct group *launch = &launches->item[known->index_plus_one - 1];
     launch->end_ns = file->end_ns > launch->end_ns ? file->end_ns : launch->end_ns;
     if (file->rank >= 0) {
         struct held_rank *rank = kl_table_get(&launch->ranks, (uint64_t)file->rank);

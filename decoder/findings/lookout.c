@@ -138,7 +138,8 @@ static void bring_up_to_date(struct kl_summary *process, const struct kl_watched
 
 static void conclude_run(struct kl_lookout *lookout, struct kl_watched *first, size_t count)
 {
-    struct kl_report *report = *KL_PUSH(&lookout->reports) = kl_new(1, sizeof *report);
+    struct kl_report *report = kl_new(1, sizeof *report);
+    *KL_PUSH(&lookout->reports) = report; /* NOLINT(bugprone-sizeof-expression): of pointers */
     for (struct kl_watched *watched = first; watched < first + count; watched++) {
         watched->report = kl_summary_of(watched) ? report : NULL;
         watched->place = report->processes.count;

@@ -4,12 +4,22 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import BUILD, ROOT, decode, median_interval, processor, recording, run_measured
+from measure import (
+    BUILD,
+    ROOT,
+    TRAINING,
+    decode,
+    median_interval,
+    processor,
+    recording,
+    run_measured,
+)
 
 sys.path.insert(0, str(ROOT / "test"))
 from endurance import bad_bytes, kills, long_run, start_up
 from memory import replay_rate, snapshot_reading
 from profiles import profile_reading
+from scale import long_page, many_ranks, watched_rings
 from support import STANDIN, STANDIN_TORCH
 
 HOST = BUILD / "hosts/launch_cost"
@@ -24,15 +34,6 @@ while (now := time.perf_counter()) < start + 20:
         launch()
     count += 1000
 print((now - start) / count * 1e9)
-"""
-TRAINING = """
-import sys, torch
-layers = [torch.ones(size, device="cuda", requires_grad=True) for size in range(999, 300_000, 3000)]
-optimizer = torch.optim.SGD(layers, lr=0.1)
-for _ in range(int(sys.argv[1])):
-    sum(torch.tanh(layer * layer).sum() for layer in layers).backward()
-    optimizer.step()
-    optimizer.zero_grad()
 """
 
 
@@ -93,6 +94,7 @@ def main():
     print(processor())
     every = [launch_cost, sustained_rate, decoder_scaling, replay_rate, snapshot_reading]
     every += [profile_reading, kills, long_run, start_up, bad_bytes, budgets]
+    every += [long_page, many_ranks, watched_rings]
     for measure in [each for each in every if each.__name__ in sys.argv[1:]] or every:
         with tempfile.TemporaryDirectory() as folder:
             measure(Path(folder))

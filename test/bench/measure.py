@@ -10,6 +10,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("KERNALIN_BUILD", ROOT / "build")).resolve()
+TRAINING = """
+import sys, torch
+layers = [torch.ones(size, device="cuda", requires_grad=True) for size in range(999, 300_000, 3000)]
+optimizer = torch.optim.SGD(layers, lr=0.1)
+for _ in range(int(sys.argv[1])):
+    sum(torch.tanh(layer * layer).sum() for layer in layers).backward()
+    optimizer.step()
+    optimizer.zero_grad()
+"""
 
 
 def recording(folder, **more):

@@ -1,13 +1,25 @@
 """The command as a user meets it."""
 
+import contextlib
 import os
 import pty
+import re
 import signal
 import subprocess
 
 import pytest
 from composer import US, Composer
-from support import BUILD, DECODER, PYTHON, STANDIN, kernalin
+from support import (
+    BUILD,
+    DECODER,
+    LIBRARY,
+    PYTHON,
+    ROOT,
+    STANDIN,
+    TRACES,
+    clean_environment,
+    kernalin,
+)
 
 ONE_LAUNCH = (BUILD / "hosts/routes", "linked", "legacy")
 
@@ -115,10 +127,67 @@ def test_bad_usage_exits_with_2(arguments):
     assert done.stdout == ""
 
 
-@pytest.mark.parametrize("command", ["run", "report", "dump", "doctor"])
-def test_help(command):
-    assert kernalin(command, "--help").stdout.startswith(f"usage: kernalin {command}")
-    assert command in kernalin("--help").stdout
+def options_by_command():
+    commands = re.findall(r"^  (\w+)  +[A-Z]", kernalin("--help").stdout, re.M)
+    assert {"run", "report", "diff", "watch", "manual"} < set(commands)
+    found = {}
+    for command in commands:
+        text = kernalin(command, "--help").stdout
+        assert text.startswith(f"usage: kernalin {command}")
+        assert re.search(f"^  .*kernalin {command}", text, re.M), "it has no example"
+        assert max(map(len, text.splitlines())) <= 100
+        found[command] = set(re.findall(r"^  (?:-\w, )?(--[\w-]+)", text, re.M))
+    return found
+
+
+def test_help_the_manual_and_the_docs_have_every_option():
+    groff = ["groff", "-man", "-ww", "-Tascii", "-P-cbou", "-rLL=999n"]
+    page = subprocess.run(
+        groff, input=kernalin("manual").stdout, capture_output=True, text=True, check=True
+    )
+    assert page.stderr == ""
+    docs = (ROOT / "docs/recording.md").read_text()
+    for command, options in options_by_command().items():
+        for word in (f"kernalin {command}", *options):
+            assert (word in page.stdout, word in docs) == (True, True), word
+
+
+def test_bash_completes_commands_and_options():
+    def offered(*words):
+        script = f"""{kernalin("completion", "bash").stdout}
+            COMP_WORDS=(kernalin "$@"); COMP_CWORD=$#
+            $(complete -p kernalin | sed 's/.*-F //; s/ .*//') kernalin "${{@: -1}}" "${{@: -2:1}}"
+            echo "${{COMPREPLY[@]}}"
+        """
+        return set(subprocess.check_output(["bash", "-c", script, "-", *words], text=True).split())
+
+    assert offered("w") == {"watch", "whatif"}
+    for command, options in options_by_command().items():
+        assert options <= offered(command, "--")
+
+
+def test_the_version_and_the_librarys_path():
+    (version,) = re.findall(r"^VERSION := (.*)", (ROOT / "Makefile").read_text(), re.M)
+    assert kernalin("--version").stdout == f"kernalin {version}\n"
+    assert LIBRARY.samefile(kernalin("path").stdout.strip())
+
+
+@pytest.mark.parametrize(
+    ("variables", "is_coloured"),
+    [({}, True), ({"NO_COLOR": ""}, True), ({"NO_COLOR": "1"}, False), ({"TERM": "dumb"}, False)],
+)
+def test_colour_is_for_a_terminal_that_wants_it(variables, is_coloured):
+    trace = TRACES / "timed/leak.kernalin"
+    ours, theirs = pty.openpty()
+    environment = clean_environment() | {"TERM": "xterm"} | variables
+    subprocess.run([DECODER, "report", trace], stdout=theirs, env=environment, check=True)
+    os.close(theirs)
+    shown = b""
+    with open(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+        while piece := terminal.read(4096):
+            shown += piece
+    plain = re.sub(r"\x1b\[[\d;]*m", "", shown.decode()).replace("\r", "")
+    assert (b"\x1b" in shown, plain) == (is_coloured, kernalin("report", trace).stdout)
 
 
 @pytest.mark.parametrize(("taken", "health"), [(0, "ok"), (1, "limited")])

@@ -10,19 +10,16 @@ import pytest
 from composer import MS
 from support import ROOT, TRACES, events_of, kernalin, report_on
 
-from fleet import HOSTILE, QUERIES, TOTALS, make_fleet, totals_by_report, weekly_run
-
-
-def open_tables(folder):
-    database = duckdb.connect()
-    database.sql(f"SET file_search_path = '{folder}'")
-    database.sql((ROOT / "fleet/views.sql").read_text())
-    return database
-
-
-def rows(database, query):
-    result = database.sql(query)
-    return [dict(zip(result.columns, row, strict=True)) for row in result.fetchall()]
+from fleet import (
+    HOSTILE,
+    QUERIES,
+    TOTALS,
+    make_fleet,
+    open_tables,
+    rows,
+    totals_by_report,
+    weekly_run,
+)
 
 
 def export(folder, *arguments, **options):

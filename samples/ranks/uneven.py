@@ -1,6 +1,6 @@
 """Data-parallel training in which one rank loads slowly, and another has fewer batches.
 
-    torchrun --standalone --nproc-per-node 3 train.py
+    torchrun --standalone --nproc-per-node 3 uneven.py
 
 The ranks share one GPU, so they talk through Gloo. The job fails when rank 2 leaves.
 """
