@@ -1,5 +1,6 @@
 """The figures that need no GPU, on the stand-in driver. Arguments pick measurements by name."""
 
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -26,14 +27,17 @@ HOST = BUILD / "hosts/launch_cost"
 WITH_EVENTS = STANDIN | {"STANDIN_EVENTS": "1"}  # so that launches are timed
 RATE, SECONDS = 2_000_000, 60
 LAUNCHING = """
-import cu, time
+import ctypes, cu, functools, time
 cu.use_device()
-launch, count, start = cu.launcher(cu.kernel()), 0, time.perf_counter()
-while (now := time.perf_counter()) < start + 20:
-    for _ in range(1000):
-        launch()
-    count += 1000
-print((now - start) / count * 1e9)
+launch = cu.launcher(cu.kernel())
+calls, spent = [launch, functools.partial(ctypes.CDLL(None).labs, *launch.args)], [0, 0]
+while sum(spent) < 20:
+    for index, call in enumerate(calls):
+        start = time.perf_counter()
+        for _ in range(1000):
+            call()
+        spent[index] += time.perf_counter() - start
+print(sum(spent) / spent[1])
 """
 
 
@@ -68,18 +72,19 @@ def sustained_rate(folder):
 
 
 def budgets(folder):
-    """Against the clock: what the recorder says that it cost, and what a launch really took."""
+    """What the recorder says that it cost, and what it took by the clock. Launches take turns with
+    a call that is not hooked, which cancels the machine's drift."""
 
-    def mean_ns(environment):
+    def pace(environment):
         command = [sys.executable, "-c", LAUNCHING]
         return float(run_measured(command, WITH_EVENTS | environment)[0])
 
-    bare = min(mean_ns({}) for _ in range(2))
-    for budget in ("", "5", "1"):
+    bare = statistics.median(pace({}) for _ in range(3))
+    for budget in ("", "2", "1"):
         traces = folder / f"budget{budget}"
-        ns = mean_ns(recording(traces, KERNALIN_BUDGET=budget))
+        took = 1 - bare / pace(recording(traces, KERNALIN_BUDGET=budget))
         said = decode(traces)[0]["tracing"]["cost_share"]
-        print(f"budget {budget or 'unset'}: took {1 - bare / ns:.1%} of the time; said {said:.1%}")
+        print(f"budget {budget or 'unset'}: took {took:.1%} of the time; said {said:.1%}")
 
 
 def decoder_scaling(folder):

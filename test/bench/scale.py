@@ -46,6 +46,8 @@ def long_page(folder):
 def run_ranks(traces, launches):
     environment = os.environ | STANDIN | recording(traces, KERNALIN_RING_SIZE="4M")
     environment |= {"WORLD_SIZE": str(RANKS), "KERNALIN_JOB": "many"}
+    # Timed kernels in place of counter samples, which are constant on the untimed stand-in.
+    environment |= {"STANDIN_EVENTS": "1", "STANDIN_NVML": "0"}
     ranks = [
         subprocess.Popen(
             [BUILD / "hosts/rank", str(launches), *ODD_RANKS.get(rank, ["750"])],
