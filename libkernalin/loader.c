@@ -3,9 +3,8 @@
 #include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "libkernalin/host.h"
 
 enum {
     NAP_NS = 50 * 1000,
@@ -19,11 +18,10 @@ static _Atomic int forks;
 static _Atomic int excused;
 static __thread bool is_forking __attribute__((tls_model("initial-exec")));
 
-/* The C library's own is a cancellation point. */
 static void nap(void)
 {
     int saved_errno = errno;
-    syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = NAP_NS}, NULL);
+    kl_nap(NAP_NS);
     errno = saved_errno;
 }
 

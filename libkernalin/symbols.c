@@ -10,7 +10,7 @@
 
 /* The linker defines both. */
 extern const char image_start[] __asm__("__ehdr_start") __attribute__((visibility("hidden")));
-extern const char code_end[] __asm__("__etext") __attribute__((visibility("hidden")));
+extern const char code_end[] __asm__("_etext") __attribute__((visibility("hidden")));
 
 kl_dlsym_function kl_libc_dlsym(void)
 {

@@ -3,6 +3,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "libkernalin/clock.h"
@@ -61,7 +62,8 @@ static void yield_at_exit(void *unused)
 static void watch_for_exit(void)
 {
     static _Atomic bool is_watched;
-    if (!atomic_load(&is_watched) && gettid() == getpid() && !atomic_exchange(&is_watched, true))
+    if (!atomic_load(&is_watched) && syscall(SYS_gettid) == getpid() &&
+        !atomic_exchange(&is_watched, true))
         __cxa_thread_atexit_impl(yield_at_exit, NULL, &__dso_handle);
 }
 
