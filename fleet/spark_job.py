@@ -54,9 +54,8 @@ def main() -> int:
     spark = SparkSession.builder.appName("kernalin").getOrCreate()
     tables = options.tables.resolve()
     failures = export(spark, options.kernalin.resolve(), traces, tables)
-    print(
-        *failures, f"{len(traces) - len(failures)} of {len(traces)} read", sep="\n", file=sys.stderr
-    )
+    # spark-submit joins stderr to stdout, so this is JSON too.
+    print(json.dumps({"query": "export", "traces": len(traces), "failures": failures}))
     if len(failures) == len(traces):
         return 2
     for table in TABLES:

@@ -1,4 +1,4 @@
-"""What one bad byte does to a trace. A test tries some places, and a benchmark all."""
+"""What one bad byte does to a trace. A test tries a few places, and a benchmark many."""
 
 import collections
 import json

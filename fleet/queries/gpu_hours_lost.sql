@@ -5,7 +5,7 @@ SELECT
     count(DISTINCT trace_id) AS processes,
     sum(gpu_hours_lost) AS gpu_hours_lost,
     sum(gpu_hours_lost) / (SELECT sum(gpu_hours) FROM processes) AS share_of_fleet,
-    sum(gain_bytes) / 1073741824.0 AS gib_to_free
+    sum(gain_bytes) / power(2, 30) AS gib_to_free
 FROM findings
 WHERE severity <> 'info'
 GROUP BY rule

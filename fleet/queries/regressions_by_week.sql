@@ -6,7 +6,7 @@ WITH weekly AS (
         gpu_name,
         CAST(date_trunc('week', date) AS DATE) AS week,
         median(median_step_ns) / 1e6 AS step_ms,
-        median(peak_reserved_bytes) / 1073741824.0 AS peak_gib
+        median(peak_reserved_bytes) / power(2, 30) AS peak_gib
     FROM processes
     WHERE script IS NOT NULL
     GROUP BY 1, 2, 3

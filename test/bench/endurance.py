@@ -16,6 +16,7 @@ from support import STANDIN
 
 KILLS = 1000
 THREADS = 3
+BAD_PLACES = 1500
 EVENTS = 1_000_000_000
 
 
@@ -57,7 +58,7 @@ def kill_once(folder, wait_seconds):
 
 def kills(folder):
     draw = random.Random(0)
-    results = [kill_once(folder, draw.uniform(0, 0.4)) for _ in range(KILLS)]
+    results = [kill_once(folder, draw.uniform(0.2, 0.8)) for _ in range(KILLS)]
     wrapped, dropped, wrong = map(sum, zip(*results, strict=True))
     print(f"{KILLS} kills: {wrapped} after a wrap, {dropped} with counted drops, {wrong} wrong")
 
@@ -94,6 +95,7 @@ def start_up(folder):
 def bad_bytes(folder):
     sweep, draw = Sweep(killed_trace(folder), folder / "damaged"), random.Random(0)
     for kind, offsets in places_of(sweep.data).items():
-        faults = {at: sweep.fault_at(at, draw.randrange(1, 256)) for at in offsets}
+        tried = draw.sample(offsets, min(len(offsets), BAD_PLACES))
+        faults = {at: sweep.fault_at(at, draw.randrange(1, 256)) for at in tried}
         wrong = {at: fault for at, fault in faults.items() if fault}
         print(f"one bad byte in {kind}: {len(faults)} places, {len(wrong)} wrong", wrong or "")

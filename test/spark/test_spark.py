@@ -23,12 +23,12 @@ def test_spark_duckdb_and_the_report_agree(job):
         preload=None, SPARK_HOME=home, PYSPARK_PYTHON=TOOLS / "python", SPARK_LOCAL_IP="127.0.0.1",
         SPARK_SCALA_VERSION="2.13",
     )  # fmt: skip
-    assert f"{len(traces)} of {len(traces) + 1} read" in job.stderr
-    assert "bad.kernalin" in job.stderr
     assert len(set(re.findall(r"Finished task .*\(executor (\d+)\)", job.stderr))) == 2
     answers = {}
     for row in map(json.loads, job.stdout.splitlines()):
         answers.setdefault(row.pop("query"), []).append(row)
+    ((failure,),) = (row["failures"] for row in answers["export"])
+    assert "bad.kernalin" in failure
     database = open_tables(job.folder / "tables")
     assert answers["totals"] == rows(database, TOTALS) == [totals_by_report(traces)]
     for query in QUERIES:
