@@ -67,7 +67,7 @@ static bool parse_place(char **output, const char *module, struct kl_place *plac
     const char *function = strsep(output, "\n");
     char *location = strsep(output, "\n");
     char *colon = location ? strrchr(location, ':') : NULL;
-    if (!colon)
+    if (!function || !colon)
         return false;
     *colon = '\0';
     place->function = *function == '?' ? NULL : function;
