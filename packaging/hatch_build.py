@@ -41,7 +41,11 @@ class MakeHook(BuildHookInterface[Any]):
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-{os.environ.get('KERNALIN_PLATFORM', 'linux_x86_64')}"
         build_data["shared_scripts"] = {str(stage / "bin/kernalin"): "kernalin"}
-        build_data["shared_data"] = {str(stage / name): name for name in ("lib", "share")}
+        # File by file: a folder would go through Hatch's selection, which here takes nothing.
+        files = [path for name in ("lib", "share") for path in (stage / name).rglob("*")]
+        build_data["shared_data"] = {
+            str(path): str(path.relative_to(stage)) for path in files if path.is_file()
+        }
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self.scratch.cleanup()
