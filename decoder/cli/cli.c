@@ -80,7 +80,7 @@ double kl_seconds_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-const char *kl_library_path(struct kl_arena *arena)
+static const char *find_library(struct kl_arena *arena)
 {
     static const char *const places[] = {"", "../lib/", "../lib64/"};
     char folder[PATH_MAX];
@@ -92,6 +92,21 @@ const char *kl_library_path(struct kl_arena *arena)
         if (realpath(kl_format(arena, "%s/%slibkernalin.so", folder, places[index]), found))
             return kl_keep(arena, found);
     }
+    return NULL;
+}
+
+const char *kl_library_path(struct kl_arena *arena, const char **why_not)
+{
+    const char *library = find_library(arena);
+    if (library && !strpbrk(library, " :"))
+        return library;
+    *why_not =
+        library
+            ? kl_format(arena,
+                        "%s cannot be preloaded, as its path has a space or a colon; "
+                        "install it elsewhere",
+                        library)
+            : "libkernalin.so is neither beside this program nor in ../lib; install Kernalin again";
     return NULL;
 }
 

@@ -57,11 +57,8 @@ bool kl_read_device(const char *text, int *device);
 
 double kl_seconds_now(void); /* monotonic */
 
-#define KL_NO_LIBRARY \
-    "libkernalin.so is neither beside this program nor in ../lib; install Kernalin again"
-
-/* libkernalin.so, beside this program or in ../lib, or NULL. */
-const char *kl_library_path(struct kl_arena *arena);
+/* libkernalin.so, beside this program or in ../lib, if LD_PRELOAD can name it. Else NULL. */
+const char *kl_library_path(struct kl_arena *arena, const char **why_not);
 
 /* LD_PRELOAD's value with the library put first. */
 const char *kl_preload_list(struct kl_arena *arena, const char *library);

@@ -43,12 +43,12 @@ static void say(struct doctor *doctor, enum health health, const char *subject, 
 
 static void check_library(struct doctor *doctor)
 {
-    doctor->library = kl_library_path(&doctor->arena);
+    const char *why_not;
+    doctor->library = kl_library_path(&doctor->arena, &why_not);
     if (doctor->library)
         say(doctor, WORKS, "Recorder", doctor->library);
     else
-        say(doctor, MISSING, "Recorder",
-            "libkernalin.so is neither beside this program nor in ../lib. Run `make install`.");
+        say(doctor, MISSING, "Recorder", kl_format(&doctor->arena, "%s.", why_not));
 }
 
 static bool is_set(const char *variable, const char *value)

@@ -18,11 +18,13 @@ static int print_path(int count, char **arguments)
     const char *argument = only_argument(&kl_path_command, count, arguments);
     if (!argument || *argument)
         return kl_complain("path takes no arguments");
-    const char *library = kl_library_path(&arena);
+    const char *why_not;
+    const char *library = kl_library_path(&arena, &why_not);
+    int status = library ? KL_EXIT_DONE : kl_complain("%s", why_not);
     if (library)
         puts(library);
     kl_arena_free(&arena);
-    return library ? KL_EXIT_DONE : kl_complain("%s", KL_NO_LIBRARY);
+    return status;
 }
 
 /* Prints each long option that begins a line of the help, between two texts. */

@@ -134,16 +134,10 @@ static int run(int count, char **arguments)
         return kl_complain("run needs a command, as in `kernalin run -- python train.py`");
 
     struct kl_arena arena = {0};
-    const char *library = kl_library_path(&arena);
-    int status = KL_EXIT_BAD_INPUT;
-    if (!library)
-        kl_complain("%s", KL_NO_LIBRARY);
-    else if (strpbrk(library, " :"))
-        kl_complain(
-            "%s cannot be preloaded, as its path has a space or a colon; install it elsewhere",
-            library);
-    else
-        status = supervise(&arena, arguments + optind, library, everything);
+    const char *why_not;
+    const char *library = kl_library_path(&arena, &why_not);
+    int status = library ? supervise(&arena, arguments + optind, library, everything)
+                         : kl_complain("%s", why_not);
     kl_arena_free(&arena);
     return status;
 }

@@ -24,7 +24,7 @@ def check_installed(job, prefix):
 
 @pytest.mark.parametrize("source", ["folder", "git", "wheel"])
 def test_pip(job, source):
-    prefix = job.folder / "an environment"
+    prefix = job.folder / "environment"
     subprocess.run([sys.executable, "-m", "venv", prefix], check=True)
     (wheel,) = (BUILD / "dist").glob("*manylinux_2_28_x86_64.whl")
     what = {"folder": ROOT, "git": f"git+file://{ROOT}", "wheel": wheel}[source]

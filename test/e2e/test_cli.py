@@ -4,6 +4,7 @@ import contextlib
 import os
 import pty
 import re
+import shutil
 import signal
 import subprocess
 
@@ -170,6 +171,18 @@ def test_the_version_and_the_librarys_path():
     (version,) = re.findall(r"^VERSION := (.*)", (ROOT / "Makefile").read_text(), re.M)
     assert kernalin("--version").stdout == f"kernalin {version}\n"
     assert LIBRARY.samefile(kernalin("path").stdout.strip())
+
+
+@pytest.mark.parametrize("folder", ["with space", "with:colon"])
+@pytest.mark.parametrize(("command", "status"), [("path", 2), ("run true", 2), ("doctor", 0)])
+def test_a_library_that_cannot_be_preloaded_is_not_offered(job, folder, command, status):
+    installed = job.folder / folder
+    installed.mkdir()
+    shutil.copy(LIBRARY, installed)
+    done = job.run(shutil.copy(DECODER, installed), *command.split(), preload=None, status=status)
+    assert "has a space or a colon; install it elsewhere" in " ".join(
+        (done.stdout + done.stderr).split()
+    )
 
 
 @pytest.mark.parametrize(
