@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "libkernalin/format/process.h"
+#include "libkernalin/host.h"
 
 #define CPUID_POWER_LEAF 0x80000007U
 #define CPUID_INVARIANT_TSC (1U << 8)
@@ -37,10 +38,8 @@ static void choose_clock(void)
 void kl_clock_init(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    KL_DEFER_CANCELLATION();
     pthread_once(&once, choose_clock);
-    pthread_setcancelstate(cancel_state, NULL);
 }
 
 void kl_clock_restart(void)

@@ -3,6 +3,7 @@
 #ifndef KL_HOST_H
 #define KL_HOST_H
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 
@@ -17,6 +18,24 @@ bool kl_spawn(const char *name, void *(*run)(void *));
 
 /* Under a second. Unlike nanosleep, it is no point at which the thread can be cancelled. */
 void kl_nap(long ns);
+
+/* Until the end of the block, the thread does not act on a cancellation. It goes before anything on
+ * a host's thread that may open, read, close or wait, other libraries' code included. */
+#define KL_DEFER_CANCELLATION()                                                     \
+    __attribute__((cleanup(kl_restore_cancellation), unused)) int kl_cancel_state = \
+        kl_disable_cancellation()
+
+static inline int kl_disable_cancellation(void)
+{
+    int state = 0;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &state);
+    return state;
+}
+
+static inline void kl_restore_cancellation(const int *state)
+{
+    pthread_setcancelstate(*state, NULL);
+}
 
 /* One line on stderr. A closed pipe raises no SIGPIPE. */
 void kl_say(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -74,8 +74,7 @@ bool kl_session_start(void)
         atomic_store(&kl_session_state, KL_SESSION_OVER);
         return false;
     }
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    KL_DEFER_CANCELLATION();
     kl_clock_init();
     kl_site_prepare();
     pthread_mutex_lock(&start_lock);
@@ -85,7 +84,6 @@ bool kl_session_start(void)
         atomic_compare_exchange_strong(&kl_session_state, &idle, next);
     }
     pthread_mutex_unlock(&start_lock);
-    pthread_setcancelstate(cancel_state, NULL);
     return kl_session() == KL_SESSION_RECORDING;
 }
 
@@ -121,6 +119,7 @@ static void after_fork(void)
  * ours that another thread could have been changing, and begins afresh if it comes to use CUDA. */
 static void restart_in_child(void)
 {
+    KL_DEFER_CANCELLATION();
     int saved_errno = errno;
     atomic_store(&kl_session_state, KL_SESSION_IDLE);
     kl_session_generation++;
@@ -154,6 +153,7 @@ static __attribute__((constructor)) void on_load(void)
 /* A destructor runs after the host's atexit handlers, so their CUDA calls are still recorded. */
 static __attribute__((destructor)) void on_unload(void)
 {
+    KL_DEFER_CANCELLATION();
     int saved_errno = errno;
     if (atomic_exchange(&kl_session_state, KL_SESSION_OVER) == KL_SESSION_RECORDING &&
         kl_file_is_mine()) {

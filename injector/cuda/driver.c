@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "injector/cuda/routes.h"
+#include "libkernalin/host.h"
 #include "libkernalin/sampling/counters.h"
 #include "libkernalin/sampling/sampler.h"
 #include "libkernalin/sampling/timeline.h"
@@ -133,10 +134,8 @@ uint8_t kl_use_device(int device)
         return KL_NO_DEVICE;
     if (atomic_exchange(&described_in[device], kl_session_generation) != kl_session_generation) {
         atomic_fetch_add(&kl_devices_in_use, 1);
-        int cancel_state = 0;
-        pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+        KL_DEFER_CANCELLATION();
         describe_device(device);
-        pthread_setcancelstate(cancel_state, NULL);
     }
     return (uint8_t)device;
 }

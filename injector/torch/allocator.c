@@ -188,6 +188,7 @@ static void examine(_Atomic(struct allocator *) *pointer)
     if (!allocator || found.original || kl_session() == KL_SESSION_OVER ||
         atomic_exchange(&found.examined, allocator) == allocator)
         return;
+    KL_DEFER_CANCELLATION();
     kl_torch_locate(pointer);
     const char *type = kl_type_name(allocator);
     found.is_native = type && strstr(type, "NativeCachingAllocator");

@@ -228,6 +228,7 @@ static void release(bool for_good)
     if (!atomic_load(&kl_monitor_is_running) || kl_self.has_monitor || kl_self.calls_cupti ||
         !kl_file_is_mine() || !kl_monitor_enter())
         return;
+    KL_DEFER_CANCELLATION();
     kl_self.busy = true;
     if (for_good) {
         atomic_store(&kl_monitor_is_running, false);

@@ -157,6 +157,7 @@ static void stop(const char *why)
 /* On the host's thread. Returns whether there was anything to stop. */
 static bool hand_over(const char *why)
 {
+    KL_DEFER_CANCELLATION();
     int saved_errno = errno;
     bool was_busy = kl_self.busy;
     bool may_stage = !was_busy && kl_session() == KL_SESSION_RECORDING;

@@ -9,6 +9,7 @@
 
 #include "libkernalin/format/build_id.h"
 #include "libkernalin/format/hash.h"
+#include "libkernalin/host.h"
 #include "libkernalin/loader.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/symbols.h"
@@ -127,6 +128,7 @@ static int count_unloads(struct dl_phdr_info *module, size_t size, void *unloads
 
 uint32_t kl_native_stack(void)
 {
+    KL_DEFER_CANCELLATION();
     void *addresses[MAX_FRAMES];
     if (atomic_load(&unwind) != backtrace && !has_its_pipe())
         atomic_store(&unwind, backtrace);

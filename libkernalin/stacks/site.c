@@ -6,6 +6,7 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/format/hash.h"
+#include "libkernalin/host.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/native.h"
 #include "libkernalin/stacks/python.h"
@@ -26,11 +27,9 @@ static _Atomic uint32_t native_stacks_taken;
 
 void kl_site_prepare(void)
 {
-    int cancel_state = 0;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    KL_DEFER_CANCELLATION();
     kl_python_prepare();
     kl_native_prepare();
-    pthread_setcancelstate(cancel_state, NULL);
 }
 
 bool kl_site_open(void)

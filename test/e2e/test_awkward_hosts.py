@@ -25,6 +25,7 @@ HABITS = {
     "jumps_out_of_a_call": (0, "exit", 1),
     "cancels_a_call": (0, "exit", 1),
     "has_a_cancellation_pending": (0, "exit", 1),
+    "forks_and_exits_while_cancelled": (5, "exit", 1),
 }
 
 

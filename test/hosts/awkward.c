@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -295,11 +296,18 @@ static void cancels_a_call(void)
     launch(1);
 }
 
+/* A frame with no unwind table, as generated code has. The unwinder feels its way past it with
+ * system calls. */
+void call_without_table(void *(*function)(void *));
+__asm__(".text\ncall_without_table: push %rbp; mov %rsp, %rbp; sub $16384, %rsp; call *%rdi; "
+        "leave; ret");
+
 /* A thread that was cancelled earlier must not act on it at a point that only we would reach. */
 static void *begin_while_cancelled(void *unused)
 {
     pthread_cancel(pthread_self());
     begin(NULL);
+    call_without_table(launch_a_few);
     stopping = true;
     return unused;
 }
@@ -308,6 +316,18 @@ static void has_a_cancellation_pending(void)
 {
     pthread_join(start(begin_while_cancelled, 0), NULL);
     require(stopping);
+}
+
+static void forks_and_exits_while_cancelled(void)
+{
+    int status = 0;
+    say(launches);
+    pthread_cancel(pthread_self());
+    pid_t child = fork();
+    if (!child)
+        _exit(7);
+    require(syscall(SYS_wait4, child, &status, 0, NULL) == child && WEXITSTATUS(status) == 7);
+    exit(5);
 }
 
 #define HABIT(function, begins)     \
@@ -339,6 +359,7 @@ int main(int count, char **arguments)
         HABIT(jumps_out_of_a_call, false),
         HABIT(cancels_a_call, false),
         HABIT(has_a_cancellation_pending, true),
+        HABIT(forks_and_exits_while_cancelled, false),
     };
     for (size_t index = 0; count == 2 && index < sizeof habits / sizeof *habits; index++) {
         if (strcmp(arguments[1], habits[index].name) != 0)
