@@ -96,6 +96,9 @@ class Composer:
         data = text if isinstance(text, bytes) else text.encode()
         return self.name(1, struct.pack("<HH", 0, len(data)) + data)
 
+    def note(self, text):
+        self.name(7, struct.pack("<II", 0, self.string(text)))
+
     def stack(self, line):
         return self.name(
             2, struct.pack("<4I", 0, self.string(self.file), self.string("main"), line)

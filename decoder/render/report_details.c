@@ -86,7 +86,9 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
                       bytes_text(writer, device->total_bytes),
                       isnan(device->busy_share) ? "unknown" : kl_percent(device->busy_share).text));
     }
-    kl_put_notes(writer, process, "", SIZE_MAX);
+    kl_put_calls(writer, process, "", SIZE_MAX);
+    for (size_t index = 0; index < process->note_count; index++)
+        kl_put(writer, "Note", process->note[index]);
     for (size_t index = 0; index < process->device_count; index++) {
         if (process->device[index].time)
             kl_put_time_account(writer, process->device[index].time);

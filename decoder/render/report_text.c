@@ -1,7 +1,9 @@
 /* The first screen: verdict, evidence, lines, actions and limits, in 24 lines. */
 #include <math.h>
+#include <stdlib.h>
 
 #include "decoder/findings/common.h"
+#include "decoder/findings/ranks.h"
 #include "decoder/render/kernels.h"
 #include "decoder/render/time.h"
 
@@ -160,12 +162,56 @@ static void put_left_out(struct kl_writer *writer)
                          named));
 }
 
+static bool is_among(const char *text, const char *const *texts, size_t count)
+{
+    for (size_t index = 0; index < count; index++) {
+        if (strcmp(texts[index], text) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* One line for all the processes that have this note. */
+static void put_shared_note(struct kl_writer *writer, const char *note)
+{
+    struct kl_report *report = writer->report;
+    struct kl_group group = kl_new_group(report);
+    for (size_t index = 0; index < report->processes.count; index++) {
+        const struct kl_summary *process = &report->processes.item[index];
+        if (is_among(note, process->note, process->note_count))
+            group.item[group.count++] = index;
+    }
+    kl_put(writer, "Note",
+           report->processes.count > 1 ? kl_format(writer->arena, "%s: %s", kl_group_text(report, group, true), note) : note);
+}
+
+static void put_notes(struct kl_writer *writer)
+{
+    struct kl_report *report = writer->report;
+    KL_LIST(const char *) said = {0};
+    size_t count = 0;
+    for (size_t index = 0; index < report->processes.count; index++) {
+        const struct kl_summary *process = &report->processes.item[index];
+        count += kl_put_calls(writer, process, kl_process_prefix(report, process),
+                              count < writer->shown ? writer->shown - count : 0);
+        for (size_t next = 0; next < process->note_count; next++) {
+            const char *note = process->note[next];
+            if (is_among(note, said.item, said.count))
+                continue;
+            *KL_PUSH(&said) = note;
+            if (count++ < writer->shown)
+                put_shared_note(writer, note);
+        }
+    }
+    free(said.item);
+    if (count > writer->shown && !writer->options->everything)
+        kl_put(writer, "", kl_format(writer->arena, "%zu more with --all.", count - writer->shown));
+}
+
 static void put_limits(struct kl_writer *writer, const struct kl_time_account *time,
                        const struct kl_device_summary *device)
 {
-    struct kl_report *report = writer->report;
     const struct kl_text_options *options = writer->options;
-    size_t notes = 0;
     kl_put_gap(writer);
     if (writer->shown > 1)
         kl_put_slowest_step(writer, time);
@@ -175,13 +221,7 @@ static void put_limits(struct kl_writer *writer, const struct kl_time_account *t
     put_minor_findings(writer);
     kl_put(writer, "Evidence", describe_processes(writer));
     put_unchecked(writer);
-    for (size_t index = 0; index < report->processes.count; index++) {
-        const struct kl_summary *process = &report->processes.item[index];
-        notes += kl_put_notes(writer, process, kl_process_prefix(report, process),
-                              notes < writer->shown ? writer->shown - notes : 0);
-    }
-    if (notes > writer->shown && !options->everything)
-        kl_put(writer, "", kl_format(writer->arena, "%zu more with --all.", notes - writer->shown));
+    put_notes(writer);
     put_left_out(writer);
     if (options->page)
         kl_put(writer, "Page", options->page);

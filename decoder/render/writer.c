@@ -105,7 +105,7 @@ const char *kl_describe_process(struct kl_writer *writer, const struct kl_summar
         kl_cost_text(writer, process->cost_share));
 }
 
-size_t kl_put_notes(struct kl_writer *writer, const struct kl_summary *process, const char *prefix,
+size_t kl_put_calls(struct kl_writer *writer, const struct kl_summary *process, const char *prefix,
                     size_t room)
 {
     size_t count = 0;
@@ -120,10 +120,6 @@ size_t kl_put_notes(struct kl_writer *writer, const struct kl_summary *process, 
                              call->waited_ns ? kl_format(writer->arena, ", for at least %s",
                                                          kl_time((double)call->waited_ns).text)
                                              : ""));
-    }
-    for (size_t index = 0; index < process->note_count; index++) {
-        if (count++ < room)
-            kl_put(writer, "Note", kl_format(writer->arena, "%s%s", prefix, process->note[index]));
     }
     return count;
 }

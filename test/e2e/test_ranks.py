@@ -70,6 +70,17 @@ def test_a_shared_finding_is_stated_once(tmp_path):
     assert "All 4 ranks" in kernalin("report", tmp_path).stdout
 
 
+def test_so_is_a_shared_note(tmp_path):
+    ranks = [trained() for _ in range(6)]
+    for rank, job in enumerate(ranks):
+        job.note("its own" if rank == 4 else "the common one")
+    lines = kernalin("report", write(tmp_path, ranks)).stdout.splitlines()
+    assert [line.split(None, 1)[1] for line in lines if line.startswith("Note")] == [
+        "Ranks 0-3, 5: The recorder noted: the common one.",
+        "Rank 4: The recorder noted: its own.",
+    ]
+
+
 @pytest.mark.parametrize("size", [2, 8])
 def test_the_rank_that_waits_least_is_the_straggler(tmp_path, size):
     ranks = [trained(wait=30 * MS)] * size
