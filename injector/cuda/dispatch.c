@@ -50,11 +50,12 @@ static inline void describe(const struct kl_call *call, struct kl_record *record
         kl_mark_if_captured(call, record);
 }
 
+/* A narrow field that stays zero is not stored again: the seal reads whole words, and would stall. */
 static inline void complete(const struct kl_call *call, struct kl_record *record, int result,
                             uint64_t end_ticks)
 {
-    record->result =
-        result > 0 && result < UINT16_MAX ? (uint16_t)result : (result ? UINT16_MAX : 0);
+    if (result)
+        record->result = result > 0 && result < UINT16_MAX ? (uint16_t)result : UINT16_MAX;
     record->duration = end_ticks > record->ticks ? end_ticks - record->ticks : 0;
     if (call->hook->wrapper->after)
         call->hook->wrapper->after(call, record);
@@ -88,7 +89,7 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
     uint64_t end_ticks = kl_ticks();
     saved_errno = *error;
     complete(call, record, result, end_ticks);
-    if (is_work)
+    if (is_work && kl_self.correlation)
         record->sequence = kl_self.correlation;
     kl_self.correlation = 0;
     if (stopwatch)
