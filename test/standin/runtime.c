@@ -176,7 +176,29 @@ cudaError_t cudaGetDeviceProperties(struct cudaDeviceProp *properties, int index
 
 cudaError_t cudaDeviceGetAttribute(int *value, enum cudaDeviceAttr attribute, int index)
 {
-    *value = attribute == cudaDevAttrMemoryPoolsSupported;
+    static const int values[] = {
+        [cudaDevAttrMemoryPoolsSupported] = 1,
+        [cudaDevAttrComputeCapabilityMajor] = 9,
+        [cudaDevAttrMultiProcessorCount] = 100,
+        [cudaDevAttrMaxGridDimX] = INT32_MAX,
+    };
+    *value = attribute < sizeof values / sizeof *values ? values[attribute] : 0;
+    return cudaSuccess;
+}
+
+/* CUB's sorts and scans choose their tuning by these two. */
+cudaError_t cudaFuncGetAttributes(struct cudaFuncAttributes *attributes, const void *stub)
+{
+    *attributes = (struct cudaFuncAttributes){
+        .ptxVersion = 90, .binaryVersion = 90, .maxThreadsPerBlock = 1024};
+    return cudaSuccess;
+}
+
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int *blocks, const void *stub,
+                                                                   int threads, size_t shared_bytes,
+                                                                   unsigned flags)
+{
+    *blocks = 1;
     return cudaSuccess;
 }
 
