@@ -53,13 +53,16 @@ static void spills(const struct kl_shape *shape, double term[2])
     term[1] = fmax(shape->counter[KL_L1_SECTORS], shape->counter[KL_L2_SECTORS]);
 }
 
-static double stranded_share(const struct kl_inquiry *inquiry)
+/* Whole free segments are waste only at the peak, which a dump without history does not show. */
+static double unused_share(const struct kl_inquiry *inquiry)
 {
     const struct kl_cache *cache = &inquiry->device->cache;
-    const struct kl_moment *moment =
-        &cache->moment[kl_has_only_last_state(inquiry) ? KL_AT_END : KL_AT_PEAK];
+    bool has_peak = !kl_has_only_last_state(inquiry);
+    const struct kl_moment *moment = &cache->moment[has_peak ? KL_AT_PEAK : KL_AT_END];
+    uint64_t unused =
+        moment->ledger.stranded_bytes + (has_peak ? moment->ledger.reusable_bytes : 0);
     return kl_sees_cache(inquiry) && moment->is_whole && moment->ledger.reserved_bytes
-               ? (double)moment->ledger.stranded_bytes / (double)moment->ledger.reserved_bytes
+               ? (double)unused / (double)moment->ledger.reserved_bytes
                : NAN;
 }
 
@@ -84,7 +87,7 @@ static const struct {
     double (*value)(const struct kl_inquiry *inquiry);
     void (*terms)(const struct kl_shape *shape, double term[2]);
 } dimensions[KL_SCORES] = {
-    {"fragmentation", "fragmentation", "stranded_share", " stranded", true, stranded_share, NULL},
+    {"fragmentation", "fragmentation", "unused_share", " unused", true, unused_share, NULL},
     {"allocation-churn", "churn", "driver_allocs_per_second", " driver allocations a second", false,
      allocations_a_second, NULL},
     {"uncoalesced-access", "coalescing", "bytes_per_sector", " of 32 bytes used", false, NULL,

@@ -90,6 +90,8 @@ def test_sizes_that_keep_changing(torch_job):
     (finding,) = (f for f in warnings_of(torch_job.report()) if f["rule"] != "launch-overhead")
     assert finding["rule"] == "fragmentation"
     assert finding["metrics"]["conf"] == "expandable_segments:True"
+    score = torch_job.process()["devices"][0]["scorecard"][0]
+    assert (score["metric"], score["value"] > 0.5) == ("unused_share", True)
 
 
 def test_cache_left_by_warm_up_is_no_warning(torch_job):
