@@ -16,9 +16,11 @@
 /* A tensor that is rebuilt a little longer each step is there twice for a moment. More than that,
  * and it is the job's shapes that grow. */
 #define REBUILT_FACTOR 1.25
+#define LONGER_THAN_A_PASS_NS (30 * KL_SECOND)
 
 enum {
     MORE_BLOCKS_THAN_LAYERS = 500,
+    MOST_BLOCKS_OF_A_LINE = 8, /* in one layer, for each of its parameters */
 };
 
 enum verdict {
@@ -32,15 +34,51 @@ static bool is_set_up(const struct kl_names *names, uint32_t stack)
     static const char *const functions[] = {"_apply",          "load",         "load_state_dict",
                                             "from_pretrained", "load_weights", "load_model",
                                             "_init_group"};
+    unsigned constructors = 0;
     for (const struct kl_name *frame = NULL; (frame = kl_frame(names, stack));
          stack = frame->frame.caller) {
         const char *function = kl_string(names, frame->frame.function);
+        if (function && strcmp(function, "__init__") == 0) {
+            /* A layer of PyTorch's, or a module that another builds. */
+            const char *file = kl_string(names, frame->frame.file);
+            if (constructors++ || (file && strstr(file, "torch/nn/")))
+                return true;
+        }
         for (size_t index = 0; function && index < KL_COUNT(functions); index++) {
             if (strcmp(function, functions[index]) == 0)
                 return true;
         }
     }
     return false;
+}
+
+static bool ran_its_course(const struct kl_inquiry *inquiry)
+{
+    const struct kl_trace *trace = inquiry->model->trace;
+    return !trace->snapshot && !inquiry->device->refusal.happened &&
+           trace->ending == KL_ENDED_EXIT && trace->exit_status <= 0;
+}
+
+/* Each has a parameter, which was made outside the passes. */
+static double most_layers(const struct kl_inquiry *inquiry)
+{
+    const struct kl_moment *peak = &inquiry->device->cache.moment[KL_AT_PEAK];
+    double count = 0;
+    for (size_t index = 0; index < peak->blocks.count; index++)
+        count += !kl_is_in_pass(&inquiry->model->trace->names, peak->blocks.item[index].stack);
+    return peak->is_whole ? count : INFINITY;
+}
+
+/* A model that waits inside itself, as one with experts does, may be slow and have any number of
+ * parts. */
+static bool repeats_passes(const struct kl_inquiry *inquiry, const struct kl_trend *trend)
+{
+    if (trend->quietest.passes || trend->activity.turns)
+        return trend->quietest.passes;
+    if (!inquiry->model->trace->snapshot && trend->ns > LONGER_THAN_A_PASS_NS)
+        return true;
+    return (ran_its_course(inquiry) || trend->stack_blocks >= MORE_BLOCKS_THAN_LAYERS) &&
+           trend->stack_blocks > MOST_BLOCKS_OF_A_LINE * most_layers(inquiry);
 }
 
 /* One forward pass through many layers also keeps more and more. It takes a sign of an outer loop
@@ -52,14 +90,17 @@ static enum verdict judge_without_steps(const struct kl_inquiry *inquiry,
     if (trend->grown_blocks < KL_LEAST_BLOCKS_WITHOUT_STEPS ||
         is_set_up(&trace->names, trend->stack) || (!trace->snapshot && !trend->quietest.launches))
         return NO_LEAK;
+    if (trend->is_foreign)
+        return LEAK;
+    if (kl_is_in_pass(&trace->names, trend->stack))
+        return repeats_passes(inquiry, trend) ? LEAK : CANNOT_TELL;
     bool only_fills =
         line_count == 1 &&
         (double)(trend->activity.launches + trend->activity.frees) < 1.5 * trend->grown_blocks;
-    bool ran_its_course = !trace->snapshot && !inquiry->device->refusal.happened;
-    bool loops =
-        trend->quietest.turns || (!trace->snapshot && trend->ns > KL_SECOND) ||
-        (!only_fills && (ran_its_course || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
-    return trend->is_foreign || loops ? LEAK : CANNOT_TELL;
+    bool loops = trend->quietest.turns || (!trace->snapshot && trend->ns > KL_SECOND) ||
+                 (!only_fills &&
+                  (ran_its_course(inquiry) || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
+    return loops ? LEAK : CANNOT_TELL;
 }
 
 static bool is_garbage(const struct kl_inquiry *inquiry, const struct kl_trend *trend)
@@ -165,18 +206,22 @@ static const char *outlook(const struct kl_inquiry *inquiry, const struct totals
 static const char *advise(const struct kl_inquiry *inquiry, const kl_trends *leaks,
                           const char *where)
 {
+    const struct kl_model *model = inquiry->model;
+    bool only_infers = !model->trace->snapshot && !model->backward_passes &&
+                       kl_is_in_pass(&model->trace->names, leaks->item[0].stack);
     if (leaks->item[0].is_foreign && !kl_bypasses_cache(&inquiry->model->trace->names))
         return kl_format(inquiry->arena, "Free what %s takes from the driver, or allocate it once.",
                          where);
     return kl_format(
         inquiry->arena,
         "Find what keeps the tensors of %s: that line makes them, and another may hold "
-        "them. %s",
+        "them. %s%s",
         where,
         leaks->count > 1 ? "Several lines grow together, as when a loss or output is kept with its "
                            "graph: use .item() or .detach()."
                          : "Usually it is a list, or a running sum that keeps each graph: use "
-                           ".item(), .detach() or .cpu().");
+                           ".item(), .detach() or .cpu().",
+        only_infers ? " Inference should run under torch.no_grad()." : "");
 }
 
 static void report(const struct kl_inquiry *inquiry, const kl_trends *leaks,

@@ -19,8 +19,15 @@ struct curve {
     uint32_t stack;
     bool is_foreign;
     double stack_bytes;
+    double stack_blocks; /* the most that one stack holds */
     double bytes[KL_GROWTH_SPANS];
     double blocks[KL_GROWTH_SPANS];
+};
+
+struct stack_count {
+    uint64_t key;
+    double blocks;
+    double late_bytes;
 };
 
 struct stretch {
@@ -30,12 +37,13 @@ struct stretch {
     size_t longest_pause;
 };
 
+/* `bytes` is what the stack gained of late: a line into a library may also hold its weights. */
 static struct curve *curve_of(const struct kl_inquiry *inquiry, struct kl_table *curves,
                               uint32_t stack, bool is_foreign, double bytes)
 {
     struct kl_site site = kl_site_of(inquiry->sites, stack);
     struct curve *curve = kl_table_get(curves, kl_hash_mix(site.key, is_foreign));
-    if (bytes >= curve->stack_bytes) {
+    if (bytes >= curve->stack_bytes || !curve->stack) {
         curve->site = site;
         curve->stack = stack;
         curve->stack_bytes = bytes;
@@ -108,6 +116,7 @@ static struct kl_trend *add_trend(kl_trends *trends, const struct curve *curve,
         .grown_bytes = stretch->grown_bytes,
         .grown_blocks = curve->blocks[stretch->last] - curve->blocks[stretch->from],
         .held_bytes = stretch->grown_bytes,
+        .stack_blocks = curve->stack_blocks,
         .steps = NAN,
     };
     for (size_t index = 0; index < trends->count; index++) {
@@ -130,7 +139,8 @@ static struct kl_trend *add_trend(kl_trends *trends, const struct curve *curve,
 static struct kl_activity between(struct kl_activity start, struct kl_activity end)
 {
     return (struct kl_activity){end.steps - start.steps, end.launches - start.launches,
-                                end.turns - start.turns, end.frees - start.frees};
+                                end.turns - start.turns, end.frees - start.frees,
+                                end.passes - start.passes};
 }
 
 static void describe(const struct kl_growth *growth, const struct stretch *stretch,
@@ -151,6 +161,8 @@ static void describe(const struct kl_growth *growth, const struct stretch *stret
             trend->quietest.launches = done.launches;
         if (done.turns < trend->quietest.turns)
             trend->quietest.turns = done.turns;
+        if (done.passes < trend->quietest.passes)
+            trend->quietest.passes = done.passes;
     }
 }
 
@@ -174,8 +186,11 @@ static struct kl_table window_curves(const struct kl_inquiry *inquiry)
         const struct kl_growth_row *row = &growth->rows.item[index];
         if (!row->floors || (row->is_foreign && inquiry->device->cache.reports_only))
             continue;
-        struct curve *curve = curve_of(inquiry, &curves, row->stack, row->is_foreign,
-                                       (double)row->floors[last_span(growth)].bytes);
+        size_t last = last_span(growth);
+        size_t middle = last / 2;
+        double gain = (double)row->floors[last].bytes - (double)row->floors[middle].bytes;
+        struct curve *curve = curve_of(inquiry, &curves, row->stack, row->is_foreign, gain);
+        curve->stack_blocks = fmax(curve->stack_blocks, (double)row->floors[last].blocks);
         for (size_t span = 0; span < growth->span_count; span++) {
             curve->bytes[span] += (double)row->floors[span].bytes;
             curve->blocks[span] += (double)row->floors[span].blocks;
@@ -276,13 +291,20 @@ static struct kl_table birth_curves(const struct kl_inquiry *inquiry,
     struct kl_table curves = KL_TABLE_OF(struct curve);
     if (axis->end <= axis->start)
         return curves;
+    struct kl_table stacks = KL_TABLE_OF(struct stack_count);
     for (size_t index = 0; index < moment->blocks.count; index++) {
         const struct kl_cache_block *block = &moment->blocks.item[index];
-        if (!block->pool && !kl_was_pending(moment, block) &&
-            block->requested_bytes != KL_CUBLAS_WORKSPACE_BYTES)
-            add_birth(curve_of(inquiry, &curves, block->stack, false, (double)block->bytes),
-                      share_of(axis, block->born_work, block->born_ns), block->requested_bytes);
+        if (block->pool || kl_was_pending(moment, block) ||
+            block->requested_bytes == KL_CUBLAS_WORKSPACE_BYTES)
+            continue;
+        double share = share_of(axis, block->born_work, block->born_ns);
+        struct stack_count *held = kl_table_get(&stacks, block->stack);
+        held->late_bytes += share > 0.5 ? (double)block->bytes : 0;
+        struct curve *curve = curve_of(inquiry, &curves, block->stack, false, held->late_bytes);
+        curve->stack_blocks = fmax(curve->stack_blocks, ++held->blocks);
+        add_birth(curve, share, block->requested_bytes);
     }
+    kl_table_free(&stacks);
     for (size_t index = 0; index < moment->foreign.count; index++) {
         const struct kl_foreign *foreign = &moment->foreign.item[index];
         if (!inquiry->device->cache.reports_only)
@@ -393,6 +415,7 @@ void kl_trends_after_steps(const struct kl_inquiry *inquiry, const struct kl_mom
         trend->ns = (double)(failure->ns - start.ns);
         trend->activity = trend->quietest = between(growth->at_last_step, growth->activity);
         trend->quietest.turns /= 2 * LEAST_RISES;
+        trend->quietest.passes /= 2 * LEAST_RISES;
     }
     kl_table_free(&curves);
 }

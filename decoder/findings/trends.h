@@ -10,11 +10,12 @@ enum {
 
 struct kl_trend {
     struct kl_site site;
-    uint32_t stack; /* the one that holds most */
+    uint32_t stack; /* the one that gained most of late */
     bool is_foreign;
     double grown_bytes;
     double grown_blocks;
     double held_bytes;
+    double stack_blocks; /* the most that any one of its stacks holds */
     double ns;
     double steps; /* NAN if the growth is not over steps */
     /* Without steps: what else the job did meanwhile, and how much in the quietest quarter. */

@@ -20,6 +20,7 @@ static void start_models(const struct kl_model *model, struct kl_device_model *d
 {
     kl_demand_init(&device->demand, !model->trace->snapshot);
     kl_growth_init(&device->growth, model->trace->names.capacity);
+    kl_passes_init(&device->passes, &model->trace->names);
     device->pools = (struct kl_pools){.uses = KL_TABLE_OF(struct kl_pool_use)};
     device->workspaces = KL_TABLE_OF(struct stream_workspaces);
 }
@@ -28,6 +29,7 @@ static void end_models(struct kl_device_model *device)
 {
     kl_demand_free(&device->demand);
     kl_growth_free(&device->growth);
+    kl_passes_free(&device->passes);
     kl_table_free(&device->pools.uses);
     kl_table_free(&device->workspaces);
     kl_spool_free(&device->transcript.spool);
@@ -109,6 +111,7 @@ static inline void take_block(struct kl_model *model, struct kl_device_model *de
     if (event->signal != KL_HAPPENED)
         return;
     device->allocs++;
+    device->growth.activity.passes += kl_passes_enter(&device->passes, event->thread, block->stack);
     kl_growth_tick(&device->growth, event->ns);
 }
 

@@ -32,6 +32,8 @@ static void feed(struct kl_model *model, const struct kl_event *event, uint32_t 
     bool launches = event->record.kind == KL_LAUNCH || event->record.kind == KL_GRAPH;
     device->growth.activity.launches += launches;
     device->growth.activity.turns += event->record.kind == KL_SYNC;
+    device->growth.activity.passes +=
+        kl_passes_enter(&device->passes, event->thread, event->record.stack);
     kl_growth_tick(&device->growth, event->ns);
 }
 

@@ -12,6 +12,7 @@
 #include "decoder/model/film.h"
 #include "decoder/model/growth.h"
 #include "decoder/model/outside.h"
+#include "decoder/model/passes.h"
 #include "decoder/model/pools.h"
 #include "decoder/model/standing.h"
 #include "decoder/model/threads.h"
@@ -66,6 +67,7 @@ struct kl_device_model {
     struct kl_demand demand;
     struct kl_outside outside;
     struct kl_growth growth;
+    struct kl_passes passes;
     struct kl_table bursts;
     struct kl_pools pools;
     struct kl_table workspaces;

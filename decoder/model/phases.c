@@ -75,6 +75,7 @@ void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
     model->round += record->op == KL_MARK_BACKWARD || (opens_step && !model->backward_passes);
     KL_EACH_DEVICE (model, device) {
         device->growth.activity.turns += record->op == KL_MARK_BACKWARD;
+        device->growth.activity.passes += record->op == KL_MARK_BACKWARD;
         if (opens_step)
             kl_growth_step(&device->growth, event->ns);
     }

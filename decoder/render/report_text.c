@@ -182,7 +182,9 @@ static void put_shared_note(struct kl_writer *writer, const char *note)
             group.item[group.count++] = index;
     }
     kl_put(writer, "Note",
-           report->processes.count > 1 ? kl_format(writer->arena, "%s: %s", kl_group_text(report, group, true), note) : note);
+           report->processes.count > 1
+               ? kl_format(writer->arena, "%s: %s", kl_group_text(report, group, true), note)
+               : note);
 }
 
 static void put_notes(struct kl_writer *writer)

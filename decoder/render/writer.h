@@ -22,7 +22,8 @@ void kl_put_exhibit(struct kl_writer *writer, const struct kl_exhibit *exhibit, 
 const char *kl_cost_text(struct kl_writer *writer, double share); /* a clause, or nothing */
 const char *kl_describe_process(struct kl_writer *writer, const struct kl_summary *process);
 
-/* The calls that have not returned. Returns how many there are, of which it prints no more than `room`. */
+/* The calls that have not returned. Returns how many there are, of which it prints no more than
+ * `room`. */
 size_t kl_put_calls(struct kl_writer *writer, const struct kl_summary *process, const char *prefix,
                     size_t room);
 void kl_put_next(struct kl_writer *writer, const char *command);

@@ -50,7 +50,8 @@ static inline void describe(const struct kl_call *call, struct kl_record *record
         kl_mark_if_captured(call, record);
 }
 
-/* A narrow field that stays zero is not stored again: the seal reads whole words, and would stall. */
+/* A narrow field that stays zero is not stored again: the seal reads whole words, and would stall.
+ */
 static inline void complete(const struct kl_call *call, struct kl_record *record, int result,
                             uint64_t end_ticks)
 {

@@ -135,6 +135,76 @@ def test_without_steps(torch_job, source, status, leaks):
     assert bool(findings_of(torch_job.report(), "leak")) == leaks
 
 
+LIBRARY_MODEL = """
+    import time, torch
+    class Layer(torch.nn.Module):
+        def __init__(self, habit):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(1 << 20, device="cuda"))
+            self.habit = habit
+        def forward(self, x):
+            self.habit(x)
+            x = (x * self.weight).tanh().exp().sin().cos().sigmoid().sqrt()
+            x = x.tanh().exp().sin().cos().sigmoid().sqrt()
+            return x.tanh().exp().sin().cos().sigmoid().sqrt()
+    def build(layers=60, habit=id):
+        return torch.nn.Sequential(*(Layer(habit) for _ in range(layers)))
+"""
+KILLS = "lambda x: torch.cuda.memory_allocated() > 2 << 30 and os.kill(os.getpid(), 9)"
+KEEPS = "torch.set_grad_enabled(False); kept = [m(x) for _ in range(40)]"
+TRAINS = """model, x = build(), x[:1]
+    optimizer = torch.optim.SGD(model.parameters())
+    for step in range(9):
+        rows = torch.ones(4 if step == 8 else 1, 1 << 20, device="cuda")
+        [x.item() for _ in range(10)]
+        model(rows).sum().backward()
+        optimizer.step()"""
+
+
+@pytest.mark.parametrize(
+    ("source", "status", "leaks"),
+    [
+        pytest.param(
+            '[torch.nn.Transformer(256, device="cuda") for _ in range(999)]',
+            1,
+            False,
+            id="a model too large to build",
+        ),
+        pytest.param("y = build()(x)", 0, False, id="one forward pass"),
+        pytest.param("build(120)(x)", 1, False, id="out of memory in it"),
+        pytest.param(f"build(habit={KILLS})(x)", -9, False, id="killed in it"),
+        pytest.param("build(120, lambda x: x[0].item())(x)", 1, False, id="layers that wait"),
+        pytest.param("build(120, lambda x: time.sleep(0.04))(x)", 1, False, id="slow layers"),
+        pytest.param(
+            "ws = [*build().parameters()]; torch.cat([w.erf() for w in ws]).sum().backward()",
+            0,
+            False,
+            id="one backward pass",
+        ),
+        pytest.param(TRAINS, 1, False, id="one larger batch"),
+        pytest.param("m = build(2); kept = [m(x * 2) for _ in range(25)]", 0, True, id="graphs"),
+        pytest.param(
+            "m = build(1)\n    while True: kept += [m(x).detach()]", 1, True, id="outputs"
+        ),
+        pytest.param(f"m = build(1); {KEEPS}", 0, True, id="more outputs than layers"),
+        pytest.param(
+            f"m = build(30); m.insert(0, torch.nn.ReLU()); {KEEPS}",
+            0,
+            True,
+            id="the stem comes up again",
+        ),
+    ],
+)
+def test_a_pass_through_layers_is_no_loop(torch_job, source, status, leaks):
+    """The model is a library's, so that all its tensors are laid to the one line that calls it."""
+    (torch_job.folder / "site-packages").mkdir()
+    torch_job.script(LIBRARY_MODEL, "site-packages/layers.py")
+    start = '    import sys; sys.path.append("site-packages"); from layers import build\n'
+    start += '    kept, x = [], torch.ones(1 << 20, device="cuda")\n    '
+    torch_job.python(PRELUDE + start + source, status=status, STANDIN_MEMORY_MIB=6000)
+    assert bool(findings_of(torch_job.report(), "leak")) == leaks
+
+
 PLAIN = """
     #include <stdlib.h>
     #include "test/standin/cuda.h"
