@@ -74,7 +74,7 @@ class Composer:
 
     def __init__(self, evidence="activity", file="/home/user/train.py"):
         self.evidence = evidence
-        self.file = file
+        self.file, self.function = file, "main"
         self.names, self.records, self.profile = {}, [], []
         self.now = self.gpu_free_at = self.sampled_at = self.side_free_at = 1
         self.queued = self.sampled_busy = self.sequence = self.allocator_sequence = 0
@@ -101,7 +101,7 @@ class Composer:
 
     def stack(self, line):
         return self.name(
-            2, struct.pack("<4I", 0, self.string(self.file), self.string("main"), line)
+            2, struct.pack("<4I", 0, self.string(self.file), self.string(self.function), line)
         )
 
     def record(self, kind, op, fields, line=0, duration=0, flags=0, sequence=0, result=0):

@@ -151,3 +151,26 @@ const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site)
         return kl_format(arena, "%s (in %s)", where, kl_where(arena, &site->inside));
     return where;
 }
+
+bool kl_is_set_up(const struct kl_names *names, uint32_t stack)
+{
+    static const char *const functions[] = {"_apply",          "load",         "load_state_dict",
+                                            "from_pretrained", "load_weights", "load_model",
+                                            "_init_group"};
+    unsigned constructors = 0;
+    for (const struct kl_name *frame = NULL; (frame = kl_frame(names, stack));
+         stack = frame->frame.caller) {
+        const char *function = kl_string(names, frame->frame.function);
+        if (function && strcmp(function, "__init__") == 0) {
+            /* A layer of PyTorch's, or a module that another builds. */
+            const char *file = kl_string(names, frame->frame.file);
+            if (constructors++ || (file && strstr(file, "torch/nn/")))
+                return true;
+        }
+        for (size_t index = 0; function && index < KL_COUNT(functions); index++) {
+            if (strcmp(function, functions[index]) == 0)
+                return true;
+        }
+    }
+    return false;
+}

@@ -28,6 +28,9 @@ double kl_cap_bytes(const struct kl_inquiry *inquiry);
 bool kl_uses_cache(const struct kl_inquiry *inquiry);
 bool kl_sees_cache(const struct kl_inquiry *inquiry);
 
+/* Whether the stack builds, loads or moves a model, or makes an optimizer's state. */
+bool kl_is_set_up(const struct kl_names *names, uint32_t stack);
+
 /* A snapshot that was dumped with no history being recorded. */
 bool kl_has_only_last_state(const struct kl_inquiry *inquiry);
 

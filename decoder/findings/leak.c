@@ -29,29 +29,6 @@ enum verdict {
     LEAK,
 };
 
-static bool is_set_up(const struct kl_names *names, uint32_t stack)
-{
-    static const char *const functions[] = {"_apply",          "load",         "load_state_dict",
-                                            "from_pretrained", "load_weights", "load_model",
-                                            "_init_group"};
-    unsigned constructors = 0;
-    for (const struct kl_name *frame = NULL; (frame = kl_frame(names, stack));
-         stack = frame->frame.caller) {
-        const char *function = kl_string(names, frame->frame.function);
-        if (function && strcmp(function, "__init__") == 0) {
-            /* A layer of PyTorch's, or a module that another builds. */
-            const char *file = kl_string(names, frame->frame.file);
-            if (constructors++ || (file && strstr(file, "torch/nn/")))
-                return true;
-        }
-        for (size_t index = 0; function && index < KL_COUNT(functions); index++) {
-            if (strcmp(function, functions[index]) == 0)
-                return true;
-        }
-    }
-    return false;
-}
-
 static bool ran_its_course(const struct kl_inquiry *inquiry)
 {
     const struct kl_trace *trace = inquiry->model->trace;
@@ -88,7 +65,8 @@ static enum verdict judge_without_steps(const struct kl_inquiry *inquiry,
 {
     const struct kl_trace *trace = inquiry->model->trace;
     if (trend->grown_blocks < KL_LEAST_BLOCKS_WITHOUT_STEPS ||
-        is_set_up(&trace->names, trend->stack) || (!trace->snapshot && !trend->quietest.launches))
+        kl_is_set_up(&trace->names, trend->stack) ||
+        (!trace->snapshot && !trend->quietest.launches))
         return NO_LEAK;
     if (trend->is_foreign)
         return LEAK;

@@ -60,10 +60,12 @@ static struct wording word_capacity(const struct kl_inquiry *inquiry,
                              top->metrics.item[0].number < (double)found->refusal->bytes;
     struct kl_site site = request_dominates ? asker : top->site;
     double excess = found->knows_limit ? excess_bytes(found) : NAN;
-    const char *advice = kl_format(arena,
-                                   "Use less memory, starting at %s: a smaller batch, activation "
-                                   "checkpointing or narrower types.",
-                                   kl_site_text(arena, &site));
+    bool is_loading = !inquiry->model->backward_passes && site.key == asker.key &&
+                      kl_is_set_up(&inquiry->model->trace->names, found->refusal->stack);
+    const char *advice =
+        kl_format(arena, "Use less memory, starting at %s: %s.", kl_site_text(arena, &site),
+                  is_loading ? "what it sets up does not fit, so narrow, quantize or shard that"
+                             : "a smaller batch, activation checkpointing or narrower types");
     if (!isnan(excess))
         advice = kl_format(arena, "%s This request is %s over, and later ones may need more.",
                            advice, bytes_text(inquiry, excess));

@@ -2,6 +2,7 @@
  */
 #include <math.h>
 
+#include "decoder/findings/common.h"
 #include "decoder/findings/time_rule.h"
 
 enum {
@@ -28,6 +29,23 @@ static bool tally(const struct kl_inquiry *inquiry, const struct kl_source *sour
     value[HOST_NS] = sums->host_ns;
     value[TRANSFER_NS] = sums->runs > 0 ? sums->run_ns : sums->shared_ns;
     return sums->waits > 0 && kl_is_pageable_transfer(&source->name);
+}
+
+static bool tally_but_set_up(const struct kl_inquiry *inquiry, const struct kl_source *source,
+                             const struct kl_source_sums *sums, double value[KL_TALLY_VALUES])
+{
+    return tally(inquiry, source, sums, value) &&
+           !kl_is_set_up(&inquiry->model->trace->names, source->name.stack);
+}
+
+/* Putting a model on the GPU happens once, unless far more was moved than the GPU ever held. */
+static struct kl_lines repeated_copies(const struct kl_inquiry *inquiry)
+{
+    struct kl_lines all = kl_time_lines(inquiry, tally);
+    struct kl_lines rest = kl_time_lines(inquiry, tally_but_set_up);
+    double held = (double)inquiry->device->cache.moment[KL_AT_PEAK].ledger.reserved_bytes;
+    return inquiry->model->trace->profile || all.total[BYTES] - rest.total[BYTES] > 2 * held ? all
+                                                                                             : rest;
 }
 
 static const char *describe(const struct kl_inquiry *inquiry, const double value[KL_TALLY_VALUES],
@@ -108,7 +126,7 @@ struct kl_check kl_check_pageable_copy(const struct kl_inquiry *inquiry)
         return (struct kl_check){KL_UNAVAILABLE, KL_MISSING_EVENTS};
     if (!kl_knows_busy_time(inquiry))
         return kl_time_check(inquiry, false);
-    struct kl_lines lines = kl_time_lines(inquiry, tally);
+    struct kl_lines lines = repeated_copies(inquiry);
     double share = kl_gain_share(inquiry, lines.total);
     bool found = share >= KL_TIME_INFO_SHARE && lines.total[COPIES] >= LEAST_COPIES;
     if (found)

@@ -196,3 +196,20 @@ def test_churn_in_a_profile(tmp_path):
     (finding,) = warnings_of(run(tmp_path, step, "profile"))
     assert (finding["rule"], finding["site"]["line"]) == ("allocation-churn", 7)
     assert finding["metrics"]["gain_ms_per_step"] == pytest.approx(3, rel=0.03)
+
+
+@pytest.mark.parametrize(
+    ("model_mib", "status"), [(8000, "clean"), (200, "found")], ids=["once", "again and again"]
+)
+def test_moving_a_model_to_the_gpu(tmp_path, model_mib, status):
+    def before(job):
+        job.function = "_apply"
+        job.allocator(3, 1 << 44, model_mib << 20)
+        job.allocator(0, 1 << 44, model_mib << 20, line=3)
+
+    def step(job):
+        job.copy(5, 20 << 20)
+        job.large_launch(6, 2 * MS)
+
+    job = loop(step, "timeline", before=before, stepped=False)
+    assert status_of(report_on(job.write(tmp_path / "job")), "pageable-copy") == status

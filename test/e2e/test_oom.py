@@ -50,6 +50,12 @@ def test_capacity_names_the_owner_and_not_the_last_to_ask(torch_job):
     assert "expandable_segments" in finding["wont_help"]
 
 
+def test_a_model_too_large_to_build_is_not_told_to_shrink_its_batch(torch_job):
+    source = '    [torch.nn.Linear(1 << 14, 1 << 14, device="cuda") for _ in range(9)]'
+    advice = failure(torch_job, source)["advice"]
+    assert ("shard" in advice, "batch" in advice) == (True, False)
+
+
 def test_the_state_is_that_of_the_failure_and_not_of_the_exit(torch_job):
     finding = failure(torch_job, """
     kept = [mib(1000) for _ in range(7)]
