@@ -94,5 +94,7 @@ bool kl_is_readable(const void *address)
 
 void kl_nap(long ns)
 {
+    int saved_errno = errno;
     syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = ns}, NULL);
+    errno = saved_errno;
 }

@@ -1,6 +1,5 @@
 #include "libkernalin/loader.h"
 
-#include <errno.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -18,19 +17,12 @@ static _Atomic int forks;
 static _Atomic int excused;
 static __thread bool is_forking __attribute__((tls_model("initial-exec")));
 
-static void nap(void)
-{
-    int saved_errno = errno;
-    kl_nap(NAP_NS);
-    errno = saved_errno;
-}
-
 void kl_loader_enter(void)
 {
     walkers++;
     for (int naps = 0; forks && !is_forking && naps < NAPS_FOR_A_FORK; naps++) {
         walkers--;
-        nap();
+        kl_nap(NAP_NS);
         walkers++;
     }
 }
@@ -54,7 +46,7 @@ void kl_loader_hold(void)
     forks++;
     int left = walkers;
     for (int naps = 0; left > excused && naps < NAPS_FOR_A_WALK; naps++, left = walkers)
-        nap();
+        kl_nap(NAP_NS);
     excused = left;
 }
 

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "libkernalin/clock.h"
+#include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/range_profiler.h"
@@ -219,7 +220,7 @@ static void end(void)
     kl_gate_open();
     int cancel_state = counters.held.cancel_state;
     kl_monitor_leave();
-    pthread_setcancelstate(cancel_state, NULL);
+    kl_restore_cancellation(&cancel_state);
 }
 
 bool kl_counters_hold(const struct kl_launch *launch)
@@ -236,7 +237,7 @@ bool kl_counters_hold(const struct kl_launch *launch)
     pthread_mutex_unlock(&survey_lock);
     if (errand == KL_PASS || !kl_monitor_enter())
         return false;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &counters.held.cancel_state);
+    counters.held.cancel_state = kl_disable_cancellation();
     counters.held.shape = shape;
     counters.held.since_ns = now_ns();
     counters.held.since_ticks = kl_ticks();
