@@ -90,3 +90,12 @@ void kl_arena_free(struct kl_arena *arena)
     free(arena->owned.item);
     *arena = (struct kl_arena){0};
 }
+
+bool kl_is_among(const char *text, const char *const *texts, size_t count)
+{
+    for (size_t index = 0; text && index < count; index++) {
+        if (strcmp(texts[index], text) == 0)
+            return true;
+    }
+    return false;
+}

@@ -2,6 +2,7 @@
 #ifndef KL_BASE_MEMORY_H
 #define KL_BASE_MEMORY_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 _Noreturn void kl_out_of_memory(void);
@@ -46,5 +47,7 @@ char *kl_format(struct kl_arena *arena, const char *format, ...)
 const char *kl_keep(struct kl_arena *arena, const char *text);              /* NULL stays NULL */
 const char *kl_clip(struct kl_arena *arena, const char *text, size_t most); /* with "..." */
 void kl_arena_free(struct kl_arena *arena);
+
+bool kl_is_among(const char *text, const char *const *texts, size_t count); /* NULL never is */
 
 #endif

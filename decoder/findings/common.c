@@ -167,10 +167,8 @@ bool kl_is_set_up(const struct kl_names *names, uint32_t stack)
             if (constructors++ || (file && strstr(file, "torch/nn/")))
                 return true;
         }
-        for (size_t index = 0; function && index < KL_COUNT(functions); index++) {
-            if (strcmp(function, functions[index]) == 0)
-                return true;
-        }
+        if (kl_is_among(function, functions, KL_COUNT(functions)))
+            return true;
     }
     return false;
 }

@@ -42,10 +42,11 @@ static bool tally_but_set_up(const struct kl_inquiry *inquiry, const struct kl_s
 static struct kl_lines repeated_copies(const struct kl_inquiry *inquiry)
 {
     struct kl_lines all = kl_time_lines(inquiry, tally);
+    if (inquiry->model->trace->profile)
+        return all;
     struct kl_lines rest = kl_time_lines(inquiry, tally_but_set_up);
     double held = (double)inquiry->device->cache.moment[KL_AT_PEAK].ledger.reserved_bytes;
-    return inquiry->model->trace->profile || all.total[BYTES] - rest.total[BYTES] > 2 * held ? all
-                                                                                             : rest;
+    return all.total[BYTES] - rest.total[BYTES] > 2 * held ? all : rest;
 }
 
 static const char *describe(const struct kl_inquiry *inquiry, const double value[KL_TALLY_VALUES],

@@ -171,21 +171,23 @@ static int most_pressing_first(const void *left, const void *right)
     return order ? order : KL_DESCENDING(other->process, one->process);
 }
 
-const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process)
+const char *kl_group_prefix(struct kl_report *report, struct kl_group group)
 {
     if (report->processes.count < 2)
         return "";
+    return kl_format(&report->arena, "%s: ", kl_group_text(report, group, true));
+}
+
+const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process)
+{
     size_t index = (size_t)(process - report->processes.item);
-    return kl_format(&report->arena,
-                     "%s: ", kl_group_text(report, (struct kl_group){&index, 1}, true));
+    return kl_group_prefix(report, (struct kl_group){&index, 1});
 }
 
 const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding *finding)
 {
     struct kl_group group = {(size_t *)finding->processes, finding->process_count};
-    if (report->processes.count < 2 || finding->brief)
-        return "";
-    return kl_format(&report->arena, "%s: ", kl_group_text(report, group, true));
+    return finding->brief ? "" : kl_group_prefix(report, group);
 }
 
 static const char *calm_verdict(struct kl_report *report)

@@ -58,6 +58,8 @@ void kl_report_conclude(struct kl_report *report);
 void kl_report_free(struct kl_report *report);
 
 /* "Rank 3: " where there are several processes, else nothing. */
+struct kl_group;
+const char *kl_group_prefix(struct kl_report *report, struct kl_group group);
 const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process);
 const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding *finding);
 

@@ -182,12 +182,14 @@ static struct kl_table window_curves(const struct kl_inquiry *inquiry)
 {
     const struct kl_growth *growth = &inquiry->device->growth;
     struct kl_table curves = KL_TABLE_OF(struct curve);
-    for (size_t index = 0; index < growth->rows.count && growth->span_count; index++) {
+    if (!growth->span_count)
+        return curves;
+    size_t last = last_span(growth);
+    size_t middle = last / 2;
+    for (size_t index = 0; index < growth->rows.count; index++) {
         const struct kl_growth_row *row = &growth->rows.item[index];
         if (!row->floors || (row->is_foreign && inquiry->device->cache.reports_only))
             continue;
-        size_t last = last_span(growth);
-        size_t middle = last / 2;
         double gain = (double)row->floors[last].bytes - (double)row->floors[middle].bytes;
         struct curve *curve = curve_of(inquiry, &curves, row->stack, row->is_foreign, gain);
         curve->stack_blocks = fmax(curve->stack_blocks, (double)row->floors[last].blocks);

@@ -170,12 +170,7 @@ static bool is_native_file(const char *file)
 {
     static const char *const endings[] = {".c", ".cc",  ".cpp", ".cxx", ".cu", ".cuh",
                                           ".h", ".hpp", ".inc", ".tcc", ".S",  ".so"};
-    const char *ending = strrchr(file, '.');
-    for (size_t index = 0; ending && index < KL_COUNT(endings); index++) {
-        if (strcmp(ending, endings[index]) == 0)
-            return true;
-    }
-    return !*file || *file == '?';
+    return kl_is_among(strrchr(file, '.'), endings, KL_COUNT(endings)) || !*file || *file == '?';
 }
 
 /* C++ frames are left out, but for the one that names a node of the backward pass. A recording

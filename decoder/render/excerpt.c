@@ -17,12 +17,7 @@ enum {
 static bool is_source(const char *path)
 {
     static const char *const endings[] = {".py", ".cu", ".cuh", ".c", ".cc", ".cpp", ".h", ".hpp"};
-    const char *dot = strrchr(path, '.');
-    for (size_t index = 0; dot && index < KL_COUNT(endings); index++) {
-        if (strcmp(dot, endings[index]) == 0)
-            return true;
-    }
-    return false;
+    return kl_is_among(strrchr(path, '.'), endings, KL_COUNT(endings));
 }
 
 static FILE *open_source(const struct kl_place *place, struct stat *status)

@@ -162,15 +162,6 @@ static void put_left_out(struct kl_writer *writer)
                          named));
 }
 
-static bool is_among(const char *text, const char *const *texts, size_t count)
-{
-    for (size_t index = 0; index < count; index++) {
-        if (strcmp(texts[index], text) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* One line for all the processes that have this note. */
 static void put_shared_note(struct kl_writer *writer, const char *note)
 {
@@ -178,13 +169,10 @@ static void put_shared_note(struct kl_writer *writer, const char *note)
     struct kl_group group = kl_new_group(report);
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
-        if (is_among(note, process->note, process->note_count))
+        if (kl_is_among(note, process->note, process->note_count))
             group.item[group.count++] = index;
     }
-    kl_put(writer, "Note",
-           report->processes.count > 1
-               ? kl_format(writer->arena, "%s: %s", kl_group_text(report, group, true), note)
-               : note);
+    kl_put(writer, "Note", kl_format(writer->arena, "%s%s", kl_group_prefix(report, group), note));
 }
 
 static void put_notes(struct kl_writer *writer)
@@ -198,7 +186,7 @@ static void put_notes(struct kl_writer *writer)
                               count < writer->shown ? writer->shown - count : 0);
         for (size_t next = 0; next < process->note_count; next++) {
             const char *note = process->note[next];
-            if (is_among(note, said.item, said.count))
+            if (kl_is_among(note, said.item, said.count))
                 continue;
             *KL_PUSH(&said) = note;
             if (count++ < writer->shown)
