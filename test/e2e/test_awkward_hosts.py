@@ -33,6 +33,11 @@ HABITS = {
 BEYOND_SANITIZERS = {"faults", "forks", "forks_while_stacks_are_taken", "daemonizes"}
 
 
+# The thread sanitizer cannot see the loader's lock. It excuses reading a module's name, but not the
+# name's final zero, which it then reports if the path's length is a multiple of eight.
+LOADERS_OWN_CALLS = "called_from_lib:ld-linux-x86-64.so.2\n"
+
+
 def runtime_of(sanitizer):
     name = f"-print-file-name=lib{sanitizer[0]}san.so"
     return subprocess.check_output(["cc", name], text=True).strip()
@@ -48,7 +53,11 @@ def test_a_habit(job, habit):
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_a_habit_under_a_sanitizer(job, sanitizer, habit):
     preload = f"{runtime_of(sanitizer)}:{BUILD}/{sanitizer}/libkernalin.so"
-    options = {"ASAN_OPTIONS": "detect_leaks=0", "TSAN_OPTIONS": "atexit_sleep_ms=0"}
+    (job.folder / "unseen").write_text(LOADERS_OWN_CALLS)
+    options = {
+        "ASAN_OPTIONS": "detect_leaks=0",
+        "TSAN_OPTIONS": "atexit_sleep_ms=0 suppressions=unseen",
+    }
     host = BUILD / sanitizer / "awkward"
     check_habit(job, habit, job.start(host, habit, preload=preload, **options))
 
