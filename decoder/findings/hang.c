@@ -12,6 +12,9 @@
 #define LIVING_FACTOR 5.0
 /* Hosts' clocks differ, and a scheduler takes a moment to kill them all. */
 #define LEAST_LEAD_NS (1.0 * KL_SECOND)
+/* How long a killed rank may have outlived its last heartbeat. */
+#define MAPPED_BEAT_NS (0.05 * KL_SECOND)
+#define FLUSHED_BEAT_NS (0.3 * KL_SECOND)
 
 enum {
     MAX_GROUPS = 5
@@ -21,6 +24,7 @@ enum state {
     WAITS,
     IS_QUIET,
     WORKS,
+    WAS_ABSENT,
     EXITED,
     FAILED,
     WAS_KILLED,
@@ -48,6 +52,14 @@ static double end_of(const struct kl_summary *process)
     return process->ending == KL_STILL_RUNNING
                ? INFINITY
                : (double)process->origin_ns + (double)process->heartbeat_ns;
+}
+
+static double latest_end_of(const struct kl_summary *process)
+{
+    if (process->ending != KL_ENDED_KILLED)
+        return end_of(process);
+    bool is_mapped = process->identity.durability == KL_DURABLE_ON_RETURN;
+    return end_of(process) + (is_mapped ? MAPPED_BEAT_NS : FLUSHED_BEAT_NS);
 }
 
 static bool has_paused(const struct scene *scene, const struct kl_summary *process, double factor)
@@ -99,7 +111,21 @@ static double launches_of(const struct kl_summary *process)
     return process->wrapped ? NAN : (double)kl_all_launches(&process->counts);
 }
 
-/* Once one rank is seen to have waited in vain, so did those that the launcher killed in a wait. */
+/* A wait for other ranks was in vain if one is seen to be, or if all wait but one that has exited.
+ */
+static bool waits_were_in_vain(const struct scene *scene)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    size_t waiting = 0;
+    for (size_t place = 0; place < members->count; place++) {
+        size_t index = members->item[place];
+        if (scene->state[index] == WAITS)
+            return true;
+        waiting += scene->state[index] == WAS_KILLED && process_at(scene, index)->wait.is_for_peers;
+    }
+    return scene->state[scene->first_to_end] == EXITED && waiting + 1 == members->count;
+}
+
 static struct scene scene_of(const struct kl_ranks *ranks)
 {
     struct kl_report *report = ranks->report;
@@ -110,20 +136,20 @@ static struct scene scene_of(const struct kl_ranks *ranks)
         kl_arena_new(&report->arena, report->processes.count),
         kl_new_group(report),
         .first_to_end = ranks->members.item[0]};
-    bool any_waits = false;
     scene.patience_ns = fmax(LEAST_WAIT_NS, LEAST_WAIT_STEPS * median_by(&scene, step_length_of));
     scene.usual_step = median_by(&scene, step_of);
     scene.usual_launches = median_by(&scene, launches_of);
     for (size_t place = 0; place < ranks->members.count; place++) {
         size_t index = ranks->members.item[place];
         scene.state[index] = state_of(&scene, process_at(&scene, index));
-        any_waits |= scene.state[index] == WAITS;
-        if (end_of(process_at(&scene, index)) < end_of(process_at(&scene, scene.first_to_end)))
+        if (latest_end_of(process_at(&scene, index)) <
+            latest_end_of(process_at(&scene, scene.first_to_end)))
             scene.first_to_end = index;
     }
+    bool in_vain = waits_were_in_vain(&scene);
     for (size_t place = 0; place < ranks->members.count; place++) {
         size_t index = ranks->members.item[place];
-        if (any_waits && scene.state[index] == WAS_KILLED && index != scene.first_to_end &&
+        if (in_vain && scene.state[index] == WAS_KILLED && index != scene.first_to_end &&
             process_at(&scene, index)->wait.is_for_peers)
             scene.state[index] = WAITS;
         if (scene.state[index] == WAITS)
@@ -161,6 +187,8 @@ static const char *doing_text(const struct scene *scene, size_t index, bool are_
                          step, where);
     case WORKS:
         return kl_format(scene->arena, "went on working%s, last at %s", step, where);
+    case WAS_ABSENT:
+        return kl_format(scene->arena, "took no part%s, last at %s", step, where);
     case EXITED:
         return kl_format(scene->arena, "exited%s, last at %s", step, where);
     case FAILED:
@@ -254,6 +282,9 @@ static const struct {
                   "only slow, as a checkpoint is, raise the process group's timeout."},
     [WORKS] = {"working", "work that one rank does alone holds the rest up; share it out, or raise "
                           "the process group's timeout."},
+    [WAS_ABSENT] = {"absent",
+                    "it was killed only once another's wait had failed, so read its stderr, then "
+                    "theirs. If it has no error, give every rank the same number of steps."},
     [EXITED] = {"left-early", "give every rank the same number of steps (drop_last=True, even "
                               "shards), or use DistributedDataParallel's join()."},
     [FAILED] = {"failed", "read its stderr first; any other rank's error only follows from it."},
@@ -294,6 +325,22 @@ static void judge_all_waiting(struct scene *scene, enum kl_severity severity)
             kl_format(scene->arena, "Hang: %s left no trace, and %s.", missing, finding->brief);
 }
 
+/* A launcher kills the rest when one fails, so a death after that is no cause. With Gloo a wait
+ * fails as soon as a rank leaves the group, which may be long before that rank could have exited.
+ */
+static void excuse_later_deaths(struct scene *scene)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    const struct kl_summary *first = process_at(scene, scene->first_to_end);
+    if (scene->state[scene->first_to_end] != WAITS || first->ending != KL_ENDED_EXIT)
+        return;
+    enum state state = has_paused(scene, first, 1) ? WORKS : WAS_ABSENT;
+    for (size_t place = 0; place < members->count; place++) {
+        if (scene->state[members->item[place]] == WAS_KILLED)
+            scene->state[members->item[place]] = state;
+    }
+}
+
 static void judge_most_waiting(struct scene *scene)
 {
     const struct kl_group *members = &scene->ranks->members;
@@ -301,6 +348,7 @@ static void judge_most_waiting(struct scene *scene)
     struct kl_group odd = kl_new_group(scene->ranks->report);
     bool all_wait = scene->waiters.count == members->count;
     bool is_certain = is_gone(scene, usual);
+    excuse_later_deaths(scene);
     for (size_t place = 0; place < members->count; place++) {
         size_t index = members->item[place];
         if (all_wait ? are_alike(scene, usual, index) : scene->state[index] == WAITS)

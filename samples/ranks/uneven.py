@@ -38,3 +38,4 @@ def main() -> None:
 
 if __name__ == "__main__":
     main()
+    os._exit(0)  # Gloo's threads can abort a Python that is shutting down.

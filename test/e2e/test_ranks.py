@@ -150,6 +150,41 @@ def test_a_job_that_was_killed_whole_has_no_hang(tmp_path):
     assert status_of(report_on(tmp_path), "hang") == "clean"
 
 
+def killed_after(quiet):
+    return {"status": None, "quiet": quiet}
+
+
+@pytest.mark.parametrize(
+    ("failed_after", "killed", "cause"),
+    [
+        (10 * MS, 500 * MS, "absent"),
+        (10 * MS, 0, "absent"),
+        (500 * MS, 0, "killed"),
+    ],
+    ids=["after", "within a heartbeat", "before"],
+)
+def test_a_death_after_a_failed_wait_is_not_its_cause(tmp_path, failed_after, killed, cause):
+    ranks = [(waiting(), {"status": 1, "quiet": failed_after})] * 3
+    ranks[2] = (trained(), killed_after(killed))
+    assert only_warning(write(tmp_path, ranks)) == ("hang", cause, [2], 98)
+
+
+def test_a_waiter_that_the_launcher_killed_is_not_blamed(tmp_path):
+    """Its last heartbeat is older than the failure that it was killed for."""
+    ranks = [
+        (waiting(), killed_after(10 * MS)),
+        (waiting(), {"status": 1, "quiet": 20 * MS}),
+        (trained(), killed_after(500 * MS)),
+    ]
+    assert only_warning(write(tmp_path, ranks)) == ("hang", "absent", [2], 98)
+
+
+def test_one_left_and_the_launcher_killed_all_who_waited(tmp_path):
+    ranks = [(waiting(), killed_after(300 * MS))] * 3
+    ranks[1] = trained()
+    assert only_warning(write(tmp_path, ranks)) == ("hang", "left-early", [1], 98)
+
+
 def test_a_rank_that_saves_a_checkpoint_at_the_end_is_no_hang(tmp_path):
     write(tmp_path, [(trained(), {"quiet": 600 * SECOND}), trained(), trained()])
     assert status_of(report_on(tmp_path), "hang") == "clean"
