@@ -23,6 +23,7 @@ TARGETS = {
 PATIENCE = {"llama_decode": 4, "resnet_train": 2}  # long or noisy steps need more rounds
 BLOCK_MS = 25
 BUDGETS = {"a budget of 1": 1, "allocator events alone": 0.0001}
+MOST_CALM_PERCENT = 30  # a round beyond this was interrupted
 
 
 class Worker:
@@ -89,8 +90,15 @@ def measure_peers(workers, count, seconds):
     return rows
 
 
+def show_mean(values):
+    """A median would hide the spells in which a budget records everything."""
+    calm = [value for value in values if abs(value) < MOST_CALM_PERCENT]
+    error = 2 * statistics.stdev(calm) / len(calm) ** 0.5
+    return f"{statistics.fmean(calm):+.1f}% (within {error:.1f}), n={len(calm)} of {len(values)}"
+
+
 def measure_budgets(workers, seconds):
-    rows = {name: f"{workers[name].ask('budget_rounds', seconds):+.1f}%" for name in BUDGETS}
+    rows = {name: show_mean(workers[name].ask("budget_rounds", seconds)) for name in BUDGETS}
     for on in (False, True):
         rows["stalls, " + ("recorded" if on else "plain")] = workers["recorded"].ask("stalls", on)
     return rows

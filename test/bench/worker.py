@@ -55,16 +55,25 @@ class Worker:
         return rounds
 
     def budget_rounds(self, seconds):
-        """A budget is of the wall clock, so this never pauses, and is off for one step in 20."""
+        """A budget is of the wall clock, so this never pauses, and is off for one part in 20.
+
+        A part is a tenth of a step of tiny_ops, and each that is off is set against its neighbours.
+        """
         self.switch = self.switch or Switch()
+        x = torch.ones(64, device="cuda")
+
+        def part(on):
+            self.switch.set(on)
+            start = time.perf_counter()
+            for _ in range(100):
+                x + x
+            return time.perf_counter() - start
+
         rounds, end = [], time.monotonic() + seconds
         while time.monotonic() < end:
-            self.switch.set(False)
-            off = self.plain(1)
-            self.switch.set(True)
-            rounds.append((off, self.plain(19)))
-        off, on = (statistics.fmean(times) for times in zip(*rounds, strict=True))
-        return 100 * (on / off - 1)
+            *_, before, off, after = (part(index != 18) for index in range(20))
+            rounds.append(100 * ((before + after) / 2 / off - 1))
+        return rounds
 
     def stalls(self, on):
         """Of a million launches: how many took over 100 us, and the longest."""

@@ -11,12 +11,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import BUILD, ROOT, Job, line_with, warnings_of
+from support import BUILD, ROOT, Job, line_with, status_of, warnings_of
 
 RULES = ["uncoalesced_access", "cache_locality", "dram_saturation", "bank_conflicts"]
 RULES += ["register_spills", "low_occupancy", "divergence", "tensor_cores_unused"]
 FAULTS = [("cuda", name) for name in [*RULES, "small_grid"]]
 FAULTS += [("pytorch", n) for n in ("uncoalesced_access", "dram_saturation", "tensor_cores_unused")]
+FAULTS += [("pytorch", "unaligned_product")]
+OTHER_NAMES = {"small_grid": "low_occupancy", "unaligned_product": "tensor_cores_unused"}
 JOBS = ROOT / "test/gpu/jobs"
 OF_PEAK = ".avg.pct_of_peak_sustained_elapsed"
 SHARED = "l1tex__data_{}_mem_shared_op_{}.sum"
@@ -83,7 +85,7 @@ def test_the_fault_is_named_and_its_fix_is_faster(recorded, language, fault):
     (finding,) = warnings_of(report)
     won = 1 - fast_ns / slow_ns
     print(f"{language} {fault}: foretold {finding['metrics']['gain_share']:.0%}, won {won:.0%}")
-    assert finding["rule"] == fault.replace("small_grid", "low_occupancy").replace("_", "-")
+    assert finding["rule"] == OTHER_NAMES.get(fault, fault).replace("_", "-")
     assert (finding["evidence"], Path(finding["site"]["file"]).name) == ("measured", source.name)
     assert line_with(source, "the problem") in [line["site"]["line"] for line in finding["lines"]]
     assert warnings_of(fixed) == []
@@ -139,6 +141,28 @@ def test_no_kernel_runs_twice_and_twenty_launches_are_enough(gpu_job):
 def test_the_job_may_end_while_a_window_of_pm_samples_opens(gpu_job, wait_ms):
     gpu_job.run(BUILD / "gpu/counts_itself", str(wait_ms), KERNALIN_MODE="counters")
     assert (gpu_job.stdout, gpu_job.stderr, gpu_job.process()["ended"]) == ("20\n", "", "exit")
+
+
+def test_while_one_job_has_the_monitor_another_goes_on_and_is_told_why(gpu_job):
+    holder = Job(gpu_job.folder / "holder", {"KERNALIN_MODE": "counters"})
+    process = holder.start(*holder.script("""
+        import sys, torch
+        torch.zeros(8, device="cuda").sum().item()
+        sys.stdin.readline()
+        print(torch.ones(8, device="cuda").sum().item())
+    """), KERNALIN_PM_SAMPLING="always")  # fmt: skip
+    try:
+        holder.wait_for(lambda: holder.events("pm_sample"))
+        gpu_job.run(BUILD / "gpu/counts_itself", KERNALIN_MODE="counters")
+        holder.finish(process)
+    finally:
+        holder.stop()
+    print(gpu_job.stderr, holder.stderr)
+    assert (gpu_job.stdout, holder.stdout) == ("20\n", "8.0\n")
+    (line,) = gpu_job.stderr.splitlines()
+    assert "another profiler holds them" in line
+    assert status_of(gpu_job.report(), "uncoalesced-access") == "unavailable"
+    assert gpu_job.process()["counts"]["activities"] >= 20
 
 
 def test_training_gives_the_same_bits(gpu_job):
