@@ -4,6 +4,7 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/shapes.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/site.h"
 
@@ -13,11 +14,14 @@ static inline void describe(struct kl_record *record, uint64_t handle,
     uint32_t kernel = 0;
     if (!kl_kernel_is_known(handle, &kernel))
         kernel = 0;
-    record->stack = kl_site_unless_shed();
     record->field[KL_LAUNCH_KERNEL] = kernel | (uint64_t)config->shared_bytes << 32;
     record->field[KL_LAUNCH_GRID] = kl_pack_dims(config->grid[0], config->grid[1], config->grid[2]);
     record->field[KL_LAUNCH_BLOCK] =
         kl_pack_dims(config->block[0], config->block[1], config->block[2]);
+    /* An operator has mostly just allocated from this stack, and the walk then hides a miss. */
+    record->stack = kl_self.stack;
+    kl_shape_prefetch(record);
+    record->stack = kl_site_unless_shed();
 }
 
 /* A handle that the driver refused may be garbage, and asking about it could crash the host. */

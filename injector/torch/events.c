@@ -1,6 +1,8 @@
 /* The caching allocator's events. They come two ways, both under PyTorch's lock for that device:
  * from the tracker, and from the reports meant for PyTorch's profiler. With a tracker the reports
  * add the block size and check it; without one they are all there is. */
+#include <limits.h>
+
 #include "injector/cuda/capture.h"
 #include "injector/torch/allocator.h"
 #include "injector/torch/interpose.h"
@@ -42,6 +44,12 @@ struct device {
 
 static struct device devices[KL_MAX_DEVICES];
 
+#define WORD_OF(member) (offsetof(struct kl_record, member) / sizeof(uint64_t))
+#define IN_WORD(member, value) \
+    ((uint64_t)(value) << offsetof(struct kl_record, member) % sizeof(uint64_t) * CHAR_BIT)
+
+/* The record is made of whole words, in registers. Written by its members and read back for its
+ * parity, it would stall the processor for as long as all the rest takes. */
 static inline __attribute__((always_inline)) void
 stage(struct device *device, const struct event *event, unsigned field_count)
 {
@@ -49,19 +57,24 @@ stage(struct device *device, const struct event *event, unsigned field_count)
     struct kl_record *record = kl_stage_reserve(KL_LOSS_ALLOCATOR, field_count);
     if (!record)
         return;
-    memset(record, 0, KL_RECORD_HEAD_BYTES);
-    record->kind = KL_ALLOCATOR;
-    record->op = event->op;
-    if (event->op == KL_TENSOR_FREE_REQUESTED && kl_is_collecting())
-        record->flags = KL_COLLECTED;
-    record->field_count = (uint8_t)field_count;
-    record->device = (uint8_t)(device - devices);
-    record->stack = event->stack;
-    record->sequence = device->sequence;
-    memcpy(record->field, event->field, sizeof(uint64_t) * field_count);
+    bool is_collected = event->op == KL_TENSOR_FREE_REQUESTED && kl_is_collecting();
     /* Later than the device's last event whatever the cores' clocks say: see merge.h. */
-    kl_stage_commit(record, event->ticks > device->ticks ? event->ticks : device->ticks + 1);
-    device->ticks = kl_self.last_ticks;
+    device->ticks = kl_stage_ticks(event->ticks > device->ticks ? event->ticks : device->ticks + 1);
+    const uint64_t head[WORD_OF(field)] = {
+        [WORD_OF(kind)] = IN_WORD(kind, KL_ALLOCATOR) | IN_WORD(op, event->op) |
+                          IN_WORD(flags, is_collected ? KL_COLLECTED : 0) |
+                          IN_WORD(field_count, field_count) | IN_WORD(device, device - devices),
+        [WORD_OF(ticks)] = device->ticks,
+        [WORD_OF(stack)] = IN_WORD(stack, event->stack) | IN_WORD(sequence, device->sequence),
+    };
+    uint64_t parity = 0;
+#pragma GCC unroll 16
+    for (size_t index = 0; index < WORD_OF(field) + field_count; index++) {
+        uint64_t word = index < WORD_OF(field) ? head[index] : event->field[index - WORD_OF(field)];
+        ((uint64_t *)record)[index] = word;
+        parity ^= word;
+    }
+    kl_stage_publish(record, kl_record_bytes(field_count), parity);
 }
 
 static __attribute__((cold, noinline)) void refute(const char *why)
@@ -149,28 +162,29 @@ static void track(struct device *device, const struct kl_trace_entry *entry)
         device->never_reports = true;
         stage(device, &device->unreported, KL_ALLOCATOR_FIELDS);
     }
-    struct event event = {
+    /* In place, since an allocation waits there and a copy of fresh stores would stall. */
+    struct event *event = &device->unreported;
+    *event = (struct event){
         .op = (uint8_t)entry->action,
         .ticks = ticks_of(entry),
         .field = {entry->stream, entry->address, entry->bytes},
     };
 
-    switch (event.op) {
+    switch (event->op) {
     case KL_TENSOR_ALLOC:
-        event.stack = kl_site_of_tensor(entry->bytes);
-        event.field[KL_POOL] = pool_of(entry);
-        device->unreported = event;
+        event->stack = kl_site_of_tensor(entry->bytes);
+        event->field[KL_POOL] = pool_of(entry);
         device->has_unreported = !device->never_reports;
         if (device->never_reports)
-            stage(device, &event, KL_ALLOCATOR_FIELDS);
+            stage(device, event, KL_ALLOCATOR_FIELDS);
         break;
     case KL_TENSOR_FREE_REQUESTED:
     case KL_TENSOR_FREE_COMPLETED:
         /* No stack: a free can come from a frame that is being torn down. */
-        stage(device, &event, KL_RANGE_FIELDS);
+        stage(device, event, KL_RANGE_FIELDS);
         break;
     default:
-        track_rare(device, entry, &event);
+        track_rare(device, entry, event);
     }
 }
 

@@ -46,13 +46,16 @@ static inline void kl_stage_open(void)
 }
 
 /* Nudges the time forward if need be: the merge relies on ticks rising within a thread. */
-static inline void kl_stage_commit(struct kl_record *record, uint64_t ticks)
+static inline uint64_t kl_stage_ticks(uint64_t ticks)
 {
-    kl_self.last_ticks = ticks > kl_self.last_ticks ? ticks : kl_self.last_ticks + 1;
-    record->ticks = kl_self.last_ticks;
-    size_t bytes = kl_record_bytes(record->field_count);
+    return kl_self.last_ticks = ticks > kl_self.last_ticks ? ticks : kl_self.last_ticks + 1;
+}
+
+/* `parity` is that of the record alone. */
+static inline void kl_stage_publish(const struct kl_record *record, size_t bytes, uint64_t parity)
+{
     kl_self.used += (uint32_t)bytes;
-    kl_self.parity = kl_add_parity(kl_self.parity, record, bytes);
+    kl_self.parity ^= parity;
     atomic_store_explicit(&kl_self.block->sealed_contents,
                           kl_seal_contents(kl_self.used, kl_self.parity), memory_order_release);
     atomic_store_explicit(&kl_self.block->used, kl_self.used, memory_order_release);
@@ -60,6 +63,13 @@ static inline void kl_stage_commit(struct kl_record *record, uint64_t ticks)
      * would wait for them. A record is up to two lines long. */
     __builtin_prefetch((const char *)record + KL_PREFETCH_BYTES, 1);
     __builtin_prefetch((const char *)record + KL_PREFETCH_BYTES + KL_LINE_BYTES, 1);
+}
+
+static inline void kl_stage_commit(struct kl_record *record, uint64_t ticks)
+{
+    size_t bytes = kl_record_bytes(record->field_count);
+    record->ticks = kl_stage_ticks(ticks);
+    kl_stage_publish(record, bytes, kl_add_parity(0, record, bytes));
 }
 
 /* Stages a copy of a finished record. */

@@ -79,6 +79,11 @@ static inline bool has_settled(void)
     return atomic_load_explicit(&shapes.repeat_samples, memory_order_relaxed) >= SETTLING_SAMPLES;
 }
 
+void kl_shape_prefetch(const struct kl_record *call)
+{
+    __builtin_prefetch(shapes.entry[shape_of(call) % SETS]);
+}
+
 uint32_t kl_shape_weight_us(const struct kl_record *call)
 {
     uint32_t held = 0;

@@ -15,6 +15,9 @@ enum {
 
 void kl_shapes_open(void);
 
+/* Only a hint, so the call's stack may be a guess. */
+void kl_shape_prefetch(const struct kl_record *call);
+
 /* 0 for a call that is never timed. */
 uint32_t kl_shape_weight_us(const struct kl_record *call);
 
