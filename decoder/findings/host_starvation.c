@@ -5,6 +5,8 @@
 /* A server waits for requests, which come unevenly. A loop that prepares each input does not. */
 #define MAX_EVEN_P95_FACTOR 2.0
 
+#define LEAST_PLAN_NS (10.0 * KL_MS) /* one takes 60 on an H100's host */
+
 enum {
     LEAST_STALLS = 3,
     LEAST_LOADER_STALLS = 2, /* as at the start of each epoch */
@@ -13,17 +15,42 @@ enum {
 enum value {
     GAIN_NS,
     STALLS,
+    PLANS_NS, /* the part of the gain that is cuDNN's */
 };
+
+/* Long pauses before a few of an operator's calls, where that runs cuDNN's attention. */
+static bool builds_plans(const struct kl_inquiry *inquiry, const struct kl_source *stalled)
+{
+    const struct kl_table *sources = &inquiry->device->timeline.sources;
+    const struct kl_source_sums *own = &stalled->sums[inquiry->time->index];
+    double stalls = 0;
+    double launches = 0;
+    if (!stalled->name.stack || !(own->stall_ns > own->stalls * LEAST_PLAN_NS))
+        return false;
+    for (size_t index = 0; index < sources->count; index++) {
+        const struct kl_source *source = kl_source_at(sources, index);
+        const struct kl_source_sums *sums = &source->sums[inquiry->time->index];
+        if (source->name.stack != stalled->name.stack)
+            continue;
+        const char *name = source->name.role == KL_ROLE_KERNEL
+                               ? kl_kernel_name(inquiry->sites, (uint32_t)source->name.what, false)
+                               : NULL;
+        stalls += sums->stall_ns > sums->stalls * LEAST_PLAN_NS ? sums->stalls : 0;
+        launches += name && strstr(name, "cudnn") && strstr(name, "sdpa") ? sums->calls : 0;
+    }
+    return launches > 2 * stalls;
+}
 
 static bool tally(const struct kl_inquiry *inquiry, const struct kl_source *source,
                   const struct kl_source_sums *sums, double value[KL_TALLY_VALUES])
 {
     value[GAIN_NS] = sums->stall_ns * inquiry->time->idle_scale;
     value[STALLS] = sums->stalls;
-    /* A pause within a backward pass is the framework's own work. */
+    value[PLANS_NS] = builds_plans(inquiry, source) ? value[GAIN_NS] : 0;
+    /* Any other pause within a backward pass is the framework's own work. */
     return sums->stall_ns > 0 &&
            (inquiry->model->trace->profile || kl_persists(inquiry->model, sums->latest_stall_ns)) &&
-           !kl_site_of(inquiry->sites, source->name.stack).backward_node;
+           (value[PLANS_NS] > 0 || !kl_site_of(inquiry->sites, source->name.stack).backward_node);
 }
 
 static bool is_loader(const struct kl_source *source)
@@ -46,15 +73,22 @@ static void keep_recurring(const struct kl_inquiry *inquiry, struct kl_lines *li
             continue;
         lines->total[GAIN_NS] += line->value[GAIN_NS];
         lines->total[STALLS] += line->value[STALLS];
+        lines->total[PLANS_NS] += line->value[PLANS_NS];
         lines->line[kept++] = *line;
     }
     lines->count = kept;
 }
 
+static bool is_mostly_plans(const double value[KL_TALLY_VALUES])
+{
+    return value[PLANS_NS] > value[GAIN_NS] / 2;
+}
+
 static const char *describe(const struct kl_inquiry *inquiry, const double value[KL_TALLY_VALUES],
                             const struct kl_source *source, struct kl_metrics *metrics)
 {
-    kl_add_text(metrics, "cause", is_loader(source) ? "data-loader" : "host-work");
+    const char *cause = is_loader(source) ? "data-loader" : "host-work";
+    kl_add_text(metrics, "cause", is_mostly_plans(value) ? "cudnn-plans" : cause);
     kl_add_rate(inquiry, metrics, "stalls", value[STALLS] / inquiry->time->total_ns);
     return is_loader(source) ? "in the DataLoader"
                              : kl_format(inquiry->arena, "before it, in %s",
@@ -124,6 +158,20 @@ static void explain_host_work(const struct kl_inquiry *inquiry, struct kl_findin
         top_gain_text(inquiry, finding));
 }
 
+static void explain_plans(const struct kl_inquiry *inquiry, struct kl_finding *finding,
+                          double share)
+{
+    finding->title =
+        kl_format(inquiry->arena,
+                  "Host starvation: the GPU is idle %s of the time in long pauses "
+                  "before cuDNN's attention at %s, which builds a plan for each new shape.",
+                  kl_percent(share).text, kl_site_text(inquiry->arena, &finding->site));
+    finding->advice = kl_format(inquiry->arena,
+                                "If lengths change, pad them to a few sizes, or call "
+                                "torch.backends.cuda.enable_cudnn_sdp(False). Wins up to %s.",
+                                kl_time_gain_text(inquiry, share));
+}
+
 struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry)
 {
     if (!kl_knows_busy_time(inquiry) || inquiry->model->trace->lost[KL_LOSS_CALLS])
@@ -136,11 +184,17 @@ struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry)
 
     /* Pauses all over the program are a slow host, and no one change removes them. */
     const struct kl_source *source = kl_source_of_line(inquiry, lines.line);
-    bool is_large = kl_gain_share(inquiry, lines.line[0].value) >= KL_TIME_WARNING_SHARE;
-    bool is_a_fault = is_loader(source) || inquiry->model->steady.steps || has_even_steps(inquiry);
+    bool plans = is_mostly_plans(lines.total) && is_mostly_plans(lines.line[0].value);
+    double one_share = plans ? lines.total[PLANS_NS] / inquiry->time->total_ns
+                             : kl_gain_share(inquiry, lines.line[0].value);
+    bool is_large = one_share >= KL_TIME_WARNING_SHARE;
+    bool is_a_fault =
+        plans || is_loader(source) || inquiry->model->steady.steps || has_even_steps(inquiry);
     struct kl_finding *finding =
         kl_add_time_finding(inquiry, is_a_fault && is_large, &lines, describe);
-    if (is_loader(source))
+    if (plans)
+        explain_plans(inquiry, finding, one_share);
+    else if (is_loader(source))
         explain_loader(inquiry, finding);
     else
         explain_host_work(inquiry, finding, source);

@@ -9,6 +9,7 @@ enum value {
     GAIN_NS,
     WAITS,
     HOST_NS,
+    OWN_NS, /* the gain, less what speeding up the host would win as well */
 };
 
 enum cause {
@@ -43,7 +44,8 @@ static const struct {
 static bool tally(const struct kl_inquiry *inquiry, const struct kl_source *source,
                   const struct kl_source_sums *sums, double value[KL_TALLY_VALUES])
 {
-    value[GAIN_NS] = sums->idle_ns * inquiry->time->idle_scale;
+    value[OWN_NS] = sums->idle_ns * inquiry->time->idle_scale;
+    value[GAIN_NS] = value[OWN_NS] + sums->exposed_ns * inquiry->time->idle_scale;
     value[WAITS] = sums->waits;
     value[HOST_NS] = sums->host_ns;
     return sums->waits > 0 && !kl_is_pageable_transfer(&source->name);
@@ -120,11 +122,11 @@ static const char *cure_at(const struct kl_inquiry *inquiry, enum cause cause, c
     return kl_format(inquiry->arena, "%.*s%s%s", (int)(gap - cure), cure, where, gap + 2);
 }
 
-static void report(const struct kl_inquiry *inquiry, const struct kl_lines *lines, double share)
+static void report(const struct kl_inquiry *inquiry, const struct kl_lines *lines, bool warns)
 {
+    double share = kl_gain_share(inquiry, lines->total);
     enum cause cause = cause_of(inquiry, &kl_source_of_line(inquiry, lines->line)->name);
-    struct kl_finding *finding =
-        kl_add_time_finding(inquiry, share >= KL_TIME_WARNING_SHARE, lines, describe);
+    struct kl_finding *finding = kl_add_time_finding(inquiry, warns, lines, describe);
     const char *where = kl_site_text(inquiry->arena, &finding->site);
     bool has_others = finding->exhibit.culprit_count > 1;
     finding->title = kl_format(
@@ -143,9 +145,9 @@ struct kl_check kl_check_host_sync(const struct kl_inquiry *inquiry)
     if (!kl_knows_busy_time(inquiry))
         return kl_time_check(inquiry, false);
     struct kl_lines lines = kl_time_lines(inquiry, tally);
-    double share = kl_gain_share(inquiry, lines.total);
-    bool found = share >= KL_TIME_INFO_SHARE && lines.total[WAITS] >= LEAST_WAITS;
+    double own_share = lines.total[OWN_NS] / inquiry->time->total_ns;
+    bool found = own_share >= KL_TIME_INFO_SHARE && lines.total[WAITS] >= LEAST_WAITS;
     if (found)
-        report(inquiry, &lines, share);
+        report(inquiry, &lines, own_share >= KL_TIME_WARNING_SHARE);
     return kl_time_check(inquiry, found);
 }

@@ -25,6 +25,7 @@ enum {
     LEAD_LAUNCHES = 1000, /* the driver's queue */
     USUAL_RUN_WEIGHT = 1024,
     MAX_VOTES = 16,
+    MAX_BEATS_AHEAD = 1 << 16, /* far more than any queue holds */
 };
 
 enum activity {
@@ -48,6 +49,8 @@ struct walk {
     struct kl_time_book *book;
     struct kl_period *host_period;
     int64_t max_issue_gap_ns;
+    const struct kl_run *unsubmitted;
+    size_t beat; /* the first of those ahead that is still to come */
 };
 
 /* What the GPU left to be explained over some time. */
@@ -206,6 +209,11 @@ static inline void charge(struct walk *walk, enum activity activity, uint32_t so
         sums_of(walk, source)->host_ns += ns;
     if (idle_ns <= 0)
         return;
+    /* A loader's workers run ahead already, and no lead makes them faster. */
+    const struct kl_lead *lead = &walk->sweep->lead[KL_LEAD_SYNCS];
+    if (activity == STALLING &&
+        kl_source_at(&walk->timeline->sources, source)->name.role != KL_ROLE_INPUT)
+        sums_of(walk, lead->source)->exposed_ns += fmin(lead->ns, idle_ns);
     bool is_own = activity == STALLING || activity >= HELD_UP;
     double left_ns = draw_on_leads(walk, idle_ns, !is_own);
     if (activity == STALLING) {
@@ -248,6 +256,39 @@ static void close_period(struct walk *walk)
     walk->book = &walk->timeline->book[walk->period->book];
 }
 
+/* Like an optimizer's, such a step ends when the GPU has run what was submitted before. */
+static void pass_beat(struct walk *walk, const struct kl_call *call)
+{
+    struct kl_sweep *sweep = walk->sweep;
+    for (; walk->unsubmitted < walk->runs_end && walk->unsubmitted->submitted_ns < call->begin_ns;
+         walk->unsubmitted++) {
+        const struct kl_run *run = walk->unsubmitted;
+        if (run->part == KL_PART_COMPUTE && run->submitted_ns != KL_NOT_SUBMITTED)
+            sweep->submitted_until_ns = run->end_ns;
+    }
+    if (walk->timeline->beats_ahead.count - walk->beat < MAX_BEATS_AHEAD)
+        *KL_PUSH(&walk->timeline->beats_ahead) =
+            (struct kl_beat){sweep->submitted_until_ns, sweep->step.launches};
+    sweep->step.launches = 0;
+}
+
+/* Returns when the next is. */
+static inline int64_t close_beats(struct walk *walk)
+{
+    struct kl_sweep *sweep = walk->sweep;
+    for (; walk->beat < walk->timeline->beats_ahead.count; walk->beat++) {
+        const struct kl_beat *beat = &walk->timeline->beats_ahead.item[walk->beat];
+        double later_launches = sweep->step.launches;
+        if (beat->gpu_ns > sweep->now_ns)
+            return beat->gpu_ns;
+        sweep->step.launches = beat->launches;
+        close_step(walk, sweep->step_is_whole ? sweep->beats : 0);
+        sweep->step.launches = later_launches;
+        sweep->beats++;
+    }
+    return INT64_MAX;
+}
+
 static inline int64_t gpu_end_ns(const struct kl_period *period)
 {
     return period->end_ns + period->lag_ns;
@@ -257,9 +298,11 @@ static inline void spend(struct walk *walk, int64_t to_ns, enum activity activit
 {
     struct kl_sweep *sweep = walk->sweep;
     while (sweep->now_ns < to_ns) {
+        int64_t edge_ns = close_beats(walk);
         while (gpu_end_ns(walk->period) <= sweep->now_ns)
             close_period(walk);
-        int64_t edge_ns = gpu_end_ns(walk->period) < to_ns ? gpu_end_ns(walk->period) : to_ns;
+        edge_ns = gpu_end_ns(walk->period) < edge_ns ? gpu_end_ns(walk->period) : edge_ns;
+        edge_ns = to_ns < edge_ns ? to_ns : edge_ns;
         double ns = (double)(edge_ns - sweep->now_ns);
         charge(walk, activity, source, ns, advance(walk, edge_ns));
     }
@@ -340,6 +383,12 @@ static inline void count_call(struct walk *walk, const struct kl_call *call,
     }
 }
 
+static inline bool has_wait_attached(const struct kl_timeline *timeline, const struct kl_call *call)
+{
+    return call + 1 < timeline->calls.item + timeline->calls.count &&
+           call[1].flags & KL_CALL_ATTACHED;
+}
+
 static inline void pass_call(struct walk *walk, const struct kl_call *call)
 {
     struct kl_timeline *timeline = walk->timeline;
@@ -365,11 +414,9 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
              call->end_ns - call->begin_ns > MAX_LAUNCH_NS)
         activity = HELD_UP;
     spend(walk, call->end_ns, activity, blamed);
-    if (!timeline->has_steps && timeline->beat && !(call->flags & KL_CALL_ATTACHED) &&
-        kl_beat_of(source) == timeline->beat) {
-        close_step(walk, sweep->step_is_whole ? sweep->beats : 0);
-        sweep->beats++;
-    }
+    if (!timeline->has_steps && timeline->beat && kl_beat_of(source) == timeline->beat &&
+        !has_wait_attached(timeline, call))
+        pass_beat(walk, call);
     sweep->last_source = call->source;
 }
 
@@ -401,7 +448,9 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
                         timeline->periods.item,
                         &timeline->book[timeline->periods.item->book],
                         timeline->periods.item,
-                        timeline->is_profile ? LEAST_STALL_NS : MAX_ISSUE_GAP_NS};
+                        timeline->is_profile ? LEAST_STALL_NS : MAX_ISSUE_GAP_NS,
+                        runs,
+                        0};
     for (size_t index = 0; index < count; index++) {
         const struct kl_call *call = &timeline->calls.item[index];
         if (call->role == KL_ROLE_INPUT)
@@ -420,5 +469,5 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
         spend(&walk, end_ns + 1, PAUSING, 0);
     }
     return (struct kl_swept){(size_t)(walk.run - runs),
-                             (size_t)(walk.period - timeline->periods.item)};
+                             (size_t)(walk.period - timeline->periods.item), walk.beat};
 }

@@ -20,6 +20,7 @@ enum {
 struct candidate {
     uint64_t beat;
     uint32_t count;
+    bool waits;
 };
 
 static int rarest_first(const void *left, const void *right)
@@ -62,9 +63,11 @@ static struct kl_table count_beats(struct kl_timeline *timeline, size_t first, s
         kl_source_at(&timeline->sources, call->source)->beats += counts(call);
     for (size_t index = 0; index < timeline->sources.count; index++) {
         struct kl_source *source = kl_source_at(&timeline->sources, index);
-        if (source->beats)
-            ((struct candidate *)kl_table_get(&candidates, kl_beat_of(source)))->count +=
-                source->beats;
+        if (!source->beats)
+            continue;
+        struct candidate *candidate = kl_table_get(&candidates, kl_beat_of(source));
+        candidate->count += source->beats;
+        candidate->waits = source->name.role == KL_ROLE_WAIT || source->name.traits & KL_TO_HOST;
         source->beats = 0;
     }
     return candidates;
@@ -91,6 +94,21 @@ static bool is_even(const struct kl_timeline *timeline, uint64_t beat, size_t fi
            squares * gaps <= (1 + MAX_UNEVENNESS * MAX_UNEVENNESS) * sum * sum;
 }
 
+/* Of those that are as rare, a wait is best: there the GPU's clock is known, and not estimated. */
+static uint64_t prefer_a_wait(const struct kl_timeline *timeline, const struct kl_table *sorted,
+                              size_t index, size_t first, size_t end)
+{
+    const struct candidate *chosen = kl_table_at(sorted, index);
+    for (; index < sorted->count; index++) {
+        const struct candidate *peer = kl_table_at(sorted, index);
+        if (peer->count > chosen->count + 1)
+            break;
+        if (peer->waits)
+            return is_even(timeline, peer->beat, first, end) ? peer->beat : chosen->beat;
+    }
+    return chosen->beat;
+}
+
 static uint64_t choose(const struct kl_timeline *timeline, const struct kl_table *sorted,
                        size_t first, size_t end, bool wants_peers)
 {
@@ -106,7 +124,7 @@ static uint64_t choose(const struct kl_timeline *timeline, const struct kl_table
         if (span_ns / count < (wants_peers ? LEAST_STEP_NS : LEAST_LONE_STEP_NS))
             break;
         if (is_even(timeline, candidate[index].beat, first, end))
-            return candidate[index].beat;
+            return prefer_a_wait(timeline, sorted, index, first, end);
         tries++;
     }
     return 0;
@@ -144,6 +162,7 @@ void kl_find_rhythm(struct kl_timeline *timeline)
             timeline->book[book].steps = (struct kl_steps){0};
         timeline->sweep.step_is_whole = false;
         timeline->sweep.beats = 0;
+        timeline->beats_ahead.count = 0;
     }
     kl_table_free(&candidates);
 }

@@ -131,5 +131,6 @@ void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end)
     DROP_FIRST(&timeline->calls, count);
     DROP_FIRST(&timeline->runs, swept.runs);
     DROP_FIRST(&timeline->periods, swept.periods);
+    DROP_FIRST(&timeline->beats_ahead, swept.beats);
     DROP_FIRST(&timeline->readings, read);
 }

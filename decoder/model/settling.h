@@ -17,6 +17,7 @@ void kl_find_rhythm(struct kl_timeline *timeline);
 struct kl_swept {
     size_t runs;
     size_t periods;
+    size_t beats;
 };
 
 struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the_end);

@@ -64,13 +64,14 @@ static inline uint16_t kl_shared_units(uint64_t bytes)
 
 struct kl_source_sums {
     double calls;
-    double waits;     /* how many held the host up */
-    double host_ns;   /* in those, or in issuing a run of launches */
-    double idle_ns;   /* the GPU's idle time that has this for its cause */
-    double shared_ns; /* of launches: idle that a wait is blamed for. Of copies: not overlapped */
-    double stalls;    /* long stretches with no CUDA call, that ended here */
-    double stall_ns;  /* the GPU's idle time in them */
-    double runs;      /* these two as CUPTI measured them */
+    double waits;      /* how many held the host up */
+    double host_ns;    /* in those, or in issuing a run of launches */
+    double idle_ns;    /* the GPU's idle time that has this for its cause */
+    double shared_ns;  /* of launches: idle that a wait is blamed for. Of copies: not overlapped */
+    double exposed_ns; /* of waits: idle in the host's own work, which a lead would have hidden */
+    double stalls;     /* long stretches with no CUDA call, that ended here */
+    double stall_ns;   /* the GPU's idle time in them */
+    double runs;       /* these two as CUPTI measured them */
     double run_ns;
     int64_t latest_stall_ns;
 };

@@ -60,6 +60,7 @@ void kl_timeline_free(struct kl_timeline *timeline)
     free(timeline->early_runs.item);
     free(timeline->periods.item);
     free(timeline->readings.item);
+    free(timeline->beats_ahead.item);
     free(timeline->call_by_correlation);
 }
 

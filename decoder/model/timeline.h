@@ -119,6 +119,12 @@ struct kl_lead {
     uint32_t source;
 };
 
+/* The end of a step of the launch pattern, which the host has passed and the GPU has not. */
+struct kl_beat {
+    int64_t gpu_ns;
+    double launches;
+};
+
 struct kl_sweep {
     int64_t now_ns;
     int64_t busy_until_ns[KL_BUSY_PARTS];
@@ -133,6 +139,7 @@ struct kl_sweep {
     struct kl_step step;
     bool step_is_whole;
     uint64_t beats;
+    int64_t submitted_until_ns; /* when the kernel that was last submitted ends */
 };
 
 /* Told of each run, in the order of their starts. */
@@ -153,6 +160,7 @@ struct kl_timeline {
     KL_LIST(struct kl_run) runs;
     KL_LIST(struct kl_period) periods;
     KL_LIST(struct kl_counter_window) readings;
+    KL_LIST(struct kl_beat) beats_ahead;
     uint64_t settled_calls;
     uint32_t *call_by_correlation; /* a call's number, in its low bits */
     uint32_t last_correlation;

@@ -87,6 +87,44 @@ def test_the_line_and_the_gain_are_right_and_the_twin_is_clean(
 
 
 @EVIDENCE
+def test_a_syncs_gain_includes_the_host_work_that_it_exposes(tmp_path, evidence):
+    def step(job, fixed=False):
+        job.spend(3 * MS)
+        job.launch(10, count=12, host=250 * US)
+        job.large_launch(12, gpu=15 * MS)
+        if not fixed or len(job.ends) % 50 == 49:
+            job.item(11)
+
+    (finding,) = findings_of(run(tmp_path, step, evidence), "host-sync")
+    assert finding["metrics"]["gain_ms_per_step"] == pytest.approx(6, rel=0.05)
+    twin = loop(lambda job: step(job, fixed=True), evidence, 1.5)
+    assert twin.gpu_free_at / len(twin.ends) == pytest.approx(15 * MS, rel=0.02)
+
+
+@EVIDENCE
+@pytest.mark.parametrize(
+    ("kernel", "every", "cause"),
+    [
+        ("cudnn_generated_fort_native_sdpa_sm90_flash_fprop", 4, "cudnn-plans"),
+        ("cudnn_generated_fort_native_sdpa_sm90_flash_fprop", 1, "host-work"),
+        ("flash_fwd_kernel", 4, "host-work"),
+    ],
+)
+def test_only_occasional_pauses_before_cudnns_attention_are_plans(
+    tmp_path, evidence, kernel, every, cause
+):
+    def step(job):
+        job.large_launch(10, gpu=MS)
+        job.spend(60 * MS if len(job.ends) % every == 0 else 0)
+        job.large_launch(11, gpu=5 * MS, name=kernel)
+        job.sync()
+
+    (finding,) = warnings_of(run(tmp_path, step, evidence))
+    assert (finding["metrics"]["cause"], finding["site"]["line"]) == (cause, 11)
+    assert ("enable_cudnn_sdp" in finding["advice"]) == (cause == "cudnn-plans")
+
+
+@EVIDENCE
 def test_a_long_wait_behind_long_kernels_is_no_finding(tmp_path, evidence):
     def step(job):
         job.large_launch(10, gpu=2 * MS, count=20)

@@ -7,8 +7,8 @@ from support import ROOT, TRACES, kernalin, line_with, report_on, warnings_of
 CONTENTS = {
     "allocation_churn.kernalin": (32657, 6301, 5709, 853540864, 150),
     "allocation_churn_fixed.kernalin": (24135, 6301, 5709, 853540864, 150),
-    "fragmentation.kernalin": (10258, 2409, 2410, 4297064448, 598),
-    "fragmentation_fixed.kernalin": (10262, 2409, 2410, 2212495360, 598),
+    "fragmentation.kernalin": (10258, 2409, 2410, 4297064448, 599),
+    "fragmentation_fixed.kernalin": (10262, 2409, 2410, 2212495360, 599),
     "gpt2_train.kernalin": (245919, 50704, 63089, 14938013696, 45),
     "launch_overhead_fixed.kernalin": (6782, 772, 1541, 6291456, 299),
     "launch_overhead_killed.kernalin.gz": (613183, 153243, 153244, 2097152, 198),

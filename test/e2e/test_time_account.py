@@ -210,14 +210,16 @@ def test_a_run_that_is_told_of_before_its_call_returns_has_its_line(tmp_path):
     assert line["site"]["line"] == 10
 
 
+@pytest.mark.parametrize("stepped", [True, False])
 @pytest.mark.parametrize("evidence", ["timed", "timeline"])
-def test_a_host_that_runs_ahead_has_the_gpus_steps(tmp_path, evidence):
+def test_a_host_that_runs_ahead_has_the_gpus_steps(tmp_path, evidence, stepped):
     def step(job):
-        job.large_launch(10, gpu=MS, count=8)
+        for line in (7, 8, 9, 10):
+            job.large_launch(line, gpu=MS, count=1 if line < 10 else 5)
         if len(job.ends) % 10 == 9:
             job.item(11)
 
-    (process,) = run(tmp_path, step, evidence, seconds=1.5)["processes"]
+    (process,) = run(tmp_path, step, evidence, seconds=1.5, stepped=stepped)["processes"]
     time = process["devices"][0]["time"]
     steps = [process["steps"][key] for key in ("median_ns", "p95_ns")]
     assert steps == pytest.approx([8 * MS] * 2, rel=0.03)

@@ -68,6 +68,19 @@ def test_the_gain_is_what_the_twin_wins(recorded, problem):
     assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.25)
 
 
+def test_cudnns_plans_are_named_and_the_advice_wins(recorded):
+    source, before = recorded("pytorch", "attention_plans")
+    _, after = recorded("pytorch", "attention_plans_fixed")
+    (finding,) = warnings_of(before)
+    assert finding["metrics"]["cause"] == "cudnn-plans"
+    assert finding["site"]["line"] == line_with(source, "the problem")
+    assert warnings_of(after) == []
+    slow_ns, fast_ns = (report["processes"][0]["steps"]["median_ns"] for report in (before, after))
+    gain_ms = finding["metrics"]["gain_ms_per_step"]
+    print(f"attention_plans: foretold {gain_ms:.2f} ms, won {(slow_ns - fast_ns) / 1e6:.2f}")
+    assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.25)
+
+
 def test_gpt2_training_is_healthy(gpu_job):
     pytest.importorskip("transformers")
     gpu_job.run(sys.executable, ROOT / "test/bench/reference.py", "gpt2_train", "40")
