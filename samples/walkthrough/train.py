@@ -1,4 +1,4 @@
-"""Fine-tunes a small GPT-2 on batches of changing length. It has three problems.
+"""Trains a small GPT-2 on batches of changing length. It has three problems.
 
 docs/getting-started.md finds them one at a time. Each is fixed by an edit; here a switch stands for
 that edit, so that every stage can be run from one file.
@@ -10,36 +10,42 @@ import random
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel
 
+VOCABULARY = 50304
+ROWS = 32
+
+
+def batch_of(text: list[int], draw: random.Random, step: int) -> torch.Tensor:
+    """Longer passages are let in as training goes on."""
+    length = 32 * draw.randint(10, min(12 + step // 10, 17))
+    starts = (draw.randrange(len(text) - length) for _ in range(ROWS))
+    return torch.tensor([text[start : start + length] for start in starts], pin_memory=True)
+
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep-cache", action="store_true")
     parser.add_argument("--log-rarely", action="store_true")
-    parser.add_argument("--steps", type=int, default=120)
+    parser.add_argument("--steps", type=int, default=300)
     options = parser.parse_args()
 
     torch.manual_seed(0)
-    lengths = random.Random(0)
-    config = GPT2Config(n_layer=6, vocab_size=50304)
-    model = GPT2LMHeadModel(config).cuda()
+    draw = random.Random(0)
+    text = draw.choices(range(VOCABULARY), k=100_000)
+    with torch.device("cuda"):
+        model = GPT2LMHeadModel(GPT2Config(vocab_size=VOCABULARY, n_embd=256, n_head=4, n_layer=6))
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
-    corpus = torch.randint(config.vocab_size, (16, 1024), device="cuda")
-    total = torch.zeros((), device="cuda")
 
     for step in range(options.steps):
-        tokens = corpus[:, : 8 * lengths.randint(40, 64 + step // 4)].contiguous()
+        tokens = batch_of(text, draw, step).cuda(non_blocking=True)
         with torch.autocast("cuda", torch.bfloat16):
-            loss = model(tokens, labels=tokens, use_cache=False).loss
-        if options.log_rarely:
-            total += loss.detach()
-        else:
-            print(f"step {step}: loss {loss.item():.3f}", end="\r")
+            loss = model(tokens, labels=tokens).loss
         loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+        if step % 100 == 99 or not options.log_rarely:
+            print(f"step {step}: loss {loss.item():.3f}")
         if not options.keep_cache:
             torch.cuda.empty_cache()
-    print(f"mean loss {total.item() / options.steps:.3f}" if options.log_rarely else "")
 
 
 if __name__ == "__main__":

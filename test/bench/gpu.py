@@ -166,6 +166,7 @@ def start_workers(name, folder, nsys, with_peers):
 def memory_without_python(folder):
     """A CUDA C++ program has not loaded NVML itself, so there it counts as ours."""
     sample = BUILD / "samples/launch_overhead"
+    run_measured([sample])  # the first run also compiles its kernels for this GPU
     bare, full, without_nvml = (
         run_measured([sample], environment)[2]
         for environment in ({}, recording(folder), recording(folder, KERNALIN_NVML="off"))

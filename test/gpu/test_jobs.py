@@ -1,6 +1,7 @@
 """A real training job, from start to kill."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -51,6 +52,9 @@ def test_a_report_while_it_runs_and_after_kill(gpu_job):
     assert process.stdout.readline() == "warm\n"
     time.sleep(1)
     running = gpu_job.report()
+    metrics = kernalin("watch", "--once", "--textfile", "-", gpu_job.traces).stdout
+    assert re.search(r'^kernalin_finding_severity{.*"launch-overhead".*} 2$', metrics, re.M)
+    assert re.search(r"^kernalin_gpu_busy_ratio{.*} 0\.[0-4]", metrics, re.M)
     process.kill()
     process.wait()
     killed = gpu_job.report()

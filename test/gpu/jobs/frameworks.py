@@ -28,6 +28,8 @@ def eager():
 
 
 def graphs():
+    # Left to itself Inductor picks each reduction's order by timing it, so no two runs need agree.
+    os.environ["TORCHINDUCTOR_DETERMINISTIC"] = "1"
     train(torch.compile(network(), mode="reduce-overhead"), torch.randn(STEPS, 32, 64))
 
 
