@@ -122,11 +122,11 @@ static const char *cure_at(const struct kl_inquiry *inquiry, enum cause cause, c
     return kl_format(inquiry->arena, "%.*s%s%s", (int)(gap - cure), cure, where, gap + 2);
 }
 
-static void report(const struct kl_inquiry *inquiry, const struct kl_lines *lines, bool warns)
+static void report(const struct kl_inquiry *inquiry, const struct kl_lines *lines, double share)
 {
-    double share = kl_gain_share(inquiry, lines->total);
     enum cause cause = cause_of(inquiry, &kl_source_of_line(inquiry, lines->line)->name);
-    struct kl_finding *finding = kl_add_time_finding(inquiry, warns, lines, describe);
+    struct kl_finding *finding =
+        kl_add_time_finding(inquiry, share >= KL_TIME_WARNING_SHARE, lines, describe);
     const char *where = kl_site_text(inquiry->arena, &finding->site);
     bool has_others = finding->exhibit.culprit_count > 1;
     finding->title = kl_format(
@@ -146,8 +146,9 @@ struct kl_check kl_check_host_sync(const struct kl_inquiry *inquiry)
         return kl_time_check(inquiry, false);
     struct kl_lines lines = kl_time_lines(inquiry, tally);
     double own_share = lines.total[OWN_NS] / inquiry->time->total_ns;
+    double share = kl_gain_share(inquiry, lines.total);
     bool found = own_share >= KL_TIME_INFO_SHARE && lines.total[WAITS] >= LEAST_WAITS;
     if (found)
-        report(inquiry, &lines, own_share >= KL_TIME_WARNING_SHARE);
+        report(inquiry, &lines, share);
     return kl_time_check(inquiry, found);
 }

@@ -244,6 +244,7 @@ struct kl_check kl_check_kernels(const struct kl_inquiry *inquiry,
         if (verdict != KL_AILING || !(diagnosis.is_fact || diagnosis.gain >= LEAST_GAIN) ||
             ((rule->yields || shape->is_vendors) && was_warned_of(inquiry, shape)))
             continue;
+        shapes->shape[shape - shapes->shape].is_wasteful |= !rule->yields;
         diagnosis.is_minor |= was_warned_of(inquiry, shape);
         family_of[shape - shapes->shape] = enrol(&families, shape, &diagnosis);
     }

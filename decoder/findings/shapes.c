@@ -57,6 +57,13 @@ static uint64_t key_of(const struct kl_names *names, const struct kl_launch_name
     return kl_hash_mix(kl_hash_mix(key, launch->grid), launch->block);
 }
 
+/* A change of group leaves L2 cold for the next launch, so a second one stands for both. */
+static bool depends_on_l2(unsigned counter)
+{
+    return counter == KL_L2_HITS || counter == KL_DRAM_BYTES || counter == KL_DRAM_WRITTEN_BYTES ||
+           counter == KL_DRAM_SHARE;
+}
+
 static void gather(struct builder *builder, const struct kl_counted_launch *launch)
 {
     struct gathered *gathered =
@@ -71,24 +78,30 @@ static void gather(struct builder *builder, const struct kl_counted_launch *laun
     if (launch->footprint.count)
         gathered->with_arguments = launch;
     for (unsigned counter = 0; counter < KL_COUNTERS; counter++) {
-        gathered->sum[counter] += isnan(launch->value[counter]) ? 0 : launch->value[counter];
-        gathered->count[counter] += !isnan(launch->value[counter]);
+        if (isnan(launch->value[counter]))
+            continue;
+        if (gathered->count[counter] == 1 && depends_on_l2(counter))
+            gathered->sum[counter] = launch->value[counter];
+        gathered->sum[counter] += launch->value[counter];
+        gathered->count[counter]++;
     }
 }
 
-/* Each run is taken to be as long as those that were timed. */
+/* In one book, or with KL_BOOKS in all. That is not their sum, since a call may be in one and its
+ * run in the next. Each run is taken to be as long as those that were timed. */
 static double work_in(const struct kl_source *source, enum kl_book book, double *runs)
 {
-    double timed_runs = 0;
-    double timed_ns = 0;
+    struct kl_source_sums all = {0};
     for (unsigned each = 0; each < KL_BOOKS; each++) {
-        timed_runs += source->sums[each].runs;
-        timed_ns += source->sums[each].run_ns;
+        all.calls += source->sums[each].calls;
+        all.runs += source->sums[each].runs;
+        all.run_ns += source->sums[each].run_ns;
     }
-    *runs = fmax(source->sums[book].runs, source->sums[book].calls);
-    if (source->sums[book].runs >= source->sums[book].calls)
-        return source->sums[book].run_ns;
-    return *runs * (timed_runs > 0 ? timed_ns / timed_runs : source->length_ns[KL_LEVEL_MEAN - 1]);
+    const struct kl_source_sums *sums = book == KL_BOOKS ? &all : &source->sums[book];
+    *runs = fmax(sums->runs, sums->calls);
+    if (sums->runs >= sums->calls)
+        return sums->run_ns;
+    return *runs * (all.runs > 0 ? all.run_ns / all.runs : source->length_ns[KL_LEVEL_MEAN - 1]);
 }
 
 static bool has_runs(const struct kl_source *source)
@@ -108,12 +121,12 @@ static void choose_base(struct builder *builder, bool sees_nodes)
     const struct kl_time_view *view = builder->inquiry->time;
     const struct kl_table *sources = &builder->inquiry->device->timeline.sources;
     struct kl_shapes *shapes = builder->shapes;
-    double work_ns[KL_BOOKS] = {0};
+    double work_ns[KL_BOOKS + 1] = {0};
     double waited_ns = 0;
     for (size_t index = 0; index < sources->count; index++) {
         const struct kl_source *source = kl_source_at(sources, index);
         double runs = 0;
-        for (unsigned book = 0; book < KL_BOOKS && is_work(source, sees_nodes); book++)
+        for (unsigned book = 0; book <= KL_BOOKS && is_work(source, sees_nodes); book++)
             work_ns[book] += work_in(source, book, &runs);
         waited_ns += source->sums[view->index].waits > 0 ? source->sums[view->index].host_ns : 0;
     }
@@ -122,8 +135,7 @@ static void choose_base(struct builder *builder, bool sees_nodes)
     shapes->shares_are_of_work =
         view->basis < KL_BASIS_TIMED ||
         (!builder->inquiry->model->steady.steps && work_ns[view->index] < work_ns[KL_BOOK_WARM_UP]);
-    builder->base_ns =
-        shapes->shares_are_of_work ? work_ns[0] + work_ns[1] + work_ns[2] : view->total_ns;
+    builder->base_ns = shapes->shares_are_of_work ? work_ns[KL_BOOKS] : view->total_ns;
     shapes->overlap = work_ns[view->index] > OVERLAP_FACTOR * view->busy_share * view->total_ns;
     shapes->has_one_stream = !builder->inquiry->device->timeline.side_launches;
     shapes->most_gain_share = shapes->shares_are_of_work || view->busy_share >= BUSY_ENOUGH_SHARE
@@ -142,13 +154,11 @@ static void weigh(struct builder *builder, const struct kl_source *source)
     weighed->launch = launch;
     weighed->is_in_graph = is_in_graph;
     weighed->is_timed |= source->is_timed || has_runs(source);
-    for (unsigned book = 0; book < KL_BOOKS; book++) {
-        double runs = 0;
-        if (!builder->shapes->shares_are_of_work && book != builder->inquiry->time->index)
-            continue;
-        weighed->ns += work_in(source, book, &runs);
-        weighed->runs += runs;
-    }
+    enum kl_book book =
+        builder->shapes->shares_are_of_work ? KL_BOOKS : builder->inquiry->time->index;
+    double runs = 0;
+    weighed->ns += work_in(source, book, &runs);
+    weighed->runs += runs;
 }
 
 static double mean_ns(const struct gathered *gathered)

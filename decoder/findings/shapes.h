@@ -66,7 +66,13 @@ struct kl_shape {
     enum kl_limiter limiter;
     double unit_share[KL_UNITS];
     double roof_share;
+    bool is_wasteful; /* a rule has found that it could do the same work with less */
 };
+
+static inline bool kl_is_fully_tuned(const struct kl_shape *shape)
+{
+    return shape->roof_share >= KL_NEAR_ROOF_SHARE && !shape->is_wasteful;
+}
 
 struct kl_shapes {
     size_t count;

@@ -5,7 +5,7 @@
 #define MOST_IDLE_SHARE 0.01
 /* Where the fused multiply-adds are this idle, the kernel is mostly something else. */
 #define LEAST_ARITHMETIC_SHARE 0.1
-#define USUAL_TENSOR_SHARE 0.6 /* of an aligned product */
+#define BEST_TENSOR_SHARE 0.8 /* aligned products reach 64 to 80% on an H100 */
 
 enum family {
     OWN,
@@ -38,7 +38,7 @@ static void diagnose_alignment(const struct kl_inquiry *inquiry, const struct kl
                                struct kl_diagnosis *diagnosis)
 {
     double share = shape->counter[KL_TENSOR_SHARE];
-    diagnosis->gain = 1 - fmax(share, shape->counter[KL_DRAM_SHARE]) / USUAL_TENSOR_SHARE;
+    diagnosis->gain = 1 - fmax(share, shape->counter[KL_DRAM_SHARE]) / BEST_TENSOR_SHARE;
     diagnosis->family = ALIGNMENT;
     diagnosis->heading = "Tensor cores starved";
     diagnosis->symptom = kl_format(inquiry->arena, "has unaligned operands, and keeps them %s busy",

@@ -68,8 +68,7 @@ static const char *limiter_text(struct kl_writer *writer, const struct kl_shape 
         return reasons[shape->withheld];
     return kl_format(writer->arena, "%s %s%s",
                      shape->limiter == KL_BY_L1 ? "L1/shared" : kl_limiter_label(shape->limiter),
-                     kl_percent(shape->roof_share).text,
-                     shape->roof_share >= KL_NEAR_ROOF_SHARE ? "*" : "");
+                     kl_percent(shape->roof_share).text, kl_is_fully_tuned(shape) ? "*" : "");
 }
 
 void kl_put_limiters(struct kl_writer *writer, const struct kl_shapes *shapes, size_t most)
@@ -82,7 +81,7 @@ void kl_put_limiters(struct kl_writer *writer, const struct kl_shapes *shapes, s
                            shapes->shares_are_of_work ? "work" : "time"));
     for (const struct kl_shape *shape = shapes->shape;
          shape < shapes->shape + shapes->count && shape < shapes->shape + most; shape++) {
-        has_roof |= shape->roof_share >= KL_NEAR_ROOF_SHARE;
+        has_roof |= kl_is_fully_tuned(shape);
         kl_page_item(&writer->page,
                      kl_format(writer->arena, "%4s  %-15s %s at %s",
                                share_text(writer, shape->share), limiter_text(writer, shape),
@@ -144,10 +143,11 @@ static const char *verdict_of(struct kl_writer *writer, const struct kl_shape *s
     if (shape->limiter == KL_BY_LATENCY)
         return kl_format(writer->arena, "Latency: no unit is above %s of its peak.",
                          kl_percent(shape->roof_share).text);
-    return kl_format(
-        writer->arena, "%s, %s below its roof.%s", kl_limiter_label(shape->limiter),
-        kl_percent(1 - shape->roof_share).text,
-        shape->roof_share >= KL_NEAR_ROOF_SHARE ? " Stop tuning: only doing less work helps." : "");
+    const char *remark = shape->is_wasteful ? " Part of that load is waste." : "";
+    return kl_format(writer->arena, "%s, %s below its roof.%s", kl_limiter_label(shape->limiter),
+                     kl_percent(1 - shape->roof_share).text,
+                     kl_is_fully_tuned(shape) ? " Stop tuning: only doing less work helps."
+                                              : remark);
 }
 
 static const char *dimensions_text(struct kl_writer *writer, uint64_t packed)

@@ -77,6 +77,25 @@ static const char *describe_processes(struct kl_writer *writer)
         isnan(cost_share) ? "" : " at most");
 }
 
+/* Where the GPU is held up and no one thing warrants a warning, the small gains are the answer. */
+static const char *small_gains_text(struct kl_writer *writer)
+{
+    const struct kl_report *report = writer->report;
+    const char *text = "";
+    size_t named = 0;
+    if (report->exhibit || !report->is_hindered)
+        return text;
+    for (size_t index = 0; index < report->findings.count && named < writer->shown; index++) {
+        const struct kl_finding *finding = &report->findings.item[index];
+        const struct kl_metric *gain = kl_metric_of(&finding->metrics, "gain_share");
+        if (gain && gain->number > 0 && finding->site.key)
+            text = kl_format(writer->arena, "%s%s %s at %s, up to %s", text, named++ ? ";" : ":",
+                             finding->rule, kl_where(writer->arena, &finding->site.place),
+                             kl_percent(gain->number).text);
+    }
+    return text;
+}
+
 static void put_minor_findings(struct kl_writer *writer)
 {
     size_t count = 0;
@@ -84,8 +103,8 @@ static void put_minor_findings(struct kl_writer *writer)
         count += writer->report->findings.item[index].severity == KL_INFO;
     if (count && !writer->options->everything)
         kl_put(writer, "Also",
-               kl_format(writer->arena, "%zu minor finding%s, shown with --all.", count,
-                         kl_plural(count)));
+               kl_format(writer->arena, "%zu minor finding%s, shown with --all%s.", count,
+                         kl_plural(count), small_gains_text(writer)));
 }
 
 static bool is_unchecked(const struct kl_report *report, size_t rule)

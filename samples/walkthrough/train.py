@@ -32,7 +32,7 @@ def main() -> None:
     draw = random.Random(0)
     text = draw.choices(range(VOCABULARY), k=100_000)
     with torch.device("cuda"):
-        model = GPT2LMHeadModel(GPT2Config(vocab_size=VOCABULARY, n_embd=256, n_head=4, n_layer=6))
+        model = GPT2LMHeadModel(GPT2Config(vocab_size=VOCABULARY, n_embd=384, n_head=6, n_layer=4))
     optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4, fused=True)
 
     for step in range(options.steps):

@@ -2,7 +2,7 @@
 
 import pytest
 from composer import EVIDENCE, MS, US, loop, run
-from support import MIB, findings_of, report_on, status_of, warnings_of
+from support import MIB, findings_of, kernalin, report_on, status_of, warnings_of
 
 RULES = ("launch-overhead", "host-sync", "pageable-copy", "host-starvation")
 
@@ -122,6 +122,21 @@ def test_only_occasional_pauses_before_cudnns_attention_are_plans(
     (finding,) = warnings_of(run(tmp_path, step, evidence))
     assert (finding["metrics"]["cause"], finding["site"]["line"]) == (cause, 11)
     assert ("enable_cudnn_sdp" in finding["advice"]) == (cause == "cudnn-plans")
+
+
+def test_small_gains_are_named_when_together_they_leave_the_gpu_idle(tmp_path):
+    def step(job):
+        job.spend(2 * MS)
+        job.launch(10, count=200)
+        job.launch(12, count=10, host=300 * US)
+        job.large_launch(11, gpu=16 * MS)
+        job.spend(16 * MS - 100 * US)
+        job.sync()
+
+    path = loop(step, "timeline", 0.5).write(tmp_path / "job")
+    assert warnings_of(report_on(path)) == []
+    screen = " ".join(kernalin("report", path).stdout.split())
+    assert "launch-overhead at train.py:10, up to 14%; host-starvation at train.py:10" in screen
 
 
 @EVIDENCE

@@ -3,7 +3,16 @@
 import json
 
 import pytest
-from support import ROOT, findings_of, kernalin, line_with, report_on, status_of, warnings_of
+from support import (
+    ROOT,
+    events_of,
+    findings_of,
+    kernalin,
+    line_with,
+    report_on,
+    status_of,
+    warnings_of,
+)
 
 TRACES = ROOT / "samples/traces/counters"
 # The rule, the kernel, its limiter, and the number that triggers it.
@@ -20,6 +29,7 @@ FAULTS = {
     "pytorch_uncoalesced_access": ("uncoalesced-access", "element", "l2", "bytes_per_sector", 7.1),
     "pytorch_dram_saturation": ("dram-saturation", "vectorized", "dram", "dram_share", 0.89),
     "pytorch_tensor_cores_unused": ("tensor-cores-unused", "sm80", "compute", "tensor_share", 0),
+    "pytorch_unaligned_product": ("tensor-cores-unused", "Kernel2", "l1", "tensor_share", 0.2),
 }  # fmt: skip
 HARMLESS = sorted(p.stem for p in TRACES.iterdir() if p.stem.endswith(("_fixed", "_harmless")))
 
@@ -70,6 +80,23 @@ def test_a_lone_kernel_at_the_roof_is_told_to_stop_tuning():
     (finding,) = findings_of(report_on(trace("cuda_dram_saturation_fixed")), "dram-saturation")
     assert (finding["severity"], finding["metrics"]["cause"]) == ("info", "at-the-roof")
     assert "stop tuning" in finding["advice"]
+
+
+@pytest.mark.parametrize("name", ["pytorch_unaligned_product", "cuda_bank_conflicts"])
+def test_a_kernel_that_fills_its_roof_with_waste_is_not_told_to_stop(name):
+    for options in (["--kernel", FAULTS[name][1]], ["--all"]):
+        assert "stop tuning" not in kernalin("report", *options, trace(name)).stdout.lower()
+    assert device_of(report_on(trace(name)))["kernels"][0]["roof_share"] > 0.8
+
+
+def test_a_run_is_counted_once_however_far_ahead_its_launch_was():
+    assert device_of(report_on(trace("pytorch_unaligned_product")))["kernels"][0]["runs"] == 300
+
+
+def test_the_launch_that_finds_l2_cold_after_a_change_of_group_is_left_out():
+    cold, warm = (e["value"] for e in events_of(trace("cuda_divergence")) if e["op"] == "l2_hits")
+    (kernel,) = device_of(report_on(trace("cuda_divergence")))["kernels"]
+    assert kernel["counters"]["l2_hits"] == warm > 1.2 * cold
 
 
 def test_gpt2_is_told_to_fuse_and_to_pad_its_vocabulary():

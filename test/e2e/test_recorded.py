@@ -77,10 +77,12 @@ def test_a_sample_with_timed_kernels_gets_only_its_own_warning(name):
         assert found == []
     else:
         line = line_with(ROOT / f"samples/pytorch/{name}.py", "the problem")
-        assert found == [(name.replace("_", "-"), line)]
+        assert found == [
+            (name.replace("attention_plans", "host_starvation").replace("_", "-"), line)
+        ]
 
 
-@pytest.mark.parametrize("name", ["pageable_copy", "host_starvation"])
+@pytest.mark.parametrize("name", ["pageable_copy", "host_starvation", "attention_plans"])
 def test_the_gain_foretold_from_timed_kernels_is_what_the_twin_won(name):
     before, after = (report_on(TRACES / f"timed/{name}{end}.kernalin") for end in ("", "_fixed"))
     slow_ns, fast_ns = (report["processes"][0]["steps"]["median_ns"] for report in (before, after))
