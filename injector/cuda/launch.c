@@ -20,7 +20,8 @@ static inline void describe(struct kl_record *record, uint64_t handle,
         kl_pack_dims(config->block[0], config->block[1], config->block[2]);
     /* An operator has mostly just allocated from this stack, and the walk then hides a miss. */
     record->stack = kl_self.stack;
-    kl_shape_prefetch(record);
+    if (record->stack)
+        kl_shape_prefetch(record);
     record->stack = kl_site_unless_shed();
 }
 
