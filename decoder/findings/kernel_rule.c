@@ -230,8 +230,7 @@ struct kl_check kl_check_kernels(const struct kl_inquiry *inquiry,
     struct kl_table families = KL_TABLE_OF(struct family);
     double share[KL_AILING + 1] = {0};
     uint64_t family_of[KL_MAX_SHAPES] = {0};
-    for (const struct kl_shape *shape = shapes->shape; shape < shapes->shape + shapes->count;
-         shape++) {
+    for (struct kl_shape *shape = shapes->shape; shape < shapes->shape + shapes->count; shape++) {
         struct kl_diagnosis diagnosis = {.gain = NAN, .is_static = shape->withheld != KL_JUDGED};
         enum kl_verdict verdict = KL_SOUND;
         if (shape->withheld == KL_JUDGED) {
@@ -244,7 +243,7 @@ struct kl_check kl_check_kernels(const struct kl_inquiry *inquiry,
         if (verdict != KL_AILING || !(diagnosis.is_fact || diagnosis.gain >= LEAST_GAIN) ||
             ((rule->yields || shape->is_vendors) && was_warned_of(inquiry, shape)))
             continue;
-        shapes->shape[shape - shapes->shape].is_wasteful |= !rule->yields;
+        shape->is_wasteful |= !rule->yields;
         diagnosis.is_minor |= was_warned_of(inquiry, shape);
         family_of[shape - shapes->shape] = enrol(&families, shape, &diagnosis);
     }

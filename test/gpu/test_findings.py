@@ -56,7 +56,14 @@ def test_the_fixed_twin_gets_no_warning(recorded, language, problem):
 
 @pytest.mark.parametrize(
     "problem",
-    ["allocation_churn", "launch_overhead", "host_sync", "pageable_copy", "host_starvation"],
+    [
+        "allocation_churn",
+        "launch_overhead",
+        "host_sync",
+        "pageable_copy",
+        "host_starvation",
+        "attention_plans",
+    ],
 )
 def test_the_gain_is_what_the_twin_wins(recorded, problem):
     before, after = (recorded("pytorch", problem + end)[1] for end in ("", "_fixed"))
@@ -68,17 +75,13 @@ def test_the_gain_is_what_the_twin_wins(recorded, problem):
     assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.25)
 
 
-def test_cudnns_plans_are_named_and_the_advice_wins(recorded):
+def test_cudnns_plans_are_named_and_the_twin_is_clean(recorded):
     source, before = recorded("pytorch", "attention_plans")
     _, after = recorded("pytorch", "attention_plans_fixed")
     (finding,) = warnings_of(before)
     assert finding["metrics"]["cause"] == "cudnn-plans"
     assert finding["site"]["line"] == line_with(source, "the problem")
     assert warnings_of(after) == []
-    slow_ns, fast_ns = (report["processes"][0]["steps"]["median_ns"] for report in (before, after))
-    gain_ms = finding["metrics"]["gain_ms_per_step"]
-    print(f"attention_plans: foretold {gain_ms:.2f} ms, won {(slow_ns - fast_ns) / 1e6:.2f}")
-    assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.25)
 
 
 def test_gpt2_training_is_healthy(gpu_job):

@@ -28,6 +28,7 @@ def test_each_fix_is_advised_and_then_confirmed(gpu_job):
         record("--keep-cache", "--log-rarely", **expandable),
     ]
     churn, fragmentation, sync = (warnings[0] for warnings, _ in stages[:3])
+    assert (churn["rule"], fragmentation["rule"]) == ("allocation-churn", "fragmentation")
     assert churn["site"]["line"] == line_with(SCRIPT, "empty_cache")
     assert stages[1][1]["step-time"] < 0
     assert "expandable_segments:True" in fragmentation["advice"]
