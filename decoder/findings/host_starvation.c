@@ -18,14 +18,18 @@ enum value {
     PLANS_NS, /* the part of the gain that is cuDNN's */
 };
 
+static bool pauses_long(const struct kl_source_sums *sums)
+{
+    return sums->stall_ns > sums->stalls * LEAST_PLAN_NS;
+}
+
 /* Long pauses before a few of an operator's calls, where that runs cuDNN's attention. */
 static bool builds_plans(const struct kl_inquiry *inquiry, const struct kl_source *stalled)
 {
     const struct kl_table *sources = &inquiry->device->timeline.sources;
-    const struct kl_source_sums *own = &stalled->sums[inquiry->time->index];
     double stalls = 0;
     double launches = 0;
-    if (!stalled->name.stack || !(own->stall_ns > own->stalls * LEAST_PLAN_NS))
+    if (!stalled->name.stack || !pauses_long(&stalled->sums[inquiry->time->index]))
         return false;
     for (size_t index = 0; index < sources->count; index++) {
         const struct kl_source *source = kl_source_at(sources, index);
@@ -35,7 +39,7 @@ static bool builds_plans(const struct kl_inquiry *inquiry, const struct kl_sourc
         const char *name = source->name.role == KL_ROLE_KERNEL
                                ? kl_kernel_name(inquiry->sites, (uint32_t)source->name.what, false)
                                : NULL;
-        stalls += sums->stall_ns > sums->stalls * LEAST_PLAN_NS ? sums->stalls : 0;
+        stalls += pauses_long(sums) ? sums->stalls : 0;
         launches += name && strstr(name, "cudnn") && strstr(name, "sdpa") ? sums->calls : 0;
     }
     return launches > 2 * stalls;
@@ -184,7 +188,9 @@ struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry)
 
     /* Pauses all over the program are a slow host, and no one change removes them. */
     const struct kl_source *source = kl_source_of_line(inquiry, lines.line);
-    bool plans = is_mostly_plans(lines.total) && is_mostly_plans(lines.line[0].value);
+    if (!is_mostly_plans(lines.line[0].value))
+        lines.total[PLANS_NS] = 0; /* the finding is about its first line */
+    bool plans = is_mostly_plans(lines.total);
     double one_share = plans ? lines.total[PLANS_NS] / inquiry->time->total_ns
                              : kl_gain_share(inquiry, lines.line[0].value);
     bool is_large = one_share >= KL_TIME_WARNING_SHARE;

@@ -124,6 +124,22 @@ def test_only_occasional_pauses_before_cudnns_attention_are_plans(
     assert ("enable_cudnn_sdp" in finding["advice"]) == (cause == "cudnn-plans")
 
 
+@EVIDENCE
+def test_the_cause_is_that_of_the_line_that_is_blamed(tmp_path, evidence):
+    """The plans outweigh the loader only together."""
+
+    def step(job):
+        job.load(9, 20 * MS)
+        for line in (11, 12):
+            job.large_launch(10, gpu=100 * US)
+            job.spend(60 * MS if len(job.ends) % 4 == 0 else 0)
+            job.large_launch(line, gpu=MS, name="cudnn_generated_fort_native_sdpa")
+
+    (finding,) = findings_of(run(tmp_path, step, evidence, seconds=1.5), "host-starvation")
+    assert (finding["metrics"]["cause"], finding["site"]["line"]) == ("data-loader", 9)
+    assert "DataLoader" in finding["advice"]
+
+
 def test_small_gains_are_named_when_together_they_leave_the_gpu_idle(tmp_path):
     def step(job):
         job.spend(2 * MS)
