@@ -35,6 +35,12 @@ static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_inqu
         return (struct kl_check){
             KL_NOTHING_TO_CHECK,
             "a profile does not show whose memory it is; record the job with `kernalin run`"};
+    const char *tool = kl_fact(&inquiry->model->trace->names, KL_FACT_INTRUSIVE_TOOL);
+    if (rule->area == KL_ABOUT_TIME && tool)
+        return (struct kl_check){
+            KL_UNAVAILABLE,
+            kl_format(inquiry->arena, "%s changed the job's times; record it without that tool",
+                      tool)};
     struct kl_check check = rule->check(inquiry);
     bool is_unanswered = check.status == KL_CLEAN || check.status == KL_UNAVAILABLE;
     if (rule->area == KL_ABOUT_TIME && is_unanswered && has_shed &&

@@ -101,7 +101,8 @@ struct kl_time_view kl_time_view_of(const struct kl_device_model *device)
         .busy_share = NAN,
     };
     view.book = &books[view.index];
-    view.basis = basis_of(&view);
+    view.basis =
+        kl_fact(device->timeline.names, KL_FACT_INTRUSIVE_TOOL) ? KL_BASIS_NONE : basis_of(&view);
     memcpy(view.part_ns, view.book->part_ns, sizeof view.part_ns);
     const struct kl_histogram *steps = &view.book->steps.lengths;
     if (steps->count && 2 * (double)steps->sum >= view.total_ns)

@@ -8,6 +8,7 @@
 #include "libkernalin/sampling/counters.h"
 #include "libkernalin/sampling/sampler.h"
 #include "libkernalin/sampling/timeline.h"
+#include "libkernalin/sampling/tools.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/symbols.h"
@@ -121,6 +122,9 @@ static void describe_device(int index)
     kl_intern(KL_NAME_LIMITS, &limits, sizeof limits);
     kl_dictionary_unlock();
     state_version();
+    const char *tool = kl_intrusive_tool();
+    if (tool)
+        kl_state_fact(KL_FACT_INTRUSIVE_TOOL, tool);
     kl_routes_count_unhooked();
     if (uuid[0])
         kl_sampler_watch((unsigned)index, uuid);

@@ -12,6 +12,7 @@
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/sampler.h"
 #include "libkernalin/sampling/timing.h"
+#include "libkernalin/sampling/tools.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 
@@ -202,9 +203,8 @@ void kl_timeline_yield(void)
 
 static enum kl_answer start_without_nvml(void)
 {
-    const char *injected = getenv("CUDA_INJECTION64_PATH");
     struct kl_cupti cupti;
-    if (atomic_load(&is_taken) || (injected && *injected))
+    if (atomic_load(&is_taken) || kl_has_injected_tool())
         return KL_ANSWER_TAKEN;
     if (!kl_cupti_load(&cupti))
         return KL_ANSWER_NO_LIBRARY;

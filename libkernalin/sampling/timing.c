@@ -1,13 +1,12 @@
 #include "libkernalin/sampling/timing.h"
 
-#include <stdlib.h>
-
 #include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/tools.h"
 #include "libkernalin/stacks/python.h"
 #include "libkernalin/symbols.h"
 
@@ -73,9 +72,7 @@ static struct {
 
 void kl_timing_open(bool wanted)
 {
-    /* Nsight's tools come by this variable, and our events would show in their results. */
-    const char *injected = getenv("CUDA_INJECTION64_PATH");
-    atomic_store(&timing.state, wanted && !(injected && *injected) ? UNLOADED : OFF);
+    atomic_store(&timing.state, wanted ? UNLOADED : OFF);
     atomic_store(&timing.paused, false);
     kl_shapes_open();
 }
@@ -114,7 +111,7 @@ static bool is_ready(void)
     int unloaded = UNLOADED;
     if (atomic_load(&timing.state) == UNLOADED &&
         atomic_compare_exchange_strong(&timing.state, &unloaded, LOADING))
-        atomic_store(&timing.state, load() ? READY : OFF);
+        atomic_store(&timing.state, !kl_has_injected_tool() && load() ? READY : OFF);
     return atomic_load(&timing.state) == READY && !atomic_load(&timing.paused);
 }
 

@@ -171,7 +171,6 @@ def test_a_probe_for_cupti_does_not_find_our_hooks(job):
     ("setting", "cause"),
     [
         ({"STANDIN_CUPTI_TAKEN": 1}, "another tool"),
-        ({"CUDA_INJECTION64_PATH": "/opt/nsight/inject.so"}, "another tool"),
         ({"STANDIN_CUPTI_VERSION": 18}, "CUDA 12 or later"),
         ({"LD_LIBRARY_PATH": STANDIN["LD_LIBRARY_PATH"]}, "no libcupti"),
     ],

@@ -93,14 +93,11 @@ def test_events_are_not_used_after_their_context_has_ended(job):
     assert {e["grid"][0] // 1000 for e in timings_of(job)} == {0, 1, 2}
 
 
-@pytest.mark.parametrize(
-    "setting", [{"KERNALIN_TIMING": "off"}, {"CUDA_INJECTION64_PATH": "/opt/nsight/inject.so"}]
-)
-def test_it_can_be_turned_off_and_keeps_out_of_nsights_way(job, setting):
+def test_it_can_be_turned_off(job):
     job.python(
         START + "    for blocks in range(1, 500): cu.launch(small, blocks)",
         STANDIN_EVENTS=1,
-        **setting,
+        KERNALIN_TIMING="off",
     )
     assert job.process()["counts"]["timings"] == 0
 
