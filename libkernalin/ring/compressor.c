@@ -157,7 +157,7 @@ static bool flush_is_due(void)
 {
     uint32_t sealed = kl_staging_sealed_blocks();
     uint64_t period_ns = kl_file.mapped ? MAPPED_FLUSH_NS : PRIVATE_FLUSH_NS;
-    return sealed >= kl_file.block_count / FLUSH_SHARE || kl_file_ending_is_unpublished() ||
+    return sealed >= kl_file.block_count / FLUSH_SHARE ||
            (sealed && kl_staging_free_blocks() < kl_file.block_count / 2) ||
            kl_clock_ns(CLOCK_MONOTONIC) - self->flushed_ns >= period_ns;
 }
@@ -197,11 +197,16 @@ static bool run_until_exit(void)
         wait_ns = busy ? BUSY_POLL_NS : 2 * (wait_ns ? wait_ns : BUSY_POLL_NS);
         if (wait_ns > CALM_POLL_NS)
             wait_ns = CALM_POLL_NS;
-        bool flushes = flush_is_due();
+        uint64_t ending = 0;
+        bool is_ending = kl_file_ending_is_new(&ending);
+        bool flushes = is_ending || flush_is_due();
+        if (is_ending) /* for the cutoff to pass the last event */
+            kl_nap(BUSY_POLL_NS);
         if (kl_file.mapped || flushes)
             kl_timeline_take_request();
         if (flushes && !flush(kl_ticks() - SKEW_TICKS))
             return false;
+        kl_file_settle_ending(ending);
         sealed_before = kl_staging_sealed_blocks();
         if (sealed_before >= kl_file.block_count / FLUSH_SHARE)
             wait_ns = 0;

@@ -30,7 +30,7 @@ struct kl_file kl_file;
 static char path[PATH_MAX];
 static int descriptor = -1;
 static struct stat created;
-static _Atomic uint64_t published_ending;
+static _Atomic uint64_t flushed_ending;
 
 enum making {
     MAKING,
@@ -149,6 +149,7 @@ static bool set_up(const struct kl_config *config, struct kl_identity *identity)
     kl_file_beat();
     kl_file.header->job = maker.job;
     kl_file.header->sealed_ending = kl_seal_ending(KL_FILE_RECORDING, 0);
+    kl_file_settle_ending(kl_file.header->sealed_ending);
     kl_file.header->identity = kl_file.header->spare_identity = *identity;
     return kl_file_publish_header();
 }
@@ -235,24 +236,26 @@ bool kl_file_publish_header(void)
 {
     const char *header = (const char *)kl_file.header;
     size_t rest = offsetof(struct kl_header, commands.answer);
-    uint64_t ending = atomic_load(&kl_file.header->sealed_ending);
-    if (!kl_file.mapped && !(kl_file_write(rest, header + rest, sizeof *kl_file.header - rest) &&
-                             kl_file_write(0, header, offsetof(struct kl_header, commands))))
-        return false;
-    atomic_store(&published_ending, ending);
-    return true;
+    return kl_file.mapped || (kl_file_write(rest, header + rest, sizeof *kl_file.header - rest) &&
+                              kl_file_write(0, header, offsetof(struct kl_header, commands)));
 }
 
-bool kl_file_ending_is_unpublished(void)
+bool kl_file_ending_is_new(uint64_t *ending)
 {
-    return !kl_file.mapped &&
-           atomic_load(&published_ending) != atomic_load(&kl_file.header->sealed_ending);
+    *ending = atomic_load(&kl_file.header->sealed_ending);
+    return !kl_file.mapped && *ending != atomic_load(&flushed_ending);
+}
+
+void kl_file_settle_ending(uint64_t ending)
+{
+    atomic_store(&flushed_ending, ending);
 }
 
 void kl_file_await_ending(void)
 {
     uint64_t deadline_ns = kl_clock_ns(CLOCK_MONOTONIC) + PUBLISHING_NS;
-    while (kl_file_ending_is_unpublished() && kl_clock_ns(CLOCK_MONOTONIC) < deadline_ns)
+    uint64_t ending = 0;
+    while (kl_file_ending_is_new(&ending) && kl_clock_ns(CLOCK_MONOTONIC) < deadline_ns)
         kl_nap(NAP_NS);
 }
 

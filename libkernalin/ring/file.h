@@ -29,7 +29,11 @@ bool kl_file_truncate(uint64_t bytes);
 
 /* Makes header changes reach the file, where it is not mapped. */
 bool kl_file_publish_header(void);
-bool kl_file_ending_is_unpublished(void);
+
+/* Where it is not mapped, a new ending calls for a flush, and is settled once all that was staged
+ * before it is in the file. */
+bool kl_file_ending_is_new(uint64_t *ending);
+void kl_file_settle_ending(uint64_t ending);
 void kl_file_await_ending(void); /* briefly; safe in a signal handler */
 
 /* What `kernalin timeline` has last written, and whether only the job's owner could have. */

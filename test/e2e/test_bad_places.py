@@ -183,3 +183,12 @@ def test_on_a_network_file_system_nothing_is_mapped(job, ending):
     process = job.process()
     assert (process["durability"], process["ended"]) == ("on-flush", "exit")
     assert process["counts"]["launches"] == 1
+
+
+def test_an_exit_in_the_midst_of_a_flush_keeps_the_calls_made_since(job):
+    job.python(USES_CUDA + """
+    ctypes.CDLL(None).await_write()
+    cu.launch(cu.kernel("last"))
+    os._exit(0)
+    """, preload=f"{LIBRARY}:{BUILD}/hosts/libbad_disk.so")  # fmt: skip
+    assert job.process()["counts"]["launches"] == 2

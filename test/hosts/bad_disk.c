@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <stdatomic.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -34,10 +36,21 @@ int fstatfs(int fd, struct statfs *status)
     return result;
 }
 
+static _Atomic bool write_is_awaited;
+
+/* Returns while the recorder is in its next write, which is a slow one. */
+void await_write(void)
+{
+    for (write_is_awaited = true; write_is_awaited;)
+        usleep(100);
+}
+
 ssize_t pwrite(int fd, const void *bytes, size_t count, off_t offset)
 {
     static _Atomic int writes;
     if (++writes > HEADER_WRITES)
         hang_if("stalls");
+    if (atomic_exchange(&write_is_awaited, false))
+        usleep(20000);
     return syscall(SYS_pwrite64, fd, bytes, count, offset);
 }
