@@ -66,14 +66,24 @@ static double neighbour_share(const struct kl_time_view *view)
     return share >= LEAST_NEIGHBOUR_SHARE ? share : 0;
 }
 
-/* The samples decide how much was busy, within the doubt over whether they count copies. Idle time
- * that the timeline has too much of is scaled down, and any that it lacks has no cause. */
+/* The samples decide how much was busy, within the doubt over whether they count copies. With a
+ * neighbour they are not the job's alone, and only bound it. */
+static double sampled_busy_ns(const struct kl_time_view *view)
+{
+    double busy_ns = sum_of(view->part_ns, 0, KL_BUSY_PARTS);
+    double counted_ns = view->book->counted_busy_ns / view->book->counted_ns * view->total_ns;
+    if (view->neighbour_share > 0)
+        return fmin(busy_ns, (1 - view->neighbour_share) * view->total_ns);
+    return fmax(counted_ns, fmin(busy_ns, counted_ns + view->part_ns[KL_PART_COPIES]));
+}
+
+/* Idle time that the timeline has too much of is scaled down, and any that it lacks has no cause.
+ */
 static void reconcile(struct kl_time_view *view)
 {
     double *part_ns = view->part_ns;
     double busy_ns = sum_of(part_ns, 0, KL_BUSY_PARTS);
-    double counted_ns = view->book->counted_busy_ns / view->book->counted_ns * view->total_ns;
-    double wanted_ns = fmax(counted_ns, fmin(busy_ns, counted_ns + part_ns[KL_PART_COPIES]));
+    double wanted_ns = sampled_busy_ns(view);
     double explained_ns = sum_of(part_ns, KL_BUSY_PARTS, KL_IDLE_UNEXPLAINED);
     double room_ns = fmax(view->total_ns - wanted_ns, 0);
     view->busy_scale = busy_ns > 0 ? wanted_ns / busy_ns : 1;
@@ -110,7 +120,7 @@ struct kl_time_view kl_time_view_of(const struct kl_device_model *device)
     if (view.basis < KL_BASIS_COUNTERS)
         return view;
     view.neighbour_share = neighbour_share(&view);
-    if (!is_exact && view.book->counted_ns >= LEAST_COUNTED_NS && view.neighbour_share <= 0)
+    if (!is_exact && view.book->counted_ns >= LEAST_COUNTED_NS)
         reconcile(&view);
     view.busy_share = fmin(sum_of(view.part_ns, 0, KL_BUSY_PARTS) / view.total_ns, 1);
     return view;

@@ -92,8 +92,8 @@ enum kl_fact_key {
     KL_FACT_TORCH_VERSION,
     KL_FACT_COLLECTOR, /* frees by Python's cycle collector are flagged */
     KL_FACT_CUPTI_VERSION,
-    KL_FACT_COUNTERS, /* in counters mode: KL_COUNTERS_ON, or why there are none */
-    KL_FACT_BUDGET,   /* in millionths */
+    KL_FACT_COUNTERS,       /* in counters mode: KL_COUNTERS_ON, or why there are none */
+    KL_FACT_BUDGET,         /* in millionths */
     KL_FACT_INTRUSIVE_TOOL, /* the name of one that ran the kernels its own way */
     KL_FACT_KEYS,
 };

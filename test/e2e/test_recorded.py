@@ -93,3 +93,10 @@ def test_the_gain_foretold_from_timed_kernels_is_what_the_twin_won(name):
 def test_the_readme_shows_todays_report():
     screen = kernalin("report", TRACES / "allocation_churn.kernalin").stdout
     assert screen[: screen.index("Next")] in (ROOT / "README.md").read_text()
+
+
+def test_a_job_and_its_neighbour_have_no_more_than_all_of_the_time():
+    (device,) = report_on(TRACES / "timed/leak_fixed.kernalin")["processes"][0]["devices"]
+    time = device["time"]
+    assert device["gpu_busy_share"] + time["neighbour_share"] == pytest.approx(1, abs=0.001)
+    assert sum(time["parts_ns"].values()) == pytest.approx(time["steady_ns"], abs=8)
