@@ -94,13 +94,32 @@ void kl_session_abandon(void)
     kl_file_publish_header();
 }
 
+static bool is_recording_here(void)
+{
+    return kl_session() == KL_SESSION_RECORDING && kl_file_is_mine();
+}
+
 void kl_session_mark_exit(int status)
 {
-    if (kl_session() != KL_SESSION_RECORDING || !kl_file_is_mine())
+    if (!is_recording_here())
         return;
     note_exit_status(status, NULL);
+    kl_session_mark_leaving();
+}
+
+bool kl_session_mark_leaving(void)
+{
+    if (!is_recording_here())
+        return false;
     kl_file_set_state(KL_FILE_EXITED);
     kl_file_await_ending();
+    return true;
+}
+
+void kl_session_mark_staying(void)
+{
+    if (is_recording_here() && !kl_file.header->exit_mark)
+        kl_file_set_state(KL_FILE_RECORDING);
 }
 
 static void before_fork(void)

@@ -1,5 +1,6 @@
 """Hosts with awkward habits end as they would without the recorder, and get a right trace."""
 
+import errno
 import signal
 import subprocess
 
@@ -11,11 +12,11 @@ HABITS = {
     "forks": (0, "exit", 7),
     "forks_while_stacks_are_taken": (0, "exit", 1),
     "vforks": (0, "exit", 1),
-    "execs": (0, "killed", 1),
+    "execs": (0, "exit", 1),
     "exits_at_once": (7, "exit", 1),
     "aborts": (-signal.SIGABRT, "killed", 1),
     "faults": (-signal.SIGSEGV, "killed", 1),
-    "daemonizes": (0, "killed", 2),
+    "daemonizes": (0, "exit", 2),
     "closes_everything": (0, "exit", 1),
     "exits_while_threads_launch": (0, "exit", 1),
     "has_many_short_threads": (0, "exit", 1),
@@ -29,8 +30,8 @@ HABITS = {
 }
 
 
-# A sanitizer takes faults over, and its own locks do not survive a fork among threads.
-BEYOND_SANITIZERS = {"faults", "forks", "forks_while_stacks_are_taken", "daemonizes"}
+# A sanitizer takes faults over, and cannot start a thread in a child that was forked among threads.
+BEYOND_SANITIZERS = {"faults", "forks", "daemonizes"}
 
 
 # The thread sanitizer cannot see the loader's lock. It excuses reading a module's name, but not the
@@ -73,6 +74,45 @@ def test_an_exception_and_a_threads_exit_pass_through_a_hook(job):
     process = job.run(BUILD / "hosts/throws").process()
     assert job.stdout == "through the hook\n2\n"
     assert (process["counts"]["launches"], process["unfinished_calls"]) == (5, [])
+
+
+# A shell that shows its arguments, more than fit in registers, and one variable.
+EXECS = """
+    import ctypes, cu, os, sys
+    libc = ctypes.CDLL(None, use_errno=True)
+    name, program = sys.argv[1], sys.argv[2].encode()
+    def strings(*items):
+        return (ctypes.c_char_p * len(items))(*items)
+    words = (b"sh", b"-c", b'echo "$*" $WHOSE', b"0", b"1", b"", b"3", b"4", b"5", None)
+    if name == "fexecve":
+        program = os.open(program if os.path.exists(program) else __file__, os.O_RDONLY)
+    arguments = [program, *(words if "l" in name else [strings(*words)])]
+    arguments += [strings(b"WHOSE=given", None)] if name.endswith("e") else []
+    cu.use_device()
+    cu.launch(cu.kernel())
+    print(getattr(libc, name)(*arguments), ctypes.get_errno(), flush=True)
+    cu.launch(cu.kernel())
+    os.kill(os.getpid(), 9)
+"""
+EXEC_CALLS = ["execl", "execle", "execlp", "execv", "execve", "execvp", "execvpe", "fexecve"]
+
+
+@pytest.mark.parametrize("call", EXEC_CALLS)
+def test_an_exec_is_an_orderly_end(job, call):
+    preload = f"{LIBRARY}:{BUILD}/hosts/libbad_disk.so"  # where unflushed events would be lost
+    job.python(EXECS, call, "sh" if "p" in call else "/bin/sh", preload=preload, WHOSE="own")
+    assert job.stdout == f"1  3 4 5 {'given' if call.endswith('e') else 'own'}\n"
+    process = job.process()
+    assert (process["ended"], process["exit_status"]) == ("exit", None)
+    assert process["counts"]["launches"] == 1
+
+
+@pytest.mark.parametrize("call", EXEC_CALLS)
+def test_an_exec_that_fails_ends_nothing(job, call):
+    job.python(EXECS, call, "/no/such/program", status=-signal.SIGKILL)
+    assert job.stdout == f"-1 {errno.EACCES if call == 'fexecve' else errno.ENOENT}\n"
+    process = job.process()
+    assert (process["ended"], process["counts"]["launches"]) == ("killed", 2)
 
 
 def check_habit(job, habit, process):

@@ -42,6 +42,9 @@ def test_it_exports_only_its_hooks():
         "InitializeInjectionNvtx2",
         "_exit",
         "_Exit",
+        "daemon",
+        "fexecve",
+        *(f"exec{form}" for form in ("l", "le", "lp", "v", "ve", "vp", "vpe")),
     }
 
 

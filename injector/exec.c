@@ -1,0 +1,115 @@
+/* The exec calls and daemon end a recording with no handler run, and glibc makes none of them
+ * through another's symbol. Without these hooks the trace would say that its process was killed. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <unistd.h>
+
+#include "injector/export.h"
+#include "libkernalin/session.h"
+#include "libkernalin/symbols.h"
+
+typedef char *const strings[];
+
+#define CALLS(X) X(execv) X(execve) X(execvp) X(execvpe) X(fexecve) X(daemon)
+#define MEMBER(name) __typeof__(name) *_Atomic name; // NOLINT(bugprone-macro-parentheses)
+#define FIND(name) next.name = (__typeof__(name) *)kl_symbol_in(RTLD_NEXT, #name);
+
+static struct {
+    CALLS(MEMBER)
+    _Atomic bool is_found;
+} next;
+
+/* Now, because exec may be called after vfork or from a signal handler, where the loader may not.
+ * Another library's constructor can still come first. */
+static __attribute__((constructor)) void find_next(void)
+{
+    if (next.is_found)
+        return;
+    int saved_errno = errno;
+    CALLS(FIND)
+    next.is_found = true;
+    errno = saved_errno;
+}
+
+/* In the process that made it, each returns only if it failed. */
+#define FORWARD(name, ...)                          \
+    do {                                            \
+        find_next();                                \
+        bool is_marked = kl_session_mark_leaving(); \
+        int result = next.name(__VA_ARGS__);        \
+        if (is_marked)                              \
+            kl_session_mark_staying();              \
+        return result;                              \
+    } while (0)
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's are reserved
+KL_EXPORT int execv(const char *path, strings arguments)
+{
+    FORWARD(execv, path, arguments);
+}
+
+KL_EXPORT int execve(const char *path, strings arguments, strings variables)
+{
+    FORWARD(execve, path, arguments, variables);
+}
+
+KL_EXPORT int execvp(const char *file, strings arguments)
+{
+    FORWARD(execvp, file, arguments);
+}
+
+KL_EXPORT int execvpe(const char *file, strings arguments, strings variables)
+{
+    FORWARD(execvpe, file, arguments, variables);
+}
+
+KL_EXPORT int fexecve(int fd, strings arguments, strings variables)
+{
+    FORWARD(fexecve, fd, arguments, variables);
+}
+
+KL_EXPORT int daemon(int keeps_folder, int keeps_streams)
+{
+    FORWARD(daemon, keeps_folder, keeps_streams);
+}
+
+enum listing {
+    PLAIN,
+    SEARCHES,
+    HAS_VARIABLES,
+};
+
+static int exec_list(enum listing listing, const char *path, const char *first, va_list rest)
+{
+    va_list counted;
+    size_t count = 1;
+    va_copy(counted, rest);
+    for (const char *argument = first; argument; argument = va_arg(counted, const char *))
+        count++;
+    va_end(counted);
+    char **arguments = __builtin_alloca(count * sizeof *arguments);
+    arguments[0] = (char *)first;
+    for (size_t index = 1; index < count; index++)
+        arguments[index] = va_arg(rest, char *);
+    if (listing == HAS_VARIABLES)
+        FORWARD(execve, path, arguments, va_arg(rest, char *const *));
+    if (listing == SEARCHES)
+        FORWARD(execvp, path, arguments);
+    FORWARD(execv, path, arguments);
+}
+
+#define LISTED(name, listing)                                    \
+    KL_EXPORT int name(const char *path, const char *first, ...) \
+    {                                                            \
+        va_list rest;                                            \
+        va_start(rest, first);                                   \
+        int result = exec_list(listing, path, first, rest);      \
+        va_end(rest);                                            \
+        return result;                                           \
+    }
+LISTED(execl, PLAIN)
+LISTED(execlp, SEARCHES)
+LISTED(execle, HAS_VARIABLES)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
