@@ -34,14 +34,13 @@ static __attribute__((constructor)) void find_next(void)
 }
 
 /* In the process that made it, each returns only if it failed. */
-#define FORWARD(name, ...)                          \
-    do {                                            \
-        find_next();                                \
-        bool is_marked = kl_session_mark_leaving(); \
-        int result = next.name(__VA_ARGS__);        \
-        if (is_marked)                              \
-            kl_session_mark_staying();              \
-        return result;                              \
+#define FORWARD(name, ...)                   \
+    do {                                     \
+        find_next();                         \
+        kl_session_mark_leaving();           \
+        int result = next.name(__VA_ARGS__); \
+        kl_session_mark_staying();           \
+        return result;                       \
     } while (0)
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): glibc's are reserved

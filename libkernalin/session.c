@@ -107,13 +107,12 @@ void kl_session_mark_exit(int status)
     kl_session_mark_leaving();
 }
 
-bool kl_session_mark_leaving(void)
+void kl_session_mark_leaving(void)
 {
     if (!is_recording_here())
-        return false;
+        return;
     kl_file_set_state(KL_FILE_EXITED);
     kl_file_await_ending();
-    return true;
 }
 
 void kl_session_mark_staying(void)

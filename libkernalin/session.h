@@ -33,8 +33,8 @@ void kl_session_abandon(void);
 /* Notes an orderly end and nothing more. Safe in a signal handler and after vfork. */
 void kl_session_mark_exit(int status);
 
-/* The same for an end with no status, which may yet fail. If it was noted, the second undoes it. */
-bool kl_session_mark_leaving(void);
+/* The same for an end with no status, which may yet fail. The second undoes it. */
+void kl_session_mark_leaving(void);
 void kl_session_mark_staying(void);
 
 #endif

@@ -33,6 +33,10 @@ PRELUDE = """
 """
 
 STANDIN = {"LD_LIBRARY_PATH": str(BUILD / "standin"), "PYTHONPATH": str(HOSTS)}
+STANDIN_CUPTI = STANDIN | {
+    "LD_LIBRARY_PATH": f"{BUILD}/standin:{BUILD}/standin/cupti",
+    "STANDIN_TIMED": "1",
+}
 STANDIN_TORCH = {
     "LD_LIBRARY_PATH": f"{BUILD}/standin:{DEPS}/torch-{TORCH_VERSION}/stubs",
     "PYTHONPATH": f"{HOSTS}:{DEPS}/torch-{TORCH_VERSION}",

@@ -68,9 +68,8 @@ static double neighbour_share(const struct kl_time_view *view)
 
 /* The samples decide how much was busy, within the doubt over whether they count copies. With a
  * neighbour they are not the job's alone, and only bound it. */
-static double sampled_busy_ns(const struct kl_time_view *view)
+static double sampled_busy_ns(const struct kl_time_view *view, double busy_ns)
 {
-    double busy_ns = sum_of(view->part_ns, 0, KL_BUSY_PARTS);
     double counted_ns = view->book->counted_busy_ns / view->book->counted_ns * view->total_ns;
     if (view->neighbour_share > 0)
         return fmin(busy_ns, (1 - view->neighbour_share) * view->total_ns);
@@ -83,7 +82,7 @@ static void reconcile(struct kl_time_view *view)
 {
     double *part_ns = view->part_ns;
     double busy_ns = sum_of(part_ns, 0, KL_BUSY_PARTS);
-    double wanted_ns = sampled_busy_ns(view);
+    double wanted_ns = sampled_busy_ns(view, busy_ns);
     double explained_ns = sum_of(part_ns, KL_BUSY_PARTS, KL_IDLE_UNEXPLAINED);
     double room_ns = fmax(view->total_ns - wanted_ns, 0);
     view->busy_scale = busy_ns > 0 ? wanted_ns / busy_ns : 1;

@@ -3,13 +3,9 @@
 import collections
 
 import pytest
-from support import BUILD, MIB, STANDIN, findings_of, status_of
+from support import BUILD, MIB, STANDIN_CUPTI, findings_of, status_of
 
-COUNTERS = {
-    "KERNALIN_MODE": "counters",
-    "STANDIN_TIMED": "1",
-    "LD_LIBRARY_PATH": f"{STANDIN['LD_LIBRARY_PATH']}:{BUILD}/standin/cupti",
-}
+COUNTERS = STANDIN_CUPTI | {"KERNALIN_MODE": "counters"}
 SETUP = """
     import ctypes, os, threading, time, cu
     cu.use_device()

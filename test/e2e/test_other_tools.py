@@ -3,13 +3,19 @@
 import shutil
 
 import pytest
-from support import BUILD, LIBRARY, STANDIN, Job, status_of
+from support import BUILD, LIBRARY, STANDIN_CUPTI, Job, status_of
 
 PRELOADS = {
     "Nsight Compute": "libcuda-injection.so",
     "Compute Sanitizer": "libsanitizer-collection.so",
 }
-TIME_RULES = ("launch-overhead", "host-sync", "pageable-copy", "host-starvation")
+TIME_RULES = (
+    "launch-overhead",
+    "host-sync",
+    "pageable-copy",
+    "host-starvation",
+    "allocation-churn",
+)
 SLOW_LAUNCHES = """
     import cu, time
     cu.use_device()
@@ -22,8 +28,7 @@ SLOW_LAUNCHES = """
 
 
 def run_under(folder, tool, mode):
-    path = f"{BUILD}/standin:{BUILD}/standin/cupti"
-    job = Job(folder, STANDIN | {"LD_LIBRARY_PATH": path, "STANDIN_TIMED": "1"})
+    job = Job(folder, STANDIN_CUPTI)
     entry = {}
     if tool in PRELOADS:
         library = shutil.copy(BUILD / "hosts/libforeign.so", job.folder / PRELOADS[tool])
@@ -42,6 +47,8 @@ def test_the_tool_is_left_the_gpu_and_calls_are_still_recorded(tmp_path, tool, m
     assert (counts["launches"], counts["timings"], counts["activities"]) == (150, 0, 0)
     told = (job.stderr.count("another tool"), sum("another tool" in n for n in process["notes"]))
     assert told == ((0, 0) if mode == "flight" else (1, 1))
+    assert job.stderr.count("\n") == told[0]
+    assert mode == "flight" or "another tool" in process["notes"][0]
 
 
 @pytest.mark.parametrize("tool", PRELOADS)

@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from support import BUILD, STANDIN, Job, kernalin, report_on
+from support import BUILD, STANDIN, STANDIN_CUPTI, Job, kernalin, report_on
 
 CLIENT = BUILD / "hosts/libcupti_client.so"
 START = f"""
@@ -31,8 +31,7 @@ UNTIL_TOLD = """
 
 @pytest.fixture
 def job(tmp_path):
-    path = f"{BUILD}/standin:{BUILD}/standin/cupti"
-    job = Job(tmp_path, STANDIN | {"LD_LIBRARY_PATH": path, "STANDIN_TIMED": "1"})
+    job = Job(tmp_path, STANDIN_CUPTI)
     yield job
     job.stop()
 

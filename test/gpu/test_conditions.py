@@ -35,7 +35,7 @@ LIGHT_JOB = """
         for _ in range(20):
             data.add_(1)
         torch.cuda.synchronize()
-        time.sleep(0.008)  # pauses
+        time.sleep(0.008)
 """
 # Random operands draw the most power. The job asks nvidia-smi for the truth as it goes.
 HEAVY_JOB = """
