@@ -85,7 +85,8 @@ class Composer:
         self.lost = [0] * 16
         self.sample_fields = {}
         self.neighbour_share = 0
-        self.has_buffers = False
+        self.has_buffers = self.is_native = False
+        self.sample_lag, self.busy_before = False, 0
         if evidence == "timeline":
             self.record(MARK, 2, [0, 0])
 
@@ -100,6 +101,11 @@ class Composer:
         self.name(7, struct.pack("<II", 0, self.string(text)))
 
     def stack(self, line):
+        """In a native program the line is an address, and later calls have it one time in 256."""
+        if self.is_native:
+            is_taken = self.correlation <= 1024 or self.random.random() < 1 / 256
+            frame = struct.pack("<4I", 0, self.string("/opt/solver"), self.string(""), line)
+            return self.name(3, frame) if is_taken else 0
         return self.name(
             2, struct.pack("<4I", 0, self.string(self.file), self.string(self.function), line)
         )
@@ -118,7 +124,9 @@ class Composer:
             self.sampled_at += SAMPLE_PERIOD
             self.now = max(self.now, self.sampled_at)
             busy = self.queued - self.backlog()
-            share = (busy - self.sampled_busy) / SAMPLE_PERIOD + self.neighbour_share
+            latest = busy - self.sampled_busy
+            seen, self.busy_before = self.busy_before if self.sample_lag else latest, latest
+            share = seen / SAMPLE_PERIOD + self.neighbour_share
             share = {3 if self.evidence == "utilization" else 9: max(int(10000 * share), 0)}
             fields = [(share | self.sample_fields).get(index, UNKNOWN) for index in range(13)]
             self.sampled_busy = busy

@@ -13,6 +13,9 @@
 #define BLOCKED_SHARE 0.05
 /* Lengths are good to a few microseconds, and the last kernel must not set the level of all. */
 #define DEADLINE_SLACK_NS (10 * KL_US)
+/* Activity lags too, though less than utilization: by up to 190 ms on an H200. */
+#define ACTIVITY_LAG_NS (250 * KL_MS)
+#define AGREEING_SHARE 0.05
 #define TIMED_SHARE 0.95
 #define SMALL_UNTIMED_NS 2e9
 
@@ -132,6 +135,24 @@ static void merge_loads(struct load *into, const struct load *from)
     into->timed += from->timed;
 }
 
+static double share_of(const struct kl_counter_window *reading)
+{
+    return reading->busy_ns / (double)(reading->end_ns - reading->start_ns);
+}
+
+/* An early reading of activity is good if the next one agrees with it. */
+static bool shows_earlier_time(const struct kl_timeline *timeline,
+                               const struct kl_counter_window *reading)
+{
+    int64_t since_ns = timeline->rebuilder.stretch_start_ns;
+    if (reading->start_ns - reading->lag_ns < since_ns)
+        return true;
+    if (reading->start_ns - ACTIVITY_LAG_NS >= since_ns)
+        return false;
+    return reading + 1 == timeline->readings.item + timeline->readings.count ||
+           fabs(share_of(reading + 1) - share_of(reading)) > AGREEING_SHARE;
+}
+
 /* NVML may or may not count what a copy engine does, so a sample gives a range of levels. */
 static double read_stretch(struct kl_timeline *timeline, struct stretch *stretch, size_t index,
                            int64_t until_ns)
@@ -145,7 +166,7 @@ static double read_stretch(struct kl_timeline *timeline, struct stretch *stretch
         struct load load[2] = {0};
         if (reading->end_ns > stretch->end_ns)
             break;
-        if (reading->start_ns - reading->lag_ns < state->stretch_start_ns)
+        if (shows_earlier_time(timeline, reading))
             continue;
         for (;
              index < timeline->calls.count && timeline->calls.item[index].end_ns <= reading->end_ns;

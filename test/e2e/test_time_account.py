@@ -118,6 +118,15 @@ def test_steps_come_from_the_launch_pattern(tmp_path, evidence):
         assert slow["part"] == "compute"
 
 
+def test_a_busy_gpu_is_not_made_idle_by_samples_that_lag(tmp_path):
+    def start_up(job):
+        job.sample_lag = True
+        job.spend(190 * MS)
+
+    report = run(tmp_path, healthy, "timed", before=start_up, seconds=1.2)
+    assert device_of(report)["gpu_busy_share"] > 0.97
+
+
 def test_irregular_work_has_no_steps(tmp_path):
     def anything(job):
         job.large_launch(job.random.randint(10, 40), gpu=MS)
