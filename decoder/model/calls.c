@@ -1,6 +1,7 @@
 #include "decoder/model/calls.h"
 
 #include "decoder/model/devices.h"
+#include "decoder/model/positions.h"
 
 /* A thread that prefetches waits for the loader too, but holds up no GPU. */
 static void pass_input(struct kl_model *model, struct kl_host_thread *thread, int64_t ns)
@@ -28,6 +29,7 @@ void kl_apply_call(struct kl_model *model, struct kl_device_model *device,
     /* After a wrap the mark that began timeline mode may be gone. */
     if (record->kind == KL_LAUNCH && record->sequence && !model->knows_mode)
         kl_switch_timeline(model, event->ns, true);
+    stack = kl_stack_by_position(&model->threads, thread, record, stack);
     struct kl_call_context context = {stack, kl_path_of(&model->threads, thread, stack),
                                       !thread->launches && model->threads.any_launches};
     if (record->kind != KL_COPY || model->trace->profile) {

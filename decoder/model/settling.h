@@ -22,10 +22,12 @@ struct kl_swept {
 
 struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the_end);
 
-/* What stays the same from one step to the next, even if shapes change. Never 0. */
+/* What stays the same from one step to the next, even if shapes change. Native stacks are sampled,
+ * and so do not. Never 0. */
 static inline uint64_t kl_beat_of(const struct kl_source *source)
 {
-    return kl_hash_mix((uint64_t)source->name.stack << 8 | source->name.role,
+    uint64_t stack = source->is_native ? 0 : source->name.stack;
+    return kl_hash_mix(stack << 8 | source->name.role,
                        source->name.what << 40 | source->name.what >> 24) |
            1;
 }

@@ -49,6 +49,7 @@ add(struct kl_table *sources, const struct kl_names *names, struct kl_source_nam
         name = (struct kl_source_name){.role = name.role, .traits = name.traits};
     struct kl_source *source = kl_table_get(sources, key_of(&name));
     source->name = name;
+    source->is_native = kl_is_native(names, name.stack);
     if (name.role == KL_ROLE_KERNEL && communicates(names, name.what))
         source->name.traits |= KL_COMMUNICATES;
     return source;

@@ -13,6 +13,7 @@ void kl_threads_init(struct kl_threads *threads, const struct kl_names *names)
         .names = names,
         .by_id = KL_TABLE_OF(struct kl_host_thread),
         .paths = KL_TABLE_OF(struct kl_range_path),
+        .positions = KL_TABLE_OF(struct kl_position),
     };
 }
 
@@ -20,6 +21,7 @@ void kl_threads_free(struct kl_threads *threads)
 {
     kl_table_free(&threads->by_id);
     kl_table_free(&threads->paths);
+    kl_table_free(&threads->positions);
 }
 
 static uint32_t path_within(struct kl_threads *threads, uint32_t outer, uint32_t name)

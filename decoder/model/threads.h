@@ -12,6 +12,12 @@ struct kl_range_path {
     uint32_t name;
 };
 
+/* See positions.h. The stack is 0 once two have been seen. */
+struct kl_position {
+    uint64_t key;
+    uint32_t stack;
+};
+
 struct kl_host_thread {
     uint64_t key;
     bool launches;
@@ -20,12 +26,15 @@ struct kl_host_thread {
     unsigned input_depth; /* of a data loader's range, plus one; 0 outside any */
     uint32_t input_stack;
     int64_t input_since_ns;
+    uint32_t last_kernel;
+    uint32_t calls_since_kernel;
 };
 
 struct kl_threads {
     const struct kl_names *names;
     struct kl_table by_id;
     struct kl_table paths;
+    struct kl_table positions;
     struct kl_host_thread *latest;
     bool any_launches;
     uint32_t backward_caller;

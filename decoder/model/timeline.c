@@ -131,7 +131,7 @@ static uint8_t waiting_flags(const struct kl_record *record, const struct kl_sou
     return KL_CALL_BLOCKS | (is_staged ? 0 : drains);
 }
 
-/* Where stacks are sampled, either may lack its own. */
+/* Two calls never share a native stack, and either may lack its own. */
 static struct kl_call *copy_waited_for(struct kl_timeline *timeline, const struct kl_event *event,
                                        uint32_t stack)
 {
@@ -142,7 +142,8 @@ static struct kl_call *copy_waited_for(struct kl_timeline *timeline, const struc
         event->ns - event->duration_ns - last->end_ns > MAX_ATTACHED_GAP_NS)
         return NULL;
     const struct kl_source_name *copy = &kl_source_at(&timeline->sources, last->source)->name;
-    return copy->traits && (copy->stack == stack || !stack) ? last : NULL;
+    bool is_same_line = copy->stack == stack || !stack || kl_is_native(timeline->names, stack);
+    return copy->traits && is_same_line ? last : NULL;
 }
 
 static struct kl_call *call_of(struct kl_timeline *timeline, uint32_t correlation)

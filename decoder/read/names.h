@@ -49,6 +49,11 @@ const struct kl_device *kl_device(const struct kl_names *names, unsigned index);
 const struct kl_limits *kl_limits(const struct kl_names *names, unsigned device);
 const char *kl_fact(const struct kl_names *names, enum kl_fact_key key); /* the latest */
 
+static inline bool kl_is_native(const struct kl_names *names, uint32_t stack)
+{
+    return kl_name(names, stack, KL_NAME_NATIVE_FRAME) != NULL;
+}
+
 /* Whether PyTorch ran on a backend that goes to the driver for each tensor. */
 bool kl_bypasses_cache(const struct kl_names *names);
 
