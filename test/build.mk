@@ -82,7 +82,7 @@ lint: ## Run the linters and the type checks (ARGS=--fix reformats)
 
 CUDA_SAMPLES := $(patsubst samples/cuda/%.cu,$(BUILD)/samples/%,$(wildcard samples/cuda/*.cu))
 GPU_PROGRAMS := $(CUDA_SAMPLES) $(addprefix $(BUILD)/gpu/calls_,static shared per_thread) \
-	$(BUILD)/gpu/counts_itself $(BUILD)/hosts/libforeign.so
+	$(BUILD)/gpu/counts_itself $(BUILD)/gpu/waits $(BUILD)/hosts/libforeign.so
 
 test-gpu: all $(GPU_PROGRAMS) ## Run the tests that need a GPU, nvcc, and PYTHON with PyTorch and pytest
 	$(PYTHON) -m pytest -q test/gpu $(ARGS)
@@ -151,7 +151,7 @@ $(BUILD)/samples/fragmentation $(BUILD)/samples/fragmentation_fixed: LIBRARIES =
 	-I$(TORCH_FOLDER)/include -L$(TORCH_FOLDER)/lib -lc10_cuda -lc10 -cudart shared \
 	-Xlinker -rpath,$(TORCH_FOLDER)/lib
 
-$(BUILD)/gpu/counts_itself: test/gpu/jobs/counts_itself.cu
+$(BUILD)/gpu/counts_itself $(BUILD)/gpu/waits: $(BUILD)/gpu/%: test/gpu/jobs/%.cu
 	@mkdir -p $(@D)
 	$(NVCC) -o $@ $<
 

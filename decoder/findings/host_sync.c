@@ -112,11 +112,22 @@ static const char *describe(const struct kl_inquiry *inquiry, const double value
     return kl_rate_text(inquiry, value[WAITS], "sync");
 }
 
-static const char *cure_at(const struct kl_inquiry *inquiry, enum cause cause, const char *where)
+static bool has_pytorch(const struct kl_inquiry *inquiry)
 {
     const struct kl_trace *trace = inquiry->model->trace;
+    return trace->profile || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
+}
+
+static const char *doing(const struct kl_inquiry *inquiry, enum cause cause)
+{
+    return cause == READ_BACK && !has_pytorch(inquiry) ? "reads a result back"
+                                                       : wordings[cause].doing;
+}
+
+static const char *cure_at(const struct kl_inquiry *inquiry, enum cause cause, const char *where)
+{
     const char *cure = wordings[cause].cure;
-    if (cause != SYNCHRONIZE && !trace->profile && !kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE))
+    if (cause != SYNCHRONIZE && !has_pytorch(inquiry))
         cure = "Make the copy at %s asynchronous, with pinned memory, and use it a step later";
     const char *gap = strstr(cure, "%s");
     return kl_format(inquiry->arena, "%.*s%s%s", (int)(gap - cure), cure, where, gap + 2);
@@ -132,7 +143,7 @@ static void report(const struct kl_inquiry *inquiry, const struct kl_lines *line
     finding->title = kl_format(
         inquiry->arena,
         "Host syncs: %s %s. With %s%s the host waits %s, and the GPU is idle %s as a result.",
-        where, wordings[cause].doing, kl_rate_text(inquiry, lines->total[WAITS], "sync"),
+        where, doing(inquiry, cause), kl_rate_text(inquiry, lines->total[WAITS], "sync"),
         has_others ? " in all" : "", kl_paced_time(inquiry, lines->total[HOST_NS]),
         kl_paced_time(inquiry, lines->total[GAIN_NS]));
     finding->advice = kl_format(

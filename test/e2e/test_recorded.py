@@ -90,6 +90,14 @@ def test_the_gain_foretold_from_timed_kernels_is_what_the_twin_won(name):
     assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.1)
 
 
+def test_a_cuda_programs_waits_keep_their_call_site_and_their_steps():
+    report = report_on(TRACES / "cuda/waits.kernalin")
+    (finding,) = warnings_of(report)
+    assert finding["title"].startswith("Host syncs: waits (+0x3df99) reads a result back. With 101")
+    assert finding["lines"][0]["metrics"]["syncs_per_step"] == pytest.approx(100, abs=0.5)
+    assert report["processes"][0]["steps"]["count"] == 599
+
+
 def test_the_readme_shows_todays_report():
     screen = kernalin("report", TRACES / "allocation_churn.kernalin").stdout
     assert screen[: screen.index("Next")] in (ROOT / "README.md").read_text()

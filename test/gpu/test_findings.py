@@ -49,6 +49,10 @@ def test_the_problem_is_found_at_its_line(recorded, language, problem):
 def test_the_fixed_twin_gets_no_warning(recorded, language, problem):
     _, report = recorded(language, f"{problem}_fixed")
     assert warnings_of(report) == []
+    if problem == "host_sync":  # one read in 128 is left, which a slow host makes a minor finding
+        assert all(finding["metrics"]["gain_share"] < 0.05 for finding in report["findings"])
+        assert report["processes"][0]["devices"][0]["gpu_busy_share"] > 0.88
+        return
     is_over_at_once = (language, problem) == ("cuda", "launch_overhead")
     expected = "unavailable" if is_over_at_once else "clean"
     assert status_of(report, problem.replace("_", "-")) == expected
@@ -84,13 +88,25 @@ def test_cudnns_plans_are_named_and_the_twin_is_clean(recorded):
     assert warnings_of(after) == []
 
 
+def test_a_wait_in_a_cuda_program_keeps_its_line_and_its_steps(gpu_job):
+    report = gpu_job.run(BUILD / "gpu/waits").report()
+    (finding,) = warnings_of(report)
+    line = line_with(ROOT / "test/gpu/jobs/waits.cu", "the problem")
+    assert (finding["rule"], finding["site"]["line"]) == ("host-sync", line)
+    assert finding["lines"][0]["metrics"]["gain_share"] > 0.9 * finding["metrics"]["gain_share"]
+    assert report["processes"][0]["steps"]["count"] == pytest.approx(600, abs=1)
+
+
 def test_gpt2_training_is_healthy(gpu_job):
     pytest.importorskip("transformers")
     gpu_job.run(sys.executable, ROOT / "test/bench/reference.py", "gpt2_train", "40")
     report = gpu_job.report()
     assert warnings_of(report) == []
     unchecked = {check["reason"] for check in report["checks"] if check["status"] == "unavailable"}
-    assert unchecked == {"record with KERNALIN_MODE=counters"}
+    assert unchecked == {
+        "record with KERNALIN_MODE=counters",
+        "it takes several ranks of one run; give the folder that has them",
+    }
     steps = report["processes"][0]["steps"]
     assert steps["count"] == 45
     assert steps["median_ns"] == pytest.approx(float(gpu_job.stdout) * 1e6, rel=0.05)

@@ -8,12 +8,14 @@ import csv
 import os
 import shutil
 import sqlite3
+import subprocess
 import sys
 
 import pytest
 from support import status_of
 
 NSYS = os.environ.get("NSYS") or shutil.which("nsys")
+NSYS_REPORT_SECONDS = 20  # the copy that comes with ncu may never end, with the recorder or without
 LAUNCHES = 30
 JOB = f"""
     import torch
@@ -24,11 +26,14 @@ JOB = f"""
 """
 
 
-def run_under(job, mode, *tool, status=0):
-    """Checks what holds under every tool, and gives the report."""
-    _, source = job.script(JOB)
-    job.run(*tool, sys.executable, source, status=status, KERNALIN_MODE=mode)
-    assert f"total {LAUNCHES - 1}.0" in job.stdout
+def run_under(job, mode, *tool):
+    job.run(*tool, sys.executable, job.script(JOB)[1], KERNALIN_MODE=mode)
+    return checked_report(job, mode, job.stdout)
+
+
+def checked_report(job, mode, output):
+    """What holds under every tool."""
+    assert f"total {LAUNCHES - 1}.0" in output
     report = job.report()
     (process,) = (p for p in report["processes"] if p["counts"]["launches"])
     counts = process["counts"]
@@ -59,9 +64,20 @@ def test_compute_sanitizer_finds_no_fault(gpu_job):
 @pytest.mark.parametrize("mode", ["flight", "timeline"])
 def test_nsys_sees_every_kernel(gpu_job, mode):
     options = ("-t", "cuda", "-s", "none", "--export", "sqlite", "-o", "seen")
-    run_under(gpu_job, mode, NSYS, "profile", *options, status=None)
-    export = gpu_job.folder / "seen.sqlite"
-    if not export.exists():
+    command = (NSYS, "profile", *options, sys.executable, gpu_job.script(JOB)[1])
+    log, export = gpu_job.folder / "log", gpu_job.folder / "seen.sqlite"
+    with log.open("w") as output:  # not a pipe, which nsys's agent would hold open
+        streams = {"stdout": output, "stderr": output}
+        nsys = gpu_job.start(*command, popen=streams, KERNALIN_MODE=mode, TMPDIR=gpu_job.folder)
+    try:
+        gpu_job.wait_for(lambda: gpu_job.process()["ended"] == "exit")
+        checked_report(gpu_job, mode, log.read_text())
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            nsys.wait(timeout=NSYS_REPORT_SECONDS)
+    finally:
+        agent = f"start-agent --session-name profile-{nsys.pid} "
+        subprocess.run(["pkill", "-KILL", "-f", agent], check=False)
+    if nsys.returncode is None or not export.exists():
         pytest.skip("the job and its trace are right, but this nsys cannot make a report")
     with contextlib.closing(sqlite3.connect(export)) as seen:
         (count,) = seen.execute("select count(*) from CUPTI_ACTIVITY_KIND_KERNEL").fetchone()
