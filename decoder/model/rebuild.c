@@ -42,7 +42,8 @@ struct stretch {
 struct segment {
     size_t end;
     int64_t deadline_ns;
-    double level; /* below 0 if it is the stretch's */
+    double level;   /* below 0 if it is the stretch's */
+    double ceiling; /* for the stretch's */
 };
 
 static inline bool is_rebuilt(const struct kl_call *call)
@@ -223,6 +224,13 @@ static inline void lower_to_fit(double *level, const struct load *load, int64_t 
         *level = level_for(load, (double)room_ns);
 }
 
+static inline int64_t earliest_start_ns(const struct kl_timeline *timeline,
+                                        const struct kl_call *call)
+{
+    int64_t ns = kl_submitted_ns(call) + LATENCY_NS;
+    return ns > timeline->rebuilder.free_ns ? ns : timeline->rebuilder.free_ns;
+}
+
 /* All work from any call on has to fit between its submission and the synchronization's end, and
  * fills that time if the host had to wait. With no timing and no counter sample, a large grid is
  * taken to have run for as long as it can have. */
@@ -236,8 +244,7 @@ static double fit_level(struct kl_timeline *timeline, size_t first, size_t drain
         if (!is_rebuilt(&call[index]))
             continue;
         add_load(&load, &call[index], estimated(timeline, &call[index]));
-        int64_t from_ns = kl_submitted_ns(&call[index]) + LATENCY_NS;
-        from_ns = from_ns > timeline->rebuilder.free_ns ? from_ns : timeline->rebuilder.free_ns;
+        int64_t from_ns = earliest_start_ns(timeline, &call[index]);
         lower_to_fit(&filling, &load, call[drain].end_ns - RETURN_NS - from_ns);
         lower_to_fit(&highest, &load, call[drain].end_ns + DEADLINE_SLACK_NS - from_ns);
     }
@@ -250,7 +257,24 @@ static double fit_level(struct kl_timeline *timeline, size_t first, size_t drain
                                                       : usual;
 }
 
-/* A synchronization says nothing of work that was submitted long before it. */
+/* Samples overstate the lengths where the queue is shorter after them than it was before. */
+static double ceiling_for(struct kl_timeline *timeline, size_t first, size_t drain)
+{
+    const struct kl_call *call = timeline->calls.item;
+    struct load load = {0};
+    double highest = KL_LEVELS;
+    for (size_t index = drain + 1; index-- > first;) {
+        if (!is_rebuilt(&call[index]))
+            continue;
+        add_load(&load, &call[index], estimated(timeline, &call[index]));
+        if (index + QUEUE_DEPTH < drain)
+            lower_to_fit(&highest, &load,
+                         call[drain].end_ns - earliest_start_ns(timeline, &call[index]));
+    }
+    return fmax(highest, KL_LEVEL_LEAST);
+}
+
+/* Of work that was submitted long before it, a synchronization says only that it is done. */
 static struct segment next_segment(struct kl_timeline *timeline, size_t first, size_t *drain,
                                    double usual)
 {
@@ -260,11 +284,12 @@ static struct segment next_segment(struct kl_timeline *timeline, size_t first, s
          *drain < count && !(call[*drain].flags & KL_CALL_DRAINS);)
         ++*drain;
     if (*drain == count)
-        return (struct segment){count, INT64_MAX, -1};
+        return (struct segment){count, INT64_MAX, -1, KL_LEVELS};
     if (*drain - first > QUEUE_DEPTH)
-        return (struct segment){*drain - QUEUE_DEPTH, call[*drain].end_ns, -1};
+        return (struct segment){*drain - QUEUE_DEPTH, call[*drain].end_ns, -1,
+                                ceiling_for(timeline, first, *drain)};
     return (struct segment){*drain + 1, call[*drain].end_ns,
-                            fit_level(timeline, first, *drain, usual)};
+                            fit_level(timeline, first, *drain, usual), KL_LEVELS};
 }
 
 static inline double length_at(const struct kl_call *call, const struct kl_source *source,
@@ -318,7 +343,8 @@ void kl_rebuild_runs(struct kl_timeline *timeline, size_t count, int64_t until_n
         if (index >= segment.end)
             segment = next_segment(timeline, index, &drain, stretch.level);
         if (is_rebuilt(call))
-            add_run(timeline, index, segment.level < 0 ? stretch.level : segment.level,
+            add_run(timeline, index,
+                    segment.level < 0 ? fmin(stretch.level, segment.ceiling) : segment.level,
                     segment.deadline_ns);
     }
 }

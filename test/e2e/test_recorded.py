@@ -1,7 +1,7 @@
 """Traces from a real GPU. They are the fixtures of format version 1, and must always open whole."""
 
 import pytest
-from support import ROOT, TRACES, kernalin, line_with, report_on, warnings_of
+from support import ROOT, TRACES, events_of, kernalin, line_with, report_on, warnings_of
 
 # Events, launches, tensor allocations, peak reserved bytes, steps.
 CONTENTS = {
@@ -88,6 +88,17 @@ def test_the_gain_foretold_from_timed_kernels_is_what_the_twin_won(name):
     slow_ns, fast_ns = (report["processes"][0]["steps"]["median_ns"] for report in (before, after))
     gain_ms = before["findings"][0]["metrics"]["gain_ms_per_step"]
     assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.1)
+
+
+@pytest.mark.parametrize("name", ["gc_cycles", "gc_cycles_fixed"])
+def test_the_steps_of_a_job_that_waits_only_at_its_end_fill_the_time_until_then(name):
+    path = TRACES / f"timed/{name}.kernalin"
+    events = events_of(path)
+    _, warm, *rest = (event["ns"] for event in events if event["op"] == "optimizer_step")
+    ended = max(event["ns"] for event in events if event["kind"] == "sync")
+    steps = report_on(path)["processes"][0]["steps"]
+    assert steps["steady"] == len(rest)
+    assert steps["median_ns"] == pytest.approx((ended - warm) / len(rest), rel=0.01)
 
 
 def test_a_cuda_programs_waits_keep_their_call_site_and_their_steps():
