@@ -161,7 +161,7 @@ $(BUILD)/gpu/calls_%: test/gpu/jobs/calls.cu
 	@mkdir -p $(@D)
 	$(NVCC) $(VARIANT) -o $@ $< -lcuda
 
-SANITIZE := -O1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-strict-aliasing
+SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-strict-aliasing
 UNIT_TESTS := $(addprefix $(BUILD)/sanitized/,format_test decoder_test ring_test ring_threads_test)
 SANITIZED_DECODER := $(DECODER_SOURCES:%=$(BUILD)/sanitized/%.o)
 SANITIZED_READER := $(filter-out $(BUILD)/sanitized/decoder/cli/%,$(SANITIZED_DECODER))
@@ -180,7 +180,7 @@ LOOKUP_SOURCES := injector/cuda/routes.c injector/cuda/stubs.S injector/cupti/cl
 define SANITIZED_RECORDER
 $(BUILD)/$(1)/%.o: % $(HEADERS) test/build.mk
 	@mkdir -p $$(@D)
-	$(CC) $(TEST_FLAGS) $(LIBRARY_FLAGS) -fno-lto -O1 \
+	$(CC) $(TEST_FLAGS) $(LIBRARY_FLAGS) -fno-lto -O1 -g1 \
 		$$(if $$(filter $$<,$(LOOKUP_SOURCES)),,-fsanitize=$(1)) -c -o $$@ $$<
 
 $(BUILD)/$(1)/libkernalin.so: $(LIBRARY_SOURCES:%=$(BUILD)/$(1)/%.o)

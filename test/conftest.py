@@ -2,9 +2,10 @@ import subprocess
 
 import pytest
 
-pytest.register_assert_rewrite("support")
+pytest.register_assert_rewrite("support", "warm")
 
 from support import BUILD, DEPS, ROOT, STANDIN, STANDIN_TORCH, TORCH_VERSION, Job  # noqa: E402
+from warm import Parent, WarmJob  # noqa: E402
 
 
 def job_in(folder, environment):
@@ -23,6 +24,28 @@ def job(tmp_path):
 def torch_job(tmp_path):
     """A real PyTorch wheel, on the stand-in runtime."""
     yield from job_in(tmp_path, STANDIN_TORCH)
+
+
+@pytest.fixture(scope="session")
+def parent_with(tmp_path_factory):
+    parents = {}
+
+    def get(preload):
+        if preload not in parents:
+            parents[preload] = Parent(tmp_path_factory.mktemp("parent"), preload)
+        return parents[preload]
+
+    yield get
+    for parent in parents.values():
+        parent.stop()
+
+
+@pytest.fixture
+def warm_job(tmp_path, parent_with):
+    """As torch_job, but forked from a process that has imported PyTorch."""
+    job = WarmJob(tmp_path, parent_with)
+    yield job
+    job.stop()
 
 
 @pytest.fixture(scope="session")

@@ -45,22 +45,22 @@ def train(job, body, steps=60, after="", **options):
     return report, [f for f in warnings_of(report) if f["rule"] in GROWTH]
 
 
-def test_the_rate_the_line_and_the_steps_left_are_right(torch_job):
-    _, (finding,) = train(torch_job, "kept.append(new(20))", STANDIN_MEMORY_MIB=4000)
+def test_the_rate_the_line_and_the_steps_left_are_right(warm_job):
+    _, (finding,) = train(warm_job, "kept.append(new(20))", STANDIN_MEMORY_MIB=4000)
     metrics = finding["metrics"]
-    assert (finding["rule"], finding["site"]["line"]) == ("leak", torch_job.line("# new"))
+    assert (finding["rule"], finding["site"]["line"]) == ("leak", warm_job.line("# new"))
     assert metrics["bytes_per_step"] == 20 * MIB
-    torch_job.files[0].unlink()
+    warm_job.files[0].unlink()
 
     report, (finding,) = train(
-        torch_job, "kept.append(new(20))", 500, status=1, STANDIN_MEMORY_MIB=4000
+        warm_job, "kept.append(new(20))", 500, status=1, STANDIN_MEMORY_MIB=4000
     )
     assert report["processes"][0]["steps"]["count"] == pytest.approx(
         60 + metrics["steps_left"], abs=4
     )
     assert finding["metrics"]["steps_left"] == 0
     assert report["findings"][0]["site"] == finding["site"]
-    assert kernalin("report", torch_job.traces).stdout.count("Find what keeps") == 1
+    assert kernalin("report", warm_job.traces).stdout.count("Find what keeps") == 1
 
 
 @pytest.mark.parametrize(
@@ -73,9 +73,9 @@ def test_the_rate_the_line_and_the_steps_left_are_right(torch_job):
         pytest.param("grown = new(grown.numel() / 2**20 + 4)", 4, id="rebuilt longer"),
     ],
 )
-def test_a_leak(torch_job, body, rate_mib):
-    _, (finding,) = train(torch_job, body)
-    assert (finding["rule"], finding["site"]["line"]) == ("leak", torch_job.line("# new"))
+def test_a_leak(warm_job, body, rate_mib):
+    _, (finding,) = train(warm_job, body)
+    assert (finding["rule"], finding["site"]["line"]) == ("leak", warm_job.line("# new"))
     assert finding["metrics"]["bytes_per_step"] == pytest.approx(rate_mib * MIB, rel=0.2)
 
 
@@ -98,21 +98,21 @@ def test_a_leak(torch_job, body, rate_mib):
         pytest.param("Node(new(50)); gc.collect(0)", id="collected every step"),
     ],
 )
-def test_no_leak(torch_job, body):
-    report, warnings = train(torch_job, body)
+def test_no_leak(warm_job, body):
+    report, warnings = train(warm_job, body)
     assert warnings == []
     assert [status_of(report, rule) for rule in GROWTH] == ["clean", "clean"]
 
 
-def test_too_few_steps_clear_nothing(torch_job):
-    assert status_of(train(torch_job, "kept.append(new(20))", 4)[0], "leak") == "unavailable"
+def test_too_few_steps_clear_nothing(warm_job):
+    assert status_of(train(warm_job, "kept.append(new(20))", 4)[0], "leak") == "unavailable"
 
 
-def test_a_leak_in_evaluation_after_training_is_not_hidden_by_a_pause(torch_job):
+def test_a_leak_in_evaluation_after_training_is_not_hidden_by_a_pause(warm_job):
     after = "    while True: kept.append(new(40)); weights[0].sum().item()"
     after += "; time.sleep(0.2 * (len(kept) == 50))"
-    _, (finding,) = train(torch_job, "pass", 12, after, status=1, STANDIN_MEMORY_MIB=4000)
-    assert finding["site"]["line"] == torch_job.line("# new")
+    _, (finding,) = train(warm_job, "pass", 12, after, status=1, STANDIN_MEMORY_MIB=4000)
+    assert finding["site"]["line"] == warm_job.line("# new")
     assert finding["metrics"]["bytes_per_step"] is None
 
 
@@ -128,11 +128,11 @@ def test_a_leak_in_evaluation_after_training_is_not_hidden_by_a_pause(torch_job)
     ],
     ids=["inference", "to the end", "one forward pass", "a fill", "set-up", "a key-value cache"],
 )
-def test_without_steps(torch_job, source, status, leaks):
+def test_without_steps(warm_job, source, status, leaks):
     start = '    kept, data = [], torch.ones(5 << 20, device="cuda")\n'
     start += '    scale = torch.ones(1, device="cuda", requires_grad=True)\n    '
-    torch_job.python(PRELUDE + start + source, status=status, STANDIN_MEMORY_MIB=3000)
-    assert bool(findings_of(torch_job.report(), "leak")) == leaks
+    warm_job.python(PRELUDE + start + source, status=status, STANDIN_MEMORY_MIB=3000)
+    assert bool(findings_of(warm_job.report(), "leak")) == leaks
 
 
 LIBRARY_MODEL = """
@@ -195,14 +195,14 @@ TRAINS = """model, x = build(), x[:1]
         ),
     ],
 )
-def test_a_pass_through_layers_is_no_loop(torch_job, source, status, leaks):
+def test_a_pass_through_layers_is_no_loop(warm_job, source, status, leaks):
     """The model is a library's, so that all its tensors are laid to the one line that calls it."""
-    (torch_job.folder / "site-packages").mkdir()
-    torch_job.script(LIBRARY_MODEL, "site-packages/layers.py")
+    (warm_job.folder / "site-packages").mkdir()
+    warm_job.script(LIBRARY_MODEL, "site-packages/layers.py")
     start = '    import sys; sys.path.append("site-packages"); from layers import build\n'
     start += '    kept, x = [], torch.ones(1 << 20, device="cuda")\n    '
-    torch_job.python(PRELUDE + start + source, status=status, STANDIN_MEMORY_MIB=6000)
-    assert bool(findings_of(torch_job.report(), "leak")) == leaks
+    warm_job.python(PRELUDE + start + source, status=status, STANDIN_MEMORY_MIB=6000)
+    assert bool(findings_of(warm_job.report(), "leak")) == leaks
 
 
 PLAIN = """
@@ -248,42 +248,42 @@ def test_a_plain_cuda_program_that_stops_growing(job, launches):
     assert findings_of(run_plain(job, launches, 60), "leak") == []
 
 
-def test_a_leak_too_slow_for_the_window_to_show_despite_a_pause(torch_job):
+def test_a_leak_too_slow_for_the_window_to_show_despite_a_pause(warm_job):
     body = f"""
         for _ in range(4): ctypes.CDLL("{NOISE}").make_noise(1000); time.sleep(0.001)
         if step % 12 == 0: kept.append(new(20))
         if step == 100: time.sleep(1.5)
     """
-    report, (finding,) = train(torch_job, body, 200, KERNALIN_RING_SIZE="4M")
+    report, (finding,) = train(warm_job, body, 200, KERNALIN_RING_SIZE="4M")
     assert report["processes"][0]["steps"]["count"] < 48
-    assert finding["site"]["line"] == torch_job.line("# new")
+    assert finding["site"]["line"] == warm_job.line("# new")
     assert finding["metrics"]["bytes_per_step"] == pytest.approx(20 * MIB / 12, rel=0.4)
-    assert "holds steps" in kernalin("report", "--at=step:5", torch_job.traces, status=2).stderr
-    kernalin("report", "--at=step:199", torch_job.traces)
+    assert "holds steps" in kernalin("report", "--at=step:5", warm_job.traces, status=2).stderr
+    kernalin("report", "--at=step:199", warm_job.traces)
 
 
 CYCLES = "Node(new(50))\nif step % 12 == 11: gc.collect()"
 
 
-def test_reference_cycles(torch_job):
-    report, (finding,) = train(torch_job, CYCLES, 66)
+def test_reference_cycles(warm_job):
+    report, (finding,) = train(warm_job, CYCLES, 66)
     assert (finding["rule"], finding["evidence"]) == ("gc-cycles", "measured")
-    assert finding["site"]["line"] == torch_job.line("# new")
+    assert finding["site"]["line"] == warm_job.line("# new")
     assert (finding["metrics"]["bursts"], finding["metrics"]["gain_bytes"]) == (5, 11 * 50 * MIB)
     assert status_of(report, "leak") == "clean"
 
 
-def test_where_the_collector_is_not_seen_they_are_only_suspected(torch_job):
-    train(torch_job, CYCLES)
-    snapshot = torch_job.folder / "cycles.pickle"
-    kernalin("export", "--format=snapshot", torch_job.traces, "-o", snapshot)
+def test_where_the_collector_is_not_seen_they_are_only_suspected(warm_job):
+    train(warm_job, CYCLES)
+    snapshot = warm_job.folder / "cycles.pickle"
+    kernalin("export", "--format=snapshot", warm_job.traces, "-o", snapshot)
     (finding,) = findings_of(report_on(snapshot), "gc-cycles")
     assert (finding["evidence"], finding["metrics"]["suspected"]) == ("estimated", True)
     assert finding["title"].startswith("Suspected")
 
 
-def test_a_model_that_is_collected_after_its_trial_is_no_garbage(torch_job):
+def test_a_model_that_is_collected_after_its_trial_is_no_garbage(warm_job):
     body = (
         "if step % 15 == 0: model = None; gc.collect(); model = Node([new(50) for _ in range(9)])"
     )
-    assert train(torch_job, body)[1] == []
+    assert train(warm_job, body)[1] == []

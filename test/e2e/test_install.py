@@ -4,5 +4,6 @@ from installing import check_pip
 from support import ROOT
 
 
-def test_pip_installs_the_folder(job):
+def test_pip_installs_the_folder(job, monkeypatch):
+    monkeypatch.setenv("CFLAGS", "-O0")  # quicker; the other ways build as shipped
     check_pip(job, ROOT)

@@ -1,9 +1,11 @@
 """The ledger, and the moments that `report --at` takes."""
 
 import json
+import subprocess
 
 import pytest
 from support import (
+    BUILD,
     MIB,
     PRELUDE,
     TRACES,
@@ -17,9 +19,9 @@ GPT2 = TRACES / "gpt2_train.kernalin"
 
 
 @pytest.mark.parametrize("conf", ["", "expandable_segments:True"])
-def test_every_row_is_what_pytorch_and_the_driver_say(torch_job, conf):
+def test_every_row_is_what_pytorch_and_the_driver_say(warm_job, conf):
     libraries = {"libnccl_a.so": 300, "libcublas_a.so": 40, "libcublasLt_a.so": 24, "libmine.so": 8}
-    torch_job.python(PRELUDE + foreign_libraries(torch_job, *libraries) + f"""
+    warm_job.python(PRELUDE + foreign_libraries(warm_job, *libraries) + f"""
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         mib(200).fill_(1)
@@ -34,8 +36,8 @@ def test_every_row_is_what_pytorch_and_the_driver_say(torch_job, conf):
     os._exit(0)
     """, PYTORCH_CUDA_ALLOC_CONF=conf,
     STANDIN_CONTEXT_MIB=400, STANDIN_NEIGHBOUR_MIB=700)  # fmt: skip
-    stats, (free, total) = json.loads(torch_job.stdout)
-    ledger = ledger_at(torch_job.traces, "end")
+    stats, (free, total) = json.loads(warm_job.stdout)
+    ledger = ledger_at(warm_job.traces, "end")
     assert_adds_up(ledger)
     allocated = stats["allocated_bytes.all.current"]
     assert ledger["live_bytes"] + ledger["rounding_bytes"] == allocated
@@ -74,8 +76,8 @@ def test_what_the_counters_do_not_show_is_unknown(job):
     assert {ledger[f"{part}_bytes"] for part in ("context", "remainder", "used")} == {None}
 
 
-def test_a_step_and_a_time(torch_job):
-    torch_job.python(PRELUDE + """
+def test_a_step_and_a_time(warm_job):
+    warm_job.python(PRELUDE + """
     scale = torch.ones(1, device="cuda", requires_grad=True)
     optimizer = torch.optim.SGD([scale], lr=0.1)
     kept = []
@@ -84,14 +86,14 @@ def test_a_step_and_a_time(torch_job):
         scale.sum().backward()
         optimizer.step()
     """)  # fmt: skip
-    ledger = ledger_at(torch_job.traces, "step:3")
+    ledger = ledger_at(warm_job.traces, "step:3")
     assert (ledger["moment"], ledger["live_bytes"] // MIB) == ("step", 300)
     assert ledger["owners"][0]["metrics"]["blocks"] == 3
     allocs = [
-        e["ns"] for e in torch_job.events("allocator") if e["op"] == "alloc" and e["bytes"] > MIB
+        e["ns"] for e in warm_job.events("allocator") if e["op"] == "alloc" and e["bytes"] > MIB
     ]
-    assert ledger_at(torch_job.traces, f"{allocs[1] + 1}ns")["live_bytes"] // MIB == 200
-    assert ledger_at(torch_job.traces, f"{allocs[1] - 1}ns")["live_bytes"] // MIB == 100
+    assert ledger_at(warm_job.traces, f"{allocs[1] + 1}ns")["live_bytes"] // MIB == 200
+    assert ledger_at(warm_job.traces, f"{allocs[1] - 1}ns")["live_bytes"] // MIB == 100
 
 
 @pytest.mark.parametrize(
@@ -99,7 +101,8 @@ def test_a_step_and_a_time(torch_job):
 )
 def test_on_an_h200_it_is_what_nvml_showed(trace):
     """Against a sample from the middle of the run, a while after any driver allocation."""
-    lines = kernalin("dump", "--json", trace).stdout.splitlines()
+    dump = [BUILD / "kernalin", "dump", "--json", trace]  # too long for the sanitized one
+    lines = subprocess.check_output(dump, text=True).splitlines()
     events = [json.loads(line) for line in lines if '"sample"' in line or '"driver_' in line]
     changes = [e["ns"] for e in events if e["kind"] != "sample"]
     quiet = [

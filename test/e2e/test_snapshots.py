@@ -45,13 +45,13 @@ def device_of(path):
     "conf", ["", "expandable_segments:True", "max_split_size_mb:24", "roundup_power2_divisions:4"]
 )
 @pytest.mark.parametrize("start", ["from empty", "mid-run"])
-def test_a_snapshot_has_pytorchs_own_figures(torch_job, conf, start):
+def test_a_snapshot_has_pytorchs_own_figures(warm_job, conf, start):
     before = "    early = churn(random.Random(1), 800); torch.cuda.reset_peak_memory_stats()\n"
     after = "    kept = churn(random.Random(2), 1500); early = None\n"
     after += "    kept += churn(random.Random(3), 500); dump()"
     source = WORK + (before if start == "mid-run" else "") + RECORD + after
-    torch_job.python(PRELUDE + source, PYTORCH_CUDA_ALLOC_CONF=conf, preload=None)
-    stats, path = json.loads(torch_job.stdout), torch_job.folder / "snapshot.pickle"
+    warm_job.python(PRELUDE + source, PYTORCH_CUDA_ALLOC_CONF=conf, preload=None)
+    stats, path = json.loads(warm_job.stdout), warm_job.folder / "snapshot.pickle"
     device, ledger = device_of(path), ledger_at(path, "end")
     assert device["peak_reserved_bytes"] == stats["reserved_bytes.all.peak"]
     assert device["peak_allocated_bytes"] == stats["allocated_bytes.all.peak"]
@@ -60,8 +60,8 @@ def test_a_snapshot_has_pytorchs_own_figures(torch_job, conf, start):
     assert (recorded["conf"], recorded["error_bytes"], recorded["exact"]) == (conf, 0, True)
 
 
-def test_an_oom_under_a_fraction_needs_the_limit(torch_job):
-    torch_job.python(PRELUDE + WORK + RECORD + """
+def test_an_oom_under_a_fraction_needs_the_limit(warm_job):
+    warm_job.python(PRELUDE + WORK + RECORD + """
     torch.cuda.set_per_process_memory_fraction(6000 / 16384)
     mib(4096)
     kept = torch.empty(8 << 20, dtype=torch.uint8, device="cuda")  # pins
@@ -70,7 +70,7 @@ def test_an_oom_under_a_fraction_needs_the_limit(torch_job):
     finally:
         dump()
     """, preload=None, status=1)  # fmt: skip
-    path = torch_job.folder / "snapshot.pickle"
+    path = warm_job.folder / "snapshot.pickle"
     (unaided,) = warnings_of(report_on(path))
     assert (unaided["evidence"], unaided["metrics"]["shortfall_bytes"]) == ("estimated", None)
     (finding,) = warnings_of(report_on(path, "--memory-limit=6000MiB"))
@@ -81,23 +81,23 @@ def test_an_oom_under_a_fraction_needs_the_limit(torch_job):
         2192 * MIB,
     )
     assert (finding["site"]["line"], metrics["conf"]) == (
-        torch_job.line("# pins"),
+        warm_job.line("# pins"),
         "expandable_segments:True",
     )
     assert whatif(path, "--conf=", "--memory-limit=6000MiB")["oom"]
     assert not whatif(path, "--conf=", "--memory-limit=9000MiB")["oom"]
 
 
-def test_a_snapshot_of_a_full_card_shows_its_own_limit(torch_job):
+def test_a_snapshot_of_a_full_card_shows_its_own_limit(warm_job):
     source = (
         WORK
         + RECORD
         + "    kept = mib(3000)\n    with contextlib.suppress(RuntimeError): mib(3000)\n    dump()"
     )
-    torch_job.python(
+    warm_job.python(
         PRELUDE + source, preload=None, STANDIN_MEMORY_MIB=5400, STANDIN_CONTEXT_MIB=400
     )
-    path = torch_job.folder / "snapshot.pickle"
+    path = warm_job.folder / "snapshot.pickle"
     for options in ([], ["--memory-limit=5400MiB"]):
         (finding,) = warnings_of(report_on(path, *options))
         assert (finding["metrics"]["cause"], finding["metrics"]["shortfall_bytes"]) == (
@@ -107,14 +107,14 @@ def test_a_snapshot_of_a_full_card_shows_its_own_limit(torch_job):
     assert whatif(path, "--conf=")["memory_limit_bytes"] == 5000 * MIB
 
 
-def test_a_leak_shows_in_a_snapshot(torch_job):
+def test_a_leak_shows_in_a_snapshot(warm_job):
     source = (ROOT / "samples/pytorch/leak.py").read_text()
     source = source.replace(
         "    main()", "    torch.cuda.memory._record_memory_history()\n    main()\n"
     )
-    torch_job.python(source + "    torch.cuda.memory._dump_snapshot('leak.pkl')", preload=None)
-    (finding,) = findings_of(report_on(torch_job.folder), "leak")
-    assert finding["site"]["line"] == torch_job.line("the problem")
+    warm_job.python(source + "    torch.cuda.memory._dump_snapshot('leak.pkl')", preload=None)
+    (finding,) = findings_of(report_on(warm_job.folder), "leak")
+    assert finding["site"]["line"] == warm_job.line("the problem")
     assert finding["metrics"]["bytes_per_step"] == pytest.approx(64 * MIB, rel=0.01)
 
 
@@ -312,8 +312,8 @@ def without(keys, things):
 
 
 @pytest.mark.parametrize("conf", ["", "expandable_segments:True"])
-def test_a_killed_job_gets_the_snapshot_that_pytorch_would_have_dumped(torch_job, conf):
-    torch_job.python(PRELUDE + WORK + RECORD + """
+def test_a_killed_job_gets_the_snapshot_that_pytorch_would_have_dumped(warm_job, conf):
+    warm_job.python(PRELUDE + WORK + RECORD + """
     kept = churn(random.Random(2), 1500)
     with contextlib.suppress(RuntimeError):
         mib(1 << 20)
@@ -322,10 +322,10 @@ def test_a_killed_job_gets_the_snapshot_that_pytorch_would_have_dumped(torch_job
     dump()
     os.kill(os.getpid(), 9)
     """, status=-9, PYTORCH_CUDA_ALLOC_CONF=conf, STANDIN_EVENT_LAG=9)  # fmt: skip
-    data = exported(torch_job.folder, torch_job.traces).read_bytes()
+    data = exported(warm_job.folder, warm_job.traces).read_bytes()
     ours, theirs = (
         pickle.loads(data),
-        pickle.loads((torch_job.folder / "snapshot.pickle").read_bytes()),
+        pickle.loads((warm_job.folder / "snapshot.pickle").read_bytes()),
     )
     assert {opcode.name for opcode, _, _ in pickletools.genops(data)} <= VIEWER_OPCODES
 
@@ -342,17 +342,17 @@ def test_a_killed_job_gets_the_snapshot_that_pytorch_would_have_dumped(torch_job
     skipped = {"frames", "blocks"}
     assert without(skipped, ours["segments"]) == without(skipped, theirs["segments"])
     last = [event for event in ours["device_traces"][0] if event["action"] == "alloc"][-1]
-    assert last["frames"][0]["line"] == torch_job.line("# last")
+    assert last["frames"][0]["line"] == warm_job.line("# last")
 
-    torch_job.run(PYTHON, "-c", """if True:
+    warm_job.run(PYTHON, "-c", """if True:
         import pickle, torch.cuda._memory_viz as viz
         data = pickle.load(open("out.pickle", "rb"))
         print(viz.segsum(data), viz.trace(data))
         print(len(viz.trace_plot(data)), len(viz.segment_plot(data)))
         print(viz.memory(data, str), viz.segments(data, str))
     """, preload=None)  # fmt: skip
-    assert "job.py" in torch_job.stdout
-    assert "total_reserved" in torch_job.stdout
+    assert "job.py" in warm_job.stdout
+    assert "total_reserved" in warm_job.stdout
 
 
 def test_an_export_reads_back_the_same(tmp_path):

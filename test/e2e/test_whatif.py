@@ -46,8 +46,8 @@ TEXTS = [
 ]
 
 
-def test_it_accepts_just_what_pytorch_accepts(torch_job):
-    torch_job.python(PRELUDE + f"""
+def test_it_accepts_just_what_pytorch_accepts(warm_job):
+    warm_job.python(PRELUDE + f"""
     def is_accepted(text):
         if not os.fork():
             with contextlib.suppress(Exception):
@@ -58,10 +58,8 @@ def test_it_accepts_just_what_pytorch_accepts(torch_job):
     print(json.dumps([is_accepted(text) for text in {TEXTS}]))
     mib(1)
     """)  # fmt: skip
-    ours = [
-        kernalin("whatif", torch_job.traces, "--conf", t, status=None).returncode for t in TEXTS
-    ]
-    theirs = [0 if accepted else 2 for accepted in json.loads(torch_job.stdout)]
+    ours = [kernalin("whatif", warm_job.traces, "--conf", t, status=None).returncode for t in TEXTS]
+    theirs = [0 if accepted else 2 for accepted in json.loads(warm_job.stdout)]
     assert dict(zip(TEXTS, ours, strict=True)) == dict(zip(TEXTS, theirs, strict=True))
 
 
@@ -131,8 +129,8 @@ def test_a_limit_names_the_request_that_fails():
     assert not whatif(FRAGMENTED, "--memory-limit=3GiB")["oom"]
 
 
-def test_the_search_keeps_other_settings_and_respects_ipc(torch_job):
-    torch_job.python(PRELUDE + """
+def test_the_search_keeps_other_settings_and_respects_ipc(warm_job):
+    warm_job.python(PRELUDE + """
     import cu
     mib(4096)
     kept = mib(8)
@@ -140,22 +138,22 @@ def test_the_search_keeps_other_settings_and_respects_ipc(torch_job):
     mib(4096)
     """, PYTORCH_CUDA_ALLOC_CONF="roundup_power2_divisions:[4:2,>:1],"
     "pinned_num_register_threads:2")  # fmt: skip
-    answer = whatif(torch_job.traces)
+    answer = whatif(warm_job.traces)
     assert answer["conf"] == "max_split_size_mb:512,pinned_num_register_threads:2"
     assert "IPC" in answer["settings"][0]["ruled_out"]
 
 
-def test_a_trace_that_ends_at_the_failure_proves_little(torch_job):
-    torch_job.python(
+def test_a_trace_that_ends_at_the_failure_proves_little(warm_job):
+    warm_job.python(
         PRELUDE + "    mib(4096); kept = mib(8); mib(4096)", STANDIN_MEMORY_MIB=6000, status=1
     )
-    own, other = whatif(torch_job.traces, "--conf=", "--conf=expandable_segments:True")["settings"]
+    own, other = whatif(warm_job.traces, "--conf=", "--conf=expandable_segments:True")["settings"]
     assert (own["oom"], own["new_oom"], other["oom"]) == (True, False, False)
-    assert "only that this request" in whatif(torch_job.traces)["limits"][0]
+    assert "only that this request" in whatif(warm_job.traces)["limits"][0]
 
 
-def test_settings_that_change_as_the_job_runs_are_followed(torch_job):
-    torch_job.python(PRELUDE + """
+def test_settings_that_change_as_the_job_runs_are_followed(warm_job):
+    warm_job.python(PRELUDE + """
     kept = []
     confs = ["", "expandable_segments:True", "max_split_size_mb:40", "expandable_segments:False"]
     for conf in confs * 2:
@@ -163,7 +161,7 @@ def test_settings_that_change_as_the_job_runs_are_followed(torch_job):
         kept += [mib(size) for size in (0.1, 3, 15, 70, 33)]
         del kept[::3]
     """)  # fmt: skip
-    answer = whatif(torch_job.traces, "--conf=")
+    answer = whatif(warm_job.traces, "--conf=")
     assert answer["recorded"]["exact"]
     assert any("changes the settings" in limit for limit in answer["limits"])
 
@@ -185,13 +183,13 @@ def test_a_job_without_the_caching_allocator(job):
     assert "did not use PyTorch" in kernalin("whatif", job.traces, status=2).stderr
 
 
-def test_each_gpu_is_replayed_and_the_hardest_pressed_comes_first(torch_job):
-    torch_job.python(
+def test_each_gpu_is_replayed_and_the_hardest_pressed_comes_first(warm_job):
+    warm_job.python(
         PRELUDE + '    kept = mib(100), torch.empty(300 << 20, dtype=torch.uint8, device="cuda:1")'
     )
-    answer = whatif(torch_job.traces, "--conf=", "--memory-limit=200MiB")
+    answer = whatif(warm_job.traces, "--conf=", "--memory-limit=200MiB")
     assert [(each["device"], each["oom"]) for each in (answer, *answer["others"])] == [
         (1, True),
         (0, False),
     ]
-    assert whatif(torch_job.traces, "--device=0")["peak_reserved_bytes"] == 100 * MIB
+    assert whatif(warm_job.traces, "--device=0")["peak_reserved_bytes"] == 100 * MIB
