@@ -98,7 +98,7 @@ python_tools() {
     cmp -s test/requirements.txt "$deps/venv/requirements.txt" && return
     echo "setup: installing the Python test tools in $deps/venv" >&2
     python3 -m venv "$deps/venv"
-    pip_install -r test/requirements.txt
+    pip_install --no-compile -r test/requirements.txt
     cp test/requirements.txt "$deps/venv/requirements.txt"
 }
 

@@ -8,6 +8,7 @@ from support import (
     MIB,
     NOISE,
     PRELUDE,
+    ROOT,
     findings_of,
     kernalin,
     report_on,
@@ -228,7 +229,7 @@ PLAIN = """
 def run_plain(job, launches, leaking_frames):
     job.script(PLAIN, "plain.c")
     driver = BUILD / "standin/libcuda.so.1"
-    job.run("cc", "-g", f"-I{BUILD.parent}", "plain.c", driver, preload=None)
+    job.run("cc", "-g", f"-I{ROOT}", "plain.c", driver, preload=None)
     return job.run("./a.out", str(launches), str(leaking_frames), KERNALIN_RING_SIZE="4M").report()
 
 
