@@ -8,8 +8,7 @@ from support import BUILD, DEPS, ROOT, STANDIN, STANDIN_TORCH, TORCH_VERSION, Jo
 from warm import Parent, WarmJob  # noqa: E402
 
 
-def job_in(folder, environment):
-    job = Job(folder, environment)
+def stopping(job):
     yield job
     job.stop()
 
@@ -17,13 +16,13 @@ def job_in(folder, environment):
 @pytest.fixture
 def job(tmp_path):
     """On the stand-in driver."""
-    yield from job_in(tmp_path, STANDIN)
+    yield from stopping(Job(tmp_path, STANDIN))
 
 
 @pytest.fixture
 def torch_job(tmp_path):
     """A real PyTorch wheel, on the stand-in runtime."""
-    yield from job_in(tmp_path, STANDIN_TORCH)
+    yield from stopping(Job(tmp_path, STANDIN_TORCH))
 
 
 @pytest.fixture(scope="session")
@@ -43,9 +42,7 @@ def parent_with(tmp_path_factory):
 @pytest.fixture
 def warm_job(tmp_path, parent_with):
     """As torch_job, but forked from a process that has imported PyTorch."""
-    job = WarmJob(tmp_path, parent_with)
-    yield job
-    job.stop()
+    yield from stopping(WarmJob(tmp_path, parent_with))
 
 
 @pytest.fixture(scope="session")
@@ -64,4 +61,4 @@ def with_cupti(tmp_path_factory):
 
 @pytest.fixture
 def gpu_job(tmp_path):
-    yield from job_in(tmp_path, {})
+    yield from stopping(Job(tmp_path))

@@ -112,22 +112,16 @@ static const char *describe(const struct kl_inquiry *inquiry, const double value
     return kl_rate_text(inquiry, value[WAITS], "sync");
 }
 
-static bool has_pytorch(const struct kl_inquiry *inquiry)
-{
-    const struct kl_trace *trace = inquiry->model->trace;
-    return trace->profile || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
-}
-
 static const char *doing(const struct kl_inquiry *inquiry, enum cause cause)
 {
-    return cause == READ_BACK && !has_pytorch(inquiry) ? "reads a result back"
-                                                       : wordings[cause].doing;
+    return cause == READ_BACK && !kl_is_pytorch(inquiry) ? "reads a result back"
+                                                         : wordings[cause].doing;
 }
 
 static const char *cure_at(const struct kl_inquiry *inquiry, enum cause cause, const char *where)
 {
     const char *cure = wordings[cause].cure;
-    if (cause != SYNCHRONIZE && !has_pytorch(inquiry))
+    if (cause != SYNCHRONIZE && !kl_is_pytorch(inquiry))
         cure = "Make the copy at %s asynchronous, with pinned memory, and use it a step later";
     const char *gap = strstr(cure, "%s");
     return kl_format(inquiry->arena, "%.*s%s%s", (int)(gap - cure), cure, where, gap + 2);

@@ -94,12 +94,11 @@ static const char *describe(const struct kl_inquiry *inquiry, const double value
 static const char *advise(const struct kl_inquiry *inquiry, const struct kl_lines *lines)
 {
     const struct kl_line *top = &lines->line[0];
-    const struct kl_trace *trace = inquiry->model->trace;
     bool is_spread = top->value[GAIN_NS] * BULK_LINES < lines->total[GAIN_NS];
     const char *where = kl_site_text(inquiry->arena, &top->site);
     const char *gain =
         kl_time_gain_text(inquiry, kl_gain_share(inquiry, is_spread ? lines->total : top->value));
-    bool is_pytorch = trace->profile || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
+    bool is_pytorch = kl_is_pytorch(inquiry);
     if (is_spread)
         return kl_format(
             inquiry->arena,

@@ -68,8 +68,7 @@ static const char *describe(const struct kl_inquiry *inquiry, const double value
 static const char *cure_for(const struct kl_inquiry *inquiry, const struct kl_line *top,
                             const char *where)
 {
-    const struct kl_trace *trace = inquiry->model->trace;
-    if (!trace->profile && !kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE))
+    if (!kl_is_pytorch(inquiry))
         return kl_format(inquiry->arena,
                          "Take the host buffer of %s from cudaMallocHost, and copy it "
                          "asynchronously on a stream of its own",

@@ -48,6 +48,13 @@ static inline bool kl_knows_busy_time(const struct kl_inquiry *inquiry)
     return inquiry->time->basis >= KL_BASIS_COUNTERS;
 }
 
+/* If not, the advice is in CUDA's own terms. */
+static inline bool kl_is_pytorch(const struct kl_inquiry *inquiry)
+{
+    const struct kl_trace *trace = inquiry->model->trace;
+    return trace->profile || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
+}
+
 /* Where calls are missing, the GPU seems idle and the host seems to make none. */
 bool kl_has_every_call(const struct kl_trace *trace);
 

@@ -316,10 +316,7 @@ static inline void add_run(struct kl_timeline *timeline, size_t index, double le
             timeline->calls.item[index + QUEUE_DEPTH < last ? index + QUEUE_DEPTH : last].end_ns;
         deadline_ns = held_ns < deadline_ns ? held_ns : deadline_ns;
     }
-    int64_t submitted_ns = kl_submitted_ns(call);
-    int64_t start_ns =
-        (*free_ns > submitted_ns + LATENCY_NS ? *free_ns : submitted_ns + LATENCY_NS) +
-        KL_SPACING_NS;
+    int64_t start_ns = earliest_start_ns(timeline, call) + KL_SPACING_NS;
     if (start_ns >= deadline_ns)
         return;
     double end_ns = (double)start_ns + length_at(call, source, level);
@@ -327,7 +324,7 @@ static inline void add_run(struct kl_timeline *timeline, size_t index, double le
                    ? (int64_t)end_ns
                    : (deadline_ns < INT64_MAX ? deadline_ns : start_ns);
     *KL_PUSH(&timeline->runs) = (struct kl_run){
-        start_ns, *free_ns, submitted_ns, call->source, kl_part_of(&source->name), false};
+        start_ns, *free_ns, kl_submitted_ns(call), call->source, kl_part_of(&source->name), false};
     timeline->has_estimates = true;
 }
 

@@ -84,9 +84,9 @@ enum {
 struct kl_source {
     uint64_t key;
     struct kl_source_name name;
+    bool is_native;
     uint32_t batch; /* in which the next two were worked out */
     bool is_timed;
-    bool is_native;
     float length_ns[KL_LEVELS]; /* see durations.h */
     uint32_t beats;             /* for rhythm.c */
     uint32_t successor;         /* the launch that mostly comes next */
