@@ -107,6 +107,11 @@ $(STANDIN)/cupti/libcupti.so.13: test/standin/cupti.c test/standin/profiler.c $(
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
 
+# As in NVIDIA's, the version of each symbol is the library's name.
+$(STANDIN)/old/libcupti.so.%: test/standin/cupti.c test/standin/profiler.c $(STANDIN)/libcuda.so.1
+	@mkdir -p $(@D)
+	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F),--default-symver -o $@ $^
+
 $(BUILD)/hosts/%: test/hosts/%.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -o $@ $^ -ldl
@@ -168,6 +173,7 @@ SANITIZED_READER := $(filter-out $(BUILD)/sanitized/decoder/cli/%,$(SANITIZED_DE
 RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
+	$(addprefix $(STANDIN)/old/libcupti.so.,11.8 12) \
 	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
 	$(addprefix $(BUILD)/hosts/,routes busy awkward metric_groups libnoise.so libinterposer.so libforeign.so \
 		libcupti_client.so throws libbad_disk.so) \

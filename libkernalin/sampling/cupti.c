@@ -78,11 +78,26 @@ static void *find(void *library, const char *name, bool *is_whole)
     return function;
 }
 
+/* That of CUDA 11 can crash a job that made a graph before it attached. Where the number leaves
+ * it open, the symbols tell: their version is the library's name. */
+static bool is_of_cuda_12_or_later(void *library)
+{
+    int (*get_version)(uint32_t *) = kl_symbol_in(library, "cuptiGetVersion");
+    uint32_t version = 0;
+    if (!get_version || get_version(&version) != 0)
+        return false;
+    if (version > KL_CUPTI_LAST_VERSION_OF_11 ||
+        dlvsym(library, "cuptiGetVersion", "libcupti.so.12"))
+        return true;
+    dlerror();
+    return false;
+}
+
 bool kl_cupti_load(struct kl_cupti *cupti)
 {
     void *library = open_any();
     bool is_whole = true;
-    if (!library)
+    if (!library || !is_of_cuda_12_or_later(library))
         return false;
     cupti->library = library;
     cupti->version = find(library, "cuptiGetVersion", &is_whole);

@@ -23,7 +23,7 @@ struct kl_cupti {
 };
 
 /* The copy that the process has mapped; else one beside its CUDA runtime, or on the loader's path.
- * Uses the loader, so no lock may be held. */
+ * False if it is older than CUDA 12. Uses the loader, so no lock may be held. */
 bool kl_cupti_load(struct kl_cupti *cupti);
 
 #endif

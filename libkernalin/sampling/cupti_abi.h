@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum {
-    KL_CUPTI_FIRST_VERSION = 19, /* of CUDA 12.0 */
+    KL_CUPTI_LAST_VERSION_OF_11 = 18, /* CUDA 12.0 and 12.1 give it too */
     KL_CUPTI_HAS_SUBSCRIBER = 39,
     KL_CUPTI_DRIVER_DOMAIN = 1,
     KL_CUPTI_FLUSH_FORCED = 1,

@@ -119,9 +119,6 @@ static void detach(void)
 static enum kl_answer attach(void)
 {
     const struct kl_cupti *cupti = &timeline.cupti;
-    uint32_t version = 0;
-    if (cupti->version(&version) != 0 || version < KL_CUPTI_FIRST_VERSION)
-        return KL_ANSWER_NO_LIBRARY;
     if (!kl_activity_open())
         return KL_ANSWER_FAILED;
     int result = cupti->subscribe(&timeline.subscriber, note_correlation, NULL);
@@ -136,7 +133,9 @@ static enum kl_answer attach(void)
         detach();
         return KL_ANSWER_FAILED;
     }
+    uint32_t version = 0;
     char text[16];
+    cupti->version(&version);
     snprintf(text, sizeof text, "%u", version);
     kl_state_fact(KL_FACT_CUPTI_VERSION, text);
     return KL_ANSWER_STARTED;

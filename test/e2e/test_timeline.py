@@ -187,6 +187,16 @@ def test_where_it_cannot_start_the_job_is_told_and_recorded(job, setting, cause)
     assert (process["counts"]["launches"], process["counts"]["activities"]) == (10, 0)
 
 
+@pytest.mark.parametrize(("release", "runs"), [("11.8", 0), ("12", 10)])
+def test_the_cuptis_of_cuda_11_8_and_12_0_are_told_apart_though_they_give_one_version(
+    job, release, runs
+):
+    maps = f"\n    import ctypes; ctypes.CDLL('{BUILD}/standin/old/libcupti.so.{release}')"
+    job.python(maps + START + "    steps(2)", KERNALIN_MODE="timeline", STANDIN_CUPTI_VERSION=18)
+    assert job.process()["counts"]["activities"] == runs
+    assert ("CUDA 12 or later" in job.stderr) == (runs == 0)
+
+
 @pytest.mark.parametrize("staging", ["auto", "memory"])
 def test_a_running_job_is_switched_and_comes_back(job, staging):
     process = start_waiting(job, KERNALIN_STAGING=staging)
