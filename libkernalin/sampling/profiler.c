@@ -43,7 +43,7 @@ const char *kl_profiler_excuse(int result)
     static char text[160];
     switch (result) {
     case KL_PROFILER_TOO_OLD:
-        return "they need CUPTI and a driver of CUDA 12.6 or later";
+        return "they need CUPTI and a driver of CUDA 12.6.2 or later";
     case KL_PROFILER_NO_VALUES:
         return "CUPTI gave no values; see whether `ncu` gets any on this machine";
     case KL_PROFILER_NO_MEMORY:

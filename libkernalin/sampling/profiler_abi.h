@@ -1,4 +1,4 @@
-/* The part of CUPTI's profiling interface that we use, from CUDA 12.6 on. Each call takes one of
+/* The part of CUPTI's profiling interface that we use, from CUDA 12.6.2 on. Each call takes one of
  * these, headed by its size. test/abi checks them against NVIDIA's headers. */
 #ifndef KL_SAMPLING_PROFILER_ABI_H
 #define KL_SAMPLING_PROFILER_ABI_H
