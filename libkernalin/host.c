@@ -11,6 +11,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "libkernalin/clock.h"
+
 static void *map_private(void *start, size_t bytes, int flags)
 {
     flags |= MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
@@ -97,4 +99,16 @@ void kl_nap(long ns)
     int saved_errno = errno;
     syscall(SYS_nanosleep, &(struct timespec){.tv_nsec = ns}, NULL);
     errno = saved_errno;
+}
+
+bool kl_wait_on(uint64_t since_ns, uint64_t limit_ns)
+{
+    enum {
+        SPIN_NS = 200000,
+        NAP_NS = 50000
+    };
+    uint64_t waited_ns = kl_clock_ns(CLOCK_MONOTONIC) - since_ns;
+    if (waited_ns > SPIN_NS)
+        kl_nap(NAP_NS);
+    return waited_ns < limit_ns;
 }

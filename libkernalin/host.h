@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* Zeroed, resident only where touched, and apart from the host's heap. NULL on failure. */
 void *kl_pages(size_t bytes);
@@ -18,6 +19,9 @@ bool kl_spawn(const char *name, void *(*run)(void *));
 
 /* Under a second. Unlike nanosleep, it is no point at which the thread can be cancelled. */
 void kl_nap(long ns);
+
+/* One turn of a wait that spins at first and then naps. False once the time is up. */
+bool kl_wait_on(uint64_t since_ns, uint64_t limit_ns);
 
 /* Until the end of the block, the thread does not act on a cancellation. It goes before anything on
  * a host's thread that may open, read, close or wait, other libraries' code included. */

@@ -25,6 +25,7 @@ struct job {
     uint32_t pid;
     uint32_t number;
     bool has_started;
+    bool is_still_on;
     bool is_done;
 };
 
@@ -107,6 +108,11 @@ static void follow(struct job *job, int64_t waited_ns, uint64_t ms)
     }
     bool is_late = waited_ns > PATIENCE_NS + (job->has_started ? (int64_t)ms * KL_MS : 0);
     job->is_done = !runs || is_late || (answer != KL_ANSWER_NONE && answer != KL_ANSWER_STARTED);
+    job->is_still_on = runs && is_late && answer == KL_ANSWER_STARTED;
+    if (job->is_still_on)
+        printf("Process %u is capturing or launching a graph, and leaves timeline mode when that "
+               "ends.\n",
+               job->pid);
     if (!job->is_done || is_on)
         return;
     if (answer != KL_ANSWER_NONE) {
@@ -166,9 +172,13 @@ static int run(int count, char **arguments)
         kl_complain("no job is running there; give the trace of one that is, or start it with "
                     "KERNALIN_MODE=timeline");
     size_t started = wait_for(&asked, ms);
+    bool are_back = started != 0;
+    for (size_t index = 0; index < asked.count; index++)
+        are_back &= !asked.item[index].is_still_on;
+    if (are_back)
+        fputs("Back in flight mode. ", stdout);
     if (started)
-        puts("Back in flight mode. CUPTI cannot be detached safely, so some cost stays until the "
-             "job\n"
+        puts("CUPTI cannot be detached safely, so some cost stays until the job\n"
              "ends: about 10% where the host sets the pace, and little where the GPU does.\n"
              "Next: kernalin report");
     free(asked.item);

@@ -11,7 +11,7 @@
 #include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/counters.h"
-#include "libkernalin/sampling/solitude.h"
+#include "libkernalin/sampling/gate.h"
 #include "libkernalin/sampling/timing.h"
 #include "libkernalin/session.h"
 
@@ -22,13 +22,28 @@ typedef int (*long_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, u
 int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack); /* called by stubs.S */
 
 /* The callee ignores the words that it does not take. */
-int kl_forward(const struct kl_call *call)
+static inline int call_driver(const struct kl_call *call)
 {
     const uint64_t *w = call->word;
     if (call->hook->arity <= KL_REGISTER_ARGUMENTS)
         return ((short_function)call->real)(w[0], w[1], w[2], w[3], w[4], w[5]);
     return ((long_function)call->real)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
                                        w[10], w[11], w[12], w[13]);
+}
+
+static __attribute__((noinline)) int forward_graph_call(const struct kl_call *call)
+{
+    if (kl_self.calls_cupti)
+        return call_driver(call);
+    kl_gate_enter(&kl_graph_gate);
+    int result = call_driver(call);
+    kl_gate_leave(&kl_graph_gate);
+    return result;
+}
+
+int kl_forward(const struct kl_call *call)
+{
+    return call->hook->wrapper->kind == KL_GRAPH ? forward_graph_call(call) : call_driver(call);
 }
 
 static inline void describe(const struct kl_call *call, struct kl_record *record)
@@ -147,12 +162,12 @@ static __attribute__((cold, noinline)) int record_gated_call(const struct kl_cal
     if (has_monitor)
         kl_monitor_close_round();
     if (is_gated)
-        kl_gate_enter();
+        kl_gate_enter(&kl_work_gate);
     errno = saved_errno;
     int result = record_call(call);
     saved_errno = errno;
     if (is_gated)
-        kl_gate_leave();
+        kl_gate_leave(&kl_work_gate);
     if (has_monitor)
         kl_monitor_leave();
     if (is_held)

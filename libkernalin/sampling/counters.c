@@ -8,6 +8,7 @@
 #include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/gate.h"
 #include "libkernalin/sampling/range_profiler.h"
 #include "libkernalin/sampling/solitude.h"
 #include "libkernalin/sampling/survey.h"
@@ -217,7 +218,7 @@ static void end(void)
     record.ticks = kl_ticks();
     record.duration = record.ticks - counters.held.since_ticks;
     kl_stage(KL_LOSS_CALLS, &record);
-    kl_gate_open();
+    kl_gate_open(&kl_work_gate);
     int cancel_state = counters.held.cancel_state;
     kl_monitor_leave();
     kl_restore_cancellation(&cancel_state);
@@ -241,7 +242,7 @@ bool kl_counters_hold(const struct kl_launch *launch)
     counters.held.shape = shape;
     counters.held.since_ns = now_ns();
     counters.held.since_ticks = kl_ticks();
-    if (kl_gate_close() && begin(launch))
+    if (kl_hold_work() && begin(launch))
         return true;
     end();
     return false;

@@ -13,6 +13,7 @@
 #include "libkernalin/sampling/arguments.h"
 #include "libkernalin/sampling/cupti.h"
 #include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/gate.h"
 #include "libkernalin/sampling/pm_sampler.h"
 #include "libkernalin/sampling/range_profiler.h"
 #include "libkernalin/sampling/solitude.h"
@@ -191,9 +192,9 @@ static void tend(void)
     if (kl_capture_is_open())
         return;
     if (monitor.round_context) {
-        if (now_ns - monitor.used_ns > ROUND_IDLE_NS && kl_gate_close()) {
+        if (now_ns - monitor.used_ns > ROUND_IDLE_NS && kl_hold_work()) {
             kl_monitor_close_round();
-            kl_gate_open();
+            kl_gate_open(&kl_work_gate);
         }
     } else if (monitor.sampling != KL_PM_OFF && now_ns >= monitor.window_ns) {
         mark(KL_MARK_HOLD);
@@ -284,5 +285,5 @@ void kl_monitor_forget(void)
     atomic_store(&kl_counters_are_on, false);
     memset(&monitor, 0, sizeof monitor);
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    kl_gate_forget();
+    kl_gate_forget(&kl_work_gate);
 }

@@ -3,14 +3,14 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/host.h"
 #include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/gate.h"
 #include "libkernalin/symbols.h"
 
 #define GATE_WAIT_NS (20 * KL_MS)
 /* The host may be this far ahead of the GPU. */
 #define IDLE_WAIT_NS (5 * KL_SECOND)
 #define REHEARSAL_WAIT_NS (1 * KL_SECOND)
-#define SPIN_NS 200000
-#define NAP_NS 50000
+#define LONGEST_LAUNCH_NS 200000
 #define SHORTEST_NS 1000.0
 
 enum {
@@ -28,9 +28,6 @@ static struct {
     int (*query)(void *event);
     int (*elapsed)(float *ms, void *start, void *end);
 } driver;
-
-static _Atomic bool is_closed;
-static _Atomic unsigned inside;
 
 static struct {
     void *start;
@@ -60,51 +57,12 @@ bool kl_solitude_load(void)
     return is_whole;
 }
 
-/* False once the time is up. */
-static bool wait_on(uint64_t since_ns, uint64_t limit_ns)
+bool kl_hold_work(void)
 {
-    uint64_t waited_ns = kl_clock_ns(CLOCK_MONOTONIC) - since_ns;
-    if (waited_ns > SPIN_NS)
-        kl_nap(NAP_NS);
-    return waited_ns < limit_ns;
-}
-
-void kl_gate_enter(void)
-{
-    for (atomic_fetch_add(&inside, 1); atomic_load(&is_closed); atomic_fetch_add(&inside, 1)) {
-        atomic_fetch_sub(&inside, 1);
-        while (atomic_load(&is_closed))
-            kl_nap(NAP_NS);
-    }
-}
-
-void kl_gate_leave(void)
-{
-    atomic_fetch_sub(&inside, 1);
-}
-
-bool kl_gate_close(void)
-{
-    uint64_t since_ns = kl_clock_ns(CLOCK_MONOTONIC);
-    bool is_empty = false;
-    atomic_store(&is_closed, true);
-    while (!(is_empty = atomic_load(&inside) == 0) && wait_on(since_ns, GATE_WAIT_NS))
-        continue;
-    if (is_empty && atomic_load(&kl_open_captures) == 0)
+    if (kl_gate_close(&kl_work_gate, GATE_WAIT_NS) && atomic_load(&kl_open_captures) == 0)
         return true;
-    kl_gate_open();
+    kl_gate_open(&kl_work_gate);
     return false;
-}
-
-void kl_gate_open(void)
-{
-    atomic_store(&is_closed, false);
-}
-
-void kl_gate_forget(void)
-{
-    atomic_store(&inside, 0);
-    kl_gate_open();
 }
 
 const void *kl_current_context(void)
@@ -125,7 +83,7 @@ static bool await(void *event, uint64_t limit_ns)
 {
     uint64_t since_ns = kl_clock_ns(CLOCK_MONOTONIC);
     int result = 0;
-    while ((result = driver.query(event)) == KL_CU_NOT_READY && wait_on(since_ns, limit_ns))
+    while ((result = driver.query(event)) == KL_CU_NOT_READY && kl_wait_on(since_ns, limit_ns))
         continue;
     return result == 0;
 }
@@ -170,6 +128,6 @@ double kl_rehearsal_end(uint64_t stream)
                      await(rehearsal.end, REHEARSAL_WAIT_NS) &&
                      driver.elapsed(&ms, rehearsal.start, rehearsal.end) == 0;
     destroy_events();
-    double ns = (double)ms * KL_MS - (call_ns < SPIN_NS ? call_ns : SPIN_NS);
+    double ns = (double)ms * KL_MS - (call_ns < LONGEST_LAUNCH_NS ? call_ns : LONGEST_LAUNCH_NS);
     return has_ended ? (ns > SHORTEST_NS ? ns : SHORTEST_NS) : 0;
 }

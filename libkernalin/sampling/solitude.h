@@ -10,15 +10,10 @@
 /* False if the driver is too old. Uses the loader. */
 bool kl_solitude_load(void);
 
-/* Any thread, around each call that gives the GPU work, begins a capture or ends a context. */
-void kl_gate_enter(void);
-void kl_gate_leave(void);
-
 /* The rest are for one thread at a time, which is not inside the gate. */
 
-/* Closes the gate. False, with it open again, if a thread stays inside or a capture is open. */
-bool kl_gate_close(void);
-void kl_gate_open(void);
+/* Closes kl_work_gate. False, with it open again, if a thread stays inside or a capture is open. */
+bool kl_hold_work(void);
 
 const void *kl_current_context(void);
 
@@ -31,8 +26,5 @@ bool kl_await_idle(const void *context);
 /* Around one launch. The second gives its length, or 0 if it has not ended by itself. */
 bool kl_rehearsal_begin(uint64_t stream);
 double kl_rehearsal_end(uint64_t stream);
-
-/* In a forked child. */
-void kl_gate_forget(void);
 
 #endif

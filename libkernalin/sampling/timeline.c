@@ -10,6 +10,7 @@
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/activity.h"
 #include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/gate.h"
 #include "libkernalin/sampling/sampler.h"
 #include "libkernalin/sampling/timing.h"
 #include "libkernalin/sampling/tools.h"
@@ -22,6 +23,8 @@
 #define LINGER_NS (1 * KL_SECOND)
 /* A CUPTI that hangs must not hang the host with it. */
 #define LOCK_WAIT_NS (10 * KL_SECOND)
+#define GRAPH_WAIT_NS (200 * KL_MS)
+#define RETRY_NS (1 * KL_SECOND)
 #define FOR_GOOD UINT64_MAX
 
 enum {
@@ -41,6 +44,7 @@ static struct {
     void *subscriber;
     bool is_on;
     bool is_paused;
+    bool is_retrying; /* to stop */
     bool has_buffers; /* CUPTI still hands them to us */
     bool is_exiting;
     uint64_t until_ns;
@@ -108,11 +112,34 @@ static void enable_callbacks(void)
     }
 }
 
-static void detach(void)
+static bool enable_records(void)
+{
+    bool enabled = true;
+    for (size_t index = 0; enabled && index < sizeof kinds / sizeof *kinds; index++)
+        enabled = timeline.cupti.enable(kinds[index]) == 0;
+    return enabled;
+}
+
+/* Before CUDA 13.0.1, CUPTI deadlocks if its records are disabled while another thread launches a
+ * graph. False if such a call does not return in time. */
+static bool hold_graphs(void)
+{
+    return kl_gate_close(&kl_graph_gate, GRAPH_WAIT_NS);
+}
+
+/* Only while graphs are held. */
+static void disable_records(void)
 {
     for (size_t index = 0; index < sizeof kinds / sizeof *kinds; index++)
         timeline.cupti.disable(kinds[index]);
+}
+
+static void detach(bool holds_graphs)
+{
+    if (holds_graphs)
+        disable_records();
     timeline.cupti.unsubscribe(timeline.subscriber);
+    kl_gate_open(&kl_graph_gate);
 }
 
 /* The subscription comes first: a refusal is how CUPTI says that another tool has it. */
@@ -126,11 +153,8 @@ static enum kl_answer attach(void)
         return result == KL_CUPTI_HAS_SUBSCRIBER ? KL_ANSWER_TAKEN : KL_ANSWER_FAILED;
     enable_callbacks();
     timeline.has_buffers = cupti->register_buffers(kl_activity_request, kl_activity_complete) == 0;
-    bool enabled = timeline.has_buffers;
-    for (size_t index = 0; enabled && index < sizeof kinds / sizeof *kinds; index++)
-        enabled = cupti->enable(kinds[index]) == 0;
-    if (!enabled) {
-        detach();
+    if (!timeline.has_buffers || !enable_records()) {
+        detach(hold_graphs());
         return KL_ANSWER_FAILED;
     }
     uint32_t version = 0;
@@ -141,14 +165,20 @@ static enum kl_answer attach(void)
     return KL_ANSWER_STARTED;
 }
 
-/* `why` is NULL where nothing may be staged. */
-static void stop(const char *why)
+/* `why` is NULL where nothing may be staged. A stop that cannot wait may leave the records on. */
+static void stop(const char *why, bool can_wait)
 {
     if (!timeline.is_on)
         return;
+    bool holds_graphs = hold_graphs();
+    timeline.is_retrying = !holds_graphs && can_wait;
+    if (timeline.is_retrying) {
+        timeline.until_ns = kl_clock_ns(CLOCK_MONOTONIC) + RETRY_NS;
+        return;
+    }
     if (why)
         mark(KL_MARK_TIMELINE_END, why);
-    detach();
+    detach(holds_graphs);
     timeline.is_on = false;
     timeline.until_ns = kl_clock_ns(CLOCK_MONOTONIC) + LINGER_NS;
     kl_timing_pause(false);
@@ -163,7 +193,7 @@ static bool hand_over(const char *why)
     bool may_stage = !was_busy && kl_session() == KL_SESSION_RECORDING;
     bool was_on = timeline.is_on;
     kl_self.busy = true;
-    stop(may_stage ? why : NULL);
+    stop(may_stage ? why : NULL, false);
     if (timeline.has_buffers)
         timeline.cupti.flush(KL_CUPTI_FLUSH_FORCED);
     if (timeline.has_buffers && may_stage)
@@ -239,11 +269,12 @@ static bool tend(uint64_t *flushed_ns)
     uint64_t now_ns = kl_clock_ns(CLOCK_MONOTONIC);
     if (!timeline.has_buffers)
         return false;
-    bool is_due = now_ns >= timeline.until_ns || kl_session() != KL_SESSION_RECORDING;
+    bool is_over = kl_session() != KL_SESSION_RECORDING && !timeline.is_retrying;
+    bool is_due = now_ns >= timeline.until_ns || is_over;
     bool ends = is_due && !timeline.is_on;
     if (!kl_capture_is_open() && !timeline.is_paused) {
         if (is_due)
-            stop("its time was up");
+            stop("its time was up", true);
         if (ends || now_ns - *flushed_ns >= FLUSH_PERIOD_NS) {
             timeline.cupti.flush(0);
             *flushed_ns = now_ns;
@@ -309,7 +340,7 @@ void kl_timeline_start_if_set(void)
     if (result == KL_ANSWER_STARTED && kl_spawn("kernalin-cupti", run))
         return;
     if (result == KL_ANSWER_STARTED && enter()) {
-        stop("no thread");
+        stop("no thread", false);
         leave();
     }
     atomic_store(&timeline.is_engaged, false);
@@ -326,8 +357,12 @@ void kl_timeline_pause(bool paused)
 {
     if (!enter())
         return;
-    for (size_t index = 0; timeline.is_on && index < sizeof kinds / sizeof *kinds; index++)
-        (paused ? timeline.cupti.disable : timeline.cupti.enable)(kinds[index]);
+    if (timeline.is_on && !paused) {
+        enable_records();
+    } else if (timeline.is_on && hold_graphs()) {
+        disable_records();
+        kl_gate_open(&kl_graph_gate);
+    }
     if (paused && timeline.has_buffers)
         timeline.cupti.flush(0);
     timeline.is_paused = paused;
@@ -358,6 +393,7 @@ void kl_timeline_take_request(void)
 void kl_timeline_forget(void)
 {
     memset(&timeline, 0, sizeof timeline);
+    kl_gate_forget(&kl_graph_gate);
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     if (atomic_load(&was_attached))
         atomic_store(&is_taken, true);

@@ -211,6 +211,38 @@ def test_a_running_job_is_switched_and_comes_back(job, staging):
     assert job.process()["devices"][0]["time"]["basis"] == "timeline"
 
 
+REPLAYS = """
+    def replay():
+        while True:
+            cu.cuGraphLaunch(0, 0)
+    threading.Thread(target=replay, daemon=True).start()
+"""
+
+
+@pytest.mark.parametrize("launch_us", [2_000, 500_000])
+def test_a_switch_ends_between_another_threads_graph_launches(job, launch_us):
+    process = start_waiting(job, REPLAYS, STANDIN_GRAPH_LAUNCH_US=launch_us)
+    kernalin("timeline", "--seconds", "0.1", job.traces)
+    job.wait_for(lambda: len(marks_of(job)) == 2)
+    assert job.finish(process).stderr == ""
+
+
+@pytest.mark.parametrize("launch_us", [2_000, 1_000_000_000])
+@pytest.mark.parametrize("ending", ["exit", "another tool"])
+def test_cupti_is_given_up_while_another_thread_launches_a_graph(job, ending, launch_us):
+    takes = "    load_client().start_profiling(1)" * (ending == "another tool")
+    source = START + "    steps(1)" + REPLAYS + "    time.sleep(0.05)\n" + takes
+    job.python(source, KERNALIN_MODE="timeline", STANDIN_GRAPH_LAUNCH_US=launch_us)
+    assert marks_of(job) == [("timeline_begin", None), ("timeline_end", ending)]
+
+
+def test_a_switch_that_cannot_end_says_so_and_the_job_runs_on(job):
+    process = start_waiting(job, REPLAYS, STANDIN_GRAPH_LAUNCH_US=1_000_000_000)
+    output = kernalin("timeline", "--seconds", "0.1", job.traces).stdout
+    assert ("leaves timeline mode when" in output, "Back in flight" in output) == (True, False)
+    assert job.finish(process).stderr == ""
+
+
 @pytest.mark.parametrize(
     ("source", "setting", "cause"),
     [

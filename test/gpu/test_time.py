@@ -1,11 +1,10 @@
 """GPU times against CUPTI's, and timeline mode. Needs the GPU to itself; `-s` shows the figures."""
 
 import json
-import os
 import sys
 
 import pytest
-from support import BUILD, HOSTS, ROOT, Job, kernalin, report_on
+from support import BUILD, ROOT, Job, kernalin, report_on
 
 WORKLOADS = ["tiny_ops", "gpt2_train", "resnet_train", "llama_decode", "graph_replay"]
 JOBS = ROOT / "test/gpu/jobs"
@@ -26,22 +25,6 @@ GRAPHS_UNTIL_TOLD = """
         total.add_(1)
         steps += 1
     print(total.eq(steps).all().item())
-"""
-DRIVER_JOB = """
-    import ctypes, sys
-    ctypes.CDLL(sys.argv[1])
-    import cu
-    assert cu.cuInit(0) == 0
-    cu.use_device()
-    code = b".version 7.0\\n.target sm_80\\n.address_size 64\\n.visible .entry idle() { ret; }"
-    kernel = cu.made_by("cuModuleGetFunction", cu.made_by("cuModuleLoadData", code), b"idle")
-    data = cu.alloc(2 << 20)
-    for _ in range(100):
-        assert cu.launch(kernel, blocks=3) == 0
-        assert cu.cuMemsetD8Async(data, 1, 1 << 20, 0) == 0
-        assert cu.cuMemcpyAsync(data + (1 << 20), data, 1 << 20, 0) == 0
-    assert cu.cuCtxSynchronize() == 0
-    print(len({row.split()[-1] for row in open("/proc/self/maps") if "libcupti" in row}))
 """
 
 
@@ -147,22 +130,6 @@ def test_timeline_mode_finds_cupti_for_a_cuda_program(gpu_job):
     process = gpu_job.process()
     assert process["counts"]["activities"] == process["counts"]["launches"] > 0
     assert process["devices"][0]["gpu_time_evidence"] == "measured"
-
-
-@pytest.mark.skipif("CUPTI12" not in os.environ, reason="CUPTI12 names no libcupti.so.12")
-def test_timeline_mode_uses_a_cupti_of_cuda_12_that_the_job_has_mapped(gpu_job):
-    gpu_job.python(DRIVER_JOB, os.environ["CUPTI12"], KERNALIN_MODE="timeline", PYTHONPATH=HOSTS)
-    assert (gpu_job.stdout, gpu_job.stderr) == ("1\n", "")
-    events = gpu_job.events()
-    calls = {e["correlation"]: e for e in events if e["kind"] in ("launch", "memset", "copy")}
-    runs = [e for e in events if e["kind"] == "activity"]
-    assert len(calls) == 300
-    assert sorted(run["correlation"] for run in runs) == sorted(calls)
-    for run in runs:
-        call = calls[run["correlation"]]
-        size = "grid" if call["kind"] == "launch" else "bytes"
-        assert run[size] == call[size]
-        assert call["ns"] - call["duration_ns"] - 20_000 < run["start_ns"] < events[-1]["ns"]
 
 
 def test_a_library_may_initialize_the_driver_again_once_cupti_is_attached(gpu_job):

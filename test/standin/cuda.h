@@ -108,6 +108,7 @@ struct standin_watcher {
 };
 
 extern _Atomic bool standin_nvml_is_starting;
+extern _Atomic int standin_graph_launches; /* in progress */
 
 void standin_watch(const struct standin_watcher *watcher);
 void standin_begin_call(const char *name);

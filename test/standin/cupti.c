@@ -197,6 +197,10 @@ int cuptiActivityEnable(int kind)
 
 int cuptiActivityDisable(int kind)
 {
+    if (standin_graph_launches) {
+        fputs("stand-in: the real CUPTI would deadlock with a graph's launch here\n", stderr);
+        abort();
+    }
     return set_kind(kind, false);
 }
 

@@ -370,12 +370,17 @@ int cuGraphInstantiateWithFlags(void **executable, void *graph, uint64_t flags)
     return 0;
 }
 
+_Atomic int standin_graph_launches;
+
 int cuGraphLaunch(void *executable, void *stream)
 {
     size_t end = (uint16_t)(uintptr_t)executable;
+    standin_graph_launches++;
     standin_begin_call("cuGraphLaunch");
+    standin_spend(1000 * (uint64_t)standin_setting("STANDIN_GRAPH_LAUNCH_US", 0));
     for (size_t node = (uint16_t)((uintptr_t)executable >> 16); node < end && node < node_count;
          node++)
         standin_run(nodes[node]);
+    standin_graph_launches--;
     return 0;
 }
