@@ -1,6 +1,7 @@
 """The CUPTIs of CUDA 12, mapped by the job. CUPTI12 names them, with colons between."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
@@ -9,6 +10,7 @@ from support import BUILD, HOSTS, kernalin, warnings_of
 pytestmark = pytest.mark.parametrize(
     "cupti", [path for path in os.environ.get("CUPTI12", "").split(":") if path]
 )
+SWITCHES = 3
 START = """
     import ctypes, sys, threading
     ctypes.CDLL(sys.argv[1])
@@ -57,7 +59,7 @@ def test_timeline_mode_joins_every_run_to_its_call(gpu_job, cupti):
         assert call["ns"] - call["duration_ns"] - 20_000 < run["start_ns"] < events[-1]["ns"]
 
 
-def test_a_job_with_graphs_from_before_and_between_is_switched_twice(gpu_job, cupti):
+def test_a_job_with_graphs_from_before_and_between_is_switched_again_and_again(gpu_job, cupti):
     command = gpu_job.script(START + """
     reader = threading.Thread(target=sys.stdin.readline)
     reader.start()
@@ -73,15 +75,16 @@ def test_a_job_with_graphs_from_before_and_between_is_switched_twice(gpu_job, cu
     """)  # fmt: skip
     process = gpu_job.start(*command, cupti, PYTHONPATH=HOSTS)
     assert process.stdout.readline() == "running\n"
-    for _ in range(2):
-        kernalin("timeline", "--seconds", "0.5", gpu_job.traces)
+    for _ in range(SWITCHES):
+        kernalin("timeline", "--seconds", "0.1", gpu_job.traces)
     first = int(gpu_job.finish(process).stdout)
-    events = gpu_job.events()
-    ran = {e["correlation"] for e in events if e["kind"] == "activity"}
-    replayed = {
-        e["executable"] for e in events if e["kind"] == "graph" and e.get("correlation") in ran
-    }
-    assert replayed > {first}
+    ends = re.findall(r"([\d.]+) mark.timeline_end", kernalin("dump", gpu_job.traces).stdout)
+    assert len(ends) == SWITCHES
+    for end in map(float, ends):
+        events = gpu_job.events(None, "--from", f"{end - 0.1}s", "--to", f"{end + 0.3}s")
+        ran = {e["correlation"] for e in events if e["kind"] == "activity"}
+        graphs = [e for e in events if e["kind"] == "graph" and e.get("correlation") in ran]
+        assert {e["executable"] for e in graphs} > {first}
 
 
 def test_counters_mode_names_the_fault_or_asks_for_a_later_cupti(gpu_job, cupti):
