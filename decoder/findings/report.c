@@ -201,6 +201,7 @@ static const char *calm_verdict(struct kl_report *report)
     size_t clean_count = 0;
     bool is_partial = false;
     double least_busy = 1;
+    bool is_slowed = false; /* that device, by CUPTI */
     double most_waiting = 0;
     const char *hindrance = NULL;
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
@@ -214,8 +215,10 @@ static const char *calm_verdict(struct kl_report *report)
         const struct kl_summary *process = &report->processes.item[index];
         for (size_t device = 0; device < process->device_count; device++) {
             const struct kl_time_account *time = process->device[device].time;
-            if (process->device[device].busy_share < least_busy)
+            if (process->device[device].busy_share < least_busy) {
                 least_busy = process->device[device].busy_share;
+                is_slowed = time && time->basis == KL_BASIS_EXACT;
+            }
             if (time)
                 most_waiting =
                     fmax(most_waiting, time->part_ns[KL_PART_COMMUNICATION] / time->total_ns);
@@ -241,8 +244,9 @@ static const char *calm_verdict(struct kl_report *report)
         return kl_format(&report->arena,
                          "%s, though the GPU only communicated, or waited to, %s of the time.",
                          calm, kl_percent(most_waiting).text);
-    return kl_format(&report->arena, "%s, though the GPU was idle %s of the time.", calm,
-                     kl_percent(1 - least_busy).text);
+    return kl_format(&report->arena, "%s, though the GPU was idle %s of the time%s.", calm,
+                     kl_percent(1 - least_busy).text,
+                     is_slowed ? ", which the tracing itself adds to" : "");
 }
 
 static bool any_shape(const struct kl_report *report,

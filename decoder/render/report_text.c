@@ -59,12 +59,14 @@ static const char *describe_processes(struct kl_writer *writer)
     size_t by_ending[KL_STILL_RUNNING + 1] = {0};
     double events = 0;
     double cost_share = NAN;
+    bool had_cupti = false;
     if (report->processes.count == 1)
         return kl_describe_process(writer, report->processes.item);
     for (size_t index = 0; index < report->processes.count; index++) {
         by_ending[report->processes.item[index].ending]++;
         events += (double)report->processes.item[index].counts.events;
         cost_share = fmax(cost_share, report->processes.item[index].cost_share);
+        had_cupti |= report->processes.item[index].counts.activities > 0;
     }
     if (by_ending[KL_ENDED_UNKNOWN] == report->processes.count)
         return kl_format(writer->arena, "%zu files: %s events.", report->processes.count,
@@ -73,8 +75,8 @@ static const char *describe_processes(struct kl_writer *writer)
         writer->arena, "%s%zu processes (%zu exited, %zu killed, %zu running): %s events%s%s.",
         *report->job.name ? kl_format(writer->arena, "job %s, ", report->job.name) : "",
         report->processes.count, by_ending[KL_ENDED_EXIT], by_ending[KL_ENDED_KILLED],
-        by_ending[KL_STILL_RUNNING], kl_number(events).text, kl_cost_text(writer, cost_share),
-        isnan(cost_share) ? "" : " at most");
+        by_ending[KL_STILL_RUNNING], kl_number(events).text,
+        kl_cost_text(writer, cost_share, had_cupti), isnan(cost_share) ? "" : " at most");
 }
 
 /* Where the GPU is held up and no one thing warrants a warning, the small gains are the answer. */

@@ -74,11 +74,11 @@ static const char *describe_snapshot(struct kl_writer *writer, const struct kl_s
                      process->wrapped ? "starting mid-run" : "from the first allocation");
 }
 
-const char *kl_cost_text(struct kl_writer *writer, double share)
+const char *kl_cost_text(struct kl_writer *writer, double share, bool had_cupti)
 {
     if (isnan(share))
         return "";
-    return kl_format(writer->arena, "; tracing took %s",
+    return kl_format(writer->arena, "; tracing%s took %s", had_cupti ? ", CUPTI aside," : "",
                      share < LEAST_SHOWN_COST ? "under 0.1%" : kl_percent(share).text);
 }
 
@@ -102,7 +102,7 @@ const char *kl_describe_process(struct kl_writer *writer, const struct kl_summar
         gpu && *gpu ? gpu : "an unnamed GPU", kl_number((double)process->counts.events).text,
         process->is_limited ? "the chosen " : (process->wrapped ? "the last " : ""),
         kl_time((double)(process->last_ns - process->first_ns)).text,
-        kl_cost_text(writer, process->cost_share));
+        kl_cost_text(writer, process->cost_share, process->counts.activities > 0));
 }
 
 size_t kl_put_calls(struct kl_writer *writer, const struct kl_summary *process, const char *prefix,

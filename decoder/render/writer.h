@@ -19,7 +19,8 @@ struct kl_writer {
 void kl_put(struct kl_writer *writer, const char *label, const char *text);
 void kl_put_gap(struct kl_writer *writer);
 void kl_put_exhibit(struct kl_writer *writer, const struct kl_exhibit *exhibit, size_t most);
-const char *kl_cost_text(struct kl_writer *writer, double share); /* a clause, or nothing */
+/* A clause, or nothing. */
+const char *kl_cost_text(struct kl_writer *writer, double share, bool had_cupti);
 const char *kl_describe_process(struct kl_writer *writer, const struct kl_summary *process);
 
 /* The calls that have not returned. Returns how many there are, of which it prints no more than

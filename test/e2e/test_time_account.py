@@ -234,3 +234,17 @@ def test_a_host_that_runs_ahead_has_the_gpus_steps(tmp_path, evidence, stepped):
     assert steps == pytest.approx([8 * MS] * 2, rel=0.03)
     assert time["slow_steps"] == []
     assert time["kernels"][0]["gpu_ns"] / time["steps"] == pytest.approx(8 * MS, rel=0.03)
+
+
+def starts_late(job):
+    job.gpu_free_at = job.now + 2 * MS
+    job.large_launch(10, gpu=MS)
+    job.sync()
+
+
+@pytest.mark.parametrize("evidence", ["activity", "timeline", "profile"])
+def test_idle_time_with_no_cause_is_in_the_verdict_with_the_tracings_part(tmp_path, evidence):
+    path = loop(starts_late, evidence, 0.7).write(tmp_path / "job")
+    words = " ".join(kernalin("report", path).stdout.split())
+    ending = "." if evidence == "activity" else ", which the tracing itself adds to."
+    assert f"though the GPU was idle 67% of the time{ending}" in words

@@ -104,6 +104,17 @@ def test_more_runs_than_the_decoder_holds_at_once(job):
     )
 
 
+@pytest.mark.parametrize("mode", ["flight", "timeline"])
+def test_the_report_owns_up_to_cuptis_cost(job, mode):
+    job.python(START + """
+    for _ in range(12):
+        steps(1)
+        time.sleep(0.1)
+    """, KERNALIN_MODE=mode)  # fmt: skip
+    words = " ".join(kernalin("report", job.traces).stdout.split())
+    assert ("; tracing, CUPTI aside, took" if mode == "timeline" else "; tracing took") in words
+
+
 def test_flight_mode_leaves_cupti_unloaded(job):
     job.python(START + "    steps(3); print('libcupti' in open('/proc/self/maps').read())")
     assert job.stdout == "False\n"
