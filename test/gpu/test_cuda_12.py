@@ -1,5 +1,6 @@
 """The CUPTIs of CUDA 12, mapped by the job. CUPTI12 names them, with colons between."""
 
+import ctypes
 import os
 import re
 from pathlib import Path
@@ -87,11 +88,15 @@ def test_a_job_with_graphs_from_before_and_between_is_switched_again_and_again(g
         assert {e["executable"] for e in graphs} > {first}
 
 
-def test_counters_mode_names_the_fault_or_asks_for_a_later_cupti(gpu_job, cupti):
+def test_counters_mode_names_the_fault_or_the_cupti_that_it_needs(gpu_job, cupti):
     preload = f"{BUILD}/libkernalin.so:{cupti}"
     gpu_job.run(BUILD / "samples/uncoalesced_access", KERNALIN_MODE="counters", preload=preload)
     rules = [finding["rule"] for finding in warnings_of(gpu_job.report())]
-    if b"cuptiRangeProfilerEnable" in Path(cupti).read_bytes():
-        assert (rules, gpu_job.stderr) == (["uncoalesced-access"], "")
-    else:
+    driver = ctypes.c_int()
+    assert ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(driver)) == 0
+    if b"cuptiRangeProfilerEnable" not in Path(cupti).read_bytes():
         assert (rules, "CUDA 12.6.2 or later" in gpu_job.stderr) == ([], True)
+    elif driver.value >= 13000:
+        assert (rules, "built for the driver's CUDA" in gpu_job.stderr) == ([], True)
+    else:
+        assert (rules, gpu_job.stderr) == (["uncoalesced-access"], "")
