@@ -11,8 +11,8 @@ struct kl_gate {
     uint64_t longest_hold_ns; /* after which a waiting call opens it */
 };
 
-/* In counters mode, around each call that gives the GPU work, begins a capture or ends a context.
- */
+/* In counters mode, around each call that gives the GPU work, begins a capture or ends a
+ * context. */
 extern struct kl_gate kl_work_gate;
 
 /* Always, around each call about a graph. A call that takes both takes this one last. */

@@ -46,8 +46,7 @@ const char *kl_profiler_excuse(int result)
         return "they need CUPTI and a driver of CUDA 12.6.2 or later";
     case KL_PROFILER_NO_VALUES:
         return "CUPTI gave no values, as one of CUDA 12 does on a driver of CUDA 13; use a CUPTI "
-               "or "
-               "a PyTorch built for the driver's CUDA, or see whether `ncu` gets any";
+               "or a PyTorch built for the driver's CUDA, or see whether `ncu` gets any";
     case KL_PROFILER_NO_MEMORY:
         return "the host is out of memory";
     case KL_CUPTI_NOT_PERMITTED:
