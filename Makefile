@@ -10,10 +10,13 @@ LTO ?= -flto=auto
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
 COMMON := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. $(WARNINGS)
 
-FORMAT_SOURCES := $(wildcard libkernalin/format/*.c)
-CORE_SOURCES := $(wildcard libkernalin/*.c libkernalin/*/*.c)
-LIBRARY_SOURCES := $(CORE_SOURCES) $(wildcard injector/*.c injector/*/*.c injector/*/*.S)
-DECODER_SOURCES := $(FORMAT_SOURCES) $(wildcard decoder/*.c decoder/*/*.c)
+# The files under some folders, at any depth, that match some patterns.
+files_under = $(foreach path,$(sort $(wildcard $(1:=/*))),$(filter $(2),$(path)) $(call files_under,$(path),$(2)))
+
+FORMAT_SOURCES := $(call files_under,libkernalin/format,%.c)
+CORE_SOURCES := $(call files_under,libkernalin,%.c)
+LIBRARY_SOURCES := $(CORE_SOURCES) $(call files_under,injector,%.c %.S)
+DECODER_SOURCES := $(FORMAT_SOURCES) $(call files_under,decoder,%.c)
 
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%=$(BUILD)/library/%.o)
 DECODER_OBJECTS := $(DECODER_SOURCES:%=$(BUILD)/decoder/%.o)

@@ -10,8 +10,7 @@ export KERNALIN_BUILD := $(abspath $(BUILD))
 
 STANDIN := $(BUILD)/standin
 TEST_FLAGS := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. -O2 -g -pthread
-HEADERS := $(wildcard libkernalin/*.h libkernalin/*/*.h injector/*/*.h injector/*/*.def \
-	decoder/*/*.h test/*/*.h)
+HEADERS := $(call files_under,libkernalin injector decoder test,%.h %.def)
 DRIVER_SOURCES := test/standin/driver.c test/standin/gpu.c test/standin/memory.c test/standin/lookup.c
 STANDIN_LIBRARIES := $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
 
@@ -212,7 +211,7 @@ $(BUILD)/sanitized/%_test: $(BUILD)/sanitized/test/unit/%_test.c.o $(SANITIZED_R
 $(BUILD)/sanitized/ring_test: $(RECORDER_SOURCES:%=$(BUILD)/sanitized/%.o)
 
 $(BUILD)/sanitized/ring_threads_test: test/unit/ring_test.c $(CORE_SOURCES) \
-	$(wildcard decoder/base/*.c decoder/read/*.c) $(HEADERS)
+	$(call files_under,decoder/base decoder/read,%.c) $(HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -O1 -fsanitize=thread -fno-strict-aliasing -o $@ $(filter %.c,$^) \
 		$(DECODER_LIBS) -lcmocka
