@@ -49,7 +49,8 @@ $(BUILD)/decoder/%.o: % Makefile
 	$(CC) $(COMMON) $(CPPFLAGS) $(CFLAGS) $(DECODER_FLAGS) -MMD -MP -c -o $@ $<
 
 # The page's style and script are included by the assembler, which lists no dependencies.
-$(foreach kind,decoder sanitized fuzz,$(BUILD)/$(kind)/decoder/render/html.c.o): $(wildcard decoder/render/web/*)
+$(foreach kind,decoder sanitized fuzz,$(BUILD)/$(kind)/decoder/render/html/html.c.o): \
+	$(wildcard decoder/render/html/web/*)
 
 TARGET = $(DESTDIR)$(PREFIX)
 MANUAL := share/man/man1/kernalin.1

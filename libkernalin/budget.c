@@ -4,9 +4,9 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
+#include "libkernalin/ring/header_stats.h"
 #include "libkernalin/ring/staging.h"
-#include "libkernalin/ring/vitals.h"
-#include "libkernalin/sampling/timeline.h"
+#include "libkernalin/sampling/timeline/timeline.h"
 #include "libkernalin/stacks/dictionary.h"
 
 #define RECORD_PERIOD_NS (200 * KL_MS)

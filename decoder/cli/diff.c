@@ -3,7 +3,7 @@
 
 #include "decoder/cli/cli.h"
 #include "decoder/cli/report.h"
-#include "decoder/render/comparison.h"
+#include "decoder/render/text/diff.h"
 
 struct gates {
     double most_share[KL_BUSY_SHARE]; /* NAN for no limit */

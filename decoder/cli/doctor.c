@@ -8,8 +8,8 @@
 #include "decoder/base/command.h"
 #include "decoder/cli/cli.h"
 #include "decoder/cli/traces.h"
-#include "decoder/findings/report.h"
-#include "decoder/render/page.h"
+#include "decoder/findings/report/report.h"
+#include "decoder/render/text/terminal.h"
 #include "libkernalin/format/filesystem.h"
 #include "libkernalin/format/size.h"
 

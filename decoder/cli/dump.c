@@ -2,8 +2,8 @@
 
 #include "decoder/cli/cli.h"
 #include "decoder/cli/traces.h"
-#include "decoder/render/events.h"
 #include "decoder/render/safe_text.h"
+#include "decoder/render/text/dump.h"
 
 enum {
     MAX_LAST = 1000000

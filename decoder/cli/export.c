@@ -6,10 +6,10 @@
 #include "decoder/base/units.h"
 #include "decoder/cli/cli.h"
 #include "decoder/cli/output.h"
-#include "decoder/render/perfetto.h"
-#include "decoder/render/pprof.h"
+#include "decoder/render/export/perfetto.h"
+#include "decoder/render/export/pprof.h"
+#include "decoder/render/export/torch_snapshot.h"
 #include "decoder/render/safe_text.h"
-#include "decoder/render/snapshot.h"
 
 enum {
     VIEWABLE_EVENTS = 1000000, /* a browser struggles with more */

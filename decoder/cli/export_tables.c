@@ -8,8 +8,8 @@
 #include "decoder/cli/cli.h"
 #include "decoder/cli/export.h"
 #include "decoder/cli/output.h"
+#include "decoder/render/export/fleet_tables.h"
 #include "decoder/render/safe_text.h"
-#include "decoder/render/tables.h"
 
 #define USUAL_FOLDER "kernalin-tables"
 

@@ -6,7 +6,7 @@
 #include "decoder/cli/cli.h"
 #include "decoder/cli/output.h"
 #include "decoder/cli/when.h"
-#include "decoder/render/html.h"
+#include "decoder/render/html/html.h"
 #include "decoder/render/safe_text.h"
 
 #define QUIET_SECONDS 0.4 /* a quicker decode shows no progress */

@@ -9,7 +9,7 @@
 #include "decoder/cli/cli.h"
 #include "decoder/cli/grouping.h"
 #include "decoder/cli/when.h"
-#include "decoder/read/chrome.h"
+#include "decoder/read/kineto/chrome_json.h"
 #include "decoder/render/safe_text.h"
 
 enum {

@@ -8,8 +8,8 @@
 #include "decoder/cli/grouping.h"
 #include "decoder/cli/output.h"
 #include "decoder/cli/server.h"
-#include "decoder/read/ending.h"
-#include "decoder/render/live.h"
+#include "decoder/read/ring/ending.h"
+#include "decoder/render/text/watch.h"
 
 #define CLEAR_SCREEN "\033[H\033[J"
 /* A folder is listed again when it changes, and in any case this often. */

@@ -2,7 +2,7 @@
 
 #include "decoder/cli/cli.h"
 #include "decoder/cli/traces.h"
-#include "decoder/render/forecast.h"
+#include "decoder/render/text/whatif.h"
 
 struct request {
     struct kl_question question;

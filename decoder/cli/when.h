@@ -2,7 +2,7 @@
 #ifndef KL_CLI_WHEN_H
 #define KL_CLI_WHEN_H
 
-#include "decoder/findings/report.h"
+#include "decoder/findings/report/report.h"
 
 bool kl_read_when(const char *text, struct kl_when *when);
 

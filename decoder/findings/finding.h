@@ -2,7 +2,7 @@
 #ifndef KL_FINDINGS_FINDING_H
 #define KL_FINDINGS_FINDING_H
 
-#include "decoder/model/sites.h"
+#include "decoder/model/stacks/sites.h"
 
 enum kl_severity {
     KL_INFO,

@@ -2,7 +2,7 @@
 #ifndef KL_MODEL_DEVICES_H
 #define KL_MODEL_DEVICES_H
 
-#include "decoder/model/books.h"
+#include "decoder/model/apply_memory.h"
 
 /* Calls with no known device count as the first one's, which is right for nearly every job. */
 static inline struct kl_device_model *kl_device_of(struct kl_model *model, unsigned index)

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 
 #include "decoder/base/units.h"
-#include "decoder/model/calls.h"
+#include "decoder/model/apply_calls.h"
+#include "decoder/model/apply_charts.h"
+#include "decoder/model/apply_marks.h"
 #include "decoder/model/devices.h"
-#include "decoder/model/drawing.h"
-#include "decoder/model/phases.h"
 
 enum {
     EVENTS_PER_PROGRESS = 1 << 18,

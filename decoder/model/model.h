@@ -3,22 +3,22 @@
 #ifndef KL_MODEL_MODEL_H
 #define KL_MODEL_MODEL_H
 
-#include "decoder/model/addresses.h"
-#include "decoder/model/bursts.h"
-#include "decoder/model/charts.h"
-#include "decoder/model/counters.h"
-#include "decoder/model/cycles.h"
-#include "decoder/model/demand.h"
-#include "decoder/model/film.h"
-#include "decoder/model/growth.h"
-#include "decoder/model/outside.h"
-#include "decoder/model/passes.h"
-#include "decoder/model/pools.h"
-#include "decoder/model/standing.h"
-#include "decoder/model/threads.h"
-#include "decoder/model/timeline.h"
-#include "decoder/model/tracing.h"
-#include "decoder/model/transcript.h"
+#include "decoder/model/chart_series.h"
+#include "decoder/model/kernels/counters.h"
+#include "decoder/model/memory/address_kinds.h"
+#include "decoder/model/memory/driver_churn.h"
+#include "decoder/model/memory/event_log.h"
+#include "decoder/model/memory/gc_bursts.h"
+#include "decoder/model/memory/growth.h"
+#include "decoder/model/memory/private_pools.h"
+#include "decoder/model/memory/replay_script.h"
+#include "decoder/model/memory/untracked.h"
+#include "decoder/model/memory/usage_series.h"
+#include "decoder/model/run/forward_passes.h"
+#include "decoder/model/run/last_activity.h"
+#include "decoder/model/run/recorder_cost.h"
+#include "decoder/model/run/thread_ranges.h"
+#include "decoder/model/time/timeline.h"
 
 enum {
     KL_MAX_UNFINISHED = 8

@@ -4,12 +4,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "decoder/read/header.h"
 #include "decoder/read/input.h"
-#include "decoder/read/opcodes.h"
-#include "decoder/read/profile.h"
-#include "decoder/read/ring.h"
-#include "decoder/read/snapshot.h"
+#include "decoder/read/kineto/profile.h"
+#include "decoder/read/pickle_opcodes.h"
+#include "decoder/read/ring/header.h"
+#include "decoder/read/ring/ring.h"
+#include "decoder/read/snapshot/snapshot.h"
 #include "decoder/read/window.h"
 
 /* A pickle begins with its protocol. */

@@ -4,8 +4,8 @@
 
 #include <stdio.h>
 
-#include "decoder/findings/report.h"
-#include "decoder/render/json.h"
+#include "decoder/findings/report/report.h"
+#include "decoder/render/json/json.h"
 #include "decoder/render/runs.h"
 
 enum {

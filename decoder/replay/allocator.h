@@ -5,9 +5,9 @@
 #ifndef KL_REPLAY_ALLOCATOR_H
 #define KL_REPLAY_ALLOCATOR_H
 
-#include "decoder/model/demand.h"
+#include "decoder/model/memory/replay_script.h"
+#include "decoder/replay/free_lists.h"
 #include "decoder/replay/placement.h"
-#include "decoder/replay/shelves.h"
 
 #define KL_NO_LIMIT UINT64_MAX
 

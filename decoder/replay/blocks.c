@@ -1,6 +1,6 @@
 #include "decoder/replay/blocks.h"
 
-#include "decoder/replay/shelves.h"
+#include "decoder/replay/free_lists.h"
 
 enum {
     PIECES_A_BATCH = 512

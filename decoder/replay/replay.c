@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "decoder/replay/opening.h"
+#include "decoder/replay/initial_state.h"
 
 #define UNKNOWN_CARD_BYTES ((uint64_t)1 << 40)
 #define ROOM_BELOW_ANCHOR ((uint64_t)1 << 44)

@@ -10,9 +10,9 @@
 #include "libkernalin/cost.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
-#include "libkernalin/sampling/counters.h"
+#include "libkernalin/sampling/counters/counters.h"
 #include "libkernalin/sampling/gate.h"
-#include "libkernalin/sampling/timing.h"
+#include "libkernalin/sampling/timing/timing.h"
 #include "libkernalin/session.h"
 
 typedef int (*short_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);

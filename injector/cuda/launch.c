@@ -4,7 +4,7 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/ring/staging.h"
-#include "libkernalin/sampling/shapes.h"
+#include "libkernalin/sampling/timing/sample_rates.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/site.h"
 

@@ -1,8 +1,8 @@
 /* Driver allocations and frees, and sharing them between processes. */
 #include "injector/cuda/driver.h"
 #include "injector/cuda/hook.h"
-#include "libkernalin/stacks/collector.h"
 #include "libkernalin/stacks/python.h"
+#include "libkernalin/stacks/python_gc.h"
 #include "libkernalin/stacks/site.h"
 
 /* One for all devices, which share an address space. lifetime.h says how it is read. */

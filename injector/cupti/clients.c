@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "injector/export.h"
-#include "libkernalin/sampling/monitor.h"
-#include "libkernalin/sampling/sampler.h"
-#include "libkernalin/sampling/timeline.h"
+#include "libkernalin/sampling/counters/perfmon_owner.h"
+#include "libkernalin/sampling/nvml/sampler.h"
+#include "libkernalin/sampling/timeline/timeline.h"
 #include "libkernalin/symbols.h"
 
 enum {

@@ -12,8 +12,8 @@
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/session.h"
-#include "libkernalin/stacks/collector.h"
 #include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/python_gc.h"
 #include "libkernalin/stacks/site.h"
 
 enum {

@@ -2,7 +2,7 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/ring/file.h"
-#include "libkernalin/ring/live.h"
+#include "libkernalin/ring/keyframe_state.h"
 
 enum {
     FIRST_BUCKET_SHIFT = 28 /* about a tenth of a second */

@@ -8,8 +8,8 @@
 
 #include "libkernalin/format/hash.h"
 #include "libkernalin/host.h"
-#include "libkernalin/stacks/collector.h"
 #include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/python_gc.h"
 #include "libkernalin/stacks/python_layout.h"
 #include "libkernalin/symbols.h"
 #include "libkernalin/thread.h"

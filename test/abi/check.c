@@ -5,7 +5,7 @@
 
 #include "injector/cuda/abi.h"
 #include "injector/nvtx/abi.h"
-#include "libkernalin/sampling/nvml_abi.h"
+#include "libkernalin/sampling/nvml/nvml_abi.h"
 #include "test/abi/same.h"
 
 SAME(KL_CU_NOT_INITIALIZED, CUDA_ERROR_NOT_INITIALIZED);

@@ -5,7 +5,7 @@
 #include <cupti_range_profiler.h>
 #include <cupti_target.h>
 
-#include "libkernalin/sampling/profiler_abi.h"
+#include "libkernalin/sampling/counters/profiler_abi.h"
 #include "test/abi/same.h"
 
 SAME(KL_CUPTI_HARDWARE_BUSY, CUPTI_ERROR_HARDWARE_BUSY);

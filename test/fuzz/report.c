@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "decoder/render/html.h"
-#include "decoder/render/perfetto.h"
+#include "decoder/render/export/perfetto.h"
+#include "decoder/render/html/html.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 

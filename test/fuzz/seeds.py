@@ -4,7 +4,9 @@ import shutil
 import sys
 from pathlib import Path
 
-sys.path += [str(Path(__file__).parents[1] / folder) for folder in (".", "e2e")]
+sys.path += [
+    str(Path(__file__).parents[1] / folder) for folder in (".", "e2e/decoder/findings/kernels")
+]
 from composer import MS, Composer
 from support import MIB, ROOT, kernalin
 from test_kernel_rules import ARRAYS, CONFLICTS, STREAMS, count, describe_gpu

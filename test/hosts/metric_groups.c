@@ -4,8 +4,8 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-#include "libkernalin/sampling/groups.h"
-#include "libkernalin/sampling/pm_sampler.h"
+#include "libkernalin/sampling/counters/metric_groups.h"
+#include "libkernalin/sampling/counters/pm_sampler.h"
 
 static void print(const char *const *names, size_t count)
 {

@@ -4,7 +4,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "libkernalin/sampling/nvml_abi.h"
+#include "libkernalin/sampling/nvml/nvml_abi.h"
 #include "test/standin/cuda.h"
 
 enum {

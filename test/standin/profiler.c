@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "libkernalin/sampling/profiler_abi.h"
+#include "libkernalin/sampling/counters/profiler_abi.h"
 #include "test/standin/cuda.h"
 #include "test/standin/profiler.h"
 

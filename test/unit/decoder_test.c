@@ -2,9 +2,9 @@
 
 #include "decoder/base/table.h"
 #include "decoder/base/units.h"
-#include "decoder/model/demangle.h"
+#include "decoder/model/stacks/demangle.h"
 #include "decoder/render/safe_text.h"
-#include "decoder/replay/shelves.h"
+#include "decoder/replay/free_lists.h"
 #include "test/unit/unit.h"
 
 static void a_table_agrees_with_an_array(void **unused)

@@ -1,0 +1,254 @@
+#include "decoder/findings/kernels/kernel_rule.h"
+
+#define WARNING_SHARE 0.05
+#define INFO_SHARE 0.01
+/* A kernel that would win less than this of its own time has no fault to speak of. */
+#define LEAST_GAIN 0.1
+/* Of the kernels' time, for a rule to call the job clean. */
+#define LEAST_SEEN_SHARE 0.7
+
+enum {
+    MAX_FINDINGS = 8,
+    NAME_COLUMNS = 72,
+};
+
+struct family {
+    uint64_t key;
+    double gain_share;
+    double time_share;
+    size_t count;
+    const struct kl_shape *shape[KL_MAX_CULPRITS + 1]; /* those with most to win, in order */
+    double shape_gain[KL_MAX_CULPRITS + 1];
+    struct kl_diagnosis diagnosis; /* of the first */
+};
+
+static uint64_t enrol(struct kl_table *families, const struct kl_shape *shape,
+                      const struct kl_diagnosis *diagnosis)
+{
+    uint64_t kind = 4 | diagnosis->is_static | diagnosis->is_minor << 1;
+    struct family *family = kl_table_get(
+        families, (diagnosis->family ? diagnosis->family << 32 : shape->name_id) << 3 | kind);
+    double gain = diagnosis->gain * shape->share;
+    size_t place = family->count < KL_MAX_CULPRITS ? family->count : KL_MAX_CULPRITS;
+    for (; place && family->shape_gain[place - 1] < gain; place--) {
+        family->shape[place] = family->shape[place - 1];
+        family->shape_gain[place] = family->shape_gain[place - 1];
+    }
+    family->shape[place] = shape;
+    family->shape_gain[place] = gain;
+    if (!place)
+        family->diagnosis = *diagnosis;
+    family->count++;
+    family->gain_share += gain;
+    family->time_share += shape->share;
+    return family->key;
+}
+
+static bool was_warned_of(const struct kl_inquiry *inquiry, const struct kl_shape *shape)
+{
+    return inquiry->is_warned_of[shape - inquiry->shapes->shape];
+}
+
+static const char *name_of(const struct kl_inquiry *inquiry, const struct kl_shape *shape)
+{
+    return shape->name ? kl_clip(inquiry->arena, shape->name, NAME_COLUMNS) : "an unnamed kernel";
+}
+
+static const char *time_text(const struct kl_inquiry *inquiry, double share)
+{
+    return inquiry->shapes->shares_are_of_work
+               ? kl_format(inquiry->arena, "%s of the GPU's work", kl_percent(share).text)
+               : kl_time_gain_text(inquiry, share);
+}
+
+static const char *gain_text(const struct kl_inquiry *inquiry, const struct family *family,
+                             double share)
+{
+    if (isnan(family->gain_share) || family->gain_share <= 0)
+        return "";
+    if (share < INFO_SHARE)
+        return " It wins nothing yet, since the GPU waits for the host.";
+    return kl_format(inquiry->arena, " Wins up to %s.", time_text(inquiry, share));
+}
+
+static void exhibit(const struct kl_inquiry *inquiry, const struct family *family,
+                    struct kl_exhibit *out)
+{
+    struct kl_arena *arena = inquiry->arena;
+    const struct kl_shape *first = family->shape[0];
+    if (first->withheld == KL_JUDGED) {
+        out->caption =
+            kl_format(arena, "Share of each unit's peak (GPU %u, %s a run; limited by %s)",
+                      inquiry->device_index, kl_time(first->counter[KL_COUNTER_NS]).text,
+                      kl_limiter_label(first->limiter));
+        for (unsigned unit = 0; unit < KL_UNITS; unit++) {
+            if (!isnan(first->unit_share[unit]))
+                kl_add_row(out, kl_limiter_label(unit),
+                           kl_keep(arena, kl_percent(first->unit_share[unit]).text), NULL);
+        }
+    }
+    out->culprit_caption = "Launched from";
+    for (size_t index = 0; index < family->count && index < KL_MAX_CULPRITS; index++) {
+        const struct kl_shape *shape = family->shape[index];
+        const char *weight = isnan(shape->share)
+                                 ? "not timed"
+                                 : kl_format(arena, "%s of the %s", kl_percent(shape->share).text,
+                                             inquiry->shapes->shares_are_of_work ? "work" : "time");
+        struct kl_metrics *metrics = kl_add_culprit(
+            out, shape->site,
+            shape->name_id == first->name_id
+                ? weight
+                : kl_format(arena, "%s, %s", weight,
+                            kl_clip(arena, name_of(inquiry, shape), NAME_COLUMNS * 2 / 3)));
+        kl_add_text(metrics, "kernel", shape->name);
+        kl_add_number(metrics, "time_share", shape->share);
+        kl_add_number(metrics, "gain_share", family->shape_gain[index]);
+    }
+}
+
+static void add_metrics(const struct kl_inquiry *inquiry, const struct family *family, double share,
+                        struct kl_metrics *metrics)
+{
+    const struct kl_shape *first = family->shape[0];
+    *metrics = family->diagnosis.metrics;
+    kl_add_number(metrics, "gain_share", share);
+    kl_add_rate(inquiry, metrics, "gain_ms",
+                inquiry->shapes->shares_are_of_work ? NAN : share / KL_MS);
+    kl_add_number(metrics, "kernel_gain_share", family->diagnosis.gain);
+    kl_add_number(metrics, "time_share", family->time_share);
+    kl_add_number(metrics, "kernel_ns", round(first->ns));
+    kl_add_text(metrics, "limiter", kl_limiter_name(first->limiter));
+    kl_add_number(metrics, "roof_share", first->roof_share);
+    kl_add_flag(metrics, "is_vendors", first->is_vendors);
+}
+
+/* Returns whether it is a warning. */
+static bool report(const struct kl_inquiry *inquiry, const struct family *family)
+{
+    const struct kl_diagnosis *diagnosis = &family->diagnosis;
+    const struct kl_shape *first = family->shape[0];
+    double share = family->gain_share > inquiry->shapes->most_gain_share
+                       ? inquiry->shapes->most_gain_share
+                       : family->gain_share;
+    bool warns = share >= WARNING_SHARE && !diagnosis->is_minor;
+    struct kl_finding *finding =
+        kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO,
+                       diagnosis->is_static ? KL_STATIC : KL_MEASURED, isnan(share) ? 0 : share);
+    finding->site = first->site;
+    finding->kernel = first->name;
+    finding->wont_help = diagnosis->wont_help;
+    add_metrics(inquiry, family, share, &finding->metrics);
+    exhibit(inquiry, family, &finding->exhibit);
+    const char *where = kl_site_text(inquiry->arena, &first->site);
+    finding->title =
+        kl_format(inquiry->arena, "%s: %s%s%s %s.", diagnosis->heading, name_of(inquiry, first),
+                  first->site.key ? " at " : "", first->site.key ? where : "", diagnosis->symptom);
+    finding->advice = kl_format(
+        inquiry->arena, "%s %s, %s.%s", first->is_vendors && first->site.key ? "At" : "In",
+        first->is_vendors && first->site.key ? where : name_of(inquiry, first), diagnosis->advice,
+        gain_text(inquiry, family, share));
+    return warns;
+}
+
+static int most_to_win_first(const void *left, const void *right)
+{
+    const struct family *one = left;
+    const struct family *other = right;
+    int order = KL_DESCENDING(fmax(one->gain_share, 0), fmax(other->gain_share, 0));
+    return order ? order : KL_DESCENDING(other->shape[0], one->shape[0]);
+}
+
+static size_t report_all(const struct kl_inquiry *inquiry, struct kl_table *families,
+                         const uint64_t *family_of)
+{
+    size_t count = 0;
+    kl_sort(families->entries, families->count, sizeof(struct family), most_to_win_first);
+    for (size_t index = 0; index < families->count && count < MAX_FINDINGS; index++) {
+        const struct family *family = kl_table_at(families, index);
+        if (family->diagnosis.is_fact ? family->time_share < WARNING_SHARE
+                                      : family->gain_share < INFO_SHARE)
+            continue;
+        bool warns = report(inquiry, family);
+        for (size_t shape = 0; warns && shape < inquiry->shapes->count; shape++)
+            inquiry->is_warned_of[shape] |= family_of[shape] == family->key;
+        count++;
+    }
+    kl_table_free(families);
+    return count;
+}
+
+const char *kl_why_no_counters(const struct kl_inquiry *inquiry)
+{
+    static const char *const reasons[KL_WITHHELD_KINDS] = {
+        [KL_NOT_MEASURED] = "is in kernels that were not measured; let each run 12 times or more, "
+                            "and allow more KERNALIN_COUNTER_SECONDS if a note says so",
+        [KL_ONLY_IN_GRAPH] = "is in CUDA graphs, which are not measured; run 12 steps without them "
+                             "first",
+        [KL_TOO_SHORT] = "is in kernels under 20 us, which are too short to judge",
+        [KL_UNEVEN] = "is in kernels whose launches differ too much to be compared",
+        [KL_WAITS] = "is in collectives, which are left alone",
+    };
+    const double *share = inquiry->shapes->withheld_share;
+    const char *state = kl_fact(&inquiry->model->trace->names, KL_FACT_COUNTERS);
+    unsigned most = KL_NOT_MEASURED;
+    if (!state)
+        return KL_NEEDS_COUNTERS;
+    if (strcmp(state, KL_COUNTERS_ON) != 0)
+        return kl_format(inquiry->arena, "no hardware counters: %s", state);
+    if (!inquiry->shapes->count)
+        return "the job launched no kernel";
+    for (unsigned kind = most; kind < KL_WITHHELD_KINDS; kind++)
+        most = share[kind] > share[most] ? kind : most;
+    return kl_format(inquiry->arena, "%s of the kernels' time %s", kl_percent(share[most]).text,
+                     reasons[most]);
+}
+
+static struct kl_check without_finding(const struct kl_inquiry *inquiry,
+                                       const struct kl_kernel_rule *rule, double unseen_part)
+{
+    const double *share = inquiry->shapes->withheld_share;
+    double seen_share = share[KL_JUDGED] / (1 - share[KL_WAITS]);
+    if (!(seen_share >= LEAST_SEEN_SHARE))
+        return (struct kl_check){kl_fact(&inquiry->model->trace->names, KL_FACT_COUNTERS)
+                                     ? KL_UNAVAILABLE
+                                     : KL_NOTHING_TO_CHECK,
+                                 kl_why_no_counters(inquiry)};
+    if (seen_share * (1 - unseen_part) < LEAST_SEEN_SHARE)
+        return (struct kl_check){
+            KL_UNAVAILABLE,
+            kl_format(inquiry->arena, "%s of the kernels' time is in kernels that %s",
+                      kl_percent(seen_share * unseen_part).text,
+                      rule->unseen ? rule->unseen
+                                   : "were measured only in part; let each run 12 times or more")};
+    return (struct kl_check){KL_CLEAN, ""};
+}
+
+struct kl_check kl_check_kernels(const struct kl_inquiry *inquiry,
+                                 const struct kl_kernel_rule *rule)
+{
+    const struct kl_shapes *shapes = inquiry->shapes;
+    struct kl_table families = KL_TABLE_OF(struct family);
+    double share[KL_AILING + 1] = {0};
+    uint64_t family_of[KL_MAX_SHAPES] = {0};
+    for (struct kl_shape *shape = shapes->shape; shape < shapes->shape + shapes->count; shape++) {
+        struct kl_diagnosis diagnosis = {.gain = NAN, .is_static = shape->withheld != KL_JUDGED};
+        enum kl_verdict verdict = KL_SOUND;
+        if (shape->withheld == KL_JUDGED) {
+            verdict = rule->judge(inquiry, shape, &diagnosis);
+            share[verdict] += shape->share;
+        } else if (rule->suspect && shape->withheld != KL_WAITS &&
+                   shape->withheld != KL_TOO_SHORT) {
+            verdict = rule->suspect(inquiry, shape, &diagnosis) ? KL_AILING : KL_SOUND;
+        }
+        if (verdict != KL_AILING || !(diagnosis.is_fact || diagnosis.gain >= LEAST_GAIN) ||
+            ((rule->yields || shape->is_vendors) && was_warned_of(inquiry, shape)))
+            continue;
+        shape->is_wasteful |= !rule->yields;
+        diagnosis.is_minor |= was_warned_of(inquiry, shape);
+        family_of[shape - shapes->shape] = enrol(&families, shape, &diagnosis);
+    }
+    if (report_all(inquiry, &families, family_of))
+        return (struct kl_check){KL_FOUND, ""};
+    return without_finding(
+        inquiry, rule, share[KL_UNSEEN] / (share[KL_SOUND] + share[KL_UNSEEN] + share[KL_AILING]));
+}

@@ -1,0 +1,51 @@
+/* What the rules about kernels share. Each judges one shape at a time. */
+#ifndef KL_FINDINGS_KERNELS_KERNEL_RULE_H
+#define KL_FINDINGS_KERNELS_KERNEL_RULE_H
+
+#include <math.h>
+
+#include "decoder/findings/kernels/roofline.h"
+#include "decoder/findings/memory/memory_rule.h"
+
+struct kl_diagnosis {
+    double gain;     /* the part of the shape's time; NAN if unknown */
+    bool is_minor;   /* never a warning, whatever the gain */
+    bool is_fact;    /* told of even with nothing to win */
+    bool is_static;  /* from the launch alone */
+    uint64_t family; /* shapes with the same share a finding; if 0, those of one kernel do */
+    const char *heading;
+    const char *symptom; /* follows the kernel's name */
+    const char *advice;
+    const char *wont_help; /* may be NULL */
+    struct kl_metrics metrics;
+};
+
+enum kl_verdict {
+    KL_SOUND,
+    KL_UNSEEN, /* the counters that it takes are missing */
+    KL_AILING,
+};
+
+struct kl_kernel_rule {
+    enum kl_verdict (*judge)(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+                             struct kl_diagnosis *diagnosis);
+    /* For a shape with no counters. May be NULL. */
+    bool (*suspect)(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+                    struct kl_diagnosis *diagnosis);
+    const char *unseen; /* what the kernels have or do, where that is so; may be NULL */
+    bool yields;        /* to an earlier rule's warning, as all do about a vendor's kernel */
+};
+
+struct kl_check kl_check_kernels(const struct kl_inquiry *inquiry,
+                                 const struct kl_kernel_rule *rule);
+
+/* Why too few of the kernels have counters, and what to do. */
+const char *kl_why_no_counters(const struct kl_inquiry *inquiry);
+
+static inline const char *kl_advice_for(const struct kl_shape *shape, const char *own,
+                                        const char *vendors)
+{
+    return shape->is_vendors ? vendors : own;
+}
+
+#endif

@@ -1,0 +1,45 @@
+/* What the replay lets a rule say about allocator settings. Replays are run only when first asked
+ * for, and are shared by the rules and the summary of one device. */
+#ifndef KL_FINDINGS_MEMORY_ALLOCATOR_SETTINGS_H
+#define KL_FINDINGS_MEMORY_ALLOCATOR_SETTINGS_H
+
+#include "decoder/findings/rule.h"
+#include "decoder/replay/conf_search.h"
+
+/* A zeroed one is ready for use. */
+struct kl_replays {
+    bool has_begun;
+    struct kl_whatif whatif;
+    struct kl_ranking ranking;
+    bool is_brief;
+    const struct kl_prediction *best;
+};
+
+/* NULL if the recording cannot be replayed, or its replay does not reproduce it. */
+const struct kl_whatif *kl_whatif_of(const struct kl_inquiry *inquiry);
+
+/* The setting that the replay confirms to be best, or NULL. */
+const struct kl_prediction *kl_best_setting(const struct kl_inquiry *inquiry, bool briefly);
+
+/* What changing the program in this way would save, or `ceiling_bytes` if it cannot be replayed. */
+uint64_t kl_supposed_gain(const struct kl_inquiry *inquiry, unsigned suppositions,
+                          uint64_t ceiling_bytes);
+
+/* "Set PYTORCH_CUDA_ALLOC_CONF=...". */
+const char *kl_setting_text(const struct kl_inquiry *inquiry,
+                            const struct kl_prediction *prediction);
+
+/* After kl_best_setting(): the settings that were tried in vain or are ruled out, then `more`, as a
+ * list. At a failure, only getting the request counts as help. */
+const char *kl_vain_settings(const struct kl_inquiry *inquiry, bool at_failure, const char *more);
+
+static inline bool kl_gets_past_failure(const struct kl_outcome *outcome)
+{
+    return outcome->serves_last_refusal && !outcome->fails_anew;
+}
+
+/* `conf`, `predicted_peak_bytes`, `saved_bytes` and `replay_error_bytes`. Takes NULL. */
+void kl_add_setting_metrics(const struct kl_inquiry *inquiry,
+                            const struct kl_prediction *prediction, struct kl_metrics *metrics);
+
+#endif

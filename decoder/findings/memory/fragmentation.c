@@ -1,0 +1,282 @@
+/* Reserved memory that holds no tensor at a moment when it matters: stranded in split segments, or
+ * left behind in whole ones by sizes that keep changing. */
+#include <math.h>
+
+#include "decoder/findings/memory/allocator_settings.h"
+#include "decoder/findings/memory/breakdown.h"
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/model/memory/owners.h"
+
+/* Healthy training jobs strand up to about 15% at their peak. */
+#define WARNING_SHARE 0.20
+#define INFO_SHARE 0.10
+/* A few part-used 20 MiB segments are normal at any size of job. */
+#define WARNING_BYTES (128 * KL_MIB)
+#define INFO_BYTES (64 * KL_MIB)
+/* Whole free segments go back under pressure, so it takes more of them. They are a warning only if
+ * the cache went on growing after warm-up, as that of a job with fixed shapes does not. */
+#define IDLE_SHARE 0.25
+#define IDLE_BYTES (256 * KL_MIB)
+
+enum {
+    LEAST_LATE_SEGMENTS = 4,
+    LEAST_REQUESTS = 200, /* fewer are no loop */
+};
+
+enum kind {
+    STRANDED_AT_PEAK,
+    STRANDED_AT_RETRY,
+    STRANDED_AT_FAILURE,
+    IDLE_AT_PEAK,
+};
+
+struct case_against {
+    enum kind kind;
+    enum kl_severity severity;
+    uint64_t ceiling_bytes; /* the most that any cure could free */
+    const struct kl_prediction *setting;
+};
+
+static const struct kl_moment *moment_of(const struct kl_inquiry *inquiry, enum kind kind)
+{
+    static const enum kl_moment_kind moments[] = {KL_AT_PEAK, KL_AT_RETRY, KL_AT_FAILURE,
+                                                  KL_AT_PEAK};
+    return &inquiry->device->cache.moment[moments[kind]];
+}
+
+/* No allocator can reserve less than was in use. After a wrap, the most may have come earlier. */
+static uint64_t avoidable_of(const struct kl_inquiry *inquiry, uint64_t bytes)
+{
+    const struct kl_cache *cache = &inquiry->device->cache;
+    const struct kl_trace *trace = inquiry->model->trace;
+    uint64_t needed = cache->peak_used_bytes > cache->earlier_used_bytes
+                          ? cache->peak_used_bytes
+                          : cache->earlier_used_bytes;
+    bool saw_all = !kl_starts_mid_run(trace) && !cache->was_ever_invalid;
+    for (size_t index = 0; !saw_all && index < trace->history.bucket_count; index++) {
+        if (trace->history.bucket[index].most_live_bytes > needed)
+            needed = trace->history.bucket[index].most_live_bytes;
+    }
+    uint64_t avoidable =
+        cache->peak_reserved_bytes > needed ? cache->peak_reserved_bytes - needed : 0;
+    return bytes < avoidable ? bytes : avoidable;
+}
+
+static int64_t warm_up_end_ns(const struct kl_model *model)
+{
+    const struct kl_trace *trace = model->trace;
+    for (size_t index = 0; kl_starts_mid_run(trace) && index < trace->history.bucket_count;
+         index++) {
+        if (trace->history.bucket[index].steps)
+            return (int64_t)fmin((double)(index + 1) * (double)trace->history.bucket_ticks *
+                                     trace->ns_per_tick,
+                                 0x1p62);
+    }
+    return model->second_step_ns;
+}
+
+/* With no steps to go by, warm-up is the first tenth of the allocator's events. */
+static bool grew_after_warm_up(const struct kl_inquiry *inquiry, uint64_t saved_bytes)
+{
+    const struct kl_moment *peak = moment_of(inquiry, IDLE_AT_PEAK);
+    int64_t settled_ns = warm_up_end_ns(inquiry->model);
+    uint64_t count = 0;
+    uint64_t bytes = 0;
+    for (size_t index = 0; index < peak->segments.count; index++) {
+        const struct kl_segment *segment = &peak->segments.item[index];
+        bool is_late = inquiry->model->steady.steps
+                           ? settled_ns && segment->born_ns > settled_ns
+                           : segment->born > inquiry->device->cache.ordinal / 10;
+        count += is_late && segment->bytes > KL_SMALL_SEGMENT_BYTES;
+        bytes += is_late ? segment->bytes : 0;
+    }
+    return count >= LEAST_LATE_SEGMENTS && 2 * bytes >= saved_bytes &&
+           inquiry->device->demand.requests >= LEAST_REQUESTS;
+}
+
+static uint64_t saved_by(const struct kl_inquiry *inquiry, const struct kl_prediction *setting)
+{
+    return setting ? kl_saved_bytes(&inquiry->replays->whatif, &setting->outcome) : 0;
+}
+
+static bool find_idle(const struct kl_inquiry *inquiry, struct case_against *found)
+{
+    const struct kl_ledger *peak = &moment_of(inquiry, IDLE_AT_PEAK)->ledger;
+    uint64_t reserved = inquiry->device->cache.peak_reserved_bytes;
+    /* Rounding up is a setting's doing too, and another setting can undo it. */
+    uint64_t ceiling =
+        avoidable_of(inquiry, peak->stranded_bytes + peak->reusable_bytes) + peak->rounding_bytes;
+    if (!kl_is_at_least(ceiling, IDLE_SHARE, IDLE_BYTES, reserved))
+        return false;
+    const struct kl_prediction *best = kl_best_setting(inquiry, false);
+    uint64_t saved = saved_by(inquiry, best);
+    if (!kl_is_at_least(saved, IDLE_SHARE, IDLE_BYTES, reserved))
+        return false;
+    *found = (struct case_against){
+        IDLE_AT_PEAK, grew_after_warm_up(inquiry, saved) ? KL_WARNING : KL_INFO, ceiling, best};
+    return true;
+}
+
+static bool build_case(const struct kl_inquiry *inquiry, struct case_against *found)
+{
+    const struct kl_moment *retry = moment_of(inquiry, STRANDED_AT_RETRY);
+    uint64_t reserved = inquiry->device->cache.peak_reserved_bytes;
+    uint64_t stranded =
+        avoidable_of(inquiry, moment_of(inquiry, STRANDED_AT_PEAK)->ledger.stranded_bytes);
+    if (kl_oom_was_of(inquiry, inquiry->rule))
+        *found = (struct case_against){
+            STRANDED_AT_FAILURE, KL_INFO,
+            moment_of(inquiry, STRANDED_AT_FAILURE)->ledger.stranded_bytes, NULL};
+    else if (kl_is_at_least(stranded, WARNING_SHARE, WARNING_BYTES, reserved))
+        *found = (struct case_against){STRANDED_AT_PEAK, KL_WARNING, stranded, NULL};
+    else if (retry->ordinal && retry->ledger.stranded_bytes >= retry->request_bytes &&
+             kl_is_at_least(retry->ledger.stranded_bytes, WARNING_SHARE, WARNING_BYTES, reserved))
+        *found = (struct case_against){STRANDED_AT_RETRY, KL_WARNING, retry->ledger.stranded_bytes,
+                                       NULL};
+    else if (find_idle(inquiry, found))
+        return true;
+    else if (kl_is_at_least(stranded, INFO_SHARE, INFO_BYTES, reserved))
+        *found = (struct case_against){STRANDED_AT_PEAK, KL_INFO, stranded, NULL};
+    else
+        return false;
+    found->setting = kl_best_setting(inquiry, found->severity == KL_INFO);
+    return true;
+}
+
+/* Each of these strands memory as it goes, and curing it cures that too. */
+static bool is_symptom(const struct kl_inquiry *inquiry)
+{
+    static const char *const causes[] = {"gc-cycles", "leak", "oom", "pending-frees",
+                                         "stream-cache"};
+    for (size_t index = 0; index < KL_COUNT(causes); index++) {
+        if (kl_warning_of(inquiry, causes[index]))
+            return true;
+    }
+    return false;
+}
+
+static void add_metrics(const struct kl_inquiry *inquiry, const struct case_against *found,
+                        uint64_t gain_bytes, struct kl_metrics *metrics)
+{
+    static const char *const moments[] = {"peak", "retry", "oom", "peak"};
+    const struct kl_moment *moment = moment_of(inquiry, found->kind);
+    kl_add_text(metrics, "moment", moments[found->kind]);
+    kl_add_number(metrics, "at_ns", inquiry->model->trace->lacks_times ? NAN : (double)moment->ns);
+    kl_add_number(metrics, "gain_bytes", (double)gain_bytes);
+    kl_add_number(metrics, "reserved_bytes", (double)moment->ledger.reserved_bytes);
+    kl_add_number(metrics, "live_bytes", (double)moment->ledger.live_bytes);
+    kl_add_number(metrics, "stranded_bytes", (double)moment->ledger.stranded_bytes);
+    kl_add_number(metrics, "reusable_bytes", (double)moment->ledger.reusable_bytes);
+    kl_add_number(metrics, "request_bytes",
+                  moment->request_bytes ? (double)moment->request_bytes : NAN);
+    kl_add_setting_metrics(inquiry, found->setting, metrics);
+}
+
+static void add_pinners(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
+                        struct kl_finding *finding)
+{
+    struct kl_lines pinners = kl_pinners_at(moment, inquiry->sites);
+    finding->exhibit.culprit_caption = "Pinned by";
+    for (size_t index = 0; index < kl_shown_count(&pinners); index++) {
+        const double *value = pinners.line[index].value;
+        struct kl_metrics *metrics = kl_add_culprit(
+            &finding->exhibit, pinners.line[index].site,
+            kl_format(inquiry->arena, "%s strands %s",
+                      kl_holding_text(inquiry, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]),
+                      kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
+        kl_add_number(metrics, "stranded_bytes", round(value[KL_OWNER_RANK_BYTES]));
+        kl_add_number(metrics, "live_bytes", value[KL_OWNER_BYTES]);
+        kl_add_number(metrics, "blocks", value[KL_OWNER_BLOCKS]);
+    }
+}
+
+static const char *title_of(const struct kl_inquiry *inquiry, const struct case_against *found,
+                            const char *where)
+{
+    const struct kl_moment *moment = moment_of(inquiry, found->kind);
+    const struct kl_ledger *ledger = &moment->ledger;
+    struct kl_quantity stranded = kl_bytes(ledger->stranded_bytes);
+    if (found->kind == IDLE_AT_PEAK)
+        return kl_format(
+            inquiry->arena,
+            "%s: %s of the %s reserved at the peak holds no tensor, mostly in segments "
+            "made for %s that later sizes do not fit.",
+            found->severity == KL_INFO ? "Idle cache" : "Fragmentation by changing sizes",
+            kl_bytes(ledger->reserved_bytes - ledger->live_bytes).text,
+            kl_bytes(ledger->reserved_bytes).text, where);
+    if (found->kind == STRANDED_AT_PEAK)
+        return kl_format(inquiry->arena,
+                         "Fragmentation: %s of the %s reserved at the peak is stranded in split "
+                         "segments, most of all by tensors from %s.",
+                         stranded.text, kl_bytes(ledger->reserved_bytes).text, where);
+    struct kl_site asker = kl_site_of(inquiry->sites, moment->stack);
+    return kl_format(inquiry->arena,
+                     "%s: %s asked for %s while %s was stranded in split segments, most of all by "
+                     "tensors from %s.",
+                     found->kind == STRANDED_AT_FAILURE ? "Fragmentation caused the failure"
+                                                        : "Fragmentation forced a cache flush",
+                     kl_where(inquiry->arena, &asker.place), kl_bytes(moment->request_bytes).text,
+                     stranded.text, where);
+}
+
+static const char *advice_of(const struct kl_inquiry *inquiry, const struct case_against *found,
+                             const char *where)
+{
+    struct kl_arena *arena = inquiry->arena;
+    const struct kl_whatif *whatif = &inquiry->replays->whatif;
+    const struct kl_prediction *setting = found->setting;
+    const char *by_hand =
+        found->kind == IDLE_AT_PEAK
+            ? kl_format(arena, "pad or bucket the sizes of %s", where)
+            : kl_format(arena, "make the tensors of %s before the large ones that they outlive",
+                        where);
+    if (!setting)
+        return kl_format(arena, "%s, so %s. Frees up to %s.",
+                         whatif->is_trusted ? "No setting helps in replay"
+                                            : "No setting could be checked by replay",
+                         by_hand, kl_bytes(found->ceiling_bytes).text);
+    const char *result =
+        kl_format(arena, "saves %s, for a peak of %s", kl_bytes(saved_by(inquiry, setting)).text,
+                  kl_bytes(setting->outcome.peak_reserved_bytes).text);
+    if (setting->outcome.refusals < whatif->control.refusals)
+        result = "serves the request that failed";
+    else if (setting->outcome.retries < whatif->control.retries && !saved_by(inquiry, setting))
+        result = "needs no flush";
+    return kl_format(arena, "%s: in replay that %s. Or %s.", kl_setting_text(inquiry, setting),
+                     result, by_hand);
+}
+
+static void report(const struct kl_inquiry *inquiry, const struct case_against *found)
+{
+    static const char *const captions[] = {"At the peak", "At the retry", "At the failure",
+                                           "At the peak"};
+    const struct kl_moment *moment = moment_of(inquiry, found->kind);
+    uint64_t saved = saved_by(inquiry, found->setting);
+    uint64_t gain = saved ? saved : found->ceiling_bytes;
+    struct kl_finding *finding =
+        kl_add_finding(inquiry, is_symptom(inquiry) ? KL_INFO : found->severity, KL_MEASURED,
+                       (double)gain / (double)inquiry->device->cache.peak_reserved_bytes);
+    add_metrics(inquiry, found, gain, &finding->metrics);
+    kl_exhibit_ledger(inquiry, moment, captions[found->kind], &finding->exhibit);
+    if (found->kind == IDLE_AT_PEAK)
+        kl_exhibit_makers(inquiry, moment, KL_DEFAULT_SEGMENTS, &finding->exhibit);
+    else
+        add_pinners(inquiry, moment, finding);
+    finding->site = kl_first_known_site(&finding->exhibit);
+
+    const char *where = kl_site_text(inquiry->arena, &finding->site);
+    finding->title = title_of(inquiry, found, where);
+    finding->advice = advice_of(inquiry, found, where);
+    finding->wont_help = kl_vain_settings(
+        inquiry, found->kind == STRANDED_AT_FAILURE,
+        found->kind == IDLE_AT_PEAK ? NULL : "empty_cache() (the segments are pinned)");
+}
+
+struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry)
+{
+    struct case_against found;
+    bool is_found = kl_sees_cache(inquiry) && build_case(inquiry, &found);
+    if (is_found)
+        report(inquiry, &found);
+    return kl_cache_check(inquiry, is_found);
+}

@@ -1,0 +1,294 @@
+/* Memory that a line takes again and again, and that is never given back. trends.h finds the
+ * growth; this decides whether it is a leak, and how long the job has left. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "decoder/findings/memory/breakdown.h"
+#include "decoder/findings/memory/growth_trends.h"
+#include "decoder/findings/memory/memory_rule.h"
+
+/* Keeping each step's loss costs 512 bytes a step, and harms no run. This rate fills a card within
+ * a long one. */
+#define WARNING_BYTES_A_ROUND (64.0 * 1024)
+#define LEAST_WARNING_BYTES (2.0 * KL_MIB)
+#define WARNING_BYTES (64.0 * KL_MIB) /* at any rate */
+#define INFO_BYTES (1.0 * KL_MIB)
+/* A tensor that is rebuilt a little longer each step is there twice for a moment. More than that,
+ * and it is the job's shapes that grow. */
+#define REBUILT_FACTOR 1.25
+#define LONGER_THAN_A_PASS_NS (30 * KL_SECOND)
+
+enum {
+    MORE_BLOCKS_THAN_LAYERS = 500,
+    MOST_BLOCKS_OF_A_LINE = 8, /* in one layer, for each of its parameters */
+};
+
+enum verdict {
+    NO_LEAK,
+    CANNOT_TELL,
+    LEAK,
+};
+
+static bool ran_its_course(const struct kl_inquiry *inquiry)
+{
+    const struct kl_trace *trace = inquiry->model->trace;
+    return !trace->snapshot && !inquiry->device->refusal.happened &&
+           trace->ending == KL_ENDED_EXIT && trace->exit_status <= 0;
+}
+
+/* Each has a parameter, which was made outside the passes. */
+static double most_layers(const struct kl_inquiry *inquiry)
+{
+    const struct kl_moment *peak = &inquiry->device->cache.moment[KL_AT_PEAK];
+    double count = 0;
+    for (size_t index = 0; index < peak->blocks.count; index++)
+        count += !kl_is_in_pass(&inquiry->model->trace->names, peak->blocks.item[index].stack);
+    return peak->is_whole ? count : INFINITY;
+}
+
+/* A model that waits inside itself, as one with experts does, may be slow and have any number of
+ * parts. */
+static bool repeats_passes(const struct kl_inquiry *inquiry, const struct kl_trend *trend)
+{
+    if (trend->quietest.passes || trend->activity.turns)
+        return trend->quietest.passes;
+    if (!inquiry->model->trace->snapshot && trend->ns > LONGER_THAN_A_PASS_NS)
+        return true;
+    return (ran_its_course(inquiry) || trend->stack_blocks >= MORE_BLOCKS_THAN_LAYERS) &&
+           trend->stack_blocks > MOST_BLOCKS_OF_A_LINE * most_layers(inquiry);
+}
+
+/* One forward pass through many layers also keeps more and more. It takes a sign of an outer loop
+ * to tell a leak from that, or from a program that just fills a list. */
+static enum verdict judge_without_steps(const struct kl_inquiry *inquiry,
+                                        const struct kl_trend *trend, size_t line_count)
+{
+    const struct kl_trace *trace = inquiry->model->trace;
+    if (trend->grown_blocks < KL_LEAST_BLOCKS_WITHOUT_STEPS ||
+        kl_is_set_up(&trace->names, trend->stack) ||
+        (!trace->snapshot && !trend->quietest.launches))
+        return NO_LEAK;
+    if (trend->is_foreign)
+        return LEAK;
+    if (kl_is_in_pass(&trace->names, trend->stack))
+        return repeats_passes(inquiry, trend) ? LEAK : CANNOT_TELL;
+    bool only_fills =
+        line_count == 1 &&
+        (double)(trend->activity.launches + trend->activity.frees) < 1.5 * trend->grown_blocks;
+    bool loops = trend->quietest.turns || (!trace->snapshot && trend->ns > KL_SECOND) ||
+                 (!only_fills &&
+                  (ran_its_course(inquiry) || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
+    return loops ? LEAK : CANNOT_TELL;
+}
+
+static bool is_garbage(const struct kl_inquiry *inquiry, const struct kl_trend *trend)
+{
+    const struct kl_finding *cycles = kl_warning_of(inquiry, "gc-cycles");
+    for (size_t index = 0; cycles && index < cycles->exhibit.culprit_count; index++) {
+        if (cycles->exhibit.culprit[index].site.key == trend->site.key)
+            return true;
+    }
+    return false;
+}
+
+static enum verdict judge(const struct kl_inquiry *inquiry, const struct kl_trend *trend,
+                          size_t line_count)
+{
+    if (is_garbage(inquiry, trend))
+        return NO_LEAK;
+    if (isnan(trend->steps))
+        return judge_without_steps(inquiry, trend, line_count);
+    return trend->grown_blocks > 0 ||
+                   trend->transient_growth_bytes <= REBUILT_FACTOR * trend->grown_bytes
+               ? LEAK
+               : NO_LEAK;
+}
+
+static double bytes_per_ns(const struct kl_trend *trend)
+{
+    return trend->ns > 0 ? trend->grown_bytes / trend->ns : NAN;
+}
+
+static int largest_first(const void *left, const void *right)
+{
+    const struct kl_trend *one = left;
+    const struct kl_trend *other = right;
+    return KL_DESCENDING(one->held_bytes, other->held_bytes);
+}
+
+/* Idle cache is given back before the job runs out, so it counts as room. */
+static double room_left_bytes(const struct kl_inquiry *inquiry, bool is_foreign)
+{
+    const struct kl_cache *cache = &inquiry->device->cache;
+    const struct kl_moment *moment =
+        &cache->moment[is_foreign && kl_uses_cache(inquiry) ? KL_AT_END : KL_AT_PEAK];
+    if (kl_ended_at(inquiry->model, &inquiry->device->refusal))
+        return 0;
+    if (!moment->ordinal || !moment->is_whole)
+        return NAN;
+    const struct kl_account *account = kl_account_at(inquiry, moment, "", "");
+    double outside =
+        fmax(account->used_bytes - (double)moment->ledger.reserved_bytes, account->library_bytes);
+    double limit =
+        fmin(account->total_bytes - outside, is_foreign ? INFINITY : kl_cap_bytes(inquiry));
+    return isinf(limit) ? NAN : fmax(limit - (double)cache->peak_used_bytes, 0);
+}
+
+static const char *rate_text(const struct kl_inquiry *inquiry, double per_step, double per_ns)
+{
+    if (!isnan(per_step))
+        return kl_format(inquiry->arena, "%s a step", kl_bytes((uint64_t)per_step).text);
+    return isnan(per_ns) ? "more and more"
+                         : kl_format(inquiry->arena, "%s a second",
+                                     kl_bytes_clamped(per_ns * KL_SECOND).text);
+}
+
+static void add_rates(struct kl_metrics *metrics, double per_step, double per_ns, double grown)
+{
+    kl_add_number(metrics, "bytes_per_step", round(per_step));
+    kl_add_number(metrics, "bytes_per_second", round(per_ns * KL_SECOND));
+    kl_add_number(metrics, "grown_bytes", grown);
+}
+
+struct totals {
+    double per_step;
+    double per_ns;
+    double held_bytes;
+    double per_round; /* a step, or else one block of the largest line */
+};
+
+static struct totals totals_of(const kl_trends *leaks)
+{
+    struct totals sum = {0};
+    for (const struct kl_trend *leak = leaks->item; leak < leaks->item + leaks->count; leak++) {
+        sum.per_step +=
+            leak == leaks->item || !isnan(leak->steps) ? leak->grown_bytes / leak->steps : 0;
+        sum.per_ns += bytes_per_ns(leak);
+        sum.held_bytes += leak->held_bytes;
+        sum.per_round +=
+            leak->grown_bytes / (isnan(leak->steps) ? leak->grown_blocks : leak->steps);
+    }
+    return sum;
+}
+
+static const char *outlook(const struct kl_inquiry *inquiry, const struct totals *sum, double room)
+{
+    if (room <= 0 || isnan(room) || (isnan(sum->per_step) && isnan(sum->per_ns)))
+        return "";
+    return kl_format(inquiry->arena, " At that rate memory runs out in about %s%s.",
+                     isnan(sum->per_step) ? kl_time(room / sum->per_ns).text
+                                          : kl_number(floor(room / sum->per_step)).text,
+                     isnan(sum->per_step) ? "" : " steps");
+}
+
+static const char *advise(const struct kl_inquiry *inquiry, const kl_trends *leaks,
+                          const char *where)
+{
+    const struct kl_model *model = inquiry->model;
+    bool only_infers = !model->trace->snapshot && !model->backward_passes &&
+                       kl_is_in_pass(&model->trace->names, leaks->item[0].stack);
+    if (leaks->item[0].is_foreign && !kl_bypasses_cache(&inquiry->model->trace->names))
+        return kl_format(inquiry->arena, "Free what %s takes from the driver, or allocate it once.",
+                         where);
+    return kl_format(
+        inquiry->arena,
+        "Find what keeps the tensors of %s: that line makes them, and another may hold "
+        "them. %s%s",
+        where,
+        leaks->count > 1 ? "Several lines grow together, as when a loss or output is kept with its "
+                           "graph: use .item() or .detach()."
+                         : "Usually it is a list, or a running sum that keeps each graph: use "
+                           ".item(), .detach() or .cpu().",
+        only_infers ? " Inference should run under torch.no_grad()." : "");
+}
+
+static void report(const struct kl_inquiry *inquiry, const kl_trends *leaks,
+                   const struct totals *sum)
+{
+    const struct kl_trend *top = leaks->item;
+    const struct kl_moment *peak = &inquiry->device->cache.moment[KL_AT_PEAK];
+    double room = room_left_bytes(inquiry, top->is_foreign);
+    double whole = fmax((double)peak->ledger.reserved_bytes, sum->held_bytes);
+    bool warns = sum->held_bytes >= WARNING_BYTES || (sum->held_bytes >= LEAST_WARNING_BYTES &&
+                                                      sum->per_round >= WARNING_BYTES_A_ROUND);
+    struct kl_finding *finding =
+        kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, KL_MEASURED, sum->held_bytes / whole);
+    add_rates(&finding->metrics, sum->per_step, sum->per_ns, sum->held_bytes);
+    kl_add_number(&finding->metrics, "gain_bytes", sum->held_bytes);
+    kl_add_number(&finding->metrics, "steps", round(top->steps));
+    kl_add_number(&finding->metrics, "steps_left", floor(room / sum->per_step));
+    kl_add_number(&finding->metrics, "seconds_left", room / sum->per_ns / KL_SECOND);
+    if (kl_uses_cache(inquiry) && peak->ordinal && !top->is_foreign)
+        kl_exhibit_ledger(inquiry, peak, "At the peak", &finding->exhibit);
+    finding->exhibit.culprit_caption = "Growing";
+    for (const struct kl_trend *leak = top;
+         leak < top + leaks->count && leak < top + KL_MAX_CULPRITS; leak++)
+        add_rates(kl_add_culprit(&finding->exhibit, leak->site,
+                                 kl_format(inquiry->arena, "%s, by %s in all",
+                                           rate_text(inquiry, leak->grown_bytes / leak->steps,
+                                                     bytes_per_ns(leak)),
+                                           kl_bytes((uint64_t)leak->held_bytes).text)),
+                  leak->grown_bytes / leak->steps, bytes_per_ns(leak), leak->held_bytes);
+    finding->site = kl_first_known_site(&finding->exhibit);
+
+    const char *where = kl_site_text(inquiry->arena, &finding->site);
+    finding->title =
+        kl_format(inquiry->arena, "Leak: memory from %s%s grows by %s and is never freed.%s", where,
+                  leaks->count > 1 ? kl_format(inquiry->arena, " and %zu more line%s",
+                                               leaks->count - 1, kl_plural(leaks->count - 1))
+                                   : "",
+                  rate_text(inquiry, sum->per_step, sum->per_ns), outlook(inquiry, sum, room));
+    finding->advice =
+        kl_format(inquiry->arena, "%s Frees the %s seen so far.", advise(inquiry, leaks, where),
+                  kl_bytes((uint64_t)sum->held_bytes).text);
+    if (!top->is_foreign)
+        finding->wont_help = "empty_cache() or allocator settings: these tensors are alive.";
+}
+
+/* Leaves only the leaks in the list. Returns the bytes that could not be judged. */
+static double sift(const struct kl_inquiry *inquiry, kl_trends *trends)
+{
+    size_t found = trends->count;
+    double doubtful_bytes = 0;
+    trends->count = 0;
+    for (size_t index = 0; index < found; index++) {
+        enum verdict verdict = judge(inquiry, &trends->item[index], found);
+        doubtful_bytes += verdict == CANNOT_TELL ? trends->item[index].held_bytes : 0;
+        if (verdict == LEAK)
+            trends->item[trends->count++] = trends->item[index];
+    }
+    kl_sort(trends->item, trends->count, sizeof *trends->item, largest_first);
+    return doubtful_bytes;
+}
+
+struct kl_check kl_check_leak(const struct kl_inquiry *inquiry)
+{
+    const struct kl_growth *growth = &inquiry->device->growth;
+    const struct kl_moment *failure = kl_refusal_moment(inquiry->device);
+    kl_trends trends = {0};
+    if (kl_has_only_last_state(inquiry))
+        return kl_cache_check(inquiry, false);
+    kl_trends_in_window(inquiry, &trends);
+    kl_trends_before_window(inquiry, &trends);
+    if (failure)
+        kl_trends_after_steps(inquiry, failure, &trends);
+    double doubtful_bytes = sift(inquiry, &trends);
+    struct totals sum = totals_of(&trends);
+    bool found = trends.count && sum.held_bytes >= INFO_BYTES;
+    if (found)
+        report(inquiry, &trends, &sum);
+    free(trends.item);
+
+    if (growth->is_frozen || inquiry->model->trace->lost[KL_LOSS_DRIVER_MEMORY])
+        return kl_partial_check(inquiry, KL_MISSING_EVENTS);
+    if (found)
+        return (struct kl_check){KL_FOUND, ""};
+    if (doubtful_bytes >= WARNING_BYTES)
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 "memory grows to the end, but with no steps that may be "
+                                 "one forward pass; record several iterations"};
+    if (growth->span_count < KL_LEAST_SPANS)
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 "the run is too short; let it run for seven steps or more"};
+    return (struct kl_check){KL_CLEAN, ""};
+}

@@ -1,0 +1,463 @@
+/* Ranks that have stopped, and the odd one out. A rank that waits is rarely the one at fault. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/ranks/ranks.h"
+
+/* No wait is judged before it is this long, this many steps, and twice any pause that ended. */
+#define LEAST_WAIT_NS (2.0 * KL_SECOND)
+#define LEAST_WAIT_STEPS 10.0
+/* A rank that lives may yet come back, from a checkpoint for one. */
+#define LIVING_FACTOR 5.0
+/* Hosts' clocks differ, and a scheduler takes a moment to kill them all. */
+#define LEAST_LEAD_NS (1.0 * KL_SECOND)
+/* How long a killed rank may have outlived its last heartbeat. */
+#define MAPPED_BEAT_NS (0.05 * KL_SECOND)
+#define FLUSHED_BEAT_NS (0.3 * KL_SECOND)
+
+enum {
+    MAX_GROUPS = 5
+};
+
+enum state {
+    WAITS,
+    IS_QUIET,
+    WORKS,
+    WAS_ABSENT,
+    EXITED,
+    FAILED,
+    WAS_KILLED,
+};
+
+struct scene {
+    const struct kl_ranks *ranks;
+    struct kl_arena *arena;
+    enum state *state; /* by process */
+    bool *is_named;
+    struct kl_group waiters;
+    size_t first_to_end;
+    double patience_ns;
+    double usual_step;
+    double usual_launches;
+};
+
+static const struct kl_summary *process_at(const struct scene *scene, size_t index)
+{
+    return &scene->ranks->report->processes.item[index];
+}
+
+static double end_of(const struct kl_summary *process)
+{
+    return process->ending == KL_STILL_RUNNING
+               ? INFINITY
+               : (double)process->origin_ns + (double)process->heartbeat_ns;
+}
+
+static double latest_end_of(const struct kl_summary *process)
+{
+    if (process->ending != KL_ENDED_KILLED)
+        return end_of(process);
+    bool is_mapped = process->identity.durability == KL_DURABLE_ON_RETURN;
+    return end_of(process) + (is_mapped ? MAPPED_BEAT_NS : FLUSHED_BEAT_NS);
+}
+
+static bool has_paused(const struct scene *scene, const struct kl_summary *process, double factor)
+{
+    return (double)process->quiet_ns >=
+           fmax(factor * scene->patience_ns, 2 * (double)process->longest_pause_ns);
+}
+
+static enum state state_of(const struct scene *scene, const struct kl_summary *process)
+{
+    bool has_failed = process->ending == KL_ENDED_EXIT && process->exit_status > 0;
+    if (process->wait.what &&
+        (has_failed ? process->wait.is_for_peers || has_paused(scene, process, 1)
+                    : process->ending != KL_ENDED_EXIT && has_paused(scene, process, 1)))
+        return WAITS;
+    if (process->ending == KL_ENDED_EXIT)
+        return has_failed ? FAILED : EXITED;
+    if (has_paused(scene, process, 1))
+        return IS_QUIET;
+    return process->ending == KL_ENDED_KILLED ? WAS_KILLED : WORKS;
+}
+
+static double median_by(const struct scene *scene, double (*figure)(const struct kl_summary *))
+{
+    const struct kl_ranks *ranks = scene->ranks;
+    double *values = kl_new(ranks->members.count, sizeof *values);
+    size_t known = 0;
+    for (size_t index = 0; index < ranks->members.count; index++) {
+        values[known] = figure(kl_member(ranks, index));
+        known += !isnan(values[known]);
+    }
+    double median = kl_median(values, known);
+    free(values);
+    return median;
+}
+
+static double step_length_of(const struct kl_summary *process)
+{
+    return process->median_step_ns;
+}
+
+static double step_of(const struct kl_summary *process)
+{
+    return (double)process->last_step;
+}
+
+static double launches_of(const struct kl_summary *process)
+{
+    return process->wrapped ? NAN : (double)kl_all_launches(&process->counts);
+}
+
+/* A wait for other ranks was in vain if one is seen to be, or if all wait but one that has exited.
+ */
+static bool waits_were_in_vain(const struct scene *scene)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    size_t waiting = 0;
+    for (size_t place = 0; place < members->count; place++) {
+        size_t index = members->item[place];
+        if (scene->state[index] == WAITS)
+            return true;
+        waiting += scene->state[index] == WAS_KILLED && process_at(scene, index)->wait.is_for_peers;
+    }
+    return scene->state[scene->first_to_end] == EXITED && waiting + 1 == members->count;
+}
+
+static struct scene scene_of(const struct kl_ranks *ranks)
+{
+    struct kl_report *report = ranks->report;
+    struct scene scene = {
+        ranks,
+        &report->arena,
+        kl_arena_new(&report->arena, report->processes.count * sizeof *scene.state),
+        kl_arena_new(&report->arena, report->processes.count),
+        kl_new_group(report),
+        .first_to_end = ranks->members.item[0]};
+    scene.patience_ns = fmax(LEAST_WAIT_NS, LEAST_WAIT_STEPS * median_by(&scene, step_length_of));
+    scene.usual_step = median_by(&scene, step_of);
+    scene.usual_launches = median_by(&scene, launches_of);
+    for (size_t place = 0; place < ranks->members.count; place++) {
+        size_t index = ranks->members.item[place];
+        scene.state[index] = state_of(&scene, process_at(&scene, index));
+        if (latest_end_of(process_at(&scene, index)) <
+            latest_end_of(process_at(&scene, scene.first_to_end)))
+            scene.first_to_end = index;
+    }
+    bool in_vain = waits_were_in_vain(&scene);
+    for (size_t place = 0; place < ranks->members.count; place++) {
+        size_t index = ranks->members.item[place];
+        if (in_vain && scene.state[index] == WAS_KILLED && index != scene.first_to_end &&
+            process_at(&scene, index)->wait.is_for_peers)
+            scene.state[index] = WAITS;
+        if (scene.state[index] == WAITS)
+            scene.waiters.item[scene.waiters.count++] = index;
+    }
+    return scene;
+}
+
+static struct kl_site site_of(const struct scene *scene, size_t index)
+{
+    const struct kl_summary *process = process_at(scene, index);
+    return scene->state[index] == WAITS ? process->wait.site : process->last_site;
+}
+
+/* "exited after step 99, last at train.py:61", of one rank or of several. */
+static const char *doing_text(const struct scene *scene, size_t index, bool are_many)
+{
+    const struct kl_summary *process = process_at(scene, index);
+    struct kl_site site = site_of(scene, index);
+    const char *where = kl_site_text(scene->arena, &site);
+    const char *step = process->last_step ? kl_format(scene->arena, " after step %s",
+                                                      kl_number(step_of(process)).text)
+                                          : "";
+    struct kl_quantity quiet = kl_time((double)process->quiet_ns);
+    const char *has = process->ending != KL_STILL_RUNNING ? "" : (are_many ? "have " : "has ");
+    switch (scene->state[index]) {
+    case WAITS:
+        if (!has_paused(scene, process, 1))
+            return kl_format(scene->arena, "ended%s while waiting %s at %s", step,
+                             process->wait.what, where);
+        return kl_format(scene->arena, "%swaited %s %s at %s%s", has, quiet.text,
+                         process->wait.what, where, step);
+    case IS_QUIET:
+        return kl_format(scene->arena, "%smade no CUDA call for %s%s, last at %s", has, quiet.text,
+                         step, where);
+    case WORKS:
+        return kl_format(scene->arena, "went on working%s, last at %s", step, where);
+    case WAS_ABSENT:
+        return kl_format(scene->arena, "took no part%s, last at %s", step, where);
+    case EXITED:
+        return kl_format(scene->arena, "exited%s, last at %s", step, where);
+    case FAILED:
+        return kl_format(scene->arena, "failed with status %d%s, last at %s", process->exit_status,
+                         step, where);
+    default:
+        return kl_format(scene->arena, "%s killed%s, last at %s", are_many ? "were" : "was", step,
+                         where);
+    }
+}
+
+static bool are_alike(const struct scene *scene, size_t one, size_t other)
+{
+    return scene->state[one] == scene->state[other] &&
+           (scene->state[one] == WORKS ||
+            (process_at(scene, one)->last_step == process_at(scene, other)->last_step &&
+             site_of(scene, one).key == site_of(scene, other).key));
+}
+
+static struct kl_group those_like(const struct scene *scene, size_t model)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    struct kl_group group = kl_new_group(scene->ranks->report);
+    for (size_t place = 0; place < members->count; place++) {
+        if (are_alike(scene, model, members->item[place]))
+            group.item[group.count++] = members->item[place];
+    }
+    return group;
+}
+
+static const char *sentence_of(const struct scene *scene, struct kl_group group)
+{
+    return kl_format(scene->arena, "%s %s", kl_group_text(scene->ranks->report, group, false),
+                     doing_text(scene, group.item[0], group.count > 1));
+}
+
+/* The odd ones' groups come first. */
+static void exhibit(const struct scene *scene, struct kl_group odd, struct kl_exhibit *out)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    size_t shown[MAX_GROUPS];
+    size_t count = 0;
+    out->caption = "Where each rank had got to";
+    for (size_t place = 0; place < odd.count + members->count && count < MAX_GROUPS; place++) {
+        size_t index = place < odd.count ? odd.item[place] : members->item[place - odd.count];
+        size_t known = 0;
+        while (known < count && !are_alike(scene, shown[known], index))
+            known++;
+        if (known < count)
+            continue;
+        shown[count++] = index;
+        kl_add_row(out, sentence_of(scene, those_like(scene, index)), "", NULL);
+    }
+}
+
+static struct kl_finding *add(struct scene *scene, enum kl_severity severity, struct kl_group odd,
+                              const char *cause, const char *advice)
+{
+    const struct kl_summary *first = process_at(scene, odd.item[0]);
+    struct kl_finding *finding = kl_add_rank_finding(scene->ranks, severity, odd, cause);
+    struct kl_group alike = those_like(scene, odd.item[0]);
+    alike = alike.count < odd.count ? alike : odd;
+    for (size_t place = 0; place < odd.count; place++)
+        scene->is_named[odd.item[place]] = true;
+    finding->gain_share = 1;
+    finding->site = site_of(scene, odd.item[0]);
+    finding->brief = sentence_of(scene, alike);
+    finding->title = kl_format(scene->arena, "Hang: %s.", finding->brief);
+    finding->advice =
+        kl_format(scene->arena, "%s: %s", kl_group_text(scene->ranks->report, odd, true), advice);
+    kl_add_number(&finding->metrics, "last_step", first->last_step ? step_of(first) : NAN);
+    kl_add_number(&finding->metrics, "usual_last_step",
+                  scene->usual_step > 0 ? scene->usual_step : NAN);
+    kl_add_number(&finding->metrics, "waiting_ranks", (double)scene->waiters.count);
+    kl_add_number(&finding->metrics, "waited_ns",
+                  scene->waiters.count ? (double)process_at(scene, scene->waiters.item[0])->quiet_ns
+                                       : NAN);
+    exhibit(scene, odd, &finding->exhibit);
+    return finding;
+}
+
+static const struct {
+    const char *cause;
+    const char *advice;
+} explanations[] = {
+    [WAITS] = {"mismatch",
+               "make every rank call the same collectives in the same order; look for a "
+               "branch on the rank or on its data."},
+    [IS_QUIET] = {"quiet",
+                  "see what its host does after that line (py-spy dump shows it). If that is "
+                  "only slow, as a checkpoint is, raise the process group's timeout."},
+    [WORKS] = {"working", "work that one rank does alone holds the rest up; share it out, or raise "
+                          "the process group's timeout."},
+    [WAS_ABSENT] = {"absent",
+                    "it was killed only once another's wait had failed, so read its stderr, then "
+                    "theirs. If it has no error, give every rank the same number of steps."},
+    [EXITED] = {"left-early", "give every rank the same number of steps (drop_last=True, even "
+                              "shards), or use DistributedDataParallel's join()."},
+    [FAILED] = {"failed", "read its stderr first; any other rank's error only follows from it."},
+    [WAS_KILLED] = {"killed",
+                    "look in its host's kernel log and the scheduler's for the reason, such "
+                    "as the host's memory running out."},
+};
+
+/* The waiter that most are like; of two, the one that is further on. */
+static size_t usual_waiter(const struct scene *scene)
+{
+    size_t leader = scene->waiters.item[0];
+    size_t votes = 0;
+    for (size_t place = 0; place < scene->waiters.count; place++) {
+        size_t index = scene->waiters.item[place];
+        if (!votes || (votes == 1 && scene->waiters.count == 2 &&
+                       process_at(scene, index)->last_step > process_at(scene, leader)->last_step))
+            leader = index;
+        votes = are_alike(scene, leader, index) ? votes + 1 : votes - 1;
+    }
+    return leader;
+}
+
+static bool is_gone(const struct scene *scene, size_t index)
+{
+    return process_at(scene, index)->ending != KL_STILL_RUNNING;
+}
+
+static void judge_all_waiting(struct scene *scene, enum kl_severity severity)
+{
+    const char *missing = scene->ranks->report->missing_text;
+    struct kl_finding *finding =
+        add(scene, severity, scene->waiters, missing ? "missing" : "all-waiting",
+            missing ? "find out why the others never started, or left their traces elsewhere."
+                    : "no rank differs, so look at the network; NCCL_DEBUG=INFO says more.");
+    if (missing)
+        finding->title =
+            kl_format(scene->arena, "Hang: %s left no trace, and %s.", missing, finding->brief);
+}
+
+/* A launcher kills the rest when one fails, so a death after that is no cause. With Gloo a wait
+ * fails as soon as a rank leaves the group, which may be long before that rank could have exited.
+ */
+static void excuse_later_deaths(struct scene *scene)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    const struct kl_summary *first = process_at(scene, scene->first_to_end);
+    if (scene->state[scene->first_to_end] != WAITS || first->ending != KL_ENDED_EXIT)
+        return;
+    enum state state = has_paused(scene, first, 1) ? WORKS : WAS_ABSENT;
+    for (size_t place = 0; place < members->count; place++) {
+        if (scene->state[members->item[place]] == WAS_KILLED)
+            scene->state[members->item[place]] = state;
+    }
+}
+
+static void judge_most_waiting(struct scene *scene)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    size_t usual = usual_waiter(scene);
+    struct kl_group odd = kl_new_group(scene->ranks->report);
+    bool all_wait = scene->waiters.count == members->count;
+    bool is_certain = is_gone(scene, usual);
+    excuse_later_deaths(scene);
+    for (size_t place = 0; place < members->count; place++) {
+        size_t index = members->item[place];
+        if (all_wait ? are_alike(scene, usual, index) : scene->state[index] == WAITS)
+            continue;
+        odd.item[odd.count++] = index;
+        if (index == scene->first_to_end && is_gone(scene, index)) {
+            odd.item[odd.count - 1] = odd.item[0];
+            odd.item[0] = index;
+            is_certain = true;
+        }
+    }
+    enum state state = odd.count ? scene->state[odd.item[0]] : WAITS;
+    /* One that was killed together with the rest was still at work. */
+    if (state == WAS_KILLED && has_paused(scene, process_at(scene, usual), 1) &&
+        end_of(process_at(scene, odd.item[0])) + LEAST_LEAD_NS > end_of(process_at(scene, usual)))
+        state = scene->state[odd.item[0]] = WORKS;
+    is_certain |= state != WORKS && has_paused(scene, process_at(scene, usual), LIVING_FACTOR);
+    enum kl_severity severity = is_certain ? KL_CRITICAL : KL_INFO;
+    if (!odd.count) {
+        judge_all_waiting(scene, severity);
+        return;
+    }
+    struct kl_finding *finding =
+        add(scene, severity, odd, explanations[state].cause, explanations[state].advice);
+    finding->title = kl_format(scene->arena, "Hang: %s; %s.", finding->brief,
+                               sentence_of(scene, those_like(scene, usual)));
+    for (size_t place = 0; place < scene->waiters.count; place++)
+        scene->is_named[scene->waiters.item[place]] = true;
+}
+
+static bool is_behind(const struct scene *scene, const struct kl_summary *process)
+{
+    return scene->usual_step > 0 ? step_of(process) + 1 < scene->usual_step
+                                 : 2 * launches_of(process) < scene->usual_launches;
+}
+
+/* A few are stuck, and the rest have gone on without them. */
+static void judge_few_stuck(struct scene *scene)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    struct kl_group stuck = kl_new_group(scene->ranks->report);
+    for (size_t place = 0; place < members->count; place++) {
+        size_t index = members->item[place];
+        if (scene->state[index] == WAITS ||
+            (scene->state[index] == IS_QUIET && is_behind(scene, process_at(scene, index))))
+            stuck.item[stuck.count++] = index;
+    }
+    if (!stuck.count)
+        return;
+    const struct kl_summary *first = process_at(scene, stuck.item[0]);
+    bool is_certain = is_gone(scene, stuck.item[0]) || is_behind(scene, first) ||
+                      has_paused(scene, first, LIVING_FACTOR);
+    add(scene, is_certain ? KL_CRITICAL : KL_INFO, stuck, "stuck",
+        scene->state[stuck.item[0]] == IS_QUIET
+            ? explanations[IS_QUIET].advice
+            : "what it waits for has not ended; look for a kernel that spins, an Xid error in its "
+              "host's kernel log, or a message that no rank sends.");
+}
+
+/* A launcher kills the rest when one fails, so of many only the first is to blame. */
+static void judge_deaths(struct scene *scene)
+{
+    const struct kl_group *members = &scene->ranks->members;
+    struct kl_group dead = kl_new_group(scene->ranks->report);
+    size_t first = scene->first_to_end;
+    double second_end_ns = INFINITY;
+    size_t failures = 0;
+    for (size_t place = 0; place < members->count; place++) {
+        size_t index = members->item[place];
+        if (scene->state[index] >= FAILED && !scene->is_named[index])
+            dead.item[dead.count++] = index;
+        failures += scene->state[index] == FAILED;
+        if (index != first)
+            second_end_ns = fmin(second_end_ns, end_of(process_at(scene, index)));
+    }
+    if (2 * dead.count > members->count) {
+        bool leads = end_of(process_at(scene, first)) + LEAST_LEAD_NS <= second_end_ns ||
+                     (scene->state[first] == FAILED && failures == 1);
+        dead.item[0] = first;
+        dead.count = leads && scene->state[first] >= FAILED;
+    }
+    if (!dead.count)
+        return;
+    enum state state = scene->state[dead.item[0]];
+    struct kl_finding *finding =
+        add(scene, KL_WARNING, dead, explanations[state].cause, explanations[state].advice);
+    finding->title = kl_format(scene->arena, "Lost rank: %s, unlike the others.", finding->brief);
+}
+
+struct kl_check kl_check_hang(const struct kl_ranks *ranks)
+{
+    size_t before = ranks->report->findings.count;
+    for (size_t index = 0; index < ranks->members.count; index++) {
+        const struct kl_summary *process = kl_member(ranks, index);
+        if (!process->has_header)
+            return (struct kl_check){
+                KL_NOTHING_TO_CHECK,
+                "a profile does not show how a rank ended; record the job with "
+                "`kernalin run`"};
+        if (process->is_cut_short)
+            return (struct kl_check){KL_NOTHING_TO_CHECK,
+                                     "the window leaves out the end of the run"};
+    }
+    struct scene scene = scene_of(ranks);
+    if (2 * scene.waiters.count >= ranks->members.count) {
+        judge_most_waiting(&scene);
+    } else {
+        judge_few_stuck(&scene);
+        judge_deaths(&scene);
+    }
+    return (struct kl_check){ranks->report->findings.count > before ? KL_FOUND : KL_CLEAN, ""};
+}

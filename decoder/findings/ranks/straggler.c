@@ -1,0 +1,293 @@
+/* One rank sets the pace. Where ranks wait for one another their steps are equally long, and it is
+ * the one that waits least. Where no wait shows, it is the one whose steps are longest. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/ranks/ranks.h"
+
+/* Of a step. Ranks of a healthy job arrive at a collective a few percent apart. */
+#define LEAST_WAIT_SHARE 0.10
+#define MOST_OWN_WAIT 0.5 /* of the others' */
+#define LEAST_SLOW_FACTOR 1.25
+/* Times the usual rank's distance from the median, so that the tail of a large job is not named. */
+#define LEAST_DEVIATIONS 8.0
+
+enum {
+    LEAST_STEPS = 3,
+    MOST_SLOW_PART = 4, /* more than one rank in this many is a design, and no accident */
+};
+
+/* A step's, or NAN. */
+struct figures {
+    double step_ns;
+    double wait_ns;
+    double part_ns[KL_PARTS];
+    double launches;
+};
+
+enum {
+    FIGURES = sizeof(struct figures) / sizeof(double)
+};
+
+static struct figures figures_of(const struct kl_summary *process)
+{
+    const struct kl_device_summary *device = kl_main_device(process);
+    const struct kl_time_account *time = device ? device->time : NULL;
+    bool has_steps = process->steady_steps >= LEAST_STEPS || (process->is_profile && time);
+    bool has_parts = has_steps && time && time->basis >= KL_BASIS_COUNTERS && time->pace.stepped;
+    double scale = has_parts ? time->pace.ns / time->total_ns : NAN;
+    struct figures figures = {has_steps ? process->median_step_ns : NAN,
+                              .launches = has_parts ? time->launches * scale : NAN};
+    for (unsigned part = 0; part < KL_PARTS; part++)
+        figures.part_ns[part] = has_parts ? time->part_ns[part] * scale : NAN;
+    figures.wait_ns = figures.part_ns[KL_IDLE_PEERS] + figures.part_ns[KL_PART_COMMUNICATION];
+    /* Untimed, a collective's length is a guess. */
+    if (has_parts && time->basis < KL_BASIS_TIMED && figures.part_ns[KL_PART_COMMUNICATION] > 0)
+        figures.wait_ns = NAN;
+    return figures;
+}
+
+static double figure_at(const struct figures *figures, size_t index)
+{
+    double values[FIGURES];
+    memcpy(values, figures, sizeof values);
+    return values[index];
+}
+
+/* Of two ranks, the usual one is the other. */
+static struct figures usual_of(const struct figures *all, size_t count, size_t left_out)
+{
+    double medians[FIGURES];
+    double *values = kl_new(count, sizeof *values);
+    for (size_t figure = 0; figure < FIGURES; figure++) {
+        size_t known = 0;
+        for (size_t index = 0; index < count; index++) {
+            values[known] = figure_at(&all[index], figure);
+            known += index != left_out && !isnan(values[known]);
+        }
+        medians[figure] = kl_median(values, known);
+    }
+    free(values);
+    struct figures usual;
+    memcpy(&usual, medians, sizeof usual);
+    return usual;
+}
+
+static double deviation_of(const struct figures *all, size_t count, size_t figure, double median)
+{
+    double *values = kl_new(count, sizeof *values);
+    size_t known = 0;
+    for (size_t index = 0; index < count; index++) {
+        values[known] = fabs(figure_at(&all[index], figure) - median);
+        known += !isnan(values[known]);
+    }
+    double deviation = known > 2 ? kl_median(values, known) : 0;
+    free(values);
+    return deviation;
+}
+
+struct comparison {
+    bool by_waits;
+    struct figures usual;
+    struct kl_group slow;
+    const struct figures *slowest;
+    double excess_ns;
+};
+
+static double excess_of(const struct comparison *comparison, const struct figures *own)
+{
+    return comparison->by_waits ? comparison->usual.wait_ns - own->wait_ns
+                                : own->step_ns - comparison->usual.step_ns;
+}
+
+static struct comparison compare(const struct kl_ranks *ranks, const struct figures *all,
+                                 bool by_waits)
+{
+    size_t count = ranks->members.count;
+    size_t slowest = 0;
+    struct comparison found = {by_waits, .slow = kl_new_group(ranks->report)};
+    for (size_t index = 1; index < count; index++) {
+        if (excess_of(&found, &all[index]) > excess_of(&found, &all[slowest]) ||
+            isnan(excess_of(&found, &all[slowest])))
+            slowest = index;
+    }
+    found.usual = usual_of(all, count, slowest);
+    found.slowest = &all[slowest];
+    found.excess_ns = excess_of(&found, found.slowest);
+    const struct figures *usual = &found.usual;
+    double bar_ns =
+        by_waits ? fmax(LEAST_WAIT_SHARE * usual->step_ns, (1 - MOST_OWN_WAIT) * usual->wait_ns)
+                 : fmax((LEAST_SLOW_FACTOR - 1) * usual->step_ns,
+                        LEAST_DEVIATIONS * deviation_of(all, count, 0, usual->step_ns));
+    if (!(found.excess_ns >= bar_ns && found.excess_ns > 0) || isnan(usual->step_ns))
+        return found;
+    found.slow.item[found.slow.count++] = ranks->members.item[slowest];
+    for (size_t index = 0; index < count; index++) {
+        if (index != slowest && excess_of(&found, &all[index]) >= fmax(bar_ns, found.excess_ns / 2))
+            found.slow.item[found.slow.count++] = ranks->members.item[index];
+    }
+    if (found.slow.count > 1 && found.slow.count * MOST_SLOW_PART > count)
+        found.slow.count = 0;
+    return found;
+}
+
+/* KL_PARTS if the parts are unknown, or none accounts for much of it. */
+static enum kl_part grown_part(const struct comparison *found)
+{
+    enum kl_part grown = KL_PARTS;
+    double most_ns = found->excess_ns / 4;
+    for (unsigned part = 0; part < KL_IDLE_PEERS; part++) {
+        double more_ns = found->slowest->part_ns[part] - found->usual.part_ns[part];
+        if (part != KL_PART_COMMUNICATION && more_ns > most_ns) {
+            most_ns = more_ns;
+            grown = part;
+        }
+    }
+    return grown;
+}
+
+/* The rank's own warning about that part. It becomes this one's reason, and no second warning. */
+static struct kl_finding *own_finding(struct kl_report *report, size_t process, enum kl_part part)
+{
+    static const char *const rules[KL_PARTS + 1] = {[KL_PART_COPIES] = "pageable-copy",
+                                                    [KL_IDLE_LAUNCHES] = "launch-overhead",
+                                                    [KL_IDLE_SYNCS] = "host-sync",
+                                                    [KL_IDLE_ALLOCATOR] = "allocation-churn",
+                                                    [KL_IDLE_NO_CALLS] = "host-starvation"};
+    for (size_t index = 0; index < report->findings.count && rules[part]; index++) {
+        struct kl_finding *finding = &report->findings.item[index];
+        if (finding->process == process && strcmp(finding->rule, rules[part]) == 0)
+            return finding;
+    }
+    return NULL;
+}
+
+struct reason {
+    const char *cause;
+    const char *why;
+    const char *advice;
+    struct kl_site site;
+};
+
+static struct reason compute_reason(struct kl_arena *arena, const struct comparison *found,
+                                    const struct kl_time_account *time)
+{
+    if (time->throttle_cause)
+        return (struct reason){
+            "throttling", kl_format(arena, "its clocks are held down by %s", time->throttle_cause),
+            .advice = "Have its GPU's cooling and power checked, or leave that host out."};
+    if (time->neighbour_share > 0)
+        return (struct reason){"neighbour", "another process uses its GPU",
+                               .advice = "Give it a GPU of its own."};
+    if (found->slowest->launches > 1.1 * found->usual.launches)
+        return (struct reason){"more-work",
+                               kl_format(arena, "it launches %s kernels a step, not %s",
+                                         kl_number(found->slowest->launches).text,
+                                         kl_number(found->usual.launches).text),
+                               .advice = "Share that work out, or do it less often."};
+    return (struct reason){"slower-kernels", "its kernels take longer",
+                           "Even out the batches' sizes; if they are even, try another GPU.",
+                           time->lines.item[0].site};
+}
+
+static struct reason reason_for(const struct kl_ranks *ranks, const struct comparison *found)
+{
+    struct kl_report *report = ranks->report;
+    struct kl_arena *arena = &report->arena;
+    size_t process = found->slow.item[0];
+    enum kl_part part = grown_part(found);
+    struct kl_finding *own = own_finding(report, process, part);
+    if (part == KL_PART_COMPUTE)
+        return compute_reason(arena, found, kl_main_device(&report->processes.item[process])->time);
+    if (part == KL_PARTS)
+        return (struct reason){
+            "unknown", NULL,
+            .advice = "Compare it with another: `kernalin diff` takes two ranks' files."};
+    const char *why =
+        kl_format(arena, "it has %s more of \"%s\"",
+                  kl_time(found->slowest->part_ns[part] - found->usual.part_ns[part]).text,
+                  kl_part_labels[part]);
+    if (!own)
+        return (struct reason){"host", why,
+                               .advice = "Look at what else runs on its host's cores."};
+    for (size_t index = 0; index < found->slow.count; index++) {
+        struct kl_finding *same = own_finding(report, found->slow.item[index], part);
+        if (same)
+            same->severity = KL_INFO;
+    }
+    return (struct reason){own->rule,
+                           kl_format(arena, "%s, at %s", why, kl_site_text(arena, &own->site)),
+                           own->advice, own->site};
+}
+
+static void exhibit(struct kl_arena *arena, const struct comparison *found, const char *who,
+                    struct kl_exhibit *out)
+{
+    out->caption = kl_format(arena, "A step of %s, beside the median rank's", who);
+    for (unsigned part = 0; part <= KL_PARTS; part++) {
+        double own_ns = part < KL_PARTS ? found->slowest->part_ns[part] : found->slowest->step_ns;
+        double usual_ns = part < KL_PARTS ? found->usual.part_ns[part] : found->usual.step_ns;
+        if (part == KL_PARTS || fabs(own_ns - usual_ns) >= found->excess_ns / 10)
+            kl_add_row(out, part < KL_PARTS ? kl_part_labels[part] : "the median step",
+                       kl_keep(arena, kl_time(own_ns).text),
+                       kl_format(arena, "against %s", kl_time(usual_ns).text));
+    }
+}
+
+static void report(const struct kl_ranks *ranks, const struct comparison *found)
+{
+    struct kl_arena *arena = &ranks->report->arena;
+    struct reason reason = reason_for(ranks, found);
+    const char *who = kl_group_text(ranks->report, found->slow, false);
+    const char *first = kl_group_text(ranks->report, (struct kl_group){found->slow.item, 1}, false);
+    struct kl_finding *finding = kl_add_rank_finding(ranks, KL_WARNING, found->slow, reason.cause);
+    double step_ns = fmax(found->slowest->step_ns, found->excess_ns);
+    const char *what = found->by_waits
+                           ? kl_format(arena, "the others wait %s of each step of %s for %s",
+                                       kl_time(found->excess_ns).text, kl_time(step_ns).text, who)
+                           : kl_format(arena, "a step of %s takes %s, and the others' %s", who,
+                                       kl_time(step_ns).text, kl_time(found->usual.step_ns).text);
+    finding->evidence =
+        kl_member(ranks, 0)->is_profile || !found->by_waits ? KL_MEASURED : KL_ESTIMATED;
+    finding->gain_share = found->excess_ns / step_ns;
+    finding->site = reason.site;
+    finding->title = kl_format(arena, "Straggler: %s%s%s.", what, reason.why ? "; " : "",
+                               reason.why ? reason.why : "");
+    finding->brief = kl_format(arena, "%s %s slow", who, found->slow.count > 1 ? "are" : "is");
+    finding->advice = kl_format(arena, "On %s: %s", first, reason.advice);
+    if (!strstr(reason.advice, "Wins"))
+        finding->advice = kl_format(arena, "%s Wins up to %s a step.", finding->advice,
+                                    kl_time(found->excess_ns).text);
+    if (found->by_waits)
+        finding->wont_help = "a faster network: most of that time is waiting, not moving data.";
+    kl_add_number(&finding->metrics, "gain_share", finding->gain_share);
+    kl_add_number(&finding->metrics, "gain_ms_per_step", found->excess_ns / KL_MS);
+    kl_add_number(&finding->metrics, "step_ns", round(found->slowest->step_ns));
+    kl_add_number(&finding->metrics, "usual_step_ns", round(found->usual.step_ns));
+    kl_add_number(&finding->metrics, "wait_ns", round(found->slowest->wait_ns));
+    kl_add_number(&finding->metrics, "usual_wait_ns", round(found->usual.wait_ns));
+    exhibit(arena, found, first, &finding->exhibit);
+}
+
+struct kl_check kl_check_straggler(const struct kl_ranks *ranks)
+{
+    size_t count = ranks->members.count;
+    struct figures *all = kl_arena_new(&ranks->report->arena, count * sizeof *all);
+    size_t with_waits = 0;
+    for (size_t index = 0; index < count; index++) {
+        all[index] = figures_of(kl_member(ranks, index));
+        with_waits += !isnan(all[index].wait_ns);
+    }
+    struct comparison found = compare(ranks, all, true);
+    if (!found.slow.count)
+        found = compare(ranks, all, false);
+    if (found.slow.count) {
+        report(ranks, &found);
+        return (struct kl_check){KL_FOUND, ""};
+    }
+    if (with_waits < count)
+        return (struct kl_check){KL_UNAVAILABLE, "some ranks have too few timed steps to compare; "
+                                                 "let the loop run for two seconds or more"};
+    return (struct kl_check){KL_CLEAN, ""};
+}

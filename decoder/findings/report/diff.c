@@ -1,0 +1,309 @@
+#include "decoder/findings/report/diff.h"
+
+#include <math.h>
+
+#include "decoder/findings/kernels/roofline.h"
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/ranks/ranks.h"
+
+/* Two runs of one job differ by about this much, which nothing within either of them shows. */
+#define RUN_TO_RUN_SHARE 0.02
+#define MEDIAN_INTERVAL 1.58 /* times the quartiles' spread over the root of the count: 95% */
+/* Steps drift together, so more of them than this say no more. */
+#define MOST_INDEPENDENT_STEPS 30.0
+#define COUNT_NOISE 0.01 /* the steady time has parts of steps at its ends */
+#define ESTIMATE_NOISE 0.10
+#define GPU_BOUND_SHARE 0.75
+#define LEAST_KERNEL_SHARE 0.01
+
+enum {
+    LEAST_STEPS = 5,
+    LEAST_TAIL_STEPS = 40,
+};
+
+const char *const kl_measure_names[KL_MEASURES] = {"step-time",    "p95-step-time", "peak-memory",
+                                                   "peak-tensors", "launches",      "gpu-busy"};
+
+/* The process that sets the pace, and the largest peaks of any. */
+struct side {
+    const struct kl_summary *process;
+    const struct kl_device_summary *device; /* these two may be NULL */
+    const struct kl_time_account *time;
+    double figure[KL_MEASURES];
+};
+
+static struct side side_of(const struct kl_report *report)
+{
+    struct side side = {report->processes.item, .figure = {NAN, NAN, NAN, NAN, NAN, NAN}};
+    for (const struct kl_summary *process = side.process;
+         process < report->processes.item + report->processes.count; process++) {
+        if (process->median_step_ns > side.process->median_step_ns ||
+            (isnan(side.process->median_step_ns) &&
+             (!isnan(process->median_step_ns) ||
+              process->counts.events > side.process->counts.events)))
+            side.process = process;
+        for (size_t index = 0; index < process->device_count; index++) {
+            const struct kl_device_summary *device = &process->device[index];
+            side.figure[KL_PEAK_MEMORY] =
+                fmax(side.figure[KL_PEAK_MEMORY], device->peak_reserved_bytes);
+            side.figure[KL_PEAK_TENSORS] =
+                fmax(side.figure[KL_PEAK_TENSORS], device->peak_requested_bytes);
+        }
+    }
+    side.device = kl_main_device(side.process);
+    side.time = side.device ? side.device->time : NULL;
+    side.figure[KL_STEP_TIME] = side.process->median_step_ns;
+    side.figure[KL_P95_STEP_TIME] = side.process->p95_step_ns;
+    side.figure[KL_BUSY_SHARE] = side.device ? side.device->busy_share : NAN;
+    if (side.time && side.time->pace.stepped && !side.process->lost[KL_LOSS_CALLS])
+        side.figure[KL_STEP_LAUNCHES] =
+            round(10 * side.time->launches / side.time->total_ns * side.time->pace.ns) / 10;
+    return side;
+}
+
+static double median_noise_ns(const struct kl_summary *process)
+{
+    double steps = fmin((double)process->steady_steps, MOST_INDEPENDENT_STEPS);
+    return steps >= LEAST_STEPS ? MEDIAN_INTERVAL * process->step_spread_ns / sqrt(steps) : NAN;
+}
+
+/* A p95 rests on a twentieth of the steps. */
+static double tail_noise_ns(const struct kl_summary *process)
+{
+    return process->steady_steps >= LEAST_TAIL_STEPS
+               ? (process->p95_step_ns - process->median_step_ns) / 2 + median_noise_ns(process)
+               : NAN;
+}
+
+static double at_least(double noise, double floor)
+{
+    return noise < floor ? floor : noise;
+}
+
+static struct kl_change change_of(const char *name, double before, double after, double noise)
+{
+    return (struct kl_change){name, before, after, before == after ? 0 : after / before - 1, noise};
+}
+
+static void compare_measures(struct kl_comparison *comparison, const struct side sides[2])
+{
+    const struct kl_summary *before = sides[0].process;
+    const struct kl_summary *after = sides[1].process;
+    double noise[KL_MEASURES] = {
+        at_least(hypot(median_noise_ns(before), median_noise_ns(after)) / before->median_step_ns,
+                 RUN_TO_RUN_SHARE),
+        at_least(hypot(tail_noise_ns(before), tail_noise_ns(after)) / before->p95_step_ns,
+                 RUN_TO_RUN_SHARE),
+        [KL_STEP_LAUNCHES] = COUNT_NOISE,
+        [KL_BUSY_SHARE] = ESTIMATE_NOISE / 2 / sides[0].figure[KL_BUSY_SHARE],
+    };
+    for (unsigned measure = 0; measure < KL_MEASURES; measure++)
+        comparison->measure[measure] =
+            change_of(kl_measure_names[measure], sides[0].figure[measure], sides[1].figure[measure],
+                      noise[measure]);
+}
+
+/* 0 if it did not run; NAN if it may lie below the end of the list. */
+static double step_ns_of(const struct kl_time_account *time, const char *name)
+{
+    double ns = 0;
+    for (size_t index = 0; index < time->kernels.count; index++) {
+        const struct kl_consumer *kernel = &time->kernels.item[index];
+        ns += kernel->name && strcmp(kernel->name, name) == 0 ? kernel->ns : 0;
+    }
+    return ns > 0 || time->kernels.count < KL_MAX_TOP ? ns / time->total_ns * time->pace.ns : NAN;
+}
+
+static int most_changed_first(const void *left, const void *right)
+{
+    const struct kl_change *one = left;
+    const struct kl_change *other = right;
+    return KL_DESCENDING(fabs(one->after - one->before), fabs(other->after - other->before));
+}
+
+static bool lists_kernels(const struct kl_time_account *time)
+{
+    return time && time->pace.stepped && !time->lists_are_warm_up && !isnan(time->work_ns);
+}
+
+static void compare_kernels(struct kl_comparison *comparison, const struct side sides[2])
+{
+    if (!lists_kernels(sides[0].time) || !lists_kernels(sides[1].time))
+        return;
+    bool are_exact =
+        sides[0].time->basis == KL_BASIS_EXACT && sides[1].time->basis == KL_BASIS_EXACT;
+    for (unsigned place = 0; place < KL_MAX_CHANGED_KERNELS; place++) {
+        const struct kl_top *top = &sides[place / KL_MAX_TOP].time->kernels;
+        const char *name =
+            place % KL_MAX_TOP < top->count ? top->item[place % KL_MAX_TOP].name : NULL;
+        for (size_t index = 0; name && index < comparison->kernel_count; index++)
+            name = strcmp(comparison->kernel[index].name, name) == 0 ? NULL : name;
+        if (!name)
+            continue;
+        struct kl_change change =
+            change_of(name, step_ns_of(sides[0].time, name), step_ns_of(sides[1].time, name),
+                      are_exact ? RUN_TO_RUN_SHARE : ESTIMATE_NOISE);
+        if (kl_is_above_noise(&change) &&
+            fabs(change.after - change.before) >= LEAST_KERNEL_SHARE * sides[0].time->pace.ns)
+            comparison->kernel[comparison->kernel_count++] = change;
+    }
+    kl_sort(comparison->kernel, comparison->kernel_count, sizeof *comparison->kernel,
+            most_changed_first);
+}
+
+static bool same_text(const char *one, const char *other)
+{
+    return strcmp(one ? one : "", other ? other : "") == 0;
+}
+
+/* A fix moves the lines below it, and may be made in a copy of the file. */
+static bool are_the_same(const struct kl_finding *one, const struct kl_finding *other)
+{
+    const struct kl_metric *ours = kl_metric_of(&one->metrics, "cause");
+    const struct kl_metric *theirs = kl_metric_of(&other->metrics, "cause");
+    return same_text(one->rule, other->rule) &&
+           same_text(ours ? ours->text : NULL, theirs ? theirs->text : NULL) &&
+           same_text(one->site.place.function, other->site.place.function);
+}
+
+static int newest_first(const void *left, const void *right)
+{
+    const struct kl_finding_change *one = left;
+    const struct kl_finding_change *other = right;
+    int order = KL_DESCENDING(!one->before - !one->after, !other->before - !other->after);
+    return order ? order
+                 : KL_DESCENDING(other->after ? other->after : other->before,
+                                 one->after ? one->after : one->before);
+}
+
+static void compare_findings(struct kl_comparison *comparison)
+{
+    const kl_findings *before = &comparison->before->findings;
+    const kl_findings *after = &comparison->after->findings;
+    struct kl_finding_change *changes = comparison->finding =
+        kl_arena_new(&comparison->after->arena, (before->count + after->count) * sizeof *changes);
+    for (; comparison->finding_count < after->count; comparison->finding_count++)
+        changes[comparison->finding_count].after = &after->item[comparison->finding_count];
+    for (size_t index = 0; index < before->count; index++) {
+        size_t match = 0;
+        while (match < after->count &&
+               (changes[match].before || !are_the_same(&before->item[index], changes[match].after)))
+            match++;
+        changes[match < after->count ? match : comparison->finding_count++].before =
+            &before->item[index];
+    }
+    kl_sort(changes, comparison->finding_count, sizeof *changes, newest_first);
+}
+
+static const char *kernel_clause(struct kl_arena *arena, const struct side *side)
+{
+    const struct kl_shapes *shapes = side->device->shapes;
+    const struct kl_consumer *top = side->time->kernels.count ? side->time->kernels.item : NULL;
+    const char *limiter = NULL;
+    if (!top || !top->name)
+        return "";
+    for (size_t index = shapes->count; index--;) {
+        if (same_text(shapes->shape[index].name, top->name))
+            limiter = kl_limiter_label(shapes->shape[index].limiter);
+    }
+    return kl_format(arena, ", led by %s%s%s", kl_clip(arena, top->name, 48),
+                     limiter ? ", which is limited by " : "", limiter ? limiter : "");
+}
+
+static struct kl_limit limit_of(struct kl_arena *arena, const struct side *side)
+{
+    static const char *const subjects[KL_PARTS] = {"the GPU's own work",
+                                                   "communication",
+                                                   "copies",
+                                                   "the host's launches",
+                                                   "the host's waits for results",
+                                                   "driver allocations",
+                                                   "the host's other work",
+                                                   "waiting for other ranks",
+                                                   "idleness that is unexplained"};
+    const struct kl_time_account *time = side->time;
+    if (!time || isnan(side->device->busy_share))
+        return (struct kl_limit){KL_PARTS, NULL};
+    enum kl_part top = side->device->busy_share >= GPU_BOUND_SHARE ? 0 : KL_PART_COMMUNICATION;
+    for (unsigned part = top; part < KL_PARTS; part++)
+        top = time->part_ns[part] > time->part_ns[top] ? part : top;
+    return (struct kl_limit){top,
+                             kl_format(arena, "%s (%s of the time)%s", subjects[top],
+                                       kl_percent(time->part_ns[top] / time->total_ns).text,
+                                       top == KL_PART_COMPUTE ? kernel_clause(arena, side) : "")};
+}
+
+static void add_caveat(struct kl_comparison *comparison, bool holds, const char *text)
+{
+    if (holds && comparison->caveat_count < KL_COUNT(comparison->caveat))
+        comparison->caveat[comparison->caveat_count++] = text;
+}
+
+static void find_caveats(struct kl_comparison *comparison, const struct side sides[2])
+{
+    const struct kl_summary *before = sides[0].process;
+    const struct kl_summary *after = sides[1].process;
+    add_caveat(comparison,
+               sides[0].device && sides[1].device &&
+                   !same_text(sides[0].device->name, sides[1].device->name),
+               "The runs were on different kinds of GPU.");
+    add_caveat(comparison,
+               before->is_profile != after->is_profile ||
+                   !before->counts.activities != !after->counts.activities,
+               "Only one of the runs had CUPTI on, which slows the host.");
+    add_caveat(comparison,
+               before->step_source && after->step_source &&
+                   !same_text(before->step_source, after->step_source),
+               "The runs' steps were found in different ways, and may not be the same unit.");
+    add_caveat(comparison,
+               comparison->before->processes.count != comparison->after->processes.count,
+               "The runs have different numbers of processes.");
+}
+
+static const char *time_clause(struct kl_arena *arena, const struct kl_change *step)
+{
+    if (isnan(step->share))
+        return "Steps cannot be compared, as a run has none after warm-up";
+    const char *times =
+        kl_format(arena, "%s to %s", kl_time(step->before).text, kl_time(step->after).text);
+    if (isnan(step->noise))
+        return kl_format(arena, "The median step went from %s, on too few steps to judge", times);
+    if (!kl_is_above_noise(step))
+        return kl_format(arena,
+                         "No change in speed above the noise of %s: the median step went from %s",
+                         kl_percent(step->noise).text, times);
+    return kl_format(arena, "%s: the median step went from %s, by %s, where the noise is %s",
+                     step->share < 0 ? "Faster" : "Slower", times,
+                     kl_percent(fabs(step->share)).text, kl_percent(step->noise).text);
+}
+
+void kl_compare(struct kl_comparison *comparison, struct kl_report *before, struct kl_report *after)
+{
+    struct kl_arena *arena = &after->arena;
+    const struct side sides[2] = {side_of(before), side_of(after)};
+    *comparison = (struct kl_comparison){
+        before, after, .limit = {limit_of(arena, &sides[0]), limit_of(arena, &sides[1])}};
+    compare_measures(comparison, sides);
+    compare_kernels(comparison, sides);
+    compare_findings(comparison);
+    find_caveats(comparison, sides);
+    const struct kl_change *memory = &comparison->measure[KL_PEAK_MEMORY];
+    comparison->verdict = kl_format(
+        arena, "%s%s.", time_clause(arena, &comparison->measure[KL_STEP_TIME]),
+        fabs(memory->share) >= LEAST_KERNEL_SHARE
+            ? kl_format(arena, "; peak memory %s from %s to %s",
+                        memory->share < 0 ? "fell" : "rose", kl_bytes_clamped(memory->before).text,
+                        kl_bytes_clamped(memory->after).text)
+            : "");
+}
+
+const char *kl_why_gone(const struct kl_comparison *comparison, const struct kl_finding *finding)
+{
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        const struct kl_check *check = &comparison->after->check[rule];
+        if (same_text(kl_rules[rule].name, finding->rule) && check->status != KL_CLEAN &&
+            check->status != KL_FOUND)
+            return check->reason;
+    }
+    return NULL;
+}

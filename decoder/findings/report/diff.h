@@ -1,0 +1,67 @@
+/* What changed between two concluded reports. Texts are in the later one's arena. */
+#ifndef KL_FINDINGS_REPORT_DIFF_H
+#define KL_FINDINGS_REPORT_DIFF_H
+
+#include "decoder/findings/report/report.h"
+
+enum kl_measure {
+    KL_STEP_TIME,
+    KL_P95_STEP_TIME,
+    KL_PEAK_MEMORY,
+    KL_PEAK_TENSORS,
+    KL_STEP_LAUNCHES,
+    KL_BUSY_SHARE,
+    KL_MEASURES,
+};
+
+enum {
+    KL_MAX_CHANGED_KERNELS = 2 * KL_MAX_TOP
+};
+
+/* An unknown figure is NAN. */
+struct kl_change {
+    const char *name;
+    double before;
+    double after;
+    double share; /* of the figure before */
+    double noise; /* as such a share; NAN if it cannot be told */
+};
+
+struct kl_finding_change {
+    const struct kl_finding *before; /* one of these may be NULL */
+    const struct kl_finding *after;
+};
+
+struct kl_limit {
+    enum kl_part part; /* KL_PARTS if unknown */
+    const char *text;
+};
+
+struct kl_comparison {
+    struct kl_report *before;
+    struct kl_report *after;
+    const char *verdict;
+    struct kl_change measure[KL_MEASURES];
+    size_t kernel_count;
+    struct kl_change kernel[KL_MAX_CHANGED_KERNELS]; /* GPU time a step, most changed first */
+    size_t finding_count;
+    struct kl_finding_change *finding; /* new ones, then those that remain, then those that went */
+    struct kl_limit limit[2];
+    size_t caveat_count;
+    const char *caveat[4];
+};
+
+void kl_compare(struct kl_comparison *comparison, struct kl_report *before,
+                struct kl_report *after);
+
+/* NULL if a finding of the earlier run is really gone; else why its rule could not be checked. */
+const char *kl_why_gone(const struct kl_comparison *comparison, const struct kl_finding *finding);
+
+extern const char *const kl_measure_names[KL_MEASURES];
+
+static inline bool kl_is_above_noise(const struct kl_change *change)
+{
+    return change->share > change->noise || -change->share > change->noise;
+}
+
+#endif

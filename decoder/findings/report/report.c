@@ -1,0 +1,326 @@
+#include "decoder/findings/report/report.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "decoder/base/parallel.h"
+#include "decoder/findings/memory/allocator_settings.h"
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/ranks/ranks.h"
+
+/* A GPU less busy than this is not called healthy, even when no rule can say why. */
+#define HEALTHY_BUSY_SHARE 0.75
+#define NO_WINDOW \
+    "KERNALIN_BUDGET left too little recorded in full; raise it, or let the job run for longer"
+#define NO_WORK "the trace holds no GPU work"
+
+enum {
+    MANY_FILES = 16
+};
+
+static bool was_used(const struct kl_model *model, const struct kl_device_model *device)
+{
+    return device &&
+           (device->launches || device->cache.has_sequence || device->timeline.sources.count > 1 ||
+            device->peak_held_bytes || device->refusal.happened || model->trace->snapshot ||
+            model->trace->unreadable_chunks);
+}
+
+static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_inquiry *inquiry)
+{
+    bool has_shed = kl_shedding_ns(&inquiry->model->tracing) > 0;
+    if (!was_used(inquiry->model, inquiry->device))
+        return (struct kl_check){KL_NOTHING_TO_CHECK, has_shed ? NO_WINDOW : NO_WORK};
+    if (rule->area == KL_ABOUT_MEMORY && inquiry->model->trace->profile)
+        return (struct kl_check){
+            KL_NOTHING_TO_CHECK,
+            "a profile does not show whose memory it is; record the job with `kernalin run`"};
+    const char *tool = kl_fact(&inquiry->model->trace->names, KL_FACT_INTRUSIVE_TOOL);
+    if (rule->area == KL_ABOUT_TIME && tool)
+        return (struct kl_check){
+            KL_UNAVAILABLE,
+            kl_format(inquiry->arena, "%s changed the job's times; record it without that tool",
+                      tool)};
+    struct kl_check check = rule->check(inquiry);
+    bool is_unanswered = check.status == KL_CLEAN || check.status == KL_UNAVAILABLE;
+    if (rule->area == KL_ABOUT_TIME && is_unanswered && has_shed &&
+        inquiry->time->basis < KL_BASIS_COUNTERS)
+        return (struct kl_check){KL_UNAVAILABLE, NO_WINDOW};
+    return check;
+}
+
+static void examine(struct kl_report *report, struct kl_inquiry inquiry,
+                    struct kl_examination *examination)
+{
+    struct kl_time_view time = kl_time_view_of(inquiry.device);
+    inquiry.time = &time;
+    inquiry.replays = &examination->replays;
+    inquiry.shapes = examination->shapes = kl_shapes_of(&inquiry);
+    inquiry.is_warned_of = kl_arena_new(inquiry.arena, inquiry.shapes->count + 1);
+    for (size_t rule = 0; rule < KL_RULE_COUNT && kl_rules[rule].check; rule++) {
+        inquiry.rule = kl_rules[rule].name;
+        examination->check[rule] = run_rule(&kl_rules[rule], &inquiry);
+        if (was_used(inquiry.model, inquiry.device)
+                ? examination->check[rule].status >= report->check[rule].status
+                : !report->check[rule].reason)
+            report->check[rule] = examination->check[rule];
+    }
+}
+
+void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress, void *context)
+{
+    struct kl_study study;
+    struct kl_model_options options = {report->when, .progress = progress, .context = context};
+    const char *error = kl_study_open(&study, path, report->window, options, &report->arena);
+    if (error) {
+        *KL_PUSH(&report->unread) = (struct kl_unread){kl_keep(&report->arena, path), error};
+        return;
+    }
+    kl_report_examine(report, &study, path);
+    kl_study_close(&study);
+}
+
+void kl_report_examine(struct kl_report *report, struct kl_study *study, const char *path)
+{
+    const struct kl_model *model = study->model;
+    struct kl_inquiry inquiry = {
+        .model = model,
+        .process = report->processes.count,
+        .limit_bytes = report->limit_bytes,
+        .sites = &study->sites,
+        .arena = &report->arena,
+        .findings = &report->findings,
+    };
+    struct kl_examination *examinations = kl_new(KL_MAX_DEVICES, sizeof *examinations);
+    for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
+        inquiry.device = model->device[inquiry.device_index];
+        if (inquiry.device)
+            examine(report, inquiry, &examinations[inquiry.device_index]);
+    }
+    kl_summarize(KL_PUSH(&report->processes), path, inquiry, examinations);
+    free(examinations);
+}
+
+void kl_report_join(struct kl_report *report, const struct kl_report *part)
+{
+    for (size_t index = 0; index < part->findings.count; index++) {
+        struct kl_finding *finding = KL_PUSH(&report->findings);
+        *finding = part->findings.item[index];
+        finding->process += report->processes.count;
+    }
+    for (size_t index = 0; index < part->processes.count; index++)
+        *KL_PUSH(&report->processes) = part->processes.item[index];
+    for (size_t index = 0; index < part->unread.count; index++)
+        *KL_PUSH(&report->unread) = part->unread.item[index];
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        if (part->check[rule].reason && part->check[rule].status >= report->check[rule].status)
+            report->check[rule] = part->check[rule];
+    }
+}
+
+struct batch {
+    struct kl_report *parts;
+    const char *const *paths;
+    size_t count;
+    _Atomic size_t done;
+    kl_progress *progress;
+    void *context;
+    bool trims;
+};
+
+/* A large job's ranks would each keep a thousand shapes that are never shown. */
+static void trim_shapes(struct kl_report *part)
+{
+    for (size_t device = 0; part->processes.count && device < part->processes.item->device_count;
+         device++)
+        kl_trim_shapes((struct kl_shapes *)part->processes.item->device[device].shapes,
+                       &part->arena);
+}
+
+static void add_part(void *context, size_t index)
+{
+    struct batch *batch = context;
+    kl_report_add(&batch->parts[index], batch->paths[index],
+                  batch->count == 1 ? batch->progress : NULL, batch->context);
+    if (batch->trims)
+        trim_shapes(&batch->parts[index]);
+    if (batch->progress)
+        batch->progress(batch->context, (double)++batch->done / (double)batch->count);
+}
+
+void kl_report_add_all(struct kl_report *report, const char *const *paths, size_t count,
+                       kl_progress *progress, void *context)
+{
+    struct batch batch = {kl_new(count, sizeof *batch.parts),   paths, count, 0, progress, context,
+                          count > MANY_FILES && !report->kernel};
+    for (size_t index = 0; index < count; index++)
+        batch.parts[index] =
+            (struct kl_report){report->when, report->limit_bytes, .window = report->window};
+    kl_parallel_for(count, SIZE_MAX, add_part, &batch);
+    for (struct kl_report *part = batch.parts; part < batch.parts + count; part++) {
+        kl_report_join(report, part);
+        for (size_t index = 0; index < part->arena.owned.count; index++)
+            *KL_PUSH(&report->arena.owned) = part->arena.owned.item[index];
+        part->arena.owned.count = 0;
+        kl_report_free(part);
+    }
+    free(batch.parts);
+}
+
+static int most_pressing_first(const void *left, const void *right)
+{
+    const struct kl_finding *one = left;
+    const struct kl_finding *other = right;
+    int order = KL_DESCENDING(one->severity, other->severity);
+    if (!order)
+        order = KL_DESCENDING(one->gain_share, other->gain_share);
+    return order ? order : KL_DESCENDING(other->process, one->process);
+}
+
+const char *kl_group_prefix(struct kl_report *report, struct kl_group group)
+{
+    if (report->processes.count < 2)
+        return "";
+    return kl_format(&report->arena, "%s: ", kl_group_text(report, group, true));
+}
+
+const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process)
+{
+    size_t index = (size_t)(process - report->processes.item);
+    return kl_group_prefix(report, (struct kl_group){&index, 1});
+}
+
+const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding *finding)
+{
+    struct kl_group group = {(size_t *)finding->processes, finding->process_count};
+    return finding->brief ? "" : kl_group_prefix(report, group);
+}
+
+static const char *calm_verdict(struct kl_report *report)
+{
+    size_t clean_count = 0;
+    bool is_partial = false;
+    double least_busy = 1;
+    bool is_slowed = false; /* that device, by CUPTI */
+    double most_waiting = 0;
+    const char *hindrance = NULL;
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        clean_count +=
+            report->check[rule].status == KL_CLEAN || report->check[rule].status == KL_FOUND;
+        is_partial |= report->check[rule].status == KL_UNAVAILABLE;
+    }
+    if (!clean_count)
+        return "Nothing could be checked in this file.";
+    for (size_t index = 0; index < report->processes.count; index++) {
+        const struct kl_summary *process = &report->processes.item[index];
+        for (size_t device = 0; device < process->device_count; device++) {
+            const struct kl_time_account *time = process->device[device].time;
+            if (process->device[device].busy_share < least_busy) {
+                least_busy = process->device[device].busy_share;
+                is_slowed = time && time->basis == KL_BASIS_EXACT;
+            }
+            if (time)
+                most_waiting =
+                    fmax(most_waiting, time->part_ns[KL_PART_COMMUNICATION] / time->total_ns);
+            if (time && time->throttle_cause)
+                hindrance = kl_format(&report->arena, "its clocks were held down by %s",
+                                      time->throttle_cause);
+            if (time && time->neighbour_share > 0)
+                hindrance =
+                    kl_format(&report->arena, "another process had it for %s of the time or more",
+                              kl_percent(time->neighbour_share).text);
+        }
+    }
+    const char *calm =
+        is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
+    report->is_hindered =
+        hindrance || least_busy < HEALTHY_BUSY_SHARE || 1 - most_waiting < HEALTHY_BUSY_SHARE;
+    if (hindrance)
+        return kl_format(&report->arena, "%s in the job, but look at the GPU: %s.",
+                         "Nothing worth fixing", hindrance);
+    if (!report->is_hindered)
+        return kl_format(&report->arena, "%s.", calm);
+    if (most_waiting > 1 - least_busy)
+        return kl_format(&report->arena,
+                         "%s, though the GPU only communicated, or waited to, %s of the time.",
+                         calm, kl_percent(most_waiting).text);
+    return kl_format(&report->arena, "%s, though the GPU was idle %s of the time%s.", calm,
+                     kl_percent(1 - least_busy).text,
+                     is_slowed ? ", which the tracing itself adds to" : "");
+}
+
+static bool any_shape(const struct kl_report *report,
+                      bool (*fits)(const struct kl_report *, const struct kl_shape *))
+{
+    for (size_t process = 0; process < report->processes.count; process++) {
+        const struct kl_summary *summary = &report->processes.item[process];
+        for (size_t device = 0; device < summary->device_count; device++) {
+            const struct kl_shapes *shapes = summary->device[device].shapes;
+            for (size_t index = 0; index < shapes->count; index++) {
+                if (fits(report, &shapes->shape[index]))
+                    return true;
+            }
+        }
+    }
+    return false;
+}
+
+static bool has_that_name(const struct kl_report *report, const struct kl_shape *shape)
+{
+    return shape->name && strcmp(shape->name, report->kernel) == 0;
+}
+
+bool kl_is_chosen(const struct kl_report *report, const struct kl_shape *shape)
+{
+    if (report->kernel_is_exact)
+        return has_that_name(report, shape);
+    return (shape->name && strcasestr(shape->name, report->kernel)) ||
+           (shape->signature && strcasestr(shape->signature, report->kernel));
+}
+
+bool kl_choose_kernel(struct kl_report *report, const char *name)
+{
+    report->kernel = name;
+    report->kernel_is_exact = any_shape(report, has_that_name);
+    return any_shape(report, kl_is_chosen);
+}
+
+static void compare_ranks(struct kl_report *report)
+{
+    struct kl_ranks ranks = kl_ranks_of(report);
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        ranks.rule = kl_rules[rule].name;
+        if (kl_rules[rule].compare)
+            report->check[rule] = ranks.members.count > 1
+                                      ? kl_rules[rule].compare(&ranks)
+                                      : (struct kl_check){KL_NOTHING_TO_CHECK, KL_NEEDS_RANKS};
+    }
+}
+
+void kl_report_conclude(struct kl_report *report)
+{
+    compare_ranks(report);
+    kl_sort(report->findings.item, report->findings.count, sizeof *report->findings.item,
+            most_pressing_first);
+    kl_merge_findings(report);
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        if (!report->check[rule].reason)
+            report->check[rule].reason = NO_WORK;
+    }
+    const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
+    if (top && top->severity >= KL_WARNING) {
+        report->verdict =
+            kl_format(&report->arena, "%s%s", kl_finding_prefix(report, top), top->title);
+        report->exhibit = &top->exhibit;
+    } else {
+        report->verdict = calm_verdict(report);
+    }
+}
+
+void kl_report_free(struct kl_report *report)
+{
+    free(report->processes.item);
+    free(report->unread.item);
+    free(report->findings.item);
+    kl_arena_free(&report->arena);
+}

@@ -1,0 +1,66 @@
+/* The report on some processes: their summaries, the ranked findings and one verdict. */
+#ifndef KL_FINDINGS_REPORT_REPORT_H
+#define KL_FINDINGS_REPORT_REPORT_H
+
+#include "decoder/findings/summary/summary.h"
+#include "decoder/model/loaded_trace.h"
+
+struct kl_unread {
+    const char *path;
+    const char *error;
+};
+
+/* A zeroed one is ready for use. */
+struct kl_report {
+    struct kl_when when; /* these five may be set before the first trace is added */
+    uint64_t limit_bytes;
+    struct kl_window window;
+    bool spans_runs;   /* so its processes are not ranks of one job */
+    bool is_whole_run; /* and not some files of it */
+    struct kl_arena arena;
+    KL_LIST(struct kl_summary) processes;
+    KL_LIST(struct kl_unread) unread;
+    kl_findings findings;
+    struct kl_check check[KL_RULE_COUNT];
+
+    const char *kernel; /* that the user asks about, or NULL */
+    bool kernel_is_exact;
+
+    struct kl_job job;
+    const double *missing_ranks;
+    size_t missing_count;
+    const char *missing_text; /* "ranks 3, 7"; NULL if there are none */
+
+    const char *verdict;
+    const struct kl_exhibit *exhibit; /* what backs the verdict; may be NULL */
+    bool is_hindered;                 /* there is no warning, yet the GPU is not well used */
+};
+
+/* Reads one trace and runs the rules. A file that cannot be read joins `unread`. */
+void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress,
+                   void *context);
+
+/* The same for many, on every core. `progress` may be called from any of them. */
+void kl_report_add_all(struct kl_report *report, const char *const *paths, size_t count,
+                       kl_progress *progress, void *context);
+
+/* The same for a file that is open. Its texts must last as long as the report. */
+void kl_report_examine(struct kl_report *report, struct kl_study *study, const char *path);
+
+/* Copies what another report has, which is not concluded and keeps its texts. */
+void kl_report_join(struct kl_report *report, const struct kl_report *part);
+
+/* Those of just that name, or else all that have it in theirs. False if there is none. */
+bool kl_choose_kernel(struct kl_report *report, const char *name);
+bool kl_is_chosen(const struct kl_report *report, const struct kl_shape *shape);
+
+void kl_report_conclude(struct kl_report *report);
+void kl_report_free(struct kl_report *report);
+
+/* "Rank 3: " where there are several processes, else nothing. */
+struct kl_group;
+const char *kl_group_prefix(struct kl_report *report, struct kl_group group);
+const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process);
+const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding *finding);
+
+#endif

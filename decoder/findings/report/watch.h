@@ -1,0 +1,57 @@
+/* Running jobs, followed from outside at little cost.
+ *
+ * A glance reads only a trace's header. A study reads its latest part and runs the rules; studies
+ * are rationed, so a busy ring's may be minutes old. Each glance brings its study's standing up to
+ * date. */
+#ifndef KL_FINDINGS_REPORT_WATCH_H
+#define KL_FINDINGS_REPORT_WATCH_H
+
+#include "decoder/findings/report/report.h"
+
+/* An unknown figure is NAN. */
+struct kl_watched {
+    char *path;
+    size_t run;
+    struct kl_header header;
+    struct kl_vitals vitals;
+    enum kl_ending ending;
+    double quiet_ns;
+
+    struct kl_report study; /* has no process before the first */
+    double studied_ns;      /* on the lookout's clock; 0 if never */
+    uint64_t studied_active_ns;
+    enum kl_ending studied_ending;
+    const struct kl_report
+        *report; /* of its whole run, and its place there; NULL without a study */
+    size_t place;
+};
+
+/* A zeroed one is ready for use. */
+struct kl_lookout {
+    KL_LIST(struct kl_watched) watched; /* those of one run are together */
+    size_t left_out;
+    KL_LIST(struct kl_report *) reports;
+    double now_ns;
+    double credit_ns;
+    double spent_ns;
+};
+
+struct kl_sighting {
+    const char *path;
+    size_t run;
+};
+
+/* What to follow from now on. What is known of those that stay is kept. */
+void kl_lookout_follow(struct kl_lookout *lookout, const struct kl_sighting *sightings,
+                       size_t count);
+
+/* With `is_thorough`, no study waits for its ration. */
+void kl_lookout_refresh(struct kl_lookout *lookout, bool is_thorough);
+void kl_lookout_free(struct kl_lookout *lookout);
+
+static inline const struct kl_summary *kl_summary_of(const struct kl_watched *watched)
+{
+    return watched->study.processes.count ? watched->study.processes.item : NULL;
+}
+
+#endif

@@ -1,0 +1,330 @@
+#include "decoder/findings/report/whatif.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/model/loaded_trace.h"
+
+const char *kl_conf_name(const char *text)
+{
+    return *text ? text : "PyTorch's defaults";
+}
+
+static void say(kl_sentences *sentences, bool applies, const char *sentence)
+{
+    if (applies)
+        *KL_PUSH(sentences) = sentence;
+}
+
+static bool rounds_up(const struct kl_conf *conf)
+{
+    for (unsigned range = 0; range < KL_DIVISION_RANGES; range++) {
+        if (conf->divisions[range] > 1)
+            return true;
+    }
+    return false;
+}
+
+static void remark_on(const struct kl_whatif *whatif, struct kl_scenario *scenario)
+{
+    const struct kl_prediction *prediction = &scenario->prediction;
+    const struct kl_conf *conf = &prediction->conf;
+    const struct kl_outcome *outcome = &prediction->outcome;
+    struct kl_arena *arena = whatif->arena;
+    kl_sentences *remarks = &scenario->remarks;
+    bool collects = conf->collection_threshold > 0;
+    bool limits_splits = conf->max_split_bytes != KL_NO_MAX_SPLIT;
+    say(remarks, collects && !outcome->has_cap,
+        whatif->model->trace->snapshot
+            ? "garbage_collection_threshold does nothing without a memory fraction, which a "
+              "snapshot does not record; give the cap with --memory-limit."
+            : "garbage_collection_threshold does nothing without a memory fraction, and this job "
+              "sets none; call torch.cuda.set_per_process_memory_fraction() too.");
+    say(remarks, collects && outcome->has_cap && conf->expandable,
+        "garbage_collection_threshold does nothing beside expandable segments, which are never "
+        "collected.");
+    say(remarks, collects && whatif->limit_bytes && !conf->expandable,
+        "garbage_collection_threshold works only if the limit is set as a memory fraction.");
+    say(remarks, conf->sets_slack && !limits_splits,
+        "max_non_split_rounding_mb does nothing without max_split_size_mb.");
+    say(remarks, strstr(prediction->text, "roundup_power2_divisions") && !rounds_up(conf),
+        "roundup_power2_divisions does nothing with one division; it takes 2 or more.");
+    if (conf->idle_key)
+        say(remarks, true,
+            kl_format(arena, "%s does nothing to how device memory is laid out.", conf->idle_key));
+    if (conf->unmodelled_key)
+        say(remarks, true, kl_format(arena, "%s is not replayed.", conf->unmodelled_key));
+    say(remarks,
+        !remarks->count && !prediction->is_recorded && outcome->digest == whatif->control.digest,
+        "It does nothing in this job: every block goes where it went before.");
+    say(remarks, limits_splits && conf->expandable,
+        "max_split_size_mb also applies to expandable segments, and can undo what they save.");
+    if (prediction->ruled_out)
+        say(remarks, true,
+            kl_format(arena, "Do not use expandable_segments: %s.", prediction->ruled_out));
+    if (prediction->other_way.peak_reserved_bytes != outcome->peak_reserved_bytes ||
+        !prediction->other_way.refusals != !outcome->refusals)
+        say(remarks, true,
+            kl_format(arena,
+                      "If the driver hands out addresses in the other order, the peak is %s%s.",
+                      kl_bytes(prediction->other_way.peak_reserved_bytes).text,
+                      !prediction->other_way.refusals == !outcome->refusals
+                          ? ""
+                          : (outcome->refusals ? " and the job fits" : " and the job runs out")));
+}
+
+static const char *fate_of(const struct kl_whatif *whatif, const struct kl_scenario *scenario)
+{
+    const struct kl_outcome *outcome = &scenario->prediction.outcome;
+    if (outcome->fails_anew && !outcome->refused_bytes)
+        return "runs out of memory before the trace's window opens";
+    if (outcome->refusals)
+        return kl_format(whatif->arena, "%sruns out of memory, asking for %s at %s",
+                         outcome->fails_anew ? "" : "still ", kl_bytes(outcome->refused_bytes).text,
+                         kl_site_text(whatif->arena, &scenario->refused_site));
+    if (whatif->device->demand.refusals && outcome->limit_bytes != UINT64_MAX)
+        return kl_format(whatif->arena, "gets the request that failed, with %s to spare",
+                         kl_bytes(outcome->spare_bytes).text);
+    if (outcome->limit_bytes == UINT64_MAX)
+        return "meets no known limit";
+    return kl_format(whatif->arena, "fits in %s", kl_bytes(outcome->limit_bytes).text);
+}
+
+static const char *accuracy_of(const struct kl_whatif *whatif)
+{
+    const struct kl_demand *demand = &whatif->device->demand;
+    const struct kl_outcome *baseline = &whatif->baseline;
+    double recorded = (double)demand->peak_reserved_bytes;
+    if (baseline->matches)
+        return kl_format(
+            whatif->arena,
+            "Replaying the recorded settings gives the same peak, and the same address "
+            "for all %s requests: error 0.",
+            kl_number((double)demand->requests).text);
+    return kl_format(
+        whatif->arena,
+        "Replaying the recorded settings gives %s for the recorded %s: error %+.2f%%. "
+        "Addresses agree for the first %s of %s requests.%s",
+        kl_bytes(baseline->peak_reserved_bytes).text, kl_bytes(demand->peak_reserved_bytes).text,
+        recorded > 0 ? 100 * ((double)baseline->peak_reserved_bytes / recorded - 1) : 0,
+        kl_number((double)baseline->matched_requests).text,
+        kl_number((double)demand->requests).text,
+        whatif->is_trusted ? "" : " Do not rely on these predictions.");
+}
+
+static void add_limit_caveat(const struct kl_whatif *whatif, kl_sentences *caveats)
+{
+    const struct kl_device_model *device = whatif->device;
+    const struct kl_demand *demand = &device->demand;
+    if (whatif->limit_bytes) {
+        say(caveats, true,
+            "The limit is on what PyTorch reserves, as a memory fraction is. A card also needs "
+            "room for the context and other libraries.");
+    } else if (!device->total_bytes && !demand->first_ceiling_bytes) {
+        say(caveats, true,
+            demand->met_limit
+                ? "The job met a limit that this file does not record, so its peak stands in for "
+                  "it. Give the real one with --memory-limit."
+                : "This file records neither the card's size nor a memory fraction, so nothing "
+                  "here can run out. Give a limit with --memory-limit.");
+    } else if (!demand->first_ceiling_bytes && !whatif->control.has_cap) {
+        say(caveats, true,
+            "No counter sample shows what else was on the card, so all of it is taken as free.");
+    }
+}
+
+static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
+{
+    const struct kl_model *model = whatif->model;
+    const struct kl_demand *demand = &whatif->device->demand;
+    say(caveats, demand->last_was_refused,
+        "The trace ends at the failure. A fit proves only that this request would have been "
+        "served, not that the rest of the job would.");
+    say(caveats, demand->refusals && !demand->last_was_refused,
+        "The job caught a failure and went on. Had it got that memory, it would have gone on "
+        "differently.");
+    if (whatif->opens_mid_run)
+        say(caveats, true,
+            kl_format(whatif->arena,
+                      "The file starts mid-run, so other settings start from what is known of the "
+                      "past: their peaks can be 10%% off or more, and their mallocs include "
+                      "refilling the cache. Started that way, the recorded ones give %s.",
+                      kl_bytes(whatif->control.peak_reserved_bytes).text));
+    add_limit_caveat(whatif, caveats);
+    say(caveats, demand->is_cut_short, "Allocator events are missing, and the replay stops there.");
+    say(caveats, demand->changes_settings,
+        "The program changes the settings as it runs, and does so in each replay too.");
+    say(caveats, demand->forced_frees,
+        "Some frees completed only because a flush waited for them. When they would have "
+        "otherwise is not known.");
+    say(caveats, model->trace->lacks_settings,
+        "This snapshot does not say what the settings were, so they are taken from its segments.");
+    say(caveats, model->release > KL_NEWEST_RELEASE,
+        "This PyTorch is newer than any that the replay has been checked against.");
+}
+
+static const char *describe(const struct kl_whatif *whatif, const struct kl_scenario *scenario)
+{
+    const struct kl_outcome *outcome = &scenario->prediction.outcome;
+    uint64_t recorded = whatif->device->demand.peak_reserved_bytes;
+    uint64_t change = (uint64_t)llabs(scenario->change_bytes);
+    const char *name = kl_conf_name(scenario->prediction.text);
+    if (outcome->refusals)
+        return kl_format(whatif->arena, "With %s, the job %s.", name, scenario->fate);
+    const char *compared =
+        change ? kl_format(whatif->arena, "%s (%s) %s than recorded", kl_bytes(change).text,
+                           kl_percent((double)change / (double)(recorded ? recorded : 1)).text,
+                           scenario->change_bytes < 0 ? "less" : "more")
+               : "as recorded";
+    if (outcome->limit_bytes == UINT64_MAX)
+        return kl_format(whatif->arena, "With %s, the job reserves %s at its peak, %s.", name,
+                         kl_bytes(outcome->peak_reserved_bytes).text, compared);
+    return kl_format(whatif->arena, "With %s, the job reserves %s at its peak, %s, and %s.", name,
+                     kl_bytes(outcome->peak_reserved_bytes).text, compared, scenario->fate);
+}
+
+static void add_scenarios(struct kl_forecast *forecast, const struct kl_whatif *whatif,
+                          const struct kl_ranking *ranking, struct kl_sites *sites)
+{
+    for (size_t index = 0; index < ranking->count; index++) {
+        struct kl_scenario *scenario = KL_PUSH(&forecast->scenarios);
+        const struct kl_outcome *outcome = &ranking->item[index].outcome;
+        scenario->prediction = ranking->item[index];
+        scenario->change_bytes =
+            (int64_t)(outcome->peak_reserved_bytes - forecast->recorded_peak_bytes);
+        scenario->refused_site = kl_site_of(sites, outcome->refused_stack);
+        scenario->fate = fate_of(whatif, scenario);
+        remark_on(whatif, scenario);
+    }
+}
+
+static void search(struct kl_forecast *forecast, const struct kl_whatif *whatif,
+                   struct kl_sites *sites)
+{
+    struct kl_ranking ranking = kl_search(whatif, false);
+    const struct kl_prediction *best = kl_best_change(whatif, &ranking);
+    add_scenarios(forecast, whatif, &ranking, sites);
+    assert(forecast->scenarios.item); /* the recorded settings are always among them */
+    while (best ? &ranking.item[forecast->headline] != best
+                : !ranking.item[forecast->headline].is_recorded)
+        forecast->headline++;
+    forecast->verdict = kl_format(whatif->arena, "%s %s",
+                                  describe(whatif, &forecast->scenarios.item[forecast->headline]),
+                                  best ? "That is the best of the settings tried."
+                                       : "No other setting that suits it does better.");
+}
+
+static const char *answer(struct kl_forecast *forecast, const struct kl_whatif *whatif,
+                          const struct kl_question *question, struct kl_sites *sites)
+{
+    struct kl_ranking asked = {
+        kl_arena_new(whatif->arena, question->conf_count * sizeof *asked.item),
+        question->conf_count};
+    for (size_t index = 0; index < asked.count; index++) {
+        const char *mistake = kl_prepare(whatif, question->confs[index], &asked.item[index]);
+        if (mistake)
+            return mistake;
+    }
+    kl_predict(whatif, asked.item, asked.count);
+    for (size_t index = 0; index < asked.count; index++)
+        kl_bound(whatif, &asked.item[index]);
+    add_scenarios(forecast, whatif, &asked, sites);
+    if (forecast->scenarios.item)
+        forecast->verdict = describe(whatif, forecast->scenarios.item);
+    return NULL;
+}
+
+static void add_device(struct kl_forecasts *forecasts, const char *path, struct kl_whatif *whatif,
+                       const struct kl_question *question)
+{
+    const struct kl_trace *trace = whatif->model->trace;
+    const struct kl_demand *demand = &whatif->device->demand;
+    struct kl_sites sites = kl_sites_new(trace, &forecasts->arena);
+    struct kl_forecast *forecast = KL_PUSH(&forecasts->list);
+    kl_whatif_begin(whatif);
+    *forecast = (struct kl_forecast){
+        .path = path,
+        .rank = trace->has_header ? trace->identity.rank : -1,
+        .pid = trace->has_header ? (int64_t)trace->identity.pid : -1,
+        .device = whatif->device->index,
+        .torch_version = kl_keep(whatif->arena, kl_fact(&trace->names, KL_FACT_TORCH_VERSION)),
+        .events = demand->events,
+        .recorded_text = whatif->recorded_text,
+        .recorded_peak_bytes = demand->peak_reserved_bytes,
+        .recorded_driver_allocs = demand->driver_allocs,
+        .recorded_refusals = demand->refusals,
+        .baseline = whatif->baseline,
+        .control = whatif->control,
+        .opens_mid_run = whatif->opens_mid_run,
+        .was_asked = question->conf_count != 0,
+        .accuracy = accuracy_of(whatif),
+    };
+    add_caveats(whatif, &forecast->caveats);
+    if (question->conf_count)
+        forecasts->mistake = answer(forecast, whatif, question, &sites);
+    else
+        search(forecast, whatif, &sites);
+    kl_sites_free(&sites);
+}
+
+void kl_forecasts_add(struct kl_forecasts *forecasts, const char *path,
+                      const struct kl_question *question)
+{
+    size_t before = forecasts->list.count;
+    struct kl_study study;
+    const char *error =
+        kl_study_open(&study, path, question->window,
+                      (struct kl_model_options){.ignores_time = true}, &forecasts->arena);
+    const struct kl_model *model = error ? NULL : study.model;
+    for (int index = KL_MAX_DEVICES; model && index-- && !forecasts->mistake;) {
+        struct kl_whatif whatif = {model, model->device[index], &forecasts->arena,
+                                   .limit_bytes = question->limit_bytes};
+        if (!whatif.device || (question->device >= 0 && question->device != index))
+            continue;
+        const char *obstacle = kl_against_replay(model, whatif.device);
+        if (obstacle)
+            error = kl_format(&forecasts->arena, "cannot be replayed: %s", obstacle);
+        else
+            add_device(forecasts, path, &whatif, question);
+    }
+    if (!error)
+        error = question->device < 0 ? "cannot be replayed: it holds no GPU work"
+                                     : "has nothing on that device; leave --device out";
+    if (forecasts->list.count == before)
+        *KL_PUSH(&forecasts->unread) = (struct kl_unread){path, error};
+    if (model)
+        kl_study_close(&study);
+}
+
+static int hardest_pressed_first(const void *left, const void *right)
+{
+    const struct kl_forecast *one = left;
+    const struct kl_forecast *other = right;
+    const struct kl_outcome *ours = &one->scenarios.item[one->headline].prediction.outcome;
+    const struct kl_outcome *theirs = &other->scenarios.item[other->headline].prediction.outcome;
+    int order = KL_DESCENDING(ours->refusals != 0, theirs->refusals != 0);
+    if (!order)
+        order = KL_DESCENDING(ours->peak_reserved_bytes, theirs->peak_reserved_bytes);
+    return order ? order : KL_DESCENDING(other->device, one->device);
+}
+
+void kl_forecasts_conclude(struct kl_forecasts *forecasts)
+{
+    kl_sort(forecasts->list.item, forecasts->list.count, sizeof *forecasts->list.item,
+            hardest_pressed_first);
+}
+
+void kl_forecasts_free(struct kl_forecasts *forecasts)
+{
+    for (size_t index = 0; index < forecasts->list.count; index++) {
+        struct kl_forecast *forecast = &forecasts->list.item[index];
+        for (size_t scenario = 0; scenario < forecast->scenarios.count; scenario++)
+            free((void *)forecast->scenarios.item[scenario].remarks.item);
+        free(forecast->scenarios.item);
+        free((void *)forecast->caveats.item);
+    }
+    free(forecasts->list.item);
+    free(forecasts->unread.item);
+    kl_arena_free(&forecasts->arena);
+}

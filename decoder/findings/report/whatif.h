@@ -1,0 +1,66 @@
+/* What `kernalin whatif` says about one device of one process. It outlives the model. */
+#ifndef KL_FINDINGS_REPORT_WHATIF_H
+#define KL_FINDINGS_REPORT_WHATIF_H
+
+#include "decoder/findings/report/report.h"
+#include "decoder/replay/conf_search.h"
+
+typedef KL_LIST(const char *) kl_sentences;
+
+struct kl_scenario {
+    struct kl_prediction prediction;
+    int64_t change_bytes; /* from the recorded peak */
+    const char *fate;     /* "fits", or how it fails */
+    struct kl_site refused_site;
+    kl_sentences remarks;
+};
+
+struct kl_forecast {
+    const char *path;
+    int rank; /* -1 if unknown, as is the pid */
+    int64_t pid;
+    unsigned device;
+    const char *torch_version; /* NULL if unknown */
+    uint64_t events;
+
+    const char *recorded_text;
+    uint64_t recorded_peak_bytes;
+    uint64_t recorded_driver_allocs;
+    uint64_t recorded_refusals;
+    struct kl_outcome baseline;
+    struct kl_outcome control;
+    bool opens_mid_run;
+    const char *accuracy;
+
+    const char *verdict;
+    bool was_asked; /* the scenarios are the user's, in order; else a search's, ranked */
+    KL_LIST(struct kl_scenario) scenarios;
+    size_t headline; /* the scenario that the verdict is about */
+    kl_sentences caveats;
+};
+
+struct kl_question {
+    const char *const *confs; /* with none, the settings are searched */
+    size_t conf_count;
+    uint64_t limit_bytes;
+    int device; /* -1 for all */
+    struct kl_window window;
+};
+
+/* A zeroed one is ready for use. */
+struct kl_forecasts {
+    struct kl_arena arena;
+    KL_LIST(struct kl_forecast) list; /* once concluded, the hardest pressed is first */
+    KL_LIST(struct kl_unread) unread;
+    const char *mistake; /* in a conf */
+};
+
+void kl_forecasts_add(struct kl_forecasts *forecasts, const char *path,
+                      const struct kl_question *question);
+void kl_forecasts_conclude(struct kl_forecasts *forecasts);
+void kl_forecasts_free(struct kl_forecasts *forecasts);
+
+/* "PyTorch's defaults" for the empty text. */
+const char *kl_conf_name(const char *text);
+
+#endif

@@ -1,0 +1,275 @@
+#include "decoder/findings/summary/summary.h"
+
+#include <math.h>
+
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/summary/caveats.h"
+
+/* Counter samples at least this busy, with no call for long, are of a collective that spins. */
+#define SPINNING_SHARE 0.9
+
+static double known(uint64_t value)
+{
+    return value ? (double)value : NAN;
+}
+
+/* Without PyTorch's allocator, what the driver was asked for is all there is. */
+static void summarize_peaks(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
+{
+    const struct kl_model *model = inquiry->model;
+    const struct kl_cache *cache = &inquiry->device->cache;
+    const char *route = kl_fact(&model->trace->names, KL_FACT_ALLOCATOR_ROUTE);
+    bool uses_pools = model->driver_memory.uses_pools[out->index];
+    out->peak_driver_bytes =
+        model->driver_memory_has_gap || model->trace->snapshot || model->trace->profile
+            ? NAN
+            : (double)model->driver_memory.peak_bytes[out->index];
+    out->peak_requested_bytes = NAN;
+    out->peak_allocated_bytes = NAN;
+    out->peak_reserved_bytes = NAN;
+    if (kl_has_only_last_state(inquiry))
+        return;
+    if (!kl_uses_cache(inquiry) && (!route || kl_bypasses_cache(&model->trace->names))) {
+        out->peak_requested_bytes = out->peak_driver_bytes;
+        out->peak_reserved_bytes = uses_pools ? NAN : out->peak_driver_bytes;
+    } else if (!cache->was_ever_invalid) {
+        out->peak_requested_bytes = cache->reports_only ? NAN : (double)cache->peak_live_bytes;
+        out->peak_allocated_bytes = (double)cache->peak_allocated_bytes;
+        out->peak_reserved_bytes = (double)cache->peak_reserved_bytes;
+    }
+}
+
+static const struct kl_account *account_if_whole(const struct kl_inquiry *inquiry,
+                                                 const struct kl_moment *moment, const char *name,
+                                                 const char *caption)
+{
+    return moment && moment->ordinal && moment->is_whole
+               ? kl_account_at(inquiry, moment, name, caption)
+               : NULL;
+}
+
+static const struct kl_account *account_of(const struct kl_inquiry *inquiry)
+{
+    const struct kl_model *model = inquiry->model;
+    const struct kl_moment *moment = inquiry->device->cache.moment;
+    const struct kl_moment *failure = kl_refusal_moment(inquiry->device);
+    bool has_peak = !kl_has_only_last_state(inquiry);
+    bool is_free = model->options.when.kind == KL_WHEN_IT_MATTERS;
+    if (model->options.when.kind == KL_WHEN_OOM ||
+        (is_free && failure && kl_ended_at(model, &inquiry->device->refusal)))
+        return account_if_whole(inquiry, failure, "oom", "At the failure");
+    if (model->options.when.kind == KL_WHEN_END || (is_free && !has_peak))
+        return account_if_whole(inquiry, &moment[KL_AT_END], "end", "At the end");
+    if (model->options.when.kind == KL_WHEN_STEP)
+        return account_if_whole(inquiry, &moment[KL_AT_CHOICE], "step",
+                                kl_format(inquiry->arena, "As optimizer step %s begins",
+                                          kl_number((double)model->options.when.step).text));
+    if (model->options.when.kind == KL_WHEN_TIME)
+        return account_if_whole(inquiry,
+                                model->options.when.ns < model->first_ns &&
+                                        kl_starts_mid_run(model->trace)
+                                    ? NULL
+                                    : &moment[KL_AT_CHOICE],
+                                "time", "At the time given");
+    return account_if_whole(inquiry, has_peak ? &moment[KL_AT_PEAK] : NULL, "peak", "At the peak");
+}
+
+/* An estimate is given only where something bounds it. */
+static void summarize_span(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
+{
+    const struct kl_timeline *timeline = &inquiry->device->timeline;
+    const struct kl_time_view *view = inquiry->time;
+    out->is_exact = !timeline->has_estimates;
+    bool is_known = out->time && kl_shedding_ns(&inquiry->model->tracing) <= 0 &&
+                    (out->is_exact || view->basis >= KL_BASIS_COUNTERS);
+    double rebuilt_ns = 0;
+    for (unsigned part = 0; part < KL_BUSY_PARTS; part++)
+        rebuilt_ns += view->book->part_ns[part];
+    out->span_ns = is_known ? (double)(timeline->last_end_ns - timeline->first_start_ns) : NAN;
+    out->busy_ns = is_known ? fmin(round(timeline->busy_ns + (view->busy_scale - 1) * rebuilt_ns),
+                                   out->span_ns)
+                            : NAN;
+}
+
+/* The GPU's own steps, where they are known: those of the device that has most. */
+static void take_steps(struct kl_summary *summary, const struct kl_inquiry *inquiry,
+                       const struct kl_time_account *time, double *most_steps)
+{
+    if (!time || !time->pace.stepped || time->steps <= *most_steps)
+        return;
+    *most_steps = time->steps;
+    if (!inquiry->model->steady.steps) {
+        summary->step_source = "launch-pattern";
+        summary->steps = summary->steady_steps = (uint64_t)time->steps;
+    } else if (inquiry->time->basis < KL_BASIS_TIMED || inquiry->model->trace->profile) {
+        return;
+    }
+    summary->median_step_ns = time->median_step_ns;
+    summary->p95_step_ns = time->p95_step_ns;
+    summary->step_spread_ns = time->step_spread_ns;
+}
+
+static void summarize_device(const struct kl_inquiry *inquiry, struct kl_device_summary *out)
+{
+    const struct kl_names *names = &inquiry->model->trace->names;
+    const struct kl_device_model *device = inquiry->device;
+    const struct kl_device *card = kl_device(names, inquiry->device_index);
+    *out = (struct kl_device_summary){
+        .index = inquiry->device_index,
+        .name = card ? kl_keep(inquiry->arena, kl_string(names, card->name)) : NULL,
+        .uuid = card ? kl_keep(inquiry->arena, kl_string(names, card->uuid)) : NULL,
+        .launches = device->launches + device->graph_launches,
+        .works_steadily = inquiry->time->book->launches > 0 && inquiry->model->steady.steps,
+        .holds_context = device->holds_context || device->peak_process_bytes,
+        .first_site = kl_site_of(inquiry->sites, device->first_stack),
+        .total_bytes = known(card ? card->total_bytes : 0),
+        .peak_process_bytes = known(device->peak_process_bytes),
+        .memory_fraction = device->memory_fraction > 0 ? device->memory_fraction : NAN,
+        .busy_share = inquiry->time->busy_share,
+        .time = kl_time_account_of(inquiry),
+        .retries = inquiry->model->trace->profile ? NAN : (double)device->cache.retries,
+        .refusals = inquiry->model->trace->profile ? NAN : (double)device->cache.failures,
+        .account = inquiry->model->trace->profile ? NULL : account_of(inquiry),
+        .shapes = inquiry->shapes,
+        .pulse_ns = device->counters.pulse_ns[KL_PULSE_SM],
+    };
+    for (unsigned share = 0; share < KL_PULSE_SHARES; share++)
+        out->pulse_share[share] =
+            device->counters.pulse_busy_ns[share] / device->counters.pulse_ns[share];
+    summarize_peaks(inquiry, out);
+    summarize_span(inquiry, out);
+}
+
+static void take_unfinished(struct kl_summary *summary, const struct kl_inquiry *inquiry)
+{
+    const struct kl_model *model = inquiry->model;
+    for (size_t index = 0; index < model->unfinished_count; index++) {
+        const struct kl_event *event = &model->unfinished[index];
+        struct kl_record *record = kl_arena_new(inquiry->arena, sizeof *record);
+        int64_t waited_ns = model->trace->heartbeat_ns - event->ns;
+        *record = event->record;
+        summary->unfinished[summary->unfinished_count++] =
+            (struct kl_unfinished_call){record, event->thread, waited_ns > 0 ? waited_ns : 0,
+                                        kl_site_of(inquiry->sites, record->stack)};
+    }
+}
+
+static bool launches_collectives(const struct kl_device_model *device)
+{
+    const struct kl_table *sources = &device->timeline.sources;
+    for (size_t index = 0; index < sources->count; index++) {
+        if (kl_source_at(sources, index)->name.traits & KL_COMMUNICATES)
+            return true;
+    }
+    return false;
+}
+
+static void take_standing(struct kl_summary *summary, const struct kl_inquiry *inquiry)
+{
+    static const char *const calls[KL_SYNC + 1] = {
+        NULL,        "in a launch", "in a graph's launch",
+        "in a copy", "in a memset", "in a synchronization"};
+    const struct kl_model *model = inquiry->model;
+    const struct kl_standing *standing = &model->standing;
+    int64_t active_ns = standing->active_ns;
+    summary->communicates = standing->has_peers;
+    summary->longest_pause_ns = standing->longest_pause_ns;
+    summary->last_site = kl_site_of(inquiry->sites, standing->last_stack);
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
+        const struct kl_device_model *device = model->device[index];
+        if (!device || !launches_collectives(device))
+            continue;
+        summary->communicates = true;
+        if (device->utilization != KL_UNKNOWN &&
+            (double)device->utilization >= SPINNING_SHARE * KL_WHOLE_SHARE)
+            summary->wait = (struct kl_wait){"behind a collective", false, summary->last_site};
+    }
+    for (size_t index = 0; index < model->unfinished_count; index++) {
+        const struct kl_event *call = &model->unfinished[index];
+        active_ns = call->ns > active_ns ? call->ns : active_ns;
+        summary->wait = (struct kl_wait){call->record.kind <= KL_SYNC ? calls[call->record.kind]
+                                                                      : "in a call to the driver",
+                                         false, summary->unfinished[index].site};
+    }
+    if (standing->awaits_peers)
+        summary->wait = (struct kl_wait){"for other ranks", true,
+                                         kl_site_of(inquiry->sites, standing->peers_stack)};
+    /* With a part of the trace missing, it may have gone on unseen. */
+    if (model->trace->heartbeat_ns > active_ns && !model->trace->recorder_stopped &&
+        !model->trace->staging_damaged && !model->trace->unreadable_chunks)
+        summary->quiet_ns = model->trace->heartbeat_ns - active_ns;
+}
+
+static size_t count_devices(const struct kl_model *model)
+{
+    size_t count = 0;
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++)
+        count += model->device[index] != NULL;
+    return count;
+}
+
+void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry,
+                  struct kl_examination examinations[KL_MAX_DEVICES])
+{
+    const struct kl_model *model = inquiry.model;
+    const struct kl_trace *trace = model->trace;
+    const struct kl_steady *steady = &model->steady;
+    struct kl_arena *arena = inquiry.arena;
+    *summary = (struct kl_summary){
+        .path = kl_keep(arena, path),
+        .is_snapshot = trace->snapshot != NULL,
+        .is_profile = trace->profile != NULL,
+        .lacks_times = trace->lacks_times,
+        .has_header = trace->has_header,
+        .identity = trace->identity,
+        .job = trace->job,
+        .rank = kl_rank_of(trace),
+        .origin_ns = trace->origin_ns,
+        .heartbeat_ns = trace->heartbeat_ns,
+        .is_limited = trace->opens_late || trace->closes_early,
+        .is_cut_short = trace->closes_early,
+        .ending = trace->ending,
+        .exit_status = trace->exit_status,
+        .wrapped = trace->wrapped,
+        .unreadable_chunks = trace->unreadable_chunks,
+        .counts = model->counts,
+        .held_ns = model->held_ns,
+        .tracing = model->tracing,
+        .shed_steady_ns = steady->shed_ns,
+        .cost_share = kl_cost_share(model),
+        .first_ns = model->first_ns,
+        .last_ns = model->last_ns,
+        .step_source =
+            steady->steps ? (trace->has_profiler_steps ? "profiler" : "optimizer") : NULL,
+        .steps = trace->has_profiler_steps ? steady->lengths.count : steady->steps,
+        .first_step = model->first_step,
+        .last_step = model->last_step,
+        .steady_steps = steady->lengths.count,
+        .median_step_ns = steady->lengths.count ? round(kl_quantile(&steady->lengths, 0.5)) : NAN,
+        .p95_step_ns = steady->lengths.count ? round(kl_quantile(&steady->lengths, 0.95)) : NAN,
+        .step_spread_ns = kl_quantile(&steady->lengths, 0.75) - kl_quantile(&steady->lengths, 0.25),
+        .settings = kl_keep(arena, kl_settings(model)),
+        .history = trace->history,
+        .ns_per_tick = trace->ns_per_tick,
+        .device = kl_arena_new(arena, count_devices(model) * sizeof *summary->device),
+    };
+    kl_take_notes(summary, trace, arena);
+    take_unfinished(summary, &inquiry);
+    take_standing(summary, &inquiry);
+    double most_steps = 0;
+    for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
+        inquiry.device = model->device[inquiry.device_index];
+        if (!inquiry.device)
+            continue;
+        struct kl_time_view time = kl_time_view_of(inquiry.device);
+        inquiry.time = &time;
+        struct kl_examination *examination = &examinations[inquiry.device_index];
+        inquiry.shapes = examination->shapes;
+        summarize_device(&inquiry, &summary->device[summary->device_count]);
+        kl_score_device(&inquiry, examination->check, summary->device[summary->device_count].score);
+        summary->measured_launches += (double)inquiry.device->counters.launches.count;
+        take_steps(summary, &inquiry, summary->device[summary->device_count++].time, &most_steps);
+        inquiry.replays = &examination->replays;
+        kl_note_limit(summary, &inquiry);
+    }
+}

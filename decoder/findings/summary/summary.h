@@ -1,0 +1,121 @@
+/* What a report says about one process, whatever the rules find. It outlives the model. */
+#ifndef KL_FINDINGS_SUMMARY_SUMMARY_H
+#define KL_FINDINGS_SUMMARY_SUMMARY_H
+
+#include "decoder/findings/kernels/kernel_stats.h"
+#include "decoder/findings/memory/allocator_settings.h"
+#include "decoder/findings/memory/breakdown.h"
+#include "decoder/findings/summary/scorecard.h"
+#include "decoder/findings/summary/time_summary.h"
+
+/* An unknown figure is NAN. */
+struct kl_device_summary {
+    unsigned index;
+    const char *name;
+    const char *uuid;
+    uint64_t launches; /* of kernels and graphs */
+    bool works_steadily;
+    bool holds_context;
+    struct kl_site first_site;
+    double total_bytes;
+    double peak_requested_bytes;
+    double peak_allocated_bytes;
+    double peak_reserved_bytes;
+    double peak_driver_bytes;
+    double peak_process_bytes;
+    double memory_fraction;
+    double busy_share;
+    double span_ns;
+    double busy_ns;
+    bool is_exact;                      /* of those two */
+    const struct kl_time_account *time; /* NULL if it had no work */
+    const struct kl_shapes *shapes;
+    struct kl_score score[KL_SCORES];
+    double pulse_ns;
+    double pulse_share[KL_PULSE_SHARES];
+    double retries;
+    double refusals;
+    const struct kl_account *account; /* at the moment asked for; NULL if the trace lacks it */
+};
+
+struct kl_unfinished_call {
+    const struct kl_record *record;
+    uint32_t thread;
+    int64_t waited_ns;
+    struct kl_site site;
+};
+
+/* What the thread that drives the GPU was waiting for at the end. */
+struct kl_wait {
+    const char *what; /* "for other ranks"; NULL if nothing */
+    bool is_for_peers;
+    struct kl_site site;
+};
+
+struct kl_summary {
+    const char *path;
+    bool is_snapshot;
+    bool is_profile;
+    bool lacks_times;
+    bool has_header;
+    struct kl_identity identity;
+    struct kl_job job;
+    int rank; /* -1 if there is none */
+    enum kl_ending ending;
+    int exit_status; /* -1 if unknown */
+    bool wrapped;
+    uint64_t lost[KL_LOSS_CAUSES];
+    uint64_t lost_events;
+    uint64_t unreadable_chunks;
+    struct kl_counts counts;
+    double measured_launches;
+    double held_ns;
+    struct kl_tracing tracing;
+    double cost_share;
+    int64_t shed_steady_ns;
+    int64_t first_ns;
+    int64_t last_ns;
+    int64_t origin_ns;
+    int64_t heartbeat_ns;
+    bool is_limited;   /* by the user's window */
+    bool is_cut_short; /* and that ends before the trace does */
+
+    bool communicates;
+    int64_t quiet_ns; /* from its last call to its last sign of life */
+    int64_t longest_pause_ns;
+    struct kl_site last_site;
+    struct kl_wait wait;
+
+    const char *step_source; /* NULL if there are none */
+    uint64_t steps;
+    uint64_t first_step;
+    uint64_t last_step;
+    uint64_t steady_steps;
+    double median_step_ns;
+    double p95_step_ns;
+    double step_spread_ns; /* between the quartiles */
+    const char *fact[KL_FACT_KEYS];
+    const char *settings;
+    struct kl_history history;
+    double ns_per_tick;
+
+    size_t device_count;
+    struct kl_device_summary *device;
+    size_t unfinished_count;
+    struct kl_unfinished_call unfinished[KL_MAX_UNFINISHED];
+    size_t note_count;
+    const char **note; /* limits of the evidence, as sentences */
+};
+
+/* The inquiry's device and rule are not used. */
+/* What the rules have left of their work on one device. */
+struct kl_examination {
+    struct kl_replays replays;
+    const struct kl_shapes *shapes;
+    struct kl_check check[KL_RULE_COUNT];
+};
+
+void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry,
+                  struct kl_examination examinations[KL_MAX_DEVICES]);
+
+#endif

@@ -1,0 +1,57 @@
+/* One device's steady time, as the rules about time and the report both see it. */
+#ifndef KL_FINDINGS_TIME_STEADY_TIME_H
+#define KL_FINDINGS_TIME_STEADY_TIME_H
+
+#include "decoder/findings/rule.h"
+
+/* What the GPU's busy time is known from, weakest first. */
+enum kl_basis {
+    KL_BASIS_NONE,
+    KL_BASIS_SYNCS, /* only an upper bound */
+    KL_BASIS_COUNTERS,
+    KL_BASIS_TIMED,
+    KL_BASIS_EXACT,
+};
+
+/* Steady-state figures are given a step, or a second where most of the time is not in steps. */
+struct kl_pace {
+    bool stepped;
+    double ns;
+    const char *per; /* "a step" */
+};
+
+struct kl_time_view {
+    enum kl_book index;
+    const struct kl_time_book *book;
+    enum kl_basis basis;
+    struct kl_pace pace;
+    double total_ns;
+    double part_ns[KL_PARTS]; /* these add up to the total */
+    /* What brings the rebuilt timeline into line with the counter samples. */
+    double busy_scale;
+    double idle_scale;
+    double busy_share;      /* NAN if unknown */
+    double neighbour_share; /* of the time; 0 unless it shows clearly */
+};
+
+struct kl_time_view kl_time_view_of(const struct kl_device_model *device);
+
+/* NULL for none. */
+const char *kl_basis_name(enum kl_basis basis);
+
+/* "3.1 ms of an average step of 12 ms", for a share of steady time. */
+const char *kl_time_gain_text(const struct kl_inquiry *inquiry, double share);
+
+/* Adds a rate under both of its names; the one for steps is unknown without them. */
+void kl_add_rate(const struct kl_inquiry *inquiry, struct kl_metrics *metrics, const char *name,
+                 double per_ns);
+
+/* Why the clocks were held down, or NULL unless they were for a good part of the time. */
+const char *kl_throttle_cause(const struct kl_inquiry *inquiry);
+
+/* The rows that say where the time went. */
+void kl_exhibit_time(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit);
+
+extern const char *const kl_part_labels[KL_PARTS];
+
+#endif

@@ -1,0 +1,63 @@
+/* What the rules about idle time share. */
+#ifndef KL_FINDINGS_TIME_TIME_RULE_H
+#define KL_FINDINGS_TIME_TIME_RULE_H
+
+#include "decoder/findings/memory/memory_rule.h"
+
+/* The bar for a warning is twice what the estimates are meant to be good to. */
+#define KL_TIME_WARNING_SHARE 0.10
+#define KL_TIME_INFO_SHARE 0.02
+
+/* Fills in a tally's values for one source, the first with the time to be won. False to leave the
+ * source out. */
+typedef bool kl_source_tally(const struct kl_inquiry *inquiry, const struct kl_source *source,
+                             const struct kl_source_sums *sums, double value[KL_TALLY_VALUES]);
+
+/* A line's detail is the source that gave most. */
+struct kl_lines kl_time_lines(const struct kl_inquiry *inquiry, kl_source_tally *tally);
+
+static inline const struct kl_source *kl_source_of_line(const struct kl_inquiry *inquiry,
+                                                        const struct kl_line *line)
+{
+    return kl_source_at(&inquiry->device->timeline.sources, line->detail);
+}
+
+/* Of steady time. */
+double kl_gain_share(const struct kl_inquiry *inquiry, const double value[KL_TALLY_VALUES]);
+
+/* "12 a step", for a count over steady time. */
+const char *kl_rate_text(const struct kl_inquiry *inquiry, double count, const char *noun);
+
+/* "3 ms a step". */
+const char *kl_paced_time(const struct kl_inquiry *inquiry, double ns);
+
+/* Adds a line's own metrics, or the finding's, and returns the same in words. */
+typedef const char *kl_line_describer(const struct kl_inquiry *inquiry,
+                                      const double value[KL_TALLY_VALUES],
+                                      const struct kl_source *source, struct kl_metrics *metrics);
+
+/* With its site, gain, lines and exhibit. The rule adds the title and the advice. */
+struct kl_finding *kl_add_time_finding(const struct kl_inquiry *inquiry, bool warns,
+                                       const struct kl_lines *lines, kl_line_describer *describe);
+
+/* "train.py:12 and 2 more lines". */
+const char *kl_lines_text(const struct kl_inquiry *inquiry, const struct kl_finding *finding);
+
+static inline bool kl_knows_busy_time(const struct kl_inquiry *inquiry)
+{
+    return inquiry->time->basis >= KL_BASIS_COUNTERS;
+}
+
+/* If not, the advice is in CUDA's own terms. */
+static inline bool kl_is_pytorch(const struct kl_inquiry *inquiry)
+{
+    const struct kl_trace *trace = inquiry->model->trace;
+    return trace->profile || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
+}
+
+/* Where calls are missing, the GPU seems idle and the host seems to make none. */
+bool kl_has_every_call(const struct kl_trace *trace);
+
+struct kl_check kl_time_check(const struct kl_inquiry *inquiry, bool found);
+
+#endif

@@ -1,0 +1,14 @@
+/* Events that do no work but change how later ones are read: settings, steps and captures. */
+#ifndef KL_MODEL_APPLY_MARKS_H
+#define KL_MODEL_APPLY_MARKS_H
+
+#include "decoder/model/model.h"
+
+void kl_apply_control(struct kl_model *model, const struct kl_event *event);
+void kl_apply_mark(struct kl_model *model, const struct kl_event *event);
+void kl_apply_capture(struct kl_model *model, const struct kl_event *event);
+
+/* The moment that the user named has come. */
+void kl_mark_choice(struct kl_model *model, int64_t ns);
+
+#endif

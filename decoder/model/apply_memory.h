@@ -1,0 +1,27 @@
+/* The part of the model's pass that keeps the memory models: it hands each event to those that
+ * need it. Only model.c calls it. */
+#ifndef KL_MODEL_APPLY_MEMORY_H
+#define KL_MODEL_APPLY_MEMORY_H
+
+#include "decoder/model/model.h"
+
+void kl_books_open(struct kl_model *model, struct kl_device_model *device, unsigned index);
+void kl_books_free(struct kl_device_model *device);
+
+void kl_books_allocator(struct kl_model *model, struct kl_device_model *device,
+                        const struct kl_event *event);
+void kl_books_driver_call(struct kl_model *model, struct kl_device_model *device,
+                          const struct kl_event *event);
+void kl_books_denial(struct kl_model *model, struct kl_device_model *device,
+                     const struct kl_event *event);
+void kl_books_sample(struct kl_model *model, struct kl_device_model *device,
+                     const struct kl_event *event);
+
+/* Events are missing; a keyframe begins; the first event after either has come. */
+void kl_books_lose_state(struct kl_device_model *device);
+void kl_books_begin_state(struct kl_model *model, struct kl_device_model *device);
+void kl_books_resume(struct kl_model *model, struct kl_device_model *device, int64_t ns);
+
+void kl_books_close(struct kl_model *model, struct kl_device_model *device);
+
+#endif

@@ -1,0 +1,60 @@
+#include "decoder/model/chart_series.h"
+
+#include <stdlib.h>
+
+enum {
+    MAX_MARKS = 2048,
+};
+
+static void add_mark(struct kl_chart_marks *marks, int64_t ns, uint64_t value)
+{
+    marks->last = (struct kl_chart_mark){ns, value};
+    if (marks->seen++ % (1ULL << marks->halvings))
+        return;
+    if (marks->kept.count == MAX_MARKS) {
+        for (size_t index = 0; index < MAX_MARKS / 2; index++)
+            marks->kept.item[index] = marks->kept.item[2 * index];
+        marks->kept.count /= 2;
+        marks->halvings++;
+    }
+    *KL_PUSH(&marks->kept) = marks->last;
+}
+
+static void add_figures(struct kl_series *series, unsigned count, int64_t ns, const uint64_t *field)
+{
+    for (unsigned index = 0; index < count; index++) {
+        if (field[index] != KL_UNKNOWN)
+            kl_series_add(&series[index], ns, (double)field[index]);
+    }
+}
+
+void kl_charts_apply(struct kl_charts *charts, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    const uint64_t *field = record->field;
+    if (record->kind == KL_SAMPLE) {
+        add_figures(charts->sample, KL_SAMPLE_FIELDS, event->ns, field);
+    } else if (record->kind == KL_PULSE) {
+        add_figures(charts->pulse, KL_PULSE_SHARES, (int64_t)field[KL_WORK_START], field);
+    } else if (record->kind == KL_MARK && record->flags & KL_OPENS_STEP) {
+        if (charts->steps.seen)
+            kl_series_add(&charts->step_lengths, event->ns,
+                          (double)(event->ns - charts->steps.last.ns));
+        add_mark(&charts->steps, event->ns,
+                 field[KL_MARK_STEP] ? field[KL_MARK_STEP] : charts->steps.seen + 1);
+    } else if (record->kind == KL_ALLOCATOR) {
+        if (record->op == KL_ALLOCATOR_OOM || record->op == KL_REPORTED_OOM)
+            add_mark(&charts->refusals, event->ns, field[KL_BYTES]);
+    }
+}
+
+void kl_charts_free(struct kl_charts *charts)
+{
+    for (unsigned index = 0; index < KL_SAMPLE_FIELDS; index++)
+        kl_series_free(&charts->sample[index]);
+    for (unsigned index = 0; index < KL_PULSE_SHARES; index++)
+        kl_series_free(&charts->pulse[index]);
+    kl_series_free(&charts->step_lengths);
+    free(charts->steps.kept.item);
+    free(charts->refusals.kept.item);
+}

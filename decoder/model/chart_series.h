@@ -1,0 +1,34 @@
+/* What a page draws for one device, beside its memory: counters, steps and refusals over time. */
+#ifndef KL_MODEL_CHART_SERIES_H
+#define KL_MODEL_CHART_SERIES_H
+
+#include "decoder/base/series.h"
+#include "decoder/read/trace.h"
+#include "libkernalin/format/counters.h"
+
+struct kl_chart_mark {
+    int64_t ns;
+    uint64_t value;
+};
+
+/* Every so many of them, once there are too many. */
+struct kl_chart_marks {
+    KL_LIST(struct kl_chart_mark) kept;
+    uint64_t seen;
+    unsigned halvings;
+    struct kl_chart_mark last;
+};
+
+/* A zeroed one is empty. */
+struct kl_charts {
+    struct kl_series sample[KL_SAMPLE_FIELDS];
+    struct kl_series pulse[KL_PULSE_SHARES];
+    struct kl_series step_lengths;
+    struct kl_chart_marks steps;    /* their numbers */
+    struct kl_chart_marks refusals; /* the bytes asked for */
+};
+
+void kl_charts_apply(struct kl_charts *charts, const struct kl_event *event);
+void kl_charts_free(struct kl_charts *charts);
+
+#endif

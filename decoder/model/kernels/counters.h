@@ -1,0 +1,53 @@
+/* The launches whose hardware counters were read, and the GPU's PM samples. */
+#ifndef KL_MODEL_KERNELS_COUNTERS_H
+#define KL_MODEL_KERNELS_COUNTERS_H
+
+#include "decoder/model/memory/address_kinds.h"
+#include "decoder/model/memory/allocator_state.h"
+#include "libkernalin/format/counters.h"
+
+/* The allocations that a launch's arguments point into. */
+struct kl_footprint {
+    bool is_partial;
+    size_t count;
+    struct kl_address_range range[KL_MAX_ADDRESSES];
+};
+
+struct kl_launch_name {
+    uint32_t kernel;
+    uint32_t shared_bytes; /* dynamic */
+    uint32_t stack;
+    uint64_t grid;
+    uint64_t block;
+};
+
+struct kl_counted_launch {
+    uint64_t number;
+    struct kl_launch_name name;
+    double value[KL_COUNTERS]; /* NAN if it was not in this launch's group */
+    struct kl_footprint footprint;
+    struct kl_launch_name next; /* has no kernel unless one came straight after */
+    struct kl_footprint next_footprint;
+};
+
+struct kl_counters {
+    struct kl_table launches;
+    uint64_t blocks_searched;
+    double pulse_ns[KL_PULSE_SHARES];
+    double pulse_busy_ns[KL_PULSE_SHARES];
+};
+
+void kl_counters_init(struct kl_counters *counters);
+void kl_counters_free(struct kl_counters *counters);
+
+/* A keyframe restates these, and reading one twice changes nothing. */
+void kl_counters_apply(struct kl_counters *counters, const struct kl_event *event,
+                       const struct kl_cache *cache, const kl_addresses *addresses);
+
+void kl_counters_pulse(struct kl_counters *counters, const struct kl_record *pulse);
+
+/* NAN if unknown. */
+double kl_footprint_bytes(const struct kl_footprint *footprint);
+double kl_common_bytes(const struct kl_footprint *one, const struct kl_footprint *other);
+
+#endif

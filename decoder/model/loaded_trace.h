@@ -1,0 +1,20 @@
+/* One file, opened, modelled and ready to be asked about its lines. */
+#ifndef KL_MODEL_LOADED_TRACE_H
+#define KL_MODEL_LOADED_TRACE_H
+
+#include "decoder/model/model.h"
+#include "decoder/read/window.h"
+
+struct kl_study {
+    struct kl_trace *trace;
+    struct kl_sites sites;
+    struct kl_model *model;
+};
+
+/* NULL, or else what is wrong, to follow the path in a sentence; and then it is closed. The first
+ * two fields are set before any callback of the options is called. */
+const char *kl_study_open(struct kl_study *study, const char *path, struct kl_window window,
+                          struct kl_model_options options, struct kl_arena *arena);
+void kl_study_close(struct kl_study *study);
+
+#endif

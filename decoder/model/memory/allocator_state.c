@@ -1,0 +1,397 @@
+#include "decoder/model/memory/allocator_state.h"
+
+#include <stdlib.h>
+
+#include "decoder/model/memory/usage_series.h"
+#include "decoder/read/allocator_conf.h"
+
+enum {
+    LEAST_PAGE_BYTES = 2 << 20,
+    MAX_SEGMENTS = 1 << 18, /* 512 GiB in the smallest pages */
+    /* Reserved memory within this part of its peak counts as the peak, so that one more small
+     * segment at an idle moment does not displace the moment that mattered. */
+    PEAK_BAND = 50,
+};
+
+#define MAX_ADDRESS ((uint64_t)1 << 56)
+
+void kl_cache_init(struct kl_cache *cache)
+{
+    *cache = (struct kl_cache){.valid = true, .blocks = KL_TABLE_OF(struct kl_cache_block)};
+}
+
+size_t kl_segment_index(const struct kl_segment *segments, size_t count, uint64_t address)
+{
+    size_t low = 0;
+    for (; count > 1; count -= count / 2) {
+        const struct kl_segment *middle = &segments[low + count / 2 - 1];
+        low += middle->address + middle->bytes <= address ? count / 2 : 0;
+    }
+    return low + (count && segments[low].address + segments[low].bytes <= address);
+}
+
+/* The search is a tenth of a decode, and nearby addresses nearly always have the same answer. */
+static inline size_t find_segment(struct kl_cache *cache, uint64_t address)
+{
+    uint32_t *hint = &cache->segment_hint[address / LEAST_PAGE_BYTES % KL_SEGMENT_HINTS];
+    if (*hint >= cache->segments.count ||
+        address - cache->segments.item[*hint].address >= cache->segments.item[*hint].bytes)
+        *hint = (uint32_t)kl_segment_index(cache->segments.item, cache->segments.count, address);
+    return *hint;
+}
+
+static inline uint64_t *free_part(struct kl_ledger *ledger, const struct kl_segment *segment)
+{
+    if (segment->pool)
+        return &ledger->private_bytes;
+    return segment->used_bytes ? &ledger->stranded_bytes : &ledger->reusable_bytes;
+}
+
+/* Takes a block's bytes from the segments under it, or gives them back. False if they do not fit.
+ */
+static bool occupy(struct kl_cache *cache, struct kl_cache_block *block, bool taking)
+{
+    uint64_t at = block->address;
+    uint64_t end = at + block->bytes;
+    size_t index = find_segment(cache, at);
+    for (; at < end; index++) {
+        if (index == cache->segments.count || cache->segments.item[index].address > at)
+            return false;
+        struct kl_segment *segment = &cache->segments.item[index];
+        uint64_t segment_end = segment->address + segment->bytes;
+        uint64_t bytes = (end < segment_end ? end : segment_end) - at;
+        if (bytes > (taking ? segment->bytes - segment->used_bytes : segment->used_bytes))
+            return false;
+        *free_part(&cache->ledger, segment) -= segment->bytes - segment->used_bytes;
+        segment->used_bytes += taking ? bytes : -bytes;
+        *free_part(&cache->ledger, segment) += segment->bytes - segment->used_bytes;
+        block->pool = segment->pool;
+        at += bytes;
+    }
+    return true;
+}
+
+static inline void set_block_aside(struct kl_cache *cache, struct kl_cache_block *block)
+{
+    block->died = cache->ordinal;
+    if (cache->film)
+        kl_film_ends(cache->film,
+                     (struct kl_extra){block->born, block->died, block->freed, block->address,
+                                       block->bytes, block->stack, .is_segment = false});
+    if (block->born > cache->latest_mark)
+        return;
+    for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
+        if (block->born <= moment->ordinal)
+            *KL_PUSH(&moment->blocks) = *block;
+    }
+}
+
+static void set_segment_aside(struct kl_cache *cache, const struct kl_segment *segment)
+{
+    if (cache->film)
+        kl_film_ends(cache->film,
+                     (struct kl_extra){segment->born, cache->ordinal, 0, segment->address,
+                                       segment->bytes, segment->stack, true, segment->pool != 0});
+    for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
+        if (segment->born <= moment->ordinal)
+            *KL_PUSH(&moment->segments) = *segment;
+    }
+}
+
+static void set_all_aside(struct kl_cache *cache)
+{
+    cache->ordinal++;
+    cache->touched = NULL;
+    for (size_t index = 0; index < cache->blocks.count; index++) {
+        struct kl_cache_block *block = kl_table_at(&cache->blocks, index);
+        block->waited_ns = 0;
+        set_block_aside(cache, block);
+    }
+    for (size_t index = 0; index < cache->segments.count; index++)
+        set_segment_aside(cache, &cache->segments.item[index]);
+    kl_table_clear(&cache->blocks);
+    cache->segments.count = 0;
+    cache->ledger = (struct kl_ledger){0};
+}
+
+static struct kl_moment *mark(struct kl_cache *cache, enum kl_moment_kind kind,
+                              const struct kl_event *event)
+{
+    struct kl_moment *moment = &cache->moment[kind];
+    moment->ordinal = cache->latest_mark = cache->ordinal;
+    moment->is_whole = cache->valid;
+    moment->ns = event->ns;
+    moment->ledger = cache->ledger;
+    moment->stack = event->record.stack;
+    moment->request_bytes = event->record.field[KL_BYTES];
+    moment->device_free_bytes = KL_UNKNOWN;
+    moment->blocks.count = 0;
+    moment->segments.count = 0;
+    moment->foreign.count = 0;
+    return moment;
+}
+
+void kl_cache_mark(struct kl_cache *cache, enum kl_moment_kind kind, const struct kl_event *event)
+{
+    cache->ordinal++;
+    mark(cache, kind, event);
+}
+
+static inline void raise_to(uint64_t *peak, uint64_t value)
+{
+    if (value > *peak)
+        *peak = value;
+}
+
+static inline void note_peaks(struct kl_cache *cache, const struct kl_event *event)
+{
+    const struct kl_ledger *now = &cache->ledger;
+    const struct kl_ledger *held = &cache->moment[KL_AT_PEAK].ledger;
+    raise_to(&cache->peak_live_bytes, now->live_bytes);
+    raise_to(&cache->peak_allocated_bytes, now->live_bytes + now->rounding_bytes);
+    raise_to(&cache->peak_used_bytes, kl_used_bytes(now));
+    if (now->pending_bytes > cache->moment[KL_AT_BACKLOG].ledger.pending_bytes)
+        mark(cache, KL_AT_BACKLOG, event);
+    raise_to(&cache->peak_reserved_bytes, now->reserved_bytes);
+    uint64_t band = cache->peak_reserved_bytes - cache->peak_reserved_bytes / PEAK_BAND;
+    if (now->reserved_bytes >= band &&
+        (held->reserved_bytes < band || kl_used_bytes(now) > kl_used_bytes(held)))
+        mark(cache, KL_AT_PEAK, event);
+}
+
+static bool allocate(struct kl_cache *cache, const struct kl_event *event)
+{
+    const uint64_t *field = event->record.field;
+    uint64_t requested = cache->reports_only ? field[KL_BLOCK_BYTES] : field[KL_BYTES];
+    uint64_t rounded = kl_round_up(requested, KL_BLOCK_GRANULE);
+    uint64_t bytes = field[KL_BLOCK_BYTES] ? field[KL_BLOCK_BYTES] : rounded;
+    struct kl_cache_block *block = kl_table_get(&cache->blocks, field[KL_ADDRESS]);
+    if (block->born || !requested || bytes < requested || bytes > MAX_ADDRESS)
+        return false;
+    cache->touched = block;
+    block->requested_bytes = requested;
+    block->bytes = bytes;
+    block->born = cache->ordinal;
+    block->born_ns = event->ns;
+    block->stack = event->record.stack;
+    cache->ledger.live_bytes += requested;
+    cache->ledger.rounding_bytes += bytes - requested;
+    cache->in_empty_cache = false;
+    cache->under_pressure = false;
+    if (!cache->reports_only && !occupy(cache, block, true))
+        return false;
+    if (event->signal == KL_HAPPENED)
+        note_peaks(cache, event);
+    else
+        raise_to(&cache->earlier_used_bytes, kl_used_bytes(&cache->ledger));
+    return true;
+}
+
+static bool release(struct kl_cache *cache, const struct kl_event *event, bool completes)
+{
+    struct kl_cache_block *block = kl_table_find(&cache->blocks, event->record.field[KL_ADDRESS]);
+    if (!block || (block->freed && !completes))
+        return false;
+    cache->touched = block;
+    if (!block->freed) {
+        block->freed = cache->ordinal;
+        block->waited_ns = event->ns;
+        cache->ledger.live_bytes -= block->requested_bytes;
+        cache->ledger.rounding_bytes -= block->bytes - block->requested_bytes;
+        cache->ledger.pending_bytes += block->bytes;
+    }
+    if (!completes)
+        return true;
+    cache->ledger.pending_bytes -= block->bytes;
+    bool fitted = cache->reports_only || occupy(cache, block, false);
+    block->waited_ns = event->ns - block->waited_ns;
+    set_block_aside(cache, block);
+    cache->gone = *block;
+    cache->touched = &cache->gone;
+    kl_table_remove(&cache->blocks, block);
+    return fitted;
+}
+
+static bool add_segments(struct kl_cache *cache, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    uint64_t address = record->field[KL_ADDRESS];
+    uint64_t bytes = record->field[KL_BYTES];
+    uint64_t unit = bytes;
+    if (record->op == KL_SEGMENT_MAP)
+        unit = record->field[KL_PAGE_BYTES] ? record->field[KL_PAGE_BYTES] : LEAST_PAGE_BYTES;
+    if (!bytes || bytes > MAX_ADDRESS || bytes % unit ||
+        cache->segments.count + bytes / unit > MAX_SEGMENTS)
+        return false;
+    size_t added = bytes / unit;
+    size_t index = kl_segment_index(cache->segments.item, cache->segments.count, address);
+    if (index < cache->segments.count && cache->segments.item[index].address < address + bytes)
+        return false;
+    cache->segments.item = kl_grow(cache->segments.item, &cache->segments.capacity,
+                                   cache->segments.count + added, sizeof *cache->segments.item);
+    struct kl_segment *first = &cache->segments.item[index];
+    memmove(first + added, first, (cache->segments.count - index) * sizeof *first);
+    cache->segments.count += added;
+    for (size_t page = 0; page < added; page++)
+        first[page] = (struct kl_segment){
+            .address = address + page * unit,
+            .bytes = unit,
+            .pool = record->field[KL_POOL],
+            .born = cache->ordinal,
+            .stream = record->field[KL_STREAM],
+            .born_ns = event->ns,
+            .stack = record->stack,
+            .is_page = record->op == KL_SEGMENT_MAP,
+        };
+    *free_part(&cache->ledger, first) += bytes;
+    cache->ledger.reserved_bytes += bytes;
+    cache->expandable |= record->op == KL_SEGMENT_MAP;
+    return true;
+}
+
+/* The allocator has flushed its cache for this request, unasked, or the driver has refused once. */
+static bool grow(struct kl_cache *cache, const struct kl_event *event)
+{
+    if (cache->under_pressure && event->signal == KL_HAPPENED) {
+        cache->retries++;
+        if (cache->ledger.stranded_bytes >= cache->moment[KL_AT_RETRY].ledger.stranded_bytes)
+            mark(cache, KL_AT_RETRY, event);
+        cache->ordinal++;
+    }
+    cache->under_pressure = false;
+    return add_segments(cache, event);
+}
+
+static bool remove_segments(struct kl_cache *cache, uint64_t address, uint64_t bytes)
+{
+    size_t first = kl_segment_index(cache->segments.item, cache->segments.count, address);
+    size_t end = first;
+    uint64_t found = 0;
+    for (; end < cache->segments.count && found < bytes; end++) {
+        const struct kl_segment *segment = &cache->segments.item[end];
+        if (segment->address != address + found || segment->used_bytes)
+            return false;
+        found += segment->bytes;
+    }
+    if (!bytes || found != bytes)
+        return false;
+    for (size_t index = first; index < end; index++) {
+        const struct kl_segment *segment = &cache->segments.item[index];
+        *free_part(&cache->ledger, segment) -= segment->bytes;
+        set_segment_aside(cache, segment);
+        cache->released_pool = segment->pool;
+    }
+    memmove(&cache->segments.item[first], &cache->segments.item[end],
+            (cache->segments.count - end) * sizeof *cache->segments.item);
+    cache->segments.count -= end - first;
+    cache->ledger.reserved_bytes -= bytes;
+    cache->under_pressure |= !cache->in_empty_cache;
+    return true;
+}
+
+static bool fail(struct kl_cache *cache, const struct kl_event *event)
+{
+    struct kl_moment *moment = mark(cache, KL_AT_FAILURE, event);
+    if (event->record.op == KL_ALLOCATOR_OOM)
+        moment->device_free_bytes = event->record.field[KL_DEVICE_FREE_BYTES];
+    cache->under_pressure = false;
+    cache->in_empty_cache = false;
+    return true;
+}
+
+/* False if the event contradicts the state. */
+static bool apply(struct kl_cache *cache, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    uint64_t address = record->field[KL_ADDRESS];
+    switch (record->op) {
+    case KL_TENSOR_ALLOC:
+    case KL_REPORTED_ALLOC:
+        return allocate(cache, event);
+    case KL_TENSOR_FREE_REQUESTED:
+        return release(cache, event, false);
+    case KL_TENSOR_FREE_COMPLETED:
+    case KL_REPORTED_FREE:
+        return release(cache, event, true);
+    case KL_SEGMENT_ALLOC:
+    case KL_SEGMENT_MAP:
+        return grow(cache, event);
+    case KL_SEGMENT_FREE:
+    case KL_SEGMENT_UNMAP:
+        return remove_segments(cache, address, record->field[KL_BYTES]);
+    case KL_ALLOCATOR_OOM:
+    case KL_REPORTED_OOM:
+        return fail(cache, event);
+    default:
+        return true;
+    }
+}
+
+void kl_cache_apply(struct kl_cache *cache, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    bool in_order = true;
+    if (event->signal == KL_HAPPENED || record->op == KL_ALLOCATOR_POSITION) {
+        in_order = !cache->has_sequence || record->sequence == cache->sequence + 1;
+        cache->has_sequence = true;
+        cache->sequence = record->sequence;
+    }
+    cache->failures += record->op == KL_ALLOCATOR_OOM || record->op == KL_REPORTED_OOM;
+    if (!cache->valid)
+        return;
+    cache->reports_only |= record->op >= KL_REPORTED_ALLOC && record->op <= KL_REPORTED_OOM;
+    if (cache->reports_only)
+        cache->ledger.reserved_bytes = record->field[KL_TOTAL_RESERVED];
+    cache->ordinal++;
+    cache->touched = NULL;
+    if (!in_order || record->field[KL_ADDRESS] > MAX_ADDRESS ||
+        record->field[KL_BYTES] > MAX_ADDRESS || !apply(cache, event))
+        kl_cache_invalidate(cache);
+}
+
+void kl_cache_invalidate(struct kl_cache *cache)
+{
+    set_all_aside(cache);
+    cache->valid = false;
+    cache->was_ever_invalid = true;
+}
+
+void kl_cache_begin_state(struct kl_cache *cache)
+{
+    set_all_aside(cache);
+    cache->valid = true;
+    cache->has_sequence = false;
+    cache->under_pressure = false;
+}
+
+void kl_cache_end_state(struct kl_cache *cache, int64_t ns)
+{
+    cache->under_pressure = false;
+    if (cache->valid && cache->ledger.reserved_bytes)
+        note_peaks(cache, &(struct kl_event){.ns = ns});
+}
+
+static int by_address(const void *left, const void *right)
+{
+    return KL_DESCENDING(((const struct kl_segment *)right)->address,
+                         ((const struct kl_segment *)left)->address);
+}
+
+void kl_cache_finish(struct kl_cache *cache)
+{
+    set_all_aside(cache);
+    for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++)
+        kl_sort(moment->segments.item, moment->segments.count, sizeof *moment->segments.item,
+                by_address);
+}
+
+void kl_cache_free(struct kl_cache *cache)
+{
+    kl_table_free(&cache->blocks);
+    free(cache->segments.item);
+    for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
+        free(moment->blocks.item);
+        free(moment->segments.item);
+        free(moment->foreign.item);
+    }
+}

@@ -1,0 +1,42 @@
+/* One device's allocator events, since its state was last known whole, kept for an export. The
+ * state that they end in is the device's KL_AT_CHOICE moment. */
+#ifndef KL_MODEL_MEMORY_EVENT_LOG_H
+#define KL_MODEL_MEMORY_EVENT_LOG_H
+
+#include "decoder/base/spool.h"
+
+struct kl_transcript_entry {
+    uint64_t op;
+    uint64_t ns;
+    uint64_t address; /* the device's free bytes, at a failure */
+    uint64_t bytes;
+    uint64_t stream;
+    uint64_t pool;
+    uint64_t stack; /* a free has that of its block */
+};
+
+/* A zeroed one is empty. */
+struct kl_transcript {
+    struct kl_spool spool;
+    uint64_t count;
+};
+
+static inline void kl_transcribe(struct kl_transcript *transcript, struct kl_transcript_entry entry)
+{
+    const uint64_t numbers[] = {entry.op,     entry.ns,   entry.address, entry.bytes,
+                                entry.stream, entry.pool, entry.stack};
+    for (size_t index = 0; index < KL_COUNT(numbers); index++)
+        kl_spool_put(&transcript->spool, numbers[index]);
+    transcript->count++;
+}
+
+static inline struct kl_transcript_entry kl_next_entry(struct kl_spool_cursor *cursor)
+{
+    uint64_t numbers[sizeof(struct kl_transcript_entry) / sizeof(uint64_t)];
+    for (size_t index = 0; index < KL_COUNT(numbers); index++)
+        numbers[index] = kl_spool_get(cursor);
+    return (struct kl_transcript_entry){numbers[0], numbers[1], numbers[2], numbers[3],
+                                        numbers[4], numbers[5], numbers[6]};
+}
+
+#endif

@@ -1,0 +1,79 @@
+/* How the least memory that each stack holds moves over the run.
+ *
+ * The run is cut into up to 64 spans: of whole steps from the first optimizer step on, or of equal
+ * amounts of work if there is none. A span's floor leaves out whatever came and went within it. */
+#ifndef KL_MODEL_MEMORY_GROWTH_H
+#define KL_MODEL_MEMORY_GROWTH_H
+
+#include "decoder/base/memory.h"
+#include "decoder/model/memory/saved_state.h"
+
+enum {
+    KL_GROWTH_SPANS = 64
+};
+
+struct kl_holding {
+    int64_t bytes;
+    int64_t blocks;
+};
+
+struct kl_growth_row {
+    struct kl_holding live;
+    struct kl_holding floor;
+    struct kl_holding *floors; /* by span; NULL while all are 0 */
+    uint32_t stack;
+    bool is_foreign;
+};
+
+/* Counts since the run began. */
+struct kl_activity {
+    uint64_t steps;
+    uint64_t launches;
+    uint64_t turns; /* things done once an iteration: backward passes, and waits */
+    uint64_t frees;
+    uint64_t passes; /* see passes.h; backward passes count too */
+};
+
+struct kl_growth_span {
+    int64_t end_ns;
+    struct kl_activity at_end;
+    int64_t least_bytes; /* of all stacks together */
+    int64_t most_bytes;
+};
+
+struct kl_growth {
+    uint32_t *place; /* by stack and kind: a row's index plus one */
+    size_t stack_count;
+    KL_LIST(struct kl_growth_row) rows;
+    struct kl_activity activity;
+    int64_t live_bytes;
+    bool is_frozen; /* by a gap */
+
+    bool by_steps;
+    uint64_t stride;
+    uint64_t elapsed; /* of the stride */
+    size_t span_count;
+    struct kl_growth_span span[KL_GROWTH_SPANS + 1]; /* the last is the open one */
+    int64_t last_step_ns;
+    struct kl_activity at_last_step;
+};
+
+void kl_growth_init(struct kl_growth *growth, size_t stack_count);
+void kl_growth_free(struct kl_growth *growth);
+
+void kl_growth_change(struct kl_growth *growth, uint32_t stack, bool is_foreign, uint64_t bytes,
+                      bool is_taken);
+
+/* Forgets the spans, and starts the first. */
+void kl_growth_restart(struct kl_growth *growth);
+void kl_growth_close_span(struct kl_growth *growth, int64_t ns);
+void kl_growth_step(struct kl_growth *growth, int64_t ns);
+
+/* On an allocation or a launch. */
+static inline void kl_growth_tick(struct kl_growth *growth, int64_t ns)
+{
+    if (!growth->by_steps && ++growth->elapsed >= growth->stride)
+        kl_growth_close_span(growth, ns);
+}
+
+#endif

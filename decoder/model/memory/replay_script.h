@@ -1,0 +1,151 @@
+/* What a job asked of one device's allocator, and under what limits, for replay/ to ask again.
+ *
+ * It is a script of operations. Each is a number, with the operation in its low bits, and some are
+ * followed by more numbers. A block is named by a slot, which both sides hand out in the same way.
+ * After a gap it starts again from the keyframe, or ends there if none follows. */
+#ifndef KL_MODEL_MEMORY_REPLAY_SCRIPT_H
+#define KL_MODEL_MEMORY_REPLAY_SCRIPT_H
+
+#include "decoder/base/spool.h"
+#include "decoder/model/memory/allocator_state.h"
+#include "decoder/read/allocator_conf.h"
+#include "libkernalin/format/lifetime.h"
+
+enum kl_demand_op {
+    KL_DEMAND_END,
+    KL_DEMAND_ALLOC,   /* bytes; stack */
+    KL_DEMAND_FREE,    /* slot */
+    KL_DEMAND_DEFER,   /* slot: freed, but it waits for another stream until its KL_DEMAND_FREE */
+    KL_DEMAND_LANE,    /* the stream and pool of the requests that follow */
+    KL_DEMAND_REFUSED, /* bytes; stack: a request that failed */
+    KL_DEMAND_RESTORE, /* bytes; address: a graph's checkpoint puts a block back */
+    KL_DEMAND_SEGMENT, /* bytes; address: what the driver gave for the next request */
+    KL_DEMAND_MAPPING, /* likewise, for pages of an expandable range */
+    KL_DEMAND_CHECK,   /* 0; the digest of the allocator's answers so far */
+    KL_DEMAND_EMPTY,   /* the pool's place, or 0 for all; it also returns to lane 0 */
+    KL_DEMAND_POOL,    /* its place; users; open scopes; traits */
+    KL_DEMAND_RARE,    /* one of the next; its value */
+    KL_DEMAND_OP_BITS = 4,
+};
+
+enum kl_demand_rarity {
+    KL_DEMAND_OPENING,  /* the opening state goes here */
+    KL_DEMAND_SETTINGS, /* a string id */
+    KL_DEMAND_FRACTION, /* the bits of a double */
+    KL_DEMAND_CAPTURES, /* how many are open */
+    KL_DEMAND_FOREIGN,  /* bytes that the process holds outside the cache */
+    /* The ceiling is the most that the driver lets the process hold. */
+    KL_DEMAND_CEILING,
+    KL_DEMAND_CEILING_AT_LEAST,
+    KL_DEMAND_CEILING_AT_MOST,
+};
+
+struct kl_lane {
+    uint64_t key;
+    uint64_t stream;
+    uint32_t pool; /* its place; 0 is the default one */
+};
+
+struct kl_demand_pool {
+    uint64_t id;
+    bool is_followed; /* the trace says when it opens and is released */
+    uint64_t state[KL_POOL_FIELDS];
+};
+
+struct kl_opening_block {
+    struct kl_cache_block block;
+    size_t segment;
+};
+
+struct kl_opening_segment {
+    struct kl_segment segment;
+    uint32_t lane;
+    uint64_t range_start; /* of a page: the lowest address that its range is seen to have */
+};
+
+struct kl_slots {
+    uint32_t count;
+    KL_LIST(uint32_t) spare;
+};
+
+static inline uint32_t kl_take_slot(struct kl_slots *slots)
+{
+    return slots->spare.count ? slots->spare.item[--slots->spare.count] : slots->count++;
+}
+
+/* A sum, so that the order of one request's releases does not count. */
+static inline uint64_t kl_digest_of(uint64_t requests, unsigned op, uint64_t address,
+                                    uint64_t bytes)
+{
+    return kl_hash_mix(kl_hash_mix(requests << 4 | op, address), bytes);
+}
+
+struct kl_demand {
+    struct kl_spool script;
+    struct kl_table lanes;
+    struct kl_table pools;
+    KL_LIST(struct kl_opening_segment) opening_segments; /* by address */
+    KL_LIST(struct kl_opening_block) opening_blocks;     /* likewise */
+    struct kl_conf conf;                                 /* at the first request */
+    uint32_t settings;                                   /* its text */
+    uint64_t first_ceiling_bytes;                        /* the first that was known, or 0 */
+
+    /* What the recording did. */
+    uint64_t events;
+    uint64_t requests;
+    uint64_t peak_reserved_bytes;
+    uint64_t driver_allocs;
+    uint64_t refusals;
+    bool last_was_refused;
+    bool met_limit;    /* it flushed its cache, or failed */
+    bool forced_frees; /* a flush waited for other streams */
+    bool changes_settings;
+    bool is_cut_short;
+    uint64_t lowest_address;
+    uint64_t highest_address;
+    int64_t ascents; /* less descents, from each segment's address to the next's */
+
+    /* While it is written. */
+    bool has_begun;
+    struct kl_slots slots;
+    uint32_t lane;
+    uint32_t just_freed; /* a slot plus one */
+    KL_LIST(uint32_t) held_frees;
+    bool may_be_forcing;
+    bool held_were_forced;
+    bool always_suspects_force; /* the trace does not show waits */
+    bool needs_check;
+    bool is_emptying;
+    uint64_t digest;
+    uint64_t foreign_bytes;
+    uint64_t denied_bytes; /* what the driver would not let the process hold, in this request */
+    uint64_t last_address;
+};
+
+void kl_demand_init(struct kl_demand *demand, bool shows_waits);
+void kl_demand_free(struct kl_demand *demand);
+
+/* Fixes the settings, and takes what the cache holds as the opening state. */
+void kl_demand_begin(struct kl_demand *demand, struct kl_cache *cache, const struct kl_conf *conf,
+                     uint32_t settings);
+
+/* An allocator event that the cache has just accepted. `held_bytes` is all that the process then
+ * has from the driver. */
+void kl_demand_apply(struct kl_demand *demand, struct kl_cache *cache,
+                     const struct kl_record *record, uint64_t held_bytes);
+
+void kl_demand_control(struct kl_demand *demand, const struct kl_record *record);
+void kl_demand_note(struct kl_demand *demand, enum kl_demand_rarity what, uint64_t value);
+
+/* The driver has refused an allocation that would have made the process hold this much. */
+void kl_demand_denied(struct kl_demand *demand, uint64_t total_bytes);
+
+/* The host has waited for an event, as the allocator does before a flush. */
+static inline void kl_demand_waited(struct kl_demand *demand)
+{
+    demand->may_be_forcing = true;
+}
+
+void kl_demand_finish(struct kl_demand *demand);
+
+#endif

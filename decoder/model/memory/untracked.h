@@ -1,0 +1,41 @@
+/* What is on a device that no call accounts for: the context, other processes, and a remainder.
+ *
+ * It is what a counter sample shows, less what the process then held from the driver. A sample
+ * counts only if no allocation or free ran while it was being taken. */
+#ifndef KL_MODEL_MEMORY_UNTRACKED_H
+#define KL_MODEL_MEMORY_UNTRACKED_H
+
+#include "decoder/read/trace.h"
+
+struct kl_reading {
+    int64_t first_ns; /* of the samples in a row that agreed */
+    int64_t last_ns;
+    /* If the driver does not say which process is this one, everything is put down here. */
+    int64_t context_bytes;
+    int64_t remainder_bytes;
+    int64_t neighbour_bytes;
+    bool knows_process;
+};
+
+/* A zeroed one is ready for use. */
+struct kl_outside {
+    KL_LIST(struct kl_reading) readings;
+    int64_t changed_ns; /* the latest driver allocation or free */
+    int64_t loaded_ns;  /* the latest new kernel, graph or context */
+    struct kl_reading waiting;
+    bool has_waiting;
+};
+
+/* An allocation or a free. */
+void kl_outside_disturb(struct kl_outside *outside, const struct kl_event *event);
+
+/* Each settles the sample before. They return what that leaves unaccounted for on the whole
+ * device, or -1 if it did not count. */
+int64_t kl_outside_sample(struct kl_outside *outside, const struct kl_event *event,
+                          uint64_t held_bytes);
+int64_t kl_outside_finish(struct kl_outside *outside);
+
+/* The nearest in time, or NULL. */
+const struct kl_reading *kl_reading_near(const struct kl_outside *outside, int64_t ns);
+
+#endif

@@ -1,0 +1,25 @@
+/* Where a process had got to when its trace ends: its last call, and what it was waiting for. */
+#ifndef KL_MODEL_RUN_LAST_ACTIVITY_H
+#define KL_MODEL_RUN_LAST_ACTIVITY_H
+
+#include "decoder/read/trace.h"
+
+struct kl_model;
+
+struct kl_standing {
+    int64_t active_ns;   /* its last call or mark */
+    uint32_t last_stack; /* the last of those that had one */
+    uint32_t backward_stack;
+    int64_t longest_pause_ns; /* between two calls, since the second step */
+
+    bool has_peers;
+    bool awaits_peers;
+    uint32_t peers_thread;
+    uint32_t peers_stack;
+    int64_t peers_since_ns;
+};
+
+/* For model.c: work, a wait or a mark that ran. */
+void kl_standing_apply(struct kl_model *model, const struct kl_event *event, uint32_t stack);
+
+#endif

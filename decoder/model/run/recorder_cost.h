@@ -1,0 +1,38 @@
+/* What recording cost the job, and what was shed to keep that within its budget. */
+#ifndef KL_MODEL_RUN_RECORDER_COST_H
+#define KL_MODEL_RUN_RECORDER_COST_H
+
+#include "decoder/read/trace.h"
+
+struct kl_model;
+
+struct kl_tracing {
+    double budget_share; /* 0 if there is none */
+    bool is_measured;
+    double sum[KL_COST_FIELDS];
+    double shed_ns[KL_SHED_WAITS + 1]; /* the time at each level */
+    /* From the second step on, which leaves start-up out. */
+    double stepping_cost_ns;
+    double stepping_ns;
+
+    enum kl_shed_level level;
+    int64_t since_ns;
+    int64_t recorded_ns;
+};
+
+static inline double kl_shedding_ns(const struct kl_tracing *tracing)
+{
+    return tracing->shed_ns[KL_SHED_STACKS] + tracing->shed_ns[KL_SHED_WORK] +
+           tracing->shed_ns[KL_SHED_WAITS];
+}
+
+/* On the job's own threads, as a share of the time. NAN if unknown. */
+double kl_cost_share(const struct kl_model *model);
+
+/* For model.c. After a wrap or a gap, anything may have been shed until a record says. */
+void kl_tracing_open(struct kl_model *model);
+void kl_tracing_resume(struct kl_model *model, int64_t ns);
+void kl_tracing_apply(struct kl_model *model, const struct kl_event *event);
+void kl_tracing_close(struct kl_model *model);
+
+#endif

@@ -1,0 +1,45 @@
+/* Sums kept for each stack, and their regrouping by the user's line. */
+#ifndef KL_MODEL_STACKS_LINE_TOTALS_H
+#define KL_MODEL_STACKS_LINE_TOTALS_H
+
+#include "decoder/model/stacks/sites.h"
+
+enum {
+    KL_TALLY_VALUES = 5
+};
+
+/* What the values mean is up to the tally's owner. Lines are ranked by the first. */
+struct kl_tally_row {
+    uint64_t key; /* the stack, and above bit 32 anything that the owner tells apart */
+    double value[KL_TALLY_VALUES];
+    int64_t latest_ns;
+};
+
+#define KL_TALLY KL_TABLE_OF(struct kl_tally_row)
+
+static inline struct kl_tally_row *kl_tally(struct kl_table *tally, uint32_t stack, uint32_t detail)
+{
+    return kl_table_get(tally, (uint64_t)detail << 32 | stack);
+}
+
+/* Adds `from` to `into`, and empties it. */
+void kl_tally_move(struct kl_table *into, struct kl_table *from);
+
+struct kl_line {
+    uint64_t key;
+    struct kl_site site; /* of the row that gave most, as are `detail` and `largest` */
+    uint32_t detail;
+    double largest;
+    double value[KL_TALLY_VALUES];
+    int64_t latest_ns;
+};
+
+struct kl_lines {
+    struct kl_line *line; /* largest first, in the sites' arena */
+    size_t count;
+    double total[KL_TALLY_VALUES];
+};
+
+struct kl_lines kl_lines_of(const struct kl_table *tally, struct kl_sites *sites);
+
+#endif

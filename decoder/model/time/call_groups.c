@@ -1,0 +1,72 @@
+#include "decoder/model/time/call_groups.h"
+
+#include <string.h>
+
+#include "libkernalin/format/hash.h"
+
+enum {
+    MAX_SHAPED = 1 << 15,
+    MAX_PLACED = 1 << 16,
+};
+
+static inline uint64_t key_of(const struct kl_source_name *name)
+{
+    uint64_t place = (uint64_t)name->range << 48 ^ (uint64_t)name->role << 40 ^
+                     (uint64_t)name->traits << 32 ^ name->stack;
+    return kl_hash_mix(kl_hash_mix(place, name->size << 20 ^ name->size >> 44),
+                       name->what ^ name->block << 24 ^ (uint64_t)name->shared_units << 40);
+}
+
+static bool communicates(const struct kl_names *names, uint64_t kernel)
+{
+    static const char *const marks[] = {"ncclKernel", "ncclDevKernel", "ncclSymk", "ncclSymDev",
+                                        "cross_device_reduce"};
+    const struct kl_name *name = kl_name(names, kernel, KL_NAME_KERNEL);
+    const char *text = name ? kl_string(names, name->kernel.name) : NULL;
+    for (size_t index = 0; text && index < KL_COUNT(marks); index++) {
+        if (strstr(text, marks[index]))
+            return true;
+    }
+    return false;
+}
+
+static uint64_t power_of_two_below(double size)
+{
+    return size >= 1 && size < 0x1p63 ? 1ULL << (63 - __builtin_clzll((uint64_t)size)) : 0;
+}
+
+static __attribute__((noinline)) struct kl_source *
+add(struct kl_table *sources, const struct kl_names *names, struct kl_source_name name)
+{
+    if (sources->count >= MAX_SHAPED) {
+        uint64_t size = power_of_two_below(kl_source_size(&name));
+        name.size = name.role == KL_ROLE_KERNEL ? kl_pack_dims((uint32_t)size, 1, 1) : size;
+        name.block = 0;
+        name.shared_units = 0;
+        name.range = 0;
+    }
+    if (sources->count >= MAX_PLACED)
+        name = (struct kl_source_name){.role = name.role, .traits = name.traits};
+    struct kl_source *source = kl_table_get(sources, key_of(&name));
+    source->name = name;
+    source->is_native = kl_is_native(names, name.stack);
+    if (name.role == KL_ROLE_KERNEL && communicates(names, name.what))
+        source->name.traits |= KL_COMMUNICATES;
+    return source;
+}
+
+uint32_t kl_source_of(struct kl_table *sources, const struct kl_names *names,
+                      struct kl_source_name name)
+{
+    struct kl_source *source = kl_table_find(sources, key_of(&name));
+    if (!source)
+        source = add(sources, names, name);
+    return (uint32_t)(source - kl_source_at(sources, 0));
+}
+
+double kl_source_size(const struct kl_source_name *name)
+{
+    if (name->role != KL_ROLE_KERNEL)
+        return (double)name->size;
+    return (double)kl_dim(name->size, 0) * kl_dim(name->size, 1) * kl_dim(name->size, 2);
+}

@@ -1,0 +1,135 @@
+#include "decoder/model/time/durations.h"
+
+#include <math.h>
+
+#include "decoder/base/units.h"
+
+/* On an H200 a pair of events overstates a kernel by 3 us behind a queue. On an idle GPU the first
+ * event is stamped while the host is still launching, which makes it up to 6. */
+#define QUEUED_BIAS_NS 3000.0
+#define PROMPT_BIAS_NS 1500.0
+#define BIAS_DOUBT_NS 2500.0
+#define SHORTEST_NS 700.0
+#define TINY_NS 1500.0
+/* With an idle GPU, a call this slow was held up on the host, and that is in the result. */
+#define MAX_PROMPT_LAUNCH_NS (50 * KL_US)
+#define MAX_PROMPT_GRAPH_NS (1 * KL_MS)
+/* The GPU starts on a graph before the call has returned. */
+#define GRAPH_START_NS 20000.0
+
+#define SHAPE_DOUBT 0.1
+#define SCALED_DOUBT 0.5
+/* Only the ratios matter: whatever time is left over goes mostly to large grids. */
+#define SMALL_UNTIMED_NS 1e9
+#define LARGE_UNTIMED_FACTOR 10
+
+enum {
+    MAX_MEANS = 1 << 18,
+    SMALL_BLOCKS_PER_MULTIPROCESSOR = 2,
+    GRAPH_WAVES = 100,
+    SMALL_COPY_BYTES = 256 << 10, /* the recorder times none of these */
+};
+
+/* From the closest match to the loosest. */
+enum match {
+    SAME_CALL,
+    SAME_SHAPE,
+    SAME_WORK,
+    MATCHES,
+};
+
+static uint64_t key_of(const struct kl_source_name *name, enum match match)
+{
+    uint64_t kind = name->role | (name->traits & (KL_TO_DEVICE | KL_TO_HOST | KL_IS_PAGEABLE)) << 8;
+    uint64_t key = kl_hash_mix(kl_hash_mix(match, kind << 8), name->what);
+    if (match != SAME_WORK)
+        key = kl_hash_mix(kl_hash_mix(key, name->size), name->block);
+    return match == SAME_CALL ? kl_hash_mix(key, name->stack) : key;
+}
+
+void kl_durations_learn(struct kl_table *durations, const struct kl_source_name *name, double ns)
+{
+    for (unsigned match = 0; match < MATCHES; match++) {
+        struct kl_mean *mean = durations->count < MAX_MEANS
+                                   ? kl_table_get(durations, key_of(name, match))
+                                   : kl_table_find(durations, key_of(name, match));
+        if (!mean)
+            continue;
+        mean->count += 1;
+        mean->ns += ns;
+        mean->size += kl_source_size(name);
+    }
+}
+
+void kl_durations_take_timing(struct kl_table *durations, const struct kl_source_name *name,
+                              const struct kl_event *timing)
+{
+    double bias_ns = QUEUED_BIAS_NS;
+    bool is_graph = name->role == KL_ROLE_GRAPH;
+    if (!(timing->record.flags & KL_QUEUED) && !(name->traits & KL_IS_PAGEABLE)) {
+        if (timing->duration_ns > (is_graph ? MAX_PROMPT_GRAPH_NS : MAX_PROMPT_LAUNCH_NS))
+            return;
+        double call_ns = fmin((double)timing->duration_ns, is_graph ? GRAPH_START_NS : INFINITY);
+        bias_ns = fmax(bias_ns, call_ns + PROMPT_BIAS_NS);
+    }
+    kl_durations_learn(durations, name, (double)timing->record.field[KL_WORK_NS] - bias_ns);
+}
+
+static void set_lengths(struct kl_source *source, double least, double mean, double most,
+                        double unbounded)
+{
+    double lengths[KL_LEVELS] = {least, mean, mean, most, most + unbounded};
+    for (unsigned level = 0; level < KL_LEVELS; level++)
+        source->length_ns[level] = (float)fmin(lengths[level], 0x1p60);
+}
+
+static void set_learnt(struct kl_source *source, double ns, double doubt)
+{
+    ns = fmax(ns, SHORTEST_NS);
+    set_lengths(source, fmax(ns * (1 - doubt / 2) - BIAS_DOUBT_NS, SHORTEST_NS), ns,
+                ns * (1 + 2 * doubt) + BIAS_DOUBT_NS, 0);
+}
+
+/* The speeds, in bytes a nanosecond, span the GPUs and buses of the last ten years. */
+static void guess_transfer(struct kl_source *source)
+{
+    static const double speeds[][3] = {{4000, 1000, 200}, {60, 25, 8}, {30, 8, 2}};
+    unsigned traits = source->name.traits;
+    const double *speed =
+        speeds[traits & KL_IS_PAGEABLE ? 2 : (traits & (KL_TO_DEVICE | KL_TO_HOST)) != 0];
+    double bytes = (double)source->name.size;
+    set_lengths(source, SHORTEST_NS + bytes / speed[0], TINY_NS + bytes / speed[1],
+                2 * TINY_NS + bytes / speed[2], 0);
+}
+
+static void guess_kernel(struct kl_source *source, unsigned multiprocessors)
+{
+    double waves = source->name.role == KL_ROLE_GRAPH
+                       ? GRAPH_WAVES
+                       : kl_source_size(&source->name) / multiprocessors;
+    double weight = waves > SMALL_BLOCKS_PER_MULTIPROCESSOR ? LARGE_UNTIMED_FACTOR * waves : 1;
+    set_lengths(source, SHORTEST_NS, TINY_NS, 2 * TINY_NS, SMALL_UNTIMED_NS * weight);
+}
+
+void kl_durations_estimate(const struct kl_table *durations, unsigned multiprocessors,
+                           struct kl_source *source)
+{
+    const struct kl_source_name *name = &source->name;
+    bool transfers = name->role == KL_ROLE_COPY || name->role == KL_ROLE_MEMSET;
+    const struct kl_mean *mean = NULL;
+    unsigned match = 0;
+    while (match < MATCHES && !(mean = kl_table_find(durations, key_of(name, match))))
+        match++;
+    bool scales = match == SAME_WORK;
+    if (scales && (mean->size <= 0 || (transfers && name->size < SMALL_COPY_BYTES)))
+        mean = NULL;
+    source->is_timed = mean || transfers;
+    if (mean && scales)
+        set_learnt(source, mean->ns / mean->size * kl_source_size(name), SCALED_DOUBT);
+    else if (mean)
+        set_learnt(source, mean->ns / mean->count, SHAPE_DOUBT);
+    else if (transfers)
+        guess_transfer(source);
+    else
+        guess_kernel(source, multiprocessors);
+}

@@ -1,0 +1,136 @@
+#include "decoder/model/time/flush.h"
+
+#include <string.h>
+
+enum {
+    /* With more of its launches than one in this many unaccounted for, a period is not exact. */
+    UNMATCHED_PART = 50
+};
+
+#define DROP_FIRST(list, dropped)                                                                  \
+    do {                                                                                           \
+        (list)->count -= (dropped);                                                                \
+        if (dropped)                                                                               \
+            memmove((list)->item, (list)->item + (dropped), (list)->count * sizeof *(list)->item); \
+    } while (0)
+
+static enum kl_book book_of_open_period(const struct kl_timeline *timeline)
+{
+    if (timeline->is_shed || (timeline->has_steps && !timeline->period_is_whole))
+        return KL_BOOK_WARM_UP;
+    return timeline->is_traced ? KL_BOOK_EXACT : KL_BOOK_ESTIMATED;
+}
+
+/* Of what is dropped, only the work is of any further use. */
+static void drop_all(struct kl_timeline *timeline)
+{
+    for (unsigned book = KL_BOOK_ESTIMATED; book < KL_BOOKS; book++) {
+        timeline->book[KL_BOOK_WARM_UP].launches += timeline->book[book].launches;
+        timeline->book[book] = (struct kl_time_book){0};
+        for (size_t index = 0; index < timeline->sources.count; index++) {
+            struct kl_source_sums *sums = kl_source_at(&timeline->sources, index)->sums;
+            sums[KL_BOOK_WARM_UP].calls += sums[book].calls;
+            sums[KL_BOOK_WARM_UP].runs += sums[book].runs;
+            sums[KL_BOOK_WARM_UP].run_ns += sums[book].run_ns;
+            sums[book] = (struct kl_source_sums){0};
+        }
+    }
+}
+
+/* Everything before the first optimizer step is start-up, settled or not. */
+static void drop_start_up(struct kl_timeline *timeline)
+{
+    bool drops = false;
+    for (size_t index = timeline->periods.count; index--;) {
+        struct kl_period *period = &timeline->periods.item[index];
+        drops |= period->drops_all;
+        if (drops)
+            *period = (struct kl_period){.end_ns = period->end_ns, .book = KL_BOOK_WARM_UP};
+    }
+    if (drops)
+        drop_all(timeline);
+}
+
+/* Records are missing after a kill, a loss or a cut, and the GPU would seem to have been idle. */
+static void drop_incomplete_periods(struct kl_timeline *timeline, size_t count)
+{
+    size_t index = 0;
+    for (struct kl_period *period = timeline->periods.item; index < count; period++) {
+        size_t launches = 0;
+        size_t unmatched = 0;
+        for (; index < count && timeline->calls.item[index].end_ns <= period->end_ns; index++) {
+            const struct kl_call *call = &timeline->calls.item[index];
+            launches += kl_call_is_launch(call);
+            unmatched += kl_call_is_launch(call) && !(call->flags & KL_CALL_MATCHED);
+        }
+        if (period->book == KL_BOOK_EXACT && unmatched * UNMATCHED_PART > launches)
+            period->book = KL_BOOK_WARM_UP;
+    }
+}
+
+static int earliest_first(const void *left, const void *right)
+{
+    return KL_DESCENDING(((const struct kl_run *)right)->start_ns,
+                         ((const struct kl_run *)left)->start_ns);
+}
+
+static void sort_runs(struct kl_timeline *timeline)
+{
+    const struct kl_run *run = timeline->runs.item;
+    for (size_t index = 1; index < timeline->runs.count; index++) {
+        if (run[index].start_ns < run[index - 1].start_ns) {
+            kl_sort(timeline->runs.item, timeline->runs.count, sizeof *run, earliest_first);
+            return;
+        }
+    }
+}
+
+/* A step ends when the GPU has done its last kernel. By the host's clock, a loop that runs ahead
+ * and waits now and then would have many steps that are too short, and a few far too long. */
+static void find_lags(struct kl_timeline *timeline)
+{
+    struct kl_period *period = timeline->periods.item;
+    const struct kl_period *open = period + timeline->periods.count - 1;
+    for (size_t index = 0; index < timeline->runs.count; index++) {
+        const struct kl_run *run = &timeline->runs.item[index];
+        if (run->part != KL_PART_COMPUTE || run->submitted_ns == KL_NOT_SUBMITTED)
+            continue;
+        while (period < open && period->end_ns < run->submitted_ns)
+            period++;
+        bool is_late = period > timeline->periods.item && run->submitted_ns <= period[-1].end_ns;
+        if (period < open && !is_late)
+            period->lag_ns = run->end_ns > period->end_ns ? run->end_ns - period->end_ns : 0;
+    }
+}
+
+void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end)
+{
+    int64_t until_ns = to_the_end ? INT64_MAX : timeline->calls.item[count - 1].end_ns;
+    *KL_PUSH(&timeline->periods) = (struct kl_period){
+        .end_ns = INT64_MAX, .book = to_the_end ? KL_BOOK_WARM_UP : book_of_open_period(timeline)};
+    timeline->batch++;
+    drop_start_up(timeline);
+    if (timeline->is_traced || timeline->call_by_correlation)
+        drop_incomplete_periods(timeline, count);
+    kl_rebuild_runs(timeline, count, until_ns);
+    sort_runs(timeline);
+    if (!timeline->has_steps)
+        kl_find_rhythm(timeline);
+    else if (!timeline->is_profile)
+        find_lags(timeline);
+    struct kl_swept swept = kl_sweep(timeline, count, to_the_end);
+
+    for (size_t index = 0; timeline->on_run && index < swept.runs; index++)
+        timeline->on_run(timeline->context, timeline->device, &timeline->runs.item[index],
+                         kl_source_at(&timeline->sources, timeline->runs.item[index].source));
+    size_t read = 0;
+    while (read < timeline->readings.count && timeline->readings.item[read].end_ns <= until_ns)
+        read++;
+    timeline->periods.count--;
+    timeline->settled_calls += count;
+    DROP_FIRST(&timeline->calls, count);
+    DROP_FIRST(&timeline->runs, swept.runs);
+    DROP_FIRST(&timeline->periods, swept.periods);
+    DROP_FIRST(&timeline->beats_ahead, swept.beats);
+    DROP_FIRST(&timeline->readings, read);
+}

@@ -1,0 +1,16 @@
+#include "decoder/model/time/step_breakdown.h"
+
+void kl_steps_add(struct kl_steps *steps, const struct kl_step *step)
+{
+    kl_histogram_add(&steps->lengths, step->ns);
+    steps->launches += step->launches;
+    for (unsigned part = 0; part < KL_PARTS; part++)
+        steps->part_ns[part] += step->part_ns[part];
+    unsigned place = KL_SLOWEST_STEPS;
+    for (; place && steps->slowest[place - 1].ns < step->ns; place--) {
+        if (place < KL_SLOWEST_STEPS)
+            steps->slowest[place] = steps->slowest[place - 1];
+    }
+    if (place < KL_SLOWEST_STEPS)
+        steps->slowest[place] = *step;
+}

@@ -1,0 +1,48 @@
+/* Where time went, for the whole of a book and for its slowest steps. */
+#ifndef KL_MODEL_TIME_STEP_BREAKDOWN_H
+#define KL_MODEL_TIME_STEP_BREAKDOWN_H
+
+#include "decoder/base/histogram.h"
+
+/* Every moment is in one part. Where work overlaps, it is in the first that applies. */
+enum kl_part {
+    KL_PART_COMPUTE,
+    KL_PART_COMMUNICATION,
+    KL_PART_COPIES,
+    KL_BUSY_PARTS,
+    KL_IDLE_LAUNCHES = KL_BUSY_PARTS,
+    KL_IDLE_SYNCS,
+    KL_IDLE_ALLOCATOR,
+    KL_IDLE_NO_CALLS,
+    KL_IDLE_PEERS,
+    KL_IDLE_UNEXPLAINED,
+    KL_PARTS,
+};
+
+enum {
+    KL_SLOWEST_STEPS = 8
+};
+
+struct kl_step {
+    uint64_t number;
+    int64_t start_ns;
+    int64_t ns;
+    double launches;
+    double part_ns[KL_PARTS];
+    /* The longest single stretch of idle time that has a source. */
+    double worst_ns;
+    enum kl_part worst_part;
+    uint32_t worst_source;
+};
+
+/* A zeroed one is empty. */
+struct kl_steps {
+    struct kl_histogram lengths;
+    double launches;
+    double part_ns[KL_PARTS];
+    struct kl_step slowest[KL_SLOWEST_STEPS]; /* slowest first; unused ones have no length */
+};
+
+void kl_steps_add(struct kl_steps *steps, const struct kl_step *step);
+
+#endif

@@ -1,0 +1,168 @@
+/* Finds the steps of a job that has no optimizer: a call that comes back at even intervals, and
+ * more rarely than the calls of any inner loop. */
+#include <stdlib.h>
+
+#include "decoder/base/units.h"
+#include "decoder/model/time/flush.h"
+
+/* A step's own calls are several. One alone is more often logging, every so many steps. */
+#define LEAST_PEERS 3
+#define LEAST_STEP_NS (1 * KL_MS)
+#define LEAST_LONE_STEP_NS (50 * KL_US)
+#define LEAST_COVERED_SHARE 0.6
+#define MAX_UNEVENNESS 0.3
+
+enum {
+    LEAST_BEATS = 5,
+    MAX_TRIES = 8,
+};
+
+struct candidate {
+    uint64_t beat;
+    uint32_t count;
+    bool waits;
+};
+
+static int rarest_first(const void *left, const void *right)
+{
+    const struct candidate *one = left;
+    const struct candidate *other = right;
+    int order = KL_DESCENDING(other->count, one->count);
+    return order ? order : KL_DESCENDING(one->beat, other->beat);
+}
+
+static inline bool counts(const struct kl_call *call)
+{
+    return !(call->flags & (KL_CALL_ATTACHED | KL_CALL_BACKGROUND)) && call->role < KL_ROLE_MEMORY;
+}
+
+/* Of the last run of steady periods, or the longest. */
+static void find_steady_calls(const struct kl_timeline *timeline, size_t *first, size_t *end)
+{
+    const struct kl_period *period = timeline->periods.item;
+    size_t start = 0;
+    *first = 0;
+    *end = 0;
+    for (size_t index = 0; index < timeline->calls.count; index++) {
+        while (timeline->calls.item[index].end_ns > period->end_ns)
+            period++;
+        if (period->book == KL_BOOK_WARM_UP) {
+            start = index + 1;
+        } else if (index + 1 - start > *end - *first) {
+            *first = start;
+            *end = index + 1;
+        }
+    }
+}
+
+static struct kl_table count_beats(struct kl_timeline *timeline, size_t first, size_t end)
+{
+    struct kl_table candidates = KL_TABLE_OF(struct candidate);
+    for (const struct kl_call *call = timeline->calls.item + first;
+         call < timeline->calls.item + end; call++)
+        kl_source_at(&timeline->sources, call->source)->beats += counts(call);
+    for (size_t index = 0; index < timeline->sources.count; index++) {
+        struct kl_source *source = kl_source_at(&timeline->sources, index);
+        if (!source->beats)
+            continue;
+        struct candidate *candidate = kl_table_get(&candidates, kl_beat_of(source));
+        candidate->count += source->beats;
+        candidate->waits = source->name.role == KL_ROLE_WAIT || source->name.traits & KL_TO_HOST;
+        source->beats = 0;
+    }
+    return candidates;
+}
+
+/* Evenness is in calls and not in time, or a slow step would hide the rhythm. */
+static bool is_even(const struct kl_timeline *timeline, uint64_t beat, size_t first, size_t end)
+{
+    double gaps = 0;
+    double sum = 0;
+    double squares = 0;
+    size_t previous = SIZE_MAX;
+    for (size_t index = first; index < end; index++) {
+        const struct kl_call *call = &timeline->calls.item[index];
+        if (!counts(call) || kl_beat_of(kl_source_at(&timeline->sources, call->source)) != beat)
+            continue;
+        double gap = previous == SIZE_MAX ? 0 : (double)(index - previous);
+        gaps += gap > 0;
+        sum += gap;
+        squares += gap * gap;
+        previous = index;
+    }
+    return sum >= LEAST_COVERED_SHARE * (double)(end - first) &&
+           squares * gaps <= (1 + MAX_UNEVENNESS * MAX_UNEVENNESS) * sum * sum;
+}
+
+/* Of those that are as rare, a wait is best: there the GPU's clock is known, and not estimated. */
+static uint64_t prefer_a_wait(const struct kl_timeline *timeline, const struct kl_table *sorted,
+                              size_t index, size_t first, size_t end)
+{
+    const struct candidate *chosen = kl_table_at(sorted, index);
+    for (; index < sorted->count; index++) {
+        const struct candidate *peer = kl_table_at(sorted, index);
+        if (peer->count > chosen->count + 1)
+            break;
+        if (peer->waits)
+            return is_even(timeline, peer->beat, first, end) ? peer->beat : chosen->beat;
+    }
+    return chosen->beat;
+}
+
+static uint64_t choose(const struct kl_timeline *timeline, const struct kl_table *sorted,
+                       size_t first, size_t end, bool wants_peers)
+{
+    const struct candidate *candidate = kl_table_at(sorted, 0);
+    int64_t span_ns = timeline->calls.item[end - 1].end_ns - timeline->calls.item[first].end_ns;
+    unsigned tries = 0;
+    for (size_t index = 0; index < sorted->count && tries < MAX_TRIES; index++) {
+        uint32_t count = candidate[index].count;
+        size_t peer = index + LEAST_PEERS - 1;
+        if (count < LEAST_BEATS ||
+            (wants_peers && (peer >= sorted->count || candidate[peer].count > count + 1)))
+            continue;
+        if (span_ns / count < (wants_peers ? LEAST_STEP_NS : LEAST_LONE_STEP_NS))
+            break;
+        if (is_even(timeline, candidate[index].beat, first, end))
+            return prefer_a_wait(timeline, sorted, index, first, end);
+        tries++;
+    }
+    return 0;
+}
+
+/* A rhythm that has stopped was start-up's, unless it has had most of the time. */
+static bool has_had_most(const struct kl_timeline *timeline)
+{
+    double steady_ns = 0;
+    double stepped_ns = 0;
+    for (unsigned book = KL_BOOK_ESTIMATED; book < KL_BOOKS; book++) {
+        stepped_ns += (double)timeline->book[book].steps.lengths.sum;
+        for (unsigned part = 0; part < KL_PARTS; part++)
+            steady_ns += timeline->book[book].part_ns[part];
+    }
+    return stepped_ns > steady_ns / 2;
+}
+
+void kl_find_rhythm(struct kl_timeline *timeline)
+{
+    size_t first = 0;
+    size_t end = 0;
+    if (timeline->beat && has_had_most(timeline))
+        return;
+    find_steady_calls(timeline, &first, &end);
+    if (end - first < LEAST_BEATS)
+        return;
+    struct kl_table candidates = count_beats(timeline, first, end);
+    if (candidates.count && !kl_table_find(&candidates, timeline->beat)) {
+        kl_sort(candidates.entries, candidates.count, sizeof(struct candidate), rarest_first);
+        timeline->beat = choose(timeline, &candidates, first, end, true);
+        if (!timeline->beat)
+            timeline->beat = choose(timeline, &candidates, first, end, false);
+        for (unsigned book = 0; book < KL_BOOKS; book++)
+            timeline->book[book].steps = (struct kl_steps){0};
+        timeline->sweep.step_is_whole = false;
+        timeline->sweep.beats = 0;
+        timeline->beats_ahead.count = 0;
+    }
+    kl_table_free(&candidates);
+}

@@ -1,0 +1,361 @@
+/* Fills a timeline's queues. */
+#include "decoder/model/time/timeline.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "decoder/base/units.h"
+#include "decoder/model/time/flush.h"
+
+/* Plain utilization is an average over a period of NVML's own, which may have ended this long ago.
+ */
+#define UTILIZATION_LAG_NS (400 * KL_MS)
+/* A framework's blocking copy is a copy and then, at once, a wait. */
+#define MAX_ATTACHED_GAP_NS (100 * KL_US)
+#define MAX_LENGTH_NS (1LL << 56)
+
+enum {
+    /* Half of it is the least that is seen ahead: a quarter second of the fastest host's calls. */
+    QUEUE_LIMIT = 1 << 17,
+    CORRELATION_SLOTS = 1 << 20,
+    MAX_STREAM_VOTES = 64,
+    USUAL_MULTIPROCESSORS = 100,
+    /* The driver stages a smaller upload and returns without waiting. */
+    STAGED_BYTES = 1 << 20,
+    LEAST_NEIGHBOUR_BYTES = 128 << 20, /* no context is smaller */
+};
+
+struct generation {
+    uint64_t executable;
+    uint64_t count;
+};
+
+void kl_timeline_init(struct kl_timeline *timeline, const struct kl_trace *trace, unsigned device,
+                      bool is_traced)
+{
+    const struct kl_names *names = &trace->names;
+    const struct kl_device *card = kl_device(names, device);
+    timeline->device = device;
+    timeline->names = names;
+    timeline->multiprocessors =
+        card && card->multiprocessors ? card->multiprocessors : USUAL_MULTIPROCESSORS;
+    timeline->sources = KL_SOURCES;
+    timeline->durations = KL_DURATIONS;
+    timeline->graph_generations = KL_TABLE_OF(struct generation);
+    timeline->run_limit = QUEUE_LIMIT;
+    timeline->is_profile = trace->profile != NULL;
+    timeline->is_traced = is_traced;
+    timeline->first_start_ns = INT64_MAX;
+    /* Index 0 stands for whatever has no source. */
+    kl_source_of(&timeline->sources, names, (struct kl_source_name){.role = KL_ROLE_INPUT});
+}
+
+void kl_timeline_free(struct kl_timeline *timeline)
+{
+    kl_table_free(&timeline->sources);
+    kl_table_free(&timeline->durations);
+    kl_table_free(&timeline->graph_generations);
+    free(timeline->calls.item);
+    free(timeline->runs.item);
+    free(timeline->early_runs.item);
+    free(timeline->periods.item);
+    free(timeline->readings.item);
+    free(timeline->beats_ahead.item);
+    free(timeline->call_by_correlation);
+}
+
+/* A destroyed graph's handle may be given to another. */
+void kl_timeline_instantiate(struct kl_timeline *timeline, uint64_t executable)
+{
+    ((struct generation *)kl_table_get(&timeline->graph_generations, executable))->count++;
+}
+
+static uint8_t copy_traits(uint64_t direction, unsigned flags)
+{
+    if (direction != KL_COPY_TO_DEVICE && direction != KL_COPY_TO_HOST)
+        return 0;
+    return (direction == KL_COPY_TO_HOST ? KL_TO_HOST : KL_TO_DEVICE) |
+           (flags & KL_PAGEABLE ? KL_IS_PAGEABLE : 0);
+}
+
+static inline struct kl_source_name name_of(const struct kl_timeline *timeline,
+                                            const struct kl_record *record, uint32_t stack)
+{
+    struct kl_source_name name = {.role = (uint8_t)(record->kind - KL_LAUNCH), .stack = stack};
+    if (record->kind == KL_LAUNCH) {
+        name.what = (uint32_t)record->field[KL_LAUNCH_KERNEL];
+        name.shared_units = kl_shared_units(record->field[KL_LAUNCH_KERNEL] >> 32);
+        name.size = record->field[KL_LAUNCH_GRID];
+        name.block = record->field[KL_LAUNCH_BLOCK];
+    } else if (record->kind == KL_GRAPH) {
+        uint64_t executable = record->field[KL_GRAPH_EXECUTABLE];
+        const struct generation *made = kl_table_find(&timeline->graph_generations, executable);
+        name.what = kl_hash_mix(made ? made->count << 48 : 0, executable);
+    } else if (record->kind == KL_COPY || record->kind == KL_MEMSET) {
+        name.size = record->field[KL_BYTES];
+        name.traits = record->kind == KL_COPY ? copy_traits(record->op, record->flags) : 0;
+    } else if (record->kind == KL_SYNC) {
+        name.role = KL_ROLE_WAIT;
+    } else {
+        name.role = KL_ROLE_MEMORY;
+        name.traits = record->kind == KL_DRIVER_FREE ? KL_RELEASES : 0;
+    }
+    return name;
+}
+
+static inline void vote_for_stream(struct kl_timeline *timeline, uint64_t stream)
+{
+    if (!timeline->main_stream_votes)
+        timeline->main_stream = stream;
+    timeline->side_launches += stream != timeline->main_stream;
+    if (stream != timeline->main_stream)
+        timeline->main_stream_votes--;
+    else if (timeline->main_stream_votes < MAX_STREAM_VOTES)
+        timeline->main_stream_votes++;
+}
+
+static uint8_t waiting_flags(const struct kl_record *record, const struct kl_source_name *name,
+                             bool on_main_stream)
+{
+    uint8_t drains = on_main_stream ? KL_CALL_DRAINS : 0;
+    if (record->kind == KL_DRIVER_FREE)
+        return record->op == KL_SPACE_DEVICE ? KL_CALL_DRAINS : 0;
+    if (record->kind == KL_SYNC && record->op != KL_SYNC_STREAM)
+        return KL_CALL_BLOCKS | (record->op == KL_SYNC_CONTEXT ? KL_CALL_DRAINS : 0);
+    if (record->kind == KL_SYNC)
+        return KL_CALL_BLOCKS | drains;
+    bool is_pageable = name->traits & KL_IS_PAGEABLE;
+    if (record->kind != KL_COPY || !name->traits || (record->flags & KL_ASYNC && !is_pageable))
+        return 0;
+    bool is_staged = is_pageable && name->traits & KL_TO_DEVICE && name->size < STAGED_BYTES;
+    return KL_CALL_BLOCKS | (is_staged ? 0 : drains);
+}
+
+/* Two calls never share a native stack, and either may lack its own. */
+static struct kl_call *copy_waited_for(struct kl_timeline *timeline, const struct kl_event *event,
+                                       uint32_t stack)
+{
+    struct kl_call *last =
+        timeline->calls.count ? &timeline->calls.item[timeline->calls.count - 1] : NULL;
+    if (!last || last->role != KL_ROLE_COPY || event->record.op != KL_SYNC_STREAM ||
+        event->thread != timeline->last_thread ||
+        event->ns - event->duration_ns - last->end_ns > MAX_ATTACHED_GAP_NS)
+        return NULL;
+    const struct kl_source_name *copy = &kl_source_at(&timeline->sources, last->source)->name;
+    bool is_same_line = copy->stack == stack || !stack || kl_is_native(timeline->names, stack);
+    return copy->traits && is_same_line ? last : NULL;
+}
+
+static struct kl_call *call_of(struct kl_timeline *timeline, uint32_t correlation)
+{
+    if (!correlation || !timeline->call_by_correlation)
+        return NULL;
+    uint32_t index = timeline->call_by_correlation[correlation % CORRELATION_SLOTS] -
+                     (uint32_t)timeline->settled_calls;
+    return index < timeline->calls.count && timeline->calls.item[index].correlation == correlation
+               ? &timeline->calls.item[index]
+               : NULL;
+}
+
+/* A graph's nodes each get a source of their own, under the stack that launched it. */
+static uint32_t source_of_activity(struct kl_timeline *timeline, const struct kl_record *record,
+                                   const struct kl_call *call)
+{
+    if (call && call->role != KL_ROLE_GRAPH)
+        return call->source;
+    const struct kl_source_name *launch =
+        &kl_source_at(&timeline->sources, call ? call->source : 0)->name;
+    struct kl_source_name name = {.role = record->op,
+                                  .stack = launch->stack,
+                                  .range = launch->range,
+                                  .size = record->field[KL_BYTES]};
+    if (record->op == KL_WORK_KERNEL) {
+        name.what = (uint32_t)record->field[KL_LAUNCH_KERNEL];
+        name.shared_units = kl_shared_units(record->field[KL_LAUNCH_KERNEL] >> 32);
+        name.block = record->field[KL_LAUNCH_BLOCK];
+    } else if (record->op == KL_WORK_COPY) {
+        name.traits = copy_traits(record->field[KL_WORK_DIRECTION], record->flags);
+    }
+    name.traits |= call ? KL_IN_GRAPH : 0;
+    return kl_source_of(&timeline->sources, timeline->names, name);
+}
+
+/* Graphs give very many runs for few calls. */
+static void settle_older_runs(struct kl_timeline *timeline)
+{
+    int64_t middle_ns = timeline->runs.item[timeline->runs.count / 2].start_ns;
+    size_t count = 0;
+    while (count < timeline->calls.count && timeline->calls.item[count].end_ns <= middle_ns)
+        count++;
+    /* A call that is still running would have nothing left to be matched with. */
+    while (count && !(timeline->calls.item[count - 1].flags & KL_CALL_MATCHED))
+        count--;
+    if (count > 1)
+        kl_settle(timeline, count - 1, false);
+    timeline->run_limit =
+        timeline->runs.count < QUEUE_LIMIT / 2 ? QUEUE_LIMIT : 2 * timeline->runs.count;
+}
+
+static void push_run(struct kl_timeline *timeline, const struct kl_record *record)
+{
+    if (timeline->runs.count >= timeline->run_limit)
+        settle_older_runs(timeline);
+    struct kl_call *call = call_of(timeline, record->sequence);
+    uint32_t source = source_of_activity(timeline, record, call);
+    int64_t start_ns = (int64_t)record->field[KL_WORK_START];
+    *KL_PUSH(&timeline->runs) = (struct kl_run){
+        .start_ns = start_ns,
+        .end_ns = start_ns + (int64_t)record->field[KL_WORK_NS],
+        .submitted_ns = call ? kl_submitted_ns(call) : KL_NOT_SUBMITTED,
+        .source = source,
+        .part = kl_part_of(&kl_source_at(&timeline->sources, source)->name),
+        .is_exact = true,
+    };
+    if (call)
+        call->flags |= KL_CALL_MATCHED;
+}
+
+static void push_early_runs(struct kl_timeline *timeline)
+{
+    for (size_t index = 0; index < timeline->early_runs.count; index++)
+        push_run(timeline, &timeline->early_runs.item[index]);
+    timeline->early_runs.count = 0;
+}
+
+static void index_by_correlation(struct kl_timeline *timeline, uint32_t correlation)
+{
+    if (!timeline->call_by_correlation)
+        timeline->call_by_correlation = kl_new(CORRELATION_SLOTS, sizeof(uint32_t));
+    timeline->call_by_correlation[correlation % CORRELATION_SLOTS] =
+        (uint32_t)(timeline->settled_calls + timeline->calls.count);
+    timeline->last_correlation = correlation;
+}
+
+static inline void push_call(struct kl_timeline *timeline, struct kl_call call)
+{
+    if (timeline->calls.count >= QUEUE_LIMIT)
+        kl_settle(timeline, QUEUE_LIMIT / 2, false);
+    if (call.correlation)
+        index_by_correlation(timeline, call.correlation);
+    *KL_PUSH(&timeline->calls) = call;
+    if (timeline->early_runs.count && call.role <= KL_ROLE_MEMSET)
+        push_early_runs(timeline);
+}
+
+void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event,
+                      struct kl_call_context context)
+{
+    const struct kl_record *record = &event->record;
+    struct kl_source_name name = name_of(timeline, record, context.stack);
+    bool is_work = kl_kind_is_work(record->kind);
+    name.range = is_work ? context.range : 0;
+    if (name.role <= KL_ROLE_GRAPH)
+        vote_for_stream(timeline, record->field[KL_STREAM]);
+    bool on_main_stream = record->field[KL_STREAM] == timeline->main_stream;
+    struct kl_call call = {
+        .begin_ns = event->ns - event->duration_ns,
+        .end_ns = event->ns,
+        .correlation = is_work ? record->sequence : 0,
+        .role = name.role,
+        .flags = (on_main_stream ? 0 : KL_CALL_OVERLAPS) |
+                 (timeline->is_traced ? KL_CALL_TRACED : 0) |
+                 (context.is_background ? KL_CALL_BACKGROUND : 0),
+    };
+    if (name.role > KL_ROLE_GRAPH)
+        call.flags |= waiting_flags(record, &name, on_main_stream);
+    struct kl_call *copy =
+        name.role == KL_ROLE_WAIT ? copy_waited_for(timeline, event, context.stack) : NULL;
+    if (copy) {
+        copy->flags |= KL_CALL_BLOCKS;
+        call.flags |= KL_CALL_ATTACHED;
+    }
+    call.source = copy ? copy->source : kl_source_of(&timeline->sources, timeline->names, name);
+    timeline->unread_calls += is_work;
+    timeline->last_thread = event->thread;
+    push_call(timeline, call);
+}
+
+void kl_timeline_input(struct kl_timeline *timeline, int64_t begin_ns, int64_t end_ns,
+                       uint32_t stack, enum kl_input input)
+{
+    struct kl_source_name name = {.role = KL_ROLE_INPUT, .stack = stack, .what = input};
+    push_call(timeline, (struct kl_call){begin_ns, end_ns,
+                                         kl_source_of(&timeline->sources, timeline->names, name),
+                                         .role = KL_ROLE_INPUT});
+}
+
+void kl_timeline_timing(struct kl_timeline *timeline, const struct kl_event *timing,
+                        const struct kl_record *record)
+{
+    struct kl_source_name name = name_of(timeline, record, record->stack);
+    kl_durations_take_timing(&timeline->durations, &name, timing);
+}
+
+void kl_timeline_activity(struct kl_timeline *timeline, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    if (record->op > KL_WORK_MEMSET || record->op == KL_WORK_GRAPH ||
+        record->field[KL_WORK_NS] > MAX_LENGTH_NS)
+        return;
+    if (!timeline->is_profile && timeline->early_runs.count < QUEUE_LIMIT / 2 &&
+        (int32_t)(record->sequence - timeline->last_correlation) > 0 &&
+        !call_of(timeline, record->sequence))
+        *KL_PUSH(&timeline->early_runs) = *record;
+    else
+        push_run(timeline, record);
+}
+
+void kl_timeline_sample(struct kl_timeline *timeline, const struct kl_event *event)
+{
+    const uint64_t *field = event->record.field;
+    bool has_activity = field[KL_SAMPLE_GRAPHICS_ACTIVITY] != KL_UNKNOWN;
+    uint64_t share = field[has_activity ? KL_SAMPLE_GRAPHICS_ACTIVITY : KL_SAMPLE_GPU_UTILIZATION];
+    uint64_t used = field[KL_SAMPLE_USED_BYTES];
+    uint64_t own = field[KL_SAMPLE_PROCESS_BYTES];
+    double length_ns = (double)(event->ns - timeline->read_ns);
+    if (timeline->read_ns && length_ns > 0)
+        *KL_PUSH(&timeline->readings) = (struct kl_counter_window){
+            .start_ns = timeline->read_ns,
+            .end_ns = event->ns,
+            .lag_ns = has_activity ? 0 : UTILIZATION_LAG_NS,
+            .busy_ns =
+                share == KL_UNKNOWN ? NAN : fmin((double)share / KL_WHOLE_SHARE, 1) * length_ns,
+            .calls = timeline->unread_calls,
+            .mhz = field[KL_SAMPLE_SM_MHZ],
+            .throttle_reasons = field[KL_SAMPLE_THROTTLE_REASONS],
+            .is_alone =
+                used != KL_UNKNOWN && own != KL_UNKNOWN && used < own + LEAST_NEIGHBOUR_BYTES,
+        };
+    if (field[KL_SAMPLE_SM_MHZ] != KL_UNKNOWN && field[KL_SAMPLE_SM_MHZ] > timeline->top_mhz)
+        timeline->top_mhz = field[KL_SAMPLE_SM_MHZ];
+    timeline->read_ns = event->ns;
+    timeline->unread_calls = 0;
+}
+
+void kl_timeline_end_period(struct kl_timeline *timeline, const struct kl_steady *steady,
+                            enum kl_period_end end, uint64_t step)
+{
+    struct kl_period period = {.end_ns = steady->period_start_ns,
+                               .drops_all = end == KL_PERIOD_DROP_ALL};
+    if (end == KL_PERIOD_KEEP) {
+        period.book = timeline->is_traced ? KL_BOOK_EXACT : KL_BOOK_ESTIMATED;
+        period.step = step;
+    }
+    timeline->has_steps = steady->steps != 0;
+    timeline->period_is_whole = steady->period_is_whole;
+    timeline->is_shed = steady->is_shed;
+    size_t count = timeline->periods.count;
+    if (count && end == KL_PERIOD_DROP && timeline->periods.item[count - 1].book == KL_BOOK_WARM_UP)
+        timeline->periods.item[count - 1].end_ns = period.end_ns;
+    else
+        *KL_PUSH(&timeline->periods) = period;
+}
+
+void kl_timeline_finish(struct kl_timeline *timeline)
+{
+    push_early_runs(timeline);
+    kl_settle(timeline, timeline->calls.count, true);
+    for (size_t index = 0; index < timeline->sources.count; index++)
+        kl_durations_estimate(&timeline->durations, timeline->multiprocessors,
+                              kl_source_at(&timeline->sources, index));
+}

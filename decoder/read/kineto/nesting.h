@@ -1,0 +1,30 @@
+/* Works out from how a profile's spans nest what the recorder would have seen: each call's stack,
+ * the ranges, and the steps. */
+#ifndef KL_READ_KINETO_NESTING_H
+#define KL_READ_KINETO_NESTING_H
+
+#include "decoder/read/kineto/spans.h"
+
+/* At one moment, in this order. */
+enum kl_happening_kind {
+    KL_CALL_RETURNS,
+    KL_RANGE_ENDS,
+    KL_STEP_ENDS,
+    KL_BACKWARD_BEGINS,
+    KL_RANGE_BEGINS,
+    KL_GPU_RUNS,
+};
+
+struct kl_happening {
+    int64_t ns;
+    uint32_t index; /* of its span or run */
+    uint8_t kind;
+    uint8_t depth; /* of a range */
+};
+
+typedef KL_LIST(struct kl_happening) kl_happenings;
+
+/* Sorts the spans, and gives calls and ranges their stacks. What it adds is in no order. */
+void kl_unnest(struct kl_kineto *kineto, kl_happenings *happenings);
+
+#endif

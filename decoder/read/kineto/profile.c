@@ -1,0 +1,207 @@
+#include "decoder/read/kineto/profile.h"
+
+#include <stdlib.h>
+
+#include "decoder/read/kineto/nesting.h"
+
+/* Far beyond any run, and small enough that sums and differences of times cannot overflow. */
+#define MAX_NS (1LL << 58)
+
+struct link {
+    uint64_t correlation;
+    uint32_t run; /* the first, plus one */
+    uint32_t call;
+};
+
+struct kl_profile {
+    struct kl_kineto kineto;
+    kl_happenings happenings;
+    struct kl_table links;
+    int64_t origin_ns;
+    size_t next;
+    uint8_t device; /* of the latest work */
+};
+
+static int earliest_first(const void *left, const void *right)
+{
+    const struct kl_happening *one = left;
+    const struct kl_happening *other = right;
+    int order = KL_DESCENDING(other->ns, one->ns);
+    order = order ? order : KL_DESCENDING(other->kind, one->kind);
+    return order ? order : KL_DESCENDING(other->index, one->index);
+}
+
+/* A run may start before its call has returned, and is told of after it all the same. */
+static void add_runs(struct kl_profile *profile)
+{
+    const struct kl_kineto *kineto = &profile->kineto;
+    for (size_t index = 0; index < profile->happenings.count; index++) {
+        const struct kl_happening *happening = &profile->happenings.item[index];
+        const struct kl_span *span = &kineto->spans.item[happening->index];
+        if (happening->kind == KL_CALL_RETURNS && span->id && kl_kind_is_work(span->call_kind))
+            ((struct link *)kl_table_get(&profile->links, span->id))->call = happening->index + 1;
+    }
+    for (uint32_t index = 0; index < kineto->runs.count; index++) {
+        const struct kl_gpu_span *run = &kineto->runs.item[index];
+        struct link *link = kl_table_find(&profile->links, run->correlation);
+        int64_t returned_ns = link ? kineto->spans.item[link->call - 1].end_ns : INT64_MIN;
+        if (link && !link->run)
+            link->run = index + 1;
+        *KL_PUSH(&profile->happenings) = (struct kl_happening){
+            run->start_ns > returned_ns ? run->start_ns : returned_ns, index, KL_GPU_RUNS, 0};
+        profile->origin_ns =
+            run->start_ns < profile->origin_ns ? run->start_ns : profile->origin_ns;
+    }
+}
+
+/* The file lists every GPU of the machine, and only those with work are the job's. */
+static void add_devices(struct kl_profile *profile, struct kl_names *names)
+{
+    struct kl_kineto *kineto = &profile->kineto;
+    for (size_t index = kineto->runs.count; index--;) {
+        unsigned device = profile->device = kineto->runs.item[index].device;
+        kineto->card[device].index = device;
+        if (!names->device_id[device])
+            names->device_id[device] = kl_names_append(
+                names, (struct kl_name){.kind = KL_NAME_DEVICE, .device = kineto->card[device]});
+    }
+}
+
+const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_arena *arena)
+{
+    struct kl_profile *profile = kl_new(1, sizeof *profile);
+    struct kl_kineto *kineto = &profile->kineto;
+    trace->profile = profile;
+    kineto->trace = trace;
+    profile->links = KL_TABLE_OF(struct link);
+    struct kl_chrome_outcome outcome = kl_kineto_read(kineto, path);
+    if (outcome.refusal)
+        return kl_format(arena, "%s; export it again from torch.profiler, with fewer steps",
+                         outcome.refusal);
+    if (!kineto->spans.count && !kineto->runs.count)
+        return outcome.is_cut ? "is JSON that is cut off before any event of torch.profiler's; "
+                                "export or copy it again"
+                              : "is JSON, but holds no operator, CUDA call or kernel of "
+                                "torch.profiler's; give the file that export_chrome_trace() "
+                                "wrote after some work";
+    trace->staging_damaged = outcome.is_cut;
+    trace->unreadable_chunks = outcome.faults;
+    kl_unnest(kineto, &profile->happenings);
+    profile->origin_ns = kineto->spans.count ? kineto->spans.item[0].start_ns : INT64_MAX;
+    add_runs(profile);
+    trace->origin_ns = profile->origin_ns > 0 ? profile->origin_ns : 0;
+    add_devices(profile, &trace->names);
+    kl_sort(profile->happenings.item, profile->happenings.count, sizeof *profile->happenings.item,
+            earliest_first);
+    return NULL;
+}
+
+void kl_profile_close(struct kl_profile *profile)
+{
+    kl_kineto_free(&profile->kineto);
+    kl_table_free(&profile->links);
+    free(profile->happenings.item);
+    free(profile);
+}
+
+static int64_t since_origin(const struct kl_profile *profile, int64_t ns)
+{
+    uint64_t elapsed = (uint64_t)ns - (uint64_t)profile->origin_ns;
+    return elapsed < MAX_NS ? (int64_t)elapsed : MAX_NS;
+}
+
+static void take_shape(struct kl_record *record, const struct kl_gpu_span *run)
+{
+    record->device = run->device;
+    record->flags |= run->flags;
+    record->field[KL_STREAM] = run->stream;
+    record->field[KL_LAUNCH_KERNEL] = run->what;
+    record->field[KL_LAUNCH_GRID] = run->size;
+    record->field[KL_LAUNCH_BLOCK] = run->block;
+}
+
+/* What a call did is known only from the run that it led to. */
+static void give_call(struct kl_profile *profile, const struct kl_span *call,
+                      struct kl_event *event)
+{
+    struct kl_record *record = &event->record;
+    bool is_work = kl_kind_is_work(call->call_kind);
+    const struct link *link = is_work ? kl_table_find(&profile->links, call->id) : NULL;
+    const struct kl_gpu_span *run =
+        link && link->run ? &profile->kineto.runs.item[link->run - 1] : NULL;
+    event->duration_ns = call->end_ns - call->start_ns;
+    *record = (struct kl_record){.kind = call->call_kind,
+                                 .op = call->call_op,
+                                 .flags = call->call_flags,
+                                 .stack = call->stack,
+                                 .sequence = is_work ? call->id : 0};
+    if (run) {
+        take_shape(record, run);
+        profile->device = run->device;
+        record->field_count =
+            record->kind == KL_GRAPH
+                ? 1
+                : (record->kind == KL_LAUNCH ? KL_LAUNCH_FIELDS : KL_RANGE_FIELDS);
+    }
+    if (record->kind != KL_LAUNCH)
+        record->field[KL_VALUE] = 0;
+    if (run && record->kind == KL_COPY && run->op == KL_WORK_COPY)
+        record->op = (uint8_t)run->what;
+    record->device = profile->device;
+}
+
+static void give_run(const struct kl_profile *profile, const struct kl_gpu_span *run,
+                     struct kl_record *record)
+{
+    *record = (struct kl_record){
+        .kind = KL_ACTIVITY,
+        .op = run->op,
+        .field_count = KL_ACTIVITY_FIELDS,
+        .sequence = run->correlation,
+        .field[KL_WORK_NS] = (uint64_t)(run->end_ns - run->start_ns),
+        .field[KL_WORK_START] = (uint64_t)since_origin(profile, run->start_ns),
+    };
+    take_shape(record, run);
+}
+
+static void give_mark(const struct kl_happening *happening, const struct kl_span *span,
+                      struct kl_record *record)
+{
+    *record = (struct kl_record){.kind = KL_MARK, .op = KL_MARK_BACKWARD, .device = KL_NO_DEVICE};
+    if (happening->kind == KL_STEP_ENDS) {
+        record->op = KL_MARK_OPTIMIZER;
+        record->flags = KL_OPENS_STEP;
+        record->field_count = KL_MARK_FIELDS;
+        record->field[KL_VALUE] = span->name;
+        record->field[KL_MARK_STEP] = span->kind == KL_SPAN_STEP ? span->id : 0;
+    } else if (happening->kind != KL_BACKWARD_BEGINS) {
+        bool begins = happening->kind == KL_RANGE_BEGINS;
+        record->kind = KL_ANNOTATION;
+        record->op = begins ? KL_ANNOTATION_BEGIN : KL_ANNOTATION_END;
+        record->stack = begins ? span->stack : 0;
+        record->field_count = KL_ANNOTATION_FIELDS;
+        record->field[KL_VALUE] = begins ? span->name : 0;
+        record->field[KL_ANNOTATION_DEPTH] = happening->depth;
+    }
+}
+
+bool kl_profile_next(struct kl_trace *trace, struct kl_event *event)
+{
+    struct kl_profile *profile = trace->profile;
+    if (profile->next == profile->happenings.count)
+        return false;
+    const struct kl_happening *happening = &profile->happenings.item[profile->next++];
+    trace->progress = (double)profile->next / (double)profile->happenings.count;
+    *event = (struct kl_event){.signal = KL_HAPPENED, .ns = since_origin(profile, happening->ns)};
+    if (happening->kind == KL_GPU_RUNS) {
+        give_run(profile, &profile->kineto.runs.item[happening->index], &event->record);
+        return true;
+    }
+    const struct kl_span *span = &profile->kineto.spans.item[happening->index];
+    event->thread = span->thread;
+    if (happening->kind == KL_CALL_RETURNS)
+        give_call(profile, span, event);
+    else
+        give_mark(happening, span, &event->record);
+    return true;
+}

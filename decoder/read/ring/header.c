@@ -1,0 +1,73 @@
+#include "decoder/read/ring/header.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "decoder/read/input.h"
+#include "decoder/read/trace.h"
+#include "libkernalin/format/seal.h"
+
+static bool is_whole(const struct kl_identity *identity)
+{
+    return memcmp(identity->magic, KL_FILE_MAGIC, sizeof identity->magic) == 0 &&
+           identity->checksum == KL_CHECKSUM(identity);
+}
+
+/* The time of a first loss is stored before its count. */
+static bool mend_losses(struct kl_header *header)
+{
+    bool was_mended = false;
+    for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
+        if (header->lost[cause] && !header->first_loss_ticks[cause]) {
+            header->lost[cause] = 0;
+            was_mended = true;
+        }
+    }
+    return was_mended;
+}
+
+static bool mend(struct kl_header *header, size_t bytes, bool *was_mended)
+{
+    if (bytes < offsetof(struct kl_header, sealed_ending))
+        return false;
+    if (header->job.checksum != KL_CHECKSUM(&header->job))
+        header->job = (struct kl_job){0};
+    header->job.name[sizeof header->job.name - 1] = '\0';
+    bool mends = !is_whole(&header->identity);
+    if (mends)
+        header->identity = header->spare_identity;
+    if (kl_is_sealed(header->sealed_ending)) {
+        header->state = (uint16_t)header->sealed_ending;
+        header->exit_mark = (uint16_t)(header->sealed_ending >> 16);
+        mends |= mend_losses(header);
+    }
+    if (was_mended)
+        *was_mended = mends;
+    return is_whole(&header->identity);
+}
+
+bool kl_read_header(int fd, struct kl_header *header, bool *was_mended)
+{
+    return mend(header, kl_read_at(fd, 0, header, sizeof *header), was_mended);
+}
+
+bool kl_trace_peek(const char *path, struct kl_header *header)
+{
+    struct stat status;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0)
+        return false;
+    bool is_whole = kl_read_header(fd, header, NULL);
+    gzFile packed =
+        !is_whole && fstat(fd, &status) == 0 && S_ISREG(status.st_mode) ? gzdopen(fd, "rb") : NULL;
+    if (!packed) {
+        close(fd);
+        return is_whole;
+    }
+    memset(header, 0, sizeof *header);
+    int count = gzread(packed, header, sizeof *header);
+    gzclose(packed);
+    return count > 0 && mend(header, (size_t)count, NULL);
+}

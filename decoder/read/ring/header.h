@@ -1,0 +1,10 @@
+/* A ring file's header, mended from its own copies where a part is damaged. */
+#ifndef KL_READ_RING_HEADER_H
+#define KL_READ_RING_HEADER_H
+
+#include "libkernalin/format/file.h"
+
+/* False if there is no whole identity. `was_mended` may be NULL. */
+bool kl_read_header(int fd, struct kl_header *header, bool *was_mended);
+
+#endif

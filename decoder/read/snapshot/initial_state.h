@@ -1,0 +1,24 @@
+/* A snapshot has one device's memory at the end, and the latest events. This finds what it held
+ * before the first of them, and the things about each that a recording states and it does not. */
+#ifndef KL_READ_SNAPSHOT_INITIAL_STATE_H
+#define KL_READ_SNAPSHOT_INITIAL_STATE_H
+
+#include "decoder/read/snapshot/objects.h"
+
+typedef KL_LIST(struct kl_snapshot_event) kl_snapshot_events;
+
+struct kl_device_story {
+    kl_snapshot_events opening; /* as a keyframe has it: segments, then blocks */
+    kl_snapshot_events events;
+};
+
+/* Fills `opening`, and the events' pools and page sizes. `segments` are those of every device.
+ * False if they describe more memory than any device has. */
+bool kl_rewind(struct kl_device_story *story, const struct kl_parts *parts, kl_values segments,
+               unsigned device, const struct kl_conf *conf);
+
+/* Then: each block's size, the calls of empty_cache(), and steps as the stacks show them. */
+void kl_infer(struct kl_device_story *story, const struct kl_names *names,
+              const struct kl_conf *conf);
+
+#endif

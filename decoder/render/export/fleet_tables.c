@@ -1,0 +1,362 @@
+#include "decoder/render/export/fleet_tables.h"
+
+#include <math.h>
+
+#include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/report/stack_totals.h"
+#include "decoder/render/encode/parquet.h"
+#include "decoder/render/record_names.h"
+#include "decoder/render/render.h"
+
+#define HOUR_NS (3600.0 * KL_SECOND)
+
+const char *const kl_table_names[KL_FLEET_TABLES] = {"processes",        "steps",    "kernels",
+                                                     "allocation_sites", "findings", "events"};
+
+// clang-format off
+#define ID {"trace_id", KL_TEXT}
+#define PLACE {"file", KL_TEXT}, {"line", KL_INTEGER}, {"function", KL_TEXT}
+#define COLUMNS(...) (const struct kl_table_column[]){__VA_ARGS__, {0}}
+
+static const struct kl_table_column *const schemas[KL_FLEET_TABLES] = {
+    COLUMNS(ID, {"path", KL_TEXT}, {"source", KL_TEXT}, {"job", KL_TEXT}, {"script", KL_TEXT},
+            {"rank", KL_INTEGER}, {"host", KL_TEXT}, {"pid", KL_INTEGER}, {"started", KL_TIMESTAMP},
+            {"duration_ns", KL_INTEGER}, {"window_ns", KL_INTEGER}, {"ended", KL_TEXT},
+            {"exit_status", KL_INTEGER}, {"pytorch", KL_TEXT}, {"gpu_name", KL_TEXT},
+            {"gpu_uuid", KL_TEXT}, {"gpus", KL_INTEGER}, {"gpu_hours", KL_REAL},
+            {"gpu_busy_share", KL_REAL}, {"peak_requested_bytes", KL_INTEGER},
+            {"peak_reserved_bytes", KL_INTEGER}, {"steps", KL_INTEGER},
+            {"median_step_ns", KL_INTEGER}, {"p95_step_ns", KL_INTEGER}, {"events", KL_INTEGER},
+            {"launches", KL_INTEGER}, {"graph_launches", KL_INTEGER}, {"driver_allocs", KL_INTEGER},
+            {"tensor_allocs", KL_INTEGER}, {"lost_events", KL_INTEGER}, {"tracing_share", KL_REAL},
+            {"verdict", KL_TEXT}),
+    COLUMNS(ID, {"step", KL_INTEGER}, {"time", KL_TIMESTAMP}, {"length_ns", KL_INTEGER},
+            {"launches", KL_INTEGER}, {"tensor_allocs", KL_INTEGER}, {"live_bytes", KL_INTEGER},
+            {"reserved_bytes", KL_INTEGER}),
+    COLUMNS(ID, {"device", KL_INTEGER}, {"kernel", KL_TEXT}, PLACE, {"runs", KL_INTEGER},
+            {"gpu_ns", KL_INTEGER}, {"evidence", KL_TEXT}),
+    COLUMNS(ID, {"device", KL_INTEGER}, PLACE, {"tensor_allocs", KL_INTEGER},
+            {"allocated_bytes", KL_INTEGER}, {"peak_blocks", KL_INTEGER}, {"peak_bytes", KL_INTEGER}),
+    COLUMNS(ID, {"device", KL_INTEGER}, {"rule", KL_TEXT}, {"severity", KL_TEXT},
+            {"evidence", KL_TEXT}, {"cause", KL_TEXT}, PLACE, {"kernel", KL_TEXT},
+            {"gain_share", KL_REAL}, {"gain_bytes", KL_INTEGER}, {"gpu_hours_lost", KL_REAL},
+            {"title", KL_TEXT}, {"advice", KL_TEXT}),
+    COLUMNS(ID, {"ns", KL_INTEGER}, {"duration_ns", KL_INTEGER}, {"thread", KL_INTEGER},
+            {"device", KL_INTEGER}, {"kind", KL_TEXT}, {"op", KL_TEXT}, {"ran", KL_INTEGER},
+            {"stream", KL_INTEGER}, {"address", KL_INTEGER}, {"bytes", KL_INTEGER},
+            {"kernel", KL_TEXT}, PLACE),
+};
+// clang-format on
+
+struct row {
+    uint64_t key;
+    unsigned device;
+    const char *kernel;
+    struct kl_place place;
+    double value[4];
+};
+
+struct writer {
+    const char *id;
+    struct kl_study study;
+    struct kl_parquet *table[KL_FLEET_TABLES];
+    struct kl_table sites;
+    struct kl_counts at_step;
+    int64_t step_ns; /* of the last mark; -1 before any */
+};
+
+static struct kl_parquet *begin_row(const struct writer *writer, enum kl_fleet_table which)
+{
+    kl_cell_text(writer->table[which], writer->id);
+    return writer->table[which];
+}
+
+static void put_place(struct kl_parquet *table, const struct kl_place *place)
+{
+    kl_cell_text(table, kl_is_operator(place) ? NULL : place->file);
+    kl_cell_number(table, place->line ? (double)place->line : NAN);
+    kl_cell_text(table, place->function);
+}
+
+static double if_known(bool is_known, double value)
+{
+    return is_known ? value : NAN;
+}
+
+static double time_us(const struct kl_trace *trace, int64_t ns)
+{
+    return if_known(trace->origin_ns, ((double)trace->origin_ns + (double)ns) / KL_US);
+}
+
+static struct row *row_of(struct writer *writer, struct kl_table *rows, unsigned device,
+                          uint32_t stack, const char *kernel)
+{
+    struct kl_site site = kl_site_of(&writer->study.sites, stack);
+    uint64_t key = kl_hash_mix(kl_hash_mix(0, site.key), device);
+    struct row *row = kl_table_get(rows, kernel ? kl_hash_bytes(key, kernel, strlen(kernel)) : key);
+    row->device = device;
+    row->kernel = kernel;
+    row->place = site.place;
+    return row;
+}
+
+static void put_step(struct writer *writer, const struct kl_model *model, int64_t ns)
+{
+    struct kl_parquet *table = begin_row(writer, KL_STEPS_TABLE);
+    bool is_whole = writer->step_ns >= 0;
+    double live_bytes = 0;
+    double reserved_bytes = 0;
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
+        const struct kl_cache *cache = model->device[index] ? &model->device[index]->cache : NULL;
+        bool is_known = !model->trace->profile && (!cache || cache->valid);
+        live_bytes += if_known(is_known, cache ? (double)cache->ledger.live_bytes : 0);
+        reserved_bytes += if_known(is_known, cache ? (double)cache->ledger.reserved_bytes : 0);
+    }
+    kl_cell_number(table, (double)model->last_step);
+    kl_cell_number(table, time_us(model->trace, ns));
+    kl_cell_number(table, if_known(is_whole, (double)(ns - writer->step_ns)));
+    kl_cell_number(table, if_known(is_whole && model->tracing.level < KL_SHED_WORK &&
+                                       model->counts.shed_launches == writer->at_step.shed_launches,
+                                   (double)(kl_all_launches(&model->counts) -
+                                            kl_all_launches(&writer->at_step))));
+    kl_cell_number(table,
+                   if_known(is_whole && !model->trace->profile,
+                            (double)(model->counts.tensor_allocs - writer->at_step.tensor_allocs)));
+    kl_cell_number(table, live_bytes);
+    kl_cell_number(table, reserved_bytes);
+    writer->at_step = model->counts;
+    writer->step_ns = ns;
+}
+
+static void put_field(struct kl_parquet *table, const struct kl_record *record, const char *name)
+{
+    for (unsigned field = 0; field < record->field_count && field <= KL_BYTES; field++) {
+        const char *own = kl_field_name(record, field).name;
+        if (own && strcmp(own, name) == 0 && (record->field[field] || field == KL_STREAM)) {
+            kl_cell_integer(table, (int64_t)record->field[field]);
+            return;
+        }
+    }
+    kl_cell_number(table, NAN);
+}
+
+static void put_event(struct writer *writer, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    struct kl_parquet *table = begin_row(writer, KL_EVENTS_TABLE);
+    struct kl_site site = kl_site_of(&writer->study.sites, record->stack);
+    struct kl_field_name second = kl_field_name(record, KL_LAUNCH_KERNEL);
+    kl_cell_integer(table, event->ns);
+    kl_cell_integer(table, event->duration_ns);
+    kl_cell_integer(table, event->thread);
+    kl_cell_number(table, if_known(record->device != KL_NO_DEVICE, record->device));
+    kl_cell_text(table, kl_kind_name(record));
+    kl_cell_text(table, kl_op_name(record));
+    kl_cell_integer(table, kl_record_ran(record));
+    put_field(table, record, "stream");
+    put_field(table, record, "address");
+    put_field(table, record, "bytes");
+    kl_cell_text(table, second.name && second.form == KL_FORM_KERNEL
+                            ? kl_kernel_name(&writer->study.sites,
+                                             (uint32_t)record->field[KL_LAUNCH_KERNEL], false)
+                            : NULL);
+    put_place(table, &site.place);
+}
+
+static void follow(void *context, const struct kl_model *model, const struct kl_event *event)
+{
+    struct writer *writer = context;
+    const struct kl_record *record = &event->record;
+    if (record->kind == KL_MARK && record->flags & KL_OPENS_STEP)
+        put_step(writer, model, event->ns);
+    if (record->kind == KL_ALLOCATOR &&
+        (record->op == KL_TENSOR_ALLOC || record->op == KL_REPORTED_ALLOC)) {
+        struct row *row = row_of(writer, &writer->sites, record->device, record->stack, NULL);
+        row->value[0] += 1;
+        row->value[1] +=
+            (double)record->field[record->op == KL_TENSOR_ALLOC ? KL_BYTES : KL_BLOCK_BYTES];
+    }
+    if (writer->table[KL_EVENTS_TABLE])
+        put_event(writer, event);
+}
+
+static void put_kernels(struct writer *writer, const struct kl_device_model *device)
+{
+    struct kl_table weights = kl_time_weights(&writer->study, device);
+    struct kl_table rows = KL_TABLE_OF(struct row);
+    bool is_exact = kl_time_view_of(device).basis == KL_BASIS_EXACT;
+    for (size_t index = 0; index < weights.count; index++) {
+        const struct kl_weight *weight = kl_table_at(&weights, index);
+        struct row *row = row_of(writer, &rows, device->index, weight->stack, weight->leaf);
+        row->value[0] += weight->count;
+        row->value[1] += weight->amount;
+    }
+    for (size_t index = 0; index < rows.count; index++) {
+        const struct row *row = kl_table_at(&rows, index);
+        struct kl_parquet *table = begin_row(writer, KL_KERNELS_TABLE);
+        kl_cell_integer(table, device->index);
+        kl_cell_text(table, row->kernel);
+        put_place(table, &row->place);
+        kl_cell_number(table, row->value[0]);
+        kl_cell_number(table, row->value[1]);
+        kl_cell_text(table, kl_evidence_names[is_exact ? KL_MEASURED : KL_ESTIMATED]);
+    }
+    kl_table_free(&weights);
+    kl_table_free(&rows);
+}
+
+static void put_devices(struct writer *writer)
+{
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
+        const struct kl_device_model *device = writer->study.model->device[index];
+        if (!device)
+            continue;
+        struct kl_table weights = kl_memory_weights(&writer->study, device);
+        for (size_t place = 0; place < weights.count; place++) {
+            const struct kl_weight *weight = kl_table_at(&weights, place);
+            struct row *row = row_of(writer, &writer->sites, index, weight->stack, NULL);
+            row->value[2] += weight->count;
+            row->value[3] += weight->amount;
+        }
+        kl_table_free(&weights);
+        put_kernels(writer, device);
+    }
+    for (size_t index = 0; index < writer->sites.count; index++) {
+        const struct row *row = kl_table_at(&writer->sites, index);
+        struct kl_parquet *table = begin_row(writer, KL_SITES_TABLE);
+        kl_cell_integer(table, row->device);
+        put_place(table, &row->place);
+        for (size_t value = 0; value < KL_COUNT(row->value); value++)
+            kl_cell_number(table, row->value[value]);
+    }
+}
+
+/* The whole run, of which the file may hold only the end; or else the window asked for. */
+static double duration_of(const struct kl_summary *process)
+{
+    if (process->has_header && !process->is_limited)
+        return fmax((double)process->heartbeat_ns, (double)process->last_ns);
+    return if_known(!process->lacks_times, (double)(process->last_ns - process->first_ns));
+}
+
+static double metric_of(const struct kl_finding *finding, const char *name)
+{
+    const struct kl_metric *metric = kl_metric_of(&finding->metrics, name);
+    return metric ? metric->number : NAN;
+}
+
+static void put_finding(const struct writer *writer, const struct kl_summary *process,
+                        const struct kl_finding *finding)
+{
+    struct kl_parquet *table = begin_row(writer, KL_FINDINGS_TABLE);
+    const struct kl_metric *cause = kl_metric_of(&finding->metrics, "cause");
+    double stepping_ns = process->wrapped ? duration_of(process) : NAN;
+    for (size_t index = 0; index < process->device_count && !process->wrapped; index++) {
+        if (process->device[index].index == finding->device && process->device[index].time)
+            stepping_ns = process->device[index].time->total_ns + (double)process->shed_steady_ns;
+    }
+    kl_cell_integer(table, finding->device);
+    kl_cell_text(table, finding->rule);
+    kl_cell_text(table, kl_severity_names[finding->severity]);
+    kl_cell_text(table, kl_evidence_names[finding->evidence]);
+    kl_cell_text(table, cause ? cause->text : NULL);
+    put_place(table, &finding->site.place);
+    kl_cell_text(table, finding->kernel);
+    kl_cell_number(table, metric_of(finding, "gain_share"));
+    kl_cell_number(table, metric_of(finding, "gain_bytes"));
+    kl_cell_number(table, metric_of(finding, "gain_share") * stepping_ns / HOUR_NS);
+    kl_cell_text(table, finding->title);
+    kl_cell_text(table, finding->advice);
+}
+
+/* The outermost file of the user's own: what stays the same from one run of a job to the next. */
+static const char *script_of(struct kl_study *study)
+{
+    const char *script = NULL;
+    const struct kl_name *frame = NULL;
+    for (uint32_t stack = study->model->standing.last_stack;
+         (frame = kl_frame(&study->trace->names, stack)); stack = frame->frame.caller) {
+        struct kl_place place = kl_place_of(&study->sites, stack);
+        script = kl_is_users(&study->sites, &place) ? place.file : script;
+    }
+    return script;
+}
+
+static void put_gpus(struct kl_parquet *table, const struct kl_summary *process)
+{
+    const struct kl_device_summary *device = kl_main_device(process);
+    double gpus = 0;
+    double requested = NAN;
+    double reserved = NAN;
+    for (size_t index = 0; index < process->device_count; index++) {
+        gpus += process->device[index].launches > 0;
+        requested = fmax(requested, process->device[index].peak_requested_bytes);
+        reserved = fmax(reserved, process->device[index].peak_reserved_bytes);
+    }
+    kl_cell_text(table, device ? device->name : NULL);
+    kl_cell_text(table, device ? device->uuid : NULL);
+    kl_cell_number(table, if_known(!process->is_snapshot, gpus));
+    kl_cell_number(table, if_known(!process->is_snapshot, gpus * duration_of(process) / HOUR_NS));
+    kl_cell_number(table, device ? device->busy_share : NAN);
+    kl_cell_number(table, requested);
+    kl_cell_number(table, reserved);
+}
+
+static void put_process(struct writer *writer, const struct kl_report *report)
+{
+    const struct kl_summary *process = report->processes.item;
+    const struct kl_counts *counts = &process->counts;
+    struct kl_parquet *table = begin_row(writer, KL_PROCESSES_TABLE);
+    kl_cell_text(table, process->path);
+    kl_cell_text(table,
+                 process->is_profile ? "profile" : (process->is_snapshot ? "snapshot" : "trace"));
+    kl_cell_text(table, *process->job.name ? process->job.name : NULL);
+    kl_cell_text(table, script_of(&writer->study));
+    kl_cell_number(table, if_known(process->rank >= 0, process->rank));
+    kl_cell_text(table, process->has_header ? process->identity.host : NULL);
+    kl_cell_number(table, if_known(process->identity.pid, process->identity.pid));
+    kl_cell_number(table, time_us(writer->study.trace, 0));
+    kl_cell_number(table, duration_of(process));
+    kl_cell_number(table,
+                   if_known(!process->lacks_times, (double)(process->last_ns - process->first_ns)));
+    kl_cell_text(table, kl_ending_names[process->ending]);
+    kl_cell_number(table, if_known(process->exit_status >= 0, process->exit_status));
+    kl_cell_text(table, process->fact[KL_FACT_TORCH_VERSION]);
+    put_gpus(table, process);
+    kl_cell_number(table, (double)process->steps);
+    kl_cell_number(table, process->median_step_ns);
+    kl_cell_number(table, process->p95_step_ns);
+    kl_cell_number(table, (double)counts->events);
+    kl_cell_number(table, if_known(!process->is_snapshot, (double)counts->launches));
+    kl_cell_number(table, if_known(!process->is_snapshot, (double)counts->graph_launches));
+    kl_cell_number(table, if_known(!process->is_snapshot, (double)counts->driver_allocs));
+    kl_cell_number(table, if_known(!process->is_profile, (double)counts->tensor_allocs));
+    kl_cell_number(table, if_known(process->has_header, (double)process->lost_events));
+    kl_cell_number(table, process->cost_share);
+    kl_cell_text(table, report->verdict);
+}
+
+const char *kl_render_tables(FILE *const files[KL_FLEET_TABLES], const char *path, const char *id,
+                             struct kl_window window, struct kl_arena *arena)
+{
+    struct writer writer = {id, .sites = KL_TABLE_OF(struct row), .step_ns = -1};
+    struct kl_model_options options = {.on_event = follow, .context = &writer};
+    for (unsigned which = 0; which < KL_FLEET_TABLES && files[which]; which++)
+        writer.table[which] = kl_parquet_open(files[which], schemas[which]);
+    const char *error = kl_study_open(&writer.study, path, window, options, arena);
+    if (!error) {
+        struct kl_report report = {0};
+        kl_report_examine(&report, &writer.study, path);
+        kl_report_conclude(&report);
+        put_process(&writer, &report);
+        put_devices(&writer);
+        for (size_t index = 0; index < report.findings.count; index++)
+            put_finding(&writer, report.processes.item, &report.findings.item[index]);
+        kl_report_free(&report);
+        kl_study_close(&writer.study);
+    }
+    for (unsigned which = 0; which < KL_FLEET_TABLES && files[which]; which++)
+        kl_parquet_close(writer.table[which]);
+    kl_table_free(&writer.sites);
+    return error;
+}

@@ -1,0 +1,227 @@
+#include <math.h>
+
+#include "decoder/findings/ranks/ranks.h"
+#include "decoder/render/safe_text.h"
+#include "decoder/render/text/watch.h"
+
+struct exposition {
+    FILE *out;
+    const struct kl_lookout *lookout;
+    const char *name; /* of the family that is being written */
+};
+
+static void put_label(FILE *out, const char *name, const char *text, size_t most)
+{
+    struct kl_arena arena = {0};
+    fprintf(out, "%s=\"", name);
+    for (text = kl_valid_text(&arena, kl_format(&arena, "%.*s", (int)most, text)); *text; text++) {
+        if (*text == '\\' || *text == '"' || *text == '\n')
+            fputc('\\', out);
+        fputc(*text == '\n' ? 'n' : *text, out);
+    }
+    fputs("\",", out);
+    kl_arena_free(&arena);
+}
+
+/* `more` is further labels of our own, each after a comma. An unknown value has no series. */
+static void put(const struct exposition *page, const struct kl_watched *watched, const char *more,
+                double value)
+{
+    const struct kl_identity *identity = &watched->header.identity;
+    if (isnan(value))
+        return;
+    fprintf(page->out, "%s{", page->name);
+    put_label(page->out, "job_name", watched->header.job.name, sizeof watched->header.job.name);
+    put_label(page->out, "host", identity->host, sizeof identity->host);
+    if (identity->rank >= 0)
+        fprintf(page->out, "rank=\"%d\",", identity->rank);
+    fprintf(page->out, "trace=\"%08x\"%s} %.15g\n", (uint32_t)identity->file_id, more, value);
+}
+
+static void put_up(const struct exposition *page, const struct kl_watched *watched)
+{
+    put(page, watched, "", watched->ending == KL_STILL_RUNNING);
+}
+
+static void put_steps(const struct exposition *page, const struct kl_watched *watched)
+{
+    put(page, watched, "", (double)watched->vitals.steps);
+}
+
+static void put_step(const struct exposition *page, const struct kl_watched *watched)
+{
+    put(page, watched, "", kl_current_step_ns(watched) / KL_SECOND);
+}
+
+static void put_quiet(const struct exposition *page, const struct kl_watched *watched)
+{
+    put(page, watched, "", watched->quiet_ns / KL_SECOND);
+}
+
+static void put_lost(const struct exposition *page, const struct kl_watched *watched)
+{
+    double lost = 0;
+    for (unsigned cause = 0; cause <= KL_LOSS_DRIVER_MEMORY; cause++)
+        lost += (double)watched->header.lost[cause];
+    put(page, watched, "", lost);
+}
+
+static bool has_totals(const struct kl_watched *watched)
+{
+    return watched->ending == KL_STILL_RUNNING && watched->vitals.reserved_bytes &&
+           !watched->header.lost[KL_LOSS_ALLOCATOR];
+}
+
+static void put_tensors(const struct exposition *page, const struct kl_watched *watched)
+{
+    put(page, watched, "", has_totals(watched) ? (double)watched->vitals.live_bytes : NAN);
+}
+
+static void put_reserved(const struct exposition *page, const struct kl_watched *watched)
+{
+    put(page, watched, "", has_totals(watched) ? (double)watched->vitals.reserved_bytes : NAN);
+}
+
+static void put_age(const struct exposition *page, const struct kl_watched *watched)
+{
+    if (watched->report)
+        put(page, watched, "", (page->lookout->now_ns - watched->studied_ns) / KL_SECOND);
+}
+
+static void put_cost(const struct exposition *page, const struct kl_watched *watched)
+{
+    put(page, watched, "", watched->report ? kl_summary_of(watched)->cost_share : NAN);
+}
+
+static void put_of_gpu(const struct exposition *page, const struct kl_watched *watched,
+                       const struct kl_device_summary *device, const char *part, double value)
+{
+    char labels[64];
+    snprintf(labels, sizeof labels, part ? ",gpu=\"%u\",part=\"%s\"" : ",gpu=\"%u\"", device->index,
+             part);
+    put(page, watched, labels, value);
+}
+
+/* A process that has ended has none. */
+static size_t count_gpus(const struct kl_watched *watched)
+{
+    return watched->report && watched->ending == KL_STILL_RUNNING
+               ? kl_summary_of(watched)->device_count
+               : 0;
+}
+
+static void put_busy(const struct exposition *page, const struct kl_watched *watched)
+{
+    for (size_t place = 0; place < count_gpus(watched); place++) {
+        const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
+        put_of_gpu(page, watched, gpu, NULL, gpu->busy_share);
+    }
+}
+
+static void put_capacity(const struct exposition *page, const struct kl_watched *watched)
+{
+    for (size_t place = 0; place < count_gpus(watched); place++) {
+        const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
+        put_of_gpu(page, watched, gpu, NULL, gpu->total_bytes);
+    }
+}
+
+static void put_ledger(const struct exposition *page, const struct kl_watched *watched)
+{
+    static const char *const parts[] = {"live",     "rounding",   "pending", "stranded",
+                                        "reusable", "graph_pool", "library", "context"};
+    for (size_t place = 0; place < count_gpus(watched); place++) {
+        const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
+
+        const struct kl_account *account = gpu->account;
+        if (!account)
+            continue;
+        const struct kl_ledger *cache = &account->cache;
+        double known = account->has_segments ? 1 : NAN;
+        const double bytes[] = {(double)cache->live_bytes,
+                                known * (double)cache->rounding_bytes,
+                                known * (double)cache->pending_bytes,
+                                known * (double)cache->stranded_bytes,
+                                known * (double)cache->reusable_bytes,
+                                known * (double)cache->private_bytes,
+                                account->library_bytes,
+                                account->context_bytes};
+        for (size_t index = 0; index < KL_COUNT(parts); index++)
+            put_of_gpu(page, watched, gpu, parts[index], bytes[index]);
+    }
+}
+
+static bool is_about(const struct kl_finding *finding, size_t process)
+{
+    for (size_t index = 0; index < finding->process_count; index++) {
+        if (finding->processes[index] == process)
+            return true;
+    }
+    return false;
+}
+
+/* Findings are sorted, so a rule's first is its worst. */
+static void put_findings(const struct exposition *page, const struct kl_watched *watched)
+{
+    for (size_t rule = 0; watched->report && rule < KL_RULE_COUNT; rule++) {
+        const kl_findings *findings = &watched->report->findings;
+        size_t index = 0;
+        char label[64];
+        while (index < findings->count &&
+               (strcmp(findings->item[index].rule, kl_rules[rule].name) != 0 ||
+                !is_about(&findings->item[index], watched->place)))
+            index++;
+        snprintf(label, sizeof label, ",rule=\"%s\"", kl_rules[rule].name);
+        if (index < findings->count)
+            put(page, watched, label, findings->item[index].severity + 1);
+    }
+}
+
+static void put_time_left(const struct exposition *page, const struct kl_watched *watched)
+{
+    double seconds = NAN;
+    for (size_t index = 0; index < watched->study.findings.count; index++) {
+        const struct kl_finding *finding = &watched->study.findings.item[index];
+        const struct kl_metric *left = kl_metric_of(&finding->metrics, "seconds_left");
+        seconds = left && finding->severity >= KL_WARNING ? fmin(seconds, left->number) : seconds;
+    }
+    if (watched->ending == KL_STILL_RUNNING && isfinite(seconds))
+        put(page, watched, "",
+            fmax(seconds - (page->lookout->now_ns - watched->studied_ns) / KL_SECOND, 0));
+}
+
+static const struct {
+    const char *name;
+    const char *help;
+    void (*put)(const struct exposition *page, const struct kl_watched *watched);
+} families[] = {
+    {"kernalin_running", "1 while the process runs.", put_up},
+    {"kernalin_steps_total", "Optimizer steps so far.", put_steps},
+    {"kernalin_step_seconds", "The length of the latest steps.", put_step},
+    {"kernalin_quiet_seconds", "Since the process last did anything with a GPU.", put_quiet},
+    {"kernalin_lost_events_total", "Events that the recorder had to drop.", put_lost},
+    {"kernalin_tensor_bytes", "In live tensors, on all GPUs, up to 30 s ago.", put_tensors},
+    {"kernalin_reserved_bytes", "Reserved by PyTorch, on all GPUs, up to 30 s ago.", put_reserved},
+    {"kernalin_study_age_seconds", "How old the figures below are.", put_age},
+    {"kernalin_tracing_ratio", "The share of the time that recording takes.", put_cost},
+    {"kernalin_gpu_busy_ratio", "The share of the time in which the GPU works.", put_busy},
+    {"kernalin_gpu_capacity_bytes", "The card's memory.", put_capacity},
+    {"kernalin_gpu_memory_bytes", "The process's memory, by the ledger's parts.", put_ledger},
+    {"kernalin_finding_severity", "1 for info, 2 for a warning and 3 if critical.", put_findings},
+    {"kernalin_leak_remaining_seconds", "Until a leak fills the GPU.", put_time_left},
+};
+
+void kl_render_metrics(FILE *out, const struct kl_lookout *lookout)
+{
+    for (size_t family = 0; family < KL_COUNT(families); family++) {
+        struct exposition page = {out, lookout, families[family].name};
+        fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", page.name, families[family].help, page.name,
+                strstr(page.name, "_total") ? "counter" : "gauge");
+        for (size_t index = 0; index < lookout->watched.count; index++)
+            families[family].put(&page, &lookout->watched.item[index]);
+    }
+    fprintf(out,
+            "# HELP kernalin_unwatched_processes Those past the most that are followed.\n"
+            "# TYPE kernalin_unwatched_processes gauge\nkernalin_unwatched_processes %zu\n",
+            lookout->left_out);
+}

@@ -1,0 +1,11 @@
+/* The few lines of source around a place, where the file is at hand. */
+#ifndef KL_RENDER_HTML_SOURCE_EXCERPT_H
+#define KL_RENDER_HTML_SOURCE_EXCERPT_H
+
+#include "decoder/render/json/json.h"
+
+/* Null if it cannot be had. `origin_ns` is when the job began, to tell a file that has changed. */
+void kl_json_excerpt(yajl_gen json, const char *key, const struct kl_place *place,
+                     int64_t origin_ns);
+
+#endif

@@ -1,0 +1,258 @@
+/* The field names are a promise: docs/json.md. */
+#include <math.h>
+
+#include "decoder/render/record_names.h"
+#include "decoder/render/text/kernels.h"
+#include "decoder/render/text/time.h"
+
+/* A snapshot knows only of the allocator. */
+static void put_counts(yajl_gen json, const struct kl_summary *process)
+{
+    const struct kl_counts *counts = &process->counts;
+    const struct {
+        const char *name;
+        uint64_t count;
+    } calls[] = {
+        {"launches", counts->launches},
+        {"graph_launches", counts->graph_launches},
+        {"shed_launches", counts->shed_launches},
+        {"captured_launches", counts->captured_launches},
+        {"copies", counts->copies},
+        {"memsets", counts->memsets},
+        {"syncs", counts->syncs},
+        {"driver_allocs", counts->driver_allocs},
+        {"driver_frees", counts->driver_frees},
+        {"empty_cache_calls", counts->empty_cache_calls},
+        {"failed_calls", counts->failed_calls},
+        {"samples", counts->samples},
+        {"timings", counts->timings},
+        {"activities", counts->activities},
+        {"pm_samples", counts->pulses},
+        {"measured_launches", (uint64_t)process->measured_launches},
+    };
+    kl_json_begin_object(json, "counts");
+    kl_json_count(json, "events", counts->events);
+    kl_json_number(json, "tensor_allocs",
+                   process->is_profile ? NAN : (double)counts->tensor_allocs);
+    for (size_t index = 0; index < KL_COUNT(calls); index++)
+        kl_json_number(json, calls[index].name,
+                       process->is_snapshot ? NAN : (double)calls[index].count);
+    yajl_gen_map_close(json);
+}
+
+static void put_libraries(yajl_gen json, const struct kl_account *account)
+{
+    kl_json_number(json, "library_bytes", account->library_bytes);
+    kl_json_begin_array(json, "libraries");
+    for (size_t index = 0; index < account->library_count; index++) {
+        const struct kl_library *library = &account->library[index];
+        kl_json_begin_object(json, NULL);
+        kl_json_text(json, "name", library->name);
+        kl_json_count(json, "bytes", library->bytes);
+        kl_json_count(json, "allocations", library->allocations);
+        kl_json_site(json, "site", &library->site);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
+static void put_account(yajl_gen json, const struct kl_account *account)
+{
+    if (!account) {
+        kl_json_null(json, "ledger");
+        return;
+    }
+    const struct kl_ledger *cache = &account->cache;
+    double known = account->has_segments ? 1 : NAN;
+    kl_json_begin_object(json, "ledger");
+    kl_json_text(json, "moment", account->moment);
+    kl_json_number(json, "at_ns", account->at_ns);
+    kl_json_count(json, "live_bytes", cache->live_bytes);
+    kl_json_number(json, "rounding_bytes", known * (double)cache->rounding_bytes);
+    kl_json_number(json, "pending_bytes", known * (double)cache->pending_bytes);
+    kl_json_number(json, "stranded_bytes", known * (double)cache->stranded_bytes);
+    kl_json_number(json, "reusable_bytes", known * (double)cache->reusable_bytes);
+    kl_json_number(json, "graph_pool_bytes", known * (double)cache->private_bytes);
+    kl_json_count(json, "reserved_bytes", cache->reserved_bytes);
+    put_libraries(json, account);
+    kl_json_number(json, "context_bytes", account->context_bytes);
+    kl_json_number(json, "remainder_bytes", account->remainder_bytes);
+    kl_json_number(json, "process_bytes", account->process_bytes);
+    kl_json_number(json, "other_process_bytes", account->neighbour_bytes);
+    kl_json_number(json, "used_bytes", account->used_bytes);
+    kl_json_number(json, "free_bytes", account->free_bytes);
+    kl_json_culprits(json, "owners", &account->exhibit);
+    yajl_gen_map_close(json);
+}
+
+static void put_device(yajl_gen json, const struct kl_report *report,
+                       const struct kl_device_summary *device)
+{
+    kl_json_begin_object(json, NULL);
+    kl_json_count(json, "index", device->index);
+    kl_json_text(json, "name", device->name && *device->name ? device->name : NULL);
+    kl_json_text(json, "uuid", device->uuid && *device->uuid ? device->uuid : NULL);
+    kl_json_number(json, "total_bytes", device->total_bytes);
+    kl_json_number(json, "peak_requested_bytes", device->peak_requested_bytes);
+    kl_json_number(json, "peak_allocated_bytes", device->peak_allocated_bytes);
+    kl_json_number(json, "peak_reserved_bytes", device->peak_reserved_bytes);
+    kl_json_number(json, "peak_driver_bytes", device->peak_driver_bytes);
+    kl_json_number(json, "peak_process_bytes", device->peak_process_bytes);
+    kl_json_number(json, "memory_fraction", device->memory_fraction);
+    kl_json_number(json, "allocator_retries", device->retries);
+    kl_json_number(json, "allocator_ooms", device->refusals);
+    kl_json_number(json, "gpu_span_ns", device->span_ns);
+    kl_json_number(json, "gpu_busy_ns", device->busy_ns);
+    kl_json_text(json, "gpu_time_evidence",
+                 isnan(device->span_ns)
+                     ? NULL
+                     : kl_evidence_names[device->is_exact ? KL_MEASURED : KL_ESTIMATED]);
+    kl_json_number(json, "gpu_busy_share", device->busy_share);
+    kl_json_time_account(json, device->time);
+    kl_json_kernel_account(json, report, device);
+    put_account(json, device->account);
+    yajl_gen_map_close(json);
+}
+
+static void put_losses(yajl_gen json, const struct kl_summary *process)
+{
+    static const char *const causes[KL_LOSS_CAUSES] = {"calls", "allocator_events", "driver_memory",
+                                                       "names", "unknown_entry_points"};
+    kl_json_number(json, "lost_events", process->has_header ? (double)process->lost_events : NAN);
+    kl_json_begin_object(json, "losses");
+    for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++)
+        kl_json_number(json, causes[cause],
+                       process->has_header ? (double)process->lost[cause] : NAN);
+    kl_json_count(json, "unreadable_chunks", process->unreadable_chunks);
+    yajl_gen_map_close(json);
+}
+
+static void put_tracing(yajl_gen json, const struct kl_summary *process)
+{
+    static const char *const parts[KL_COST_PARTS] = {"memory", "calls", "stacks", "timing"};
+    static const char *const levels[] = {"nothing", "stacks", "work", "waits"};
+    const struct kl_tracing *tracing = &process->tracing;
+    if (!tracing->is_measured) {
+        kl_json_null(json, "tracing");
+        return;
+    }
+    kl_json_begin_object(json, "tracing");
+    kl_json_number(json, "cost_share", process->cost_share);
+    kl_json_number(json, "budget_share", tracing->budget_share > 0 ? tracing->budget_share : NAN);
+    kl_json_begin_object(json, "cost_ns");
+    for (unsigned part = 0; part < KL_COST_PARTS; part++)
+        kl_json_number(json, parts[part], tracing->sum[part]);
+    yajl_gen_map_close(json);
+    kl_json_number(json, "background_ns", tracing->sum[KL_COST_BACKGROUND]);
+    kl_json_begin_object(json, "shed_ns");
+    for (unsigned level = 0; level < KL_COUNT(levels); level++)
+        kl_json_number(json, levels[level], tracing->shed_ns[level]);
+    yajl_gen_map_close(json);
+    kl_json_number(json, "shed_calls",
+                   tracing->sum[KL_COST_SHED_LAUNCHES] + tracing->sum[KL_COST_SHED_OTHERS]);
+    yajl_gen_map_close(json);
+}
+
+static void put_history(yajl_gen json, const struct kl_summary *process)
+{
+    const struct kl_history *history = &process->history;
+    double bucket_ns = (double)history->bucket_ticks * process->ns_per_tick;
+    kl_json_begin_array(json, "history");
+    for (size_t index = 0; index < history->bucket_count; index++) {
+        const struct kl_history_bucket *bucket = &history->bucket[index];
+        double step_ns = (double)bucket->step_ticks * process->ns_per_tick;
+        kl_json_begin_object(json, NULL);
+        kl_json_number(json, "start_ns", round(bucket_ns * (double)index));
+        kl_json_count(json, "launches", bucket->launches);
+        kl_json_count(json, "steps", bucket->steps);
+        kl_json_number(json, "mean_step_ns",
+                       bucket->steps ? round(step_ns / (double)bucket->steps) : NAN);
+        kl_json_count(json, "least_live_bytes", bucket->least_live_bytes);
+        kl_json_count(json, "most_live_bytes", bucket->most_live_bytes);
+        kl_json_count(json, "most_reserved_bytes", bucket->most_reserved_bytes);
+        kl_json_count(json, "most_driver_bytes", bucket->most_driver_bytes);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
+static void put_unfinished(yajl_gen json, const struct kl_summary *process)
+{
+    kl_json_begin_array(json, "unfinished_calls");
+    for (size_t index = 0; index < process->unfinished_count; index++) {
+        const struct kl_unfinished_call *call = &process->unfinished[index];
+        kl_json_begin_object(json, NULL);
+        kl_json_text(json, "kind", kl_kind_name(call->record));
+        kl_json_text(json, "op", kl_op_name(call->record));
+        kl_json_count(json, "thread", call->thread);
+        kl_json_number(json, "waited_ns", (double)call->waited_ns);
+        kl_json_site(json, "site", &call->site);
+        yajl_gen_map_close(json);
+    }
+    yajl_gen_array_close(json);
+}
+
+static void put_identity(yajl_gen json, const struct kl_summary *process)
+{
+    const struct kl_identity *identity = &process->identity;
+    bool known = process->has_header;
+    const char *guarantee = identity->durability == KL_DURABLE_ON_RETURN ? "on-return" : "on-flush";
+    kl_json_text(json, "path", process->path);
+    kl_json_text(json, "source",
+                 process->is_profile ? "profile" : (process->is_snapshot ? "snapshot" : "trace"));
+    kl_json_number(json, "pid", identity->pid ? (double)identity->pid : NAN);
+    kl_json_number(json, "rank", process->rank < 0 ? NAN : (double)process->rank);
+    kl_json_text(json, "job", *process->job.name ? process->job.name : NULL);
+    kl_json_text(json, "host", known ? identity->host : NULL);
+    kl_json_text(json, "program", known ? identity->program : NULL);
+    kl_json_text(json, "ended", kl_ending_names[process->ending]);
+    kl_json_number(json, "exit_status",
+                   process->exit_status < 0 ? NAN : (double)process->exit_status);
+    kl_json_text(json, "durability", known ? guarantee : NULL);
+    kl_json_text(json, "python", process->fact[KL_FACT_PYTHON_VERSION]);
+    kl_json_text(json, "pytorch", process->fact[KL_FACT_TORCH_VERSION]);
+    kl_json_text(json, "cuda_driver", process->fact[KL_FACT_DRIVER_VERSION]);
+    kl_json_text(json, "allocator_route", process->fact[KL_FACT_ALLOCATOR_ROUTE]);
+    kl_json_text(json, "allocator_settings", process->settings);
+}
+
+static void put_standing(yajl_gen json, const struct kl_summary *process)
+{
+    kl_json_number(json, "last_step", process->last_step ? (double)process->last_step : NAN);
+    kl_json_site(json, "last_site", &process->last_site);
+    kl_json_number(json, "quiet_ns", process->has_header ? (double)process->quiet_ns : NAN);
+    kl_json_flag(json, "awaits_ranks", process->wait.is_for_peers);
+}
+
+void kl_json_process(yajl_gen json, const char *key, const struct kl_report *report,
+                     const struct kl_summary *process)
+{
+    kl_json_begin_object(json, key);
+    put_identity(json, process);
+    kl_json_flag(json, "wrapped", process->wrapped);
+    kl_json_number(json, "window_start_ns", process->lacks_times ? NAN : (double)process->first_ns);
+    kl_json_number(json, "window_end_ns", process->lacks_times ? NAN : (double)process->last_ns);
+    put_losses(json, process);
+    put_tracing(json, process);
+    put_counts(json, process);
+    kl_json_number(json, "held_ns", process->held_ns);
+    kl_json_begin_object(json, "steps");
+    kl_json_text(json, "source", process->step_source);
+    kl_json_count(json, "count", process->steps);
+    kl_json_count(json, "steady", process->steady_steps);
+    kl_json_number(json, "median_ns", process->median_step_ns);
+    kl_json_number(json, "p95_ns", process->p95_step_ns);
+    yajl_gen_map_close(json);
+    kl_json_begin_array(json, "devices");
+    for (size_t index = 0; index < process->device_count; index++)
+        put_device(json, report, &process->device[index]);
+    yajl_gen_array_close(json);
+    put_standing(json, process);
+    put_unfinished(json, process);
+    kl_json_begin_array(json, "notes");
+    for (size_t index = 0; index < process->note_count; index++)
+        kl_json_text(json, NULL, process->note[index]);
+    yajl_gen_array_close(json);
+    put_history(json, process);
+    yajl_gen_map_close(json);
+}

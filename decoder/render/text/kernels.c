@@ -1,0 +1,244 @@
+#include <math.h>
+
+#include "decoder/findings/kernels/roofline.h"
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/render/text/kernels.h"
+
+enum {
+    SHOWN = 10,
+    SHOWN_SHAPES = 4,
+    NAME_COLUMNS = 48,
+};
+
+static bool lacks_alike(const struct kl_score *one, const struct kl_score *other)
+{
+    return !one->text && !other->text && strcmp(one->reason, other->reason) == 0;
+}
+
+/* The way to get a number is given here only where no "Not checked" line will. */
+void kl_put_scorecard_briefly(struct kl_writer *writer, const struct kl_device_summary *device)
+{
+    const char *text = "";
+    for (const struct kl_score *score = device->score, *end = score + KL_SCORES; score < end;
+         score++) {
+        bool is_last = score + 1 == end;
+        if (!is_last && lacks_alike(score, score + 1))
+            text = kl_format(writer->arena, "%s%s, ", text, score->label);
+        else if (score->text)
+            text = kl_format(writer->arena, "%s%s %s%s", text, score->label, score->text,
+                             is_last ? "." : "; ");
+        else if (strcmp(score->reason, KL_NEEDS_COUNTERS) == 0)
+            text = kl_format(writer->arena, "%s%s unavailable: %s.", text, score->label,
+                             score->reason);
+        else
+            text = kl_format(writer->arena, "%s%s unavailable%s", text, score->label,
+                             is_last ? "." : "; ");
+    }
+    kl_put(writer, "Scorecard", text);
+}
+
+static void put_scorecard(struct kl_writer *writer, const struct kl_device_summary *device)
+{
+    kl_put_gap(writer);
+    kl_page_line(&writer->page, kl_format(writer->arena, "Scorecard (GPU %u)", device->index));
+    for (const struct kl_score *score = device->score; score < device->score + KL_SCORES; score++) {
+        bool repeats = score > device->score && lacks_alike(score - 1, score);
+        kl_page_item(&writer->page,
+                     kl_format(writer->arena, "%-20s%-13s%s", score->rule,
+                               score->text ? kl_status_names[score->status] : "unavailable",
+                               score->text ? score->text : (repeats ? "likewise" : score->reason)));
+    }
+}
+
+static const char *name_of(struct kl_writer *writer, const struct kl_shape *shape, size_t most)
+{
+    return shape->name ? kl_clip(writer->arena, shape->name, most) : "an unnamed kernel";
+}
+
+static const char *share_text(struct kl_writer *writer, double share)
+{
+    return isnan(share) ? "?" : kl_keep(writer->arena, kl_percent(share).text);
+}
+
+static const char *limiter_text(struct kl_writer *writer, const struct kl_shape *shape)
+{
+    static const char *const reasons[KL_WITHHELD_KINDS] = {
+        NULL, "not measured", "in a graph", "too short", "uneven", "left alone"};
+    if (shape->withheld != KL_JUDGED)
+        return reasons[shape->withheld];
+    return kl_format(writer->arena, "%s %s%s",
+                     shape->limiter == KL_BY_L1 ? "L1/shared" : kl_limiter_label(shape->limiter),
+                     kl_percent(shape->roof_share).text, kl_is_fully_tuned(shape) ? "*" : "");
+}
+
+void kl_put_limiters(struct kl_writer *writer, const struct kl_shapes *shapes, size_t most)
+{
+    bool has_roof = false;
+    kl_put_gap(writer);
+    kl_page_line(&writer->page,
+                 kl_format(writer->arena,
+                           "Kernels by limiter (share of the %s, limiter and share of its roof)",
+                           shapes->shares_are_of_work ? "work" : "time"));
+    for (const struct kl_shape *shape = shapes->shape;
+         shape < shapes->shape + shapes->count && shape < shapes->shape + most; shape++) {
+        has_roof |= kl_is_fully_tuned(shape);
+        kl_page_item(&writer->page,
+                     kl_format(writer->arena, "%4s  %-15s %s at %s",
+                               share_text(writer, shape->share), limiter_text(writer, shape),
+                               name_of(writer, shape, NAME_COLUMNS),
+                               kl_where(writer->arena, &shape->site.place)));
+    }
+    if (has_roof)
+        kl_page_item(&writer->page,
+                     "* Within 20% of the roof: stop tuning; only doing less work helps.");
+}
+
+void kl_put_kernel_account(struct kl_writer *writer, const struct kl_device_summary *device)
+{
+    const double *share = device->pulse_share;
+    if (device->shapes->withheld_share[KL_JUDGED] > 0)
+        kl_put_limiters(writer, device->shapes, SHOWN);
+    put_scorecard(writer, device);
+    if (device->pulse_ns > 0)
+        kl_put(writer, "PM samples",
+               kl_format(writer->arena,
+                         "over %s, of peak: DRAM %s, multiprocessors %s, tensor cores %s",
+                         kl_time(device->pulse_ns).text,
+                         share_text(writer, share[KL_PULSE_DRAM_READ] + share[KL_PULSE_DRAM_WRITE]),
+                         share_text(writer, share[KL_PULSE_SM]),
+                         share_text(writer, share[KL_PULSE_TENSOR])));
+}
+
+static void put_figure(struct kl_writer *writer, struct kl_shown_figure figure, const char *remark)
+{
+    struct kl_arena *arena = writer->arena;
+    const char *text = NULL;
+    if (isnan(figure.value))
+        return;
+    if (figure.form == KL_AS_SHARE)
+        text = share_text(writer, figure.value);
+    else if (figure.form == KL_AS_BYTES)
+        text = kl_keep(arena, kl_bytes_clamped(figure.value).text);
+    else if (figure.form == KL_AS_NUMBER)
+        text = figure.value < 100 ? kl_format(arena, "%.3g", figure.value)
+                                  : kl_keep(arena, kl_number(figure.value).text);
+    else
+        text = kl_format(arena, "%s %s", kl_number(figure.value / 1e9).text,
+                         figure.form == KL_AS_BYTE_RATE ? "GB/s" : "GFLOP/s");
+    kl_page_item(&writer->page, kl_format(arena, "%-28s%16s%s%s", figure.label, text,
+                                          remark ? "   limited by " : "", remark ? remark : ""));
+}
+
+static const char *verdict_of(struct kl_writer *writer, const struct kl_shape *shape)
+{
+    static const char *const reasons[KL_WITHHELD_KINDS] = {
+        NULL,
+        "Its counters were not all read; record 12 launches or more with KERNALIN_MODE=counters.",
+        "Kernels are not measured within a CUDA graph; run 12 steps without it first.",
+        "Under 20 us, it is too short to judge.",
+        "Its launches differ too much to be compared.",
+        "It waits for other GPUs or for a clock, and is left alone."};
+    if (shape->withheld != KL_JUDGED)
+        return reasons[shape->withheld];
+    if (shape->limiter == KL_BY_LATENCY)
+        return kl_format(writer->arena, "Latency: no unit is above %s of its peak.",
+                         kl_percent(shape->roof_share).text);
+    const char *remark = shape->is_wasteful ? " Part of that load is waste." : "";
+    return kl_format(writer->arena, "%s, %s below its roof.%s", kl_limiter_label(shape->limiter),
+                     kl_percent(1 - shape->roof_share).text,
+                     kl_is_fully_tuned(shape) ? " Stop tuning: only doing less work helps."
+                                              : remark);
+}
+
+static const char *dimensions_text(struct kl_writer *writer, uint64_t packed)
+{
+    return kl_format(writer->arena, "%u x %u x %u", kl_dim(packed, 0), kl_dim(packed, 1),
+                     kl_dim(packed, 2));
+}
+
+static void put_shape(struct kl_writer *writer, const char *prefix, const struct kl_shapes *shapes,
+                      const struct kl_shape *shape)
+{
+    struct kl_arena *arena = writer->arena;
+    struct kl_shown_figure figures[KL_SHOWN_FIGURES];
+    kl_page_paragraph(
+        &writer->page, "==", 3,
+        kl_format(arena, "%s%s", prefix, name_of(writer, shape, KL_MAX_STRING_BYTES)));
+    kl_put(writer, "Line", kl_site_text(arena, &shape->site));
+    kl_put(writer, "Launch",
+           kl_format(arena, "grid %s, block %s%s", dimensions_text(writer, shape->launch.grid),
+                     dimensions_text(writer, shape->launch.block),
+                     shape->is_in_graph ? ", in a CUDA graph" : ""));
+    if (!isnan(shape->share))
+        kl_put(writer, "Time",
+               kl_format(arena, "%s runs of %s: %s of the %s", kl_number(shape->runs).text,
+                         kl_time(shape->ns).text, kl_percent(shape->share).text,
+                         shapes->shares_are_of_work ? "GPU's work" : "time"));
+    kl_put(writer, "Limiter", verdict_of(writer, shape));
+    kl_page_line(&writer->page, "Static");
+    put_figure(writer, (struct kl_shown_figure){NULL, "registers", KL_AS_NUMBER, shape->registers},
+               NULL);
+    put_figure(
+        writer,
+        (struct kl_shown_figure){NULL, "shared memory a block", KL_AS_BYTES, shape->shared_bytes},
+        NULL);
+    put_figure(
+        writer,
+        (struct kl_shown_figure){NULL, "local memory a thread", KL_AS_BYTES, shape->local_bytes},
+        NULL);
+    put_figure(
+        writer,
+        (struct kl_shown_figure){NULL, "occupancy, at most", KL_AS_SHARE, shape->occupancy.share},
+        shape->occupancy.limiter);
+    put_figure(writer, (struct kl_shown_figure){NULL, "waves", KL_AS_NUMBER, shape->waves}, NULL);
+    if (shape->measured_launches > 0)
+        kl_page_line(&writer->page, kl_format(arena, "Measured, over %s launches",
+                                              kl_number(shape->measured_launches).text));
+    kl_list_figures(shape, figures);
+    for (size_t index = 0; index < KL_SHOWN_FIGURES; index++)
+        put_figure(writer, figures[index], NULL);
+    kl_put_gap(writer);
+}
+
+static void put_its_findings(struct kl_writer *writer)
+{
+    const struct kl_report *report = writer->report;
+    for (size_t index = 0; index < report->findings.count; index++) {
+        const struct kl_finding *finding = &report->findings.item[index];
+        bool is_its = false;
+        for (size_t line = 0; line < finding->exhibit.culprit_count; line++) {
+            const struct kl_metric *kernel =
+                kl_metric_of(&finding->exhibit.culprit[line].metrics, "kernel");
+            is_its |= kernel && kl_is_chosen(report, &(struct kl_shape){.name = kernel->text});
+        }
+        if (!is_its)
+            continue;
+        kl_put(writer, finding->severity == KL_INFO ? "Minor" : "Warning", finding->title);
+        kl_put(writer, "Do this", finding->advice);
+    }
+}
+
+void kl_put_chosen_kernels(struct kl_writer *writer)
+{
+    struct kl_report *report = writer->report;
+    size_t most = writer->options->everything ? SIZE_MAX : SHOWN_SHAPES;
+    size_t count = 0;
+    writer->spaced = true;
+    for (const struct kl_summary *process = report->processes.item;
+         process < report->processes.item + report->processes.count; process++) {
+        for (size_t device = 0; device < process->device_count; device++) {
+            const struct kl_shapes *shapes = process->device[device].shapes;
+            for (size_t index = 0; index < shapes->count; index++) {
+                if (kl_is_chosen(report, &shapes->shape[index]) && count++ < most)
+                    put_shape(writer, kl_process_prefix(report, process), shapes,
+                              &shapes->shape[index]);
+            }
+        }
+    }
+    put_its_findings(writer);
+    if (count > most)
+        kl_put(writer, "Left out",
+               kl_format(writer->arena, "%zu lighter shape%s, shown with --all.", count - most,
+                         kl_plural(count - most)));
+    kl_put_next(writer, "report");
+}

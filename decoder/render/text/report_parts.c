@@ -1,0 +1,131 @@
+#include "decoder/render/text/report_parts.h"
+
+#include <math.h>
+
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/render/record_names.h"
+#include "decoder/render/safe_text.h"
+
+#define LEAST_SHOWN_COST 0.001
+
+enum {
+    SITE_COLUMNS = 44,
+    /* A running job is nearly always inside some call. Only a long one is news. */
+    LONG_WAIT_SECONDS = 2,
+};
+
+void kl_put(struct kl_writer *writer, const char *label, const char *text)
+{
+    kl_page_paragraph(&writer->page, label, KL_PAGE_MARGIN, text);
+}
+
+void kl_put_gap(struct kl_writer *writer)
+{
+    if (writer->spaced)
+        kl_page_line(&writer->page, "");
+}
+
+void kl_put_exhibit(struct kl_writer *writer, const struct kl_exhibit *exhibit, size_t most)
+{
+    if (!exhibit)
+        return;
+    if (exhibit->caption) {
+        kl_put_gap(writer);
+        kl_page_heading(&writer->page, exhibit->caption);
+    }
+    for (size_t index = 0; index < exhibit->row_count; index++) {
+        const char *remark = exhibit->row[index].remark;
+        if (!*exhibit->row[index].value && !remark) {
+            kl_page_item(&writer->page, exhibit->row[index].label);
+            continue;
+        }
+        kl_page_item(&writer->page, kl_format(writer->arena, "%-26s%10s%s%s",
+                                              exhibit->row[index].label, exhibit->row[index].value,
+                                              remark ? "   " : "", remark ? remark : ""));
+    }
+    size_t count = exhibit->culprit_count < most ? exhibit->culprit_count : most;
+    if (!count)
+        return;
+    kl_put_gap(writer);
+    kl_page_heading(&writer->page, exhibit->culprit_caption);
+    int width = 0;
+    const char *where[KL_MAX_CULPRITS];
+    for (size_t index = 0; index < count; index++) {
+        where[index] = kl_site_text(writer->arena, &exhibit->culprit[index].site);
+        if ((int)strlen(where[index]) > width && strlen(where[index]) <= SITE_COLUMNS)
+            width = (int)strlen(where[index]);
+    }
+    for (size_t index = 0; index < count; index++)
+        kl_page_item(&writer->page, kl_format(writer->arena, "%-*s   %s", width, where[index],
+                                              exhibit->culprit[index].summary));
+    if (exhibit->remark)
+        kl_page_item(&writer->page, exhibit->remark);
+}
+
+static const char *describe_snapshot(struct kl_writer *writer, const struct kl_summary *process)
+{
+    if (!process->counts.tensor_allocs)
+        return "A PyTorch memory snapshot with no history: only its last state is known.";
+    return kl_format(writer->arena, "A PyTorch memory snapshot: %s events%s, %s.",
+                     kl_number((double)process->counts.events).text,
+                     process->lacks_times ? ""
+                                          : kl_format(writer->arena, " over %s",
+                                                      kl_time((double)process->last_ns).text),
+                     process->wrapped ? "starting mid-run" : "from the first allocation");
+}
+
+const char *kl_cost_text(struct kl_writer *writer, double share, bool had_cupti)
+{
+    if (isnan(share))
+        return "";
+    return kl_format(writer->arena, "; tracing%s took %s", had_cupti ? ", CUPTI aside," : "",
+                     share < LEAST_SHOWN_COST ? "under 0.1%" : kl_percent(share).text);
+}
+
+const char *kl_describe_process(struct kl_writer *writer, const struct kl_summary *process)
+{
+    static const char *const endings[] = {"end unknown", "exited", "killed", "still running"};
+    if (process->is_snapshot)
+        return describe_snapshot(writer, process);
+    const char *gpu = process->device_count ? process->device[0].name : NULL;
+    if (process->is_profile)
+        return kl_format(writer->arena, "A torch.profiler trace on %s: %s calls and runs over %s.",
+                         gpu && *gpu ? gpu : "an unnamed GPU",
+                         kl_number((double)process->counts.events).text,
+                         kl_time((double)(process->last_ns - process->first_ns)).text);
+    return kl_format(
+        writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s%s.",
+        process->has_header ? process->identity.program : "a process",
+        process->has_header ? kl_format(writer->arena, "%u", process->identity.pid) : "unknown",
+        process->exit_status > 0 ? kl_format(writer->arena, "exit status %d", process->exit_status)
+                                 : endings[process->ending],
+        gpu && *gpu ? gpu : "an unnamed GPU", kl_number((double)process->counts.events).text,
+        process->is_limited ? "the chosen " : (process->wrapped ? "the last " : ""),
+        kl_time((double)(process->last_ns - process->first_ns)).text,
+        kl_cost_text(writer, process->cost_share, process->counts.activities > 0));
+}
+
+size_t kl_put_calls(struct kl_writer *writer, const struct kl_summary *process, const char *prefix,
+                    size_t room)
+{
+    size_t count = 0;
+    for (size_t index = 0; index < process->unfinished_count; index++) {
+        const struct kl_unfinished_call *call = &process->unfinished[index];
+        if (process->ending == KL_STILL_RUNNING && call->waited_ns < LONG_WAIT_SECONDS * KL_SECOND)
+            continue;
+        if (count++ < room)
+            kl_put(writer, "In a call",
+                   kl_format(writer->arena, "%s%s %s at %s%s.", prefix, kl_op_name(call->record),
+                             kl_kind_name(call->record), kl_site_text(writer->arena, &call->site),
+                             call->waited_ns ? kl_format(writer->arena, ", for at least %s",
+                                                         kl_time((double)call->waited_ns).text)
+                                             : ""));
+    }
+    return count;
+}
+
+void kl_put_next(struct kl_writer *writer, const char *command)
+{
+    kl_page_next(&writer->page,
+                 kl_format(writer->arena, "kernalin %s%s", command, writer->options->paths));
+}

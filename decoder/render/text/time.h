@@ -1,0 +1,22 @@
+/* A device's time account, as text and as JSON. */
+#ifndef KL_RENDER_TEXT_TIME_H
+#define KL_RENDER_TEXT_TIME_H
+
+#include "decoder/render/json/json.h"
+#include "decoder/render/text/report_parts.h"
+
+/* One line on the slowest step, if any stands out. */
+void kl_put_slowest_step(struct kl_writer *writer, const struct kl_time_account *account);
+
+/* The first `most` kernels, on the first screen. */
+void kl_put_top_kernels(struct kl_writer *writer, const struct kl_time_account *account,
+                        size_t most);
+
+void kl_put_time_account(struct kl_writer *writer, const struct kl_time_account *account);
+
+/* The account may be NULL. */
+void kl_json_time_account(yajl_gen json, const struct kl_time_account *account);
+
+extern const char *const kl_part_names[KL_PARTS];
+
+#endif

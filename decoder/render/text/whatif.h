@@ -1,0 +1,12 @@
+/* Concluded forecasts, of which there is at least one, for people and for programs. */
+#ifndef KL_RENDER_TEXT_WHATIF_H
+#define KL_RENDER_TEXT_WHATIF_H
+
+#include <stdio.h>
+
+#include "decoder/findings/report/whatif.h"
+
+void kl_render_forecast_text(FILE *out, struct kl_forecasts *forecasts, bool everything);
+void kl_render_forecast_json(FILE *out, const struct kl_forecasts *forecasts);
+
+#endif

@@ -1,0 +1,29 @@
+/* A bin's free blocks, in the order in which best fit meets them: by size, serial and address. */
+#ifndef KL_REPLAY_FREE_LISTS_H
+#define KL_REPLAY_FREE_LISTS_H
+
+#include "decoder/replay/blocks.h"
+
+/* One stream's share of the small or the large half of one pool. */
+struct kl_bin {
+    struct kl_shelves *shelves;          /* NULL until a block is free */
+    KL_LIST(struct kl_piece *) unmapped; /* by address */
+    uint64_t stream;
+    uint32_t pool;
+    bool is_small;
+};
+
+void kl_bin_free(struct kl_bin *bin);
+
+/* Into or out of its bin, mapped or not. */
+void kl_shelve(struct kl_piece *piece);
+void kl_unshelve(struct kl_piece *piece);
+
+/* These see only mapped blocks, and give NULL where there is none. */
+struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes);
+struct kl_piece *kl_next_free(const struct kl_piece *piece);
+
+/* Before NULL comes the largest. */
+struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *piece);
+
+#endif

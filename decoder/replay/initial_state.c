@@ -1,0 +1,157 @@
+#include "decoder/replay/initial_state.h"
+
+#include <stdlib.h>
+
+/* A segment, or a block, in the order in which they came to be. */
+struct birth {
+    int64_t ns;
+    uint64_t rank; /* decides where the times do not */
+    const struct kl_opening_segment *segment;
+    const struct kl_cache_block *block; /* NULL for the segment itself */
+};
+
+static int oldest_first(const void *left, const void *right)
+{
+    const struct birth *one = left;
+    const struct birth *other = right;
+    int order = KL_DESCENDING(other->ns, one->ns);
+    if (!order)
+        order = KL_DESCENDING(other->rank, one->rank);
+    if (!order)
+        order = KL_DESCENDING(!one->block, !other->block);
+    return order || !one->block ? order : KL_DESCENDING(other->block->address, one->block->address);
+}
+
+/* A snapshot has no times for these, but its driver placed them in one direction. */
+static struct birth *births_of(const struct kl_demand *demand, bool descends, bool with_blocks,
+                               size_t *count)
+{
+    size_t segment_count = demand->opening_segments.count;
+    *count = segment_count + (with_blocks ? demand->opening_blocks.count : 0);
+    struct birth *births = kl_new(*count, sizeof *births);
+    for (size_t index = 0; index < *count; index++) {
+        const struct kl_opening_block *held =
+            index < segment_count ? NULL : &demand->opening_blocks.item[index - segment_count];
+        size_t place = held ? held->segment : index;
+        const struct kl_opening_segment *segment = &demand->opening_segments.item[place];
+        bool reversed = descends && !segment->segment.is_page;
+        births[index] = (struct birth){held ? held->block.born_ns : segment->segment.born_ns,
+                                       reversed ? segment_count - place : place, segment,
+                                       held ? &held->block : NULL};
+    }
+    kl_sort(births, *count, sizeof *births, oldest_first);
+    return births;
+}
+
+static struct kl_bin *bin_of(struct kl_allocator *allocator, const struct kl_opening_segment *held)
+{
+    return kl_bin_of(allocator, held->lane, held->segment.bytes == KL_SMALL_SEGMENT_BYTES);
+}
+
+/* The unmapped block that a page lies in, which is a new range if there is none. */
+static struct kl_piece *unmapped_around(struct kl_allocator *allocator,
+                                        const struct kl_opening_segment *page)
+{
+    struct kl_bin *bin = bin_of(allocator, page);
+    uint64_t address = page->segment.address;
+    for (size_t index = 0; index < bin->unmapped.count; index++) {
+        struct kl_piece *piece = bin->unmapped.item[index];
+        if (address >= piece->address &&
+            address + page->segment.bytes <= piece->address + piece->bytes) {
+            kl_unshelve(piece);
+            return piece;
+        }
+    }
+    uint64_t length = kl_round_up(allocator->range_bytes, page->segment.bytes);
+    uint64_t start =
+        address + page->segment.bytes - page->range_start <= length ? page->range_start : address;
+    struct kl_piece *range = kl_new_piece(allocator, bin, (struct kl_extent){start, length});
+    range->is_expandable = range->is_unmapped = true;
+    range->range_start = start;
+    return range;
+}
+
+static void restore_segment(struct kl_allocator *allocator, const struct kl_opening_segment *held)
+{
+    struct kl_extent extent = {held->segment.address, held->segment.bytes};
+    allocator->reserved_bytes += extent.bytes;
+    if (!held->segment.is_page) {
+        kl_occupy(&allocator->placement, extent);
+        kl_make_free(allocator, kl_new_piece(allocator, bin_of(allocator, held), extent));
+        return;
+    }
+    struct kl_piece *piece = unmapped_around(allocator, held);
+    if (piece->address < extent.address)
+        kl_shelve(kl_split(allocator, piece, extent.address - piece->address));
+    if (extent.bytes < piece->bytes)
+        kl_shelve(kl_split_back(allocator, piece, extent.bytes));
+    piece->is_unmapped = false;
+    kl_coalesce(&allocator->store, piece);
+    kl_make_free(allocator, piece);
+}
+
+static bool holds(const struct kl_piece *piece, struct kl_extent extent)
+{
+    return piece && !piece->in_use && !piece->is_unmapped && extent.address >= piece->address &&
+           extent.address + extent.bytes <= piece->address + piece->bytes;
+}
+
+static void restore(struct kl_allocator *allocator, const struct kl_demand *demand,
+                    bool only_private, struct kl_piece **slots)
+{
+    size_t count = 0;
+    struct birth *births = births_of(demand, demand->ascents < 0, false, &count);
+    for (size_t index = 0; index < count; index++) {
+        if (!only_private || births[index].segment->segment.pool)
+            restore_segment(allocator, births[index].segment);
+    }
+    free(births);
+    /* Blocks come by address, so most lie just after the one before. */
+    struct kl_piece *last = NULL;
+    for (size_t index = 0; index < demand->opening_blocks.count; index++) {
+        const struct kl_opening_block *held = &demand->opening_blocks.item[index];
+        struct kl_extent extent = {held->block.address, held->block.bytes};
+        if (only_private && !held->block.pool)
+            continue;
+        if (last && holds(last->next, extent)) {
+            kl_unshelve(last->next);
+            last = kl_carve(allocator, last->next, extent);
+        } else {
+            last = kl_restore(allocator, demand->opening_segments.item[held->segment].lane, extent);
+        }
+        slots[held->block.slot] = last;
+    }
+    allocator->peak_reserved_bytes = allocator->reserved_bytes;
+}
+
+void kl_open_as_recorded(struct kl_allocator *allocator, const struct kl_demand *demand,
+                         struct kl_piece **slots)
+{
+    restore(allocator, demand, false, slots);
+}
+
+bool kl_open_rebuilt(struct kl_allocator *allocator, const struct kl_demand *demand,
+                     const uint32_t *lanes, struct kl_piece **slots)
+{
+    size_t count = 0;
+    struct birth *births = births_of(demand, demand->ascents < 0, true, &count);
+    bool fits = true;
+    restore(allocator, demand, true, slots);
+    for (const struct birth *birth = births; birth < births + count && fits; birth++) {
+        const struct kl_segment *segment = &birth->segment->segment;
+        bool had_own_request = !segment->is_page && segment->bytes >= KL_OWN_SEGMENT_BYTES &&
+                               segment->bytes != demand->conf.large_segment_bytes;
+        if (segment->pool || !(birth->block || had_own_request))
+            continue;
+        struct kl_piece *piece =
+            kl_allocate(allocator, lanes[birth->segment->lane],
+                        birth->block ? birth->block->requested_bytes : segment->bytes);
+        fits = piece != NULL;
+        if (birth->block)
+            slots[birth->block->slot] = piece;
+        else if (piece)
+            kl_release(allocator, piece);
+    }
+    free(births);
+    return fits;
+}

@@ -1,0 +1,19 @@
+/* Sets a replay up where its window opens, after a wrap or in a snapshot that starts mid-run. Both
+ * put each block of the opening state in `slots`. */
+#ifndef KL_REPLAY_INITIAL_STATE_H
+#define KL_REPLAY_INITIAL_STATE_H
+
+#include "decoder/replay/allocator.h"
+
+/* Lays memory out just as it was. That is right only for the recorded settings. */
+void kl_open_as_recorded(struct kl_allocator *allocator, const struct kl_demand *demand,
+                         struct kl_piece **slots);
+
+/* Asks again for as much of the past as is known: each block that is still alive, and for each
+ * large segment the request that made it, which is then freed. Private pools stay as they were,
+ * since a graph's requests never recur. `lanes` maps the recorded ones. False if it does not fit.
+ */
+bool kl_open_rebuilt(struct kl_allocator *allocator, const struct kl_demand *demand,
+                     const uint32_t *lanes, struct kl_piece **slots);
+
+#endif

@@ -1,0 +1,336 @@
+#include "libkernalin/ring/keyframe_state.h"
+
+#include "libkernalin/format/counters.h"
+#include "libkernalin/format/lifetime.h"
+#include "libkernalin/host.h"
+#include "libkernalin/ring/chunks.h"
+
+enum {
+    MAX_ENTRIES = 1 << 17, /* 11 MiB if all are in use */
+    BUCKETS = 1 << 16,
+    KEPT_BYTES = KL_RECORD_HEAD_BYTES + sizeof(uint64_t) * KL_ALLOCATOR_FIELDS,
+    DEFAULT_PAGE_BYTES = 2 << 20,
+};
+
+/* A keyframe goes in this order, so each thing follows what it lies in. */
+enum family {
+    FAMILY_UNUSED,
+    FAMILY_SETTING,
+    FAMILY_POOL,
+    FAMILY_DRIVER, /* one for each domain */
+    FAMILY_SEGMENT = FAMILY_DRIVER + KL_DOMAINS,
+    FAMILY_BLOCK,
+    FAMILY_COUNTER,
+    FAMILIES,
+};
+
+struct entry {
+    uint64_t key;
+    uint32_t next;
+    uint32_t thread;
+    _Alignas(uint64_t) uint8_t record[KEPT_BYTES];
+};
+
+struct table {
+    struct kl_live_totals totals;
+    bool overflowed;
+    uint32_t high_water;
+    uint32_t free_list;
+    uint32_t sequence[KL_MAX_DEVICES];
+    uint64_t reported_reserved[KL_MAX_DEVICES];
+    uint32_t bucket[BUCKETS];
+    struct entry entry[MAX_ENTRIES]; /* entry 0 is the end of every chain */
+};
+
+/* Marks a block that awaits other streams. It never reaches the file. */
+static const uint8_t pending_flag = 0x80;
+
+static struct table *live;
+
+_Static_assert((int)KL_DRIVER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
+_Static_assert((int)KL_POOL_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
+_Static_assert((int)KL_COUNTER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
+
+bool kl_live_open(void)
+{
+    live = kl_pages(sizeof *live);
+    return live != NULL;
+}
+
+const struct kl_live_totals *kl_live_totals(void)
+{
+    return &live->totals;
+}
+
+static struct kl_record *record_of(struct entry *entry)
+{
+    return (struct kl_record *)entry->record;
+}
+
+/* Addresses and handles fit in 54 bits. */
+static uint64_t make_key(enum family family, unsigned device, uint64_t address)
+{
+    return (uint64_t)family << 60 | (uint64_t)(device % KL_MAX_DEVICES) << 54 |
+           (address & ((1ULL << 54) - 1));
+}
+
+static enum family family_of(const struct entry *entry)
+{
+    return (enum family)(entry->key >> 60);
+}
+
+static uint32_t *link_to(uint64_t key)
+{
+    uint32_t *link = &live->bucket[kl_hash_mix(0, key) % BUCKETS];
+    while (*link && live->entry[*link].key != key)
+        link = &live->entry[*link].next;
+    return link;
+}
+
+static struct kl_record *find(uint64_t key)
+{
+    uint32_t index = *link_to(key);
+    return index ? record_of(&live->entry[index]) : NULL;
+}
+
+static void add_to_totals(struct entry *entry, uint64_t sign)
+{
+    const struct kl_record *record = record_of(entry);
+    if (family_of(entry) == FAMILY_BLOCK)
+        live->totals.tensor_bytes +=
+            sign * record->field[record->op == KL_TENSOR_ALLOC ? KL_BYTES : KL_BLOCK_BYTES];
+    else if (family_of(entry) == FAMILY_SEGMENT)
+        live->totals.reserved_bytes += sign * record->field[KL_BYTES];
+    else if (record->kind == KL_DRIVER_ALLOC &&
+             (record->op <= KL_SPACE_STREAM_ORDERED || record->op == KL_SPACE_MAPPING))
+        live->totals.driver_bytes += sign * record->field[KL_BYTES];
+}
+
+static void forget(uint64_t key)
+{
+    uint32_t *link = link_to(key);
+    uint32_t index = *link;
+    if (!index)
+        return;
+    struct entry *entry = &live->entry[index];
+    add_to_totals(entry, (uint64_t)-1);
+    *link = entry->next;
+    entry->key = 0;
+    entry->next = live->free_list;
+    live->free_list = index;
+}
+
+static void keep(uint64_t key, const struct kl_record *record, uint32_t thread)
+{
+    forget(key);
+    uint32_t index = live->free_list;
+    if (index) {
+        live->free_list = live->entry[index].next;
+    } else if (live->high_water + 1 < MAX_ENTRIES) {
+        index = ++live->high_water;
+    } else {
+        live->overflowed = true;
+        return;
+    }
+    struct entry *entry = &live->entry[index];
+    entry->key = key;
+    entry->next = 0;
+    entry->thread = thread;
+    memcpy(entry->record, record, kl_record_bytes(record->field_count));
+    *link_to(key) = index;
+    add_to_totals(entry, 1);
+}
+
+/* Mapped ranges merge and split, so they are kept a page at a time. */
+static void keep_pages(const struct kl_record *record, uint32_t thread)
+{
+    struct kl_record page;
+    memcpy(&page, record, kl_record_bytes(record->field_count));
+    uint64_t page_bytes =
+        page.field[KL_PAGE_BYTES] ? page.field[KL_PAGE_BYTES] : DEFAULT_PAGE_BYTES;
+    page.field[KL_BYTES] = page_bytes;
+    for (uint64_t done = 0; done < record->field[KL_BYTES]; done += page_bytes) {
+        page.field[KL_ADDRESS] = record->field[KL_ADDRESS] + done;
+        keep(make_key(FAMILY_SEGMENT, page.device, page.field[KL_ADDRESS]), &page, thread);
+    }
+}
+
+/* Ends the pieces that lie back to back over a record's range; with no size, just the first. */
+static void forget_range(enum family family, unsigned device, const struct kl_record *record)
+{
+    uint64_t done = 0;
+    do {
+        uint64_t key = make_key(family, device, record->field[KL_ADDRESS] + done);
+        const struct kl_record *piece = find(key);
+        if (!piece || (record->kind == KL_DRIVER_FREE && !kl_free_ends(record, piece->sequence)))
+            return;
+        done += piece->field[KL_BYTES];
+        forget(key);
+    } while (done < record->field[KL_BYTES]);
+}
+
+static void apply_report(const struct kl_record *record, uint64_t key, uint32_t thread)
+{
+    uint64_t *reserved = &live->reported_reserved[record->device];
+    live->totals.reserved_bytes += record->field[KL_TOTAL_RESERVED] - *reserved;
+    *reserved = record->field[KL_TOTAL_RESERVED];
+    if (record->op == KL_REPORTED_ALLOC)
+        keep(key, record, thread);
+    else
+        forget(key);
+}
+
+static void apply_allocator(const struct kl_record *record, uint32_t thread)
+{
+    uint64_t block_key = make_key(FAMILY_BLOCK, record->device, record->field[KL_ADDRESS]);
+    struct kl_record *block = NULL;
+    live->sequence[record->device] = record->sequence;
+    switch (record->op) {
+    case KL_TENSOR_ALLOC:
+        keep(block_key, record, thread);
+        break;
+    case KL_TENSOR_FREE_REQUESTED:
+        block = find(block_key);
+        if (block)
+            block->flags |= pending_flag;
+        break;
+    case KL_TENSOR_FREE_COMPLETED:
+        forget(block_key);
+        break;
+    case KL_SEGMENT_ALLOC:
+        keep(make_key(FAMILY_SEGMENT, record->device, record->field[KL_ADDRESS]), record, thread);
+        break;
+    case KL_SEGMENT_MAP:
+        keep_pages(record, thread);
+        break;
+    case KL_SEGMENT_FREE:
+    case KL_SEGMENT_UNMAP:
+        forget_range(FAMILY_SEGMENT, record->device, record);
+        break;
+    case KL_REPORTED_ALLOC:
+    case KL_REPORTED_FREE:
+        apply_report(record, block_key, thread);
+        break;
+    default:
+        break;
+    }
+}
+
+static void end_context(const struct kl_record *end)
+{
+    for (uint32_t index = 1; index <= live->high_water; index++) {
+        struct entry *entry = &live->entry[index];
+        const struct kl_record *held = record_of(entry);
+        if (entry->key && held->kind == KL_DRIVER_ALLOC &&
+            kl_context_end_frees(end, held->op, held->device, held->field[KL_DRIVER_OWNER]))
+            forget(entry->key);
+    }
+}
+
+static void apply_pool(const struct kl_record *record, uint32_t thread)
+{
+    uint64_t key = make_key(FAMILY_POOL, record->device, record->field[KL_VALUE]);
+    const struct kl_record *held = find(key);
+    struct kl_record state = {0};
+    memcpy(&state, held ? held : record, kl_record_bytes(held ? KL_POOL_FIELDS : KL_VALUE_FIELDS));
+    state.op = KL_POOL_STATE;
+    state.field_count = KL_POOL_FIELDS;
+    kl_pool_apply(state.field, record);
+    if (state.field[KL_POOL_USERS])
+        keep(key, &state, thread);
+    else
+        forget(key);
+}
+
+void kl_live_apply(const struct kl_record *record, uint32_t thread)
+{
+    if (record->kind == KL_LAUNCH || !kl_record_ran(record))
+        return;
+    enum family driver_family = FAMILY_DRIVER + kl_space_domain(record->op);
+    if (record->kind == KL_ALLOCATOR)
+        apply_allocator(record, thread);
+    else if (record->kind == KL_DRIVER_ALLOC)
+        keep(make_key(driver_family, 0, record->field[KL_ADDRESS]), record, thread);
+    else if (record->kind == KL_DRIVER_FREE)
+        forget_range(driver_family, 0, record);
+    else if (record->kind == KL_COUNTER)
+        keep(make_key(FAMILY_COUNTER, 0,
+                      (uint64_t)record->sequence << 16 | record->field[KL_ARGUMENT_INDEX] << 8 |
+                          record->op),
+             record, thread);
+    else if (record->kind == KL_CONTEXT)
+        end_context(record);
+    else if (kl_is_pool_control(record))
+        apply_pool(record, thread);
+    else if ((record->kind == KL_CONTROL && record->op != KL_EMPTY_CACHE) || record->kind == KL_IPC)
+        keep(make_key(FAMILY_SETTING, record->device, (uint64_t)record->kind << 8 | record->op),
+             record, thread);
+}
+
+struct keyframe {
+    struct kl_codec *codec;
+    unsigned flags;
+    uint64_t limit; /* of kl_chunks_written_bytes */
+    bool failed;
+};
+
+static void restate(struct keyframe *frame, const struct kl_record *record, uint32_t thread)
+{
+    if (frame->failed || frame->flags & KL_KEYFRAME_PARTIAL)
+        return;
+    kl_encode(frame->codec, record, thread);
+    if (kl_codec_has_room(frame->codec))
+        return;
+    frame->failed = !kl_chunks_write_records(KL_CHUNK_KEYFRAME, frame->flags);
+    frame->flags = kl_chunks_written_bytes() > frame->limit ? KL_KEYFRAME_PARTIAL : 0;
+    frame->codec = kl_chunks_begin();
+}
+
+static void restate_entry(struct keyframe *frame, struct entry *entry)
+{
+    struct kl_record record;
+    memcpy(&record, entry->record, sizeof entry->record);
+    bool pending = record.flags & pending_flag;
+    record.flags &= (uint8_t)~pending_flag;
+    record.duration = 0;
+    if (record.kind == KL_ALLOCATOR)
+        record.sequence = 0;
+    restate(frame, &record, entry->thread);
+    record.op = KL_TENSOR_FREE_REQUESTED;
+    if (pending)
+        restate(frame, &record, entry->thread);
+}
+
+static void restate_positions(struct keyframe *frame)
+{
+    for (unsigned device = 0; device < KL_MAX_DEVICES; device++) {
+        struct kl_record position = {
+            .kind = KL_ALLOCATOR,
+            .op = KL_ALLOCATOR_POSITION,
+            .field_count = KL_ALLOCATOR_FIELDS,
+            .device = (uint8_t)device,
+            .sequence = live->sequence[device],
+            .field[KL_TOTAL_RESERVED] = live->reported_reserved[device],
+        };
+        if (position.sequence)
+            restate(frame, &position, 0);
+    }
+}
+
+bool kl_live_write_keyframe(uint64_t share_bytes)
+{
+    struct keyframe frame = {
+        .codec = kl_chunks_begin(),
+        .flags = KL_KEYFRAME_FIRST,
+        .limit = kl_chunks_written_bytes() + share_bytes,
+    };
+    for (unsigned family = FAMILY_SETTING; family < FAMILIES; family++) {
+        for (uint32_t index = 1; index <= live->high_water; index++) {
+            if (family_of(&live->entry[index]) == family)
+                restate_entry(&frame, &live->entry[index]);
+        }
+    }
+    restate_positions(&frame);
+    frame.flags |= KL_KEYFRAME_LAST | (live->overflowed ? KL_KEYFRAME_PARTIAL : 0);
+    return !frame.failed && kl_chunks_write_records(KL_CHUNK_KEYFRAME, frame.flags);
+}

@@ -1,0 +1,21 @@
+/* Everything that is alive at the compressor's place in the stream: settings, segments, blocks and
+ * driver memory, each kept as the record that began it. Compressor thread only. */
+#ifndef KL_RING_KEYFRAME_STATE_H
+#define KL_RING_KEYFRAME_STATE_H
+
+#include "libkernalin/format/record.h"
+
+struct kl_live_totals {
+    uint64_t tensor_bytes;
+    uint64_t reserved_bytes;
+    uint64_t driver_bytes;
+};
+
+bool kl_live_open(void);
+void kl_live_apply(const struct kl_record *record, uint32_t thread);
+const struct kl_live_totals *kl_live_totals(void);
+
+/* Restates it all as a keyframe of about `share_bytes` at most. False if a write failed. */
+bool kl_live_write_keyframe(uint64_t share_bytes);
+
+#endif

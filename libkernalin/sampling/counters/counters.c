@@ -1,0 +1,314 @@
+#include "libkernalin/sampling/counters/counters.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <stdio.h>
+
+#include "libkernalin/clock.h"
+#include "libkernalin/host.h"
+#include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/counters/exclusive_launch.h"
+#include "libkernalin/sampling/counters/launch_picker.h"
+#include "libkernalin/sampling/counters/range_profiler.h"
+#include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/gate.h"
+#include "libkernalin/sampling/timeline/timeline.h"
+#include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/stacks/site.h"
+
+/* Tensor-core kernels load through paths that patching does not see. */
+#define MOST_PATCHED_TENSOR_SHARE 0.2
+#define PATCHED_SLOWDOWN 30
+
+enum {
+    MAX_MEASUREMENTS = 2048, /* each stays in every keyframe */
+    MAX_FAILURES = 4,        /* in a row */
+};
+
+static struct {
+    _Atomic bool is_set;
+    enum kl_pm_sampling sampling;
+    uint64_t budget_ns;
+
+    /* Under the monitor's lock. */
+    uint64_t spent_ns;
+    uint32_t measurements;
+    unsigned failures;
+    struct {
+        enum kl_errand errand;
+        struct kl_surveyed *shape;
+        unsigned group;
+        uint64_t since_ns;
+        uint64_t since_ticks;
+        int cancel_state;
+    } held;
+} counters;
+
+static pthread_mutex_t survey_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static uint64_t now_ns(void)
+{
+    return kl_clock_ns(CLOCK_MONOTONIC);
+}
+
+void kl_counters_open(const struct kl_config *config)
+{
+    memset(&counters, 0, sizeof counters);
+    survey_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    counters.sampling = config->pm_sampling;
+    counters.budget_ns = config->counter_budget_ns;
+    atomic_store(&counters.is_set, config->mode == KL_MODE_COUNTERS);
+}
+
+void kl_counters_start_if_set(unsigned device)
+{
+    if (!atomic_exchange(&counters.is_set, false))
+        return;
+    if (!kl_timeline_is_on())
+        kl_state_fact(KL_FACT_COUNTERS, "they need timeline mode, which did not start");
+    else if (!kl_survey_open())
+        kl_monitor_explain(kl_profiler_excuse(KL_PROFILER_NO_MEMORY));
+    else
+        kl_monitor_start(counters.sampling, device);
+}
+
+static void stage(const struct kl_launch *launch, uint32_t number, unsigned counter, size_t index,
+                  uint64_t value)
+{
+    struct kl_record record = {
+        .kind = KL_COUNTER,
+        .op = (uint8_t)counter,
+        .field_count = KL_COUNTER_FIELDS,
+        .device = launch->record.device,
+        .stack = launch->record.stack,
+        .sequence = number,
+    };
+    memcpy(record.field, launch->record.field, sizeof(uint64_t) * KL_LAUNCH_FIELDS);
+    record.field[KL_ARGUMENT_INDEX] = index;
+    record.field[KL_COUNTER_VALUE] = value;
+    record.ticks = kl_ticks();
+    kl_stage(KL_LOSS_DRIVER_MEMORY, &record);
+}
+
+static void stage_arguments(const struct kl_launch *launch, uint32_t number, enum kl_counter kind)
+{
+    uint64_t addresses[KL_MAX_ADDRESSES];
+    size_t count = kl_launch_addresses(launch, addresses);
+    for (size_t index = 0; index < count; index++)
+        stage(launch, number, kind, index, addresses[index]);
+}
+
+static void close_round(void)
+{
+    kl_monitor_close_round();
+    pthread_mutex_lock(&survey_lock);
+    kl_survey_close_round();
+    pthread_mutex_unlock(&survey_lock);
+}
+
+static void leave_alone(struct kl_surveyed *shape)
+{
+    pthread_mutex_lock(&survey_lock);
+    shape->is_left_alone = true;
+    pthread_mutex_unlock(&survey_lock);
+}
+
+/* Only missing values may be one kernel's doing. The profiler is then started afresh. */
+static void fail(int result)
+{
+    kl_range_profiler_close();
+    leave_alone(counters.held.shape);
+    if (result == KL_CUPTI_NOT_PERMITTED || result == KL_CUPTI_HARDWARE_BUSY ||
+        ++counters.failures >= MAX_FAILURES || !counters.measurements)
+        kl_monitor_give_up(result);
+}
+
+static void open_round(const void *context, unsigned device)
+{
+    int result = kl_monitor_open_round(context, device);
+    if (result != 0) {
+        kl_monitor_give_up(result);
+    } else if (!kl_monitor_round_context()) {
+        leave_alone(counters.held.shape);
+    } else {
+        pthread_mutex_lock(&survey_lock);
+        kl_survey_open_round(kl_range_profiler_groups(), device, now_ns());
+        pthread_mutex_unlock(&survey_lock);
+    }
+}
+
+/* Asked again under the monitor's lock, since another thread may have run the errand, or the
+ * monitor have ended the round. */
+static enum kl_errand next_errand(void)
+{
+    pthread_mutex_lock(&survey_lock);
+    if (!kl_monitor_round_context())
+        kl_survey_close_round();
+    counters.held.errand = kl_survey_errand(counters.held.shape, now_ns());
+    counters.held.group = kl_survey_group();
+    pthread_mutex_unlock(&survey_lock);
+    return atomic_load(&kl_counters_are_on) ? counters.held.errand : KL_PASS;
+}
+
+/* While the GPU works off its queue, the job loses nothing. */
+static bool await_idle(const void *context)
+{
+    uint64_t since_ns = now_ns();
+    uint64_t since_ticks = kl_ticks();
+    if (!kl_await_idle(context)) {
+        kl_state_fact(KL_FACT_NOTE, "some kernels have no counters, since the GPU would not fall "
+                                    "idle before them");
+        leave_alone(counters.held.shape);
+        return false;
+    }
+    counters.held.since_ns += now_ns() - since_ns;
+    counters.held.since_ticks += kl_ticks() - since_ticks;
+    return true;
+}
+
+static bool begin(const struct kl_launch *launch)
+{
+    const void *context = kl_current_context();
+    enum kl_errand errand = context ? next_errand() : KL_PASS;
+    if (errand == KL_CLOSE_ROUND) {
+        close_round();
+        errand = next_errand();
+    }
+    if (errand == KL_REHEARSE && kl_kernel_waits(kl_launch_name(launch))) {
+        leave_alone(counters.held.shape);
+        return false;
+    }
+    if (errand == KL_PASS || !await_idle(context))
+        return false;
+    if (errand == KL_OPEN_ROUND) {
+        open_round(context, launch->record.device);
+        errand = next_errand();
+    }
+    if (errand == KL_REHEARSE)
+        return kl_rehearsal_begin(launch->record.field[KL_STREAM]);
+    if (errand != KL_MEASURE || context != kl_monitor_round_context())
+        return false;
+    int result = kl_range_profiler_begin(context, counters.held.group);
+    if (result != 0)
+        fail(result);
+    return result == 0;
+}
+
+static void stop_if_spent(void)
+{
+    char note[160];
+    if (counters.spent_ns < counters.budget_ns && counters.measurements < MAX_MEASUREMENTS)
+        return;
+    close_round();
+    if (!atomic_exchange(&kl_counters_are_on, false))
+        return;
+    snprintf(note, sizeof note, "counters were read for %u launches, and then %s",
+             counters.measurements,
+             counters.spent_ns < counters.budget_ns
+                 ? "no more are kept"
+                 : "their time was spent; KERNALIN_COUNTER_SECONDS allows more");
+    kl_state_fact(KL_FACT_NOTE, note);
+}
+
+static void end(void)
+{
+    struct kl_record record = {.kind = KL_MARK, .op = KL_MARK_HOLD, .device = KL_NO_DEVICE};
+    counters.spent_ns += now_ns() - counters.held.since_ns;
+    stop_if_spent();
+    record.ticks = kl_ticks();
+    record.duration = record.ticks - counters.held.since_ticks;
+    kl_stage(KL_LOSS_CALLS, &record);
+    kl_gate_open(&kl_work_gate);
+    int cancel_state = counters.held.cancel_state;
+    kl_monitor_leave();
+    kl_restore_cancellation(&cancel_state);
+}
+
+bool kl_counters_hold(const struct kl_launch *launch)
+{
+    uint32_t measured = kl_self.measured_launch;
+    kl_self.measured_launch = 0;
+    if (kl_capture_is_open() || launch->record.device == KL_NO_DEVICE)
+        return false;
+    if (measured && (uint32_t)launch->record.field[KL_LAUNCH_KERNEL])
+        stage_arguments(launch, measured, KL_NEXT_ARGUMENT);
+    pthread_mutex_lock(&survey_lock);
+    struct kl_surveyed *shape = kl_survey_count(&launch->record);
+    enum kl_errand errand = kl_survey_errand(shape, now_ns());
+    pthread_mutex_unlock(&survey_lock);
+    if (errand == KL_PASS || !kl_monitor_enter())
+        return false;
+    counters.held.cancel_state = kl_disable_cancellation();
+    counters.held.shape = shape;
+    counters.held.since_ns = now_ns();
+    counters.held.since_ticks = kl_ticks();
+    if (kl_hold_work() && begin(launch))
+        return true;
+    end();
+    return false;
+}
+
+static void end_rehearsal(const struct kl_launch *launch, bool has_run)
+{
+    double ns = kl_rehearsal_end(launch->record.field[KL_STREAM]);
+    if (ns <= 0)
+        kl_state_fact(KL_FACT_NOTE, "some kernels have no counters, since they did not end by "
+                                    "themselves within a second");
+    pthread_mutex_lock(&survey_lock);
+    counters.held.shape->is_left_alone = ns <= 0 || !has_run;
+    kl_survey_rehearsed(counters.held.shape, ns);
+    pthread_mutex_unlock(&survey_lock);
+}
+
+static bool rules_out_patching(unsigned counter, double value)
+{
+    return (counter == KL_TENSOR_SHARE && value > MOST_PATCHED_TENSOR_SHARE) ||
+           (counter == KL_COUNTER_NS &&
+            PATCHED_SLOWDOWN * value + (double)counters.spent_ns > (double)counters.budget_ns);
+}
+
+static void keep(const struct kl_launch *measured, const double *values)
+{
+    const struct kl_group *group = &kl_range_profiler_groups()->group[counters.held.group];
+    struct kl_surveyed *shape = counters.held.shape;
+    struct kl_launch launch = *measured;
+    bool waives = false;
+    counters.failures = 0;
+    counters.measurements++;
+    launch.record.stack = kl_site_or_native();
+    if (counters.held.group == 0 && !shape->measured[0]) {
+        stage_arguments(&launch, counters.measurements, KL_ARGUMENT);
+        kl_self.measured_launch = counters.measurements;
+    }
+    for (size_t index = 0; index < group->count; index++) {
+        uint64_t bits = 0;
+        memcpy(&bits, &values[index], sizeof bits);
+        if (isfinite(values[index]))
+            stage(&launch, counters.measurements, group->counter[index], 0, bits);
+        waives |= rules_out_patching(group->counter[index], values[index]);
+    }
+    pthread_mutex_lock(&survey_lock);
+    kl_survey_measured(shape, counters.held.group, group->patches ? shape->ns : values[0],
+                       now_ns());
+    if (waives)
+        kl_survey_waive_patching(shape);
+    pthread_mutex_unlock(&survey_lock);
+}
+
+static void end_measurement(const struct kl_launch *launch, bool has_run)
+{
+    double values[KL_MAX_GROUP_METRICS] = {0};
+    int result = kl_range_profiler_end(values);
+    if (!has_run)
+        kl_range_profiler_close();
+    else if (result != 0)
+        fail(result);
+    else
+        keep(launch, values);
+}
+
+void kl_counters_let_go(const struct kl_launch *launch, bool has_run)
+{
+    (counters.held.errand == KL_REHEARSE ? end_rehearsal : end_measurement)(launch, has_run);
+    end();
+}

@@ -1,0 +1,133 @@
+#include "libkernalin/sampling/counters/exclusive_launch.h"
+
+#include "libkernalin/clock.h"
+#include "libkernalin/host.h"
+#include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/gate.h"
+#include "libkernalin/symbols.h"
+
+#define GATE_WAIT_NS (20 * KL_MS)
+/* The host may be this far ahead of the GPU. */
+#define IDLE_WAIT_NS (5 * KL_SECOND)
+#define REHEARSAL_WAIT_NS (1 * KL_SECOND)
+#define LONGEST_LAUNCH_NS 200000
+#define SHORTEST_NS 1000.0
+
+enum {
+    NO_TIMING = 2
+};
+
+static struct {
+    int (*current_context)(const void **context);
+    int (*push_context)(const void *context);
+    int (*pop_context)(const void **context);
+    int (*create)(void **event, unsigned flags);
+    int (*destroy)(void *event);
+    int (*record)(void *event, uint64_t stream);
+    int (*record_context)(const void *context, void *event);
+    int (*query)(void *event);
+    int (*elapsed)(float *ms, void *start, void *end);
+} driver;
+
+static struct {
+    void *start;
+    void *end;
+    uint64_t begun_ns;
+} rehearsal;
+
+static void *find(const char *name, bool *is_whole)
+{
+    void *function = kl_symbol_behind(KL_DRIVER_LIBRARY, name);
+    *is_whole &= function != NULL;
+    return function;
+}
+
+bool kl_solitude_load(void)
+{
+    bool is_whole = true;
+    driver.current_context = find("cuCtxGetCurrent", &is_whole);
+    driver.push_context = find("cuCtxPushCurrent_v2", &is_whole);
+    driver.pop_context = find("cuCtxPopCurrent_v2", &is_whole);
+    driver.create = find("cuEventCreate", &is_whole);
+    driver.destroy = find("cuEventDestroy_v2", &is_whole);
+    driver.record = find("cuEventRecord", &is_whole);
+    driver.record_context = find("cuCtxRecordEvent", &is_whole);
+    driver.query = find("cuEventQuery", &is_whole);
+    driver.elapsed = find("cuEventElapsedTime", &is_whole);
+    return is_whole;
+}
+
+bool kl_hold_work(void)
+{
+    if (kl_gate_close(&kl_work_gate, GATE_WAIT_NS) && atomic_load(&kl_open_captures) == 0)
+        return true;
+    kl_gate_open(&kl_work_gate);
+    return false;
+}
+
+const void *kl_current_context(void)
+{
+    const void *context = NULL;
+    return driver.current_context(&context) == 0 ? context : NULL;
+}
+
+void kl_within_context(const void *context, void (*run)(void))
+{
+    bool is_pushed = context != kl_current_context() && driver.push_context(context) == 0;
+    run();
+    if (is_pushed)
+        driver.pop_context(&context);
+}
+
+static bool await(void *event, uint64_t limit_ns)
+{
+    uint64_t since_ns = kl_clock_ns(CLOCK_MONOTONIC);
+    int result = 0;
+    while ((result = driver.query(event)) == KL_CU_NOT_READY && kl_wait_on(since_ns, limit_ns))
+        continue;
+    return result == 0;
+}
+
+bool kl_await_idle(const void *context)
+{
+    void *event = NULL;
+    if (driver.create(&event, NO_TIMING) != 0)
+        return false;
+    bool is_idle = driver.record_context(context, event) == 0 && await(event, IDLE_WAIT_NS);
+    driver.destroy(event);
+    return is_idle;
+}
+
+static void destroy_events(void)
+{
+    if (rehearsal.start)
+        driver.destroy(rehearsal.start);
+    if (rehearsal.end)
+        driver.destroy(rehearsal.end);
+    rehearsal.start = NULL;
+    rehearsal.end = NULL;
+}
+
+bool kl_rehearsal_begin(uint64_t stream)
+{
+    if (driver.create(&rehearsal.start, 0) == 0 && driver.create(&rehearsal.end, 0) == 0 &&
+        driver.record(rehearsal.start, stream) == 0) {
+        rehearsal.begun_ns = kl_clock_ns(CLOCK_MONOTONIC);
+        return true;
+    }
+    destroy_events();
+    return false;
+}
+
+/* On an idle GPU the events also time the launch itself, unless the launch waits for its kernel. */
+double kl_rehearsal_end(uint64_t stream)
+{
+    double call_ns = (double)(kl_clock_ns(CLOCK_MONOTONIC) - rehearsal.begun_ns);
+    float ms = 0;
+    bool has_ended = driver.record(rehearsal.end, stream) == 0 &&
+                     await(rehearsal.end, REHEARSAL_WAIT_NS) &&
+                     driver.elapsed(&ms, rehearsal.start, rehearsal.end) == 0;
+    destroy_events();
+    double ns = (double)ms * KL_MS - (call_ns < LONGEST_LAUNCH_NS ? call_ns : LONGEST_LAUNCH_NS);
+    return has_ended ? (ns > SHORTEST_NS ? ns : SHORTEST_NS) : 0;
+}

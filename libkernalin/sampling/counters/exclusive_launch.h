@@ -1,0 +1,30 @@
+/* Gives one launch the GPU to itself: other threads' work waits at a gate, and what was submitted
+ * before is waited for. Every wait of ours has a limit, since the GPU may be waiting for the host.
+ */
+#ifndef KL_SAMPLING_COUNTERS_EXCLUSIVE_LAUNCH_H
+#define KL_SAMPLING_COUNTERS_EXCLUSIVE_LAUNCH_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* False if the driver is too old. Uses the loader. */
+bool kl_solitude_load(void);
+
+/* The rest are for one thread at a time, which is not inside the gate. */
+
+/* Closes kl_work_gate. False, with it open again, if a thread stays inside or a capture is open. */
+bool kl_hold_work(void);
+
+const void *kl_current_context(void);
+
+/* Runs a function with the context current, on a thread that may have another. */
+void kl_within_context(const void *context, void (*run)(void));
+
+/* Whether all of the context's work has ended. */
+bool kl_await_idle(const void *context);
+
+/* Around one launch. The second gives its length, or 0 if it has not ended by itself. */
+bool kl_rehearsal_begin(uint64_t stream);
+double kl_rehearsal_end(uint64_t stream);
+
+#endif

@@ -1,0 +1,41 @@
+/* Who has the GPU's performance monitor: a round of the range profiler, a window of PM samples, or
+ * nobody. A thread of its own opens the windows, and ends a round that has come to a halt.
+ *
+ * Lock order: this, then the survey's or the timeline's. */
+#ifndef KL_SAMPLING_COUNTERS_PERFMON_OWNER_H
+#define KL_SAMPLING_COUNTERS_PERFMON_OWNER_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "libkernalin/config.h"
+
+/* Whether calls must pass the gate, and whether launches are still being surveyed. */
+extern _Atomic bool kl_monitor_is_running;
+extern _Atomic bool kl_counters_are_on;
+
+/* From a hook, once timeline mode has started on that device. */
+void kl_monitor_start(enum kl_pm_sampling sampling, unsigned device);
+
+/* Says on stderr and in the trace why there will be no counters. */
+void kl_monitor_explain(const char *why);
+
+/* Takes the lock, unless another thread has it for long. A capture begins only under it. */
+bool kl_monitor_enter(void);
+void kl_monitor_leave(void);
+
+/* These four under the lock. The first gives CUPTI's result. */
+int kl_monitor_open_round(const void *context, unsigned device);
+const void *kl_monitor_round_context(void); /* NULL between rounds */
+void kl_monitor_close_round(void);
+void kl_monitor_give_up(int result);
+
+/* Any thread: before a context ends, and before another tool's call goes on to CUPTI. */
+void kl_monitor_release(void);
+void kl_monitor_yield(void);
+
+/* In a forked child. */
+void kl_monitor_forget(void);
+
+#endif

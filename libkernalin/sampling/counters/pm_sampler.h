@@ -1,0 +1,20 @@
+/* Turns CUPTI's PM samples of one device into KL_PULSE records. While open it holds the GPU's
+ * performance monitor. One thread at a time, with kl_self.busy set. */
+#ifndef KL_SAMPLING_COUNTERS_PM_SAMPLER_H
+#define KL_SAMPLING_COUNTERS_PM_SAMPLER_H
+
+#include "libkernalin/format/counters.h"
+#include "libkernalin/sampling/counters/profiler.h"
+
+/* In the order of a record's fields. */
+extern const char *const kl_pulse_metrics[KL_PULSE_SHARES];
+
+int kl_pm_sampler_open(unsigned device);
+bool kl_pm_sampler_is_open(void);
+
+/* At least twice a second. */
+int kl_pm_sampler_drain(void);
+
+void kl_pm_sampler_close(bool may_stage);
+
+#endif

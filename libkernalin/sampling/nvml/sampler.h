@@ -1,0 +1,29 @@
+/* The thread that records counter samples of each device that the process uses. It is apart from
+ * the compressor because an NVML call can block for a long time. */
+#ifndef KL_SAMPLING_NVML_SAMPLER_H
+#define KL_SAMPLING_NVML_SAMPLER_H
+
+#include <stdbool.h>
+
+enum {
+    KL_UUID_TEXT_BYTES = 37
+};
+
+/* Before recording starts. */
+void kl_sampler_disable(void);
+
+/* Any host thread, once for each device. The first call starts the thread. */
+void kl_sampler_watch(unsigned device, const char uuid[KL_UUID_TEXT_BYTES]);
+
+/* The three fork handlers. A child must not inherit NVML's or the loader's locks from this thread.
+ */
+void kl_sampler_hold(void);
+void kl_sampler_release(void);
+
+/* Around any call that may attach CUPTI: NVML is then not in use. False if it would not come to
+ * rest. They nest. */
+bool kl_sampler_pause(void);
+void kl_sampler_resume(void);
+void kl_sampler_forget(void);
+
+#endif

@@ -1,0 +1,30 @@
+/* Timeline mode: turns CUPTI's activity records on and off, and gives CUPTI up to any other tool.
+ *
+ * Once another tool has asked for CUPTI it is that tool's for good. It may keep its callbacks and
+ * its clock between sessions, and taking them back could spoil its next one. */
+#ifndef KL_SAMPLING_TIMELINE_TIMELINE_H
+#define KL_SAMPLING_TIMELINE_TIMELINE_H
+
+#include <stdbool.h>
+
+/* When recording starts: whether KERNALIN_MODE asks for it. */
+void kl_timeline_open(bool wanted);
+
+/* From a hook, once there is a context. */
+void kl_timeline_start_if_set(void);
+
+bool kl_timeline_is_on(void);
+
+/* While the range profiler has the GPU. */
+void kl_timeline_pause(bool paused);
+
+/* From the compressor: acts on `kernalin timeline`. */
+void kl_timeline_take_request(void);
+
+/* Any thread, at any time, before another tool's call goes on to CUPTI. */
+void kl_timeline_yield(void);
+
+/* In a forked child. */
+void kl_timeline_forget(void);
+
+#endif

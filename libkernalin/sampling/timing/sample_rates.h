@@ -1,0 +1,28 @@
+/* How likely each call is to be timed. Any thread; a lost update costs only a sample.
+ *
+ * A shape is a kernel with its grid, block and Python stack, a graph, or a copy's size. It is timed
+ * in proportion to how long it has taken so far. So samples go where the GPU's time goes, and cost
+ * a fixed small part of it. The choice never depends on the call itself, only on its shape, which
+ * keeps each shape's mean unbiased. */
+#ifndef KL_SAMPLING_TIMING_SAMPLE_RATES_H
+#define KL_SAMPLING_TIMING_SAMPLE_RATES_H
+
+#include "libkernalin/format/record.h"
+
+enum {
+    KL_TIMING_GAP_US = 2500 /* the mean weight that passes between two timed calls */
+};
+
+void kl_shapes_open(void);
+
+/* Only a hint, so the call's stack may be a guess. */
+void kl_shape_prefetch(const struct kl_record *call);
+
+/* 0 for a call that is never timed. */
+uint32_t kl_shape_weight_us(const struct kl_record *call);
+
+/* Returns the shape, to be given its result later. */
+uint64_t kl_shape_count_sample(const struct kl_record *call);
+void kl_shape_learn(uint64_t shape, uint64_t elapsed_ns);
+
+#endif

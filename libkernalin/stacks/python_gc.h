@@ -1,0 +1,26 @@
+/* Tells whether Python's cycle collector is running, from any thread and without the GIL. */
+#ifndef KL_STACKS_PYTHON_GC_H
+#define KL_STACKS_PYTHON_GC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct kl_collector {
+    const volatile int *collecting; /* NULL if it was not found */
+    /* Before 3.11 the flag is on the heap, and goes when the interpreter does. Else NULL. */
+    int (*is_finalizing)(void);
+};
+
+extern struct kl_collector kl_collector;
+
+/* Looks for the flag in a standard build of this minor version. Uses the loader. */
+void kl_collector_prepare(int minor, int (*is_finalizing)(void));
+
+static inline bool kl_is_collecting(void)
+{
+    const volatile int *collecting = __atomic_load_n(&kl_collector.collecting, __ATOMIC_ACQUIRE);
+    return collecting && !(kl_collector.is_finalizing && kl_collector.is_finalizing()) &&
+           *collecting;
+}
+
+#endif
