@@ -129,7 +129,7 @@ static unsigned next_level(unsigned level, double credit_before_ns)
 {
     const struct spell *spell = &state.spell;
     double allowance = larger(spell->allowed_ns / spell->ns, LEAST_SHARE * state.share);
-    double length_ns = larger(WINDOW_NS, WINDOW_STEPS * (double)kl_vitals_step_ns());
+    double length_ns = larger(WINDOW_NS, WINDOW_STEPS * (double)kl_header_stats_step_ns());
     double most_ns = LONGEST_WAIT_WINDOWS * length_ns * allowance;
     if (level == KL_SHED_NOTHING) {
         state.credit_ns =

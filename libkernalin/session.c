@@ -146,7 +146,7 @@ static void restart_in_child(void)
     kl_file_forget();
     kl_sampler_forget();
     kl_timeline_forget();
-    kl_monitor_forget();
+    kl_perfmon_forget();
     kl_clock_restart();
     /* A fork from inside a hook, by a signal handler, returns into a write to the old block. */
     if (kl_self.busy)

@@ -28,7 +28,7 @@ enum {
 
 struct doctor {
     struct kl_arena arena;
-    struct kl_page page;
+    struct kl_terminal page;
     const char *python;
     const char *library;
     bool has_driver;
@@ -37,8 +37,8 @@ struct doctor {
 static void say(struct doctor *doctor, enum health health, const char *subject, const char *text)
 {
     static const char *const words[] = {"ok", "limited", "missing"};
-    kl_page_paragraph(&doctor->page, kl_format(&doctor->arena, "%-9s%s", words[health], subject),
-                      MARGIN, text);
+    kl_terminal_paragraph(
+        &doctor->page, kl_format(&doctor->arena, "%-9s%s", words[health], subject), MARGIN, text);
 }
 
 static void check_library(struct doctor *doctor)
@@ -322,7 +322,7 @@ static int run(int count, char **arguments)
     if (optind < count)
         return kl_complain("doctor takes no %s; `kernalin doctor --help` says more",
                            arguments[optind]);
-    doctor.page = (struct kl_page){.out = stdout, .arena = &doctor.arena};
+    doctor.page = (struct kl_terminal){.out = stdout, .arena = &doctor.arena};
     check_library(&doctor);
     check_folder(&doctor, check_settings(&doctor));
     check_driver(&doctor);

@@ -59,12 +59,12 @@ static bool write_snapshot(struct kl_export *request, const char *path, struct k
     return finish(request, &output, true, "Drop it on pytorch.org/memory_viz.");
 }
 
-static bool open_study(struct kl_export *request, struct kl_study *study, size_t index,
+static bool load_trace(struct kl_export *request, struct kl_loaded_trace *loaded, size_t index,
                        struct kl_model_options options)
 {
     const char *path = request->traces.files.item[index].path;
     const char *error =
-        kl_study_open(study, path, request->traces.window, options, &request->traces.arena);
+        kl_load_trace(loaded, path, request->traces.window, options, &request->traces.arena);
     if (error)
         kl_complain("%s: %s", path, error);
     return !error;
@@ -82,12 +82,12 @@ static bool export_snapshots(struct kl_export *request)
         return false;
     }
     for (size_t index = 0; index < traces->files.count; index++) {
-        struct kl_study study;
-        if (!open_study(request, &study, index,
-                        (struct kl_model_options){.keeps_transcripts = true, .ignores_time = true}))
+        struct kl_loaded_trace loaded;
+        if (!load_trace(request, &loaded, index,
+                        (struct kl_model_options){.keeps_event_logs = true, .ignores_time = true}))
             continue;
-        wrote_any |= write_snapshot(request, traces->files.item[index].path, study.model);
-        kl_study_close(&study);
+        wrote_any |= write_snapshot(request, traces->files.item[index].path, loaded.model);
+        kl_unload_trace(&loaded);
     }
     return wrote_any;
 }
@@ -124,15 +124,15 @@ static bool export_pprof(struct kl_export *request)
     struct kl_pprof *profile = kl_pprof_new();
     bool has_any = false;
     for (size_t index = 0; index < traces->files.count; index++) {
-        struct kl_study study;
-        if (!open_study(request, &study, index, (struct kl_model_options){0}))
+        struct kl_loaded_trace loaded;
+        if (!load_trace(request, &loaded, index, (struct kl_model_options){0}))
             continue;
-        if (kl_pprof_add(profile, &study))
+        if (kl_pprof_add(profile, &loaded))
             has_any = true;
         else
             kl_complain("%s: shows neither memory nor timed kernels; `kernalin report` says why",
                         traces->files.item[index].path);
-        kl_study_close(&study);
+        kl_unload_trace(&loaded);
     }
     kl_pprof_finish(profile, has_any ? output.file : NULL);
     return finish(request, &output, has_any, "Open it with `pprof -http : FILE`.");

@@ -23,12 +23,12 @@ struct watch {
     const char *const *paths;
     size_t path_count;
 
-    struct kl_lookout lookout;
+    struct kl_watcher watcher;
     uint64_t folders_state;
     double listed_seconds;
 };
 
-typedef KL_LIST(struct kl_sighting) sightings;
+typedef KL_LIST(struct kl_watch_target) targets;
 
 static int by_run_and_rank(const void *left, const void *right)
 {
@@ -40,7 +40,7 @@ static int by_run_and_rank(const void *left, const void *right)
 }
 
 /* The runs of which any process is alive, or else the newest. */
-static void choose_runs(struct kl_traces *traces, sightings *chosen)
+static void choose_runs(struct kl_traces *traces, targets *chosen)
 {
     struct kl_trace_file *files = traces->files.item;
     size_t runs = traces->files.count ? kl_group_runs(files, traces->files.count) : 0;
@@ -55,7 +55,7 @@ static void choose_runs(struct kl_traces *traces, sightings *chosen)
     for (size_t index = 0; index < traces->files.count; index++) {
         if (files[index].has_header &&
             (any_is_live ? is_live[files[index].run] : files[index].run + 1 == runs))
-            *KL_PUSH(chosen) = (struct kl_sighting){files[index].path, files[index].run};
+            *KL_PUSH(chosen) = (struct kl_watch_target){files[index].path, files[index].run};
     }
 }
 
@@ -71,14 +71,14 @@ static void look_around(struct watch *watch)
     if (state == watch->folders_state && now - watch->listed_seconds < LISTING_SECONDS)
         return;
     struct kl_traces traces = {0};
-    sightings chosen = {0};
+    targets chosen = {0};
     for (size_t index = 0; index < watch->path_count; index++) {
         if (!kl_traces_list(&traces, watch->paths[index]))
             kl_traces_add(&traces, watch->paths[index]);
     }
     kl_traces_sort(&traces, 0);
     choose_runs(&traces, &chosen);
-    kl_lookout_follow(&watch->lookout, chosen.item, chosen.count);
+    kl_watcher_follow(&watch->watcher, chosen.item, chosen.count);
     /* A trace that was just being made has its header by the next look. */
     watch->listed_seconds = state == watch->folders_state ? now : now - LISTING_SECONDS;
     watch->folders_state = state;
@@ -110,7 +110,7 @@ static void show(struct watch *watch)
         ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
         fputs(CLEAR_SCREEN, stdout);
     }
-    kl_render_screen(stdout, &watch->lookout,
+    kl_render_screen(stdout, &watch->watcher,
                      watch->path_count == 1 ? watch->paths[0] : "those paths",
                      size.ws_row ? size.ws_row : UINT_MAX);
 }
@@ -125,8 +125,8 @@ static int follow(struct watch *watch, int listener)
         if (!metrics)
             kl_out_of_memory();
         look_around(watch);
-        kl_lookout_refresh(&watch->lookout, watch->once);
-        kl_render_metrics(metrics, &watch->lookout);
+        kl_watcher_refresh(&watch->watcher, watch->once);
+        kl_render_metrics(metrics, &watch->watcher);
         fclose(metrics);
         bool fails = watch->textfile && !write_textfile(watch->textfile, text, length) && is_first;
         show(watch);
@@ -183,7 +183,7 @@ static int run(int count, char **arguments)
     watch.path_count = optind < count ? (size_t)(count - optind) : 1;
     int listener = watch.address ? kl_listen(watch.address) : -1;
     int status = watch.address && listener < 0 ? KL_EXIT_BAD_INPUT : follow(&watch, listener);
-    kl_lookout_free(&watch.lookout);
+    kl_watcher_free(&watch.watcher);
     return status;
 }
 

@@ -10,26 +10,25 @@ struct request {
     bool everything;
 };
 
-static int forecast(const struct request *request, const struct kl_traces *traces)
+static int answer(const struct request *request, const struct kl_traces *traces)
 {
-    struct kl_forecasts forecasts = {0};
+    struct kl_whatif_answers answers = {0};
     int status = KL_EXIT_BAD_INPUT;
-    for (size_t index = 0; index < traces->files.count && !forecasts.mistake; index++)
-        kl_forecasts_add(&forecasts, traces->files.item[index].path, &request->question);
-    for (size_t index = 0; index < forecasts.unread.count; index++)
-        kl_complain("%s: %s", forecasts.unread.item[index].path,
-                    forecasts.unread.item[index].error);
-    if (forecasts.mistake) {
-        kl_complain("--conf: %s", forecasts.mistake);
-    } else if (forecasts.list.count) {
-        kl_forecasts_conclude(&forecasts);
+    for (size_t index = 0; index < traces->files.count && !answers.mistake; index++)
+        kl_whatif_answers_add(&answers, traces->files.item[index].path, &request->question);
+    for (size_t index = 0; index < answers.unread.count; index++)
+        kl_complain("%s: %s", answers.unread.item[index].path, answers.unread.item[index].error);
+    if (answers.mistake) {
+        kl_complain("--conf: %s", answers.mistake);
+    } else if (answers.list.count) {
+        kl_whatif_answers_conclude(&answers);
         if (request->as_json)
-            kl_render_forecast_json(stdout, &forecasts);
+            kl_render_whatif_json(stdout, &answers);
         else
-            kl_render_forecast_text(stdout, &forecasts, request->everything);
+            kl_render_whatif_text(stdout, &answers, request->everything);
         status = KL_EXIT_DONE;
     }
-    kl_forecasts_free(&forecasts);
+    kl_whatif_answers_free(&answers);
     return status;
 }
 
@@ -81,7 +80,7 @@ static int run(int count, char **arguments)
     int status = KL_EXIT_BAD_INPUT;
     if (read_options(&request, count, arguments, &traces)) {
         kl_traces_find(&traces, count - optind, arguments + optind);
-        status = forecast(&request, &traces);
+        status = answer(&request, &traces);
     }
     kl_traces_free(&traces);
     return status;

@@ -116,7 +116,7 @@ bool kl_has_moment(const struct kl_report *report)
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         for (size_t device = 0; device < process->device_count; device++) {
-            if (process->device[device].account)
+            if (process->device[device].breakdown)
                 return true;
         }
     }

@@ -29,30 +29,30 @@ const struct kl_metric *kl_metric_of(const struct kl_metrics *metrics, const cha
     return NULL;
 }
 
-void kl_add_row(struct kl_exhibit *exhibit, const char *label, const char *value,
+void kl_add_row(struct kl_evidence_table *table, const char *label, const char *value,
                 const char *remark)
 {
-    assert(exhibit->row_count < KL_MAX_ROWS);
-    exhibit->row[exhibit->row_count].label = label;
-    exhibit->row[exhibit->row_count].value = value;
-    exhibit->row[exhibit->row_count++].remark = remark;
+    assert(table->row_count < KL_MAX_ROWS);
+    table->row[table->row_count].label = label;
+    table->row[table->row_count].value = value;
+    table->row[table->row_count++].remark = remark;
 }
 
-struct kl_metrics *kl_add_culprit(struct kl_exhibit *exhibit, struct kl_site site,
-                                  const char *summary)
+struct kl_metrics *kl_add_blamed_line(struct kl_evidence_table *table, struct kl_site site,
+                                      const char *summary)
 {
-    assert(exhibit->culprit_count < KL_MAX_CULPRITS);
-    struct kl_culprit *culprit = &exhibit->culprit[exhibit->culprit_count++];
-    culprit->site = site;
-    culprit->summary = summary;
-    return &culprit->metrics;
+    assert(table->blamed_line_count < KL_MAX_BLAMED_LINES);
+    struct kl_blamed_line *blamed_line = &table->blamed_line[table->blamed_line_count++];
+    blamed_line->site = site;
+    blamed_line->summary = summary;
+    return &blamed_line->metrics;
 }
 
-struct kl_site kl_first_known_site(const struct kl_exhibit *exhibit)
+struct kl_site kl_first_known_site(const struct kl_evidence_table *table)
 {
-    for (size_t index = 0; index < exhibit->culprit_count; index++) {
-        if (exhibit->culprit[index].site.key)
-            return exhibit->culprit[index].site;
+    for (size_t index = 0; index < table->blamed_line_count; index++) {
+        if (table->blamed_line[index].site.key)
+            return table->blamed_line[index].site;
     }
-    return exhibit->culprit[0].site;
+    return table->blamed_line[0].site;
 }

@@ -18,7 +18,7 @@ enum kl_evidence {
 
 enum {
     KL_MAX_METRICS = 20,
-    KL_MAX_CULPRITS = 5,
+    KL_MAX_BLAMED_LINES = 5,
     KL_MAX_ROWS = 20,
 };
 
@@ -41,14 +41,14 @@ void kl_add_flag(struct kl_metrics *metrics, const char *name, bool flag);
 /* NULL if there is none. */
 const struct kl_metric *kl_metric_of(const struct kl_metrics *metrics, const char *name);
 
-struct kl_culprit {
+struct kl_blamed_line {
     struct kl_site site;
     const char *summary;
     struct kl_metrics metrics;
 };
 
 /* The evidence as a reader sees it: a few figures that add up, and the lines behind them. */
-struct kl_exhibit {
+struct kl_evidence_table {
     const char *caption;
     size_t row_count;
     struct {
@@ -56,19 +56,19 @@ struct kl_exhibit {
         const char *value;
         const char *remark; /* may be NULL */
     } row[KL_MAX_ROWS];
-    const char *culprit_caption;
-    size_t culprit_count;
-    struct kl_culprit culprit[KL_MAX_CULPRITS];
+    const char *blamed_line_caption;
+    size_t blamed_line_count;
+    struct kl_blamed_line blamed_line[KL_MAX_BLAMED_LINES];
     const char *remark; /* on the first of them; may be NULL */
 };
 
-void kl_add_row(struct kl_exhibit *exhibit, const char *label, const char *value,
+void kl_add_row(struct kl_evidence_table *table, const char *label, const char *value,
                 const char *remark);
-struct kl_metrics *kl_add_culprit(struct kl_exhibit *exhibit, struct kl_site site,
-                                  const char *summary);
+struct kl_metrics *kl_add_blamed_line(struct kl_evidence_table *table, struct kl_site site,
+                                      const char *summary);
 
 /* A snapshot has no lines for the backward pass, and the next largest is more use than none. */
-struct kl_site kl_first_known_site(const struct kl_exhibit *exhibit);
+struct kl_site kl_first_known_site(const struct kl_evidence_table *table);
 
 struct kl_finding {
     const char *rule;
@@ -87,7 +87,7 @@ struct kl_finding {
     struct kl_site site;
     struct kl_site asked_at; /* of a request that was refused */
     struct kl_metrics metrics;
-    struct kl_exhibit exhibit;
+    struct kl_evidence_table table;
 };
 
 /* In rising order of what prevails when devices and processes differ. */

@@ -26,34 +26,34 @@ const struct kl_rule kl_rules[KL_RULE_COUNT] = {
     {"stray-context", KL_ABOUT_RANKS, .compare = kl_check_stray_context},
 };
 
-struct kl_finding *kl_add_finding(const struct kl_inquiry *inquiry, enum kl_severity severity,
+struct kl_finding *kl_add_finding(const struct kl_rule_input *input, enum kl_severity severity,
                                   enum kl_evidence evidence, double gain_share)
 {
-    struct kl_finding *finding = KL_PUSH(inquiry->findings);
+    struct kl_finding *finding = KL_PUSH(input->findings);
     *finding = (struct kl_finding){
-        .rule = inquiry->rule,
+        .rule = input->rule,
         .severity = severity,
         .evidence = evidence,
-        .process = inquiry->process,
-        .device = inquiry->device_index,
+        .process = input->process,
+        .device = input->device_index,
         .gain_share = gain_share,
     };
     return finding;
 }
 
-const struct kl_finding *kl_warning_of(const struct kl_inquiry *inquiry, const char *rule)
+const struct kl_finding *kl_warning_of(const struct kl_rule_input *input, const char *rule)
 {
-    for (size_t index = 0; index < inquiry->findings->count; index++) {
-        const struct kl_finding *finding = &inquiry->findings->item[index];
-        if (finding->process == inquiry->process && finding->device == inquiry->device_index &&
+    for (size_t index = 0; index < input->findings->count; index++) {
+        const struct kl_finding *finding = &input->findings->item[index];
+        if (finding->process == input->process && finding->device == input->device_index &&
             finding->severity >= KL_WARNING && strcmp(finding->rule, rule) == 0)
             return finding;
     }
     return NULL;
 }
 
-struct kl_check kl_partial_check(const struct kl_inquiry *inquiry, const char *reason)
+struct kl_check kl_partial_check(const struct kl_rule_input *input, const char *reason)
 {
-    return kl_warning_of(inquiry, inquiry->rule) ? (struct kl_check){KL_FOUND, ""}
-                                                 : (struct kl_check){KL_UNAVAILABLE, reason};
+    return kl_warning_of(input, input->rule) ? (struct kl_check){KL_FOUND, ""}
+                                             : (struct kl_check){KL_UNAVAILABLE, reason};
 }

@@ -74,12 +74,12 @@ void kl_apply_counter(struct kl_model *model, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     struct kl_device_model *device = kl_device_of(model, record->device);
-    struct kl_source_name name = {.shared_units =
-                                      kl_shared_units(record->field[KL_LAUNCH_KERNEL] >> 32),
-                                  .stack = record->stack,
-                                  .what = (uint32_t)record->field[KL_LAUNCH_KERNEL],
-                                  .size = record->field[KL_LAUNCH_GRID],
-                                  .block = record->field[KL_LAUNCH_BLOCK]};
+    struct kl_call_key name = {.shared_units =
+                                   kl_shared_units(record->field[KL_LAUNCH_KERNEL] >> 32),
+                               .stack = record->stack,
+                               .what = (uint32_t)record->field[KL_LAUNCH_KERNEL],
+                               .size = record->field[KL_LAUNCH_GRID],
+                               .block = record->field[KL_LAUNCH_BLOCK]};
     kl_counters_apply(&device->counters, event, &device->cache, &model->addresses);
     const struct kl_counted_launch *launch =
         kl_table_find(&device->counters.launches, record->sequence);
@@ -87,7 +87,7 @@ void kl_apply_counter(struct kl_model *model, const struct kl_event *event)
         return;
     kl_durations_learn(&device->timeline.durations, &name, launch->value[KL_COUNTER_NS]);
     /* While shapes are still told apart. */
-    kl_source_of(&device->timeline.sources, &model->trace->names, name);
+    kl_call_group_of(&device->timeline.groups, &model->trace->names, name);
 }
 
 /* CUPTI stalls the job as it starts, and has only part of the period in which it stops. */

@@ -27,10 +27,10 @@ void kl_apply_control(struct kl_model *model, const struct kl_event *event)
     KL_EACH_DEVICE (model, device) {
         if (named && device != named)
             continue;
-        kl_demand_control(&device->demand, record);
+        kl_script_control(&device->script, record);
         if (record->op == KL_EMPTY_CACHE) {
             device->cache.in_empty_cache = true;
-            kl_cycles_apply(&device->cycles, event, record->stack);
+            kl_churn_apply(&device->churn, event, record->stack);
         }
     }
 }
@@ -85,7 +85,7 @@ void kl_apply_mark(struct kl_model *model, const struct kl_event *event)
     model->last_step =
         record->field[KL_MARK_STEP] ? record->field[KL_MARK_STEP] : model->steady.steps;
     kl_end_step(model, end, model->last_step);
-    if (model->options.keeps_transcripts)
+    if (model->options.keeps_event_logs)
         *KL_PUSH(&model->steps_ns) = event->ns;
     if (model->steady.steps == 2)
         model->second_step_ns = event->ns;
@@ -109,5 +109,5 @@ void kl_apply_capture(struct kl_model *model, const struct kl_event *event)
     model->open_captures =
         begins ? model->open_captures + 1 : model->open_captures - (model->open_captures > 0);
     KL_EACH_DEVICE (model, device)
-        kl_demand_note(&device->demand, KL_DEMAND_CAPTURES, model->open_captures);
+        kl_script_note(&device->script, KL_SCRIPT_CAPTURES, model->open_captures);
 }

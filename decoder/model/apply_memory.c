@@ -18,7 +18,7 @@ struct stream_workspaces {
 
 static void start_models(const struct kl_model *model, struct kl_device_model *device)
 {
-    kl_demand_init(&device->demand, !model->trace->snapshot);
+    kl_script_init(&device->script, !model->trace->snapshot);
     kl_growth_init(&device->growth, model->trace->names.capacity);
     kl_passes_init(&device->passes, &model->trace->names);
     device->pools = (struct kl_pools){.uses = KL_TABLE_OF(struct kl_pool_use)};
@@ -27,20 +27,20 @@ static void start_models(const struct kl_model *model, struct kl_device_model *d
 
 static void end_models(struct kl_device_model *device)
 {
-    kl_demand_free(&device->demand);
+    kl_script_free(&device->script);
     kl_growth_free(&device->growth);
     kl_passes_free(&device->passes);
     kl_table_free(&device->pools.uses);
     kl_table_free(&device->workspaces);
-    kl_spool_free(&device->transcript.spool);
-    device->transcript.count = 0;
+    kl_spool_free(&device->event_log.spool);
+    device->event_log.count = 0;
 }
 
 static inline void draw_change(struct kl_device_model *device, uint32_t stack, uint64_t bytes,
                                bool is_taken)
 {
-    if (device->cache.film)
-        kl_film_change(device->cache.film, stack, (int64_t)(is_taken ? bytes : -bytes));
+    if (device->cache.series)
+        kl_usage_change(device->cache.series, stack, (int64_t)(is_taken ? bytes : -bytes));
 }
 
 /* Told of each foreign allocation as it ends, or turns out to be a segment of PyTorch's. */
@@ -57,7 +57,7 @@ static void on_foreign_end(void *context, struct kl_foreign foreign, bool was_fo
     }
 }
 
-void kl_books_open(struct kl_model *model, struct kl_device_model *device, unsigned index)
+void kl_memory_open(struct kl_model *model, struct kl_device_model *device, unsigned index)
 {
     const struct kl_device *card = kl_device(&model->trace->names, index);
     device->index = index;
@@ -65,22 +65,22 @@ void kl_books_open(struct kl_model *model, struct kl_device_model *device, unsig
     device->bursts = KL_BURSTS;
     kl_cache_init(&device->cache);
     if (model->options.drawn_blocks)
-        device->cache.film = kl_film_new(model->options.sites, model->options.drawn_blocks);
+        device->cache.series = kl_usage_new(model->options.sites, model->options.drawn_blocks);
     start_models(model, device);
     model->driver_memory.on_foreign_end = on_foreign_end;
     model->driver_memory.listener[index] = device;
     if (model->state_is_unknown)
-        kl_books_lose_state(device);
+        kl_memory_lose_state(device);
 }
 
-void kl_books_free(struct kl_device_model *device)
+void kl_memory_free(struct kl_device_model *device)
 {
     end_models(device);
-    kl_film_free(device->cache.film);
+    kl_usage_free(device->cache.series);
     kl_charts_free(&device->charts);
     kl_cache_free(&device->cache);
     kl_table_free(&device->bursts);
-    free(device->outside.readings.item);
+    free(device->untracked.readings.item);
 }
 
 static inline struct stream_workspaces *workspaces_like(struct kl_device_model *device,
@@ -145,14 +145,14 @@ static void claim_segment(struct kl_model *model, struct kl_device_model *device
 }
 
 /* Any event may be the last before a gap, so the state is marked after each. */
-static void transcribe(struct kl_device_model *device, const struct kl_event *event)
+static void log_event(struct kl_device_model *device, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     const struct kl_cache_block *block = device->cache.touched;
     if (event->signal == KL_HAPPENED && record->op <= KL_ALLOCATOR_OOM)
-        kl_transcribe(
-            &device->transcript,
-            (struct kl_transcript_entry){
+        kl_log_event(
+            &device->event_log,
+            (struct kl_event_log_entry){
                 record->op, (uint64_t)event->ns,
                 record->field[record->op == KL_ALLOCATOR_OOM ? KL_DEVICE_FREE_BYTES : KL_ADDRESS],
                 record->field[KL_BYTES], record->field[KL_STREAM],
@@ -161,20 +161,20 @@ static void transcribe(struct kl_device_model *device, const struct kl_event *ev
     kl_cache_mark(&device->cache, KL_AT_CHOICE, event);
 }
 
-void kl_books_allocator(struct kl_model *model, struct kl_device_model *device,
-                        const struct kl_event *event)
+void kl_memory_allocator(struct kl_model *model, struct kl_device_model *device,
+                         const struct kl_event *event)
 {
     struct kl_cache *cache = &device->cache;
-    struct kl_demand *demand = &device->demand;
+    struct kl_replay_script *script = &device->script;
     unsigned op = event->record.op;
     bool happened = event->signal == KL_HAPPENED;
-    if (happened && !demand->has_begun && cache->valid)
-        kl_demand_begin(demand, cache, &model->conf, kl_settings_id(model));
+    if (happened && !script->has_begun && cache->valid)
+        kl_script_begin(script, cache, &model->conf, kl_settings_id(model));
     kl_cache_apply(cache, event);
     if (op == KL_SEGMENT_ALLOC || op == KL_SEGMENT_MAP)
         claim_segment(model, device, event);
     if (!cache->valid) {
-        kl_books_lose_state(device);
+        kl_memory_lose_state(device);
         return;
     }
     const struct kl_cache_block *block = cache->touched;
@@ -185,20 +185,20 @@ void kl_books_allocator(struct kl_model *model, struct kl_device_model *device,
     if (block && block->died && block->pool)
         kl_pools_give_back(&device->pools, block);
     if (happened && !cache->reports_only)
-        kl_demand_apply(demand, cache, &event->record, kl_held_bytes(model, device));
-    if (model->options.keeps_transcripts)
-        transcribe(device, event);
+        kl_script_apply(script, cache, &event->record, kl_held_bytes(model, device));
+    if (model->options.keeps_event_logs)
+        log_event(device, event);
 }
 
 /* Without PyTorch's cache, the peak is that of the driver's memory. */
-void kl_books_driver_call(struct kl_model *model, struct kl_device_model *device,
-                          const struct kl_event *event)
+void kl_memory_driver_call(struct kl_model *model, struct kl_device_model *device,
+                           const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     if (kl_space_domain(record->op) == KL_DOMAIN_HOST)
         return;
     if (record->op != KL_SPACE_STREAM_ORDERED)
-        kl_outside_disturb(&device->outside, event);
+        kl_untracked_note_call(&device->untracked, event);
     if (record->kind != KL_DRIVER_ALLOC || !kl_is_resident(record->op, record->device))
         return;
     kl_growth_change(&device->growth, record->stack, true, record->field[KL_BYTES], true);
@@ -213,52 +213,53 @@ void kl_books_driver_call(struct kl_model *model, struct kl_device_model *device
     }
 }
 
-void kl_books_denial(struct kl_model *model, struct kl_device_model *device,
-                     const struct kl_event *event)
+void kl_memory_driver_failure(struct kl_model *model, struct kl_device_model *device,
+                              const struct kl_event *event)
 {
     device->cache.under_pressure = true;
-    kl_cache_mark(&device->cache, KL_AT_DENIAL, event);
-    kl_demand_denied(&device->demand, kl_held_bytes(model, device) + event->record.field[KL_BYTES]);
+    kl_cache_mark(&device->cache, KL_AT_DRIVER_FAILURE, event);
+    kl_script_denied(&device->script, kl_held_bytes(model, device) + event->record.field[KL_BYTES]);
 }
 
 static void note_ceiling(struct kl_device_model *device, int64_t unaccounted_bytes)
 {
     if (unaccounted_bytes >= 0 && (uint64_t)unaccounted_bytes < device->total_bytes)
-        kl_demand_note(&device->demand, KL_DEMAND_CEILING,
+        kl_script_note(&device->script, KL_SCRIPT_CEILING,
                        device->total_bytes - (uint64_t)unaccounted_bytes);
 }
 
 /* A ceiling is not moved in the middle of a request that the driver has just denied. */
-void kl_books_sample(struct kl_model *model, struct kl_device_model *device,
-                     const struct kl_event *event)
+void kl_memory_sample(struct kl_model *model, struct kl_device_model *device,
+                      const struct kl_event *event)
 {
     if (model->state_is_unknown || model->trace->lost[KL_LOSS_DRIVER_MEMORY])
         return;
-    device->outside.loaded_ns = model->loaded_ns;
-    int64_t unaccounted = kl_outside_sample(&device->outside, event, kl_held_bytes(model, device));
-    if (!device->demand.denied_bytes && !device->demand.needs_check)
+    device->untracked.loaded_ns = model->loaded_ns;
+    int64_t unaccounted =
+        kl_untracked_sample(&device->untracked, event, kl_held_bytes(model, device));
+    if (!device->script.denied_bytes && !device->script.needs_check)
         note_ceiling(device, unaccounted);
 }
 
-void kl_books_lose_state(struct kl_device_model *device)
+void kl_memory_lose_state(struct kl_device_model *device)
 {
     if (device->cache.valid)
         kl_cache_invalidate(&device->cache);
-    device->demand.is_cut_short = true;
+    device->script.is_cut_short = true;
     device->growth.is_frozen = true;
-    device->outside.has_waiting = false;
+    device->untracked.has_waiting = false;
 }
 
-void kl_books_begin_state(struct kl_model *model, struct kl_device_model *device)
+void kl_memory_begin_state(struct kl_model *model, struct kl_device_model *device)
 {
     kl_cache_begin_state(&device->cache);
-    if (device->cache.film)
-        kl_film_restart(device->cache.film);
+    if (device->cache.series)
+        kl_usage_restart(device->cache.series);
     end_models(device);
     start_models(model, device);
 }
 
-void kl_books_resume(struct kl_model *model, struct kl_device_model *device, int64_t ns)
+void kl_memory_resume(struct kl_model *model, struct kl_device_model *device, int64_t ns)
 {
     struct kl_event now = {.ns = ns};
     kl_draw_state(model, device, ns);
@@ -273,20 +274,20 @@ void kl_books_resume(struct kl_model *model, struct kl_device_model *device, int
         device->peak_held_bytes = kl_held_bytes(model, device);
         kl_cache_mark(&device->cache, KL_AT_PEAK, &now);
     }
-    if (device->cache.segments.count && !device->demand.has_begun)
-        kl_demand_begin(&device->demand, &device->cache, &model->conf, kl_settings_id(model));
+    if (device->cache.segments.count && !device->script.has_begun)
+        kl_script_begin(&device->script, &device->cache, &model->conf, kl_settings_id(model));
 }
 
-void kl_books_close(struct kl_model *model, struct kl_device_model *device)
+void kl_memory_close(struct kl_model *model, struct kl_device_model *device)
 {
-    device->outside.loaded_ns = model->loaded_ns;
-    note_ceiling(device, kl_outside_finish(&device->outside));
-    kl_demand_finish(&device->demand);
+    device->untracked.loaded_ns = model->loaded_ns;
+    note_ceiling(device, kl_untracked_finish(&device->untracked));
+    kl_script_finish(&device->script);
     kl_bursts_finish(&device->bursts, device->allocs, model->round != 0);
     device->cache.was_ever_invalid |= model->trace->lost[KL_LOSS_ALLOCATOR] != 0;
     kl_cache_mark(&device->cache, KL_AT_END, &(struct kl_event){.ns = model->last_ns});
     kl_draw_state(model, device, model->last_ns);
     kl_cache_finish(&device->cache);
-    if (device->cache.film)
-        kl_film_finish(device->cache.film);
+    if (device->cache.series)
+        kl_usage_finish(device->cache.series);
 }

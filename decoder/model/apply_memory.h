@@ -5,23 +5,23 @@
 
 #include "decoder/model/model.h"
 
-void kl_books_open(struct kl_model *model, struct kl_device_model *device, unsigned index);
-void kl_books_free(struct kl_device_model *device);
+void kl_memory_open(struct kl_model *model, struct kl_device_model *device, unsigned index);
+void kl_memory_free(struct kl_device_model *device);
 
-void kl_books_allocator(struct kl_model *model, struct kl_device_model *device,
-                        const struct kl_event *event);
-void kl_books_driver_call(struct kl_model *model, struct kl_device_model *device,
-                          const struct kl_event *event);
-void kl_books_denial(struct kl_model *model, struct kl_device_model *device,
-                     const struct kl_event *event);
-void kl_books_sample(struct kl_model *model, struct kl_device_model *device,
-                     const struct kl_event *event);
+void kl_memory_allocator(struct kl_model *model, struct kl_device_model *device,
+                         const struct kl_event *event);
+void kl_memory_driver_call(struct kl_model *model, struct kl_device_model *device,
+                           const struct kl_event *event);
+void kl_memory_driver_failure(struct kl_model *model, struct kl_device_model *device,
+                              const struct kl_event *event);
+void kl_memory_sample(struct kl_model *model, struct kl_device_model *device,
+                      const struct kl_event *event);
 
 /* Events are missing; a keyframe begins; the first event after either has come. */
-void kl_books_lose_state(struct kl_device_model *device);
-void kl_books_begin_state(struct kl_model *model, struct kl_device_model *device);
-void kl_books_resume(struct kl_model *model, struct kl_device_model *device, int64_t ns);
+void kl_memory_lose_state(struct kl_device_model *device);
+void kl_memory_begin_state(struct kl_model *model, struct kl_device_model *device);
+void kl_memory_resume(struct kl_model *model, struct kl_device_model *device, int64_t ns);
 
-void kl_books_close(struct kl_model *model, struct kl_device_model *device);
+void kl_memory_close(struct kl_model *model, struct kl_device_model *device);
 
 #endif

@@ -34,8 +34,8 @@ void kl_charts_apply(struct kl_charts *charts, const struct kl_event *event)
     const uint64_t *field = record->field;
     if (record->kind == KL_SAMPLE) {
         add_figures(charts->sample, KL_SAMPLE_FIELDS, event->ns, field);
-    } else if (record->kind == KL_PULSE) {
-        add_figures(charts->pulse, KL_PULSE_SHARES, (int64_t)field[KL_WORK_START], field);
+    } else if (record->kind == KL_PM_SAMPLE) {
+        add_figures(charts->pm_sample, KL_PM_SAMPLE_SHARES, (int64_t)field[KL_WORK_START], field);
     } else if (record->kind == KL_MARK && record->flags & KL_OPENS_STEP) {
         if (charts->steps.seen)
             kl_series_add(&charts->step_lengths, event->ns,
@@ -44,7 +44,7 @@ void kl_charts_apply(struct kl_charts *charts, const struct kl_event *event)
                  field[KL_MARK_STEP] ? field[KL_MARK_STEP] : charts->steps.seen + 1);
     } else if (record->kind == KL_ALLOCATOR) {
         if (record->op == KL_ALLOCATOR_OOM || record->op == KL_REPORTED_OOM)
-            add_mark(&charts->refusals, event->ns, field[KL_BYTES]);
+            add_mark(&charts->failed_allocs, event->ns, field[KL_BYTES]);
     }
 }
 
@@ -52,9 +52,9 @@ void kl_charts_free(struct kl_charts *charts)
 {
     for (unsigned index = 0; index < KL_SAMPLE_FIELDS; index++)
         kl_series_free(&charts->sample[index]);
-    for (unsigned index = 0; index < KL_PULSE_SHARES; index++)
-        kl_series_free(&charts->pulse[index]);
+    for (unsigned index = 0; index < KL_PM_SAMPLE_SHARES; index++)
+        kl_series_free(&charts->pm_sample[index]);
     kl_series_free(&charts->step_lengths);
     free(charts->steps.kept.item);
-    free(charts->refusals.kept.item);
+    free(charts->failed_allocs.kept.item);
 }

@@ -22,10 +22,10 @@ struct kl_chart_marks {
 /* A zeroed one is empty. */
 struct kl_charts {
     struct kl_series sample[KL_SAMPLE_FIELDS];
-    struct kl_series pulse[KL_PULSE_SHARES];
+    struct kl_series pm_sample[KL_PM_SAMPLE_SHARES];
     struct kl_series step_lengths;
-    struct kl_chart_marks steps;    /* their numbers */
-    struct kl_chart_marks refusals; /* the bytes asked for */
+    struct kl_chart_marks steps;         /* their numbers */
+    struct kl_chart_marks failed_allocs; /* the bytes asked for */
 };
 
 void kl_charts_apply(struct kl_charts *charts, const struct kl_event *event);

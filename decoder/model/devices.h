@@ -12,11 +12,11 @@ static inline struct kl_device_model *kl_device_of(struct kl_model *model, unsig
     if (__builtin_expect(model->device[index] != NULL, 1))
         return model->device[index];
     struct kl_device_model *device = kl_new(1, sizeof *device);
-    kl_books_open(model, device, index);
-    kl_cycles_init(&device->cycles);
+    kl_memory_open(model, device, index);
+    kl_churn_init(&device->churn);
     kl_counters_init(&device->counters);
     kl_timeline_init(&device->timeline, model->trace, index, model->is_traced);
-    device->timeline.on_run = model->options.on_run;
+    device->timeline.on_interval = model->options.on_interval;
     device->timeline.context = model->options.context;
     kl_timeline_end_period(&device->timeline, &model->steady, KL_PERIOD_DROP, 0);
     model->device[index] = device;
@@ -32,7 +32,7 @@ static inline struct kl_device_model *kl_device_of(struct kl_model *model, unsig
 static inline void kl_end_step(struct kl_model *model, enum kl_period_end end, uint64_t step)
 {
     KL_EACH_DEVICE (model, device) {
-        kl_cycles_end_period(&device->cycles, end);
+        kl_churn_end_period(&device->churn, end);
         kl_timeline_end_period(&device->timeline, &model->steady, end, step);
     }
 }

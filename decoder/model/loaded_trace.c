@@ -1,25 +1,25 @@
 #include "decoder/model/loaded_trace.h"
 
-const char *kl_study_open(struct kl_study *study, const char *path, struct kl_window window,
+const char *kl_load_trace(struct kl_loaded_trace *loaded, const char *path, struct kl_window window,
                           struct kl_model_options options, struct kl_arena *arena)
 {
     const char *error = NULL;
-    *study = (struct kl_study){.trace = kl_trace_open(path, arena, &error)};
-    if (!study->trace)
+    *loaded = (struct kl_loaded_trace){.trace = kl_trace_open(path, arena, &error)};
+    if (!loaded->trace)
         return error;
-    kl_trace_limit(study->trace, window);
-    study->sites = kl_sites_new(study->trace, arena);
-    options.sites = &study->sites;
-    study->model = kl_model_build(study->trace, options);
-    error = kl_against_window(study->trace, arena);
+    kl_trace_limit(loaded->trace, window);
+    loaded->sites = kl_sites_new(loaded->trace, arena);
+    options.sites = &loaded->sites;
+    loaded->model = kl_model_build(loaded->trace, options);
+    error = kl_against_window(loaded->trace, arena);
     if (error)
-        kl_study_close(study);
+        kl_unload_trace(loaded);
     return error;
 }
 
-void kl_study_close(struct kl_study *study)
+void kl_unload_trace(struct kl_loaded_trace *loaded)
 {
-    kl_model_free(study->model);
-    kl_sites_free(&study->sites);
-    kl_trace_close(study->trace);
+    kl_model_free(loaded->model);
+    kl_sites_free(&loaded->sites);
+    kl_trace_close(loaded->trace);
 }

@@ -5,7 +5,7 @@
 #include "decoder/model/model.h"
 #include "decoder/read/window.h"
 
-struct kl_study {
+struct kl_loaded_trace {
     struct kl_trace *trace;
     struct kl_sites sites;
     struct kl_model *model;
@@ -13,8 +13,8 @@ struct kl_study {
 
 /* NULL, or else what is wrong, to follow the path in a sentence; and then it is closed. The first
  * two fields are set before any callback of the options is called. */
-const char *kl_study_open(struct kl_study *study, const char *path, struct kl_window window,
+const char *kl_load_trace(struct kl_loaded_trace *loaded, const char *path, struct kl_window window,
                           struct kl_model_options options, struct kl_arena *arena);
-void kl_study_close(struct kl_study *study);
+void kl_unload_trace(struct kl_loaded_trace *loaded);
 
 #endif

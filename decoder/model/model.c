@@ -24,11 +24,11 @@ static void feed(struct kl_model *model, const struct kl_event *event, uint32_t 
 {
     struct kl_device_model *device = kl_device_of(model, event->record.device);
     note_work(model, event);
-    kl_standing_apply(model, event, stack);
+    kl_last_activity_apply(model, event, stack);
     device->graph_launches += event->record.kind == KL_GRAPH;
     if (!model->options.ignores_time)
         kl_apply_call(model, device, event, stack);
-    kl_cycles_apply(&device->cycles, event, stack);
+    kl_churn_apply(&device->churn, event, stack);
     bool launches = event->record.kind == KL_LAUNCH || event->record.kind == KL_GRAPH;
     device->growth.activity.launches += launches;
     device->growth.activity.turns += event->record.kind == KL_SYNC;
@@ -62,13 +62,13 @@ static void apply_launch(struct kl_model *model, const struct kl_event *event)
     feed(model, event, kernel ? *known - 1 : event->record.stack);
 }
 
-static void refuse(struct kl_model *model, const struct kl_event *event)
+static void note_failed_alloc(struct kl_model *model, const struct kl_event *event)
 {
     struct kl_device_model *device = kl_device_of(model, event->record.device);
-    if (!device->refusal.by_driver)
-        device->earlier_refusal = device->refusal;
-    const struct kl_refusal *earlier = &device->earlier_refusal;
-    device->refusal = (struct kl_refusal){
+    if (!device->failed_alloc.by_driver)
+        device->earlier_failed_alloc = device->failed_alloc;
+    const struct kl_failed_alloc *earlier = &device->earlier_failed_alloc;
+    device->failed_alloc = (struct kl_failed_alloc){
         .happened = true,
         .by_driver = event->record.kind == KL_DRIVER_ALLOC,
         .ns = event->ns,
@@ -94,17 +94,17 @@ static void apply_allocator(struct kl_model *model, const struct kl_event *event
     const struct kl_record *record = &event->record;
     struct kl_device_model *device = kl_device_of(model, record->device);
     if (follows_allocator_loss(model->trace, event) && device->cache.valid)
-        kl_books_lose_state(device);
-    kl_books_allocator(model, device, event);
+        kl_memory_lose_state(device);
+    kl_memory_allocator(model, device, event);
     if (event->signal == KL_RESTATED)
         return;
     if (record->op == KL_TENSOR_ALLOC || record->op == KL_REPORTED_ALLOC) {
         model->counts.tensor_allocs++;
         note_work(model, event);
     } else if (record->op == KL_ALLOCATOR_OOM || record->op == KL_REPORTED_OOM) {
-        refuse(model, event);
+        note_failed_alloc(model, event);
     }
-    kl_cycles_apply(&device->cycles, event, record->stack);
+    kl_churn_apply(&device->churn, event, record->stack);
 }
 
 static void note_first_stack(struct kl_device_model *device, const struct kl_record *record)
@@ -121,7 +121,7 @@ static void apply_driver_memory(struct kl_model *model, const struct kl_event *e
     struct kl_device_model *device = kl_device_of(model, change.device);
     if (change.device < KL_MAX_DEVICES && kl_space_domain(change.space) != KL_DOMAIN_HOST)
         note_first_stack(device, record);
-    kl_books_driver_call(model, device, event);
+    kl_memory_driver_call(model, device, event);
     kl_addresses_apply(&model->addresses, event);
     model->uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
     if (event->signal == KL_RESTATED)
@@ -132,11 +132,11 @@ static void apply_driver_memory(struct kl_model *model, const struct kl_event *e
     model->counts.driver_allocs += allocates && takes_memory;
     model->counts.driver_frees += !allocates && takes_memory;
     /* Whoever was refused has freed something and got what it wanted. */
-    if (allocates && device->refusal.by_driver && change.bytes >= device->refusal.bytes)
-        device->refusal = device->earlier_refusal;
+    if (allocates && device->failed_alloc.by_driver && change.bytes >= device->failed_alloc.bytes)
+        device->failed_alloc = device->earlier_failed_alloc;
     note_work(model, event);
     kl_apply_call(model, device, event, record->stack);
-    kl_cycles_driver_call(&device->cycles, event, change);
+    kl_churn_driver_call(&device->churn, event, change);
 }
 
 /* A profile has the calls, but no addresses or sizes. */
@@ -157,7 +157,7 @@ static void apply_sample(struct kl_model *model, const struct kl_event *event)
     device->utilization = event->record.field[KL_SAMPLE_GPU_UTILIZATION];
     if (bytes != KL_UNKNOWN && bytes > device->peak_process_bytes)
         device->peak_process_bytes = bytes;
-    kl_books_sample(model, device, event);
+    kl_memory_sample(model, device, event);
     kl_timeline_sample(&device->timeline, event);
 }
 
@@ -180,8 +180,8 @@ static void apply_not_run(struct kl_model *model, const struct kl_event *event)
     model->counts.failed_calls += record->result != CUDA_DEINITIALIZED;
     if (record->kind == KL_DRIVER_ALLOC && record->result == CUDA_OUT_OF_MEMORY &&
         kl_space_domain(record->op) != KL_DOMAIN_HOST) {
-        kl_books_denial(model, kl_device_of(model, record->device), event);
-        refuse(model, event);
+        kl_memory_driver_failure(model, kl_device_of(model, record->device), event);
+        note_failed_alloc(model, event);
     }
 }
 
@@ -215,7 +215,7 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         break;
     case KL_SYNC:
         if (record->op == KL_SYNC_EVENT)
-            kl_demand_waited(&kl_device_of(model, record->device)->demand);
+            kl_script_waited(&kl_device_of(model, record->device)->script);
         if (record->op != KL_SYNC_STREAM_WAIT)
             apply_work(model, event, &model->counts.syncs);
         break;
@@ -235,7 +235,7 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
         break;
     case KL_MARK:
         if (record->op <= KL_MARK_BACKWARD || record->op >= KL_MARK_PEERS_BEGIN)
-            kl_standing_apply(model, event, record->stack);
+            kl_last_activity_apply(model, event, record->stack);
         kl_apply_mark(model, event);
         break;
     case KL_IPC:
@@ -253,12 +253,12 @@ static void apply_record(struct kl_model *model, const struct kl_event *event)
     case KL_COUNTER:
         kl_apply_counter(model, event);
         break;
-    case KL_PULSE:
-        model->counts.pulses++;
-        kl_counters_pulse(&kl_device_of(model, record->device)->counters, record);
+    case KL_PM_SAMPLE:
+        model->counts.pm_samples++;
+        kl_counters_pm_sample(&kl_device_of(model, record->device)->counters, record);
         break;
     case KL_COST:
-        kl_tracing_apply(model, event);
+        kl_recorder_cost_apply(model, event);
         break;
     default:
         apply_sample(model, event);
@@ -270,7 +270,7 @@ static void lose_state(struct kl_model *model)
     model->state_is_unknown = true;
     model->driver_memory_has_gap = true;
     KL_EACH_DEVICE (model, device)
-        kl_books_lose_state(device);
+        kl_memory_lose_state(device);
 }
 
 static void apply_signal(struct kl_model *model, enum kl_signal signal)
@@ -285,7 +285,7 @@ static void apply_signal(struct kl_model *model, enum kl_signal signal)
     kl_driver_memory_clear(&model->driver_memory);
     model->addresses.count = 0;
     KL_EACH_DEVICE (model, device)
-        kl_books_begin_state(model, device);
+        kl_memory_begin_state(model, device);
 }
 
 /* The first event of the trace, or after a gap or a keyframe, dates what came before it. */
@@ -295,12 +295,12 @@ static void resume(struct kl_model *model, const struct kl_event *event)
     if (!model->counts.events)
         model->first_ns = event->ns;
     kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
-    kl_tracing_resume(model, event->ns);
+    kl_recorder_cost_resume(model, event->ns);
     /* After a loss the recorder's own keyframes are wrong too. */
     if (follows_allocator_loss(model->trace, event))
         lose_state(model);
     KL_EACH_DEVICE (model, device)
-        kl_books_resume(model, device, event->ns);
+        kl_memory_resume(model, device, event->ns);
 }
 
 static inline void apply(struct kl_model *model, const struct kl_event *event)
@@ -351,7 +351,7 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
     model->kernel_stack = kl_new(trace->names.capacity + 1, sizeof *model->kernel_stack);
     model->driver_memory_has_gap = trace->lost[KL_LOSS_DRIVER_MEMORY] != 0;
     model->knows_mode = model->is_traced = trace->profile != NULL;
-    kl_tracing_open(model);
+    kl_recorder_cost_open(model);
     kl_driver_memory_init(&model->driver_memory);
     kl_threads_init(&model->threads, &trace->names);
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
@@ -369,10 +369,10 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
             options.progress(options.context, trace->progress);
     }
 
-    kl_tracing_close(model);
+    kl_recorder_cost_close(model);
     kl_end_period(model, kl_steady_finish(&model->steady, model->last_work_ns));
     KL_EACH_DEVICE (model, device) {
-        kl_books_close(model, device);
+        kl_memory_close(model, device);
         kl_timeline_finish(&device->timeline);
     }
     kl_driver_memory_clear(&model->driver_memory);
@@ -382,8 +382,8 @@ struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options 
 void kl_model_free(struct kl_model *model)
 {
     KL_EACH_DEVICE (model, device) {
-        kl_books_free(device);
-        kl_cycles_free(&device->cycles);
+        kl_memory_free(device);
+        kl_churn_free(&device->churn);
         kl_timeline_free(&device->timeline);
         kl_counters_free(&device->counters);
         free(device);

@@ -42,11 +42,11 @@ struct kl_counts {
     uint64_t samples;
     uint64_t timings;
     uint64_t activities;
-    uint64_t pulses;
+    uint64_t pm_samples;
 };
 
 /* The last request for memory that was finally refused, by PyTorch or by the driver. */
-struct kl_refusal {
+struct kl_failed_alloc {
     bool happened;
     bool by_driver;
     int64_t ns;
@@ -64,23 +64,23 @@ struct kl_device_model {
     unsigned index;
     uint64_t total_bytes; /* 0 if unknown */
     struct kl_cache cache;
-    struct kl_demand demand;
-    struct kl_outside outside;
+    struct kl_replay_script script;
+    struct kl_untracked untracked;
     struct kl_growth growth;
     struct kl_passes passes;
     struct kl_table bursts;
     struct kl_pools pools;
     struct kl_table workspaces;
-    struct kl_transcript transcript;
+    struct kl_event_log event_log;
     uint64_t allocs;          /* from the cache */
     uint64_t peak_held_bytes; /* from the driver, until the cache is first used */
-    struct kl_cycles cycles;
+    struct kl_churn churn;
     struct kl_timeline timeline;
     struct kl_counters counters;
     struct kl_charts charts;
-    bool film_is_stale;
-    struct kl_refusal refusal;
-    struct kl_refusal earlier_refusal; /* to go back to, if a retry succeeds */
+    bool series_is_stale;
+    struct kl_failed_alloc failed_alloc;
+    struct kl_failed_alloc earlier_failed_alloc; /* to go back to, if a retry succeeds */
     uint64_t launches;
     uint64_t graph_launches;
     bool holds_context;
@@ -110,14 +110,14 @@ struct kl_model;
 /* All may be zero. */
 struct kl_model_options {
     struct kl_when when;
-    bool keeps_transcripts; /* not together with a step or a time */
+    bool keeps_event_logs;  /* not together with a step or a time */
     bool ignores_time;      /* leaves the timelines empty */
     size_t drawn_blocks;    /* the most that each film keeps; with 0, nothing is drawn */
     struct kl_sites *sites; /* for the films */
     kl_progress *progress;
     /* Once the model has taken in an event that happened. */
     void (*on_event)(void *context, const struct kl_model *model, const struct kl_event *event);
-    kl_run_observer *on_run;
+    kl_interval_observer *on_interval;
     void *context;
 };
 
@@ -129,8 +129,8 @@ struct kl_model {
     int64_t last_ns;
     int64_t last_work_ns;
     struct kl_steady steady;
-    struct kl_tracing tracing;
-    struct kl_standing standing;
+    struct kl_recorder_cost recorder_cost;
+    struct kl_last_activity last_activity;
     struct kl_device_model *device[KL_MAX_DEVICES];
     struct kl_driver_memory driver_memory;
     bool driver_memory_has_gap;

@@ -72,7 +72,7 @@ static int unpack(int fd)
     return target;
 }
 
-static const char *explain_refusal(struct kl_arena *arena)
+static const char *explain_open_error(struct kl_arena *arena)
 {
     if (errno == ENOENT)
         return "there is no such file or folder; check the path";
@@ -87,7 +87,7 @@ int kl_input_open(const char *path, struct kl_arena *arena, const char **error)
     uint8_t start[2];
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0) {
-        *error = explain_refusal(arena);
+        *error = explain_open_error(arena);
         return -1;
     }
     if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) {

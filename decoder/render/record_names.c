@@ -81,7 +81,7 @@ static const struct kind kinds[KL_KIND_END] = {
          [KL_ARGUMENT] = "argument", "next_argument"},
         {[KL_LAUNCH_KERNEL] = {"kernel", KL_FORM_KERNEL}, {"grid", KL_FORM_DIMENSIONS},
          {"block", KL_FORM_DIMENSIONS}, {"value", KL_FORM_DOUBLE}}},
-    [KL_PULSE] = {"pm_sample", {"activity"},
+    [KL_PM_SAMPLE] = {"pm_sample", {"activity"},
         {{"dram_read", KL_FORM_SHARE}, {"dram_write", KL_FORM_SHARE}, {"sm_active", KL_FORM_SHARE},
          {"tensor_active", KL_FORM_SHARE}, {"interval_ns", KL_FORM_COUNT},
          {"start_ns", KL_FORM_COUNT}}},

@@ -90,7 +90,7 @@ static inline struct kl_piece *take_cached(struct kl_allocator *allocator, struc
         bytes < conf->max_split_bytes ? conf->max_split_bytes : bytes + conf->oversize_slack_bytes;
     if (!fit || fit->bytes >= too_large)
         return NULL;
-    kl_unshelve(fit);
+    kl_remove_free_block(fit);
     return fit;
 }
 
@@ -196,7 +196,7 @@ struct kl_piece *kl_restore(struct kl_allocator *allocator, uint32_t lane, struc
         while (piece && wanted.address - piece->address > piece->bytes - wanted.bytes)
             piece = kl_next_free(piece);
         if (piece) {
-            kl_unshelve(piece);
+            kl_remove_free_block(piece);
             return kl_carve(allocator, piece, wanted);
         }
     }

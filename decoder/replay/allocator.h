@@ -93,13 +93,13 @@ void kl_count_segment(struct kl_allocator *allocator, enum kl_allocator_op op,
 static inline void kl_make_free(struct kl_allocator *allocator, struct kl_piece *piece)
 {
     piece->idle_since = allocator->searches;
-    kl_shelve(piece);
+    kl_add_free_block(piece);
 }
 
 void kl_collect_garbage(struct kl_allocator *allocator);
 bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes);
 
-uint64_t kl_page_bytes(const struct kl_allocator *allocator, const struct kl_bin *bin);
+uint64_t kl_terminal_bytes(const struct kl_allocator *allocator, const struct kl_bin *bin);
 
 /* A free block of at least this size, on no shelf, or NULL. */
 struct kl_piece *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes);

@@ -55,7 +55,7 @@ void kl_coalesce(struct kl_piece_store *store, struct kl_piece *piece)
     struct kl_piece *before = piece->previous;
     struct kl_piece *after = piece->next;
     if (can_join(piece, before)) {
-        kl_unshelve(before);
+        kl_remove_free_block(before);
         piece->address = before->address;
         piece->bytes += before->bytes;
         piece->previous = before->previous;
@@ -64,7 +64,7 @@ void kl_coalesce(struct kl_piece_store *store, struct kl_piece *piece)
         kl_piece_drop(store, before);
     }
     if (can_join(piece, after)) {
-        kl_unshelve(after);
+        kl_remove_free_block(after);
         piece->bytes += after->bytes;
         piece->next = after->next;
         if (piece->next)

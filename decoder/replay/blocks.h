@@ -19,7 +19,7 @@ struct kl_piece {
     struct kl_bin *bin;
     struct kl_piece *parent; /* these three are its place on a shelf */
     struct kl_piece *child[2];
-    uint16_t shelf;
+    uint16_t free_list;
     bool in_use;
     bool is_expandable;
     bool is_unmapped;

@@ -72,8 +72,8 @@ static bool beats(const struct kl_outcome *one, const struct kl_outcome *other,
 {
     if (one->fails_anew != other->fails_anew)
         return other->fails_anew;
-    if (one->fails_anew || one->refusals != other->refusals)
-        return one->refusals < other->refusals;
+    if (one->fails_anew || one->failed_allocs != other->failed_allocs)
+        return one->failed_allocs < other->failed_allocs;
     if ((one->retries > harmless_retries) != (other->retries > harmless_retries))
         return one->retries < other->retries;
     return one->peak_reserved_bytes + other->peak_reserved_bytes / NOTICEABLE_PART <
@@ -96,7 +96,7 @@ static void rank(struct kl_ranking *ranking)
     }
 }
 
-struct kl_ranking kl_search(const struct kl_whatif *whatif, bool briefly)
+struct kl_ranking kl_search_confs(const struct kl_whatif *whatif, bool briefly)
 {
     struct kl_ranking ranking = {
         kl_arena_new(whatif->arena, (KL_COUNT(candidates) + 1) * sizeof *ranking.item), 1};

@@ -10,7 +10,7 @@ struct kl_ranking {
 };
 
 /* A brief search tries one value of each setting. */
-struct kl_ranking kl_search(const struct kl_whatif *whatif, bool briefly);
+struct kl_ranking kl_search_confs(const struct kl_whatif *whatif, bool briefly);
 
 /* The best that the trace does not rule out, if it beats the recorded settings; else NULL. */
 const struct kl_prediction *kl_best_change(const struct kl_whatif *whatif,

@@ -2,7 +2,7 @@
  */
 #include "decoder/replay/allocator.h"
 
-uint64_t kl_page_bytes(const struct kl_allocator *allocator, const struct kl_bin *bin)
+uint64_t kl_terminal_bytes(const struct kl_allocator *allocator, const struct kl_bin *bin)
 {
     return bin->is_small ? KL_SMALL_SEGMENT_BYTES : allocator->conf.large_segment_bytes;
 }
@@ -27,31 +27,31 @@ static struct kl_piece *find_stretch(struct kl_allocator *allocator, struct kl_b
         if (length >= bytes)
             return start;
     }
-    uint64_t length = kl_round_up(allocator->range_bytes, kl_page_bytes(allocator, bin));
+    uint64_t length = kl_round_up(allocator->range_bytes, kl_terminal_bytes(allocator, bin));
     if (length < bytes)
         return NULL;
     struct kl_piece *range = kl_new_piece(
         allocator, bin, (struct kl_extent){kl_place_range(&allocator->placement), length});
     range->is_expandable = range->is_unmapped = true;
     range->range_start = range->address;
-    kl_shelve(range);
+    kl_add_free_block(range);
     return range;
 }
 
 /* Maps the front of an unmapped block, which stays that block and takes in its free neighbours. */
 static bool map(struct kl_allocator *allocator, struct kl_piece *piece, uint64_t wanted)
 {
-    uint64_t bytes = kl_round_up(wanted, kl_page_bytes(allocator, piece->bin));
+    uint64_t bytes = kl_round_up(wanted, kl_terminal_bytes(allocator, piece->bin));
     bytes = bytes < piece->bytes ? bytes : piece->bytes;
     if (allocator->reserved_bytes + bytes > allocator->room_bytes)
         return false;
-    kl_unshelve(piece);
+    kl_remove_free_block(piece);
     struct kl_extent offer = kl_take_offer(&allocator->placement);
     if (!kl_is_split(piece) && offer.bytes)
         piece->address = piece->range_start = offer.address;
     kl_count_segment(allocator, KL_SEGMENT_MAP, (struct kl_extent){piece->address, bytes});
     if (bytes < piece->bytes)
-        kl_shelve(kl_split_back(allocator, piece, bytes));
+        kl_add_free_block(kl_split_back(allocator, piece, bytes));
     piece->is_unmapped = false;
     kl_coalesce(&allocator->store, piece);
     kl_make_free(allocator, piece);
@@ -69,20 +69,20 @@ struct kl_piece *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin, u
             return NULL;
         piece = next;
     }
-    kl_unshelve(piece);
+    kl_remove_free_block(piece);
     return piece;
 }
 
 /* Only whole pages go, and a range with none left is dropped. */
 void kl_unmap(struct kl_allocator *allocator, struct kl_piece *piece)
 {
-    uint64_t page_bytes = kl_page_bytes(allocator, piece->bin);
+    uint64_t page_bytes = kl_terminal_bytes(allocator, piece->bin);
     uint64_t offset = piece->address - piece->range_start;
     uint64_t start = kl_round_up(offset, page_bytes);
     uint64_t end = (offset + piece->bytes) / page_bytes * page_bytes;
     if (start >= end)
         return;
-    kl_unshelve(piece);
+    kl_remove_free_block(piece);
     if (start > offset)
         kl_make_free(allocator, kl_split(allocator, piece, start - offset));
     if (end - start < piece->bytes)
@@ -91,7 +91,7 @@ void kl_unmap(struct kl_allocator *allocator, struct kl_piece *piece)
     piece->is_unmapped = true;
     kl_coalesce(&allocator->store, piece);
     if (kl_is_split(piece))
-        kl_shelve(piece);
+        kl_add_free_block(piece);
     else
         kl_piece_drop(&allocator->store, piece);
 }

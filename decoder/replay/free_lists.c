@@ -7,22 +7,23 @@ enum {
     STEP_BITS = 4, /* sixteen shelves to each doubling */
     WORD_BITS = 64,
     WORDS = 8,
-    SHELVES = WORDS * WORD_BITS,
+    FREE_LISTS = WORDS * WORD_BITS,
 };
 
 /* A shelf is a treap. Most hold a block or two, but a job may free thousands of one size. */
-struct kl_shelves {
+struct kl_free_lists {
     uint64_t filled[WORDS];
-    struct kl_piece *root[SHELVES];
+    struct kl_piece *root[FREE_LISTS];
 };
 
-static inline unsigned shelf_of(uint64_t bytes)
+static inline unsigned free_list_of(uint64_t bytes)
 {
     if (bytes >> LEAST_LOG == 0)
         return 0;
     unsigned log = 63 - (unsigned)__builtin_clzll(bytes);
-    unsigned shelf = ((log - LEAST_LOG - 1) << STEP_BITS) + (unsigned)(bytes >> (log - STEP_BITS));
-    return shelf < SHELVES ? shelf : SHELVES - 1;
+    unsigned free_list =
+        ((log - LEAST_LOG - 1) << STEP_BITS) + (unsigned)(bytes >> (log - STEP_BITS));
+    return free_list < FREE_LISTS ? free_list : FREE_LISTS - 1;
 }
 
 static inline bool comes_before(const struct kl_piece *one, const struct kl_piece *other)
@@ -38,14 +39,14 @@ static inline uint64_t priority_of(const struct kl_piece *piece)
     return (uintptr_t)piece * 0x9e3779b97f4a7c15;
 }
 
-/* Puts `heir`, which may be NULL, where `piece` hangs. */
-static inline void hand_over(const struct kl_piece *piece, struct kl_piece *heir)
+/* Puts `successor`, which may be NULL, where `piece` hangs. */
+static inline void hand_over(const struct kl_piece *piece, struct kl_piece *successor)
 {
     struct kl_piece *parent = piece->parent;
     *(parent ? &parent->child[parent->child[1] == piece]
-             : &piece->bin->shelves->root[piece->shelf]) = heir;
-    if (heir)
-        heir->parent = parent;
+             : &piece->bin->free_lists->root[piece->free_list]) = successor;
+    if (successor)
+        successor->parent = parent;
 }
 
 static inline void lift(struct kl_piece *piece)
@@ -61,7 +62,7 @@ static inline void lift(struct kl_piece *piece)
     parent->parent = piece;
 }
 
-static __attribute__((noinline)) void shelve_unmapped(struct kl_piece *piece)
+static __attribute__((noinline)) void add_unmapped(struct kl_piece *piece)
 {
     struct kl_bin *bin = piece->bin;
     /* NOLINTNEXTLINE(bugprone-sizeof-expression): a list of pointers */
@@ -81,30 +82,30 @@ static __attribute__((noinline)) void unshelve_unmapped(const struct kl_piece *p
         bin->unmapped.item[place] = bin->unmapped.item[place + 1];
 }
 
-void kl_shelve(struct kl_piece *piece)
+void kl_add_free_block(struct kl_piece *piece)
 {
     struct kl_bin *bin = piece->bin;
     if (piece->is_unmapped) {
-        shelve_unmapped(piece);
+        add_unmapped(piece);
         return;
     }
-    if (!bin->shelves)
-        bin->shelves = kl_new(1, sizeof *bin->shelves);
-    unsigned shelf = shelf_of(piece->bytes);
+    if (!bin->free_lists)
+        bin->free_lists = kl_new(1, sizeof *bin->free_lists);
+    unsigned free_list = free_list_of(piece->bytes);
     struct kl_piece *parent = NULL;
-    struct kl_piece **link = &bin->shelves->root[shelf];
+    struct kl_piece **link = &bin->free_lists->root[free_list];
     for (; *link; link = &parent->child[comes_before(parent, piece)])
         parent = *link;
     *link = piece;
-    piece->shelf = (uint16_t)shelf;
+    piece->free_list = (uint16_t)free_list;
     piece->parent = parent;
     piece->child[0] = piece->child[1] = NULL;
-    bin->shelves->filled[shelf / WORD_BITS] |= (uint64_t)1 << shelf % WORD_BITS;
+    bin->free_lists->filled[free_list / WORD_BITS] |= (uint64_t)1 << free_list % WORD_BITS;
     while (piece->parent && priority_of(piece) > priority_of(piece->parent))
         lift(piece);
 }
 
-void kl_unshelve(struct kl_piece *piece)
+void kl_remove_free_block(struct kl_piece *piece)
 {
     struct kl_piece **child = piece->child;
     if (piece->is_unmapped) {
@@ -114,9 +115,9 @@ void kl_unshelve(struct kl_piece *piece)
     while (child[0] && child[1])
         lift(child[priority_of(child[1]) > priority_of(child[0])]);
     hand_over(piece, child[!child[0]]);
-    struct kl_shelves *shelves = piece->bin->shelves;
-    shelves->filled[piece->shelf / WORD_BITS] ^= (uint64_t)!shelves->root[piece->shelf]
-                                                 << piece->shelf % WORD_BITS;
+    struct kl_free_lists *free_lists = piece->bin->free_lists;
+    free_lists->filled[piece->free_list / WORD_BITS] ^=
+        (uint64_t)!free_lists->root[piece->free_list] << piece->free_list % WORD_BITS;
 }
 
 static inline struct kl_piece *outermost(struct kl_piece *piece, bool side)
@@ -126,36 +127,38 @@ static inline struct kl_piece *outermost(struct kl_piece *piece, bool side)
     return piece;
 }
 
-static inline struct kl_piece *first_from(const struct kl_shelves *shelves, unsigned shelf)
+static inline struct kl_piece *first_from(const struct kl_free_lists *free_lists,
+                                          unsigned free_list)
 {
-    uint64_t mask = UINT64_MAX << shelf % WORD_BITS;
-    for (unsigned word = shelf / WORD_BITS; word < WORDS; word++, mask = UINT64_MAX) {
-        uint64_t bits = shelves->filled[word] & mask;
+    uint64_t mask = UINT64_MAX << free_list % WORD_BITS;
+    for (unsigned word = free_list / WORD_BITS; word < WORDS; word++, mask = UINT64_MAX) {
+        uint64_t bits = free_lists->filled[word] & mask;
         if (bits)
-            return outermost(shelves->root[word * WORD_BITS + (unsigned)__builtin_ctzll(bits)], 0);
+            return outermost(free_lists->root[word * WORD_BITS + (unsigned)__builtin_ctzll(bits)],
+                             0);
     }
     return NULL;
 }
 
-static struct kl_piece *last_below(const struct kl_shelves *shelves, unsigned shelf)
+static struct kl_piece *last_below(const struct kl_free_lists *free_lists, unsigned free_list)
 {
-    while (shelves && shelf--) {
-        if (shelves->root[shelf])
-            return outermost(shelves->root[shelf], 1);
+    while (free_lists && free_list--) {
+        if (free_lists->root[free_list])
+            return outermost(free_lists->root[free_list], 1);
     }
     return NULL;
 }
 
 struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes)
 {
-    unsigned shelf = shelf_of(bytes);
+    unsigned free_list = free_list_of(bytes);
     struct kl_piece *fit = NULL;
-    if (!bin->shelves)
+    if (!bin->free_lists)
         return NULL;
-    for (struct kl_piece *piece = bin->shelves->root[shelf]; piece;
+    for (struct kl_piece *piece = bin->free_lists->root[free_list]; piece;
          piece = piece->child[piece->bytes < bytes])
         fit = piece->bytes < bytes ? fit : piece;
-    return fit ? fit : first_from(bin->shelves, shelf + 1);
+    return fit ? fit : first_from(bin->free_lists, free_list + 1);
 }
 
 /* On the same shelf. */
@@ -171,17 +174,17 @@ static inline struct kl_piece *beside(const struct kl_piece *piece, bool side)
 struct kl_piece *kl_next_free(const struct kl_piece *piece)
 {
     struct kl_piece *next = beside(piece, 1);
-    return next ? next : first_from(piece->bin->shelves, piece->shelf + 1U);
+    return next ? next : first_from(piece->bin->free_lists, piece->free_list + 1U);
 }
 
 struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *piece)
 {
     struct kl_piece *before = piece ? beside(piece, 0) : NULL;
-    return before ? before : last_below(bin->shelves, piece ? piece->shelf : SHELVES);
+    return before ? before : last_below(bin->free_lists, piece ? piece->free_list : FREE_LISTS);
 }
 
 void kl_bin_free(struct kl_bin *bin)
 {
-    free(bin->shelves);
+    free(bin->free_lists);
     free((void *)bin->unmapped.item);
 }

@@ -6,7 +6,7 @@
 
 /* One stream's share of the small or the large half of one pool. */
 struct kl_bin {
-    struct kl_shelves *shelves;          /* NULL until a block is free */
+    struct kl_free_lists *free_lists;    /* NULL until a block is free */
     KL_LIST(struct kl_piece *) unmapped; /* by address */
     uint64_t stream;
     uint32_t pool;
@@ -16,8 +16,8 @@ struct kl_bin {
 void kl_bin_free(struct kl_bin *bin);
 
 /* Into or out of its bin, mapped or not. */
-void kl_shelve(struct kl_piece *piece);
-void kl_unshelve(struct kl_piece *piece);
+void kl_add_free_block(struct kl_piece *piece);
+void kl_remove_free_block(struct kl_piece *piece);
 
 /* These see only mapped blocks, and give NULL where there is none. */
 struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes);

@@ -23,17 +23,17 @@ static int oldest_first(const void *left, const void *right)
 }
 
 /* A snapshot has no times for these, but its driver placed them in one direction. */
-static struct birth *births_of(const struct kl_demand *demand, bool descends, bool with_blocks,
-                               size_t *count)
+static struct birth *births_of(const struct kl_replay_script *script, bool descends,
+                               bool with_blocks, size_t *count)
 {
-    size_t segment_count = demand->opening_segments.count;
-    *count = segment_count + (with_blocks ? demand->opening_blocks.count : 0);
+    size_t segment_count = script->opening_segments.count;
+    *count = segment_count + (with_blocks ? script->opening_blocks.count : 0);
     struct birth *births = kl_new(*count, sizeof *births);
     for (size_t index = 0; index < *count; index++) {
         const struct kl_opening_block *held =
-            index < segment_count ? NULL : &demand->opening_blocks.item[index - segment_count];
+            index < segment_count ? NULL : &script->opening_blocks.item[index - segment_count];
         size_t place = held ? held->segment : index;
-        const struct kl_opening_segment *segment = &demand->opening_segments.item[place];
+        const struct kl_opening_segment *segment = &script->opening_segments.item[place];
         bool reversed = descends && !segment->segment.is_page;
         births[index] = (struct birth){held ? held->block.born_ns : segment->segment.born_ns,
                                        reversed ? segment_count - place : place, segment,
@@ -58,7 +58,7 @@ static struct kl_piece *unmapped_around(struct kl_allocator *allocator,
         struct kl_piece *piece = bin->unmapped.item[index];
         if (address >= piece->address &&
             address + page->segment.bytes <= piece->address + piece->bytes) {
-            kl_unshelve(piece);
+            kl_remove_free_block(piece);
             return piece;
         }
     }
@@ -82,9 +82,9 @@ static void restore_segment(struct kl_allocator *allocator, const struct kl_open
     }
     struct kl_piece *piece = unmapped_around(allocator, held);
     if (piece->address < extent.address)
-        kl_shelve(kl_split(allocator, piece, extent.address - piece->address));
+        kl_add_free_block(kl_split(allocator, piece, extent.address - piece->address));
     if (extent.bytes < piece->bytes)
-        kl_shelve(kl_split_back(allocator, piece, extent.bytes));
+        kl_add_free_block(kl_split_back(allocator, piece, extent.bytes));
     piece->is_unmapped = false;
     kl_coalesce(&allocator->store, piece);
     kl_make_free(allocator, piece);
@@ -96,11 +96,11 @@ static bool holds(const struct kl_piece *piece, struct kl_extent extent)
            extent.address + extent.bytes <= piece->address + piece->bytes;
 }
 
-static void restore(struct kl_allocator *allocator, const struct kl_demand *demand,
+static void restore(struct kl_allocator *allocator, const struct kl_replay_script *script,
                     bool only_private, struct kl_piece **slots)
 {
     size_t count = 0;
-    struct birth *births = births_of(demand, demand->ascents < 0, false, &count);
+    struct birth *births = births_of(script, script->ascents < 0, false, &count);
     for (size_t index = 0; index < count; index++) {
         if (!only_private || births[index].segment->segment.pool)
             restore_segment(allocator, births[index].segment);
@@ -108,39 +108,39 @@ static void restore(struct kl_allocator *allocator, const struct kl_demand *dema
     free(births);
     /* Blocks come by address, so most lie just after the one before. */
     struct kl_piece *last = NULL;
-    for (size_t index = 0; index < demand->opening_blocks.count; index++) {
-        const struct kl_opening_block *held = &demand->opening_blocks.item[index];
+    for (size_t index = 0; index < script->opening_blocks.count; index++) {
+        const struct kl_opening_block *held = &script->opening_blocks.item[index];
         struct kl_extent extent = {held->block.address, held->block.bytes};
         if (only_private && !held->block.pool)
             continue;
         if (last && holds(last->next, extent)) {
-            kl_unshelve(last->next);
+            kl_remove_free_block(last->next);
             last = kl_carve(allocator, last->next, extent);
         } else {
-            last = kl_restore(allocator, demand->opening_segments.item[held->segment].lane, extent);
+            last = kl_restore(allocator, script->opening_segments.item[held->segment].lane, extent);
         }
         slots[held->block.slot] = last;
     }
     allocator->peak_reserved_bytes = allocator->reserved_bytes;
 }
 
-void kl_open_as_recorded(struct kl_allocator *allocator, const struct kl_demand *demand,
+void kl_open_as_recorded(struct kl_allocator *allocator, const struct kl_replay_script *script,
                          struct kl_piece **slots)
 {
-    restore(allocator, demand, false, slots);
+    restore(allocator, script, false, slots);
 }
 
-bool kl_open_rebuilt(struct kl_allocator *allocator, const struct kl_demand *demand,
+bool kl_open_rebuilt(struct kl_allocator *allocator, const struct kl_replay_script *script,
                      const uint32_t *lanes, struct kl_piece **slots)
 {
     size_t count = 0;
-    struct birth *births = births_of(demand, demand->ascents < 0, true, &count);
+    struct birth *births = births_of(script, script->ascents < 0, true, &count);
     bool fits = true;
-    restore(allocator, demand, true, slots);
+    restore(allocator, script, true, slots);
     for (const struct birth *birth = births; birth < births + count && fits; birth++) {
         const struct kl_segment *segment = &birth->segment->segment;
         bool had_own_request = !segment->is_page && segment->bytes >= KL_OWN_SEGMENT_BYTES &&
-                               segment->bytes != demand->conf.large_segment_bytes;
+                               segment->bytes != script->conf.large_segment_bytes;
         if (segment->pool || !(birth->block || had_own_request))
             continue;
         struct kl_piece *piece =

@@ -11,7 +11,7 @@ static bool is_whole_segment(const struct kl_piece *piece)
 static uint64_t release_segment(struct kl_allocator *allocator, struct kl_piece *piece)
 {
     struct kl_extent extent = {piece->address, piece->bytes};
-    kl_unshelve(piece);
+    kl_remove_free_block(piece);
     kl_count_segment(allocator, KL_SEGMENT_FREE, extent);
     kl_vacate(&allocator->placement, extent.address);
     kl_piece_drop(&allocator->store, piece);

@@ -10,7 +10,7 @@
 struct replay {
     struct kl_allocator allocator; /* first, for await_streams */
     const struct kl_model *model;
-    const struct kl_demand *demand;
+    const struct kl_replay_script *script;
     const struct kl_trial *trial;
     uint64_t total_bytes;
     struct kl_outcome outcome;
@@ -60,7 +60,7 @@ static void defer(struct replay *replay, uint64_t slot)
 /* Each recorded lane goes to the first that it cannot be told from. */
 static void set_up_lanes(struct replay *replay)
 {
-    const struct kl_table *lanes = &replay->demand->lanes;
+    const struct kl_table *lanes = &replay->script->lanes;
     struct kl_allocator *allocator = &replay->allocator;
     struct kl_table firsts = KL_TABLE_OF(struct kl_lane);
     allocator->bin_count = 2 * lanes->count;
@@ -103,8 +103,8 @@ static void update_room(struct replay *replay)
 static void update_flushing(struct replay *replay)
 {
     struct kl_allocator *allocator = &replay->allocator;
-    const struct kl_demand_pool *pool =
-        kl_table_at(&replay->demand->pools, kl_bin_of(allocator, replay->lane, false)->pool);
+    const struct kl_script_pool *pool =
+        kl_table_at(&replay->script->pools, kl_bin_of(allocator, replay->lane, false)->pool);
     allocator->may_flush = !replay->open_captures && !(pool->id && !pool->is_followed) &&
                            (!replay->open_scopes || allocator->policy.flushes_beside_pools);
 }
@@ -112,40 +112,40 @@ static void update_flushing(struct replay *replay)
 /* A snapshot that met a limit without saying what it was has held its peak at least. */
 static uint64_t first_ceiling(const struct replay *replay)
 {
-    const struct kl_demand *demand = replay->demand;
-    if (demand->first_ceiling_bytes || replay->total_bytes)
-        return demand->first_ceiling_bytes ? demand->first_ceiling_bytes : replay->total_bytes;
-    return demand->met_limit ? demand->peak_reserved_bytes : KL_NO_LIMIT;
+    const struct kl_replay_script *script = replay->script;
+    if (script->first_ceiling_bytes || replay->total_bytes)
+        return script->first_ceiling_bytes ? script->first_ceiling_bytes : replay->total_bytes;
+    return script->met_limit ? script->peak_reserved_bytes : KL_NO_LIMIT;
 }
 
 static void set_up(struct replay *replay)
 {
-    const struct kl_demand *demand = replay->demand;
+    const struct kl_replay_script *script = replay->script;
     const struct kl_trial *trial = replay->trial;
     uint64_t card =
         trial->limit_bytes > replay->total_bytes ? trial->limit_bytes : replay->total_bytes;
     card = replay->total_bytes && card < UNKNOWN_CARD_BYTES ? card : UNKNOWN_CARD_BYTES;
-    bool descends = (demand->ascents < 0) != trial->places_other_way;
-    uint64_t lowest = demand->highest_address ? demand->lowest_address : 0;
+    bool descends = (script->ascents < 0) != trial->places_other_way;
+    uint64_t lowest = script->highest_address ? script->lowest_address : 0;
     uint64_t highest =
-        demand->highest_address > ROOM_BELOW_ANCHOR ? demand->highest_address : ROOM_BELOW_ANCHOR;
+        script->highest_address > ROOM_BELOW_ANCHOR ? script->highest_address : ROOM_BELOW_ANCHOR;
     replay->allocator = (struct kl_allocator){
         .policy = kl_policy_of(trial->release),
-        .conf = trial->conf ? *trial->conf : demand->conf,
+        .conf = trial->conf ? *trial->conf : script->conf,
         .cap_bytes = trial->limit_bytes ? trial->limit_bytes : KL_NO_LIMIT,
         .range_bytes = card + card / 8,
         .may_flush = true,
         .await_streams = await_streams,
-        .pools = kl_new(demand->pools.count + 1, sizeof *replay->allocator.pools),
+        .pools = kl_new(script->pools.count + 1, sizeof *replay->allocator.pools),
         .placement = {.descends = descends, .anchor = descends ? highest : lowest},
     };
-    for (size_t pool = 1; pool < demand->pools.count; pool++)
+    for (size_t pool = 1; pool < script->pools.count; pool++)
         replay->allocator.pools[pool].users = 1;
     if (replay->allocator.conf.memory_fraction > 0)
         set_fraction(replay, replay->allocator.conf.memory_fraction);
-    replay->piece = (struct kl_piece **)kl_new(demand->slots.count, sizeof(void *));
-    replay->is_deferred = kl_new(demand->slots.count, sizeof *replay->is_deferred);
-    replay->cursor.spool = &demand->script;
+    replay->piece = (struct kl_piece **)kl_new(script->slots.count, sizeof(void *));
+    replay->is_deferred = kl_new(script->slots.count, sizeof *replay->is_deferred);
+    replay->cursor.spool = &script->spool;
     replay->ceiling_bytes = first_ceiling(replay);
     replay->outcome.matches = !trial->is_rebuilt;
     update_room(replay);
@@ -178,18 +178,18 @@ static uint64_t limit_of(const struct kl_allocator *allocator)
 /* What was asked of the driver before the window is not counted, since the recording's is not. */
 static void open_state(struct replay *replay)
 {
-    const struct kl_demand *demand = replay->demand;
+    const struct kl_replay_script *script = replay->script;
     struct kl_allocator *allocator = &replay->allocator;
-    replay->slots.count = (uint32_t)demand->opening_blocks.count;
+    replay->slots.count = (uint32_t)script->opening_blocks.count;
     if (!replay->trial->is_rebuilt)
-        kl_open_as_recorded(allocator, demand, replay->piece);
-    else if (!kl_open_rebuilt(allocator, demand, replay->lane_of, replay->piece))
+        kl_open_as_recorded(allocator, script, replay->piece);
+    else if (!kl_open_rebuilt(allocator, script, replay->lane_of, replay->piece))
         replay->outcome.fails_anew = true;
-    replay->outcome.refusals += replay->outcome.fails_anew;
+    replay->outcome.failed_allocs += replay->outcome.fails_anew;
     allocator->driver_allocs = allocator->driver_frees = allocator->retries = 0;
-    for (size_t index = 0; index < demand->opening_blocks.count; index++) {
-        if (demand->opening_blocks.item[index].block.freed)
-            defer(replay, demand->opening_blocks.item[index].block.slot);
+    for (size_t index = 0; index < script->opening_blocks.count; index++) {
+        if (script->opening_blocks.item[index].block.freed)
+            defer(replay, script->opening_blocks.item[index].block.slot);
     }
 }
 
@@ -208,18 +208,18 @@ static void apply_rarity(struct replay *replay, uint64_t what, uint64_t value)
 {
     double fraction = 0;
     memcpy(&fraction, &value, sizeof fraction);
-    if (what == KL_DEMAND_OPENING)
+    if (what == KL_SCRIPT_OPENING)
         open_state(replay);
-    else if (what == KL_DEMAND_SETTINGS)
+    else if (what == KL_SCRIPT_SETTINGS)
         change_settings(replay, value);
-    else if (what == KL_DEMAND_FRACTION)
+    else if (what == KL_SCRIPT_FRACTION)
         set_fraction(replay, fraction);
-    else if (what == KL_DEMAND_CAPTURES)
+    else if (what == KL_SCRIPT_CAPTURES)
         replay->open_captures = value;
-    else if (what == KL_DEMAND_FOREIGN)
+    else if (what == KL_SCRIPT_FOREIGN)
         replay->foreign_bytes = value;
-    else if (what == KL_DEMAND_CEILING ||
-             (what == KL_DEMAND_CEILING_AT_LEAST) == (value > replay->ceiling_bytes))
+    else if (what == KL_SCRIPT_CEILING ||
+             (what == KL_SCRIPT_CEILING_AT_LEAST) == (value > replay->ceiling_bytes))
         replay->ceiling_bytes = value;
     update_room(replay);
     update_flushing(replay);
@@ -236,11 +236,11 @@ static void apply_pool(struct replay *replay, uint64_t place)
     update_flushing(replay);
 }
 
-static void note_refusal(struct replay *replay, uint64_t bytes, uint64_t stack)
+static void note_failed_alloc(struct replay *replay, uint64_t bytes, uint64_t stack)
 {
-    replay->outcome.refusals++;
-    replay->outcome.refused_bytes = bytes;
-    replay->outcome.refused_stack = (uint32_t)stack;
+    replay->outcome.failed_allocs++;
+    replay->outcome.failed_bytes = bytes;
+    replay->outcome.failed_stack = (uint32_t)stack;
 }
 
 static inline void grant(struct replay *replay, struct kl_piece *piece)
@@ -259,7 +259,7 @@ static inline void request(struct replay *replay, uint64_t bytes)
     grant(replay, piece);
     if (piece)
         return;
-    note_refusal(replay, bytes, stack);
+    note_failed_alloc(replay, bytes, stack);
     replay->outcome.fails_anew = true;
 }
 
@@ -272,14 +272,14 @@ static void request_again(struct replay *replay, uint64_t bytes)
     uint64_t limit = limit_of(allocator);
     allocator->requests++;
     kl_drop_offers(&allocator->placement);
-    replay->outcome.serves_last_refusal = piece != NULL;
+    replay->outcome.serves_last_failed_alloc = piece != NULL;
     replay->outcome.spare_bytes =
         limit > allocator->reserved_bytes ? limit - allocator->reserved_bytes : 0;
     replay->outcome.matches &= !piece;
     if (piece)
         kl_release(allocator, piece);
     else
-        note_refusal(replay, bytes, stack);
+        note_failed_alloc(replay, bytes, stack);
 }
 
 /* An expandable range lies far from where the driver would have put a segment. */
@@ -297,43 +297,43 @@ static void check(struct replay *replay)
         replay->outcome.matched_requests = replay->allocator.requests;
 }
 
-static inline void apply(struct replay *replay, enum kl_demand_op op, uint64_t value)
+static inline void apply(struct replay *replay, enum kl_script_op op, uint64_t value)
 {
     switch (op) {
-    case KL_DEMAND_ALLOC:
+    case KL_SCRIPT_ALLOC:
         request(replay, value);
         break;
-    case KL_DEMAND_FREE:
+    case KL_SCRIPT_FREE:
         release_slot(replay, value);
         *KL_PUSH(&replay->slots.spare) = (uint32_t)value;
         break;
-    case KL_DEMAND_DEFER:
+    case KL_SCRIPT_DEFER:
         defer(replay, value);
         break;
-    case KL_DEMAND_LANE:
+    case KL_SCRIPT_LANE:
         replay->lane = replay->lane_of[value];
         update_flushing(replay);
         break;
-    case KL_DEMAND_REFUSED:
+    case KL_SCRIPT_FAILED:
         request_again(replay, value);
         break;
-    case KL_DEMAND_RESTORE:
+    case KL_SCRIPT_RESTORE:
         grant(replay, kl_restore(&replay->allocator, replay->lane,
                                  (struct kl_extent){kl_spool_get(&replay->cursor), value}));
         break;
-    case KL_DEMAND_SEGMENT:
-    case KL_DEMAND_MAPPING:
-        note_offer(replay, value, op == KL_DEMAND_MAPPING);
+    case KL_SCRIPT_SEGMENT:
+    case KL_SCRIPT_MAPPING:
+        note_offer(replay, value, op == KL_SCRIPT_MAPPING);
         break;
-    case KL_DEMAND_CHECK:
+    case KL_SCRIPT_CHECK:
         check(replay);
         break;
-    case KL_DEMAND_EMPTY:
+    case KL_SCRIPT_EMPTY:
         replay->lane = 0;
         update_flushing(replay);
         kl_empty_cache(&replay->allocator, (uint32_t)value);
         break;
-    case KL_DEMAND_POOL:
+    case KL_SCRIPT_POOL:
         apply_pool(replay, value);
         break;
     default:
@@ -361,13 +361,13 @@ struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device
     struct replay *replay = kl_new(1, sizeof *replay);
     const struct kl_allocator *allocator = &replay->allocator;
     replay->model = model;
-    replay->demand = &device->demand;
+    replay->script = &device->script;
     replay->trial = trial;
     replay->total_bytes = device->total_bytes;
     set_up(replay);
     for (uint64_t head = 0;
          !replay->outcome.fails_anew && (head = kl_spool_get(&replay->cursor));) {
-        apply(replay, head & ((1U << KL_DEMAND_OP_BITS) - 1), head >> KL_DEMAND_OP_BITS);
+        apply(replay, head & ((1U << KL_SCRIPT_OP_BITS) - 1), head >> KL_SCRIPT_OP_BITS);
         if (trial->curve)
             follow_curve(replay, trial->curve);
     }

@@ -24,7 +24,7 @@ struct kl_trial {
     const struct kl_conf *conf; /* in place of the recorded settings */
     uint64_t limit_bytes;       /* in place of the card and the memory fraction */
     unsigned suppositions;
-    bool is_rebuilt;              /* see opening.h */
+    bool is_rebuilt;              /* see initial_state.h */
     const struct kl_curve *curve; /* to be filled in; may be NULL */
     bool places_other_way;        /* as if the driver counted from the other end */
 };
@@ -38,12 +38,12 @@ struct kl_outcome {
     uint64_t retries;
     bool has_cap;
 
-    uint64_t refusals;
+    uint64_t failed_allocs;
     bool fails_anew; /* a request that the job got is refused, and the replay ends there */
-    bool serves_last_refusal;
-    uint64_t spare_bytes;   /* under the limit, once it has */
-    uint64_t refused_bytes; /* these two are of the last refusal */
-    uint32_t refused_stack;
+    bool serves_last_failed_alloc;
+    uint64_t spare_bytes;  /* under the limit, once it has */
+    uint64_t failed_bytes; /* these two are of the last refusal */
+    uint32_t failed_stack;
 
     bool matches;              /* every segment event and block address is the recording's */
     uint64_t matched_requests; /* at least */

@@ -17,7 +17,7 @@ const char *kl_against_replay(const struct kl_model *model, const struct kl_devi
         return "this allocator backend does not show its segments; use backend:native to see them";
     if (device->cache.reports_only)
         return "this PyTorch build does not show its segments; a stock wheel of 2.2 or later does";
-    if (device->demand.requests)
+    if (device->script.requests)
         return NULL;
     if (model->trace->snapshot)
         return "the snapshot has no events; call torch.cuda.memory._record_memory_history() before "
@@ -25,7 +25,7 @@ const char *kl_against_replay(const struct kl_model *model, const struct kl_devi
     if (device->cache.was_ever_invalid)
         return "allocator events are missing; record again, with a larger KERNALIN_RING_SIZE if "
                "they were lost";
-    return device->demand.has_begun ? "the part of the run that the trace holds allocates nothing"
+    return device->script.has_begun ? "the part of the run that the trace holds allocates nothing"
                                     : "the job did not use PyTorch's caching allocator";
 }
 
@@ -44,9 +44,9 @@ static bool ran_on_windows(const struct kl_trace *trace)
 static void settle_expandable(struct kl_whatif *whatif)
 {
     const struct kl_model *model = whatif->model;
-    const struct kl_demand *demand = &whatif->device->demand;
-    bool was_asked = demand->conf.expandable;
-    if (!demand->changes_settings && demand->peak_reserved_bytes && demand->pools.count == 1)
+    const struct kl_replay_script *script = &whatif->device->script;
+    bool was_asked = script->conf.expandable;
+    if (!script->changes_settings && script->peak_reserved_bytes && script->pools.count == 1)
         whatif->recorded_conf.expandable = whatif->device->cache.expandable;
     if (ran_on_windows(model->trace))
         whatif->against_expandable = "PyTorch does not support it on Windows";
@@ -93,17 +93,17 @@ static struct kl_trial trial_for(const struct kl_whatif *whatif, const struct kl
 
 void kl_whatif_begin(struct kl_whatif *whatif)
 {
-    const struct kl_demand *demand = &whatif->device->demand;
-    const char *text = kl_string(&whatif->model->trace->names, demand->settings);
+    const struct kl_replay_script *script = &whatif->device->script;
+    const char *text = kl_string(&whatif->model->trace->names, script->settings);
     whatif->recorded_text = kl_keep(whatif->arena, text ? text : "");
-    whatif->recorded_conf = demand->conf;
-    whatif->opens_mid_run = demand->opening_segments.count != 0;
+    whatif->recorded_conf = script->conf;
+    whatif->opens_mid_run = script->opening_segments.count != 0;
     settle_expandable(whatif);
     find_baseline(whatif);
-    uint64_t recorded = demand->peak_reserved_bytes;
+    uint64_t recorded = script->peak_reserved_bytes;
     uint64_t replayed = whatif->baseline.peak_reserved_bytes;
     whatif->is_trusted = !whatif->baseline.fails_anew &&
-                         whatif->baseline.refusals == demand->refusals &&
+                         whatif->baseline.failed_allocs == script->failed_allocs &&
                          (replayed > recorded ? replayed - recorded : recorded - replayed) <=
                              recorded / TRUSTED_PART;
     whatif->control =
@@ -155,7 +155,7 @@ static struct kl_trial trial_of(const struct kl_whatif *whatif,
 static bool is_as_control(const struct kl_whatif *whatif, struct kl_conf conf)
 {
     uint64_t largest = whatif->control.largest_piece_bytes;
-    if (whatif->device->demand.changes_settings || conf.max_split_bytes <= largest)
+    if (whatif->device->script.changes_settings || conf.max_split_bytes <= largest)
         return false;
     conf.max_split_bytes = KL_NO_MAX_SPLIT;
     return lay_out_alike(&conf, &whatif->recorded_conf);
@@ -208,8 +208,8 @@ struct kl_outcome kl_suppose(const struct kl_whatif *whatif, unsigned suppositio
 uint64_t kl_saved_bytes(const struct kl_whatif *whatif, const struct kl_outcome *outcome)
 {
     uint64_t before = whatif->control.peak_reserved_bytes;
-    if (before > whatif->device->demand.peak_reserved_bytes)
-        before = whatif->device->demand.peak_reserved_bytes;
+    if (before > whatif->device->script.peak_reserved_bytes)
+        before = whatif->device->script.peak_reserved_bytes;
     return !outcome->fails_anew && outcome->peak_reserved_bytes < before
                ? before - outcome->peak_reserved_bytes
                : 0;

@@ -155,12 +155,12 @@ static __attribute__((cold, noinline)) int record_gated_call(const struct kl_cal
     bool is_held = describe_launch(call, &launch) && kl_counters_hold(&launch);
     bool is_gated = !is_held && (kl_kind_is_work(kind) || kind == KL_CONTEXT);
     if (kind == KL_CONTEXT && op != KL_CONTEXT_CREATE && op != KL_CONTEXT_RETAIN)
-        kl_monitor_release();
+        kl_perfmon_release();
     if (kind <= KL_SYNC)
         kl_self.measured_launch = 0;
-    bool has_monitor = kind == KL_GRAPH && op == KL_GRAPH_BEGIN_CAPTURE && kl_monitor_enter();
+    bool has_monitor = kind == KL_GRAPH && op == KL_GRAPH_BEGIN_CAPTURE && kl_perfmon_enter();
     if (has_monitor)
-        kl_monitor_close_round();
+        kl_perfmon_close_round();
     if (is_gated)
         kl_gate_enter(&kl_work_gate);
     errno = saved_errno;
@@ -169,7 +169,7 @@ static __attribute__((cold, noinline)) int record_gated_call(const struct kl_cal
     if (is_gated)
         kl_gate_leave(&kl_work_gate);
     if (has_monitor)
-        kl_monitor_leave();
+        kl_perfmon_leave();
     if (is_held)
         kl_counters_let_go(&launch, result == 0);
     errno = saved_errno;
@@ -256,7 +256,7 @@ int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
     int result = 0;
     if (state != KL_SESSION_RECORDING)
         result = record_first_call(&call);
-    else if (atomic_load_explicit(&kl_monitor_is_running, memory_order_relaxed))
+    else if (atomic_load_explicit(&kl_perfmon_is_running, memory_order_relaxed))
         result = record_gated_call(&call);
     else
         result = record_call(&call);

@@ -21,7 +21,7 @@ static inline void describe(struct kl_record *record, uint64_t handle,
     /* An operator has mostly just allocated from this stack, and the walk then hides a miss. */
     record->stack = kl_self.stack;
     if (record->stack)
-        kl_shape_prefetch(record);
+        kl_sample_rate_prefetch(record);
     record->stack = kl_site_unless_shed();
 }
 

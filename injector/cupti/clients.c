@@ -39,7 +39,7 @@ static claim *definition_for(const void *caller, const char *name)
 
 static void yield(void)
 {
-    kl_monitor_yield();
+    kl_perfmon_yield();
     kl_timeline_yield();
 }
 

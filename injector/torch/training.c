@@ -144,7 +144,7 @@ static bool opens_step(uint64_t call)
     step.opening_call = call;
     step.marks = 1;
     step.count++;
-    kl_vitals_note_step();
+    kl_header_stats_note_step();
     return true;
 }
 

@@ -82,15 +82,15 @@ enum {
 
 /* What the whole GPU did in one interval. Shares are in hundredths
  * of a percent. */
-enum kl_pulse_field {
-    KL_PULSE_DRAM_READ,
-    KL_PULSE_DRAM_WRITE,
-    KL_PULSE_SM,
-    KL_PULSE_TENSOR,
-    KL_PULSE_SHARES,
-    KL_PULSE_NS = KL_PULSE_SHARES,
-    KL_PULSE_START = KL_WORK_START, /* as an activity's */
-    KL_PULSE_FIELDS,
+enum kl_pm_sample_field {
+    KL_PM_SAMPLE_DRAM_READ,
+    KL_PM_SAMPLE_DRAM_WRITE,
+    KL_PM_SAMPLE_SM,
+    KL_PM_SAMPLE_TENSOR,
+    KL_PM_SAMPLE_SHARES,
+    KL_PM_SAMPLE_NS = KL_PM_SAMPLE_SHARES,
+    KL_PM_SAMPLE_START = KL_WORK_START, /* as an activity's */
+    KL_PM_SAMPLE_FIELDS,
 };
 
 static inline bool kl_contains_any(const char *text, const char *const *marks)

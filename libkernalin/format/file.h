@@ -97,7 +97,7 @@ struct kl_job {
 };
 
 /* Rewritten five times a second. The bytes are over all devices, and as of the last flush. */
-struct kl_vitals {
+struct kl_header_stats {
     uint64_t active_ns; /* on the monotonic clock: when the host last recorded anything */
     uint64_t steps;
     uint64_t step_ns; /* the mean of the latest; 0 if unknown */
@@ -140,7 +140,7 @@ struct kl_header {
     _Atomic uint64_t sealed_ending; /* see seal.h */
     struct kl_identity spare_identity;
     struct kl_job job;
-    struct kl_vitals vitals;
+    struct kl_header_stats stats;
 };
 
 enum kl_block_state {

@@ -61,7 +61,7 @@ enum kl_kind {
     KL_ACTIVITY,
     KL_ANNOTATION,
     KL_COUNTER, /* these two are in counters.h */
-    KL_PULSE,
+    KL_PM_SAMPLE,
     KL_COST,
     KL_KIND_END,
 };

@@ -69,7 +69,7 @@ static bool write_checkpoint_if_due(void)
     uint64_t share = kl_file.ring_bytes / CHECKPOINT_SHARE;
     if (kl_chunks_position() - self->checkpoint_position < share)
         return true;
-    bool written = write_names(0) && kl_live_write_keyframe(share);
+    bool written = write_names(0) && kl_keyframe_state_write_keyframe(share);
     self->checkpoint_position = kl_chunks_position();
     return written;
 }
@@ -130,7 +130,7 @@ static bool flush_once(uint64_t cutoff_ticks)
         uint32_t thread = 0;
         while (kl_codec_has_room(codec) && (record = kl_merge_next(&self->merge, &thread))) {
             kl_encode(codec, record, thread);
-            kl_live_apply(record, thread);
+            kl_keyframe_state_apply(record, thread);
             kl_history_apply(record);
         }
         mark_flushed();
@@ -191,7 +191,7 @@ static bool run_until_exit(void)
     uint32_t sealed_before = 0;
     while (wait_ns == 0 || !pause_for(wait_ns)) {
         kl_file_beat();
-        kl_vitals_update();
+        kl_header_stats_update();
         kl_budget_review(false);
         bool busy = kl_staging_sealed_blocks() > sealed_before + kl_file.block_count / BUSY_SHARE;
         wait_ns = busy ? BUSY_POLL_NS : 2 * (wait_ns ? wait_ns : BUSY_POLL_NS);
@@ -238,10 +238,10 @@ static void *run(void *unused)
 bool kl_compressor_start(void)
 {
     self = kl_pages(sizeof *self);
-    if (!self || !kl_chunks_open() || !kl_live_open())
+    if (!self || !kl_chunks_open() || !kl_keyframe_state_open())
         return false;
     kl_history_open();
-    kl_vitals_open();
+    kl_header_stats_open();
     pthread_condattr_t attributes;
     pthread_condattr_init(&attributes);
     pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);

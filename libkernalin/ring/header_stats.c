@@ -10,26 +10,26 @@
 static struct {
     _Alignas(64) _Atomic uint64_t steps;
     _Atomic uint64_t stepped_ns;
-    _Alignas(64) struct kl_vitals vitals;
-    uint64_t counted_ns; /* of the last step that `vitals` has */
+    _Alignas(64) struct kl_header_stats stats;
+    uint64_t counted_ns; /* of the last step that `stats` has */
     uint64_t updated_ns;
     uint64_t fill;
 } run;
 
-void kl_vitals_note_step(void)
+void kl_header_stats_note_step(void)
 {
     atomic_store(&run.stepped_ns, kl_clock_ns(CLOCK_MONOTONIC));
     atomic_fetch_add(&run.steps, 1);
 }
 
-void kl_vitals_open(void)
+void kl_header_stats_open(void)
 {
     memset(&run, 0, sizeof run);
 }
 
-uint64_t kl_vitals_step_ns(void)
+uint64_t kl_header_stats_step_ns(void)
 {
-    return run.vitals.step_ns;
+    return run.stats.step_ns;
 }
 
 /* Changes whenever one of the host's own threads records anything. */
@@ -42,34 +42,33 @@ static uint64_t fill_of_staging(void)
             continue;
         uint32_t used = atomic_load(&block->used);
         if (used && block->data[0] != KL_SAMPLE && block->data[0] != KL_COST &&
-            block->data[0] != KL_PULSE)
+            block->data[0] != KL_PM_SAMPLE)
             fill += block->serial * KL_STAGING_BLOCK_BYTES + used;
     }
     return fill;
 }
 
-void kl_vitals_update(void)
+void kl_header_stats_update(void)
 {
-    struct kl_vitals *vitals = &run.vitals;
+    struct kl_header_stats *stats = &run.stats;
     uint64_t now_ns = kl_clock_ns(CLOCK_MONOTONIC);
     if (now_ns - run.updated_ns < PERIOD_NS)
         return;
     uint64_t fill = fill_of_staging();
     uint64_t steps = atomic_load(&run.steps);
     uint64_t stepped_ns = atomic_load(&run.stepped_ns);
-    if (steps != vitals->steps) {
-        vitals->step_ns =
-            vitals->steps ? (stepped_ns - run.counted_ns) / (steps - vitals->steps) : 0;
-        vitals->steps = steps;
+    if (steps != stats->steps) {
+        stats->step_ns = stats->steps ? (stepped_ns - run.counted_ns) / (steps - stats->steps) : 0;
+        stats->steps = steps;
         run.counted_ns = stepped_ns;
     }
     if (fill != run.fill || !run.updated_ns)
-        vitals->active_ns = now_ns;
+        stats->active_ns = now_ns;
     run.fill = fill;
     run.updated_ns = now_ns;
-    vitals->live_bytes = kl_live_totals()->tensor_bytes;
-    vitals->reserved_bytes = kl_live_totals()->reserved_bytes;
-    vitals->driver_bytes = kl_live_totals()->driver_bytes;
-    vitals->checksum = KL_CHECKSUM(vitals);
-    kl_file.header->vitals = *vitals;
+    stats->live_bytes = kl_keyframe_state_totals()->tensor_bytes;
+    stats->reserved_bytes = kl_keyframe_state_totals()->reserved_bytes;
+    stats->driver_bytes = kl_keyframe_state_totals()->driver_bytes;
+    stats->checksum = KL_CHECKSUM(stats);
+    kl_file.header->stats = *stats;
 }

@@ -5,13 +5,13 @@
 #include <stdint.h>
 
 /* From any thread. */
-void kl_vitals_note_step(void);
+void kl_header_stats_note_step(void);
 
 /* The rest are for the compressor. */
-void kl_vitals_open(void);
-void kl_vitals_update(void);
+void kl_header_stats_open(void);
+void kl_header_stats_update(void);
 
 /* Of the latest steps; 0 without any. */
-uint64_t kl_vitals_step_ns(void);
+uint64_t kl_header_stats_step_ns(void);
 
 #endif

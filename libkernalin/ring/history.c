@@ -13,7 +13,7 @@ static struct {
     _Alignas(128) struct kl_history history;
     uint64_t bucket_end_ticks;
     uint64_t step_ticks;
-    struct kl_live_totals latest;
+    struct kl_keyframe_state_totals latest;
 } run;
 
 static uint64_t larger(uint64_t left, uint64_t right)
@@ -31,7 +31,7 @@ void kl_history_open(void)
     run.history = (struct kl_history){.bucket_ticks = 1ULL << FIRST_BUCKET_SHIFT};
     run.bucket_end_ticks = 0;
     run.step_ticks = 0;
-    run.latest = (struct kl_live_totals){0};
+    run.latest = (struct kl_keyframe_state_totals){0};
 }
 
 static void halve(void)
@@ -83,7 +83,7 @@ void kl_history_apply(const struct kl_record *record)
         bucket->step_ticks += run.step_ticks ? record->ticks - run.step_ticks : 0;
         run.step_ticks = record->ticks;
     }
-    run.latest = *kl_live_totals();
+    run.latest = *kl_keyframe_state_totals();
     bucket->least_live_bytes = smaller(bucket->least_live_bytes, run.latest.tensor_bytes);
     bucket->most_live_bytes = larger(bucket->most_live_bytes, run.latest.tensor_bytes);
     bucket->most_reserved_bytes = larger(bucket->most_reserved_bytes, run.latest.reserved_bytes);

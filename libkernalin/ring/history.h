@@ -6,7 +6,7 @@
 
 void kl_history_open(void);
 
-/* After kl_live_apply has seen the record. */
+/* After kl_keyframe_state_apply has seen the record. */
 void kl_history_apply(const struct kl_record *record);
 
 bool kl_history_write(void);

@@ -32,7 +32,7 @@ struct entry {
 };
 
 struct table {
-    struct kl_live_totals totals;
+    struct kl_keyframe_state_totals totals;
     bool overflowed;
     uint32_t high_water;
     uint32_t free_list;
@@ -51,13 +51,13 @@ _Static_assert((int)KL_DRIVER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold 
 _Static_assert((int)KL_POOL_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
 _Static_assert((int)KL_COUNTER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold any kind");
 
-bool kl_live_open(void)
+bool kl_keyframe_state_open(void)
 {
     live = kl_pages(sizeof *live);
     return live != NULL;
 }
 
-const struct kl_live_totals *kl_live_totals(void)
+const struct kl_keyframe_state_totals *kl_keyframe_state_totals(void)
 {
     return &live->totals;
 }
@@ -242,7 +242,7 @@ static void apply_pool(const struct kl_record *record, uint32_t thread)
         forget(key);
 }
 
-void kl_live_apply(const struct kl_record *record, uint32_t thread)
+void kl_keyframe_state_apply(const struct kl_record *record, uint32_t thread)
 {
     if (record->kind == KL_LAUNCH || !kl_record_ran(record))
         return;
@@ -317,7 +317,7 @@ static void restate_positions(struct keyframe *frame)
     }
 }
 
-bool kl_live_write_keyframe(uint64_t share_bytes)
+bool kl_keyframe_state_write_keyframe(uint64_t share_bytes)
 {
     struct keyframe frame = {
         .codec = kl_chunks_begin(),

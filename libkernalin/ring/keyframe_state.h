@@ -5,17 +5,17 @@
 
 #include "libkernalin/format/record.h"
 
-struct kl_live_totals {
+struct kl_keyframe_state_totals {
     uint64_t tensor_bytes;
     uint64_t reserved_bytes;
     uint64_t driver_bytes;
 };
 
-bool kl_live_open(void);
-void kl_live_apply(const struct kl_record *record, uint32_t thread);
-const struct kl_live_totals *kl_live_totals(void);
+bool kl_keyframe_state_open(void);
+void kl_keyframe_state_apply(const struct kl_record *record, uint32_t thread);
+const struct kl_keyframe_state_totals *kl_keyframe_state_totals(void);
 
 /* Restates it all as a keyframe of about `share_bytes` at most. False if a write failed. */
-bool kl_live_write_keyframe(uint64_t share_bytes);
+bool kl_keyframe_state_write_keyframe(uint64_t share_bytes);
 
 #endif

@@ -136,7 +136,7 @@ void kl_python_prepare(void)
     python.minor = strncmp(version, "3.", 2) == 0 ? (int)strtol(version + 2, NULL, 10) : 0;
     atomic_store(&trust, is_known_build() ? TRUST_UNCHECKED : TRUST_NONE);
     if (kl_python_is_readable())
-        kl_collector_prepare(python.minor, python.is_finalizing);
+        kl_python_gc_prepare(python.minor, python.is_finalizing);
     python.version = version;
 }
 
@@ -147,7 +147,7 @@ void kl_python_announce(void)
     char number[32];
     snprintf(number, sizeof number, "%.*s", (int)strcspn(python.version, " "), python.version);
     kl_state_fact(KL_FACT_PYTHON_VERSION, number);
-    if (kl_collector.collecting)
+    if (kl_python_gc.collecting)
         kl_state_fact(KL_FACT_COLLECTOR, "followed");
     if (!kl_python_is_readable())
         say_unreadable("is not a standard build of CPython 3.9 to 3.14");

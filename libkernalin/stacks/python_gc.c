@@ -21,7 +21,7 @@ enum {
     FIRST_MINOR_WITHOUT_POINTER = 14,
 };
 
-struct kl_collector kl_collector;
+struct kl_python_gc kl_python_gc;
 
 static bool is_list(const char *object, const void *list_type)
 {
@@ -54,7 +54,7 @@ static const volatile int *find_flag(const void *const *state, int minor, const 
     return NULL;
 }
 
-void kl_collector_prepare(int minor, int (*is_finalizing)(void))
+void kl_python_gc_prepare(int minor, int (*is_finalizing)(void))
 {
     const void *const *(*main_state)(void) = kl_symbol_in(RTLD_DEFAULT, "PyInterpreterState_Main");
     const void *list_type = kl_symbol_in(RTLD_DEFAULT, "PyList_Type");
@@ -62,7 +62,7 @@ void kl_collector_prepare(int minor, int (*is_finalizing)(void))
     bool is_static = minor >= FIRST_STATIC_MINOR;
     if (!state || !list_type)
         return;
-    kl_collector.is_finalizing = is_static ? NULL : is_finalizing;
-    __atomic_store_n(&kl_collector.collecting, find_flag(state, minor, list_type),
+    kl_python_gc.is_finalizing = is_static ? NULL : is_finalizing;
+    __atomic_store_n(&kl_python_gc.collecting, find_flag(state, minor, list_type),
                      __ATOMIC_RELEASE);
 }

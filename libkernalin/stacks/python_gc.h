@@ -5,21 +5,21 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-struct kl_collector {
+struct kl_python_gc {
     const volatile int *collecting; /* NULL if it was not found */
     /* Before 3.11 the flag is on the heap, and goes when the interpreter does. Else NULL. */
     int (*is_finalizing)(void);
 };
 
-extern struct kl_collector kl_collector;
+extern struct kl_python_gc kl_python_gc;
 
 /* Looks for the flag in a standard build of this minor version. Uses the loader. */
-void kl_collector_prepare(int minor, int (*is_finalizing)(void));
+void kl_python_gc_prepare(int minor, int (*is_finalizing)(void));
 
 static inline bool kl_is_collecting(void)
 {
-    const volatile int *collecting = __atomic_load_n(&kl_collector.collecting, __ATOMIC_ACQUIRE);
-    return collecting && !(kl_collector.is_finalizing && kl_collector.is_finalizing()) &&
+    const volatile int *collecting = __atomic_load_n(&kl_python_gc.collecting, __ATOMIC_ACQUIRE);
+    return collecting && !(kl_python_gc.is_finalizing && kl_python_gc.is_finalizing()) &&
            *collecting;
 }
 

@@ -22,6 +22,6 @@ int main(int count, char **arguments)
     kl_plan_groups(&(struct kl_chip){KL_CUPTI_FOR_RANGES, arguments[2], NULL}, &plan);
     for (size_t group = 0; group < plan.count; group++)
         print(plan.group[group].name, plan.group[group].count);
-    print(kl_pulse_metrics, KL_PULSE_SHARES);
+    print(kl_pm_sample_metrics, KL_PM_SAMPLE_SHARES);
     return 0;
 }

@@ -44,7 +44,7 @@ static struct kl_piece *free_from(struct kl_piece *piece, const struct kl_piece 
     return piece < end ? piece : NULL;
 }
 
-static void shelves_keep_the_order_of_best_fit(void **unused)
+static void free_lists_keep_the_order_of_best_fit(void **unused)
 {
     enum {
         PIECES = 600
@@ -61,7 +61,7 @@ static void shelves_keep_the_order_of_best_fit(void **unused)
     assert_true(bytes >> 42);
     for (int round = 0; round < 50000; round++) {
         struct kl_piece *piece = &all[draw(&seed) % PIECES];
-        (piece->in_use ? kl_shelve : kl_unshelve)(piece);
+        (piece->in_use ? kl_add_free_block : kl_remove_free_block)(piece);
         piece->in_use = !piece->in_use;
         uint64_t wanted = all[draw(&seed) % PIECES].bytes + draw(&seed) % 2;
         for (piece = all; piece < all + PIECES && piece->bytes < wanted;)
@@ -136,7 +136,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_table_agrees_with_an_array),
-        cmocka_unit_test(shelves_keep_the_order_of_best_fit),
+        cmocka_unit_test(free_lists_keep_the_order_of_best_fit),
         cmocka_unit_test(kernel_names_are_shortened),
         cmocka_unit_test(a_name_that_explodes_is_cut_short),
         cmocka_unit_test(text_stays_text),

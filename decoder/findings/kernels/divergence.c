@@ -7,31 +7,31 @@
 /* One thread of a tensor-core kernel often issues its copies for all. */
 #define MOST_TENSOR_SHARE 0.05
 
-static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                              struct kl_diagnosis *diagnosis)
 {
-    double threads = kl_figure(shape, KL_THREADS_A_WARP);
-    double lanes = shape->threads / ceil(shape->threads / KL_WARP_THREADS);
+    double threads = kl_figure(stats, KL_THREADS_A_WARP);
+    double lanes = stats->threads / ceil(stats->threads / KL_WARP_THREADS);
     if (isnan(threads))
-        return KL_UNSEEN;
-    if (!(threads <= MOST_ACTIVE_SHARE * lanes) || shape->limiter != KL_BY_COMPUTE ||
-        shape->counter[KL_TENSOR_SHARE] > MOST_TENSOR_SHARE)
-        return KL_SOUND;
+        return KL_UNMEASURED;
+    if (!(threads <= MOST_ACTIVE_SHARE * lanes) || stats->limiter != KL_BY_COMPUTE ||
+        stats->counter[KL_TENSOR_SHARE] > MOST_TENSOR_SHARE)
+        return KL_HEALTHY;
     struct kl_relief relief = kl_no_relief();
     kl_relieve(&relief, KL_BY_COMPUTE, threads / lanes);
-    diagnosis->gain = kl_gain_from(shape, &relief);
+    diagnosis->gain = kl_gain_from(stats, &relief);
     diagnosis->heading = "Divergence";
-    diagnosis->symptom = kl_format(inquiry->arena, "runs %s of a warp's %s threads at a time",
+    diagnosis->symptom = kl_format(input->arena, "runs %s of a warp's %s threads at a time",
                                    kl_number(threads).text, kl_number(lanes).text);
     diagnosis->advice = kl_advice_for(
-        shape,
+        stats,
         "arrange the work so that a warp's threads take the same branch and loop equally often",
         "group like inputs together, or make the innermost dimension a multiple of 32");
     kl_add_number(&diagnosis->metrics, "threads_per_instruction", threads);
-    return KL_AILING;
+    return KL_FAULTY;
 }
 
-struct kl_check kl_check_divergence(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_divergence(const struct kl_rule_input *input)
 {
-    return kl_check_kernels(inquiry, &(struct kl_kernel_rule){.judge = judge});
+    return kl_check_kernels(input, &(struct kl_kernel_rule){.judge = judge});
 }

@@ -7,24 +7,24 @@ enum family {
     AT_THE_ROOF,
 };
 
-static bool is_link(const struct kl_shape *from, const struct kl_shape *to)
+static bool is_link(const struct kl_kernel_stats *from, const struct kl_kernel_stats *to)
 {
     return to && from->next == to && from != to && from->handed_on_bytes > 0 &&
            from->limiter == KL_BY_DRAM && to->limiter == KL_BY_DRAM;
 }
 
-static double read_bytes(const struct kl_shape *shape)
+static double read_bytes(const struct kl_kernel_stats *stats)
 {
-    return shape->counter[KL_DRAM_BYTES] - shape->counter[KL_DRAM_WRITTEN_BYTES];
+    return stats->counter[KL_DRAM_BYTES] - stats->counter[KL_DRAM_WRITTEN_BYTES];
 }
 
 /* A loop's last kernel also hands on to its first, and fusing cannot remove that link too. So the
  * one into a ring's heaviest shape is left out. */
-static bool closes_ring(const struct kl_shapes *shapes, const struct kl_shape *from)
+static bool closes_ring(const struct kl_kernel_list *kernels, const struct kl_kernel_stats *from)
 {
-    const struct kl_shape *at = from->next;
-    for (size_t count = 0; count < shapes->count && is_link(at, at->next) && at->next >= from->next;
-         count++) {
+    const struct kl_kernel_stats *at = from->next;
+    for (size_t count = 0;
+         count < kernels->count && is_link(at, at->next) && at->next >= from->next; count++) {
         at = at->next;
         if (at == from->next)
             return true;
@@ -32,56 +32,57 @@ static bool closes_ring(const struct kl_shapes *shapes, const struct kl_shape *f
     return false;
 }
 
-static bool can_fuse(const struct kl_shapes *shapes, const struct kl_shape *from,
-                     const struct kl_shape *to)
+static bool can_fuse(const struct kl_kernel_list *kernels, const struct kl_kernel_stats *from,
+                     const struct kl_kernel_stats *to)
 {
-    return is_link(from, to) && !closes_ring(shapes, from);
+    return is_link(from, to) && !closes_ring(kernels, from);
 }
 
 /* What it would neither write for the next kernel nor read from the one before. */
-static double fusable_bytes(const struct kl_shapes *shapes, const struct kl_shape *shape)
+static double fusable_bytes(const struct kl_kernel_list *kernels,
+                            const struct kl_kernel_stats *stats)
 {
     double read = 0;
-    for (const struct kl_shape *from = shapes->shape; from < shapes->shape + shapes->count;
-         from++) {
-        if (can_fuse(shapes, from, shape))
-            read = fmax(read, fmin(from->handed_on_bytes, read_bytes(shape)));
+    for (const struct kl_kernel_stats *from = kernels->stats;
+         from < kernels->stats + kernels->count; from++) {
+        if (can_fuse(kernels, from, stats))
+            read = fmax(read, fmin(from->handed_on_bytes, read_bytes(stats)));
     }
-    return read + (can_fuse(shapes, shape, shape->next)
-                       ? fmin(shape->handed_on_bytes, shape->counter[KL_DRAM_WRITTEN_BYTES])
+    return read + (can_fuse(kernels, stats, stats->next)
+                       ? fmin(stats->handed_on_bytes, stats->counter[KL_DRAM_WRITTEN_BYTES])
                        : 0);
 }
 
-static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                              struct kl_diagnosis *diagnosis)
 {
-    if (shape->limiter != KL_BY_DRAM)
-        return KL_SOUND;
-    double fusable = fusable_bytes(inquiry->shapes, shape) / shape->counter[KL_DRAM_BYTES];
+    if (stats->limiter != KL_BY_DRAM)
+        return KL_HEALTHY;
+    double fusable = fusable_bytes(input->kernels, stats) / stats->counter[KL_DRAM_BYTES];
     bool fuses = fusable > 0;
-    if (!fuses && shape->roof_share < KL_NEAR_ROOF_SHARE)
-        return KL_SOUND;
+    if (!fuses && stats->roof_share < KL_NEAR_ROOF_SHARE)
+        return KL_HEALTHY;
     diagnosis->gain = fuses ? fmin(fusable, 1) : NAN;
     diagnosis->is_fact = diagnosis->is_minor = !fuses;
     diagnosis->family = fuses ? CHAINS : AT_THE_ROOF;
     diagnosis->heading = "DRAM saturation";
     diagnosis->symptom = kl_format(
-        inquiry->arena, "runs at %s of the DRAM's peak%s", kl_percent(shape->roof_share).text,
+        input->arena, "runs at %s of the DRAM's peak%s", kl_percent(stats->roof_share).text,
         fuses ? ", one of a chain of kernels that pass their results through it" : "");
     diagnosis->advice =
-        fuses ? kl_advice_for(shape, "move fewer bytes: fuse it with the kernels before and after",
+        fuses ? kl_advice_for(stats, "move fewer bytes: fuse it with the kernels before and after",
                               "move fewer bytes: fuse the neighbouring operators (torch.compile, "
                               "or a fused operator or optimizer)")
               : "stop tuning: only moving fewer bytes helps, by a lower precision or by fusion";
     diagnosis->wont_help = "more occupancy, or another block size: the DRAM is the limit.";
     kl_add_text(&diagnosis->metrics, "cause", fuses ? "unfused-chain" : "at-the-roof");
-    kl_add_number(&diagnosis->metrics, "dram_share", shape->roof_share);
+    kl_add_number(&diagnosis->metrics, "dram_share", stats->roof_share);
     kl_add_number(&diagnosis->metrics, "dram_bytes_per_second",
-                  kl_figure(shape, KL_DRAM_BYTES_A_SECOND));
-    return KL_AILING;
+                  kl_figure(stats, KL_DRAM_BYTES_A_SECOND));
+    return KL_FAULTY;
 }
 
-struct kl_check kl_check_dram_saturation(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_dram_saturation(const struct kl_rule_input *input)
 {
-    return kl_check_kernels(inquiry, &(struct kl_kernel_rule){.judge = judge, .yields = true});
+    return kl_check_kernels(input, &(struct kl_kernel_rule){.judge = judge, .yields = true});
 }

@@ -17,69 +17,70 @@ struct family {
     double gain_share;
     double time_share;
     size_t count;
-    const struct kl_shape *shape[KL_MAX_CULPRITS + 1]; /* those with most to win, in order */
-    double shape_gain[KL_MAX_CULPRITS + 1];
+    const struct kl_kernel_stats
+        *stats[KL_MAX_BLAMED_LINES + 1]; /* those with most to win, in order */
+    double stats_gain[KL_MAX_BLAMED_LINES + 1];
     struct kl_diagnosis diagnosis; /* of the first */
 };
 
-static uint64_t enrol(struct kl_table *families, const struct kl_shape *shape,
+static uint64_t enrol(struct kl_table *families, const struct kl_kernel_stats *stats,
                       const struct kl_diagnosis *diagnosis)
 {
     uint64_t kind = 4 | diagnosis->is_static | diagnosis->is_minor << 1;
     struct family *family = kl_table_get(
-        families, (diagnosis->family ? diagnosis->family << 32 : shape->name_id) << 3 | kind);
-    double gain = diagnosis->gain * shape->share;
-    size_t place = family->count < KL_MAX_CULPRITS ? family->count : KL_MAX_CULPRITS;
-    for (; place && family->shape_gain[place - 1] < gain; place--) {
-        family->shape[place] = family->shape[place - 1];
-        family->shape_gain[place] = family->shape_gain[place - 1];
+        families, (diagnosis->family ? diagnosis->family << 32 : stats->name_id) << 3 | kind);
+    double gain = diagnosis->gain * stats->share;
+    size_t place = family->count < KL_MAX_BLAMED_LINES ? family->count : KL_MAX_BLAMED_LINES;
+    for (; place && family->stats_gain[place - 1] < gain; place--) {
+        family->stats[place] = family->stats[place - 1];
+        family->stats_gain[place] = family->stats_gain[place - 1];
     }
-    family->shape[place] = shape;
-    family->shape_gain[place] = gain;
+    family->stats[place] = stats;
+    family->stats_gain[place] = gain;
     if (!place)
         family->diagnosis = *diagnosis;
     family->count++;
     family->gain_share += gain;
-    family->time_share += shape->share;
+    family->time_share += stats->share;
     return family->key;
 }
 
-static bool was_warned_of(const struct kl_inquiry *inquiry, const struct kl_shape *shape)
+static bool was_warned_of(const struct kl_rule_input *input, const struct kl_kernel_stats *stats)
 {
-    return inquiry->is_warned_of[shape - inquiry->shapes->shape];
+    return input->is_warned_of[stats - input->kernels->stats];
 }
 
-static const char *name_of(const struct kl_inquiry *inquiry, const struct kl_shape *shape)
+static const char *name_of(const struct kl_rule_input *input, const struct kl_kernel_stats *stats)
 {
-    return shape->name ? kl_clip(inquiry->arena, shape->name, NAME_COLUMNS) : "an unnamed kernel";
+    return stats->name ? kl_clip(input->arena, stats->name, NAME_COLUMNS) : "an unnamed kernel";
 }
 
-static const char *time_text(const struct kl_inquiry *inquiry, double share)
+static const char *time_text(const struct kl_rule_input *input, double share)
 {
-    return inquiry->shapes->shares_are_of_work
-               ? kl_format(inquiry->arena, "%s of the GPU's work", kl_percent(share).text)
-               : kl_time_gain_text(inquiry, share);
+    return input->kernels->shares_are_of_work
+               ? kl_format(input->arena, "%s of the GPU's work", kl_percent(share).text)
+               : kl_time_gain_text(input, share);
 }
 
-static const char *gain_text(const struct kl_inquiry *inquiry, const struct family *family,
+static const char *gain_text(const struct kl_rule_input *input, const struct family *family,
                              double share)
 {
     if (isnan(family->gain_share) || family->gain_share <= 0)
         return "";
     if (share < INFO_SHARE)
         return " It wins nothing yet, since the GPU waits for the host.";
-    return kl_format(inquiry->arena, " Wins up to %s.", time_text(inquiry, share));
+    return kl_format(input->arena, " Wins up to %s.", time_text(input, share));
 }
 
-static void exhibit(const struct kl_inquiry *inquiry, const struct family *family,
-                    struct kl_exhibit *out)
+static void fill_table(const struct kl_rule_input *input, const struct family *family,
+                       struct kl_evidence_table *out)
 {
-    struct kl_arena *arena = inquiry->arena;
-    const struct kl_shape *first = family->shape[0];
+    struct kl_arena *arena = input->arena;
+    const struct kl_kernel_stats *first = family->stats[0];
     if (first->withheld == KL_JUDGED) {
         out->caption =
             kl_format(arena, "Share of each unit's peak (GPU %u, %s a run; limited by %s)",
-                      inquiry->device_index, kl_time(first->counter[KL_COUNTER_NS]).text,
+                      input->device_index, kl_time(first->counter[KL_COUNTER_NS]).text,
                       kl_limiter_label(first->limiter));
         for (unsigned unit = 0; unit < KL_UNITS; unit++) {
             if (!isnan(first->unit_share[unit]))
@@ -87,33 +88,33 @@ static void exhibit(const struct kl_inquiry *inquiry, const struct family *famil
                            kl_keep(arena, kl_percent(first->unit_share[unit]).text), NULL);
         }
     }
-    out->culprit_caption = "Launched from";
-    for (size_t index = 0; index < family->count && index < KL_MAX_CULPRITS; index++) {
-        const struct kl_shape *shape = family->shape[index];
-        const char *weight = isnan(shape->share)
+    out->blamed_line_caption = "Launched from";
+    for (size_t index = 0; index < family->count && index < KL_MAX_BLAMED_LINES; index++) {
+        const struct kl_kernel_stats *stats = family->stats[index];
+        const char *weight = isnan(stats->share)
                                  ? "not timed"
-                                 : kl_format(arena, "%s of the %s", kl_percent(shape->share).text,
-                                             inquiry->shapes->shares_are_of_work ? "work" : "time");
-        struct kl_metrics *metrics = kl_add_culprit(
-            out, shape->site,
-            shape->name_id == first->name_id
+                                 : kl_format(arena, "%s of the %s", kl_percent(stats->share).text,
+                                             input->kernels->shares_are_of_work ? "work" : "time");
+        struct kl_metrics *metrics = kl_add_blamed_line(
+            out, stats->site,
+            stats->name_id == first->name_id
                 ? weight
                 : kl_format(arena, "%s, %s", weight,
-                            kl_clip(arena, name_of(inquiry, shape), NAME_COLUMNS * 2 / 3)));
-        kl_add_text(metrics, "kernel", shape->name);
-        kl_add_number(metrics, "time_share", shape->share);
-        kl_add_number(metrics, "gain_share", family->shape_gain[index]);
+                            kl_clip(arena, name_of(input, stats), NAME_COLUMNS * 2 / 3)));
+        kl_add_text(metrics, "kernel", stats->name);
+        kl_add_number(metrics, "time_share", stats->share);
+        kl_add_number(metrics, "gain_share", family->stats_gain[index]);
     }
 }
 
-static void add_metrics(const struct kl_inquiry *inquiry, const struct family *family, double share,
-                        struct kl_metrics *metrics)
+static void add_metrics(const struct kl_rule_input *input, const struct family *family,
+                        double share, struct kl_metrics *metrics)
 {
-    const struct kl_shape *first = family->shape[0];
+    const struct kl_kernel_stats *first = family->stats[0];
     *metrics = family->diagnosis.metrics;
     kl_add_number(metrics, "gain_share", share);
-    kl_add_rate(inquiry, metrics, "gain_ms",
-                inquiry->shapes->shares_are_of_work ? NAN : share / KL_MS);
+    kl_add_rate(input, metrics, "gain_ms",
+                input->kernels->shares_are_of_work ? NAN : share / KL_MS);
     kl_add_number(metrics, "kernel_gain_share", family->diagnosis.gain);
     kl_add_number(metrics, "time_share", family->time_share);
     kl_add_number(metrics, "kernel_ns", round(first->ns));
@@ -123,30 +124,30 @@ static void add_metrics(const struct kl_inquiry *inquiry, const struct family *f
 }
 
 /* Returns whether it is a warning. */
-static bool report(const struct kl_inquiry *inquiry, const struct family *family)
+static bool report(const struct kl_rule_input *input, const struct family *family)
 {
     const struct kl_diagnosis *diagnosis = &family->diagnosis;
-    const struct kl_shape *first = family->shape[0];
-    double share = family->gain_share > inquiry->shapes->most_gain_share
-                       ? inquiry->shapes->most_gain_share
+    const struct kl_kernel_stats *first = family->stats[0];
+    double share = family->gain_share > input->kernels->most_gain_share
+                       ? input->kernels->most_gain_share
                        : family->gain_share;
     bool warns = share >= WARNING_SHARE && !diagnosis->is_minor;
     struct kl_finding *finding =
-        kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO,
+        kl_add_finding(input, warns ? KL_WARNING : KL_INFO,
                        diagnosis->is_static ? KL_STATIC : KL_MEASURED, isnan(share) ? 0 : share);
     finding->site = first->site;
     finding->kernel = first->name;
     finding->wont_help = diagnosis->wont_help;
-    add_metrics(inquiry, family, share, &finding->metrics);
-    exhibit(inquiry, family, &finding->exhibit);
-    const char *where = kl_site_text(inquiry->arena, &first->site);
+    add_metrics(input, family, share, &finding->metrics);
+    fill_table(input, family, &finding->table);
+    const char *where = kl_site_text(input->arena, &first->site);
     finding->title =
-        kl_format(inquiry->arena, "%s: %s%s%s %s.", diagnosis->heading, name_of(inquiry, first),
+        kl_format(input->arena, "%s: %s%s%s %s.", diagnosis->heading, name_of(input, first),
                   first->site.key ? " at " : "", first->site.key ? where : "", diagnosis->symptom);
-    finding->advice = kl_format(
-        inquiry->arena, "%s %s, %s.%s", first->is_vendors && first->site.key ? "At" : "In",
-        first->is_vendors && first->site.key ? where : name_of(inquiry, first), diagnosis->advice,
-        gain_text(inquiry, family, share));
+    finding->advice =
+        kl_format(input->arena, "%s %s, %s.%s", first->is_vendors && first->site.key ? "At" : "In",
+                  first->is_vendors && first->site.key ? where : name_of(input, first),
+                  diagnosis->advice, gain_text(input, family, share));
     return warns;
 }
 
@@ -155,10 +156,10 @@ static int most_to_win_first(const void *left, const void *right)
     const struct family *one = left;
     const struct family *other = right;
     int order = KL_DESCENDING(fmax(one->gain_share, 0), fmax(other->gain_share, 0));
-    return order ? order : KL_DESCENDING(other->shape[0], one->shape[0]);
+    return order ? order : KL_DESCENDING(other->stats[0], one->stats[0]);
 }
 
-static size_t report_all(const struct kl_inquiry *inquiry, struct kl_table *families,
+static size_t report_all(const struct kl_rule_input *input, struct kl_table *families,
                          const uint64_t *family_of)
 {
     size_t count = 0;
@@ -168,16 +169,16 @@ static size_t report_all(const struct kl_inquiry *inquiry, struct kl_table *fami
         if (family->diagnosis.is_fact ? family->time_share < WARNING_SHARE
                                       : family->gain_share < INFO_SHARE)
             continue;
-        bool warns = report(inquiry, family);
-        for (size_t shape = 0; warns && shape < inquiry->shapes->count; shape++)
-            inquiry->is_warned_of[shape] |= family_of[shape] == family->key;
+        bool warns = report(input, family);
+        for (size_t stats = 0; warns && stats < input->kernels->count; stats++)
+            input->is_warned_of[stats] |= family_of[stats] == family->key;
         count++;
     }
     kl_table_free(families);
     return count;
 }
 
-const char *kl_why_no_counters(const struct kl_inquiry *inquiry)
+const char *kl_why_no_counters(const struct kl_rule_input *input)
 {
     static const char *const reasons[KL_WITHHELD_KINDS] = {
         [KL_NOT_MEASURED] = "is in kernels that were not measured; let each run 12 times or more, "
@@ -188,67 +189,69 @@ const char *kl_why_no_counters(const struct kl_inquiry *inquiry)
         [KL_UNEVEN] = "is in kernels whose launches differ too much to be compared",
         [KL_WAITS] = "is in collectives, which are left alone",
     };
-    const double *share = inquiry->shapes->withheld_share;
-    const char *state = kl_fact(&inquiry->model->trace->names, KL_FACT_COUNTERS);
+    const double *share = input->kernels->withheld_share;
+    const char *state = kl_fact(&input->model->trace->names, KL_FACT_COUNTERS);
     unsigned most = KL_NOT_MEASURED;
     if (!state)
         return KL_NEEDS_COUNTERS;
     if (strcmp(state, KL_COUNTERS_ON) != 0)
-        return kl_format(inquiry->arena, "no hardware counters: %s", state);
-    if (!inquiry->shapes->count)
+        return kl_format(input->arena, "no hardware counters: %s", state);
+    if (!input->kernels->count)
         return "the job launched no kernel";
     for (unsigned kind = most; kind < KL_WITHHELD_KINDS; kind++)
         most = share[kind] > share[most] ? kind : most;
-    return kl_format(inquiry->arena, "%s of the kernels' time %s", kl_percent(share[most]).text,
+    return kl_format(input->arena, "%s of the kernels' time %s", kl_percent(share[most]).text,
                      reasons[most]);
 }
 
-static struct kl_check without_finding(const struct kl_inquiry *inquiry,
+static struct kl_check without_finding(const struct kl_rule_input *input,
                                        const struct kl_kernel_rule *rule, double unseen_part)
 {
-    const double *share = inquiry->shapes->withheld_share;
+    const double *share = input->kernels->withheld_share;
     double seen_share = share[KL_JUDGED] / (1 - share[KL_WAITS]);
     if (!(seen_share >= LEAST_SEEN_SHARE))
-        return (struct kl_check){kl_fact(&inquiry->model->trace->names, KL_FACT_COUNTERS)
+        return (struct kl_check){kl_fact(&input->model->trace->names, KL_FACT_COUNTERS)
                                      ? KL_UNAVAILABLE
                                      : KL_NOTHING_TO_CHECK,
-                                 kl_why_no_counters(inquiry)};
+                                 kl_why_no_counters(input)};
     if (seen_share * (1 - unseen_part) < LEAST_SEEN_SHARE)
         return (struct kl_check){
             KL_UNAVAILABLE,
-            kl_format(inquiry->arena, "%s of the kernels' time is in kernels that %s",
+            kl_format(input->arena, "%s of the kernels' time is in kernels that %s",
                       kl_percent(seen_share * unseen_part).text,
                       rule->unseen ? rule->unseen
                                    : "were measured only in part; let each run 12 times or more")};
     return (struct kl_check){KL_CLEAN, ""};
 }
 
-struct kl_check kl_check_kernels(const struct kl_inquiry *inquiry,
+struct kl_check kl_check_kernels(const struct kl_rule_input *input,
                                  const struct kl_kernel_rule *rule)
 {
-    const struct kl_shapes *shapes = inquiry->shapes;
+    const struct kl_kernel_list *kernels = input->kernels;
     struct kl_table families = KL_TABLE_OF(struct family);
-    double share[KL_AILING + 1] = {0};
-    uint64_t family_of[KL_MAX_SHAPES] = {0};
-    for (struct kl_shape *shape = shapes->shape; shape < shapes->shape + shapes->count; shape++) {
-        struct kl_diagnosis diagnosis = {.gain = NAN, .is_static = shape->withheld != KL_JUDGED};
-        enum kl_verdict verdict = KL_SOUND;
-        if (shape->withheld == KL_JUDGED) {
-            verdict = rule->judge(inquiry, shape, &diagnosis);
-            share[verdict] += shape->share;
-        } else if (rule->suspect && shape->withheld != KL_WAITS &&
-                   shape->withheld != KL_TOO_SHORT) {
-            verdict = rule->suspect(inquiry, shape, &diagnosis) ? KL_AILING : KL_SOUND;
+    double share[KL_FAULTY + 1] = {0};
+    uint64_t family_of[KL_MAX_KERNELS] = {0};
+    for (struct kl_kernel_stats *stats = kernels->stats; stats < kernels->stats + kernels->count;
+         stats++) {
+        struct kl_diagnosis diagnosis = {.gain = NAN, .is_static = stats->withheld != KL_JUDGED};
+        enum kl_verdict verdict = KL_HEALTHY;
+        if (stats->withheld == KL_JUDGED) {
+            verdict = rule->judge(input, stats, &diagnosis);
+            share[verdict] += stats->share;
+        } else if (rule->suspect && stats->withheld != KL_WAITS &&
+                   stats->withheld != KL_TOO_SHORT) {
+            verdict = rule->suspect(input, stats, &diagnosis) ? KL_FAULTY : KL_HEALTHY;
         }
-        if (verdict != KL_AILING || !(diagnosis.is_fact || diagnosis.gain >= LEAST_GAIN) ||
-            ((rule->yields || shape->is_vendors) && was_warned_of(inquiry, shape)))
+        if (verdict != KL_FAULTY || !(diagnosis.is_fact || diagnosis.gain >= LEAST_GAIN) ||
+            ((rule->yields || stats->is_vendors) && was_warned_of(input, stats)))
             continue;
-        shape->is_wasteful |= !rule->yields;
-        diagnosis.is_minor |= was_warned_of(inquiry, shape);
-        family_of[shape - shapes->shape] = enrol(&families, shape, &diagnosis);
+        stats->is_wasteful |= !rule->yields;
+        diagnosis.is_minor |= was_warned_of(input, stats);
+        family_of[stats - kernels->stats] = enrol(&families, stats, &diagnosis);
     }
-    if (report_all(inquiry, &families, family_of))
+    if (report_all(input, &families, family_of))
         return (struct kl_check){KL_FOUND, ""};
-    return without_finding(
-        inquiry, rule, share[KL_UNSEEN] / (share[KL_SOUND] + share[KL_UNSEEN] + share[KL_AILING]));
+    return without_finding(input, rule,
+                           share[KL_UNMEASURED] /
+                               (share[KL_HEALTHY] + share[KL_UNMEASURED] + share[KL_FAULTY]));
 }

@@ -21,31 +21,31 @@ struct kl_diagnosis {
 };
 
 enum kl_verdict {
-    KL_SOUND,
-    KL_UNSEEN, /* the counters that it takes are missing */
-    KL_AILING,
+    KL_HEALTHY,
+    KL_UNMEASURED, /* the counters that it takes are missing */
+    KL_FAULTY,
 };
 
 struct kl_kernel_rule {
-    enum kl_verdict (*judge)(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+    enum kl_verdict (*judge)(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                              struct kl_diagnosis *diagnosis);
     /* For a shape with no counters. May be NULL. */
-    bool (*suspect)(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+    bool (*suspect)(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                     struct kl_diagnosis *diagnosis);
     const char *unseen; /* what the kernels have or do, where that is so; may be NULL */
     bool yields;        /* to an earlier rule's warning, as all do about a vendor's kernel */
 };
 
-struct kl_check kl_check_kernels(const struct kl_inquiry *inquiry,
+struct kl_check kl_check_kernels(const struct kl_rule_input *input,
                                  const struct kl_kernel_rule *rule);
 
 /* Why too few of the kernels have counters, and what to do. */
-const char *kl_why_no_counters(const struct kl_inquiry *inquiry);
+const char *kl_why_no_counters(const struct kl_rule_input *input);
 
-static inline const char *kl_advice_for(const struct kl_shape *shape, const char *own,
+static inline const char *kl_advice_for(const struct kl_kernel_stats *stats, const char *own,
                                         const char *vendors)
 {
-    return shape->is_vendors ? vendors : own;
+    return stats->is_vendors ? vendors : own;
 }
 
 #endif

@@ -21,7 +21,7 @@ struct gathered {
     double most_ns;
     double sum[KL_COUNTERS];
     double count[KL_COUNTERS];
-    struct kl_shape *shape;
+    struct kl_kernel_stats *stats;
 };
 
 struct weighed {
@@ -34,11 +34,11 @@ struct weighed {
 };
 
 struct builder {
-    const struct kl_inquiry *inquiry;
+    const struct kl_rule_input *input;
     const struct kl_names *names;
     struct kl_table gathered;
     struct kl_table weighed;
-    struct kl_shapes *shapes;
+    struct kl_kernel_list *kernels;
     double base_ns;
 };
 
@@ -87,65 +87,68 @@ static void gather(struct builder *builder, const struct kl_counted_launch *laun
     }
 }
 
-/* In one book, or with KL_BOOKS in all. That is not their sum, since a call may be in one and its
- * run in the next. Each run is taken to be as long as those that were timed. */
-static double work_in(const struct kl_source *source, enum kl_book book, double *runs)
+/* In one book, or with KL_TIME_CLASSES in all. That is not their sum, since a call may be in one
+ * and its run in the next. Each run is taken to be as long as those that were timed. */
+static double work_in(const struct kl_call_group *group, enum kl_time_class time_class,
+                      double *runs)
 {
-    struct kl_source_sums all = {0};
-    for (unsigned each = 0; each < KL_BOOKS; each++) {
-        all.calls += source->sums[each].calls;
-        all.runs += source->sums[each].runs;
-        all.run_ns += source->sums[each].run_ns;
+    struct kl_call_sums all = {0};
+    for (unsigned each = 0; each < KL_TIME_CLASSES; each++) {
+        all.calls += group->sums[each].calls;
+        all.runs += group->sums[each].runs;
+        all.measured_ns += group->sums[each].measured_ns;
     }
-    const struct kl_source_sums *sums = book == KL_BOOKS ? &all : &source->sums[book];
+    const struct kl_call_sums *sums =
+        time_class == KL_TIME_CLASSES ? &all : &group->sums[time_class];
     *runs = fmax(sums->runs, sums->calls);
     if (sums->runs >= sums->calls)
-        return sums->run_ns;
-    return *runs * (all.runs > 0 ? all.run_ns / all.runs : source->length_ns[KL_LEVEL_MEAN - 1]);
+        return sums->measured_ns;
+    return *runs *
+           (all.runs > 0 ? all.measured_ns / all.runs : group->length_ns[KL_LEVEL_MEAN - 1]);
 }
 
-static bool has_runs(const struct kl_source *source)
+static bool has_runs(const struct kl_call_group *group)
 {
-    return source->sums[KL_BOOK_WARM_UP].runs + source->sums[KL_BOOK_EXACT].runs > 0;
+    return group->sums[KL_TIME_WARM_UP].runs + group->sums[KL_TIME_EXACT].runs > 0;
 }
 
 /* A graph that CUPTI saw into is counted by its nodes. */
-static bool is_work(const struct kl_source *source, bool sees_nodes)
+static bool is_work(const struct kl_call_group *group, bool sees_nodes)
 {
-    return source->name.role <= KL_ROLE_MEMSET &&
-           !(source->name.role == KL_ROLE_GRAPH && sees_nodes);
+    return group->name.role <= KL_ROLE_MEMSET && !(group->name.role == KL_ROLE_GRAPH && sees_nodes);
 }
 
 static void choose_base(struct builder *builder, bool sees_nodes)
 {
-    const struct kl_time_view *view = builder->inquiry->time;
-    const struct kl_table *sources = &builder->inquiry->device->timeline.sources;
-    struct kl_shapes *shapes = builder->shapes;
-    double work_ns[KL_BOOKS + 1] = {0};
+    const struct kl_time_view *view = builder->input->time;
+    const struct kl_table *groups = &builder->input->device->timeline.groups;
+    struct kl_kernel_list *kernels = builder->kernels;
+    double work_ns[KL_TIME_CLASSES + 1] = {0};
     double waited_ns = 0;
-    for (size_t index = 0; index < sources->count; index++) {
-        const struct kl_source *source = kl_source_at(sources, index);
+    for (size_t index = 0; index < groups->count; index++) {
+        const struct kl_call_group *group = kl_call_group_at(groups, index);
         double runs = 0;
-        for (unsigned book = 0; book <= KL_BOOKS && is_work(source, sees_nodes); book++)
-            work_ns[book] += work_in(source, book, &runs);
-        waited_ns += source->sums[view->index].waits > 0 ? source->sums[view->index].host_ns : 0;
+        for (unsigned time_class = 0; time_class <= KL_TIME_CLASSES && is_work(group, sees_nodes);
+             time_class++)
+            work_ns[time_class] += work_in(group, time_class, &runs);
+        waited_ns += group->sums[view->index].waits > 0 ? group->sums[view->index].host_ns : 0;
     }
     /* With an optimizer, steady state is the job. Without, it may be only the last of its phases.
      */
-    shapes->shares_are_of_work =
+    kernels->shares_are_of_work =
         view->basis < KL_BASIS_TIMED ||
-        (!builder->inquiry->model->steady.steps && work_ns[view->index] < work_ns[KL_BOOK_WARM_UP]);
-    builder->base_ns = shapes->shares_are_of_work ? work_ns[KL_BOOKS] : view->total_ns;
-    shapes->overlap = work_ns[view->index] > OVERLAP_FACTOR * view->busy_share * view->total_ns;
-    shapes->has_one_stream = !builder->inquiry->device->timeline.side_launches;
-    shapes->most_gain_share = shapes->shares_are_of_work || view->busy_share >= BUSY_ENOUGH_SHARE
-                                  ? 1
-                                  : waited_ns / view->total_ns;
+        (!builder->input->model->steady.steps && work_ns[view->index] < work_ns[KL_TIME_WARM_UP]);
+    builder->base_ns = kernels->shares_are_of_work ? work_ns[KL_TIME_CLASSES] : view->total_ns;
+    kernels->overlap = work_ns[view->index] > OVERLAP_FACTOR * view->busy_share * view->total_ns;
+    kernels->has_one_stream = !builder->input->device->timeline.side_launches;
+    kernels->most_gain_share = kernels->shares_are_of_work || view->busy_share >= BUSY_ENOUGH_SHARE
+                                   ? 1
+                                   : waited_ns / view->total_ns;
 }
 
-static void weigh(struct builder *builder, const struct kl_source *source)
+static void weigh(struct builder *builder, const struct kl_call_group *group)
 {
-    const struct kl_source_name *name = &source->name;
+    const struct kl_call_key *name = &group->name;
     struct kl_launch_name launch = {(uint32_t)name->what, name->shared_units * KL_SHARED_UNIT_BYTES,
                                     name->stack, name->size, name->block};
     bool is_in_graph = name->traits & KL_IN_GRAPH;
@@ -153,11 +156,11 @@ static void weigh(struct builder *builder, const struct kl_source *source)
         kl_table_get(&builder->weighed, key_of(builder->names, &launch) + is_in_graph);
     weighed->launch = launch;
     weighed->is_in_graph = is_in_graph;
-    weighed->is_timed |= source->is_timed || has_runs(source);
-    enum kl_book book =
-        builder->shapes->shares_are_of_work ? KL_BOOKS : builder->inquiry->time->index;
+    weighed->is_timed |= group->is_timed || has_runs(group);
+    enum kl_time_class time_class =
+        builder->kernels->shares_are_of_work ? KL_TIME_CLASSES : builder->input->time->index;
     double runs = 0;
-    weighed->ns += work_in(source, book, &runs);
+    weighed->ns += work_in(group, time_class, &runs);
     weighed->runs += runs;
 }
 
@@ -167,46 +170,47 @@ static double mean_ns(const struct gathered *gathered)
 }
 
 /* Another line's launches stand in only if they are as long. */
-static struct gathered *counters_for(struct builder *builder, const struct kl_shape *shape)
+static struct gathered *counters_for(struct builder *builder, const struct kl_kernel_stats *stats)
 {
     struct gathered *own =
-        kl_table_find(&builder->gathered, key_of(builder->names, &shape->launch));
-    for (size_t index = 0; !own && shape->is_in_graph && index < builder->gathered.count; index++) {
+        kl_table_find(&builder->gathered, key_of(builder->names, &stats->launch));
+    for (size_t index = 0; !own && stats->is_in_graph && index < builder->gathered.count; index++) {
         struct gathered *other = kl_table_at(&builder->gathered, index);
         const struct kl_launch_name *launch = &other->first->name;
-        if (name_id_of(builder->names, launch->kernel) == shape->name_id &&
-            launch->grid == shape->launch.grid && launch->block == shape->launch.block &&
-            fabs(mean_ns(other) / shape->ns - 1) < (MAX_SPREAD - 1) / 2)
+        if (name_id_of(builder->names, launch->kernel) == stats->name_id &&
+            launch->grid == stats->launch.grid && launch->block == stats->launch.block &&
+            fabs(mean_ns(other) / stats->ns - 1) < (MAX_SPREAD - 1) / 2)
             return other;
     }
     return own;
 }
 
-static enum kl_withheld withheld_of(const struct kl_shape *shape, const struct gathered *gathered)
+static enum kl_withheld withheld_of(const struct kl_kernel_stats *stats,
+                                    const struct gathered *gathered)
 {
-    if (kl_kernel_waits(shape->signature))
+    if (kl_kernel_waits(stats->signature))
         return KL_WAITS;
-    if ((gathered ? mean_ns(gathered) : shape->ns) < KL_SHORTEST_JUDGED_NS)
+    if ((gathered ? mean_ns(gathered) : stats->ns) < KL_SHORTEST_JUDGED_NS)
         return KL_TOO_SHORT;
-    if (!gathered || isnan(shape->counter[KL_DRAM_BYTES] + shape->counter[KL_COUNTER_NS]))
-        return shape->is_in_graph ? KL_ONLY_IN_GRAPH : KL_NOT_MEASURED;
+    if (!gathered || isnan(stats->counter[KL_DRAM_BYTES] + stats->counter[KL_COUNTER_NS]))
+        return stats->is_in_graph ? KL_ONLY_IN_GRAPH : KL_NOT_MEASURED;
     return gathered->most_ns > MAX_SPREAD * gathered->least_ns ? KL_UNEVEN : KL_JUDGED;
 }
 
-static void take_counters(struct builder *builder, struct kl_shape *shape)
+static void take_counters(struct builder *builder, struct kl_kernel_stats *stats)
 {
-    struct gathered *gathered = counters_for(builder, shape);
+    struct gathered *gathered = counters_for(builder, stats);
     for (unsigned counter = 0; counter < KL_COUNTERS; counter++)
-        shape->counter[counter] =
+        stats->counter[counter] =
             gathered ? gathered->sum[counter] / gathered->count[counter] : NAN;
-    shape->measured_launches = gathered ? gathered->launches : 0;
-    shape->footprint_bytes = gathered && gathered->with_arguments
+    stats->measured_launches = gathered ? gathered->launches : 0;
+    stats->footprint_bytes = gathered && gathered->with_arguments
                                  ? kl_footprint_bytes(&gathered->with_arguments->footprint)
                                  : NAN;
-    shape->withheld = withheld_of(shape, gathered);
-    kl_place_on_roofline(shape);
-    if (gathered && !shape->is_in_graph)
-        gathered->shape = shape;
+    stats->withheld = withheld_of(stats, gathered);
+    kl_place_on_roofline(stats);
+    if (gathered && !stats->is_in_graph)
+        gathered->stats = stats;
 }
 
 /* Those whose source the user does not have, or does not write. */
@@ -228,16 +232,17 @@ static double attribute(const struct kl_name *kernel, int32_t value)
 
 static double product_of(uint64_t dimensions)
 {
-    return kl_source_size(&(struct kl_source_name){.role = KL_ROLE_KERNEL, .size = dimensions});
+    return kl_call_size(&(struct kl_call_key){.role = KL_ROLE_KERNEL, .size = dimensions});
 }
 
-static void describe(struct builder *builder, const struct weighed *weighed, struct kl_shape *shape)
+static void describe(struct builder *builder, const struct weighed *weighed,
+                     struct kl_kernel_stats *stats)
 {
     const struct kl_launch_name *launch = &weighed->launch;
     const struct kl_name *name = kl_name(builder->names, launch->kernel, KL_NAME_KERNEL);
     struct kl_kernel kernel = name ? name->kernel : (struct kl_kernel){0};
-    struct kl_sites *sites = builder->inquiry->sites;
-    *shape = (struct kl_shape){
+    struct kl_sites *sites = builder->input->sites;
+    *stats = (struct kl_kernel_stats){
         .launch = *launch,
         .name_id = kernel.name,
         .name = kl_kernel_name(sites, launch->kernel, false),
@@ -253,11 +258,11 @@ static void describe(struct builder *builder, const struct weighed *weighed, str
         .shared_bytes = attribute(name, kernel.static_shared_bytes) + launch->shared_bytes,
         .local_bytes = attribute(name, kernel.local_bytes),
     };
-    shape->is_vendors = is_vendors(shape->signature);
-    shape->occupancy = kl_occupancy_of(builder->shapes->limits, name ? &kernel : NULL,
-                                       shape->threads, launch->shared_bytes);
-    shape->waves = shape->blocks / shape->occupancy.blocks / builder->shapes->multiprocessors;
-    take_counters(builder, shape);
+    stats->is_vendors = is_vendors(stats->signature);
+    stats->occupancy = kl_occupancy_of(builder->kernels->limits, name ? &kernel : NULL,
+                                       stats->threads, launch->shared_bytes);
+    stats->waves = stats->blocks / stats->occupancy.blocks / builder->kernels->multiprocessors;
+    take_counters(builder, stats);
 }
 
 static void link_successors(const struct builder *builder)
@@ -265,12 +270,12 @@ static void link_successors(const struct builder *builder)
     for (size_t index = 0; index < builder->gathered.count; index++) {
         const struct gathered *gathered = kl_table_at(&builder->gathered, index);
         const struct kl_counted_launch *launch = gathered->with_arguments;
-        if (!gathered->shape || !launch || !launch->next.kernel)
+        if (!gathered->stats || !launch || !launch->next.kernel)
             continue;
         const struct gathered *next =
             kl_table_find(&builder->gathered, key_of(builder->names, &launch->next));
-        gathered->shape->next = next ? next->shape : NULL;
-        gathered->shape->handed_on_bytes =
+        gathered->stats->next = next ? next->stats : NULL;
+        gathered->stats->handed_on_bytes =
             kl_common_bytes(&launch->footprint, &launch->next_footprint);
     }
 }
@@ -283,69 +288,70 @@ static int heaviest_first(const void *left, const void *right)
     return order ? order : KL_DESCENDING(one->key, other->key);
 }
 
-static void list_shapes(struct builder *builder)
+static void list_kernels(struct builder *builder)
 {
-    struct kl_shapes *shapes = builder->shapes;
+    struct kl_kernel_list *kernels = builder->kernels;
     struct weighed *weighed = (struct weighed *)builder->weighed.entries;
     double kernel_ns = 0;
-    size_t most = builder->weighed.count < KL_MAX_SHAPES ? builder->weighed.count : KL_MAX_SHAPES;
-    shapes->shape = kl_arena_new(builder->inquiry->arena, (most + 1) * sizeof *shapes->shape);
-    shapes->withheld_share[KL_NOT_MEASURED] = 1;
+    size_t most = builder->weighed.count < KL_MAX_KERNELS ? builder->weighed.count : KL_MAX_KERNELS;
+    kernels->stats = kl_arena_new(builder->input->arena, (most + 1) * sizeof *kernels->stats);
+    kernels->withheld_share[KL_NOT_MEASURED] = 1;
     if (!weighed)
         return;
     kl_sort(weighed, builder->weighed.count, sizeof *weighed, heaviest_first);
-    while (shapes->count < builder->weighed.count && weighed[shapes->count].ns > 0)
-        kernel_ns += weighed[shapes->count++].ns;
-    shapes->count = shapes->count < most ? shapes->count : most;
-    for (size_t index = 0; index < shapes->count; index++) {
-        describe(builder, &weighed[index], &shapes->shape[index]);
-        shapes->withheld_share[KL_NOT_MEASURED] -= weighed[index].ns / kernel_ns;
-        shapes->withheld_share[shapes->shape[index].withheld] += weighed[index].ns / kernel_ns;
+    while (kernels->count < builder->weighed.count && weighed[kernels->count].ns > 0)
+        kernel_ns += weighed[kernels->count++].ns;
+    kernels->count = kernels->count < most ? kernels->count : most;
+    for (size_t index = 0; index < kernels->count; index++) {
+        describe(builder, &weighed[index], &kernels->stats[index]);
+        kernels->withheld_share[KL_NOT_MEASURED] -= weighed[index].ns / kernel_ns;
+        kernels->withheld_share[kernels->stats[index].withheld] += weighed[index].ns / kernel_ns;
     }
 }
 
 static void take_card(struct builder *builder)
 {
-    const struct kl_device *card = kl_device(builder->names, builder->inquiry->device_index);
-    const struct kl_limits *limits = kl_limits(builder->names, builder->inquiry->device_index);
-    builder->shapes->multiprocessors =
+    const struct kl_device *card = kl_device(builder->names, builder->input->device_index);
+    const struct kl_limits *limits = kl_limits(builder->names, builder->input->device_index);
+    builder->kernels->multiprocessors =
         card && card->multiprocessors ? (double)card->multiprocessors : NAN;
     if (limits)
-        builder->shapes->limits =
-            memcpy(kl_arena_new(builder->inquiry->arena, sizeof *limits), limits, sizeof *limits);
+        builder->kernels->limits =
+            memcpy(kl_arena_new(builder->input->arena, sizeof *limits), limits, sizeof *limits);
 }
 
-const struct kl_shapes *kl_shapes_of(const struct kl_inquiry *inquiry)
+const struct kl_kernel_list *kl_kernel_list_of(const struct kl_rule_input *input)
 {
-    const struct kl_table *sources = &inquiry->device->timeline.sources;
-    const struct kl_table *launches = &inquiry->device->counters.launches;
-    struct builder builder = {inquiry,
-                              &inquiry->model->trace->names,
+    const struct kl_table *groups = &input->device->timeline.groups;
+    const struct kl_table *launches = &input->device->counters.launches;
+    struct builder builder = {input,
+                              &input->model->trace->names,
                               KL_TABLE_OF(struct gathered),
                               KL_TABLE_OF(struct weighed),
-                              kl_arena_new(inquiry->arena, sizeof *builder.shapes),
+                              kl_arena_new(input->arena, sizeof *builder.kernels),
                               0};
     take_card(&builder);
     for (size_t index = 0; index < launches->count; index++)
         gather(&builder, kl_table_at(launches, index));
-    choose_base(&builder, inquiry->time->index == KL_BOOK_EXACT || inquiry->model->is_traced);
-    for (size_t index = 0; index < sources->count; index++) {
-        if (kl_source_at(sources, index)->name.role == KL_ROLE_KERNEL)
-            weigh(&builder, kl_source_at(sources, index));
+    choose_base(&builder, input->time->index == KL_TIME_EXACT || input->model->is_traced);
+    for (size_t index = 0; index < groups->count; index++) {
+        if (kl_call_group_at(groups, index)->name.role == KL_ROLE_KERNEL)
+            weigh(&builder, kl_call_group_at(groups, index));
     }
-    list_shapes(&builder);
+    list_kernels(&builder);
     link_successors(&builder);
     kl_table_free(&builder.gathered);
     kl_table_free(&builder.weighed);
-    return builder.shapes;
+    return builder.kernels;
 }
 
-void kl_trim_shapes(struct kl_shapes *shapes, struct kl_arena *arena)
+void kl_trim_kernel_list(struct kl_kernel_list *kernels, struct kl_arena *arena)
 {
-    while (shapes->count > KL_LISTED_SHAPES &&
-           shapes->shape[shapes->count - 1].measured_launches <= 0)
-        shapes->count--;
-    shapes->shape = kl_arena_shrink(arena, shapes->shape, shapes->count * sizeof *shapes->shape);
-    for (size_t index = 0; index < shapes->count; index++)
-        shapes->shape[index].next = NULL;
+    while (kernels->count > KL_LISTED_KERNELS &&
+           kernels->stats[kernels->count - 1].measured_launches <= 0)
+        kernels->count--;
+    kernels->stats =
+        kl_arena_shrink(arena, kernels->stats, kernels->count * sizeof *kernels->stats);
+    for (size_t index = 0; index < kernels->count; index++)
+        kernels->stats[index].next = NULL;
 }

@@ -12,8 +12,8 @@
 
 enum {
     KL_SECTOR_BYTES = 32,
-    KL_MAX_SHAPES = 1024,
-    KL_LISTED_SHAPES = 20, /* beside those that were measured */
+    KL_MAX_KERNELS = 1024,
+    KL_LISTED_KERNELS = 20, /* beside those that were measured */
 };
 
 enum kl_limiter {
@@ -37,7 +37,7 @@ enum kl_withheld {
     KL_WITHHELD_KINDS,
 };
 
-struct kl_shape {
+struct kl_kernel_stats {
     struct kl_launch_name launch;
     uint32_t name_id;
     const char *name; /* these two may be NULL */
@@ -61,22 +61,22 @@ struct kl_shape {
     double measured_launches;
     double counter[KL_COUNTERS]; /* the mean of those launches */
     double footprint_bytes;
-    const struct kl_shape *next; /* measured, and launched straight after; may be NULL */
-    double handed_on_bytes;      /* in allocations that both are given */
+    const struct kl_kernel_stats *next; /* measured, and launched straight after; may be NULL */
+    double handed_on_bytes;             /* in allocations that both are given */
     enum kl_limiter limiter;
     double unit_share[KL_UNITS];
     double roof_share;
     bool is_wasteful; /* a rule has found that it could do the same work with less */
 };
 
-static inline bool kl_is_fully_tuned(const struct kl_shape *shape)
+static inline bool kl_is_fully_tuned(const struct kl_kernel_stats *stats)
 {
-    return shape->roof_share >= KL_NEAR_ROOF_SHARE && !shape->is_wasteful;
+    return stats->roof_share >= KL_NEAR_ROOF_SHARE && !stats->is_wasteful;
 }
 
-struct kl_shapes {
+struct kl_kernel_list {
     size_t count;
-    struct kl_shape *shape; /* heaviest first */
+    struct kl_kernel_stats *stats; /* heaviest first */
     double multiprocessors;
     const struct kl_limits *limits; /* may be NULL */
 
@@ -87,9 +87,9 @@ struct kl_shapes {
     double withheld_share[KL_WITHHELD_KINDS]; /* of the kernels' time */
 };
 
-const struct kl_shapes *kl_shapes_of(const struct kl_inquiry *inquiry);
+const struct kl_kernel_list *kl_kernel_list_of(const struct kl_rule_input *input);
 
 /* Once the rules have run: lets go of the shapes after the last that is listed. */
-void kl_trim_shapes(struct kl_shapes *shapes, struct kl_arena *arena);
+void kl_trim_kernel_list(struct kl_kernel_list *kernels, struct kl_arena *arena);
 
 #endif

@@ -12,7 +12,7 @@
 /* Tensor-core kernels choose few, large warps. */
 #define MOST_TENSOR_SHARE 0.05
 
-static const char *cure_for(const char *limiter)
+static const char *fix_for(const char *limiter)
 {
     if (strcmp(limiter, "registers") == 0)
         return "keep fewer values live in a thread, so that more blocks fit without spilling";
@@ -21,106 +21,106 @@ static const char *cure_for(const char *limiter)
     return "launch blocks of 128 threads or more";
 }
 
-static void add_metrics(const struct kl_shape *shape, const char *cause, struct kl_metrics *metrics)
+static void add_metrics(const struct kl_kernel_stats *stats, const char *cause,
+                        struct kl_metrics *metrics)
 {
     kl_add_text(metrics, "cause", cause);
-    kl_add_number(metrics, "achieved_occupancy", shape->counter[KL_OCCUPANCY]);
-    kl_add_number(metrics, "theoretical_occupancy", shape->occupancy.share);
-    kl_add_number(metrics, "blocks", shape->blocks);
-    kl_add_number(metrics, "waves", shape->waves);
+    kl_add_number(metrics, "achieved_occupancy", stats->counter[KL_OCCUPANCY]);
+    kl_add_number(metrics, "theoretical_occupancy", stats->occupancy.share);
+    kl_add_number(metrics, "blocks", stats->blocks);
+    kl_add_number(metrics, "waves", stats->waves);
 }
 
-static void diagnose_grid(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static void diagnose_grid(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                           struct kl_diagnosis *diagnosis)
 {
     diagnosis->heading = "Low occupancy";
     diagnosis->symptom = kl_format(
-        inquiry->arena, "has %s block%s for %s multiprocessors", kl_number(shape->blocks).text,
-        kl_plural((uint64_t)shape->blocks), kl_number(inquiry->shapes->multiprocessors).text);
-    if (shape->waves < 1)
-        diagnosis->symptom = kl_format(inquiry->arena, "%s, which is %s of what they hold at once",
-                                       diagnosis->symptom, kl_percent(shape->waves).text);
+        input->arena, "has %s block%s for %s multiprocessors", kl_number(stats->blocks).text,
+        kl_plural((uint64_t)stats->blocks), kl_number(input->kernels->multiprocessors).text);
+    if (stats->waves < 1)
+        diagnosis->symptom = kl_format(input->arena, "%s, which is %s of what they hold at once",
+                                       diagnosis->symptom, kl_percent(stats->waves).text);
     diagnosis->advice = kl_advice_for(
-        shape, "split the work over more blocks, or run several of these at once",
+        stats, "split the work over more blocks, or run several of these at once",
         "give the call more independent work, such as a larger batch, or run several at once");
-    add_metrics(shape, "grid", &diagnosis->metrics);
+    add_metrics(stats, "grid", &diagnosis->metrics);
 }
 
-static void diagnose_limit(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static void diagnose_limit(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                            double occupancy, struct kl_diagnosis *diagnosis)
 {
-    const char *limiter = shape->occupancy.limiter;
+    const char *limiter = stats->occupancy.limiter;
     diagnosis->heading = "Low occupancy";
     diagnosis->symptom = kl_format(
-        inquiry->arena, "%s %s of a multiprocessor's warps, held down by its %s",
+        input->arena, "%s %s of a multiprocessor's warps, held down by its %s",
         diagnosis->is_static ? "can have at most" : "waits on latency with",
         kl_percent(occupancy).text,
         strcmp(limiter, "registers") == 0 ? limiter
                                           : (*limiter == 's' ? "shared memory" : "block size"));
-    diagnosis->advice = kl_advice_for(shape, cure_for(limiter),
+    diagnosis->advice = kl_advice_for(stats, fix_for(limiter),
                                       "try another shape or type, for which the library has "
                                       "another kernel");
-    add_metrics(shape, limiter, &diagnosis->metrics);
+    add_metrics(stats, limiter, &diagnosis->metrics);
 }
 
 /* Beside other streams' kernels, a small grid leaves nothing idle. */
-static bool has_small_grid(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static bool has_small_grid(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                            double share)
 {
-    return shape->blocks >= 1 && shape->blocks <= share * inquiry->shapes->multiprocessors &&
-           !inquiry->shapes->overlap;
+    return stats->blocks >= 1 && stats->blocks <= share * input->kernels->multiprocessors &&
+           !input->kernels->overlap;
 }
 
-static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                              struct kl_diagnosis *diagnosis)
 {
-    double occupancy = shape->counter[KL_OCCUPANCY];
-    double least_left = shape->roof_share / KL_NEAR_ROOF_SHARE;
-    if (shape->limiter != KL_BY_LATENCY)
-        return KL_SOUND;
-    if (has_small_grid(inquiry, shape, MOST_GRID_SHARE) && shape->ns >= LEAST_LONG_NS) {
-        diagnosis->gain = 1 - fmax(shape->blocks / inquiry->shapes->multiprocessors, least_left);
-        diagnose_grid(inquiry, shape, diagnosis);
-        return KL_AILING;
+    double occupancy = stats->counter[KL_OCCUPANCY];
+    double least_left = stats->roof_share / KL_NEAR_ROOF_SHARE;
+    if (stats->limiter != KL_BY_LATENCY)
+        return KL_HEALTHY;
+    if (has_small_grid(input, stats, MOST_GRID_SHARE) && stats->ns >= LEAST_LONG_NS) {
+        diagnosis->gain = 1 - fmax(stats->blocks / input->kernels->multiprocessors, least_left);
+        diagnose_grid(input, stats, diagnosis);
+        return KL_FAULTY;
     }
-    if (!(occupancy <= MOST_OCCUPANCY) || shape->counter[KL_TENSOR_SHARE] > MOST_TENSOR_SHARE ||
-        inquiry->shapes->overlap)
-        return KL_SOUND;
+    if (!(occupancy <= MOST_OCCUPANCY) || stats->counter[KL_TENSOR_SHARE] > MOST_TENSOR_SHARE ||
+        input->kernels->overlap)
+        return KL_HEALTHY;
     diagnosis->gain = 1 - fmax(occupancy / ENOUGH_OCCUPANCY, least_left);
-    diagnosis->is_minor = shape->is_vendors;
-    if (shape->occupancy.share < ENOUGH_OCCUPANCY && shape->waves >= 1)
-        diagnose_limit(inquiry, shape, occupancy, diagnosis);
-    else if (shape->waves < MOST_GRID_SHARE && shape->ns >= LEAST_LONG_NS)
-        diagnose_grid(inquiry, shape, diagnosis);
-    return diagnosis->heading ? KL_AILING : KL_SOUND;
+    diagnosis->is_minor = stats->is_vendors;
+    if (stats->occupancy.share < ENOUGH_OCCUPANCY && stats->waves >= 1)
+        diagnose_limit(input, stats, occupancy, diagnosis);
+    else if (stats->waves < MOST_GRID_SHARE && stats->ns >= LEAST_LONG_NS)
+        diagnose_grid(input, stats, diagnosis);
+    return diagnosis->heading ? KL_FAULTY : KL_HEALTHY;
 }
 
 /* A few blocks may still draw a good part of the DRAM's speed, so only half the idle
  * multiprocessors are counted on. */
-static bool suspect(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static bool suspect(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                     struct kl_diagnosis *diagnosis)
 {
-    if (has_small_grid(inquiry, shape, MOST_STATIC_GRID_SHARE) &&
-        shape->ns >= LEAST_STATIC_LONG_NS) {
-        diagnosis->gain = 1 - 2 * shape->blocks / inquiry->shapes->multiprocessors;
+    if (has_small_grid(input, stats, MOST_STATIC_GRID_SHARE) && stats->ns >= LEAST_STATIC_LONG_NS) {
+        diagnosis->gain = 1 - 2 * stats->blocks / input->kernels->multiprocessors;
         /* Estimates cannot show what ran beside it, and a lone warp may be waiting on purpose. */
         diagnosis->is_minor =
-            !inquiry->shapes->has_one_stream || shape->blocks * shape->threads <= KL_WARP_THREADS;
-        diagnose_grid(inquiry, shape, diagnosis);
-    } else if (shape->occupancy.share <= MOST_OCCUPANCY && !shape->is_vendors) {
+            !input->kernels->has_one_stream || stats->blocks * stats->threads <= KL_WARP_THREADS;
+        diagnose_grid(input, stats, diagnosis);
+    } else if (stats->occupancy.share <= MOST_OCCUPANCY && !stats->is_vendors) {
         diagnosis->is_fact = diagnosis->is_minor = true;
-        diagnose_limit(inquiry, shape, shape->occupancy.share, diagnosis);
-        diagnosis->advice = kl_format(inquiry->arena, "if counters show it to wait on latency, %s",
+        diagnose_limit(input, stats, stats->occupancy.share, diagnosis);
+        diagnosis->advice = kl_format(input->arena, "if counters show it to wait on latency, %s",
                                       diagnosis->advice);
-    } else if (shape->waves < 1 && !shape->is_vendors && shape->ns >= LEAST_LONG_NS) {
+    } else if (stats->waves < 1 && !stats->is_vendors && stats->ns >= LEAST_LONG_NS) {
         diagnosis->is_fact = diagnosis->is_minor = true;
-        diagnose_grid(inquiry, shape, diagnosis);
+        diagnose_grid(input, stats, diagnosis);
     }
     return diagnosis->heading != NULL;
 }
 
-struct kl_check kl_check_low_occupancy(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_low_occupancy(const struct kl_rule_input *input)
 {
     return kl_check_kernels(
-        inquiry, &(struct kl_kernel_rule){.judge = judge, .suspect = suspect, .yields = true});
+        input, &(struct kl_kernel_rule){.judge = judge, .suspect = suspect, .yields = true});
 }

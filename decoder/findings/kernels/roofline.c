@@ -25,33 +25,33 @@ static const struct {
 };
 
 /* A part that was not counted may be the busiest, unless another is at its roof. */
-void kl_place_on_roofline(struct kl_shape *shape)
+void kl_place_on_roofline(struct kl_kernel_stats *stats)
 {
     bool is_whole = true;
     enum kl_limiter top = KL_BY_DRAM;
     for (unsigned unit = 0; unit < KL_UNITS; unit++)
-        shape->unit_share[unit] = NAN;
+        stats->unit_share[unit] = NAN;
     for (size_t index = 0; index < KL_COUNT(parts); index++) {
-        double share = shape->counter[parts[index].counter];
-        double *unit_share = &shape->unit_share[parts[index].unit];
+        double share = stats->counter[parts[index].counter];
+        double *unit_share = &stats->unit_share[parts[index].unit];
         is_whole &= !isnan(share) ||
                     parts[index].counter >= KL_L2_INBOUND_SHARE; /* some chips lack these */
         *unit_share = fmax(*unit_share, share > 1 ? 1 : share);
-        top = *unit_share > shape->unit_share[top] ? parts[index].unit : top;
+        top = *unit_share > stats->unit_share[top] ? parts[index].unit : top;
     }
-    double top_share = shape->unit_share[top];
-    if (top == KL_BY_L2 && shape->unit_share[KL_BY_DRAM] >= top_share - DRAM_MARGIN)
+    double top_share = stats->unit_share[top];
+    if (top == KL_BY_L2 && stats->unit_share[KL_BY_DRAM] >= top_share - DRAM_MARGIN)
         top = KL_BY_DRAM;
     bool is_known =
-        shape->withheld == KL_JUDGED && (is_whole || shape->unit_share[top] >= KL_NEAR_ROOF_SHARE);
-    shape->roof_share = is_known ? shape->unit_share[top] : NAN;
-    shape->limiter = shape->roof_share >= LEAST_LIMITING_SHARE ? top : KL_BY_LATENCY;
-    if (is_known && shape->limiter == KL_BY_LATENCY)
-        shape->roof_share = top_share;
+        stats->withheld == KL_JUDGED && (is_whole || stats->unit_share[top] >= KL_NEAR_ROOF_SHARE);
+    stats->roof_share = is_known ? stats->unit_share[top] : NAN;
+    stats->limiter = stats->roof_share >= LEAST_LIMITING_SHARE ? top : KL_BY_LATENCY;
+    if (is_known && stats->limiter == KL_BY_LATENCY)
+        stats->roof_share = top_share;
     if (is_known)
         return;
-    shape->limiter = KL_BY_UNKNOWN;
-    shape->withheld = shape->withheld == KL_JUDGED ? KL_NOT_MEASURED : shape->withheld;
+    stats->limiter = KL_BY_UNKNOWN;
+    stats->withheld = stats->withheld == KL_JUDGED ? KL_NOT_MEASURED : stats->withheld;
 }
 
 const char *kl_limiter_name(enum kl_limiter limiter)
@@ -84,10 +84,10 @@ void kl_relieve(struct kl_relief *relief, enum kl_limiter unit, double left)
     }
 }
 
-void kl_relieve_traffic(struct kl_relief *relief, const struct kl_shape *shape, double left,
+void kl_relieve_traffic(struct kl_relief *relief, const struct kl_kernel_stats *stats, double left,
                         double needed_sectors)
 {
-    const double *counter = shape->counter;
+    const double *counter = stats->counter;
     double shared = (counter[KL_SHARED_LOAD_WAVEFRONTS] + counter[KL_SHARED_STORE_WAVEFRONTS]) /
                     counter[KL_L1_WAVEFRONTS];
     double beyond_l1 = fmin(needed_sectors / counter[KL_L2_SECTORS], 1);
@@ -97,37 +97,37 @@ void kl_relieve_traffic(struct kl_relief *relief, const struct kl_shape *shape, 
     relief->left[KL_L1_DATA_SHARE] = fmin(shared + (1 - shared) * left, 1);
 }
 
-double kl_gain_from(const struct kl_shape *shape, const struct kl_relief *relief)
+double kl_gain_from(const struct kl_kernel_stats *stats, const struct kl_relief *relief)
 {
     double after = 0;
     for (size_t index = 0; index < KL_COUNT(parts); index++)
         after =
-            fmax(after, shape->counter[parts[index].counter] * relief->left[parts[index].counter]);
-    return fmax(1 - after / fmin(shape->roof_share, BEST_SHARE), 0);
+            fmax(after, stats->counter[parts[index].counter] * relief->left[parts[index].counter]);
+    return fmax(1 - after / fmin(stats->roof_share, BEST_SHARE), 0);
 }
 
-bool kl_patched_agrees(const struct kl_shape *shape)
+bool kl_patched_agrees(const struct kl_kernel_stats *stats)
 {
-    return fabs(shape->counter[KL_PATCHED_INSTRUCTIONS] / shape->counter[KL_INSTRUCTIONS] - 1) <
+    return fabs(stats->counter[KL_PATCHED_INSTRUCTIONS] / stats->counter[KL_INSTRUCTIONS] - 1) <
            PATCHED_TOLERANCE;
 }
 
 /* A half-precision instruction works on two numbers. Tensor cores' work is not among these. */
-static double operations_of(const struct kl_shape *shape)
+static double operations_of(const struct kl_kernel_stats *stats)
 {
     double operations = 0;
     for (unsigned adds = KL_FP32_ADDS; adds <= KL_FP16_ADDS; adds += KL_FP64_ADDS - KL_FP32_ADDS) {
-        const double *count = &shape->counter[adds];
+        const double *count = &stats->counter[adds];
         operations += (adds == KL_FP16_ADDS ? 2 : 1) * (count[0] + count[1] + 2 * count[2]);
     }
-    return kl_patched_agrees(shape) && shape->counter[KL_TENSOR_SHARE] < LEAST_TENSOR_SHARE
+    return kl_patched_agrees(stats) && stats->counter[KL_TENSOR_SHARE] < LEAST_TENSOR_SHARE
                ? operations
                : NAN;
 }
 
-static double quotient_of(const struct kl_shape *shape, enum kl_figure figure)
+static double quotient_of(const struct kl_kernel_stats *stats, enum kl_figure figure)
 {
-    const double *counter = shape->counter;
+    const double *counter = stats->counter;
     double seconds = counter[KL_COUNTER_NS] / KL_SECOND;
     switch (figure) {
     case KL_DRAM_BYTES_A_SECOND:
@@ -135,9 +135,9 @@ static double quotient_of(const struct kl_shape *shape, enum kl_figure figure)
     case KL_DRAM_PEAK:
         return counter[KL_DRAM_BYTES] / seconds / counter[KL_DRAM_SHARE];
     case KL_FLOPS:
-        return operations_of(shape) / seconds;
+        return operations_of(stats) / seconds;
     case KL_FLOPS_A_BYTE:
-        return operations_of(shape) / counter[KL_DRAM_BYTES];
+        return operations_of(stats) / counter[KL_DRAM_BYTES];
     case KL_RIDGE_RATIO:
         return fmax(fmax(counter[KL_FMA_SHARE], counter[KL_FP64_SHARE]), counter[KL_TENSOR_SHARE]) /
                counter[KL_DRAM_SHARE];
@@ -152,7 +152,7 @@ static double quotient_of(const struct kl_shape *shape, enum kl_figure figure)
     case KL_L2_SERVED_SHARE:
         return 1 - counter[KL_DRAM_BYTES] / KL_SECTOR_BYTES / counter[KL_L2_SECTORS];
     case KL_REREAD_FACTOR:
-        return (counter[KL_DRAM_BYTES] - counter[KL_DRAM_WRITTEN_BYTES]) / shape->footprint_bytes;
+        return (counter[KL_DRAM_BYTES] - counter[KL_DRAM_WRITTEN_BYTES]) / stats->footprint_bytes;
     case KL_CONFLICT_SHARE:
         return (counter[KL_SHARED_LOAD_CONFLICTS] + counter[KL_SHARED_STORE_CONFLICTS]) /
                (counter[KL_SHARED_LOAD_WAVEFRONTS] + counter[KL_SHARED_STORE_WAVEFRONTS]);
@@ -164,9 +164,9 @@ static double quotient_of(const struct kl_shape *shape, enum kl_figure figure)
     }
 }
 
-double kl_figure(const struct kl_shape *shape, enum kl_figure figure)
+double kl_figure(const struct kl_kernel_stats *stats, enum kl_figure figure)
 {
-    double value = quotient_of(shape, figure);
+    double value = quotient_of(stats, figure);
     bool is_share = figure == KL_L1_HIT_RATE || figure == KL_L2_HIT_RATE ||
                     figure == KL_L2_SERVED_SHARE || figure == KL_CONFLICT_SHARE ||
                     figure == KL_LOCAL_SHARE;

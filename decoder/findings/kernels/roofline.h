@@ -5,7 +5,7 @@
 #include "decoder/findings/kernels/kernel_stats.h"
 
 /* Sets its limiter and its shares, from its counters. */
-void kl_place_on_roofline(struct kl_shape *shape);
+void kl_place_on_roofline(struct kl_kernel_stats *stats);
 
 /* NULL for KL_BY_UNKNOWN. The first is for programs. */
 const char *kl_limiter_name(enum kl_limiter limiter);
@@ -20,11 +20,11 @@ struct kl_relief kl_no_relief(void);
 void kl_relieve(struct kl_relief *relief, enum kl_limiter unit, double left);
 
 /* For a fix after which the kernel needs only so many sectors: `left` of those that L1 sees. */
-void kl_relieve_traffic(struct kl_relief *relief, const struct kl_shape *shape, double left,
+void kl_relieve_traffic(struct kl_relief *relief, const struct kl_kernel_stats *stats, double left,
                         double needed_sectors);
 
 /* The part of its time that a kernel would lose. Relief of what does not limit it wins nothing. */
-double kl_gain_from(const struct kl_shape *shape, const struct kl_relief *relief);
+double kl_gain_from(const struct kl_kernel_stats *stats, const struct kl_relief *relief);
 
 enum kl_figure {
     KL_DRAM_BYTES_A_SECOND,
@@ -44,9 +44,9 @@ enum kl_figure {
     KL_FIGURES,
 };
 
-double kl_figure(const struct kl_shape *shape, enum kl_figure figure);
+double kl_figure(const struct kl_kernel_stats *stats, enum kl_figure figure);
 
 /* Whether the patched launch did the same work as the others. */
-bool kl_patched_agrees(const struct kl_shape *shape);
+bool kl_patched_agrees(const struct kl_kernel_stats *stats);
 
 #endif

@@ -34,58 +34,58 @@ static double left_by_tensor_cores(const struct kl_limits *limits)
     return limits->minor == 0 && limits->major < 12 ? 0.2 : 0.5;
 }
 
-static void diagnose_alignment(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
-                               struct kl_diagnosis *diagnosis)
+static void diagnose_alignment(const struct kl_rule_input *input,
+                               const struct kl_kernel_stats *stats, struct kl_diagnosis *diagnosis)
 {
-    double share = shape->counter[KL_TENSOR_SHARE];
-    diagnosis->gain = 1 - fmax(share, shape->counter[KL_DRAM_SHARE]) / BEST_TENSOR_SHARE;
+    double share = stats->counter[KL_TENSOR_SHARE];
+    diagnosis->gain = 1 - fmax(share, stats->counter[KL_DRAM_SHARE]) / BEST_TENSOR_SHARE;
     diagnosis->family = ALIGNMENT;
     diagnosis->heading = "Tensor cores starved";
-    diagnosis->symptom = kl_format(inquiry->arena, "has unaligned operands, and keeps them %s busy",
+    diagnosis->symptom = kl_format(input->arena, "has unaligned operands, and keeps them %s busy",
                                    kl_percent(share).text);
     diagnosis->advice = "pad the matrices' sizes, such as a vocabulary's, to multiples of 8, or "
                         "better 64";
     kl_add_text(&diagnosis->metrics, "cause", "alignment");
 }
 
-static void diagnose_precision(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
-                               struct kl_diagnosis *diagnosis)
+static void diagnose_precision(const struct kl_rule_input *input,
+                               const struct kl_kernel_stats *stats, struct kl_diagnosis *diagnosis)
 {
     struct kl_relief relief = kl_no_relief();
     for (unsigned unit = KL_BY_L2; unit < KL_UNITS; unit++)
-        kl_relieve(&relief, unit, left_by_tensor_cores(inquiry->shapes->limits));
-    diagnosis->gain = kl_gain_from(shape, &relief);
-    diagnosis->family = shape->is_vendors ? PRECISION : OWN;
-    diagnosis->is_minor = !shape->is_vendors && shape->limiter != KL_BY_COMPUTE;
+        kl_relieve(&relief, unit, left_by_tensor_cores(input->kernels->limits));
+    diagnosis->gain = kl_gain_from(stats, &relief);
+    diagnosis->family = stats->is_vendors ? PRECISION : OWN;
+    diagnosis->is_minor = !stats->is_vendors && stats->limiter != KL_BY_COMPUTE;
     diagnosis->heading = "Tensor cores unused";
     diagnosis->symptom =
-        kl_format(inquiry->arena, "multiplies on the ordinary units, at %s of their peak",
-                  kl_percent(shape->counter[KL_FMA_SHARE]).text);
+        kl_format(input->arena, "multiplies on the ordinary units, at %s of their peak",
+                  kl_percent(stats->counter[KL_FMA_SHARE]).text);
     diagnosis->advice = kl_advice_for(
-        shape, "call cuBLAS or use WMMA, in TF32 or a 16-bit type, if the precision may fall",
+        stats, "call cuBLAS or use WMMA, in TF32 or a 16-bit type, if the precision may fall",
         "allow TF32 (torch.set_float32_matmul_precision(\"high\"), or CUBLAS_TF32_TENSOR_OP_MATH) "
         "or use bfloat16, with sizes that are multiples of 8, if the precision may fall");
     kl_add_text(&diagnosis->metrics, "cause", "precision");
 }
 
-static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                              struct kl_diagnosis *diagnosis)
 {
-    const struct kl_limits *limits = inquiry->shapes->limits;
-    double share = shape->counter[KL_TENSOR_SHARE];
-    if (!is_product(shape->name))
-        return KL_SOUND;
+    const struct kl_limits *limits = input->kernels->limits;
+    double share = stats->counter[KL_TENSOR_SHARE];
+    if (!is_product(stats->name))
+        return KL_HEALTHY;
     if (isnan(share) || !limits)
-        return KL_UNSEEN;
+        return KL_UNMEASURED;
     kl_add_number(&diagnosis->metrics, "tensor_share", share);
-    if (share > MOST_IDLE_SHARE && is_unaligned(shape->name))
-        diagnose_alignment(inquiry, shape, diagnosis);
-    else if (share <= MOST_IDLE_SHARE && shape->counter[KL_FMA_SHARE] >= LEAST_ARITHMETIC_SHARE)
-        diagnose_precision(inquiry, shape, diagnosis);
-    return diagnosis->heading ? KL_AILING : KL_SOUND;
+    if (share > MOST_IDLE_SHARE && is_unaligned(stats->name))
+        diagnose_alignment(input, stats, diagnosis);
+    else if (share <= MOST_IDLE_SHARE && stats->counter[KL_FMA_SHARE] >= LEAST_ARITHMETIC_SHARE)
+        diagnose_precision(input, stats, diagnosis);
+    return diagnosis->heading ? KL_FAULTY : KL_HEALTHY;
 }
 
-struct kl_check kl_check_tensor_cores_unused(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_tensor_cores_unused(const struct kl_rule_input *input)
 {
-    return kl_check_kernels(inquiry, &(struct kl_kernel_rule){.judge = judge});
+    return kl_check_kernels(input, &(struct kl_kernel_rule){.judge = judge});
 }

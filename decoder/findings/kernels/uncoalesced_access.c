@@ -31,15 +31,15 @@ static struct waste waste_of(const double *counter)
     return waste;
 }
 
-static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_shape *shape,
+static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                              struct kl_diagnosis *diagnosis)
 {
-    const double *counter = shape->counter;
-    if (!kl_patched_agrees(shape))
-        return counter[KL_TENSOR_SHARE] >= LEAST_TENSOR_SHARE ? KL_SOUND : KL_UNSEEN;
+    const double *counter = stats->counter;
+    if (!kl_patched_agrees(stats))
+        return counter[KL_TENSOR_SHARE] >= LEAST_TENSOR_SHARE ? KL_HEALTHY : KL_UNMEASURED;
     struct waste waste = waste_of(counter);
     if (!waste.doing)
-        return KL_SOUND;
+        return KL_HEALTHY;
     double other_bytes =
         counter[KL_GLOBAL_BYTES] - counter[KL_LOAD_BYTES] - counter[KL_STORE_BYTES];
     double sectors = counter[KL_LOAD_SECTORS] + counter[KL_STORE_SECTORS] +
@@ -47,13 +47,13 @@ static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_s
                      fmax(counter[KL_LOCAL_LOAD_SECTORS] + counter[KL_LOCAL_STORE_SECTORS], 0);
     double needed = sectors - waste.sectors + waste.needed_sectors;
     struct kl_relief relief = kl_no_relief();
-    kl_relieve_traffic(&relief, shape, needed / sectors, needed);
-    diagnosis->gain = kl_gain_from(shape, &relief);
+    kl_relieve_traffic(&relief, stats, needed / sectors, needed);
+    diagnosis->gain = kl_gain_from(stats, &relief);
     diagnosis->heading = "Uncoalesced access";
-    diagnosis->symptom = kl_format(inquiry->arena, "uses %s of each 32 bytes that its %s move",
+    diagnosis->symptom = kl_format(input->arena, "uses %s of each 32 bytes that its %s move",
                                    kl_number(waste.bytes / waste.sectors).text, waste.doing);
     diagnosis->advice = kl_advice_for(
-        shape,
+        stats,
         "have neighbouring threads touch neighbouring addresses: threadIdx.x along the innermost "
         "dimension, a structure of arrays, or a transpose through shared memory",
         "keep the tensor in the layout that is read (no transposed or strided view), or sort the "
@@ -61,13 +61,13 @@ static enum kl_verdict judge(const struct kl_inquiry *inquiry, const struct kl_s
     kl_add_number(&diagnosis->metrics, "bytes_per_sector", waste.bytes / waste.sectors);
     kl_add_text(&diagnosis->metrics, "access", waste.doing);
     kl_add_number(&diagnosis->metrics, "load_bytes_per_sector",
-                  kl_figure(shape, KL_LOAD_BYTES_A_SECTOR));
+                  kl_figure(stats, KL_LOAD_BYTES_A_SECTOR));
     kl_add_number(&diagnosis->metrics, "store_bytes_per_sector",
-                  kl_figure(shape, KL_STORE_BYTES_A_SECTOR));
-    return KL_AILING;
+                  kl_figure(stats, KL_STORE_BYTES_A_SECTOR));
+    return KL_FAULTY;
 }
 
-struct kl_check kl_check_uncoalesced_access(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_uncoalesced_access(const struct kl_rule_input *input)
 {
-    return kl_check_kernels(inquiry, &(struct kl_kernel_rule){.judge = judge});
+    return kl_check_kernels(input, &(struct kl_kernel_rule){.judge = judge});
 }

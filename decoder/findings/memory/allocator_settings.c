@@ -7,52 +7,52 @@
 #define HARMFUL_SHARE 0.10
 
 /* A limit that is more than the job is seen to have had is the card's size, not PyTorch's share. */
-const struct kl_whatif *kl_whatif_of(const struct kl_inquiry *inquiry)
+const struct kl_whatif *kl_whatif_of(const struct kl_rule_input *input)
 {
-    struct kl_replays *replays = inquiry->replays;
-    uint64_t ceiling = inquiry->device->demand.first_ceiling_bytes;
-    if (!replays->has_begun && !kl_against_replay(inquiry->model, inquiry->device)) {
+    struct kl_replays *replays = input->replays;
+    uint64_t ceiling = input->device->script.first_ceiling_bytes;
+    if (!replays->has_begun && !kl_against_replay(input->model, input->device)) {
         replays->whatif = (struct kl_whatif){
-            inquiry->model, inquiry->device, inquiry->arena,
-            .limit_bytes = ceiling && inquiry->limit_bytes > ceiling ? 0 : inquiry->limit_bytes};
+            input->model, input->device, input->arena,
+            .limit_bytes = ceiling && input->limit_bytes > ceiling ? 0 : input->limit_bytes};
         kl_whatif_begin(&replays->whatif);
     }
     replays->has_begun = true;
     return replays->whatif.is_trusted ? &replays->whatif : NULL;
 }
 
-const struct kl_prediction *kl_best_setting(const struct kl_inquiry *inquiry, bool briefly)
+const struct kl_prediction *kl_best_setting(const struct kl_rule_input *input, bool briefly)
 {
-    struct kl_replays *replays = inquiry->replays;
-    const struct kl_whatif *whatif = kl_whatif_of(inquiry);
+    struct kl_replays *replays = input->replays;
+    const struct kl_whatif *whatif = kl_whatif_of(input);
     if (whatif && (!replays->ranking.count || (replays->is_brief && !briefly))) {
         replays->is_brief = briefly;
-        replays->ranking = kl_search(whatif, briefly);
+        replays->ranking = kl_search_confs(whatif, briefly);
         replays->best = kl_best_change(whatif, &replays->ranking);
     }
     return replays->best;
 }
 
-uint64_t kl_supposed_gain(const struct kl_inquiry *inquiry, unsigned suppositions,
+uint64_t kl_supposed_gain(const struct kl_rule_input *input, unsigned suppositions,
                           uint64_t ceiling_bytes)
 {
-    const struct kl_whatif *whatif = kl_whatif_of(inquiry);
+    const struct kl_whatif *whatif = kl_whatif_of(input);
     if (!whatif)
         return ceiling_bytes;
     struct kl_outcome outcome = kl_suppose(whatif, suppositions);
     return kl_saved_bytes(whatif, &outcome);
 }
 
-const char *kl_setting_text(const struct kl_inquiry *inquiry,
+const char *kl_setting_text(const struct kl_rule_input *input,
                             const struct kl_prediction *prediction)
 {
-    const char *recorded = inquiry->replays->whatif.recorded_text;
+    const char *recorded = input->replays->whatif.recorded_text;
     if (!*prediction->text)
-        return kl_format(inquiry->arena, "Drop %s from PYTORCH_CUDA_ALLOC_CONF", recorded);
+        return kl_format(input->arena, "Drop %s from PYTORCH_CUDA_ALLOC_CONF", recorded);
     if (*recorded && !strstr(prediction->text, recorded))
-        return kl_format(inquiry->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s, in place of %s",
+        return kl_format(input->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s, in place of %s",
                          prediction->text, recorded);
-    return kl_format(inquiry->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s", prediction->text);
+    return kl_format(input->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s", prediction->text);
 }
 
 static bool helps(const struct kl_whatif *whatif, const struct kl_outcome *outcome, bool at_failure)
@@ -61,7 +61,7 @@ static bool helps(const struct kl_whatif *whatif, const struct kl_outcome *outco
         return kl_gets_past_failure(outcome);
     return (double)kl_saved_bytes(whatif, outcome) >=
                HELPFUL_SHARE * (double)whatif->control.peak_reserved_bytes ||
-           (!outcome->refusals && 2 * outcome->retries < whatif->control.retries);
+           (!outcome->failed_allocs && 2 * outcome->retries < whatif->control.retries);
 }
 
 static bool is_only(const struct kl_prediction *prediction, const char *key)
@@ -73,9 +73,9 @@ static bool is_only(const struct kl_prediction *prediction, const char *key)
 }
 
 /* NULL if some value of the setting helps, or none was tried. */
-static const char *judge(const struct kl_inquiry *inquiry, const char *key, bool at_failure)
+static const char *judge(const struct kl_rule_input *input, const char *key, bool at_failure)
 {
-    const struct kl_replays *replays = inquiry->replays;
+    const struct kl_replays *replays = input->replays;
     const struct kl_prediction *usual = NULL;
     for (size_t index = 0; index < replays->ranking.count; index++) {
         const struct kl_prediction *tried = &replays->ranking.item[index];
@@ -93,33 +93,34 @@ static const char *judge(const struct kl_inquiry *inquiry, const char *key, bool
     if (at_failure || added < HARMFUL_SHARE * before)
         return key;
     const char *value = strchr(usual->text, ':') + 1;
-    return kl_format(inquiry->arena, "%s (at %.*s it adds %s)", key, (int)strcspn(value, ","),
-                     value, kl_bytes((uint64_t)added).text);
+    return kl_format(input->arena, "%s (at %.*s it adds %s)", key, (int)strcspn(value, ","), value,
+                     kl_bytes((uint64_t)added).text);
 }
 
-const char *kl_vain_settings(const struct kl_inquiry *inquiry, bool at_failure, const char *more)
+const char *kl_unhelpful_settings(const struct kl_rule_input *input, bool at_failure,
+                                  const char *more)
 {
-    const char *obstacle = inquiry->replays->whatif.against_expandable;
-    const char *items[] = {judge(inquiry, "expandable_segments", at_failure),
-                           judge(inquiry, "max_split_size_mb", at_failure),
-                           judge(inquiry, "roundup_power2_divisions", at_failure),
-                           judge(inquiry, "garbage_collection_threshold", at_failure), more};
+    const char *obstacle = input->replays->whatif.against_expandable;
+    const char *items[] = {judge(input, "expandable_segments", at_failure),
+                           judge(input, "max_split_size_mb", at_failure),
+                           judge(input, "roundup_power2_divisions", at_failure),
+                           judge(input, "garbage_collection_threshold", at_failure), more};
     const char *list = NULL;
-    if (inquiry->device->cache.expandable)
+    if (input->device->cache.expandable)
         items[0] = "expandable_segments (already on)";
     else if (obstacle)
-        items[0] = kl_format(inquiry->arena, "expandable_segments (%s)", obstacle);
+        items[0] = kl_format(input->arena, "expandable_segments (%s)", obstacle);
     for (size_t index = 0; index < KL_COUNT(items); index++) {
         if (items[index])
-            list = list ? kl_format(inquiry->arena, "%s, %s", list, items[index]) : items[index];
+            list = list ? kl_format(input->arena, "%s, %s", list, items[index]) : items[index];
     }
-    return list ? kl_format(inquiry->arena, "%s.", list) : NULL;
+    return list ? kl_format(input->arena, "%s.", list) : NULL;
 }
 
-void kl_add_setting_metrics(const struct kl_inquiry *inquiry,
+void kl_add_setting_metrics(const struct kl_rule_input *input,
                             const struct kl_prediction *prediction, struct kl_metrics *metrics)
 {
-    const struct kl_whatif *whatif = &inquiry->replays->whatif;
+    const struct kl_whatif *whatif = &input->replays->whatif;
     kl_add_text(metrics, "conf", prediction ? prediction->text : NULL);
     kl_add_number(metrics, "predicted_peak_bytes",
                   prediction ? (double)prediction->outcome.peak_reserved_bytes : NAN);
@@ -127,6 +128,6 @@ void kl_add_setting_metrics(const struct kl_inquiry *inquiry,
                   prediction ? (double)kl_saved_bytes(whatif, &prediction->outcome) : NAN);
     kl_add_number(metrics, "replay_error_bytes",
                   whatif->model ? (double)whatif->baseline.peak_reserved_bytes -
-                                      (double)inquiry->device->demand.peak_reserved_bytes
+                                      (double)input->device->script.peak_reserved_bytes
                                 : NAN);
 }

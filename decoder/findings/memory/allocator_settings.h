@@ -16,30 +16,31 @@ struct kl_replays {
 };
 
 /* NULL if the recording cannot be replayed, or its replay does not reproduce it. */
-const struct kl_whatif *kl_whatif_of(const struct kl_inquiry *inquiry);
+const struct kl_whatif *kl_whatif_of(const struct kl_rule_input *input);
 
 /* The setting that the replay confirms to be best, or NULL. */
-const struct kl_prediction *kl_best_setting(const struct kl_inquiry *inquiry, bool briefly);
+const struct kl_prediction *kl_best_setting(const struct kl_rule_input *input, bool briefly);
 
 /* What changing the program in this way would save, or `ceiling_bytes` if it cannot be replayed. */
-uint64_t kl_supposed_gain(const struct kl_inquiry *inquiry, unsigned suppositions,
+uint64_t kl_supposed_gain(const struct kl_rule_input *input, unsigned suppositions,
                           uint64_t ceiling_bytes);
 
 /* "Set PYTORCH_CUDA_ALLOC_CONF=...". */
-const char *kl_setting_text(const struct kl_inquiry *inquiry,
+const char *kl_setting_text(const struct kl_rule_input *input,
                             const struct kl_prediction *prediction);
 
 /* After kl_best_setting(): the settings that were tried in vain or are ruled out, then `more`, as a
  * list. At a failure, only getting the request counts as help. */
-const char *kl_vain_settings(const struct kl_inquiry *inquiry, bool at_failure, const char *more);
+const char *kl_unhelpful_settings(const struct kl_rule_input *input, bool at_failure,
+                                  const char *more);
 
 static inline bool kl_gets_past_failure(const struct kl_outcome *outcome)
 {
-    return outcome->serves_last_refusal && !outcome->fails_anew;
+    return outcome->serves_last_failed_alloc && !outcome->fails_anew;
 }
 
 /* `conf`, `predicted_peak_bytes`, `saved_bytes` and `replay_error_bytes`. Takes NULL. */
-void kl_add_setting_metrics(const struct kl_inquiry *inquiry,
+void kl_add_setting_metrics(const struct kl_rule_input *input,
                             const struct kl_prediction *prediction, struct kl_metrics *metrics);
 
 #endif

@@ -17,12 +17,12 @@ struct kl_library {
     uint64_t largest_bytes;
 };
 
-struct kl_account {
+struct kl_gpu_breakdown {
     const char *moment; /* "peak", "oom", "step", "time" or "end" */
     double at_ns;
     bool has_cache;
     bool has_segments; /* else stranded and reusable cannot be told apart */
-    struct kl_ledger cache;
+    struct kl_cache_breakdown cache;
 
     size_t library_count;
     struct kl_library *library; /* largest first */
@@ -35,25 +35,27 @@ struct kl_account {
     double free_bytes;
     double total_bytes;
 
-    struct kl_exhibit exhibit; /* all of it, and the owners */
+    struct kl_evidence_table table; /* all of it, and the owners */
 };
 
 /* The moment must be whole. */
-struct kl_account *kl_account_at(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
-                                 const char *name, const char *caption);
+struct kl_gpu_breakdown *kl_gpu_breakdown_at(const struct kl_rule_input *input,
+                                             const struct kl_moment *moment, const char *name,
+                                             const char *caption);
 
 /* For a first screen: the same, with the smallest items taken together. */
-void kl_exhibit_briefly(const struct kl_inquiry *inquiry, const struct kl_account *account,
-                        struct kl_exhibit *exhibit);
+void kl_add_brief_breakdown_rows(const struct kl_rule_input *input,
+                                 const struct kl_gpu_breakdown *breakdown,
+                                 struct kl_evidence_table *table);
 
 /* Only PyTorch's part. */
-void kl_exhibit_ledger(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
-                       const char *when, struct kl_exhibit *exhibit);
+void kl_add_cache_rows(const struct kl_rule_input *input, const struct kl_moment *moment,
+                       const char *when, struct kl_evidence_table *table);
 
 /* The moment of the device's last refusal, or NULL if the trace does not show its state. */
-const struct kl_moment *kl_refusal_moment(const struct kl_device_model *device);
+const struct kl_moment *kl_failure_moment(const struct kl_device_model *device);
 
 /* "cuBLAS" for its files, and the file's own name for a library that has no other. */
-const char *kl_library_name(const struct kl_inquiry *inquiry, uint32_t native_stack);
+const char *kl_library_name(const struct kl_rule_input *input, uint32_t native_stack);
 
 #endif

@@ -24,9 +24,9 @@ enum {
 };
 
 enum kind {
-    STRANDED_AT_PEAK,
-    STRANDED_AT_RETRY,
-    STRANDED_AT_FAILURE,
+    INACTIVE_SPLIT_AT_PEAK,
+    INACTIVE_SPLIT_AT_RETRY,
+    INACTIVE_SPLIT_AT_FAILURE,
     IDLE_AT_PEAK,
 };
 
@@ -37,18 +37,18 @@ struct case_against {
     const struct kl_prediction *setting;
 };
 
-static const struct kl_moment *moment_of(const struct kl_inquiry *inquiry, enum kind kind)
+static const struct kl_moment *moment_of(const struct kl_rule_input *input, enum kind kind)
 {
     static const enum kl_moment_kind moments[] = {KL_AT_PEAK, KL_AT_RETRY, KL_AT_FAILURE,
                                                   KL_AT_PEAK};
-    return &inquiry->device->cache.moment[moments[kind]];
+    return &input->device->cache.moment[moments[kind]];
 }
 
 /* No allocator can reserve less than was in use. After a wrap, the most may have come earlier. */
-static uint64_t avoidable_of(const struct kl_inquiry *inquiry, uint64_t bytes)
+static uint64_t avoidable_of(const struct kl_rule_input *input, uint64_t bytes)
 {
-    const struct kl_cache *cache = &inquiry->device->cache;
-    const struct kl_trace *trace = inquiry->model->trace;
+    const struct kl_cache *cache = &input->device->cache;
+    const struct kl_trace *trace = input->model->trace;
     uint64_t needed = cache->peak_used_bytes > cache->earlier_used_bytes
                           ? cache->peak_used_bytes
                           : cache->earlier_used_bytes;
@@ -76,113 +76,114 @@ static int64_t warm_up_end_ns(const struct kl_model *model)
 }
 
 /* With no steps to go by, warm-up is the first tenth of the allocator's events. */
-static bool grew_after_warm_up(const struct kl_inquiry *inquiry, uint64_t saved_bytes)
+static bool grew_after_warm_up(const struct kl_rule_input *input, uint64_t saved_bytes)
 {
-    const struct kl_moment *peak = moment_of(inquiry, IDLE_AT_PEAK);
-    int64_t settled_ns = warm_up_end_ns(inquiry->model);
+    const struct kl_moment *peak = moment_of(input, IDLE_AT_PEAK);
+    int64_t settled_ns = warm_up_end_ns(input->model);
     uint64_t count = 0;
     uint64_t bytes = 0;
     for (size_t index = 0; index < peak->segments.count; index++) {
         const struct kl_segment *segment = &peak->segments.item[index];
-        bool is_late = inquiry->model->steady.steps
+        bool is_late = input->model->steady.steps
                            ? settled_ns && segment->born_ns > settled_ns
-                           : segment->born > inquiry->device->cache.ordinal / 10;
+                           : segment->born > input->device->cache.ordinal / 10;
         count += is_late && segment->bytes > KL_SMALL_SEGMENT_BYTES;
         bytes += is_late ? segment->bytes : 0;
     }
     return count >= LEAST_LATE_SEGMENTS && 2 * bytes >= saved_bytes &&
-           inquiry->device->demand.requests >= LEAST_REQUESTS;
+           input->device->script.requests >= LEAST_REQUESTS;
 }
 
-static uint64_t saved_by(const struct kl_inquiry *inquiry, const struct kl_prediction *setting)
+static uint64_t saved_by(const struct kl_rule_input *input, const struct kl_prediction *setting)
 {
-    return setting ? kl_saved_bytes(&inquiry->replays->whatif, &setting->outcome) : 0;
+    return setting ? kl_saved_bytes(&input->replays->whatif, &setting->outcome) : 0;
 }
 
-static bool find_idle(const struct kl_inquiry *inquiry, struct case_against *found)
+static bool find_idle(const struct kl_rule_input *input, struct case_against *found)
 {
-    const struct kl_ledger *peak = &moment_of(inquiry, IDLE_AT_PEAK)->ledger;
-    uint64_t reserved = inquiry->device->cache.peak_reserved_bytes;
+    const struct kl_cache_breakdown *peak = &moment_of(input, IDLE_AT_PEAK)->usage;
+    uint64_t reserved = input->device->cache.peak_reserved_bytes;
     /* Rounding up is a setting's doing too, and another setting can undo it. */
-    uint64_t ceiling =
-        avoidable_of(inquiry, peak->stranded_bytes + peak->reusable_bytes) + peak->rounding_bytes;
+    uint64_t ceiling = avoidable_of(input, peak->inactive_split_bytes + peak->reusable_bytes) +
+                       peak->rounding_bytes;
     if (!kl_is_at_least(ceiling, IDLE_SHARE, IDLE_BYTES, reserved))
         return false;
-    const struct kl_prediction *best = kl_best_setting(inquiry, false);
-    uint64_t saved = saved_by(inquiry, best);
+    const struct kl_prediction *best = kl_best_setting(input, false);
+    uint64_t saved = saved_by(input, best);
     if (!kl_is_at_least(saved, IDLE_SHARE, IDLE_BYTES, reserved))
         return false;
     *found = (struct case_against){
-        IDLE_AT_PEAK, grew_after_warm_up(inquiry, saved) ? KL_WARNING : KL_INFO, ceiling, best};
+        IDLE_AT_PEAK, grew_after_warm_up(input, saved) ? KL_WARNING : KL_INFO, ceiling, best};
     return true;
 }
 
-static bool build_case(const struct kl_inquiry *inquiry, struct case_against *found)
+static bool build_case(const struct kl_rule_input *input, struct case_against *found)
 {
-    const struct kl_moment *retry = moment_of(inquiry, STRANDED_AT_RETRY);
-    uint64_t reserved = inquiry->device->cache.peak_reserved_bytes;
-    uint64_t stranded =
-        avoidable_of(inquiry, moment_of(inquiry, STRANDED_AT_PEAK)->ledger.stranded_bytes);
-    if (kl_oom_was_of(inquiry, inquiry->rule))
+    const struct kl_moment *retry = moment_of(input, INACTIVE_SPLIT_AT_RETRY);
+    uint64_t reserved = input->device->cache.peak_reserved_bytes;
+    uint64_t inactive_split =
+        avoidable_of(input, moment_of(input, INACTIVE_SPLIT_AT_PEAK)->usage.inactive_split_bytes);
+    if (kl_oom_was_of(input, input->rule))
         *found = (struct case_against){
-            STRANDED_AT_FAILURE, KL_INFO,
-            moment_of(inquiry, STRANDED_AT_FAILURE)->ledger.stranded_bytes, NULL};
-    else if (kl_is_at_least(stranded, WARNING_SHARE, WARNING_BYTES, reserved))
-        *found = (struct case_against){STRANDED_AT_PEAK, KL_WARNING, stranded, NULL};
-    else if (retry->ordinal && retry->ledger.stranded_bytes >= retry->request_bytes &&
-             kl_is_at_least(retry->ledger.stranded_bytes, WARNING_SHARE, WARNING_BYTES, reserved))
-        *found = (struct case_against){STRANDED_AT_RETRY, KL_WARNING, retry->ledger.stranded_bytes,
-                                       NULL};
-    else if (find_idle(inquiry, found))
+            INACTIVE_SPLIT_AT_FAILURE, KL_INFO,
+            moment_of(input, INACTIVE_SPLIT_AT_FAILURE)->usage.inactive_split_bytes, NULL};
+    else if (kl_is_at_least(inactive_split, WARNING_SHARE, WARNING_BYTES, reserved))
+        *found = (struct case_against){INACTIVE_SPLIT_AT_PEAK, KL_WARNING, inactive_split, NULL};
+    else if (retry->ordinal && retry->usage.inactive_split_bytes >= retry->request_bytes &&
+             kl_is_at_least(retry->usage.inactive_split_bytes, WARNING_SHARE, WARNING_BYTES,
+                            reserved))
+        *found = (struct case_against){INACTIVE_SPLIT_AT_RETRY, KL_WARNING,
+                                       retry->usage.inactive_split_bytes, NULL};
+    else if (find_idle(input, found))
         return true;
-    else if (kl_is_at_least(stranded, INFO_SHARE, INFO_BYTES, reserved))
-        *found = (struct case_against){STRANDED_AT_PEAK, KL_INFO, stranded, NULL};
+    else if (kl_is_at_least(inactive_split, INFO_SHARE, INFO_BYTES, reserved))
+        *found = (struct case_against){INACTIVE_SPLIT_AT_PEAK, KL_INFO, inactive_split, NULL};
     else
         return false;
-    found->setting = kl_best_setting(inquiry, found->severity == KL_INFO);
+    found->setting = kl_best_setting(input, found->severity == KL_INFO);
     return true;
 }
 
 /* Each of these strands memory as it goes, and curing it cures that too. */
-static bool is_symptom(const struct kl_inquiry *inquiry)
+static bool is_symptom(const struct kl_rule_input *input)
 {
     static const char *const causes[] = {"gc-cycles", "leak", "oom", "pending-frees",
                                          "stream-cache"};
     for (size_t index = 0; index < KL_COUNT(causes); index++) {
-        if (kl_warning_of(inquiry, causes[index]))
+        if (kl_warning_of(input, causes[index]))
             return true;
     }
     return false;
 }
 
-static void add_metrics(const struct kl_inquiry *inquiry, const struct case_against *found,
+static void add_metrics(const struct kl_rule_input *input, const struct case_against *found,
                         uint64_t gain_bytes, struct kl_metrics *metrics)
 {
     static const char *const moments[] = {"peak", "retry", "oom", "peak"};
-    const struct kl_moment *moment = moment_of(inquiry, found->kind);
+    const struct kl_moment *moment = moment_of(input, found->kind);
     kl_add_text(metrics, "moment", moments[found->kind]);
-    kl_add_number(metrics, "at_ns", inquiry->model->trace->lacks_times ? NAN : (double)moment->ns);
+    kl_add_number(metrics, "at_ns", input->model->trace->lacks_times ? NAN : (double)moment->ns);
     kl_add_number(metrics, "gain_bytes", (double)gain_bytes);
-    kl_add_number(metrics, "reserved_bytes", (double)moment->ledger.reserved_bytes);
-    kl_add_number(metrics, "live_bytes", (double)moment->ledger.live_bytes);
-    kl_add_number(metrics, "stranded_bytes", (double)moment->ledger.stranded_bytes);
-    kl_add_number(metrics, "reusable_bytes", (double)moment->ledger.reusable_bytes);
+    kl_add_number(metrics, "reserved_bytes", (double)moment->usage.reserved_bytes);
+    kl_add_number(metrics, "live_bytes", (double)moment->usage.live_bytes);
+    kl_add_number(metrics, "stranded_bytes", (double)moment->usage.inactive_split_bytes);
+    kl_add_number(metrics, "reusable_bytes", (double)moment->usage.reusable_bytes);
     kl_add_number(metrics, "request_bytes",
                   moment->request_bytes ? (double)moment->request_bytes : NAN);
-    kl_add_setting_metrics(inquiry, found->setting, metrics);
+    kl_add_setting_metrics(input, found->setting, metrics);
 }
 
-static void add_pinners(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
-                        struct kl_finding *finding)
+static void add_segment_holders(const struct kl_rule_input *input, const struct kl_moment *moment,
+                                struct kl_finding *finding)
 {
-    struct kl_lines pinners = kl_pinners_at(moment, inquiry->sites);
-    finding->exhibit.culprit_caption = "Pinned by";
-    for (size_t index = 0; index < kl_shown_count(&pinners); index++) {
-        const double *value = pinners.line[index].value;
-        struct kl_metrics *metrics = kl_add_culprit(
-            &finding->exhibit, pinners.line[index].site,
-            kl_format(inquiry->arena, "%s strands %s",
-                      kl_holding_text(inquiry, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]),
+    struct kl_lines segment_holders = kl_segment_holders_at(moment, input->sites);
+    finding->table.blamed_line_caption = "Pinned by";
+    for (size_t index = 0; index < kl_shown_count(&segment_holders); index++) {
+        const double *value = segment_holders.line[index].value;
+        struct kl_metrics *metrics = kl_add_blamed_line(
+            &finding->table, segment_holders.line[index].site,
+            kl_format(input->arena, "%s strands %s",
+                      kl_holding_text(input, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]),
                       kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
         kl_add_number(metrics, "stranded_bytes", round(value[KL_OWNER_RANK_BYTES]));
         kl_add_number(metrics, "live_bytes", value[KL_OWNER_BYTES]);
@@ -190,40 +191,41 @@ static void add_pinners(const struct kl_inquiry *inquiry, const struct kl_moment
     }
 }
 
-static const char *title_of(const struct kl_inquiry *inquiry, const struct case_against *found,
+static const char *title_of(const struct kl_rule_input *input, const struct case_against *found,
                             const char *where)
 {
-    const struct kl_moment *moment = moment_of(inquiry, found->kind);
-    const struct kl_ledger *ledger = &moment->ledger;
-    struct kl_quantity stranded = kl_bytes(ledger->stranded_bytes);
+    const struct kl_moment *moment = moment_of(input, found->kind);
+    const struct kl_cache_breakdown *usage = &moment->usage;
+    struct kl_quantity inactive_split = kl_bytes(usage->inactive_split_bytes);
     if (found->kind == IDLE_AT_PEAK)
         return kl_format(
-            inquiry->arena,
+            input->arena,
             "%s: %s of the %s reserved at the peak holds no tensor, mostly in segments "
             "made for %s that later sizes do not fit.",
             found->severity == KL_INFO ? "Idle cache" : "Fragmentation by changing sizes",
-            kl_bytes(ledger->reserved_bytes - ledger->live_bytes).text,
-            kl_bytes(ledger->reserved_bytes).text, where);
-    if (found->kind == STRANDED_AT_PEAK)
-        return kl_format(inquiry->arena,
+            kl_bytes(usage->reserved_bytes - usage->live_bytes).text,
+            kl_bytes(usage->reserved_bytes).text, where);
+    if (found->kind == INACTIVE_SPLIT_AT_PEAK)
+        return kl_format(input->arena,
                          "Fragmentation: %s of the %s reserved at the peak is stranded in split "
                          "segments, most of all by tensors from %s.",
-                         stranded.text, kl_bytes(ledger->reserved_bytes).text, where);
-    struct kl_site asker = kl_site_of(inquiry->sites, moment->stack);
-    return kl_format(inquiry->arena,
+                         inactive_split.text, kl_bytes(usage->reserved_bytes).text, where);
+    struct kl_site asker = kl_site_of(input->sites, moment->stack);
+    return kl_format(input->arena,
                      "%s: %s asked for %s while %s was stranded in split segments, most of all by "
                      "tensors from %s.",
-                     found->kind == STRANDED_AT_FAILURE ? "Fragmentation caused the failure"
-                                                        : "Fragmentation forced a cache flush",
-                     kl_where(inquiry->arena, &asker.place), kl_bytes(moment->request_bytes).text,
-                     stranded.text, where);
+                     found->kind == INACTIVE_SPLIT_AT_FAILURE
+                         ? "Fragmentation caused the failure"
+                         : "Fragmentation forced a cache flush",
+                     kl_where(input->arena, &asker.place), kl_bytes(moment->request_bytes).text,
+                     inactive_split.text, where);
 }
 
-static const char *advice_of(const struct kl_inquiry *inquiry, const struct case_against *found,
+static const char *advice_of(const struct kl_rule_input *input, const struct case_against *found,
                              const char *where)
 {
-    struct kl_arena *arena = inquiry->arena;
-    const struct kl_whatif *whatif = &inquiry->replays->whatif;
+    struct kl_arena *arena = input->arena;
+    const struct kl_whatif *whatif = &input->replays->whatif;
     const struct kl_prediction *setting = found->setting;
     const char *by_hand =
         found->kind == IDLE_AT_PEAK
@@ -236,47 +238,47 @@ static const char *advice_of(const struct kl_inquiry *inquiry, const struct case
                                             : "No setting could be checked by replay",
                          by_hand, kl_bytes(found->ceiling_bytes).text);
     const char *result =
-        kl_format(arena, "saves %s, for a peak of %s", kl_bytes(saved_by(inquiry, setting)).text,
+        kl_format(arena, "saves %s, for a peak of %s", kl_bytes(saved_by(input, setting)).text,
                   kl_bytes(setting->outcome.peak_reserved_bytes).text);
-    if (setting->outcome.refusals < whatif->control.refusals)
+    if (setting->outcome.failed_allocs < whatif->control.failed_allocs)
         result = "serves the request that failed";
-    else if (setting->outcome.retries < whatif->control.retries && !saved_by(inquiry, setting))
+    else if (setting->outcome.retries < whatif->control.retries && !saved_by(input, setting))
         result = "needs no flush";
-    return kl_format(arena, "%s: in replay that %s. Or %s.", kl_setting_text(inquiry, setting),
+    return kl_format(arena, "%s: in replay that %s. Or %s.", kl_setting_text(input, setting),
                      result, by_hand);
 }
 
-static void report(const struct kl_inquiry *inquiry, const struct case_against *found)
+static void report(const struct kl_rule_input *input, const struct case_against *found)
 {
     static const char *const captions[] = {"At the peak", "At the retry", "At the failure",
                                            "At the peak"};
-    const struct kl_moment *moment = moment_of(inquiry, found->kind);
-    uint64_t saved = saved_by(inquiry, found->setting);
+    const struct kl_moment *moment = moment_of(input, found->kind);
+    uint64_t saved = saved_by(input, found->setting);
     uint64_t gain = saved ? saved : found->ceiling_bytes;
     struct kl_finding *finding =
-        kl_add_finding(inquiry, is_symptom(inquiry) ? KL_INFO : found->severity, KL_MEASURED,
-                       (double)gain / (double)inquiry->device->cache.peak_reserved_bytes);
-    add_metrics(inquiry, found, gain, &finding->metrics);
-    kl_exhibit_ledger(inquiry, moment, captions[found->kind], &finding->exhibit);
+        kl_add_finding(input, is_symptom(input) ? KL_INFO : found->severity, KL_MEASURED,
+                       (double)gain / (double)input->device->cache.peak_reserved_bytes);
+    add_metrics(input, found, gain, &finding->metrics);
+    kl_add_cache_rows(input, moment, captions[found->kind], &finding->table);
     if (found->kind == IDLE_AT_PEAK)
-        kl_exhibit_makers(inquiry, moment, KL_DEFAULT_SEGMENTS, &finding->exhibit);
+        kl_add_segment_creators(input, moment, KL_DEFAULT_SEGMENTS, &finding->table);
     else
-        add_pinners(inquiry, moment, finding);
-    finding->site = kl_first_known_site(&finding->exhibit);
+        add_segment_holders(input, moment, finding);
+    finding->site = kl_first_known_site(&finding->table);
 
-    const char *where = kl_site_text(inquiry->arena, &finding->site);
-    finding->title = title_of(inquiry, found, where);
-    finding->advice = advice_of(inquiry, found, where);
-    finding->wont_help = kl_vain_settings(
-        inquiry, found->kind == STRANDED_AT_FAILURE,
+    const char *where = kl_site_text(input->arena, &finding->site);
+    finding->title = title_of(input, found, where);
+    finding->advice = advice_of(input, found, where);
+    finding->wont_help = kl_unhelpful_settings(
+        input, found->kind == INACTIVE_SPLIT_AT_FAILURE,
         found->kind == IDLE_AT_PEAK ? NULL : "empty_cache() (the segments are pinned)");
 }
 
-struct kl_check kl_check_fragmentation(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_fragmentation(const struct kl_rule_input *input)
 {
     struct case_against found;
-    bool is_found = kl_sees_cache(inquiry) && build_case(inquiry, &found);
+    bool is_found = kl_sees_cache(input) && build_case(input, &found);
     if (is_found)
-        report(inquiry, &found);
-    return kl_cache_check(inquiry, is_found);
+        report(input, &found);
+    return kl_cache_check(input, is_found);
 }

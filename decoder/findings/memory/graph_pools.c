@@ -21,13 +21,14 @@ struct holdings {
     bool predates_window;
 };
 
-static struct holdings holdings_at(const struct kl_inquiry *inquiry, const struct kl_moment *moment)
+static struct holdings holdings_at(const struct kl_rule_input *input,
+                                   const struct kl_moment *moment)
 {
     struct holdings held = {0};
     struct kl_table seen = KL_TABLE_OF(uint64_t);
     for (size_t index = 0; index < moment->segments.count; index++) {
         const struct kl_segment *segment = &moment->segments.item[index];
-        const struct kl_pool_use *use = kl_table_find(&inquiry->device->pools.uses, segment->pool);
+        const struct kl_pool_use *use = kl_table_find(&input->device->pools.uses, segment->pool);
         held.reserved_bytes += segment->pool ? segment->bytes : 0;
         if (!segment->pool || !use || kl_table_find(&seen, segment->pool))
             continue;
@@ -42,89 +43,87 @@ static struct holdings holdings_at(const struct kl_inquiry *inquiry, const struc
     return held;
 }
 
-static const char *describe(const struct kl_inquiry *inquiry, const struct holdings *held)
+static const char *describe(const struct kl_rule_input *input, const struct holdings *held)
 {
     const char *pools = held->pools == 1 ? "one private pool holds"
-                                         : kl_format(inquiry->arena, "%s private pools hold",
+                                         : kl_format(input->arena, "%s private pools hold",
                                                      kl_number((double)held->pools).text);
-    const char *text =
-        kl_format(inquiry->arena, "%s %s", pools, kl_bytes(held->reserved_bytes).text);
+    const char *text = kl_format(input->arena, "%s %s", pools, kl_bytes(held->reserved_bytes).text);
     if (held->predates_window)
         return text;
     if (held->captures)
-        text = kl_format(inquiry->arena, "%s over %s capture%s", text,
+        text = kl_format(input->arena, "%s over %s capture%s", text,
                          kl_number((double)held->captures).text, kl_plural(held->captures));
-    return kl_format(inquiry->arena, "%s, of which at most %s was ever in use at once", text,
-                     kl_bytes(inquiry->device->pools.peak_used_bytes).text);
+    return kl_format(input->arena, "%s, of which at most %s was ever in use at once", text,
+                     kl_bytes(input->device->pools.peak_used_bytes).text);
 }
 
-static const char *advise(const struct kl_inquiry *inquiry, const struct holdings *held,
+static const char *advise(const struct kl_rule_input *input, const struct holdings *held,
                           const char *where)
 {
     if (held->pools > 1)
         return kl_format(
-            inquiry->arena,
+            input->arena,
             "If the graphs of %s never run at the same time, capture them into one pool "
             "(torch.cuda.graph(g, pool=...)), largest first",
             where);
     if (held->ascends || !held->captures)
         return kl_format(
-            inquiry->arena,
+            input->arena,
             "Capture the graphs of %s largest first, so that the others fit in its blocks", where);
-    return kl_format(inquiry->arena, "Use fewer distinct tensor sizes in the capture at %s", where);
+    return kl_format(input->arena, "Use fewer distinct tensor sizes in the capture at %s", where);
 }
 
 /* A snapshot shows no captures, but several pools are several graphs. */
-static bool has_cure(const struct kl_inquiry *inquiry, const struct holdings *held)
+static bool has_fix(const struct kl_rule_input *input, const struct holdings *held)
 {
     if (held->predates_window)
         return false;
     return held->ascends ||
-           (held->pools > 1 && (held->captures > 1 || inquiry->model->trace->snapshot));
+           (held->pools > 1 && (held->captures > 1 || input->model->trace->snapshot));
 }
 
-static struct kl_check find(const struct kl_inquiry *inquiry)
+static struct kl_check find(const struct kl_rule_input *input)
 {
-    const struct kl_cache *cache = &inquiry->device->cache;
+    const struct kl_cache *cache = &input->device->cache;
     const struct kl_moment *moment =
-        &cache->moment[kl_oom_was_of(inquiry, inquiry->rule) ? KL_AT_FAILURE : KL_AT_PEAK];
-    struct holdings held = holdings_at(inquiry, moment);
-    uint64_t needed = inquiry->device->pools.peak_used_bytes;
+        &cache->moment[kl_oom_was_of(input, input->rule) ? KL_AT_FAILURE : KL_AT_PEAK];
+    struct holdings held = holdings_at(input, moment);
+    uint64_t needed = input->device->pools.peak_used_bytes;
     uint64_t gain = held.reserved_bytes > needed ? held.reserved_bytes - needed : 0;
     if (!kl_is_at_least(gain, INFO_SHARE, INFO_BYTES, cache->peak_reserved_bytes))
-        return kl_cache_check(inquiry, false);
+        return kl_cache_check(input, false);
 
-    bool warns = has_cure(inquiry, &held) && !kl_oom_was_of(inquiry, inquiry->rule) &&
+    bool warns = has_fix(input, &held) && !kl_oom_was_of(input, input->rule) &&
                  kl_is_at_least(gain, WARNING_SHARE, WARNING_BYTES, cache->peak_reserved_bytes);
-    struct kl_finding *finding = kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
+    struct kl_finding *finding = kl_add_finding(input, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
                                                 (double)gain / (double)cache->peak_reserved_bytes);
     kl_add_number(&finding->metrics, "gain_bytes", held.predates_window ? NAN : (double)gain);
     kl_add_number(&finding->metrics, "pool_bytes", (double)held.reserved_bytes);
     kl_add_number(&finding->metrics, "needed_bytes", held.predates_window ? NAN : (double)needed);
     kl_add_number(&finding->metrics, "pools", (double)held.pools);
     kl_add_number(&finding->metrics, "captures",
-                  held.predates_window || inquiry->model->trace->snapshot ? NAN
-                                                                          : (double)held.captures);
-    kl_exhibit_ledger(inquiry, moment, moment == cache->moment ? "At the peak" : "At the failure",
-                      &finding->exhibit);
-    kl_exhibit_makers(inquiry, moment, KL_PRIVATE_SEGMENTS, &finding->exhibit);
-    finding->site = kl_first_known_site(&finding->exhibit);
-    finding->title = kl_format(inquiry->arena, "Graph pools: %s. Eager code cannot use it.",
-                               describe(inquiry, &held));
+                  held.predates_window || input->model->trace->snapshot ? NAN
+                                                                        : (double)held.captures);
+    kl_add_cache_rows(input, moment, moment == cache->moment ? "At the peak" : "At the failure",
+                      &finding->table);
+    kl_add_segment_creators(input, moment, KL_PRIVATE_SEGMENTS, &finding->table);
+    finding->site = kl_first_known_site(&finding->table);
+    finding->title = kl_format(input->arena, "Graph pools: %s. Eager code cannot use it.",
+                               describe(input, &held));
     finding->advice = kl_format(
-        inquiry->arena, "%s.%s",
-        advise(inquiry, &held, kl_site_text(inquiry->arena, &finding->site)),
+        input->arena, "%s.%s", advise(input, &held, kl_site_text(input->arena, &finding->site)),
         held.predates_window ? ""
-                             : kl_format(inquiry->arena, " Frees up to %s.", kl_bytes(gain).text));
+                             : kl_format(input->arena, " Frees up to %s.", kl_bytes(gain).text));
     finding->wont_help = "empty_cache(): a pool is kept for as long as one of its graphs is.";
     if (held.predates_window)
         return (struct kl_check){
             KL_UNAVAILABLE, "the captures came before the part of the run that this file holds; "
                             "look at a trace or snapshot of the start"};
-    return kl_cache_check(inquiry, true);
+    return kl_cache_check(input, true);
 }
 
-struct kl_check kl_check_graph_pools(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_graph_pools(const struct kl_rule_input *input)
 {
-    return kl_sees_cache(inquiry) ? find(inquiry) : kl_cache_check(inquiry, false);
+    return kl_sees_cache(input) ? find(input) : kl_cache_check(input, false);
 }

@@ -38,10 +38,10 @@ struct stretch {
 };
 
 /* `bytes` is what the stack gained of late: a line into a library may also hold its weights. */
-static struct curve *curve_of(const struct kl_inquiry *inquiry, struct kl_table *curves,
+static struct curve *curve_of(const struct kl_rule_input *input, struct kl_table *curves,
                               uint32_t stack, bool is_foreign, double bytes)
 {
-    struct kl_site site = kl_site_of(inquiry->sites, stack);
+    struct kl_site site = kl_site_of(input->sites, stack);
     struct curve *curve = kl_table_get(curves, kl_hash_mix(site.key, is_foreign));
     if (bytes >= curve->stack_bytes || !curve->stack) {
         curve->site = site;
@@ -178,9 +178,9 @@ static size_t last_span(const struct kl_growth *growth)
 }
 
 /* Where PyTorch hides its segments they pass for foreign memory, and a cache grows by design. */
-static struct kl_table window_curves(const struct kl_inquiry *inquiry)
+static struct kl_table window_curves(const struct kl_rule_input *input)
 {
-    const struct kl_growth *growth = &inquiry->device->growth;
+    const struct kl_growth *growth = &input->device->growth;
     struct kl_table curves = KL_TABLE_OF(struct curve);
     if (!growth->span_count)
         return curves;
@@ -188,10 +188,10 @@ static struct kl_table window_curves(const struct kl_inquiry *inquiry)
     size_t middle = last / 2;
     for (size_t index = 0; index < growth->rows.count; index++) {
         const struct kl_growth_row *row = &growth->rows.item[index];
-        if (!row->floors || (row->is_foreign && inquiry->device->cache.reports_only))
+        if (!row->floors || (row->is_foreign && input->device->cache.reports_only))
             continue;
         double gain = (double)row->floors[last].bytes - (double)row->floors[middle].bytes;
-        struct curve *curve = curve_of(inquiry, &curves, row->stack, row->is_foreign, gain);
+        struct curve *curve = curve_of(input, &curves, row->stack, row->is_foreign, gain);
         curve->stack_blocks = fmax(curve->stack_blocks, (double)row->floors[last].blocks);
         for (size_t span = 0; span < growth->span_count; span++) {
             curve->bytes[span] += (double)row->floors[span].bytes;
@@ -202,24 +202,24 @@ static struct kl_table window_curves(const struct kl_inquiry *inquiry)
 }
 
 /* While stacks are shed, small tensors that are replaced pass from their line to none, and back. */
-static bool may_have_moved(const struct kl_inquiry *inquiry, const struct stretch *stretch)
+static bool may_have_moved(const struct kl_rule_input *input, const struct stretch *stretch)
 {
-    const struct kl_growth_span *span = inquiry->device->growth.span;
-    return kl_shedding_ns(&inquiry->model->tracing) > 0 &&
+    const struct kl_growth_span *span = input->device->growth.span;
+    return kl_shedding_ns(&input->model->recorder_cost) > 0 &&
            2 * (double)(span[stretch->last].least_bytes - span[stretch->from].least_bytes) <
                stretch->grown_bytes;
 }
 
-void kl_trends_in_window(const struct kl_inquiry *inquiry, kl_trends *trends)
+void kl_trends_in_window(const struct kl_rule_input *input, kl_trends *trends)
 {
-    const struct kl_growth *growth = &inquiry->device->growth;
-    struct kl_table curves = window_curves(inquiry);
+    const struct kl_growth *growth = &input->device->growth;
+    struct kl_table curves = window_curves(input);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);
         struct stretch stretch;
         size_t first = growth->by_steps ? 1 : growth->span_count / TEAR_DOWN_PART;
         struct kl_trend *trend = find_stretch(curve, first, last_span(growth), &stretch) &&
-                                         !may_have_moved(inquiry, &stretch)
+                                         !may_have_moved(input, &stretch)
                                      ? add_trend(trends, curve, &stretch)
                                      : NULL;
         if (trend)
@@ -287,7 +287,7 @@ static double share_of(const struct axis *axis, uint64_t work, int64_t ns)
 }
 
 /* What each line had made by each slice of the axis, of what it held at the moment. */
-static struct kl_table birth_curves(const struct kl_inquiry *inquiry,
+static struct kl_table birth_curves(const struct kl_rule_input *input,
                                     const struct kl_moment *moment, const struct axis *axis)
 {
     struct kl_table curves = KL_TABLE_OF(struct curve);
@@ -302,15 +302,15 @@ static struct kl_table birth_curves(const struct kl_inquiry *inquiry,
         double share = share_of(axis, block->born_work, block->born_ns);
         struct stack_count *held = kl_table_get(&stacks, block->stack);
         held->late_bytes += share > 0.5 ? (double)block->bytes : 0;
-        struct curve *curve = curve_of(inquiry, &curves, block->stack, false, held->late_bytes);
+        struct curve *curve = curve_of(input, &curves, block->stack, false, held->late_bytes);
         curve->stack_blocks = fmax(curve->stack_blocks, ++held->blocks);
         add_birth(curve, share, block->requested_bytes);
     }
     kl_table_free(&stacks);
     for (size_t index = 0; index < moment->foreign.count; index++) {
         const struct kl_foreign *foreign = &moment->foreign.item[index];
-        if (!inquiry->device->cache.reports_only)
-            add_birth(curve_of(inquiry, &curves, foreign->stack, true, (double)foreign->bytes),
+        if (!input->device->cache.reports_only)
+            add_birth(curve_of(input, &curves, foreign->stack, true, (double)foreign->bytes),
                       share_of(axis, foreign->born_work, foreign->born_ns), foreign->bytes);
     }
     return curves;
@@ -318,11 +318,11 @@ static struct kl_table birth_curves(const struct kl_inquiry *inquiry,
 
 /* The window must not contradict it: the line keeps what it had, and adds to it if the window is
  * long enough to have seen that. */
-static bool window_agrees(const struct kl_inquiry *inquiry, const struct curve *before,
+static bool window_agrees(const struct kl_rule_input *input, const struct curve *before,
                           const struct stretch *stretch, const struct kl_table *window,
                           double slice_ns)
 {
-    const struct kl_growth *growth = &inquiry->device->growth;
+    const struct kl_growth *growth = &input->device->growth;
     const struct curve *during = kl_table_find(window, before->key);
     double blocks = before->blocks[stretch->last] - before->blocks[stretch->from];
     double pause_ns =
@@ -337,30 +337,30 @@ static bool window_agrees(const struct kl_inquiry *inquiry, const struct curve *
             (double)(growth->span[last].end_ns - growth->span[0].end_ns) < 3 * pause_ns);
 }
 
-void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends)
+void kl_trends_before_window(const struct kl_rule_input *input, kl_trends *trends)
 {
-    const struct kl_moment *opening = &inquiry->device->cache.moment[KL_AT_OPENING];
-    const struct kl_steady *steady = &inquiry->model->steady;
-    if (!inquiry->model->trace->wrapped || inquiry->model->trace->snapshot || !opening->ordinal)
+    const struct kl_moment *opening = &input->device->cache.moment[KL_AT_OPENING];
+    const struct kl_steady *steady = &input->model->steady;
+    if (!input->model->trace->wrapped || input->model->trace->snapshot || !opening->ordinal)
         return;
-    const struct kl_trace *trace = inquiry->model->trace;
+    const struct kl_trace *trace = input->model->trace;
     struct axis axis = {BY_STEPS, trace, 0, steps_until(trace, opening->ns)};
     if (axis.end < BIRTH_SLICES || !steady->lengths.count)
         axis = (struct axis){BY_WORKING_TIME, trace, 0, working_ns(trace, opening->ns)};
-    struct kl_table curves = birth_curves(inquiry, opening, &axis);
-    struct kl_table window = window_curves(inquiry);
+    struct kl_table curves = birth_curves(input, opening, &axis);
+    struct kl_table window = window_curves(input);
     double slice_ns = working_ns(trace, opening->ns) / (BIRTH_SLICES - 1);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);
         struct stretch stretch;
         if (!find_stretch(curve, BIRTH_SLICES / TEAR_DOWN_PART, BIRTH_SLICES - 1, &stretch) ||
-            !window_agrees(inquiry, curve, &stretch, &window, slice_ns))
+            !window_agrees(input, curve, &stretch, &window, slice_ns))
             continue;
         struct kl_trend *trend = add_trend(trends, curve, &stretch);
         if (!trend)
             continue;
         trend->ns = (double)(stretch.last - stretch.from) * slice_ns;
-        trend->activity = trend->quietest = inquiry->device->growth.activity;
+        trend->activity = trend->quietest = input->device->growth.activity;
         if (axis.unit == BY_STEPS)
             trend->steps = (double)(stretch.last - stretch.from) * axis.end / (BIRTH_SLICES - 1);
         else if (steady->lengths.count)
@@ -397,16 +397,16 @@ static struct birth phase_start(const struct kl_moment *failure, int64_t last_st
     return start;
 }
 
-void kl_trends_after_steps(const struct kl_inquiry *inquiry, const struct kl_moment *failure,
+void kl_trends_after_steps(const struct kl_rule_input *input, const struct kl_moment *failure,
                            kl_trends *trends)
 {
-    const struct kl_growth *growth = &inquiry->device->growth;
+    const struct kl_growth *growth = &input->device->growth;
     if (!growth->by_steps || failure->ns <= growth->last_step_ns)
         return;
     struct birth start = phase_start(failure, growth->last_step_ns);
     struct axis axis = {BY_WORK, NULL, (double)start.work,
-                        (double)inquiry->device->refusal.work_done};
-    struct kl_table curves = birth_curves(inquiry, failure, &axis);
+                        (double)input->device->failed_alloc.work_done};
+    struct kl_table curves = birth_curves(input, failure, &axis);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);
         struct stretch stretch = {.last = BIRTH_SLICES - 1};

@@ -33,13 +33,13 @@ enum {
 /* Each adds to the list, but no line twice. */
 
 /* From the floors of the spans. */
-void kl_trends_in_window(const struct kl_inquiry *inquiry, kl_trends *trends);
+void kl_trends_in_window(const struct kl_rule_input *input, kl_trends *trends);
 
 /* From when the blocks that outlast a wrapped window were made. */
-void kl_trends_before_window(const struct kl_inquiry *inquiry, kl_trends *trends);
+void kl_trends_before_window(const struct kl_rule_input *input, kl_trends *trends);
 
 /* Likewise, between the last step and a failure long after it. */
-void kl_trends_after_steps(const struct kl_inquiry *inquiry, const struct kl_moment *failure,
+void kl_trends_after_steps(const struct kl_rule_input *input, const struct kl_moment *failure,
                            kl_trends *trends);
 
 #endif

@@ -1,4 +1,4 @@
-/* Memory that a line takes again and again, and that is never given back. trends.h finds the
+/* Memory that a line takes again and again, and that is never given back. growth_trends.h finds the
  * growth; this decides whether it is a leak, and how long the job has left. */
 #include <math.h>
 #include <stdlib.h>
@@ -29,41 +29,41 @@ enum verdict {
     LEAK,
 };
 
-static bool ran_its_course(const struct kl_inquiry *inquiry)
+static bool ran_its_course(const struct kl_rule_input *input)
 {
-    const struct kl_trace *trace = inquiry->model->trace;
-    return !trace->snapshot && !inquiry->device->refusal.happened &&
+    const struct kl_trace *trace = input->model->trace;
+    return !trace->snapshot && !input->device->failed_alloc.happened &&
            trace->ending == KL_ENDED_EXIT && trace->exit_status <= 0;
 }
 
 /* Each has a parameter, which was made outside the passes. */
-static double most_layers(const struct kl_inquiry *inquiry)
+static double most_layers(const struct kl_rule_input *input)
 {
-    const struct kl_moment *peak = &inquiry->device->cache.moment[KL_AT_PEAK];
+    const struct kl_moment *peak = &input->device->cache.moment[KL_AT_PEAK];
     double count = 0;
     for (size_t index = 0; index < peak->blocks.count; index++)
-        count += !kl_is_in_pass(&inquiry->model->trace->names, peak->blocks.item[index].stack);
+        count += !kl_is_in_pass(&input->model->trace->names, peak->blocks.item[index].stack);
     return peak->is_whole ? count : INFINITY;
 }
 
 /* A model that waits inside itself, as one with experts does, may be slow and have any number of
  * parts. */
-static bool repeats_passes(const struct kl_inquiry *inquiry, const struct kl_trend *trend)
+static bool repeats_passes(const struct kl_rule_input *input, const struct kl_trend *trend)
 {
     if (trend->quietest.passes || trend->activity.turns)
         return trend->quietest.passes;
-    if (!inquiry->model->trace->snapshot && trend->ns > LONGER_THAN_A_PASS_NS)
+    if (!input->model->trace->snapshot && trend->ns > LONGER_THAN_A_PASS_NS)
         return true;
-    return (ran_its_course(inquiry) || trend->stack_blocks >= MORE_BLOCKS_THAN_LAYERS) &&
-           trend->stack_blocks > MOST_BLOCKS_OF_A_LINE * most_layers(inquiry);
+    return (ran_its_course(input) || trend->stack_blocks >= MORE_BLOCKS_THAN_LAYERS) &&
+           trend->stack_blocks > MOST_BLOCKS_OF_A_LINE * most_layers(input);
 }
 
 /* One forward pass through many layers also keeps more and more. It takes a sign of an outer loop
  * to tell a leak from that, or from a program that just fills a list. */
-static enum verdict judge_without_steps(const struct kl_inquiry *inquiry,
+static enum verdict judge_without_steps(const struct kl_rule_input *input,
                                         const struct kl_trend *trend, size_t line_count)
 {
-    const struct kl_trace *trace = inquiry->model->trace;
+    const struct kl_trace *trace = input->model->trace;
     if (trend->grown_blocks < KL_LEAST_BLOCKS_WITHOUT_STEPS ||
         kl_is_set_up(&trace->names, trend->stack) ||
         (!trace->snapshot && !trend->quietest.launches))
@@ -71,33 +71,33 @@ static enum verdict judge_without_steps(const struct kl_inquiry *inquiry,
     if (trend->is_foreign)
         return LEAK;
     if (kl_is_in_pass(&trace->names, trend->stack))
-        return repeats_passes(inquiry, trend) ? LEAK : CANNOT_TELL;
+        return repeats_passes(input, trend) ? LEAK : CANNOT_TELL;
     bool only_fills =
         line_count == 1 &&
         (double)(trend->activity.launches + trend->activity.frees) < 1.5 * trend->grown_blocks;
-    bool loops = trend->quietest.turns || (!trace->snapshot && trend->ns > KL_SECOND) ||
-                 (!only_fills &&
-                  (ran_its_course(inquiry) || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
+    bool loops =
+        trend->quietest.turns || (!trace->snapshot && trend->ns > KL_SECOND) ||
+        (!only_fills && (ran_its_course(input) || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
     return loops ? LEAK : CANNOT_TELL;
 }
 
-static bool is_garbage(const struct kl_inquiry *inquiry, const struct kl_trend *trend)
+static bool is_garbage(const struct kl_rule_input *input, const struct kl_trend *trend)
 {
-    const struct kl_finding *cycles = kl_warning_of(inquiry, "gc-cycles");
-    for (size_t index = 0; cycles && index < cycles->exhibit.culprit_count; index++) {
-        if (cycles->exhibit.culprit[index].site.key == trend->site.key)
+    const struct kl_finding *cycles = kl_warning_of(input, "gc-cycles");
+    for (size_t index = 0; cycles && index < cycles->table.blamed_line_count; index++) {
+        if (cycles->table.blamed_line[index].site.key == trend->site.key)
             return true;
     }
     return false;
 }
 
-static enum verdict judge(const struct kl_inquiry *inquiry, const struct kl_trend *trend,
+static enum verdict judge(const struct kl_rule_input *input, const struct kl_trend *trend,
                           size_t line_count)
 {
-    if (is_garbage(inquiry, trend))
+    if (is_garbage(input, trend))
         return NO_LEAK;
     if (isnan(trend->steps))
-        return judge_without_steps(inquiry, trend, line_count);
+        return judge_without_steps(input, trend, line_count);
     return trend->grown_blocks > 0 ||
                    trend->transient_growth_bytes <= REBUILT_FACTOR * trend->grown_bytes
                ? LEAK
@@ -117,30 +117,30 @@ static int largest_first(const void *left, const void *right)
 }
 
 /* Idle cache is given back before the job runs out, so it counts as room. */
-static double room_left_bytes(const struct kl_inquiry *inquiry, bool is_foreign)
+static double room_left_bytes(const struct kl_rule_input *input, bool is_foreign)
 {
-    const struct kl_cache *cache = &inquiry->device->cache;
+    const struct kl_cache *cache = &input->device->cache;
     const struct kl_moment *moment =
-        &cache->moment[is_foreign && kl_uses_cache(inquiry) ? KL_AT_END : KL_AT_PEAK];
-    if (kl_ended_at(inquiry->model, &inquiry->device->refusal))
+        &cache->moment[is_foreign && kl_uses_cache(input) ? KL_AT_END : KL_AT_PEAK];
+    if (kl_ended_at(input->model, &input->device->failed_alloc))
         return 0;
     if (!moment->ordinal || !moment->is_whole)
         return NAN;
-    const struct kl_account *account = kl_account_at(inquiry, moment, "", "");
-    double outside =
-        fmax(account->used_bytes - (double)moment->ledger.reserved_bytes, account->library_bytes);
+    const struct kl_gpu_breakdown *breakdown = kl_gpu_breakdown_at(input, moment, "", "");
+    double outside = fmax(breakdown->used_bytes - (double)moment->usage.reserved_bytes,
+                          breakdown->library_bytes);
     double limit =
-        fmin(account->total_bytes - outside, is_foreign ? INFINITY : kl_cap_bytes(inquiry));
+        fmin(breakdown->total_bytes - outside, is_foreign ? INFINITY : kl_cap_bytes(input));
     return isinf(limit) ? NAN : fmax(limit - (double)cache->peak_used_bytes, 0);
 }
 
-static const char *rate_text(const struct kl_inquiry *inquiry, double per_step, double per_ns)
+static const char *rate_text(const struct kl_rule_input *input, double per_step, double per_ns)
 {
     if (!isnan(per_step))
-        return kl_format(inquiry->arena, "%s a step", kl_bytes((uint64_t)per_step).text);
-    return isnan(per_ns) ? "more and more"
-                         : kl_format(inquiry->arena, "%s a second",
-                                     kl_bytes_clamped(per_ns * KL_SECOND).text);
+        return kl_format(input->arena, "%s a step", kl_bytes((uint64_t)per_step).text);
+    return isnan(per_ns)
+               ? "more and more"
+               : kl_format(input->arena, "%s a second", kl_bytes_clamped(per_ns * KL_SECOND).text);
 }
 
 static void add_rates(struct kl_metrics *metrics, double per_step, double per_ns, double grown)
@@ -171,27 +171,27 @@ static struct totals totals_of(const kl_trends *leaks)
     return sum;
 }
 
-static const char *outlook(const struct kl_inquiry *inquiry, const struct totals *sum, double room)
+static const char *outlook(const struct kl_rule_input *input, const struct totals *sum, double room)
 {
     if (room <= 0 || isnan(room) || (isnan(sum->per_step) && isnan(sum->per_ns)))
         return "";
-    return kl_format(inquiry->arena, " At that rate memory runs out in about %s%s.",
+    return kl_format(input->arena, " At that rate memory runs out in about %s%s.",
                      isnan(sum->per_step) ? kl_time(room / sum->per_ns).text
                                           : kl_number(floor(room / sum->per_step)).text,
                      isnan(sum->per_step) ? "" : " steps");
 }
 
-static const char *advise(const struct kl_inquiry *inquiry, const kl_trends *leaks,
+static const char *advise(const struct kl_rule_input *input, const kl_trends *leaks,
                           const char *where)
 {
-    const struct kl_model *model = inquiry->model;
+    const struct kl_model *model = input->model;
     bool only_infers = !model->trace->snapshot && !model->backward_passes &&
                        kl_is_in_pass(&model->trace->names, leaks->item[0].stack);
-    if (leaks->item[0].is_foreign && !kl_bypasses_cache(&inquiry->model->trace->names))
-        return kl_format(inquiry->arena, "Free what %s takes from the driver, or allocate it once.",
+    if (leaks->item[0].is_foreign && !kl_bypasses_cache(&input->model->trace->names))
+        return kl_format(input->arena, "Free what %s takes from the driver, or allocate it once.",
                          where);
     return kl_format(
-        inquiry->arena,
+        input->arena,
         "Find what keeps the tensors of %s: that line makes them, and another may hold "
         "them. %s%s",
         where,
@@ -202,57 +202,57 @@ static const char *advise(const struct kl_inquiry *inquiry, const kl_trends *lea
         only_infers ? " Inference should run under torch.no_grad()." : "");
 }
 
-static void report(const struct kl_inquiry *inquiry, const kl_trends *leaks,
+static void report(const struct kl_rule_input *input, const kl_trends *leaks,
                    const struct totals *sum)
 {
     const struct kl_trend *top = leaks->item;
-    const struct kl_moment *peak = &inquiry->device->cache.moment[KL_AT_PEAK];
-    double room = room_left_bytes(inquiry, top->is_foreign);
-    double whole = fmax((double)peak->ledger.reserved_bytes, sum->held_bytes);
+    const struct kl_moment *peak = &input->device->cache.moment[KL_AT_PEAK];
+    double room = room_left_bytes(input, top->is_foreign);
+    double whole = fmax((double)peak->usage.reserved_bytes, sum->held_bytes);
     bool warns = sum->held_bytes >= WARNING_BYTES || (sum->held_bytes >= LEAST_WARNING_BYTES &&
                                                       sum->per_round >= WARNING_BYTES_A_ROUND);
     struct kl_finding *finding =
-        kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, KL_MEASURED, sum->held_bytes / whole);
+        kl_add_finding(input, warns ? KL_WARNING : KL_INFO, KL_MEASURED, sum->held_bytes / whole);
     add_rates(&finding->metrics, sum->per_step, sum->per_ns, sum->held_bytes);
     kl_add_number(&finding->metrics, "gain_bytes", sum->held_bytes);
     kl_add_number(&finding->metrics, "steps", round(top->steps));
     kl_add_number(&finding->metrics, "steps_left", floor(room / sum->per_step));
     kl_add_number(&finding->metrics, "seconds_left", room / sum->per_ns / KL_SECOND);
-    if (kl_uses_cache(inquiry) && peak->ordinal && !top->is_foreign)
-        kl_exhibit_ledger(inquiry, peak, "At the peak", &finding->exhibit);
-    finding->exhibit.culprit_caption = "Growing";
+    if (kl_uses_cache(input) && peak->ordinal && !top->is_foreign)
+        kl_add_cache_rows(input, peak, "At the peak", &finding->table);
+    finding->table.blamed_line_caption = "Growing";
     for (const struct kl_trend *leak = top;
-         leak < top + leaks->count && leak < top + KL_MAX_CULPRITS; leak++)
-        add_rates(kl_add_culprit(&finding->exhibit, leak->site,
-                                 kl_format(inquiry->arena, "%s, by %s in all",
-                                           rate_text(inquiry, leak->grown_bytes / leak->steps,
-                                                     bytes_per_ns(leak)),
-                                           kl_bytes((uint64_t)leak->held_bytes).text)),
+         leak < top + leaks->count && leak < top + KL_MAX_BLAMED_LINES; leak++)
+        add_rates(kl_add_blamed_line(&finding->table, leak->site,
+                                     kl_format(input->arena, "%s, by %s in all",
+                                               rate_text(input, leak->grown_bytes / leak->steps,
+                                                         bytes_per_ns(leak)),
+                                               kl_bytes((uint64_t)leak->held_bytes).text)),
                   leak->grown_bytes / leak->steps, bytes_per_ns(leak), leak->held_bytes);
-    finding->site = kl_first_known_site(&finding->exhibit);
+    finding->site = kl_first_known_site(&finding->table);
 
-    const char *where = kl_site_text(inquiry->arena, &finding->site);
+    const char *where = kl_site_text(input->arena, &finding->site);
     finding->title =
-        kl_format(inquiry->arena, "Leak: memory from %s%s grows by %s and is never freed.%s", where,
-                  leaks->count > 1 ? kl_format(inquiry->arena, " and %zu more line%s",
+        kl_format(input->arena, "Leak: memory from %s%s grows by %s and is never freed.%s", where,
+                  leaks->count > 1 ? kl_format(input->arena, " and %zu more line%s",
                                                leaks->count - 1, kl_plural(leaks->count - 1))
                                    : "",
-                  rate_text(inquiry, sum->per_step, sum->per_ns), outlook(inquiry, sum, room));
+                  rate_text(input, sum->per_step, sum->per_ns), outlook(input, sum, room));
     finding->advice =
-        kl_format(inquiry->arena, "%s Frees the %s seen so far.", advise(inquiry, leaks, where),
+        kl_format(input->arena, "%s Frees the %s seen so far.", advise(input, leaks, where),
                   kl_bytes((uint64_t)sum->held_bytes).text);
     if (!top->is_foreign)
         finding->wont_help = "empty_cache() or allocator settings: these tensors are alive.";
 }
 
 /* Leaves only the leaks in the list. Returns the bytes that could not be judged. */
-static double sift(const struct kl_inquiry *inquiry, kl_trends *trends)
+static double sift(const struct kl_rule_input *input, kl_trends *trends)
 {
     size_t found = trends->count;
     double doubtful_bytes = 0;
     trends->count = 0;
     for (size_t index = 0; index < found; index++) {
-        enum verdict verdict = judge(inquiry, &trends->item[index], found);
+        enum verdict verdict = judge(input, &trends->item[index], found);
         doubtful_bytes += verdict == CANNOT_TELL ? trends->item[index].held_bytes : 0;
         if (verdict == LEAK)
             trends->item[trends->count++] = trends->item[index];
@@ -261,26 +261,26 @@ static double sift(const struct kl_inquiry *inquiry, kl_trends *trends)
     return doubtful_bytes;
 }
 
-struct kl_check kl_check_leak(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_leak(const struct kl_rule_input *input)
 {
-    const struct kl_growth *growth = &inquiry->device->growth;
-    const struct kl_moment *failure = kl_refusal_moment(inquiry->device);
+    const struct kl_growth *growth = &input->device->growth;
+    const struct kl_moment *failure = kl_failure_moment(input->device);
     kl_trends trends = {0};
-    if (kl_has_only_last_state(inquiry))
-        return kl_cache_check(inquiry, false);
-    kl_trends_in_window(inquiry, &trends);
-    kl_trends_before_window(inquiry, &trends);
+    if (kl_has_only_last_state(input))
+        return kl_cache_check(input, false);
+    kl_trends_in_window(input, &trends);
+    kl_trends_before_window(input, &trends);
     if (failure)
-        kl_trends_after_steps(inquiry, failure, &trends);
-    double doubtful_bytes = sift(inquiry, &trends);
+        kl_trends_after_steps(input, failure, &trends);
+    double doubtful_bytes = sift(input, &trends);
     struct totals sum = totals_of(&trends);
     bool found = trends.count && sum.held_bytes >= INFO_BYTES;
     if (found)
-        report(inquiry, &trends, &sum);
+        report(input, &trends, &sum);
     free(trends.item);
 
-    if (growth->is_frozen || inquiry->model->trace->lost[KL_LOSS_DRIVER_MEMORY])
-        return kl_partial_check(inquiry, KL_MISSING_EVENTS);
+    if (growth->is_frozen || input->model->trace->lost[KL_LOSS_DRIVER_MEMORY])
+        return kl_partial_check(input, KL_MISSING_EVENTS);
     if (found)
         return (struct kl_check){KL_FOUND, ""};
     if (doubtful_bytes >= WARNING_BYTES)

@@ -19,80 +19,79 @@ bool kl_persists(const struct kl_model *model, int64_t latest_ns)
 }
 
 /* A snapshot is often dumped by the handler itself, which allocates nothing. */
-bool kl_worked_on(const struct kl_model *model, const struct kl_refusal *refusal)
+bool kl_worked_on(const struct kl_model *model, const struct kl_failed_alloc *failed_alloc)
 {
-    uint64_t work = kl_all_launches(&model->counts) - refusal->launches_before;
-    uint64_t allocs = model->counts.tensor_allocs - refusal->allocs_before;
-    return model->steady.steps != refusal->steps_before || work >= CARRIED_ON_LAUNCHES ||
+    uint64_t work = kl_all_launches(&model->counts) - failed_alloc->launches_before;
+    uint64_t allocs = model->counts.tensor_allocs - failed_alloc->allocs_before;
+    return model->steady.steps != failed_alloc->steps_before || work >= CARRIED_ON_LAUNCHES ||
            allocs >= (model->trace->snapshot ? 1 : CARRIED_ON_LAUNCHES);
 }
 
-bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal)
+bool kl_ended_at(const struct kl_model *model, const struct kl_failed_alloc *failed_alloc)
 {
-    return refusal->happened && model->trace->exit_status != 0 && !model->trace->closes_early &&
-           !kl_worked_on(model, refusal);
+    return failed_alloc->happened && model->trace->exit_status != 0 &&
+           !model->trace->closes_early && !kl_worked_on(model, failed_alloc);
 }
 
-double kl_cap_bytes(const struct kl_inquiry *inquiry)
+double kl_cap_bytes(const struct kl_rule_input *input)
 {
-    const struct kl_device_model *device = inquiry->device;
-    double fraction = device->memory_fraction > 0 ? device->memory_fraction
-                                                  : inquiry->model->conf.memory_fraction;
-    if (inquiry->limit_bytes)
-        return (double)inquiry->limit_bytes;
+    const struct kl_device_model *device = input->device;
+    double fraction =
+        device->memory_fraction > 0 ? device->memory_fraction : input->model->conf.memory_fraction;
+    if (input->limit_bytes)
+        return (double)input->limit_bytes;
     return fraction > 0 && fraction < 1 && device->total_bytes
                ? floor(fraction * (double)device->total_bytes)
                : INFINITY;
 }
 
-bool kl_uses_cache(const struct kl_inquiry *inquiry)
+bool kl_uses_cache(const struct kl_rule_input *input)
 {
-    return inquiry->device->cache.has_sequence || inquiry->model->trace->snapshot;
+    return input->device->cache.has_sequence || input->model->trace->snapshot;
 }
 
-bool kl_sees_cache(const struct kl_inquiry *inquiry)
+bool kl_sees_cache(const struct kl_rule_input *input)
 {
-    const struct kl_cache *cache = &inquiry->device->cache;
-    return kl_uses_cache(inquiry) && !cache->reports_only && cache->peak_reserved_bytes;
+    const struct kl_cache *cache = &input->device->cache;
+    return kl_uses_cache(input) && !cache->reports_only && cache->peak_reserved_bytes;
 }
 
-bool kl_has_only_last_state(const struct kl_inquiry *inquiry)
+bool kl_has_only_last_state(const struct kl_rule_input *input)
 {
-    return inquiry->model->trace->snapshot && !inquiry->device->demand.requests;
+    return input->model->trace->snapshot && !input->device->script.requests;
 }
 
-struct kl_check kl_cache_check(const struct kl_inquiry *inquiry, bool found)
+struct kl_check kl_cache_check(const struct kl_rule_input *input, bool found)
 {
-    const struct kl_trace *trace = inquiry->model->trace;
-    const struct kl_cache *cache = &inquiry->device->cache;
+    const struct kl_trace *trace = input->model->trace;
+    const struct kl_cache *cache = &input->device->cache;
     bool has_pytorch = trace->snapshot || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
     if (cache->was_ever_invalid && (has_pytorch || cache->has_sequence))
-        return kl_partial_check(inquiry, trace->snapshot
-                                             ? "the snapshot's events contradict its segments; "
-                                               "dump it while history is being recorded"
-                                             : KL_MISSING_EVENTS);
-    if (kl_bypasses_cache(&trace->names) || cache->reports_only || kl_has_only_last_state(inquiry))
-        return (struct kl_check){KL_UNAVAILABLE,
-                                 kl_against_replay(inquiry->model, inquiry->device)};
-    if (!kl_uses_cache(inquiry))
+        return kl_partial_check(input, trace->snapshot
+                                           ? "the snapshot's events contradict its segments; "
+                                             "dump it while history is being recorded"
+                                           : KL_MISSING_EVENTS);
+    if (kl_bypasses_cache(&trace->names) || cache->reports_only || kl_has_only_last_state(input))
+        return (struct kl_check){KL_UNAVAILABLE, kl_against_replay(input->model, input->device)};
+    if (!kl_uses_cache(input))
         return (struct kl_check){KL_NOTHING_TO_CHECK,
                                  "the job did not use PyTorch's caching allocator"};
     return (struct kl_check){found ? KL_FOUND : KL_CLEAN, ""};
 }
 
-bool kl_oom_was_of(const struct kl_inquiry *inquiry, const char *cause)
+bool kl_oom_was_of(const struct kl_rule_input *input, const char *cause)
 {
-    const struct kl_finding *oom = kl_warning_of(inquiry, "oom");
+    const struct kl_finding *oom = kl_warning_of(input, "oom");
     const char *found = oom ? kl_metric_of(&oom->metrics, "cause")->text : NULL;
     return found && strcmp(found, cause) == 0;
 }
 
-double kl_growth_found(const struct kl_inquiry *inquiry)
+double kl_growth_found(const struct kl_rule_input *input)
 {
     static const char *const rules[] = {"leak", "gc-cycles"};
     double bytes = 0;
     for (size_t index = 0; index < KL_COUNT(rules); index++) {
-        const struct kl_finding *found = kl_warning_of(inquiry, rules[index]);
+        const struct kl_finding *found = kl_warning_of(input, rules[index]);
         bytes += found ? kl_metric_of(&found->metrics, "gain_bytes")->number : 0;
     }
     return bytes;
@@ -101,42 +100,42 @@ double kl_growth_found(const struct kl_inquiry *inquiry)
 size_t kl_shown_count(const struct kl_lines *lines)
 {
     size_t count = lines->count != 0;
-    while (count < lines->count && count < KL_MAX_CULPRITS &&
+    while (count < lines->count && count < KL_MAX_BLAMED_LINES &&
            lines->line[count].value[0] >= LEAST_LINE_SHARE * lines->total[0])
         count++;
     return count;
 }
 
-const char *kl_holding_text(const struct kl_inquiry *inquiry, double bytes, double blocks)
+const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double blocks)
 {
-    return kl_format(inquiry->arena, "%s in %s block%s", kl_bytes_clamped(bytes).text,
+    return kl_format(input->arena, "%s in %s block%s", kl_bytes_clamped(bytes).text,
                      kl_number(blocks).text, kl_plural((uint64_t)blocks));
 }
 
-void kl_exhibit_makers(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
-                       enum kl_segment_choice choice, struct kl_exhibit *exhibit)
+void kl_add_segment_creators(const struct kl_rule_input *input, const struct kl_moment *moment,
+                             enum kl_segment_choice choice, struct kl_evidence_table *table)
 {
-    struct kl_lines makers = kl_makers_at(moment, choice, inquiry->sites);
-    exhibit->culprit_caption = "The segments were made for";
-    for (size_t index = 0; index < kl_shown_count(&makers); index++) {
-        const double *value = makers.line[index].value;
+    struct kl_lines creators = kl_creators_at(moment, choice, input->sites);
+    table->blamed_line_caption = "The segments were made for";
+    for (size_t index = 0; index < kl_shown_count(&creators); index++) {
+        const double *value = creators.line[index].value;
         struct kl_metrics *metrics =
-            kl_add_culprit(exhibit, makers.line[index].site,
-                           kl_format(inquiry->arena, "%s, of which %s is free",
-                                     kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
-                                     kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
+            kl_add_blamed_line(table, creators.line[index].site,
+                               kl_format(input->arena, "%s, of which %s is free",
+                                         kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
+                                         kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
         kl_add_number(metrics, "reserved_bytes", value[KL_OWNER_BYTES]);
         kl_add_number(metrics, "free_bytes", value[KL_OWNER_RANK_BYTES]);
     }
 }
 
-const char *kl_pending_advice(const struct kl_inquiry *inquiry, const struct kl_site *site)
+const char *kl_pending_advice(const struct kl_rule_input *input, const struct kl_site *site)
 {
     return kl_format(
-        inquiry->arena,
+        input->arena,
         "Limit the work in flight: wait on an event from an iteration or two back before "
         "%s, or replace record_stream() with wait_stream() before the free",
-        kl_site_text(inquiry->arena, site));
+        kl_site_text(input->arena, site));
 }
 
 const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site)

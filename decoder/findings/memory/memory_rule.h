@@ -18,30 +18,30 @@ bool kl_persists(const struct kl_model *model, int64_t latest_ns);
 
 /* Whether the job did more work after a refusal, and whether it died of it. Programs do catch them.
  */
-bool kl_worked_on(const struct kl_model *model, const struct kl_refusal *refusal);
-bool kl_ended_at(const struct kl_model *model, const struct kl_refusal *refusal);
+bool kl_worked_on(const struct kl_model *model, const struct kl_failed_alloc *failed_alloc);
+bool kl_ended_at(const struct kl_model *model, const struct kl_failed_alloc *failed_alloc);
 
 /* What the memory fraction, or the limit given, lets PyTorch reserve; infinite if there is none. */
-double kl_cap_bytes(const struct kl_inquiry *inquiry);
+double kl_cap_bytes(const struct kl_rule_input *input);
 
 /* Whether the device has PyTorch's cache on it, and whether its segments and requests are seen. */
-bool kl_uses_cache(const struct kl_inquiry *inquiry);
-bool kl_sees_cache(const struct kl_inquiry *inquiry);
+bool kl_uses_cache(const struct kl_rule_input *input);
+bool kl_sees_cache(const struct kl_rule_input *input);
 
 /* Whether the stack builds, loads or moves a model, or makes an optimizer's state. */
 bool kl_is_set_up(const struct kl_names *names, uint32_t stack);
 
 /* A snapshot that was dumped with no history being recorded. */
-bool kl_has_only_last_state(const struct kl_inquiry *inquiry);
+bool kl_has_only_last_state(const struct kl_rule_input *input);
 
 /* How a check that needs to see them came out. */
-struct kl_check kl_cache_check(const struct kl_inquiry *inquiry, bool found);
+struct kl_check kl_cache_check(const struct kl_rule_input *input, bool found);
 
 /* Whether the `oom` rule has warned with this cause, which then needs no warning of its own. */
-bool kl_oom_was_of(const struct kl_inquiry *inquiry, const char *cause);
+bool kl_oom_was_of(const struct kl_rule_input *input, const char *cause);
 
 /* The bytes that `leak` and `gc-cycles` have warned of. */
-double kl_growth_found(const struct kl_inquiry *inquiry);
+double kl_growth_found(const struct kl_rule_input *input);
 
 static inline bool kl_is_at_least(uint64_t bytes, double share, uint64_t floor_bytes,
                                   uint64_t of_bytes)
@@ -53,12 +53,12 @@ static inline bool kl_is_at_least(uint64_t bytes, double share, uint64_t floor_b
 size_t kl_shown_count(const struct kl_lines *lines);
 
 /* "5.86 GiB in 6 blocks". */
-const char *kl_holding_text(const struct kl_inquiry *inquiry, double bytes, double blocks);
+const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double blocks);
 
-void kl_exhibit_makers(const struct kl_inquiry *inquiry, const struct kl_moment *moment,
-                       enum kl_segment_choice choice, struct kl_exhibit *exhibit);
+void kl_add_segment_creators(const struct kl_rule_input *input, const struct kl_moment *moment,
+                             enum kl_segment_choice choice, struct kl_evidence_table *table);
 
-const char *kl_pending_advice(const struct kl_inquiry *inquiry, const struct kl_site *site);
+const char *kl_pending_advice(const struct kl_rule_input *input, const struct kl_site *site);
 
 /* "train.py:12", with the library line or backward node that did the work. */
 const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site);

@@ -17,9 +17,9 @@ enum kl_oom_cause {
 };
 
 struct kl_oom_case {
-    const struct kl_refusal *refusal;
+    const struct kl_failed_alloc *failed_alloc;
     const struct kl_moment *moment;
-    const struct kl_account *account;
+    const struct kl_gpu_breakdown *breakdown;
     bool by_library; /* another than PyTorch, which may die before it has recorded its failure */
     bool is_capped;  /* the memory fraction stopped it, not the card */
     bool knows_limit;
@@ -31,6 +31,7 @@ struct kl_oom_case {
     const struct kl_prediction *setting; /* that would have served the request, or NULL */
 };
 
-struct kl_oom_case kl_oom_case_of(const struct kl_inquiry *inquiry, const struct kl_moment *moment);
+struct kl_oom_case kl_oom_case_of(const struct kl_rule_input *input,
+                                  const struct kl_moment *moment);
 
 #endif

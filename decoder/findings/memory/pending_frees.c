@@ -16,15 +16,15 @@ enum {
     WARNING_BLOCKS = 6 /* of one line */
 };
 
-static void add_waiters(const struct kl_inquiry *inquiry, const struct kl_lines *waiters,
-                        struct kl_exhibit *exhibit)
+static void add_waiters(const struct kl_rule_input *input, const struct kl_lines *waiters,
+                        struct kl_evidence_table *table)
 {
-    exhibit->culprit_caption = "Waiting tensors were made at";
+    table->blamed_line_caption = "Waiting tensors were made at";
     for (size_t index = 0; index < kl_shown_count(waiters); index++) {
         const double *value = waiters->line[index].value;
-        struct kl_metrics *metrics =
-            kl_add_culprit(exhibit, waiters->line[index].site,
-                           kl_holding_text(inquiry, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]));
+        struct kl_metrics *metrics = kl_add_blamed_line(
+            table, waiters->line[index].site,
+            kl_holding_text(input, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]));
         kl_add_number(metrics, "pending_bytes", value[KL_OWNER_BYTES]);
         kl_add_number(metrics, "blocks", value[KL_OWNER_BLOCKS]);
     }
@@ -41,49 +41,49 @@ static double longest_wait_ns(const struct kl_moment *moment)
     return longest ? (double)longest : NAN;
 }
 
-static bool find(const struct kl_inquiry *inquiry)
+static bool find(const struct kl_rule_input *input)
 {
-    const struct kl_cache *cache = &inquiry->device->cache;
+    const struct kl_cache *cache = &input->device->cache;
     const struct kl_moment *backlog = &cache->moment[KL_AT_BACKLOG];
     uint64_t reserved = cache->peak_reserved_bytes;
-    uint64_t pending = backlog->ledger.pending_bytes;
+    uint64_t pending = backlog->usage.pending_bytes;
     if (!kl_is_at_least(pending, INFO_SHARE, INFO_BYTES, reserved))
         return false;
-    uint64_t gain = kl_supposed_gain(inquiry, KL_FREES_AT_ONCE,
+    uint64_t gain = kl_supposed_gain(input, KL_FREES_AT_ONCE,
                                      cache->peak_used_bytes - cache->peak_allocated_bytes);
     if (!kl_is_at_least(gain, INFO_SHARE, INFO_BYTES, reserved))
         return false;
 
-    struct kl_lines waiters = kl_waiters_at(backlog, inquiry->sites);
+    struct kl_lines waiters = kl_waiters_at(backlog, input->sites);
     bool warns = kl_is_at_least(gain, WARNING_SHARE, WARNING_BYTES, reserved) && waiters.count &&
                  waiters.line[0].value[KL_OWNER_BLOCKS] >= WARNING_BLOCKS &&
-                 !kl_oom_was_of(inquiry, inquiry->rule);
+                 !kl_oom_was_of(input, input->rule);
     double wait_ns = longest_wait_ns(backlog);
-    struct kl_finding *finding = kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
+    struct kl_finding *finding = kl_add_finding(input, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
                                                 (double)gain / (double)reserved);
     kl_add_number(&finding->metrics, "gain_bytes", (double)gain);
     kl_add_number(&finding->metrics, "pending_bytes", (double)pending);
-    kl_add_number(&finding->metrics, "reserved_bytes", (double)backlog->ledger.reserved_bytes);
+    kl_add_number(&finding->metrics, "reserved_bytes", (double)backlog->usage.reserved_bytes);
     kl_add_number(&finding->metrics, "blocks", waiters.total[KL_OWNER_BLOCKS]);
     kl_add_number(&finding->metrics, "longest_wait_ns", wait_ns);
-    kl_exhibit_ledger(inquiry, backlog, "When most was waiting", &finding->exhibit);
-    add_waiters(inquiry, &waiters, &finding->exhibit);
-    finding->site = kl_first_known_site(&finding->exhibit);
+    kl_add_cache_rows(input, backlog, "When most was waiting", &finding->table);
+    add_waiters(input, &waiters, &finding->table);
+    finding->site = kl_first_known_site(&finding->table);
     finding->title = kl_format(
-        inquiry->arena,
+        input->arena,
         "Pending frees: %s of the %s reserved had been freed, but was waiting for "
         "another stream%s; most was made at %s. This is not fragmentation.",
-        kl_bytes(pending).text, kl_bytes(backlog->ledger.reserved_bytes).text,
-        isnan(wait_ns) ? "" : kl_format(inquiry->arena, " (for up to %s)", kl_time(wait_ns).text),
-        kl_site_text(inquiry->arena, &finding->site));
-    finding->advice = kl_format(inquiry->arena, "%s. Frees up to %s.",
-                                kl_pending_advice(inquiry, &finding->site), kl_bytes(gain).text);
+        kl_bytes(pending).text, kl_bytes(backlog->usage.reserved_bytes).text,
+        isnan(wait_ns) ? "" : kl_format(input->arena, " (for up to %s)", kl_time(wait_ns).text),
+        kl_site_text(input->arena, &finding->site));
+    finding->advice = kl_format(input->arena, "%s. Frees up to %s.",
+                                kl_pending_advice(input, &finding->site), kl_bytes(gain).text);
     finding->wont_help =
         "Allocator settings: none makes a block reusable before its stream is done.";
     return true;
 }
 
-struct kl_check kl_check_pending_frees(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_pending_frees(const struct kl_rule_input *input)
 {
-    return kl_cache_check(inquiry, kl_sees_cache(inquiry) && find(inquiry));
+    return kl_cache_check(input, kl_sees_cache(input) && find(input));
 }

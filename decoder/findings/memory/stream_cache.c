@@ -16,42 +16,42 @@ enum {
     INFO_STREAMS = 3,
 };
 
-static bool find(const struct kl_inquiry *inquiry)
+static bool find(const struct kl_rule_input *input)
 {
-    const struct kl_moment *peak = &inquiry->device->cache.moment[KL_AT_PEAK];
-    uint64_t reserved = inquiry->device->cache.peak_reserved_bytes;
+    const struct kl_moment *peak = &input->device->cache.moment[KL_AT_PEAK];
+    uint64_t reserved = input->device->cache.peak_reserved_bytes;
     struct kl_idle_streams idle = kl_idle_streams_at(peak);
     if (idle.count < INFO_STREAMS || !kl_is_at_least(idle.bytes, INFO_SHARE, INFO_BYTES, reserved))
         return false;
     /* A rebuilt opening has lost what was cached before the window, so it would show no gain. */
     uint64_t ceiling = idle.bytes - idle.bytes / idle.count;
-    uint64_t gain = inquiry->device->demand.opening_segments.count
+    uint64_t gain = input->device->script.opening_segments.count
                         ? ceiling
-                        : kl_supposed_gain(inquiry, KL_ONE_STREAM, ceiling);
+                        : kl_supposed_gain(input, KL_ONE_STREAM, ceiling);
     gain = gain < idle.bytes ? gain : idle.bytes;
     if (!kl_is_at_least(gain, INFO_SHARE, INFO_BYTES, reserved))
         return false;
 
     bool warns = idle.count >= WARNING_STREAMS &&
                  kl_is_at_least(gain, WARNING_SHARE, WARNING_BYTES, reserved) &&
-                 !kl_warning_of(inquiry, "pending-frees");
-    struct kl_finding *finding = kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
+                 !kl_warning_of(input, "pending-frees");
+    struct kl_finding *finding = kl_add_finding(input, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
                                                 (double)gain / (double)reserved);
     kl_add_number(&finding->metrics, "gain_bytes", (double)gain);
     kl_add_number(&finding->metrics, "idle_bytes", (double)idle.bytes);
     kl_add_number(&finding->metrics, "streams", (double)idle.count);
-    kl_add_number(&finding->metrics, "reserved_bytes", (double)peak->ledger.reserved_bytes);
-    kl_exhibit_ledger(inquiry, peak, "At the peak", &finding->exhibit);
-    kl_exhibit_makers(inquiry, peak, KL_IDLE_STREAM_SEGMENTS, &finding->exhibit);
-    finding->site = kl_first_known_site(&finding->exhibit);
-    const char *where = kl_site_text(inquiry->arena, &finding->site);
+    kl_add_number(&finding->metrics, "reserved_bytes", (double)peak->usage.reserved_bytes);
+    kl_add_cache_rows(input, peak, "At the peak", &finding->table);
+    kl_add_segment_creators(input, peak, KL_IDLE_STREAM_SEGMENTS, &finding->table);
+    finding->site = kl_first_known_site(&finding->table);
+    const char *where = kl_site_text(input->arena, &finding->site);
     finding->title = kl_format(
-        inquiry->arena,
+        input->arena,
         "Cache on idle streams: %s of the %s reserved at the peak is cached on "
         "%zu streams that are not using it, most for %s. This is not a leak.",
-        kl_bytes(idle.bytes).text, kl_bytes(peak->ledger.reserved_bytes).text, idle.count, where);
+        kl_bytes(idle.bytes).text, kl_bytes(peak->usage.reserved_bytes).text, idle.count, where);
     finding->advice =
-        kl_format(inquiry->arena,
+        kl_format(input->arena,
                   "Run %s on one stream that is made once: a block can be reused only "
                   "on its own stream. Frees up to %s.",
                   where, kl_bytes(gain).text);
@@ -59,7 +59,7 @@ static bool find(const struct kl_inquiry *inquiry)
     return true;
 }
 
-struct kl_check kl_check_stream_cache(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_stream_cache(const struct kl_rule_input *input)
 {
-    return kl_cache_check(inquiry, kl_sees_cache(inquiry) && find(inquiry));
+    return kl_cache_check(input, kl_sees_cache(input) && find(input));
 }

@@ -35,7 +35,7 @@ struct scene {
     struct kl_arena *arena;
     enum state *state; /* by process */
     bool *is_named;
-    struct kl_group waiters;
+    struct kl_process_set waiters;
     size_t first_to_end;
     double patience_ns;
     double usual_step;
@@ -115,7 +115,7 @@ static double launches_of(const struct kl_summary *process)
  */
 static bool waits_were_in_vain(const struct scene *scene)
 {
-    const struct kl_group *members = &scene->ranks->members;
+    const struct kl_process_set *members = &scene->ranks->members;
     size_t waiting = 0;
     for (size_t place = 0; place < members->count; place++) {
         size_t index = members->item[place];
@@ -134,7 +134,7 @@ static struct scene scene_of(const struct kl_ranks *ranks)
         &report->arena,
         kl_arena_new(&report->arena, report->processes.count * sizeof *scene.state),
         kl_arena_new(&report->arena, report->processes.count),
-        kl_new_group(report),
+        kl_new_process_set(report),
         .first_to_end = ranks->members.item[0]};
     scene.patience_ns = fmax(LEAST_WAIT_NS, LEAST_WAIT_STEPS * median_by(&scene, step_length_of));
     scene.usual_step = median_by(&scene, step_of);
@@ -208,27 +208,28 @@ static bool are_alike(const struct scene *scene, size_t one, size_t other)
              site_of(scene, one).key == site_of(scene, other).key));
 }
 
-static struct kl_group those_like(const struct scene *scene, size_t model)
+static struct kl_process_set those_like(const struct scene *scene, size_t model)
 {
-    const struct kl_group *members = &scene->ranks->members;
-    struct kl_group group = kl_new_group(scene->ranks->report);
+    const struct kl_process_set *members = &scene->ranks->members;
+    struct kl_process_set set = kl_new_process_set(scene->ranks->report);
     for (size_t place = 0; place < members->count; place++) {
         if (are_alike(scene, model, members->item[place]))
-            group.item[group.count++] = members->item[place];
+            set.item[set.count++] = members->item[place];
     }
-    return group;
+    return set;
 }
 
-static const char *sentence_of(const struct scene *scene, struct kl_group group)
+static const char *sentence_of(const struct scene *scene, struct kl_process_set set)
 {
-    return kl_format(scene->arena, "%s %s", kl_group_text(scene->ranks->report, group, false),
-                     doing_text(scene, group.item[0], group.count > 1));
+    return kl_format(scene->arena, "%s %s", kl_process_set_text(scene->ranks->report, set, false),
+                     doing_text(scene, set.item[0], set.count > 1));
 }
 
 /* The odd ones' groups come first. */
-static void exhibit(const struct scene *scene, struct kl_group odd, struct kl_exhibit *out)
+static void table(const struct scene *scene, struct kl_process_set odd,
+                  struct kl_evidence_table *out)
 {
-    const struct kl_group *members = &scene->ranks->members;
+    const struct kl_process_set *members = &scene->ranks->members;
     size_t shown[MAX_GROUPS];
     size_t count = 0;
     out->caption = "Where each rank had got to";
@@ -244,12 +245,12 @@ static void exhibit(const struct scene *scene, struct kl_group odd, struct kl_ex
     }
 }
 
-static struct kl_finding *add(struct scene *scene, enum kl_severity severity, struct kl_group odd,
-                              const char *cause, const char *advice)
+static struct kl_finding *add(struct scene *scene, enum kl_severity severity,
+                              struct kl_process_set odd, const char *cause, const char *advice)
 {
     const struct kl_summary *first = process_at(scene, odd.item[0]);
     struct kl_finding *finding = kl_add_rank_finding(scene->ranks, severity, odd, cause);
-    struct kl_group alike = those_like(scene, odd.item[0]);
+    struct kl_process_set alike = those_like(scene, odd.item[0]);
     alike = alike.count < odd.count ? alike : odd;
     for (size_t place = 0; place < odd.count; place++)
         scene->is_named[odd.item[place]] = true;
@@ -257,8 +258,8 @@ static struct kl_finding *add(struct scene *scene, enum kl_severity severity, st
     finding->site = site_of(scene, odd.item[0]);
     finding->brief = sentence_of(scene, alike);
     finding->title = kl_format(scene->arena, "Hang: %s.", finding->brief);
-    finding->advice =
-        kl_format(scene->arena, "%s: %s", kl_group_text(scene->ranks->report, odd, true), advice);
+    finding->advice = kl_format(scene->arena, "%s: %s",
+                                kl_process_set_text(scene->ranks->report, odd, true), advice);
     kl_add_number(&finding->metrics, "last_step", first->last_step ? step_of(first) : NAN);
     kl_add_number(&finding->metrics, "usual_last_step",
                   scene->usual_step > 0 ? scene->usual_step : NAN);
@@ -266,7 +267,7 @@ static struct kl_finding *add(struct scene *scene, enum kl_severity severity, st
     kl_add_number(&finding->metrics, "waited_ns",
                   scene->waiters.count ? (double)process_at(scene, scene->waiters.item[0])->quiet_ns
                                        : NAN);
-    exhibit(scene, odd, &finding->exhibit);
+    table(scene, odd, &finding->table);
     return finding;
 }
 
@@ -330,7 +331,7 @@ static void judge_all_waiting(struct scene *scene, enum kl_severity severity)
  */
 static void excuse_later_deaths(struct scene *scene)
 {
-    const struct kl_group *members = &scene->ranks->members;
+    const struct kl_process_set *members = &scene->ranks->members;
     const struct kl_summary *first = process_at(scene, scene->first_to_end);
     if (scene->state[scene->first_to_end] != WAITS || first->ending != KL_ENDED_EXIT)
         return;
@@ -343,9 +344,9 @@ static void excuse_later_deaths(struct scene *scene)
 
 static void judge_most_waiting(struct scene *scene)
 {
-    const struct kl_group *members = &scene->ranks->members;
+    const struct kl_process_set *members = &scene->ranks->members;
     size_t usual = usual_waiter(scene);
-    struct kl_group odd = kl_new_group(scene->ranks->report);
+    struct kl_process_set odd = kl_new_process_set(scene->ranks->report);
     bool all_wait = scene->waiters.count == members->count;
     bool is_certain = is_gone(scene, usual);
     excuse_later_deaths(scene);
@@ -388,8 +389,8 @@ static bool is_behind(const struct scene *scene, const struct kl_summary *proces
 /* A few are stuck, and the rest have gone on without them. */
 static void judge_few_stuck(struct scene *scene)
 {
-    const struct kl_group *members = &scene->ranks->members;
-    struct kl_group stuck = kl_new_group(scene->ranks->report);
+    const struct kl_process_set *members = &scene->ranks->members;
+    struct kl_process_set stuck = kl_new_process_set(scene->ranks->report);
     for (size_t place = 0; place < members->count; place++) {
         size_t index = members->item[place];
         if (scene->state[index] == WAITS ||
@@ -411,8 +412,8 @@ static void judge_few_stuck(struct scene *scene)
 /* A launcher kills the rest when one fails, so of many only the first is to blame. */
 static void judge_deaths(struct scene *scene)
 {
-    const struct kl_group *members = &scene->ranks->members;
-    struct kl_group dead = kl_new_group(scene->ranks->report);
+    const struct kl_process_set *members = &scene->ranks->members;
+    struct kl_process_set dead = kl_new_process_set(scene->ranks->report);
     size_t first = scene->first_to_end;
     double second_end_ns = INFINITY;
     size_t failures = 0;

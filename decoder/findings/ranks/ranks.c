@@ -14,10 +14,10 @@ struct place {
     size_t index;
 };
 
-struct kl_group kl_new_group(struct kl_report *report)
+struct kl_process_set kl_new_process_set(struct kl_report *report)
 {
-    return (struct kl_group){kl_arena_new(&report->arena, report->processes.count * sizeof(size_t)),
-                             0};
+    return (struct kl_process_set){
+        kl_arena_new(&report->arena, report->processes.count * sizeof(size_t)), 0};
 }
 
 static int smallest_first(const void *left, const void *right)
@@ -47,30 +47,30 @@ static const char *spans_text(struct kl_arena *arena, const double *numbers, siz
     return first < count ? kl_format(arena, "%s and %zu more", text, count - first) : text;
 }
 
-const char *kl_group_text(struct kl_report *report, struct kl_group group, bool opens)
+const char *kl_process_set_text(struct kl_report *report, struct kl_process_set set, bool opens)
 {
     struct kl_arena *arena = &report->arena;
-    const struct kl_summary *first = &report->processes.item[group.item[0]];
+    const struct kl_summary *first = &report->processes.item[set.item[0]];
     bool are_ranks = true;
     bool have_pids = true;
-    for (size_t index = 0; index < group.count; index++) {
-        const struct kl_summary *process = &report->processes.item[group.item[index]];
+    for (size_t index = 0; index < set.count; index++) {
+        const struct kl_summary *process = &report->processes.item[set.item[index]];
         are_ranks &= process->rank >= 0;
         have_pids &= process->has_header;
     }
     if (!are_ranks && !have_pids)
-        return group.count == 1 ? first->path : kl_format(arena, "%zu files", group.count);
-    double *numbers = kl_new(group.count, sizeof *numbers);
-    for (size_t index = 0; index < group.count; index++) {
-        const struct kl_summary *process = &report->processes.item[group.item[index]];
+        return set.count == 1 ? first->path : kl_format(arena, "%zu files", set.count);
+    double *numbers = kl_new(set.count, sizeof *numbers);
+    for (size_t index = 0; index < set.count; index++) {
+        const struct kl_summary *process = &report->processes.item[set.item[index]];
         numbers[index] = are_ranks ? (double)process->rank : (double)process->identity.pid;
     }
-    kl_median(numbers, group.count);
-    bool is_one = numbers[0] == numbers[group.count - 1];
+    kl_median(numbers, set.count);
+    bool is_one = numbers[0] == numbers[set.count - 1];
     const char *noun = are_ranks ? (is_one ? "rank" : "ranks") : (is_one ? "process" : "processes");
-    char *text = group.count == report->processes.count && group.count > 2 && !is_one
-                     ? kl_format(arena, "all %s %s", kl_number((double)group.count).text, noun)
-                     : kl_format(arena, "%s %s", noun, spans_text(arena, numbers, group.count));
+    char *text = set.count == report->processes.count && set.count > 2 && !is_one
+                     ? kl_format(arena, "all %s %s", kl_number((double)set.count).text, noun)
+                     : kl_format(arena, "%s %s", noun, spans_text(arena, numbers, set.count));
     free(numbers);
     *text = opens ? (char)toupper(*text) : *text;
     return text;
@@ -139,7 +139,7 @@ static void find_missing(struct kl_report *report, const struct kl_table *places
 
 struct kl_ranks kl_ranks_of(struct kl_report *report)
 {
-    struct kl_ranks ranks = {report, .members = kl_new_group(report)};
+    struct kl_ranks ranks = {report, .members = kl_new_process_set(report)};
     struct kl_table places = find_members(report);
     const struct place *place = (const struct place *)places.entries;
     const struct kl_summary *first = &report->processes.item[places.count ? place->index : 0];
@@ -159,18 +159,18 @@ struct kl_ranks kl_ranks_of(struct kl_report *report)
 }
 
 struct kl_finding *kl_add_rank_finding(const struct kl_ranks *ranks, enum kl_severity severity,
-                                       struct kl_group group, const char *cause)
+                                       struct kl_process_set set, const char *cause)
 {
     const struct kl_device_summary *device =
-        kl_main_device(&ranks->report->processes.item[group.item[0]]);
+        kl_main_device(&ranks->report->processes.item[set.item[0]]);
     struct kl_finding *finding = KL_PUSH(&ranks->report->findings);
     *finding = (struct kl_finding){
         .rule = ranks->rule,
         .severity = severity,
-        .process = group.item[0],
+        .process = set.item[0],
         .device = device ? device->index : 0,
-        .processes = group.item,
-        .process_count = group.count,
+        .processes = set.item,
+        .process_count = set.count,
     };
     kl_add_text(&finding->metrics, "cause", cause);
     return finding;
@@ -209,21 +209,21 @@ void kl_merge_findings(struct kl_report *report)
     struct kl_finding *all = report->findings.item;
     size_t kept = 0;
     for (size_t index = 0; index < report->findings.count; index++) {
-        struct shared *group = all[index].brief ? NULL : shared_of(&groups, &taken, &all[index]);
-        if (group)
-            *KL_PUSH(&group->processes) = all[index].process;
-        if (group && group->processes.count > 1)
+        struct shared *set = all[index].brief ? NULL : shared_of(&groups, &taken, &all[index]);
+        if (set)
+            *KL_PUSH(&set->processes) = all[index].process;
+        if (set && set->processes.count > 1)
             continue;
-        if (group)
-            group->kept = kept;
+        if (set)
+            set->kept = kept;
         all[kept++] = all[index];
     }
     report->findings.count = kept;
     for (size_t index = 0; index < groups.count; index++) {
-        struct shared *group = kl_table_at(&groups, index);
-        *KL_PUSH(&report->arena.owned) = group->processes.item;
-        all[group->kept].processes = group->processes.item;
-        all[group->kept].process_count = group->processes.count;
+        struct shared *set = kl_table_at(&groups, index);
+        *KL_PUSH(&report->arena.owned) = set->processes.item;
+        all[set->kept].processes = set->processes.item;
+        all[set->kept].process_count = set->processes.count;
     }
     kl_table_free(&groups);
     kl_table_free(&taken);

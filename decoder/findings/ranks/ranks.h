@@ -7,7 +7,7 @@
 #include "decoder/findings/report/report.h"
 
 /* Indices into a report's processes, in its arena. */
-struct kl_group {
+struct kl_process_set {
     size_t *item;
     size_t count;
 };
@@ -15,7 +15,7 @@ struct kl_group {
 struct kl_ranks {
     struct kl_report *report;
     const char *rule;
-    struct kl_group members; /* each rank's busiest process, by rank */
+    struct kl_process_set members; /* each rank's busiest process, by rank */
 };
 
 /* Also sets the report's job, and its missing ranks. */
@@ -27,10 +27,10 @@ static inline const struct kl_summary *kl_member(const struct kl_ranks *ranks, s
 }
 
 /* Empty, with room for every process. */
-struct kl_group kl_new_group(struct kl_report *report);
+struct kl_process_set kl_new_process_set(struct kl_report *report);
 
 /* "ranks 1-3, 7", "all 8 ranks" or "process 4242"; with a capital if it `opens` a sentence. */
-const char *kl_group_text(struct kl_report *report, struct kl_group group, bool opens);
+const char *kl_process_set_text(struct kl_report *report, struct kl_process_set set, bool opens);
 
 /* The upper one of an even count. It reorders the values. NAN if there are none. */
 double kl_median(double *values, size_t count);
@@ -40,7 +40,7 @@ const struct kl_device_summary *kl_main_device(const struct kl_summary *process)
 
 /* About those processes, and good until the next is added. */
 struct kl_finding *kl_add_rank_finding(const struct kl_ranks *ranks, enum kl_severity severity,
-                                       struct kl_group group, const char *cause);
+                                       struct kl_process_set set, const char *cause);
 
 /* Leaves one finding for each that several processes share. They must be sorted. */
 void kl_merge_findings(struct kl_report *report);

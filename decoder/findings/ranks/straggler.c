@@ -22,7 +22,7 @@ enum {
 struct figures {
     double step_ns;
     double wait_ns;
-    double part_ns[KL_PARTS];
+    double category_ns[KL_TIME_CATEGORIES];
     double launches;
 };
 
@@ -33,17 +33,20 @@ enum {
 static struct figures figures_of(const struct kl_summary *process)
 {
     const struct kl_device_summary *device = kl_main_device(process);
-    const struct kl_time_account *time = device ? device->time : NULL;
+    const struct kl_time_summary *time = device ? device->time : NULL;
     bool has_steps = process->steady_steps >= LEAST_STEPS || (process->is_profile && time);
-    bool has_parts = has_steps && time && time->basis >= KL_BASIS_COUNTERS && time->pace.stepped;
-    double scale = has_parts ? time->pace.ns / time->total_ns : NAN;
+    bool has_categories =
+        has_steps && time && time->basis >= KL_BASIS_COUNTERS && time->pace.stepped;
+    double scale = has_categories ? time->pace.ns / time->total_ns : NAN;
     struct figures figures = {has_steps ? process->median_step_ns : NAN,
-                              .launches = has_parts ? time->launches * scale : NAN};
-    for (unsigned part = 0; part < KL_PARTS; part++)
-        figures.part_ns[part] = has_parts ? time->part_ns[part] * scale : NAN;
-    figures.wait_ns = figures.part_ns[KL_IDLE_PEERS] + figures.part_ns[KL_PART_COMMUNICATION];
+                              .launches = has_categories ? time->launches * scale : NAN};
+    for (unsigned category = 0; category < KL_TIME_CATEGORIES; category++)
+        figures.category_ns[category] = has_categories ? time->category_ns[category] * scale : NAN;
+    figures.wait_ns =
+        figures.category_ns[KL_IDLE_PEERS] + figures.category_ns[KL_BUSY_COMMUNICATION];
     /* Untimed, a collective's length is a guess. */
-    if (has_parts && time->basis < KL_BASIS_TIMED && figures.part_ns[KL_PART_COMMUNICATION] > 0)
+    if (has_categories && time->basis < KL_BASIS_TIMED &&
+        figures.category_ns[KL_BUSY_COMMUNICATION] > 0)
         figures.wait_ns = NAN;
     return figures;
 }
@@ -90,7 +93,7 @@ static double deviation_of(const struct figures *all, size_t count, size_t figur
 struct comparison {
     bool by_waits;
     struct figures usual;
-    struct kl_group slow;
+    struct kl_process_set slow;
     const struct figures *slowest;
     double excess_ns;
 };
@@ -106,7 +109,7 @@ static struct comparison compare(const struct kl_ranks *ranks, const struct figu
 {
     size_t count = ranks->members.count;
     size_t slowest = 0;
-    struct comparison found = {by_waits, .slow = kl_new_group(ranks->report)};
+    struct comparison found = {by_waits, .slow = kl_new_process_set(ranks->report)};
     for (size_t index = 1; index < count; index++) {
         if (excess_of(&found, &all[index]) > excess_of(&found, &all[slowest]) ||
             isnan(excess_of(&found, &all[slowest])))
@@ -132,32 +135,34 @@ static struct comparison compare(const struct kl_ranks *ranks, const struct figu
     return found;
 }
 
-/* KL_PARTS if the parts are unknown, or none accounts for much of it. */
-static enum kl_part grown_part(const struct comparison *found)
+/* KL_TIME_CATEGORIES if the parts are unknown, or none accounts for much of it. */
+static enum kl_time_category grown_category(const struct comparison *found)
 {
-    enum kl_part grown = KL_PARTS;
+    enum kl_time_category grown = KL_TIME_CATEGORIES;
     double most_ns = found->excess_ns / 4;
-    for (unsigned part = 0; part < KL_IDLE_PEERS; part++) {
-        double more_ns = found->slowest->part_ns[part] - found->usual.part_ns[part];
-        if (part != KL_PART_COMMUNICATION && more_ns > most_ns) {
+    for (unsigned category = 0; category < KL_IDLE_PEERS; category++) {
+        double more_ns = found->slowest->category_ns[category] - found->usual.category_ns[category];
+        if (category != KL_BUSY_COMMUNICATION && more_ns > most_ns) {
             most_ns = more_ns;
-            grown = part;
+            grown = category;
         }
     }
     return grown;
 }
 
 /* The rank's own warning about that part. It becomes this one's reason, and no second warning. */
-static struct kl_finding *own_finding(struct kl_report *report, size_t process, enum kl_part part)
+static struct kl_finding *own_finding(struct kl_report *report, size_t process,
+                                      enum kl_time_category category)
 {
-    static const char *const rules[KL_PARTS + 1] = {[KL_PART_COPIES] = "pageable-copy",
-                                                    [KL_IDLE_LAUNCHES] = "launch-overhead",
-                                                    [KL_IDLE_SYNCS] = "host-sync",
-                                                    [KL_IDLE_ALLOCATOR] = "allocation-churn",
-                                                    [KL_IDLE_NO_CALLS] = "host-starvation"};
-    for (size_t index = 0; index < report->findings.count && rules[part]; index++) {
+    static const char *const rules[KL_TIME_CATEGORIES + 1] = {
+        [KL_BUSY_COPIES] = "pageable-copy",
+        [KL_IDLE_LAUNCHES] = "launch-overhead",
+        [KL_IDLE_SYNCS] = "host-sync",
+        [KL_IDLE_ALLOCATOR] = "allocation-churn",
+        [KL_IDLE_NO_CALLS] = "host-starvation"};
+    for (size_t index = 0; index < report->findings.count && rules[category]; index++) {
         struct kl_finding *finding = &report->findings.item[index];
-        if (finding->process == process && strcmp(finding->rule, rules[part]) == 0)
+        if (finding->process == process && strcmp(finding->rule, rules[category]) == 0)
             return finding;
     }
     return NULL;
@@ -171,7 +176,7 @@ struct reason {
 };
 
 static struct reason compute_reason(struct kl_arena *arena, const struct comparison *found,
-                                    const struct kl_time_account *time)
+                                    const struct kl_time_summary *time)
 {
     if (time->throttle_cause)
         return (struct reason){
@@ -196,23 +201,23 @@ static struct reason reason_for(const struct kl_ranks *ranks, const struct compa
     struct kl_report *report = ranks->report;
     struct kl_arena *arena = &report->arena;
     size_t process = found->slow.item[0];
-    enum kl_part part = grown_part(found);
-    struct kl_finding *own = own_finding(report, process, part);
-    if (part == KL_PART_COMPUTE)
+    enum kl_time_category category = grown_category(found);
+    struct kl_finding *own = own_finding(report, process, category);
+    if (category == KL_BUSY_COMPUTE)
         return compute_reason(arena, found, kl_main_device(&report->processes.item[process])->time);
-    if (part == KL_PARTS)
+    if (category == KL_TIME_CATEGORIES)
         return (struct reason){
             "unknown", NULL,
             .advice = "Compare it with another: `kernalin diff` takes two ranks' files."};
-    const char *why =
-        kl_format(arena, "it has %s more of \"%s\"",
-                  kl_time(found->slowest->part_ns[part] - found->usual.part_ns[part]).text,
-                  kl_part_labels[part]);
+    const char *why = kl_format(
+        arena, "it has %s more of \"%s\"",
+        kl_time(found->slowest->category_ns[category] - found->usual.category_ns[category]).text,
+        kl_category_labels[category]);
     if (!own)
         return (struct reason){"host", why,
                                .advice = "Look at what else runs on its host's cores."};
     for (size_t index = 0; index < found->slow.count; index++) {
-        struct kl_finding *same = own_finding(report, found->slow.item[index], part);
+        struct kl_finding *same = own_finding(report, found->slow.item[index], category);
         if (same)
             same->severity = KL_INFO;
     }
@@ -221,15 +226,19 @@ static struct reason reason_for(const struct kl_ranks *ranks, const struct compa
                            own->advice, own->site};
 }
 
-static void exhibit(struct kl_arena *arena, const struct comparison *found, const char *who,
-                    struct kl_exhibit *out)
+static void table(struct kl_arena *arena, const struct comparison *found, const char *who,
+                  struct kl_evidence_table *out)
 {
     out->caption = kl_format(arena, "A step of %s, beside the median rank's", who);
-    for (unsigned part = 0; part <= KL_PARTS; part++) {
-        double own_ns = part < KL_PARTS ? found->slowest->part_ns[part] : found->slowest->step_ns;
-        double usual_ns = part < KL_PARTS ? found->usual.part_ns[part] : found->usual.step_ns;
-        if (part == KL_PARTS || fabs(own_ns - usual_ns) >= found->excess_ns / 10)
-            kl_add_row(out, part < KL_PARTS ? kl_part_labels[part] : "the median step",
+    for (unsigned category = 0; category <= KL_TIME_CATEGORIES; category++) {
+        double own_ns = category < KL_TIME_CATEGORIES ? found->slowest->category_ns[category]
+                                                      : found->slowest->step_ns;
+        double usual_ns = category < KL_TIME_CATEGORIES ? found->usual.category_ns[category]
+                                                        : found->usual.step_ns;
+        if (category == KL_TIME_CATEGORIES || fabs(own_ns - usual_ns) >= found->excess_ns / 10)
+            kl_add_row(out,
+                       category < KL_TIME_CATEGORIES ? kl_category_labels[category]
+                                                     : "the median step",
                        kl_keep(arena, kl_time(own_ns).text),
                        kl_format(arena, "against %s", kl_time(usual_ns).text));
     }
@@ -239,8 +248,9 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
 {
     struct kl_arena *arena = &ranks->report->arena;
     struct reason reason = reason_for(ranks, found);
-    const char *who = kl_group_text(ranks->report, found->slow, false);
-    const char *first = kl_group_text(ranks->report, (struct kl_group){found->slow.item, 1}, false);
+    const char *who = kl_process_set_text(ranks->report, found->slow, false);
+    const char *first =
+        kl_process_set_text(ranks->report, (struct kl_process_set){found->slow.item, 1}, false);
     struct kl_finding *finding = kl_add_rank_finding(ranks, KL_WARNING, found->slow, reason.cause);
     double step_ns = fmax(found->slowest->step_ns, found->excess_ns);
     const char *what = found->by_waits
@@ -267,7 +277,7 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
     kl_add_number(&finding->metrics, "usual_step_ns", round(found->usual.step_ns));
     kl_add_number(&finding->metrics, "wait_ns", round(found->slowest->wait_ns));
     kl_add_number(&finding->metrics, "usual_wait_ns", round(found->usual.wait_ns));
-    exhibit(arena, found, first, &finding->exhibit);
+    table(arena, found, first, &finding->table);
 }
 
 struct kl_check kl_check_straggler(const struct kl_ranks *ranks)

@@ -16,7 +16,7 @@ struct card {
     uint64_t key;
     const struct kl_summary *owner; /* NULL if no rank works there */
     const struct kl_device_summary *owned;
-    struct kl_group strays;
+    struct kl_process_set strays;
     const struct kl_device_summary *largest;
     double bytes;
     bool lacks_contexts; /* no sample says what those take */
@@ -47,7 +47,7 @@ static void note_rank(const struct kl_ranks *ranks, size_t place, struct kl_tabl
         } else if (device->launches <= MOST_LAUNCHES && device->holds_context &&
                    !device->works_steadily &&
                    (double)device->launches <= MOST_WORK_SHARE * (double)home->launches) {
-            card->strays = card->strays.item ? card->strays : kl_new_group(ranks->report);
+            card->strays = card->strays.item ? card->strays : kl_new_process_set(ranks->report);
             card->strays.item[card->strays.count++] = ranks->members.item[place];
             card->bytes += bytes_of(device);
             card->lacks_contexts |= isnan(device->peak_process_bytes);
@@ -61,8 +61,9 @@ static void report(const struct kl_ranks *ranks, const struct card *card)
 {
     struct kl_arena *arena = &ranks->report->arena;
     size_t owner = (size_t)(card->owner - ranks->report->processes.item);
-    const char *who = kl_group_text(ranks->report, card->strays, false);
-    const char *whose = kl_group_text(ranks->report, (struct kl_group){&owner, 1}, false);
+    const char *who = kl_process_set_text(ranks->report, card->strays, false);
+    const char *whose =
+        kl_process_set_text(ranks->report, (struct kl_process_set){&owner, 1}, false);
     const char *where = kl_site_text(arena, &card->largest->first_site);
     bool are_many = card->strays.count > 1;
     const char *size = kl_keep(arena, kl_bytes_clamped(card->bytes).text);

@@ -28,7 +28,7 @@ const char *const kl_measure_names[KL_MEASURES] = {"step-time",    "p95-step-tim
 struct side {
     const struct kl_summary *process;
     const struct kl_device_summary *device; /* these two may be NULL */
-    const struct kl_time_account *time;
+    const struct kl_time_summary *time;
     double figure[KL_MEASURES];
 };
 
@@ -104,11 +104,11 @@ static void compare_measures(struct kl_comparison *comparison, const struct side
 }
 
 /* 0 if it did not run; NAN if it may lie below the end of the list. */
-static double step_ns_of(const struct kl_time_account *time, const char *name)
+static double step_ns_of(const struct kl_time_summary *time, const char *name)
 {
     double ns = 0;
     for (size_t index = 0; index < time->kernels.count; index++) {
-        const struct kl_consumer *kernel = &time->kernels.item[index];
+        const struct kl_top_row *kernel = &time->kernels.item[index];
         ns += kernel->name && strcmp(kernel->name, name) == 0 ? kernel->ns : 0;
     }
     return ns > 0 || time->kernels.count < KL_MAX_TOP ? ns / time->total_ns * time->pace.ns : NAN;
@@ -121,7 +121,7 @@ static int most_changed_first(const void *left, const void *right)
     return KL_DESCENDING(fabs(one->after - one->before), fabs(other->after - other->before));
 }
 
-static bool lists_kernels(const struct kl_time_account *time)
+static bool lists_kernels(const struct kl_time_summary *time)
 {
     return time && time->pace.stepped && !time->lists_are_warm_up && !isnan(time->work_ns);
 }
@@ -197,14 +197,14 @@ static void compare_findings(struct kl_comparison *comparison)
 
 static const char *kernel_clause(struct kl_arena *arena, const struct side *side)
 {
-    const struct kl_shapes *shapes = side->device->shapes;
-    const struct kl_consumer *top = side->time->kernels.count ? side->time->kernels.item : NULL;
+    const struct kl_kernel_list *kernels = side->device->kernels;
+    const struct kl_top_row *top = side->time->kernels.count ? side->time->kernels.item : NULL;
     const char *limiter = NULL;
     if (!top || !top->name)
         return "";
-    for (size_t index = shapes->count; index--;) {
-        if (same_text(shapes->shape[index].name, top->name))
-            limiter = kl_limiter_label(shapes->shape[index].limiter);
+    for (size_t index = kernels->count; index--;) {
+        if (same_text(kernels->stats[index].name, top->name))
+            limiter = kl_limiter_label(kernels->stats[index].limiter);
     }
     return kl_format(arena, ", led by %s%s%s", kl_clip(arena, top->name, 48),
                      limiter ? ", which is limited by " : "", limiter ? limiter : "");
@@ -212,25 +212,26 @@ static const char *kernel_clause(struct kl_arena *arena, const struct side *side
 
 static struct kl_limit limit_of(struct kl_arena *arena, const struct side *side)
 {
-    static const char *const subjects[KL_PARTS] = {"the GPU's own work",
-                                                   "communication",
-                                                   "copies",
-                                                   "the host's launches",
-                                                   "the host's waits for results",
-                                                   "driver allocations",
-                                                   "the host's other work",
-                                                   "waiting for other ranks",
-                                                   "idleness that is unexplained"};
-    const struct kl_time_account *time = side->time;
+    static const char *const subjects[KL_TIME_CATEGORIES] = {"the GPU's own work",
+                                                             "communication",
+                                                             "copies",
+                                                             "the host's launches",
+                                                             "the host's waits for results",
+                                                             "driver allocations",
+                                                             "the host's other work",
+                                                             "waiting for other ranks",
+                                                             "idleness that is unexplained"};
+    const struct kl_time_summary *time = side->time;
     if (!time || isnan(side->device->busy_share))
-        return (struct kl_limit){KL_PARTS, NULL};
-    enum kl_part top = side->device->busy_share >= GPU_BOUND_SHARE ? 0 : KL_PART_COMMUNICATION;
-    for (unsigned part = top; part < KL_PARTS; part++)
-        top = time->part_ns[part] > time->part_ns[top] ? part : top;
+        return (struct kl_limit){KL_TIME_CATEGORIES, NULL};
+    enum kl_time_category top =
+        side->device->busy_share >= GPU_BOUND_SHARE ? 0 : KL_BUSY_COMMUNICATION;
+    for (unsigned category = top; category < KL_TIME_CATEGORIES; category++)
+        top = time->category_ns[category] > time->category_ns[top] ? category : top;
     return (struct kl_limit){top,
                              kl_format(arena, "%s (%s of the time)%s", subjects[top],
-                                       kl_percent(time->part_ns[top] / time->total_ns).text,
-                                       top == KL_PART_COMPUTE ? kernel_clause(arena, side) : "")};
+                                       kl_percent(time->category_ns[top] / time->total_ns).text,
+                                       top == KL_BUSY_COMPUTE ? kernel_clause(arena, side) : "")};
 }
 
 static void add_caveat(struct kl_comparison *comparison, bool holds, const char *text)

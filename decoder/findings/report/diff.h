@@ -33,7 +33,7 @@ struct kl_finding_change {
 };
 
 struct kl_limit {
-    enum kl_part part; /* KL_PARTS if unknown */
+    enum kl_time_category category; /* KL_TIME_CATEGORIES if unknown */
     const char *text;
 };
 

@@ -21,84 +21,84 @@ enum {
 static bool was_used(const struct kl_model *model, const struct kl_device_model *device)
 {
     return device &&
-           (device->launches || device->cache.has_sequence || device->timeline.sources.count > 1 ||
-            device->peak_held_bytes || device->refusal.happened || model->trace->snapshot ||
+           (device->launches || device->cache.has_sequence || device->timeline.groups.count > 1 ||
+            device->peak_held_bytes || device->failed_alloc.happened || model->trace->snapshot ||
             model->trace->unreadable_chunks);
 }
 
-static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_inquiry *inquiry)
+static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_rule_input *input)
 {
-    bool has_shed = kl_shedding_ns(&inquiry->model->tracing) > 0;
-    if (!was_used(inquiry->model, inquiry->device))
+    bool has_shed = kl_shedding_ns(&input->model->recorder_cost) > 0;
+    if (!was_used(input->model, input->device))
         return (struct kl_check){KL_NOTHING_TO_CHECK, has_shed ? NO_WINDOW : NO_WORK};
-    if (rule->area == KL_ABOUT_MEMORY && inquiry->model->trace->profile)
+    if (rule->area == KL_ABOUT_MEMORY && input->model->trace->profile)
         return (struct kl_check){
             KL_NOTHING_TO_CHECK,
             "a profile does not show whose memory it is; record the job with `kernalin run`"};
-    const char *tool = kl_fact(&inquiry->model->trace->names, KL_FACT_INTRUSIVE_TOOL);
+    const char *tool = kl_fact(&input->model->trace->names, KL_FACT_INTRUSIVE_TOOL);
     if (rule->area == KL_ABOUT_TIME && tool)
         return (struct kl_check){
             KL_UNAVAILABLE,
-            kl_format(inquiry->arena, "%s changed the job's times; record it without that tool",
+            kl_format(input->arena, "%s changed the job's times; record it without that tool",
                       tool)};
-    struct kl_check check = rule->check(inquiry);
+    struct kl_check check = rule->check(input);
     bool is_unanswered = check.status == KL_CLEAN || check.status == KL_UNAVAILABLE;
     if (rule->area == KL_ABOUT_TIME && is_unanswered && has_shed &&
-        inquiry->time->basis < KL_BASIS_COUNTERS)
+        input->time->basis < KL_BASIS_COUNTERS)
         return (struct kl_check){KL_UNAVAILABLE, NO_WINDOW};
     return check;
 }
 
-static void examine(struct kl_report *report, struct kl_inquiry inquiry,
-                    struct kl_examination *examination)
+static void examine(struct kl_report *report, struct kl_rule_input input,
+                    struct kl_device_results *results)
 {
-    struct kl_time_view time = kl_time_view_of(inquiry.device);
-    inquiry.time = &time;
-    inquiry.replays = &examination->replays;
-    inquiry.shapes = examination->shapes = kl_shapes_of(&inquiry);
-    inquiry.is_warned_of = kl_arena_new(inquiry.arena, inquiry.shapes->count + 1);
+    struct kl_time_view time = kl_time_view_of(input.device);
+    input.time = &time;
+    input.replays = &results->replays;
+    input.kernels = results->kernels = kl_kernel_list_of(&input);
+    input.is_warned_of = kl_arena_new(input.arena, input.kernels->count + 1);
     for (size_t rule = 0; rule < KL_RULE_COUNT && kl_rules[rule].check; rule++) {
-        inquiry.rule = kl_rules[rule].name;
-        examination->check[rule] = run_rule(&kl_rules[rule], &inquiry);
-        if (was_used(inquiry.model, inquiry.device)
-                ? examination->check[rule].status >= report->check[rule].status
+        input.rule = kl_rules[rule].name;
+        results->check[rule] = run_rule(&kl_rules[rule], &input);
+        if (was_used(input.model, input.device)
+                ? results->check[rule].status >= report->check[rule].status
                 : !report->check[rule].reason)
-            report->check[rule] = examination->check[rule];
+            report->check[rule] = results->check[rule];
     }
 }
 
 void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress, void *context)
 {
-    struct kl_study study;
+    struct kl_loaded_trace loaded;
     struct kl_model_options options = {report->when, .progress = progress, .context = context};
-    const char *error = kl_study_open(&study, path, report->window, options, &report->arena);
+    const char *error = kl_load_trace(&loaded, path, report->window, options, &report->arena);
     if (error) {
         *KL_PUSH(&report->unread) = (struct kl_unread){kl_keep(&report->arena, path), error};
         return;
     }
-    kl_report_examine(report, &study, path);
-    kl_study_close(&study);
+    kl_report_analyze(report, &loaded, path);
+    kl_unload_trace(&loaded);
 }
 
-void kl_report_examine(struct kl_report *report, struct kl_study *study, const char *path)
+void kl_report_analyze(struct kl_report *report, struct kl_loaded_trace *loaded, const char *path)
 {
-    const struct kl_model *model = study->model;
-    struct kl_inquiry inquiry = {
+    const struct kl_model *model = loaded->model;
+    struct kl_rule_input input = {
         .model = model,
         .process = report->processes.count,
         .limit_bytes = report->limit_bytes,
-        .sites = &study->sites,
+        .sites = &loaded->sites,
         .arena = &report->arena,
         .findings = &report->findings,
     };
-    struct kl_examination *examinations = kl_new(KL_MAX_DEVICES, sizeof *examinations);
-    for (inquiry.device_index = 0; inquiry.device_index < KL_MAX_DEVICES; inquiry.device_index++) {
-        inquiry.device = model->device[inquiry.device_index];
-        if (inquiry.device)
-            examine(report, inquiry, &examinations[inquiry.device_index]);
+    struct kl_device_results *device_results = kl_new(KL_MAX_DEVICES, sizeof *device_results);
+    for (input.device_index = 0; input.device_index < KL_MAX_DEVICES; input.device_index++) {
+        input.device = model->device[input.device_index];
+        if (input.device)
+            examine(report, input, &device_results[input.device_index]);
     }
-    kl_summarize(KL_PUSH(&report->processes), path, inquiry, examinations);
-    free(examinations);
+    kl_summarize(KL_PUSH(&report->processes), path, input, device_results);
+    free(device_results);
 }
 
 void kl_report_join(struct kl_report *report, const struct kl_report *part)
@@ -129,12 +129,12 @@ struct batch {
 };
 
 /* A large job's ranks would each keep a thousand shapes that are never shown. */
-static void trim_shapes(struct kl_report *part)
+static void trim_kernels(struct kl_report *part)
 {
     for (size_t device = 0; part->processes.count && device < part->processes.item->device_count;
          device++)
-        kl_trim_shapes((struct kl_shapes *)part->processes.item->device[device].shapes,
-                       &part->arena);
+        kl_trim_kernel_list((struct kl_kernel_list *)part->processes.item->device[device].kernels,
+                            &part->arena);
 }
 
 static void add_part(void *context, size_t index)
@@ -143,7 +143,7 @@ static void add_part(void *context, size_t index)
     kl_report_add(&batch->parts[index], batch->paths[index],
                   batch->count == 1 ? batch->progress : NULL, batch->context);
     if (batch->trims)
-        trim_shapes(&batch->parts[index]);
+        trim_kernels(&batch->parts[index]);
     if (batch->progress)
         batch->progress(batch->context, (double)++batch->done / (double)batch->count);
 }
@@ -177,23 +177,23 @@ static int most_pressing_first(const void *left, const void *right)
     return order ? order : KL_DESCENDING(other->process, one->process);
 }
 
-const char *kl_group_prefix(struct kl_report *report, struct kl_group group)
+const char *kl_process_set_prefix(struct kl_report *report, struct kl_process_set set)
 {
     if (report->processes.count < 2)
         return "";
-    return kl_format(&report->arena, "%s: ", kl_group_text(report, group, true));
+    return kl_format(&report->arena, "%s: ", kl_process_set_text(report, set, true));
 }
 
 const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process)
 {
     size_t index = (size_t)(process - report->processes.item);
-    return kl_group_prefix(report, (struct kl_group){&index, 1});
+    return kl_process_set_prefix(report, (struct kl_process_set){&index, 1});
 }
 
 const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding *finding)
 {
-    struct kl_group group = {(size_t *)finding->processes, finding->process_count};
-    return finding->brief ? "" : kl_group_prefix(report, group);
+    struct kl_process_set set = {(size_t *)finding->processes, finding->process_count};
+    return finding->brief ? "" : kl_process_set_prefix(report, set);
 }
 
 static const char *calm_verdict(struct kl_report *report)
@@ -203,7 +203,7 @@ static const char *calm_verdict(struct kl_report *report)
     double least_busy = 1;
     bool is_slowed = false; /* that device, by CUPTI */
     double most_waiting = 0;
-    const char *hindrance = NULL;
+    const char *underuse = NULL;
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         clean_count +=
             report->check[rule].status == KL_CLEAN || report->check[rule].status == KL_FOUND;
@@ -214,31 +214,31 @@ static const char *calm_verdict(struct kl_report *report)
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         for (size_t device = 0; device < process->device_count; device++) {
-            const struct kl_time_account *time = process->device[device].time;
+            const struct kl_time_summary *time = process->device[device].time;
             if (process->device[device].busy_share < least_busy) {
                 least_busy = process->device[device].busy_share;
                 is_slowed = time && time->basis == KL_BASIS_EXACT;
             }
             if (time)
                 most_waiting =
-                    fmax(most_waiting, time->part_ns[KL_PART_COMMUNICATION] / time->total_ns);
+                    fmax(most_waiting, time->category_ns[KL_BUSY_COMMUNICATION] / time->total_ns);
             if (time && time->throttle_cause)
-                hindrance = kl_format(&report->arena, "its clocks were held down by %s",
-                                      time->throttle_cause);
+                underuse = kl_format(&report->arena, "its clocks were held down by %s",
+                                     time->throttle_cause);
             if (time && time->neighbour_share > 0)
-                hindrance =
+                underuse =
                     kl_format(&report->arena, "another process had it for %s of the time or more",
                               kl_percent(time->neighbour_share).text);
         }
     }
     const char *calm =
         is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
-    report->is_hindered =
-        hindrance || least_busy < HEALTHY_BUSY_SHARE || 1 - most_waiting < HEALTHY_BUSY_SHARE;
-    if (hindrance)
+    report->is_underused =
+        underuse || least_busy < HEALTHY_BUSY_SHARE || 1 - most_waiting < HEALTHY_BUSY_SHARE;
+    if (underuse)
         return kl_format(&report->arena, "%s in the job, but look at the GPU: %s.",
-                         "Nothing worth fixing", hindrance);
-    if (!report->is_hindered)
+                         "Nothing worth fixing", underuse);
+    if (!report->is_underused)
         return kl_format(&report->arena, "%s.", calm);
     if (most_waiting > 1 - least_busy)
         return kl_format(&report->arena,
@@ -249,15 +249,15 @@ static const char *calm_verdict(struct kl_report *report)
                      is_slowed ? ", which the tracing itself adds to" : "");
 }
 
-static bool any_shape(const struct kl_report *report,
-                      bool (*fits)(const struct kl_report *, const struct kl_shape *))
+static bool any_stats(const struct kl_report *report,
+                      bool (*fits)(const struct kl_report *, const struct kl_kernel_stats *))
 {
     for (size_t process = 0; process < report->processes.count; process++) {
         const struct kl_summary *summary = &report->processes.item[process];
         for (size_t device = 0; device < summary->device_count; device++) {
-            const struct kl_shapes *shapes = summary->device[device].shapes;
-            for (size_t index = 0; index < shapes->count; index++) {
-                if (fits(report, &shapes->shape[index]))
+            const struct kl_kernel_list *kernels = summary->device[device].kernels;
+            for (size_t index = 0; index < kernels->count; index++) {
+                if (fits(report, &kernels->stats[index]))
                     return true;
             }
         }
@@ -265,24 +265,24 @@ static bool any_shape(const struct kl_report *report,
     return false;
 }
 
-static bool has_that_name(const struct kl_report *report, const struct kl_shape *shape)
+static bool has_that_name(const struct kl_report *report, const struct kl_kernel_stats *stats)
 {
-    return shape->name && strcmp(shape->name, report->kernel) == 0;
+    return stats->name && strcmp(stats->name, report->kernel) == 0;
 }
 
-bool kl_is_chosen(const struct kl_report *report, const struct kl_shape *shape)
+bool kl_is_chosen(const struct kl_report *report, const struct kl_kernel_stats *stats)
 {
     if (report->kernel_is_exact)
-        return has_that_name(report, shape);
-    return (shape->name && strcasestr(shape->name, report->kernel)) ||
-           (shape->signature && strcasestr(shape->signature, report->kernel));
+        return has_that_name(report, stats);
+    return (stats->name && strcasestr(stats->name, report->kernel)) ||
+           (stats->signature && strcasestr(stats->signature, report->kernel));
 }
 
 bool kl_choose_kernel(struct kl_report *report, const char *name)
 {
     report->kernel = name;
-    report->kernel_is_exact = any_shape(report, has_that_name);
-    return any_shape(report, kl_is_chosen);
+    report->kernel_is_exact = any_stats(report, has_that_name);
+    return any_stats(report, kl_is_chosen);
 }
 
 static void compare_ranks(struct kl_report *report)
@@ -311,7 +311,7 @@ void kl_report_conclude(struct kl_report *report)
     if (top && top->severity >= KL_WARNING) {
         report->verdict =
             kl_format(&report->arena, "%s%s", kl_finding_prefix(report, top), top->title);
-        report->exhibit = &top->exhibit;
+        report->table = &top->table;
     } else {
         report->verdict = calm_verdict(report);
     }

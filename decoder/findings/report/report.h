@@ -32,8 +32,8 @@ struct kl_report {
     const char *missing_text; /* "ranks 3, 7"; NULL if there are none */
 
     const char *verdict;
-    const struct kl_exhibit *exhibit; /* what backs the verdict; may be NULL */
-    bool is_hindered;                 /* there is no warning, yet the GPU is not well used */
+    const struct kl_evidence_table *table; /* what backs the verdict; may be NULL */
+    bool is_underused;                     /* there is no warning, yet the GPU is not well used */
 };
 
 /* Reads one trace and runs the rules. A file that cannot be read joins `unread`. */
@@ -45,21 +45,21 @@ void kl_report_add_all(struct kl_report *report, const char *const *paths, size_
                        kl_progress *progress, void *context);
 
 /* The same for a file that is open. Its texts must last as long as the report. */
-void kl_report_examine(struct kl_report *report, struct kl_study *study, const char *path);
+void kl_report_analyze(struct kl_report *report, struct kl_loaded_trace *loaded, const char *path);
 
 /* Copies what another report has, which is not concluded and keeps its texts. */
 void kl_report_join(struct kl_report *report, const struct kl_report *part);
 
 /* Those of just that name, or else all that have it in theirs. False if there is none. */
 bool kl_choose_kernel(struct kl_report *report, const char *name);
-bool kl_is_chosen(const struct kl_report *report, const struct kl_shape *shape);
+bool kl_is_chosen(const struct kl_report *report, const struct kl_kernel_stats *stats);
 
 void kl_report_conclude(struct kl_report *report);
 void kl_report_free(struct kl_report *report);
 
 /* "Rank 3: " where there are several processes, else nothing. */
-struct kl_group;
-const char *kl_group_prefix(struct kl_report *report, struct kl_group group);
+struct kl_process_set;
+const char *kl_process_set_prefix(struct kl_report *report, struct kl_process_set set);
 const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process);
 const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding *finding);
 

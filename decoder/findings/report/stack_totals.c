@@ -6,16 +6,17 @@ static void add(struct kl_table *weights, uint32_t stack, const char *leaf, doub
                 double count)
 {
     uint64_t key = leaf ? kl_hash_bytes(stack, leaf, strlen(leaf)) : stack;
-    struct kl_weight *weight = kl_table_get(weights, key);
-    *weight = (struct kl_weight){key, stack, leaf, weight->amount + amount, weight->count + count};
+    struct kl_flame_row *weight = kl_table_get(weights, key);
+    *weight =
+        (struct kl_flame_row){key, stack, leaf, weight->amount + amount, weight->count + count};
 }
 
-struct kl_table kl_memory_weights(const struct kl_study *study,
-                                  const struct kl_device_model *device)
+struct kl_table kl_memory_by_stack(const struct kl_loaded_trace *loaded,
+                                   const struct kl_device_model *device)
 {
-    struct kl_table weights = KL_TABLE_OF(struct kl_weight);
+    struct kl_table weights = KL_TABLE_OF(struct kl_flame_row);
     const struct kl_moment *peak = &device->cache.moment[KL_AT_PEAK];
-    if (!peak->ordinal && study->trace->snapshot)
+    if (!peak->ordinal && loaded->trace->snapshot)
         peak = &device->cache.moment[KL_AT_END];
     if (!peak->ordinal || !peak->is_whole)
         return weights;
@@ -31,22 +32,23 @@ struct kl_table kl_memory_weights(const struct kl_study *study,
     return weights;
 }
 
-struct kl_table kl_time_weights(struct kl_study *study, const struct kl_device_model *device)
+struct kl_table kl_time_by_stack(struct kl_loaded_trace *loaded,
+                                 const struct kl_device_model *device)
 {
-    struct kl_table weights = KL_TABLE_OF(struct kl_weight);
-    const struct kl_table *sources = &device->timeline.sources;
+    struct kl_table weights = KL_TABLE_OF(struct kl_flame_row);
+    const struct kl_table *groups = &device->timeline.groups;
     struct kl_time_view view = kl_time_view_of(device);
-    enum kl_book book = kl_listed_book(&view);
-    if (!kl_lengths_are_known(&device->timeline, book))
+    enum kl_time_class time_class = kl_listed_class(&view);
+    if (!kl_lengths_are_known(&device->timeline, time_class))
         return weights;
-    for (size_t index = 0; index < sources->count; index++) {
-        const struct kl_source *source = kl_source_at(sources, index);
-        const struct kl_source_sums *sums = &source->sums[book];
-        if (source->name.role > KL_ROLE_MEMSET || kl_gpu_ns(source, book) <= 0)
+    for (size_t index = 0; index < groups->count; index++) {
+        const struct kl_call_group *group = kl_call_group_at(groups, index);
+        const struct kl_call_sums *sums = &group->sums[time_class];
+        if (group->name.role > KL_ROLE_MEMSET || kl_gpu_ns(group, time_class) <= 0)
             continue;
-        const char *name = kl_work_name(&study->sites, &source->name, false);
-        add(&weights, source->name.stack, name ? name : "[unnamed kernel]", kl_gpu_ns(source, book),
-            sums->runs > 0 ? sums->runs : sums->calls);
+        const char *name = kl_work_name(&loaded->sites, &group->name, false);
+        add(&weights, group->name.stack, name ? name : "[unnamed kernel]",
+            kl_gpu_ns(group, time_class), sums->runs > 0 ? sums->runs : sums->calls);
     }
     return weights;
 }

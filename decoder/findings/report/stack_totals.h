@@ -4,7 +4,7 @@
 
 #include "decoder/model/loaded_trace.h"
 
-struct kl_weight {
+struct kl_flame_row {
     uint64_t key;
     uint32_t stack;
     const char *leaf; /* a kernel, or a library's mark; may be NULL */
@@ -12,9 +12,10 @@ struct kl_weight {
     double count;     /* blocks, or runs */
 };
 
-/* Tables of kl_weight, for the caller to free. Empty if the trace does not show it. */
-struct kl_table kl_memory_weights(const struct kl_study *study,
-                                  const struct kl_device_model *device);
-struct kl_table kl_time_weights(struct kl_study *study, const struct kl_device_model *device);
+/* Tables of kl_flame_row, for the caller to free. Empty if the trace does not show it. */
+struct kl_table kl_memory_by_stack(const struct kl_loaded_trace *loaded,
+                                   const struct kl_device_model *device);
+struct kl_table kl_time_by_stack(struct kl_loaded_trace *loaded,
+                                 const struct kl_device_model *device);
 
 #endif

@@ -13,21 +13,21 @@ struct kl_watched {
     char *path;
     size_t run;
     struct kl_header header;
-    struct kl_vitals vitals;
+    struct kl_header_stats stats;
     enum kl_ending ending;
     double quiet_ns;
 
-    struct kl_report study; /* has no process before the first */
-    double studied_ns;      /* on the lookout's clock; 0 if never */
-    uint64_t studied_active_ns;
-    enum kl_ending studied_ending;
+    struct kl_report analysis; /* has no process before the first */
+    double analyzed_ns;        /* on the lookout's clock; 0 if never */
+    uint64_t analyzed_active_ns;
+    enum kl_ending analyzed_ending;
     const struct kl_report
         *report; /* of its whole run, and its place there; NULL without a study */
     size_t place;
 };
 
 /* A zeroed one is ready for use. */
-struct kl_lookout {
+struct kl_watcher {
     KL_LIST(struct kl_watched) watched; /* those of one run are together */
     size_t left_out;
     KL_LIST(struct kl_report *) reports;
@@ -36,22 +36,22 @@ struct kl_lookout {
     double spent_ns;
 };
 
-struct kl_sighting {
+struct kl_watch_target {
     const char *path;
     size_t run;
 };
 
 /* What to follow from now on. What is known of those that stay is kept. */
-void kl_lookout_follow(struct kl_lookout *lookout, const struct kl_sighting *sightings,
+void kl_watcher_follow(struct kl_watcher *watcher, const struct kl_watch_target *targets,
                        size_t count);
 
 /* With `is_thorough`, no study waits for its ration. */
-void kl_lookout_refresh(struct kl_lookout *lookout, bool is_thorough);
-void kl_lookout_free(struct kl_lookout *lookout);
+void kl_watcher_refresh(struct kl_watcher *watcher, bool is_thorough);
+void kl_watcher_free(struct kl_watcher *watcher);
 
 static inline const struct kl_summary *kl_summary_of(const struct kl_watched *watched)
 {
-    return watched->study.processes.count ? watched->study.processes.item : NULL;
+    return watched->analysis.processes.count ? watched->analysis.processes.item : NULL;
 }
 
 #endif

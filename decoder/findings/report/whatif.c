@@ -64,26 +64,27 @@ static void remark_on(const struct kl_whatif *whatif, struct kl_scenario *scenar
         say(remarks, true,
             kl_format(arena, "Do not use expandable_segments: %s.", prediction->ruled_out));
     if (prediction->other_way.peak_reserved_bytes != outcome->peak_reserved_bytes ||
-        !prediction->other_way.refusals != !outcome->refusals)
+        !prediction->other_way.failed_allocs != !outcome->failed_allocs)
         say(remarks, true,
-            kl_format(arena,
-                      "If the driver hands out addresses in the other order, the peak is %s%s.",
-                      kl_bytes(prediction->other_way.peak_reserved_bytes).text,
-                      !prediction->other_way.refusals == !outcome->refusals
-                          ? ""
-                          : (outcome->refusals ? " and the job fits" : " and the job runs out")));
+            kl_format(
+                arena, "If the driver hands out addresses in the other order, the peak is %s%s.",
+                kl_bytes(prediction->other_way.peak_reserved_bytes).text,
+                !prediction->other_way.failed_allocs == !outcome->failed_allocs
+                    ? ""
+                    : (outcome->failed_allocs ? " and the job fits" : " and the job runs out")));
 }
 
-static const char *fate_of(const struct kl_whatif *whatif, const struct kl_scenario *scenario)
+static const char *outcome_text_of(const struct kl_whatif *whatif,
+                                   const struct kl_scenario *scenario)
 {
     const struct kl_outcome *outcome = &scenario->prediction.outcome;
-    if (outcome->fails_anew && !outcome->refused_bytes)
+    if (outcome->fails_anew && !outcome->failed_bytes)
         return "runs out of memory before the trace's window opens";
-    if (outcome->refusals)
+    if (outcome->failed_allocs)
         return kl_format(whatif->arena, "%sruns out of memory, asking for %s at %s",
-                         outcome->fails_anew ? "" : "still ", kl_bytes(outcome->refused_bytes).text,
-                         kl_site_text(whatif->arena, &scenario->refused_site));
-    if (whatif->device->demand.refusals && outcome->limit_bytes != UINT64_MAX)
+                         outcome->fails_anew ? "" : "still ", kl_bytes(outcome->failed_bytes).text,
+                         kl_site_text(whatif->arena, &scenario->failed_site));
+    if (whatif->device->script.failed_allocs && outcome->limit_bytes != UINT64_MAX)
         return kl_format(whatif->arena, "gets the request that failed, with %s to spare",
                          kl_bytes(outcome->spare_bytes).text);
     if (outcome->limit_bytes == UINT64_MAX)
@@ -93,42 +94,42 @@ static const char *fate_of(const struct kl_whatif *whatif, const struct kl_scena
 
 static const char *accuracy_of(const struct kl_whatif *whatif)
 {
-    const struct kl_demand *demand = &whatif->device->demand;
+    const struct kl_replay_script *script = &whatif->device->script;
     const struct kl_outcome *baseline = &whatif->baseline;
-    double recorded = (double)demand->peak_reserved_bytes;
+    double recorded = (double)script->peak_reserved_bytes;
     if (baseline->matches)
         return kl_format(
             whatif->arena,
             "Replaying the recorded settings gives the same peak, and the same address "
             "for all %s requests: error 0.",
-            kl_number((double)demand->requests).text);
+            kl_number((double)script->requests).text);
     return kl_format(
         whatif->arena,
         "Replaying the recorded settings gives %s for the recorded %s: error %+.2f%%. "
         "Addresses agree for the first %s of %s requests.%s",
-        kl_bytes(baseline->peak_reserved_bytes).text, kl_bytes(demand->peak_reserved_bytes).text,
+        kl_bytes(baseline->peak_reserved_bytes).text, kl_bytes(script->peak_reserved_bytes).text,
         recorded > 0 ? 100 * ((double)baseline->peak_reserved_bytes / recorded - 1) : 0,
         kl_number((double)baseline->matched_requests).text,
-        kl_number((double)demand->requests).text,
+        kl_number((double)script->requests).text,
         whatif->is_trusted ? "" : " Do not rely on these predictions.");
 }
 
 static void add_limit_caveat(const struct kl_whatif *whatif, kl_sentences *caveats)
 {
     const struct kl_device_model *device = whatif->device;
-    const struct kl_demand *demand = &device->demand;
+    const struct kl_replay_script *script = &device->script;
     if (whatif->limit_bytes) {
         say(caveats, true,
             "The limit is on what PyTorch reserves, as a memory fraction is. A card also needs "
             "room for the context and other libraries.");
-    } else if (!device->total_bytes && !demand->first_ceiling_bytes) {
+    } else if (!device->total_bytes && !script->first_ceiling_bytes) {
         say(caveats, true,
-            demand->met_limit
+            script->met_limit
                 ? "The job met a limit that this file does not record, so its peak stands in for "
                   "it. Give the real one with --memory-limit."
                 : "This file records neither the card's size nor a memory fraction, so nothing "
                   "here can run out. Give a limit with --memory-limit.");
-    } else if (!demand->first_ceiling_bytes && !whatif->control.has_cap) {
+    } else if (!script->first_ceiling_bytes && !whatif->control.has_cap) {
         say(caveats, true,
             "No counter sample shows what else was on the card, so all of it is taken as free.");
     }
@@ -137,11 +138,11 @@ static void add_limit_caveat(const struct kl_whatif *whatif, kl_sentences *cavea
 static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
 {
     const struct kl_model *model = whatif->model;
-    const struct kl_demand *demand = &whatif->device->demand;
-    say(caveats, demand->last_was_refused,
+    const struct kl_replay_script *script = &whatif->device->script;
+    say(caveats, script->last_failed,
         "The trace ends at the failure. A fit proves only that this request would have been "
         "served, not that the rest of the job would.");
-    say(caveats, demand->refusals && !demand->last_was_refused,
+    say(caveats, script->failed_allocs && !script->last_failed,
         "The job caught a failure and went on. Had it got that memory, it would have gone on "
         "differently.");
     if (whatif->opens_mid_run)
@@ -152,10 +153,10 @@ static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
                       "refilling the cache. Started that way, the recorded ones give %s.",
                       kl_bytes(whatif->control.peak_reserved_bytes).text));
     add_limit_caveat(whatif, caveats);
-    say(caveats, demand->is_cut_short, "Allocator events are missing, and the replay stops there.");
-    say(caveats, demand->changes_settings,
+    say(caveats, script->is_cut_short, "Allocator events are missing, and the replay stops there.");
+    say(caveats, script->changes_settings,
         "The program changes the settings as it runs, and does so in each replay too.");
-    say(caveats, demand->forced_frees,
+    say(caveats, script->forced_frees,
         "Some frees completed only because a flush waited for them. When they would have "
         "otherwise is not known.");
     say(caveats, model->trace->lacks_settings,
@@ -167,11 +168,11 @@ static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
 static const char *describe(const struct kl_whatif *whatif, const struct kl_scenario *scenario)
 {
     const struct kl_outcome *outcome = &scenario->prediction.outcome;
-    uint64_t recorded = whatif->device->demand.peak_reserved_bytes;
+    uint64_t recorded = whatif->device->script.peak_reserved_bytes;
     uint64_t change = (uint64_t)llabs(scenario->change_bytes);
     const char *name = kl_conf_name(scenario->prediction.text);
-    if (outcome->refusals)
-        return kl_format(whatif->arena, "With %s, the job %s.", name, scenario->fate);
+    if (outcome->failed_allocs)
+        return kl_format(whatif->arena, "With %s, the job %s.", name, scenario->outcome_text);
     const char *compared =
         change ? kl_format(whatif->arena, "%s (%s) %s than recorded", kl_bytes(change).text,
                            kl_percent((double)change / (double)(recorded ? recorded : 1)).text,
@@ -181,42 +182,42 @@ static const char *describe(const struct kl_whatif *whatif, const struct kl_scen
         return kl_format(whatif->arena, "With %s, the job reserves %s at its peak, %s.", name,
                          kl_bytes(outcome->peak_reserved_bytes).text, compared);
     return kl_format(whatif->arena, "With %s, the job reserves %s at its peak, %s, and %s.", name,
-                     kl_bytes(outcome->peak_reserved_bytes).text, compared, scenario->fate);
+                     kl_bytes(outcome->peak_reserved_bytes).text, compared, scenario->outcome_text);
 }
 
-static void add_scenarios(struct kl_forecast *forecast, const struct kl_whatif *whatif,
+static void add_scenarios(struct kl_whatif_answer *answer, const struct kl_whatif *whatif,
                           const struct kl_ranking *ranking, struct kl_sites *sites)
 {
     for (size_t index = 0; index < ranking->count; index++) {
-        struct kl_scenario *scenario = KL_PUSH(&forecast->scenarios);
+        struct kl_scenario *scenario = KL_PUSH(&answer->scenarios);
         const struct kl_outcome *outcome = &ranking->item[index].outcome;
         scenario->prediction = ranking->item[index];
         scenario->change_bytes =
-            (int64_t)(outcome->peak_reserved_bytes - forecast->recorded_peak_bytes);
-        scenario->refused_site = kl_site_of(sites, outcome->refused_stack);
-        scenario->fate = fate_of(whatif, scenario);
+            (int64_t)(outcome->peak_reserved_bytes - answer->recorded_peak_bytes);
+        scenario->failed_site = kl_site_of(sites, outcome->failed_stack);
+        scenario->outcome_text = outcome_text_of(whatif, scenario);
         remark_on(whatif, scenario);
     }
 }
 
-static void search(struct kl_forecast *forecast, const struct kl_whatif *whatif,
+static void search(struct kl_whatif_answer *answer, const struct kl_whatif *whatif,
                    struct kl_sites *sites)
 {
-    struct kl_ranking ranking = kl_search(whatif, false);
+    struct kl_ranking ranking = kl_search_confs(whatif, false);
     const struct kl_prediction *best = kl_best_change(whatif, &ranking);
-    add_scenarios(forecast, whatif, &ranking, sites);
-    assert(forecast->scenarios.item); /* the recorded settings are always among them */
-    while (best ? &ranking.item[forecast->headline] != best
-                : !ranking.item[forecast->headline].is_recorded)
-        forecast->headline++;
-    forecast->verdict = kl_format(whatif->arena, "%s %s",
-                                  describe(whatif, &forecast->scenarios.item[forecast->headline]),
-                                  best ? "That is the best of the settings tried."
-                                       : "No other setting that suits it does better.");
+    add_scenarios(answer, whatif, &ranking, sites);
+    assert(answer->scenarios.item); /* the recorded settings are always among them */
+    while (best ? &ranking.item[answer->headline] != best
+                : !ranking.item[answer->headline].is_recorded)
+        answer->headline++;
+    answer->verdict = kl_format(whatif->arena, "%s %s",
+                                describe(whatif, &answer->scenarios.item[answer->headline]),
+                                best ? "That is the best of the settings tried."
+                                     : "No other setting that suits it does better.");
 }
 
-static const char *answer(struct kl_forecast *forecast, const struct kl_whatif *whatif,
-                          const struct kl_question *question, struct kl_sites *sites)
+static const char *answer_question(struct kl_whatif_answer *answer, const struct kl_whatif *whatif,
+                                   const struct kl_question *question, struct kl_sites *sites)
 {
     struct kl_ranking asked = {
         kl_arena_new(whatif->arena, question->conf_count * sizeof *asked.item),
@@ -229,102 +230,102 @@ static const char *answer(struct kl_forecast *forecast, const struct kl_whatif *
     kl_predict(whatif, asked.item, asked.count);
     for (size_t index = 0; index < asked.count; index++)
         kl_bound(whatif, &asked.item[index]);
-    add_scenarios(forecast, whatif, &asked, sites);
-    if (forecast->scenarios.item)
-        forecast->verdict = describe(whatif, forecast->scenarios.item);
+    add_scenarios(answer, whatif, &asked, sites);
+    if (answer->scenarios.item)
+        answer->verdict = describe(whatif, answer->scenarios.item);
     return NULL;
 }
 
-static void add_device(struct kl_forecasts *forecasts, const char *path, struct kl_whatif *whatif,
-                       const struct kl_question *question)
+static void add_device(struct kl_whatif_answers *answers, const char *path,
+                       struct kl_whatif *whatif, const struct kl_question *question)
 {
     const struct kl_trace *trace = whatif->model->trace;
-    const struct kl_demand *demand = &whatif->device->demand;
-    struct kl_sites sites = kl_sites_new(trace, &forecasts->arena);
-    struct kl_forecast *forecast = KL_PUSH(&forecasts->list);
+    const struct kl_replay_script *script = &whatif->device->script;
+    struct kl_sites sites = kl_sites_new(trace, &answers->arena);
+    struct kl_whatif_answer *answer = KL_PUSH(&answers->list);
     kl_whatif_begin(whatif);
-    *forecast = (struct kl_forecast){
+    *answer = (struct kl_whatif_answer){
         .path = path,
         .rank = trace->has_header ? trace->identity.rank : -1,
         .pid = trace->has_header ? (int64_t)trace->identity.pid : -1,
         .device = whatif->device->index,
         .torch_version = kl_keep(whatif->arena, kl_fact(&trace->names, KL_FACT_TORCH_VERSION)),
-        .events = demand->events,
+        .events = script->events,
         .recorded_text = whatif->recorded_text,
-        .recorded_peak_bytes = demand->peak_reserved_bytes,
-        .recorded_driver_allocs = demand->driver_allocs,
-        .recorded_refusals = demand->refusals,
+        .recorded_peak_bytes = script->peak_reserved_bytes,
+        .recorded_driver_allocs = script->driver_allocs,
+        .recorded_failed_allocs = script->failed_allocs,
         .baseline = whatif->baseline,
         .control = whatif->control,
         .opens_mid_run = whatif->opens_mid_run,
         .was_asked = question->conf_count != 0,
         .accuracy = accuracy_of(whatif),
     };
-    add_caveats(whatif, &forecast->caveats);
+    add_caveats(whatif, &answer->caveats);
     if (question->conf_count)
-        forecasts->mistake = answer(forecast, whatif, question, &sites);
+        answers->mistake = answer_question(answer, whatif, question, &sites);
     else
-        search(forecast, whatif, &sites);
+        search(answer, whatif, &sites);
     kl_sites_free(&sites);
 }
 
-void kl_forecasts_add(struct kl_forecasts *forecasts, const char *path,
-                      const struct kl_question *question)
+void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
+                           const struct kl_question *question)
 {
-    size_t before = forecasts->list.count;
-    struct kl_study study;
+    size_t before = answers->list.count;
+    struct kl_loaded_trace loaded;
     const char *error =
-        kl_study_open(&study, path, question->window,
-                      (struct kl_model_options){.ignores_time = true}, &forecasts->arena);
-    const struct kl_model *model = error ? NULL : study.model;
-    for (int index = KL_MAX_DEVICES; model && index-- && !forecasts->mistake;) {
-        struct kl_whatif whatif = {model, model->device[index], &forecasts->arena,
+        kl_load_trace(&loaded, path, question->window,
+                      (struct kl_model_options){.ignores_time = true}, &answers->arena);
+    const struct kl_model *model = error ? NULL : loaded.model;
+    for (int index = KL_MAX_DEVICES; model && index-- && !answers->mistake;) {
+        struct kl_whatif whatif = {model, model->device[index], &answers->arena,
                                    .limit_bytes = question->limit_bytes};
         if (!whatif.device || (question->device >= 0 && question->device != index))
             continue;
         const char *obstacle = kl_against_replay(model, whatif.device);
         if (obstacle)
-            error = kl_format(&forecasts->arena, "cannot be replayed: %s", obstacle);
+            error = kl_format(&answers->arena, "cannot be replayed: %s", obstacle);
         else
-            add_device(forecasts, path, &whatif, question);
+            add_device(answers, path, &whatif, question);
     }
     if (!error)
         error = question->device < 0 ? "cannot be replayed: it holds no GPU work"
                                      : "has nothing on that device; leave --device out";
-    if (forecasts->list.count == before)
-        *KL_PUSH(&forecasts->unread) = (struct kl_unread){path, error};
+    if (answers->list.count == before)
+        *KL_PUSH(&answers->unread) = (struct kl_unread){path, error};
     if (model)
-        kl_study_close(&study);
+        kl_unload_trace(&loaded);
 }
 
 static int hardest_pressed_first(const void *left, const void *right)
 {
-    const struct kl_forecast *one = left;
-    const struct kl_forecast *other = right;
+    const struct kl_whatif_answer *one = left;
+    const struct kl_whatif_answer *other = right;
     const struct kl_outcome *ours = &one->scenarios.item[one->headline].prediction.outcome;
     const struct kl_outcome *theirs = &other->scenarios.item[other->headline].prediction.outcome;
-    int order = KL_DESCENDING(ours->refusals != 0, theirs->refusals != 0);
+    int order = KL_DESCENDING(ours->failed_allocs != 0, theirs->failed_allocs != 0);
     if (!order)
         order = KL_DESCENDING(ours->peak_reserved_bytes, theirs->peak_reserved_bytes);
     return order ? order : KL_DESCENDING(other->device, one->device);
 }
 
-void kl_forecasts_conclude(struct kl_forecasts *forecasts)
+void kl_whatif_answers_conclude(struct kl_whatif_answers *answers)
 {
-    kl_sort(forecasts->list.item, forecasts->list.count, sizeof *forecasts->list.item,
+    kl_sort(answers->list.item, answers->list.count, sizeof *answers->list.item,
             hardest_pressed_first);
 }
 
-void kl_forecasts_free(struct kl_forecasts *forecasts)
+void kl_whatif_answers_free(struct kl_whatif_answers *answers)
 {
-    for (size_t index = 0; index < forecasts->list.count; index++) {
-        struct kl_forecast *forecast = &forecasts->list.item[index];
-        for (size_t scenario = 0; scenario < forecast->scenarios.count; scenario++)
-            free((void *)forecast->scenarios.item[scenario].remarks.item);
-        free(forecast->scenarios.item);
-        free((void *)forecast->caveats.item);
+    for (size_t index = 0; index < answers->list.count; index++) {
+        struct kl_whatif_answer *answer = &answers->list.item[index];
+        for (size_t scenario = 0; scenario < answer->scenarios.count; scenario++)
+            free((void *)answer->scenarios.item[scenario].remarks.item);
+        free(answer->scenarios.item);
+        free((void *)answer->caveats.item);
     }
-    free(forecasts->list.item);
-    free(forecasts->unread.item);
-    kl_arena_free(&forecasts->arena);
+    free(answers->list.item);
+    free(answers->unread.item);
+    kl_arena_free(&answers->arena);
 }

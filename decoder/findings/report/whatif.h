@@ -9,13 +9,13 @@ typedef KL_LIST(const char *) kl_sentences;
 
 struct kl_scenario {
     struct kl_prediction prediction;
-    int64_t change_bytes; /* from the recorded peak */
-    const char *fate;     /* "fits", or how it fails */
-    struct kl_site refused_site;
+    int64_t change_bytes;     /* from the recorded peak */
+    const char *outcome_text; /* "fits", or how it fails */
+    struct kl_site failed_site;
     kl_sentences remarks;
 };
 
-struct kl_forecast {
+struct kl_whatif_answer {
     const char *path;
     int rank; /* -1 if unknown, as is the pid */
     int64_t pid;
@@ -26,7 +26,7 @@ struct kl_forecast {
     const char *recorded_text;
     uint64_t recorded_peak_bytes;
     uint64_t recorded_driver_allocs;
-    uint64_t recorded_refusals;
+    uint64_t recorded_failed_allocs;
     struct kl_outcome baseline;
     struct kl_outcome control;
     bool opens_mid_run;
@@ -48,17 +48,17 @@ struct kl_question {
 };
 
 /* A zeroed one is ready for use. */
-struct kl_forecasts {
+struct kl_whatif_answers {
     struct kl_arena arena;
-    KL_LIST(struct kl_forecast) list; /* once concluded, the hardest pressed is first */
+    KL_LIST(struct kl_whatif_answer) list; /* once concluded, the hardest pressed is first */
     KL_LIST(struct kl_unread) unread;
     const char *mistake; /* in a conf */
 };
 
-void kl_forecasts_add(struct kl_forecasts *forecasts, const char *path,
-                      const struct kl_question *question);
-void kl_forecasts_conclude(struct kl_forecasts *forecasts);
-void kl_forecasts_free(struct kl_forecasts *forecasts);
+void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
+                           const struct kl_question *question);
+void kl_whatif_answers_conclude(struct kl_whatif_answers *answers);
+void kl_whatif_answers_free(struct kl_whatif_answers *answers);
 
 /* "PyTorch's defaults" for the empty text. */
 const char *kl_conf_name(const char *text);

@@ -10,17 +10,17 @@ static void add_note(struct kl_summary *summary, const char *note)
         summary->note[summary->note_count++] = note;
 }
 
-void kl_note_limit(struct kl_summary *summary, const struct kl_inquiry *inquiry)
+void kl_note_limit(struct kl_summary *summary, const struct kl_rule_input *input)
 {
     bool is_over =
-        inquiry->limit_bytes && inquiry->device->cache.peak_reserved_bytes > inquiry->limit_bytes;
-    const struct kl_whatif *whatif = is_over ? kl_whatif_of(inquiry) : NULL;
+        input->limit_bytes && input->device->cache.peak_reserved_bytes > input->limit_bytes;
+    const struct kl_whatif *whatif = is_over ? kl_whatif_of(input) : NULL;
     if (whatif)
         add_note(summary,
-                 kl_format(inquiry->arena,
+                 kl_format(input->arena,
                            "GPU %u reserved more than the limit given. Under it, the job %s; "
                            "`kernalin whatif` says more.",
-                           inquiry->device_index,
+                           input->device_index,
                            whatif->control.fails_anew ? "runs out of memory"
                                                       : "flushes its cache and fits"));
 }
@@ -92,8 +92,8 @@ static void note_losses(struct kl_summary *summary, const struct kl_trace *trace
 
 static void note_shedding(struct kl_summary *summary, struct kl_arena *arena)
 {
-    const struct kl_tracing *tracing = &summary->tracing;
-    double shed_ns = kl_shedding_ns(tracing);
+    const struct kl_recorder_cost *recorder_cost = &summary->recorder_cost;
+    double shed_ns = kl_shedding_ns(recorder_cost);
     if (shed_ns <= 0)
         return;
     uint64_t launches = summary->counts.shed_launches;
@@ -102,8 +102,8 @@ static void note_shedding(struct kl_summary *summary, struct kl_arena *arena)
         kl_format(arena,
                   "A budget of %g%% shed the lines of launches and small tensors for %s of the "
                   "run%s. Times are from the rest; memory is exact.",
-                  100 * tracing->budget_share,
-                  kl_percent(shed_ns / (shed_ns + tracing->shed_ns[KL_SHED_NOTHING])).text,
+                  100 * recorder_cost->budget_share,
+                  kl_percent(shed_ns / (shed_ns + recorder_cost->shed_ns[KL_SHED_NOTHING])).text,
                   launches ? kl_format(arena, ", and %s launches were only counted",
                                        kl_number((double)launches).text)
                            : ""));

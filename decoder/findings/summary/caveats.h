@@ -9,6 +9,6 @@ void kl_take_notes(struct kl_summary *summary, const struct kl_trace *trace,
                    struct kl_arena *arena);
 
 /* If the inquiry's device reserved more than the limit given. */
-void kl_note_limit(struct kl_summary *summary, const struct kl_inquiry *inquiry);
+void kl_note_limit(struct kl_summary *summary, const struct kl_rule_input *input);
 
 #endif

@@ -19,7 +19,7 @@ struct kl_score {
 };
 
 /* `checks` are this device's, in the order of the rules. */
-void kl_score_device(const struct kl_inquiry *inquiry, const struct kl_check *checks,
+void kl_score_device(const struct kl_rule_input *input, const struct kl_check *checks,
                      struct kl_score scores[KL_SCORES]);
 
 #endif

@@ -28,14 +28,15 @@ struct kl_device_summary {
     double span_ns;
     double busy_ns;
     bool is_exact;                      /* of those two */
-    const struct kl_time_account *time; /* NULL if it had no work */
-    const struct kl_shapes *shapes;
+    const struct kl_time_summary *time; /* NULL if it had no work */
+    const struct kl_kernel_list *kernels;
     struct kl_score score[KL_SCORES];
-    double pulse_ns;
-    double pulse_share[KL_PULSE_SHARES];
+    double pm_sample_ns;
+    double pm_sample_share[KL_PM_SAMPLE_SHARES];
     double retries;
-    double refusals;
-    const struct kl_account *account; /* at the moment asked for; NULL if the trace lacks it */
+    double failed_allocs;
+    const struct kl_gpu_breakdown
+        *breakdown; /* at the moment asked for; NULL if the trace lacks it */
 };
 
 struct kl_unfinished_call {
@@ -70,7 +71,7 @@ struct kl_summary {
     struct kl_counts counts;
     double measured_launches;
     double held_ns;
-    struct kl_tracing tracing;
+    struct kl_recorder_cost recorder_cost;
     double cost_share;
     int64_t shed_steady_ns;
     int64_t first_ns;
@@ -109,13 +110,13 @@ struct kl_summary {
 
 /* The inquiry's device and rule are not used. */
 /* What the rules have left of their work on one device. */
-struct kl_examination {
+struct kl_device_results {
     struct kl_replays replays;
-    const struct kl_shapes *shapes;
+    const struct kl_kernel_list *kernels;
     struct kl_check check[KL_RULE_COUNT];
 };
 
-void kl_summarize(struct kl_summary *summary, const char *path, struct kl_inquiry inquiry,
-                  struct kl_examination examinations[KL_MAX_DEVICES]);
+void kl_summarize(struct kl_summary *summary, const char *path, struct kl_rule_input input,
+                  struct kl_device_results device_results[KL_MAX_DEVICES]);
 
 #endif

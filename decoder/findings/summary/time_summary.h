@@ -9,7 +9,7 @@ enum {
 };
 
 /* A kernel, a line or a range, and the GPU's time on its work. Overlapping work counts for each. */
-struct kl_consumer {
+struct kl_top_row {
     const char *name;      /* of a kernel or range; for a line, of its largest kernel */
     const char *signature; /* of a kernel */
     struct kl_site site;   /* a line; or for a kernel, the one that it spends most on */
@@ -20,14 +20,14 @@ struct kl_consumer {
 
 struct kl_top {
     size_t count;
-    struct kl_consumer item[KL_MAX_TOP];
+    struct kl_top_row item[KL_MAX_TOP];
 };
 
 struct kl_slow_step {
     uint64_t number;
     double start_ns;
     double ns;
-    enum kl_part part; /* that grew most */
+    enum kl_time_category category; /* that grew most */
     double extra_ns;
     double launches;
     double usual_launches;
@@ -35,17 +35,17 @@ struct kl_slow_step {
 };
 
 /* An unknown figure is NAN. */
-struct kl_time_account {
+struct kl_time_summary {
     enum kl_basis basis;
     struct kl_pace pace;
     double total_ns;
-    double part_ns[KL_PARTS];
+    double category_ns[KL_TIME_CATEGORIES];
     double launches;
     double steps;
     double median_step_ns;
     double p95_step_ns;
     double step_spread_ns; /* between the quartiles */
-    struct kl_exhibit exhibit;
+    struct kl_evidence_table table;
 
     double neighbour_share;
     const char *throttle_cause; /* NULL if there was none to speak of */
@@ -63,13 +63,13 @@ struct kl_time_account {
 };
 
 /* Whose work the lists are of, and whether enough of it was timed. */
-enum kl_book kl_listed_book(const struct kl_time_view *view);
-bool kl_lengths_are_known(const struct kl_timeline *timeline, enum kl_book book);
+enum kl_time_class kl_listed_class(const struct kl_time_view *view);
+bool kl_lengths_are_known(const struct kl_timeline *timeline, enum kl_time_class time_class);
 
 /* A kernel's name, or NULL; other work is named in square brackets. */
-const char *kl_work_name(struct kl_sites *sites, const struct kl_source_name *name, bool whole);
+const char *kl_work_name(struct kl_sites *sites, const struct kl_call_key *name, bool whole);
 
 /* NULL if the device had no work. */
-const struct kl_time_account *kl_time_account_of(const struct kl_inquiry *inquiry);
+const struct kl_time_summary *kl_time_summary_of(const struct kl_rule_input *input);
 
 #endif

@@ -1,4 +1,4 @@
-/* Time that goes on getting the same memory again and again. model/cycles.h says what counts. */
+/* Time that goes on getting the same memory again and again. driver_churn.h says what counts. */
 #include <math.h>
 
 #include "decoder/findings/time/time_rule.h"
@@ -21,76 +21,76 @@ enum {
 struct wording {
     const char *cause;
     const char *happening; /* follows the line */
-    const char *cure;      /* goes before the line */
-    const char *cure_rest;
+    const char *fix;       /* goes before the line */
+    const char *fix_rest;
 };
 
-static const struct wording wordings[KL_CYCLE_CAUSES] = {
-    [KL_CYCLE_DIRECT] = {"driver", "allocates and frees device memory", "Allocate the buffers of",
+static const struct wording wordings[KL_CHURN_CAUSES] = {
+    [KL_CHURN_DIRECT] = {"driver", "allocates and frees device memory", "Allocate the buffers of",
                          " once and reuse them, or take them from a pool (cudaMallocAsync)"},
-    [KL_CYCLE_PINNED] = {"pinned", "allocates and frees pinned host memory",
+    [KL_CHURN_PINNED] = {"pinned", "allocates and frees pinned host memory",
                          "Allocate the pinned buffers of", " once and reuse them"},
-    [KL_CYCLE_POOL] = {"stream-ordered", "allocates and frees stream-ordered memory",
+    [KL_CHURN_POOL] = {"stream-ordered", "allocates and frees stream-ordered memory",
                        "Reuse the buffers of",
                        ", replay them as a CUDA graph, or raise the pool's release threshold if it "
                        "is still 0"},
-    [KL_CYCLE_EMPTY_CACHE] = {"empty-cache", "empties PyTorch's cache, which is then filled again",
+    [KL_CHURN_EMPTY_CACHE] = {"empty-cache", "empties PyTorch's cache, which is then filled again",
                               "Drop the empty_cache() call at",
                               ", or make it rare; more memory then stays reserved between steps"},
-    [KL_CYCLE_RETRY] =
+    [KL_CHURN_RETRY] =
         {"retry", "makes PyTorch flush its cache and fill it again",
          "The allocator is at its limit: use less memory, or fewer distinct sizes, at", ""},
 };
 
 /* Host time that a busy GPU hides is no gain. */
-static double exposed_share(const struct kl_inquiry *inquiry, double host_ns)
+static double exposed_share(const struct kl_rule_input *input, double host_ns)
 {
-    double busy = inquiry->time->busy_share;
-    return fmin(host_ns / (double)inquiry->model->steady.steady_ns, isnan(busy) ? 1 : 1 - busy);
+    double busy = input->time->busy_share;
+    return fmin(host_ns / (double)input->model->steady.steady_ns, isnan(busy) ? 1 : 1 - busy);
 }
 
-static struct kl_finding *add_finding(const struct kl_inquiry *inquiry, bool warns, double share,
+static struct kl_finding *add_finding(const struct kl_rule_input *input, bool warns, double share,
                                       const char *cause, enum kl_evidence evidence)
 {
     struct kl_finding *finding =
-        kl_add_finding(inquiry, warns ? KL_WARNING : KL_INFO, evidence, share);
+        kl_add_finding(input, warns ? KL_WARNING : KL_INFO, evidence, share);
     kl_add_text(&finding->metrics, "cause", cause);
     kl_add_number(&finding->metrics, "gain_share", share);
-    kl_add_rate(inquiry, &finding->metrics, "gain_ms", share / KL_MS);
-    kl_exhibit_time(inquiry, &finding->exhibit);
-    finding->exhibit.culprit_caption = "Most to win";
+    kl_add_rate(input, &finding->metrics, "gain_ms", share / KL_MS);
+    kl_add_time_rows(input, &finding->table);
+    finding->table.blamed_line_caption = "Most to win";
     return finding;
 }
 
-static void add_cycle_metrics(const struct kl_inquiry *inquiry, const double *value,
+static void add_cycle_metrics(const struct kl_rule_input *input, const double *value,
                               struct kl_metrics *metrics)
 {
-    double steady_ns = (double)inquiry->model->steady.steady_ns;
-    kl_add_rate(inquiry, metrics, "host_ms", value[KL_CYCLE_NS] / KL_MS / steady_ns);
-    kl_add_rate(inquiry, metrics, "driver_allocs", value[KL_CYCLE_ALLOCS] / steady_ns);
-    kl_add_rate(inquiry, metrics, "driver_frees", value[KL_CYCLE_FREES] / steady_ns);
-    kl_add_rate(inquiry, metrics, "bytes", value[KL_CYCLE_BYTES] / steady_ns);
+    double steady_ns = (double)input->model->steady.steady_ns;
+    kl_add_rate(input, metrics, "host_ms", value[KL_CHURN_NS] / KL_MS / steady_ns);
+    kl_add_rate(input, metrics, "driver_allocs", value[KL_CHURN_ALLOCS] / steady_ns);
+    kl_add_rate(input, metrics, "driver_frees", value[KL_CHURN_FREES] / steady_ns);
+    kl_add_rate(input, metrics, "bytes", value[KL_CHURN_BYTES] / steady_ns);
 }
 
-static const char *cycle_summary(const struct kl_inquiry *inquiry, const double *value)
+static const char *cycle_summary(const struct kl_rule_input *input, const double *value)
 {
-    struct kl_pace pace = inquiry->time->pace;
-    double scale = pace.ns / (double)inquiry->model->steady.steady_ns;
-    return kl_format(inquiry->arena, "%s driver allocations and %s frees %s, %s",
-                     kl_number(value[KL_CYCLE_ALLOCS] * scale).text,
-                     kl_number(value[KL_CYCLE_FREES] * scale).text, pace.per,
-                     kl_time(value[KL_CYCLE_NS] * scale).text);
+    struct kl_pace pace = input->time->pace;
+    double scale = pace.ns / (double)input->model->steady.steady_ns;
+    return kl_format(input->arena, "%s driver allocations and %s frees %s, %s",
+                     kl_number(value[KL_CHURN_ALLOCS] * scale).text,
+                     kl_number(value[KL_CHURN_FREES] * scale).text, pace.per,
+                     kl_time(value[KL_CHURN_NS] * scale).text);
 }
 
 /* Leaves only the lines that were still at it late in the run, and sums them. */
-static void keep_persistent(const struct kl_inquiry *inquiry, struct kl_lines *lines)
+static void keep_persistent(const struct kl_rule_input *input, struct kl_lines *lines)
 {
     size_t kept = 0;
     memset(lines->total, 0, sizeof lines->total);
     for (size_t index = 0; index < lines->count; index++) {
-        if (!kl_persists(inquiry->model, lines->line[index].latest_ns))
+        if (!kl_persists(input->model, lines->line[index].latest_ns))
             continue;
-        for (unsigned value = 0; value < KL_TALLY_VALUES; value++)
+        for (unsigned value = 0; value < KL_TOTAL_VALUES; value++)
             lines->total[value] += lines->line[index].value[value];
         lines->line[kept++] = lines->line[index];
     }
@@ -98,95 +98,94 @@ static void keep_persistent(const struct kl_inquiry *inquiry, struct kl_lines *l
 }
 
 /* A Python line has no buffer of its own to hoist: some library is allocating on its behalf. */
-static const char *advise(const struct kl_inquiry *inquiry, enum kl_cycle_cause cause,
+static const char *advise(const struct kl_rule_input *input, enum kl_churn_cause cause,
                           const struct kl_line *line, const char *where)
 {
     const char *library =
-        cause == KL_CYCLE_DIRECT ? kl_library_of(inquiry->sites, line->detail) : NULL;
+        cause == KL_CHURN_DIRECT ? kl_library_of(input->sites, line->detail) : NULL;
     if (!library)
-        return kl_format(inquiry->arena, "%s %s%s", wordings[cause].cure, where,
-                         wordings[cause].cure_rest);
-    return kl_format(inquiry->arena,
+        return kl_format(input->arena, "%s %s%s", wordings[cause].fix, where,
+                         wordings[cause].fix_rest);
+    return kl_format(input->arena,
                      "At %s, %s goes to the driver each time: keep its buffers, plans or "
                      "handles between calls, or turn its memory pool on",
                      where, library);
 }
 
-static bool has_memory_warning(const struct kl_inquiry *inquiry)
+static bool has_memory_warning(const struct kl_rule_input *input)
 {
     for (const struct kl_rule *rule = kl_rules; rule->area == KL_ABOUT_MEMORY; rule++) {
-        if (kl_warning_of(inquiry, rule->name))
+        if (kl_warning_of(input, rule->name))
             return true;
     }
     return false;
 }
 
-static bool check_cycles(const struct kl_inquiry *inquiry, enum kl_cycle_cause cause)
+static bool check_cycles(const struct kl_rule_input *input, enum kl_churn_cause cause)
 {
     const struct wording *wording = &wordings[cause];
-    struct kl_lines lines = kl_lines_of(&inquiry->device->cycles.kept[cause], inquiry->sites);
-    keep_persistent(inquiry, &lines);
-    double share = exposed_share(inquiry, lines.total[KL_CYCLE_NS]);
-    if (lines.total[KL_CYCLE_ROUNDS] < LEAST_ROUNDS || share < INFO_SHARE)
+    struct kl_lines lines = kl_lines_of(&input->device->churn.kept[cause], input->sites);
+    keep_persistent(input, &lines);
+    double share = exposed_share(input, lines.total[KL_CHURN_NS]);
+    if (lines.total[KL_CHURN_ROUNDS] < LEAST_ROUNDS || share < INFO_SHARE)
         return false;
 
     /* Retries come of wasted memory, and a pool's calls are part of issuing its kernels. */
-    bool is_symptom = (cause == KL_CYCLE_RETRY && has_memory_warning(inquiry)) ||
-                      (cause == KL_CYCLE_POOL && kl_warning_of(inquiry, "launch-overhead"));
-    struct kl_finding *finding = add_finding(inquiry, share >= WARNING_SHARE && !is_symptom, share,
+    bool is_symptom = (cause == KL_CHURN_RETRY && has_memory_warning(input)) ||
+                      (cause == KL_CHURN_POOL && kl_warning_of(input, "launch-overhead"));
+    struct kl_finding *finding = add_finding(input, share >= WARNING_SHARE && !is_symptom, share,
                                              wording->cause, KL_MEASURED);
-    add_cycle_metrics(inquiry, lines.total, &finding->metrics);
-    for (size_t index = 0; index < lines.count && index < KL_MAX_CULPRITS; index++) {
+    add_cycle_metrics(input, lines.total, &finding->metrics);
+    for (size_t index = 0; index < lines.count && index < KL_MAX_BLAMED_LINES; index++) {
         const struct kl_line *line = &lines.line[index];
         add_cycle_metrics(
-            inquiry, line->value,
-            kl_add_culprit(&finding->exhibit, line->site, cycle_summary(inquiry, line->value)));
+            input, line->value,
+            kl_add_blamed_line(&finding->table, line->site, cycle_summary(input, line->value)));
     }
     finding->site = lines.line[0].site;
-    const char *where = kl_site_text(inquiry->arena, &finding->site);
-    const char *others = lines.count > 1 ? kl_format(inquiry->arena, " (with %zu more line%s)",
+    const char *where = kl_site_text(input->arena, &finding->site);
+    const char *others = lines.count > 1 ? kl_format(input->arena, " (with %zu more line%s)",
                                                      lines.count - 1, kl_plural(lines.count - 1))
                                          : "";
-    finding->title = kl_format(inquiry->arena, "Allocation churn: %s%s %s: %s.", where, others,
-                               wording->happening, cycle_summary(inquiry, lines.total));
-    finding->advice = kl_format(
-        inquiry->arena, "%s. Wins up to %s.",
-        advise(inquiry, cause, lines.line, kl_format(inquiry->arena, "%s%s", where, others)),
-        kl_time_gain_text(inquiry, share));
+    finding->title = kl_format(input->arena, "Allocation churn: %s%s %s: %s.", where, others,
+                               wording->happening, cycle_summary(input, lines.total));
+    finding->advice =
+        kl_format(input->arena, "%s. Wins up to %s.",
+                  advise(input, cause, lines.line, kl_format(input->arena, "%s%s", where, others)),
+                  kl_time_gain_text(input, share));
     return true;
 }
 
 /* Nearly every kernel has an output, so a line that also launches belongs to launch-overhead. */
-static bool check_cached(const struct kl_inquiry *inquiry)
+static bool check_cached(const struct kl_rule_input *input)
 {
-    struct kl_lines lines = kl_lines_of(&inquiry->device->cycles.kept[KL_CACHED], inquiry->sites);
+    struct kl_lines lines = kl_lines_of(&input->device->churn.kept[KL_CACHED], input->sites);
     if (!lines.count || !lines.line[0].site.key)
         return false;
     const struct kl_line *top = &lines.line[0];
     double allocs = top->value[KL_CACHED_ALLOCS];
-    double share = exposed_share(inquiry, allocs * CACHED_TENSOR_NS);
+    double share = exposed_share(input, allocs * CACHED_TENSOR_NS);
     if (allocs < LEAST_CACHED_ALLOCS || share < CACHED_INFO_SHARE)
         return false;
 
     bool warns = share >= CACHED_WARNING_SHARE && allocs > 2 * top->value[KL_CACHED_LAUNCHES] &&
-                 !kl_warning_of(inquiry, "launch-overhead");
-    struct kl_pace pace = inquiry->time->pace;
-    double rate = allocs / (double)inquiry->model->steady.steady_ns;
-    const char *where = kl_site_text(inquiry->arena, &top->site);
-    struct kl_finding *finding =
-        add_finding(inquiry, warns, share, "allocation-rate", KL_ESTIMATED);
-    kl_add_rate(inquiry, &finding->metrics, "tensor_allocs", rate);
+                 !kl_warning_of(input, "launch-overhead");
+    struct kl_pace pace = input->time->pace;
+    double rate = allocs / (double)input->model->steady.steady_ns;
+    const char *where = kl_site_text(input->arena, &top->site);
+    struct kl_finding *finding = add_finding(input, warns, share, "allocation-rate", KL_ESTIMATED);
+    kl_add_rate(input, &finding->metrics, "tensor_allocs", rate);
     finding->site = top->site;
     finding->title =
-        kl_format(inquiry->arena,
+        kl_format(input->arena,
                   "Allocation churn: %s makes %s tensors %s. The cache serves them, at "
                   "about %s each.",
                   where, kl_number(rate * pace.ns).text, pace.per, kl_time(CACHED_TENSOR_NS).text);
     finding->advice =
-        kl_format(inquiry->arena,
+        kl_format(input->arena,
                   "Reuse the tensors of %s (out=, or in place), or replay the loop as a "
                   "CUDA graph. Wins about %s.",
-                  where, kl_time_gain_text(inquiry, share));
+                  where, kl_time_gain_text(input, share));
     return true;
 }
 
@@ -196,74 +195,73 @@ enum profiled_value {
     PROFILED_FREES,
 };
 
-static bool tally_profiled(const struct kl_inquiry *inquiry, const struct kl_source *source,
-                           const struct kl_source_sums *sums, double value[KL_TALLY_VALUES])
+static bool total_profiled(const struct kl_rule_input *input, const struct kl_call_group *group,
+                           const struct kl_call_sums *sums, double value[KL_TOTAL_VALUES])
 {
-    (void)inquiry;
+    (void)input;
     value[PROFILED_GAIN_NS] = sums->idle_ns;
-    value[source->name.traits & KL_RELEASES ? PROFILED_FREES : PROFILED_ALLOCS] = sums->calls;
-    return source->name.role == KL_ROLE_MEMORY && sums->calls > 0;
+    value[group->name.traits & KL_RELEASES ? PROFILED_FREES : PROFILED_ALLOCS] = sums->calls;
+    return group->name.role == KL_ROLE_MEMORY && sums->calls > 0;
 }
 
-static const char *describe_profiled(const struct kl_inquiry *inquiry,
-                                     const double value[KL_TALLY_VALUES],
-                                     const struct kl_source *source, struct kl_metrics *metrics)
+static const char *describe_profiled(const struct kl_rule_input *input,
+                                     const double value[KL_TOTAL_VALUES],
+                                     const struct kl_call_group *group, struct kl_metrics *metrics)
 {
-    (void)source;
-    kl_add_rate(inquiry, metrics, "driver_allocs",
-                value[PROFILED_ALLOCS] / inquiry->time->total_ns);
-    kl_add_rate(inquiry, metrics, "driver_frees", value[PROFILED_FREES] / inquiry->time->total_ns);
-    return kl_rate_text(inquiry, value[PROFILED_ALLOCS] + value[PROFILED_FREES], "driver call");
+    (void)group;
+    kl_add_rate(input, metrics, "driver_allocs", value[PROFILED_ALLOCS] / input->time->total_ns);
+    kl_add_rate(input, metrics, "driver_frees", value[PROFILED_FREES] / input->time->total_ns);
+    return kl_rate_text(input, value[PROFILED_ALLOCS] + value[PROFILED_FREES], "driver call");
 }
 
 /* With no sizes to go by, it takes both allocations and frees in every step. */
-static struct kl_check check_profile(const struct kl_inquiry *inquiry)
+static struct kl_check check_profile(const struct kl_rule_input *input)
 {
-    double steps = (double)inquiry->time->book->steps.lengths.count;
-    if (!kl_knows_busy_time(inquiry))
-        return kl_time_check(inquiry, false);
-    struct kl_lines lines = kl_time_lines(inquiry, tally_profiled);
+    double steps = (double)input->time->totals->steps.lengths.count;
+    if (!kl_knows_busy_time(input))
+        return kl_time_check(input, false);
+    struct kl_lines lines = kl_time_lines(input, total_profiled);
     double rounds = fmin(lines.total[PROFILED_ALLOCS], lines.total[PROFILED_FREES]);
-    double share = kl_gain_share(inquiry, lines.total);
+    double share = kl_gain_share(input, lines.total);
     if (rounds < LEAST_ROUNDS || share < INFO_SHARE)
-        return kl_time_check(inquiry, false);
-    if (!inquiry->time->pace.stepped || rounds < steps)
+        return kl_time_check(input, false);
+    if (!input->time->pace.stepped || rounds < steps)
         return (struct kl_check){KL_UNAVAILABLE, "a profile has no sizes to tell churn from "
                                                  "start-up by; record the job with `kernalin run`"};
     struct kl_finding *finding =
-        kl_add_time_finding(inquiry, share >= WARNING_SHARE, &lines, describe_profiled);
+        kl_add_time_finding(input, share >= WARNING_SHARE, &lines, describe_profiled);
     kl_add_text(&finding->metrics, "cause", "driver");
     finding->title = kl_format(
-        inquiry->arena,
+        input->arena,
         "Allocation churn: memory goes back to the driver and is asked for again: %s, at %s.",
-        kl_rate_text(inquiry, lines.total[PROFILED_ALLOCS], "allocation"),
-        kl_lines_text(inquiry, finding));
-    finding->advice = kl_format(inquiry->arena,
+        kl_rate_text(input, lines.total[PROFILED_ALLOCS], "allocation"),
+        kl_lines_text(input, finding));
+    finding->advice = kl_format(input->arena,
                                 "Drop any empty_cache() call in the loop; if there is none, "
                                 "`kernalin run` says who frees. Wins up to %s.",
-                                kl_time_gain_text(inquiry, share));
-    return kl_time_check(inquiry, true);
+                                kl_time_gain_text(input, share));
+    return kl_time_check(input, true);
 }
 
-struct kl_check kl_check_allocation_churn(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_allocation_churn(const struct kl_rule_input *input)
 {
-    const struct kl_model *model = inquiry->model;
+    const struct kl_model *model = input->model;
     bool found = false;
     if (model->trace->snapshot)
         return (struct kl_check){KL_UNAVAILABLE, KL_SNAPSHOT_HAS_NO_CALLS};
     if (model->trace->profile)
-        return check_profile(inquiry);
+        return check_profile(input);
     if (model->steady.steady_ns) {
-        for (unsigned cause = 0; cause < KL_CYCLE_CAUSES; cause++)
-            found |= check_cycles(inquiry, cause);
-        found |= check_cached(inquiry);
+        for (unsigned cause = 0; cause < KL_CHURN_CAUSES; cause++)
+            found |= check_cycles(input, cause);
+        found |= check_cached(input);
     }
     if (model->driver_memory_has_gap || model->trace->lost[KL_LOSS_ALLOCATOR])
-        return kl_partial_check(inquiry, "allocation events are missing; record again, with "
-                                         "a larger KERNALIN_RING_SIZE if they were lost");
-    if (inquiry->device->cache.reports_only && model->counts.driver_frees >= LEAST_ROUNDS)
-        return kl_partial_check(inquiry, "this PyTorch build does not show why it frees memory; a "
-                                         "stock wheel of 2.2 or later does");
+        return kl_partial_check(input, "allocation events are missing; record again, with "
+                                       "a larger KERNALIN_RING_SIZE if they were lost");
+    if (input->device->cache.reports_only && model->counts.driver_frees >= LEAST_ROUNDS)
+        return kl_partial_check(input, "this PyTorch build does not show why it frees memory; a "
+                                       "stock wheel of 2.2 or later does");
     if (found)
         return (struct kl_check){KL_FOUND, ""};
     bool has_settled = model->steady.steps ? model->steady.lengths.count >= LEAST_ROUNDS ||

@@ -18,26 +18,26 @@ enum value {
     PLANS_NS, /* the part of the gain that is cuDNN's */
 };
 
-static bool pauses_long(const struct kl_source_sums *sums)
+static bool pauses_long(const struct kl_call_sums *sums)
 {
     return sums->stall_ns > sums->stalls * LEAST_PLAN_NS;
 }
 
 /* Long pauses before a few of an operator's calls, where that runs cuDNN's attention. */
-static bool builds_plans(const struct kl_inquiry *inquiry, const struct kl_source *stalled)
+static bool builds_plans(const struct kl_rule_input *input, const struct kl_call_group *stalled)
 {
-    const struct kl_table *sources = &inquiry->device->timeline.sources;
+    const struct kl_table *groups = &input->device->timeline.groups;
     double stalls = 0;
     double launches = 0;
-    if (!stalled->name.stack || !pauses_long(&stalled->sums[inquiry->time->index]))
+    if (!stalled->name.stack || !pauses_long(&stalled->sums[input->time->index]))
         return false;
-    for (size_t index = 0; index < sources->count; index++) {
-        const struct kl_source *source = kl_source_at(sources, index);
-        const struct kl_source_sums *sums = &source->sums[inquiry->time->index];
-        if (source->name.stack != stalled->name.stack)
+    for (size_t index = 0; index < groups->count; index++) {
+        const struct kl_call_group *group = kl_call_group_at(groups, index);
+        const struct kl_call_sums *sums = &group->sums[input->time->index];
+        if (group->name.stack != stalled->name.stack)
             continue;
-        const char *name = source->name.role == KL_ROLE_KERNEL
-                               ? kl_kernel_name(inquiry->sites, (uint32_t)source->name.what, false)
+        const char *name = group->name.role == KL_ROLE_KERNEL
+                               ? kl_kernel_name(input->sites, (uint32_t)group->name.what, false)
                                : NULL;
         stalls += pauses_long(sums) ? sums->stalls : 0;
         launches += name && strstr(name, "cudnn") && strstr(name, "sdpa") ? sums->calls : 0;
@@ -45,34 +45,34 @@ static bool builds_plans(const struct kl_inquiry *inquiry, const struct kl_sourc
     return launches > 2 * stalls;
 }
 
-static bool tally(const struct kl_inquiry *inquiry, const struct kl_source *source,
-                  const struct kl_source_sums *sums, double value[KL_TALLY_VALUES])
+static bool total_group(const struct kl_rule_input *input, const struct kl_call_group *group,
+                        const struct kl_call_sums *sums, double value[KL_TOTAL_VALUES])
 {
-    value[GAIN_NS] = sums->stall_ns * inquiry->time->idle_scale;
+    value[GAIN_NS] = sums->stall_ns * input->time->idle_scale;
     value[STALLS] = sums->stalls;
-    value[PLANS_NS] = builds_plans(inquiry, source) ? value[GAIN_NS] : 0;
+    value[PLANS_NS] = builds_plans(input, group) ? value[GAIN_NS] : 0;
     /* Any other pause within a backward pass is the framework's own work. */
     return sums->stall_ns > 0 &&
-           (inquiry->model->trace->profile || kl_persists(inquiry->model, sums->latest_stall_ns)) &&
-           (value[PLANS_NS] > 0 || !kl_site_of(inquiry->sites, source->name.stack).backward_node);
+           (input->model->trace->profile || kl_persists(input->model, sums->latest_stall_ns)) &&
+           (value[PLANS_NS] > 0 || !kl_site_of(input->sites, group->name.stack).backward_node);
 }
 
-static bool is_loader(const struct kl_source *source)
+static bool is_loader(const struct kl_call_group *group)
 {
-    return source->name.role == KL_ROLE_INPUT && source->name.what != KL_FROM_PEERS;
+    return group->name.role == KL_ROLE_INPUT && group->name.what != KL_FROM_PEERS;
 }
 
 /* One long pause, such as for a checkpoint, is shown as a slow step. A profile may be of one step.
  */
-static void keep_recurring(const struct kl_inquiry *inquiry, struct kl_lines *lines)
+static void keep_recurring(const struct kl_rule_input *input, struct kl_lines *lines)
 {
-    double steps = (double)inquiry->time->book->steps.lengths.count;
+    double steps = (double)input->time->totals->steps.lengths.count;
     size_t kept = 0;
     memset(lines->total, 0, sizeof lines->total);
     for (const struct kl_line *line = lines->line; line < lines->line + lines->count; line++) {
-        bool loads = is_loader(kl_source_of_line(inquiry, line));
+        bool loads = is_loader(kl_group_of_line(input, line));
         if (line->value[STALLS] < (loads ? LEAST_LOADER_STALLS : LEAST_STALLS) &&
-            !(inquiry->model->trace->profile && steps > 0 && line->value[STALLS] >= steps &&
+            !(input->model->trace->profile && steps > 0 && line->value[STALLS] >= steps &&
               (loads || steps > 1)))
             continue;
         lines->total[GAIN_NS] += line->value[GAIN_NS];
@@ -83,127 +83,128 @@ static void keep_recurring(const struct kl_inquiry *inquiry, struct kl_lines *li
     lines->count = kept;
 }
 
-static bool is_mostly_plans(const double value[KL_TALLY_VALUES])
+static bool is_mostly_plans(const double value[KL_TOTAL_VALUES])
 {
     return value[PLANS_NS] > value[GAIN_NS] / 2;
 }
 
-static const char *describe(const struct kl_inquiry *inquiry, const double value[KL_TALLY_VALUES],
-                            const struct kl_source *source, struct kl_metrics *metrics)
+static const char *describe(const struct kl_rule_input *input, const double value[KL_TOTAL_VALUES],
+                            const struct kl_call_group *group, struct kl_metrics *metrics)
 {
-    const char *cause = is_loader(source) ? "data-loader" : "host-work";
+    const char *cause = is_loader(group) ? "data-loader" : "host-work";
     kl_add_text(metrics, "cause", is_mostly_plans(value) ? "cudnn-plans" : cause);
-    kl_add_rate(inquiry, metrics, "stalls", value[STALLS] / inquiry->time->total_ns);
-    return is_loader(source) ? "in the DataLoader"
-                             : kl_format(inquiry->arena, "before it, in %s",
-                                         kl_rate_text(inquiry, value[STALLS], "pause"));
+    kl_add_rate(input, metrics, "stalls", value[STALLS] / input->time->total_ns);
+    return is_loader(group) ? "in the DataLoader"
+                            : kl_format(input->arena, "before it, in %s",
+                                        kl_rate_text(input, value[STALLS], "pause"));
 }
 
-static bool has_even_steps(const struct kl_inquiry *inquiry)
+static bool has_even_steps(const struct kl_rule_input *input)
 {
-    const struct kl_histogram *steps = &inquiry->time->book->steps.lengths;
-    return inquiry->time->pace.stepped &&
+    const struct kl_histogram *steps = &input->time->totals->steps.lengths;
+    return input->time->pace.stepped &&
            kl_quantile(steps, 0.95) <= MAX_EVEN_P95_FACTOR * kl_quantile(steps, 0.5);
 }
 
 /* The median step is no measure of a loader that is slow only now and then. */
-static bool comes_in_bursts(const struct kl_inquiry *inquiry, double share)
+static bool comes_in_bursts(const struct kl_rule_input *input, double share)
 {
-    const struct kl_time_view *view = inquiry->time;
-    return view->pace.stepped &&
-           view->pace.ns - kl_quantile(&view->book->steps.lengths, 0.5) > share * view->pace.ns / 2;
+    const struct kl_time_view *view = input->time;
+    return view->pace.stepped && view->pace.ns - kl_quantile(&view->totals->steps.lengths, 0.5) >
+                                     share * view->pace.ns / 2;
 }
 
-static const char *top_gain_text(const struct kl_inquiry *inquiry, const struct kl_finding *finding)
+static const char *top_gain_text(const struct kl_rule_input *input,
+                                 const struct kl_finding *finding)
 {
     return kl_time_gain_text(
-        inquiry, kl_metric_of(&finding->exhibit.culprit[0].metrics, "gain_share")->number);
+        input, kl_metric_of(&finding->table.blamed_line[0].metrics, "gain_share")->number);
 }
 
-static void explain_loader(const struct kl_inquiry *inquiry, struct kl_finding *finding)
+static void explain_loader(const struct kl_rule_input *input, struct kl_finding *finding)
 {
-    bool bursts = comes_in_bursts(inquiry, finding->gain_share);
+    bool bursts = comes_in_bursts(input, finding->gain_share);
     const char *where =
         finding->site.place.line
-            ? kl_format(inquiry->arena, " at %s", kl_site_text(inquiry->arena, &finding->site))
+            ? kl_format(input->arena, " at %s", kl_site_text(input->arena, &finding->site))
             : "";
-    finding->title = kl_format(inquiry->arena,
+    finding->title = kl_format(input->arena,
                                "Host starvation: the GPU is idle %s of the time while the host "
                                "waits for the DataLoader%s%s.",
                                kl_percent(finding->gain_share).text, where,
                                bursts ? ", in a few slow steps" : "");
     finding->advice =
-        kl_format(inquiry->arena, "Give the DataLoader%s %s. Wins up to %s.", where,
+        kl_format(input->arena, "Give the DataLoader%s %s. Wins up to %s.", where,
                   bursts ? "persistent_workers=True if those steps begin epochs, or else more "
                            "workers and a larger prefetch_factor"
                          : "more workers (num_workers), or less to do for each sample",
-                  top_gain_text(inquiry, finding));
+                  top_gain_text(input, finding));
 }
 
-static void explain_host_work(const struct kl_inquiry *inquiry, struct kl_finding *finding,
-                              const struct kl_source *source)
+static void explain_host_work(const struct kl_rule_input *input, struct kl_finding *finding,
+                              const struct kl_call_group *group)
 {
-    const struct kl_source *before =
-        kl_source_at(&inquiry->device->timeline.sources, source->stalled_after);
-    struct kl_site from = kl_site_of(inquiry->sites, before->name.stack);
-    const char *to = kl_site_text(inquiry->arena, &finding->site);
-    const char *where = from.key && from.key != finding->site.key
-                            ? kl_format(inquiry->arena, "between %s and %s",
-                                        kl_site_text(inquiry->arena, &from), to)
-                            : kl_format(inquiry->arena, "before %s", to);
-    finding->title = kl_format(inquiry->arena,
+    const struct kl_call_group *before =
+        kl_call_group_at(&input->device->timeline.groups, group->stalled_after);
+    struct kl_site from = kl_site_of(input->sites, before->name.stack);
+    const char *to = kl_site_text(input->arena, &finding->site);
+    const char *where =
+        from.key && from.key != finding->site.key
+            ? kl_format(input->arena, "between %s and %s", kl_site_text(input->arena, &from), to)
+            : kl_format(input->arena, "before %s", to);
+    finding->title = kl_format(input->arena,
                                "Host starvation: the GPU is idle %s of the time while the host "
                                "makes no CUDA call, most of all %s.",
                                kl_percent(finding->gain_share).text, where);
     finding->advice = kl_format(
-        inquiry->arena,
+        input->arena,
         "Speed up what the host does %s, or move it to a worker that runs ahead%s. Wins up to %s.",
-        where, inquiry->model->steady.steps ? "" : ", unless it is waiting for requests",
-        top_gain_text(inquiry, finding));
+        where, input->model->steady.steps ? "" : ", unless it is waiting for requests",
+        top_gain_text(input, finding));
 }
 
-static void explain_plans(const struct kl_inquiry *inquiry, struct kl_finding *finding,
+static void explain_plans(const struct kl_rule_input *input, struct kl_finding *finding,
                           double share)
 {
     finding->title =
-        kl_format(inquiry->arena,
+        kl_format(input->arena,
                   "Host starvation: the GPU is idle %s of the time in long pauses "
                   "before cuDNN's attention at %s, which builds a plan for each new shape.",
-                  kl_percent(share).text, kl_site_text(inquiry->arena, &finding->site));
-    finding->advice = kl_format(inquiry->arena,
+                  kl_percent(share).text, kl_site_text(input->arena, &finding->site));
+    finding->advice = kl_format(input->arena,
                                 "If lengths change, pad them to a few sizes, or call "
                                 "torch.backends.cuda.enable_cudnn_sdp(False). Wins up to %s.",
-                                kl_time_gain_text(inquiry, share));
+                                kl_time_gain_text(input, share));
 }
 
-struct kl_check kl_check_host_starvation(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_host_starvation(const struct kl_rule_input *input)
 {
-    if (!kl_knows_busy_time(inquiry) || inquiry->model->trace->lost[KL_LOSS_CALLS])
-        return kl_time_check(inquiry, false);
-    struct kl_lines lines = kl_time_lines(inquiry, tally);
-    keep_recurring(inquiry, &lines);
-    double share = kl_gain_share(inquiry, lines.total);
+    if (!kl_knows_busy_time(input) || input->model->trace->lost[KL_LOSS_CALLS])
+        return kl_time_check(input, false);
+    struct kl_lines lines = kl_time_lines(input, total_group);
+    keep_recurring(input, &lines);
+    double share = kl_gain_share(input, lines.total);
     if (!lines.count || share < KL_TIME_INFO_SHARE)
-        return kl_time_check(inquiry, false);
+        return kl_time_check(input, false);
 
     /* Pauses all over the program are a slow host, and no one change removes them. */
-    const struct kl_source *source = kl_source_of_line(inquiry, lines.line);
+    const struct kl_call_group *group = kl_group_of_line(input, lines.line);
     if (!is_mostly_plans(lines.line[0].value))
         lines.total[PLANS_NS] = 0; /* the finding is about its first line */
     bool plans = is_mostly_plans(lines.total);
-    double one_share = plans ? lines.total[PLANS_NS] / inquiry->time->total_ns
-                             : kl_gain_share(inquiry, lines.line[0].value);
+    double one_share = plans ? lines.total[PLANS_NS] / input->time->total_ns
+                             : kl_gain_share(input, lines.line[0].value);
     bool is_large = one_share >= KL_TIME_WARNING_SHARE;
     bool is_a_fault =
-        plans || is_loader(source) || inquiry->model->steady.steps || has_even_steps(inquiry);
+        plans || is_loader(group) || input->model->steady.steps || has_even_steps(input);
     struct kl_finding *finding =
-        kl_add_time_finding(inquiry, is_a_fault && is_large, &lines, describe);
+        kl_add_time_finding(input, is_a_fault && is_large, &lines, describe);
     if (plans)
-        explain_plans(inquiry, finding, one_share);
-    else if (is_loader(source))
-        explain_loader(inquiry, finding);
+        explain_plans(input, finding, one_share);
+    else if (is_loader(group))
+        explain_loader(input, finding);
     else
-        explain_host_work(inquiry, finding, source);
+        explain_host_work(input, finding, group);
     finding->wont_help = "a faster GPU, or fewer launches: nothing is being launched.";
-    return kl_time_check(inquiry, true);
+    return kl_time_check(input, true);
 }

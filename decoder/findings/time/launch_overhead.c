@@ -1,4 +1,4 @@
-/* The GPU waits while the host issues small kernels. model/idleness.c says how that is told. */
+/* The GPU waits while the host issues small kernels. idle_causes.c says how that is told. */
 #include <math.h>
 
 #include "decoder/findings/time/time_rule.h"
@@ -25,15 +25,15 @@ enum value {
     GPU_NS,
 };
 
-static bool tally(const struct kl_inquiry *inquiry, const struct kl_source *source,
-                  const struct kl_source_sums *sums, double value[KL_TALLY_VALUES])
+static bool total_group(const struct kl_rule_input *input, const struct kl_call_group *group,
+                        const struct kl_call_sums *sums, double value[KL_TOTAL_VALUES])
 {
-    value[GAIN_NS] = (sums->idle_ns + sums->shared_ns) * inquiry->time->idle_scale;
-    value[OWN_NS] = sums->idle_ns * inquiry->time->idle_scale;
+    value[GAIN_NS] = (sums->idle_ns + sums->shared_ns) * input->time->idle_scale;
+    value[OWN_NS] = sums->idle_ns * input->time->idle_scale;
     value[HOST_NS] = sums->host_ns;
     value[LAUNCHES] = sums->calls;
-    value[GPU_NS] = kl_gpu_ns(source, inquiry->time->index);
-    return source->name.role == KL_ROLE_KERNEL && sums->calls > 0;
+    value[GPU_NS] = kl_gpu_ns(group, input->time->index);
+    return group->name.role == KL_ROLE_KERNEL && sums->calls > 0;
 }
 
 /* Launches that follow one another with no wait or pause between, time after time. */
@@ -42,125 +42,123 @@ struct sequence {
     const char *kernels;
 };
 
-static const struct kl_source *next_of(const struct kl_inquiry *inquiry,
-                                       const struct kl_source *source)
+static const struct kl_call_group *next_of(const struct kl_rule_input *input,
+                                           const struct kl_call_group *group)
 {
-    return source->successor && source->successor_votes >= LEAST_VOTES
-               ? kl_source_at(&inquiry->device->timeline.sources, source->successor)
+    return group->successor && group->successor_votes >= LEAST_VOTES
+               ? kl_call_group_at(&input->device->timeline.groups, group->successor)
                : NULL;
 }
 
-static struct sequence sequence_from(const struct kl_inquiry *inquiry,
-                                     const struct kl_source *first)
+static struct sequence sequence_from(const struct kl_rule_input *input,
+                                     const struct kl_call_group *first)
 {
     struct kl_table seen = KL_TABLE_OF(uint64_t);
     const char *names = NULL;
-    for (const struct kl_source *source = first;
-         source && seen.count < MAX_SEQUENCE && !kl_table_find(&seen, source->key);
-         source = next_of(inquiry, source)) {
-        const char *name = kl_kernel_name(inquiry->sites, (uint32_t)source->name.what, false);
+    for (const struct kl_call_group *group = first;
+         group && seen.count < MAX_SEQUENCE && !kl_table_find(&seen, group->key);
+         group = next_of(input, group)) {
+        const char *name = kl_kernel_name(input->sites, (uint32_t)group->name.what, false);
         name = seen.count < NAMED_KERNELS ? name : "...";
         if (seen.count <= NAMED_KERNELS)
-            names = kl_format(inquiry->arena, "%s%s%s", names ? names : "", names ? ", " : "",
-                              name ? kl_clip(inquiry->arena, name, NAME_COLUMNS) : "a kernel");
-        kl_table_get(&seen, source->key);
+            names = kl_format(input->arena, "%s%s%s", names ? names : "", names ? ", " : "",
+                              name ? kl_clip(input->arena, name, NAME_COLUMNS) : "a kernel");
+        kl_table_get(&seen, group->key);
     }
     struct sequence sequence = {seen.count, names};
     kl_table_free(&seen);
     return sequence;
 }
 
-static const char *describe(const struct kl_inquiry *inquiry, const double value[KL_TALLY_VALUES],
-                            const struct kl_source *source, struct kl_metrics *metrics)
+static const char *describe(const struct kl_rule_input *input, const double value[KL_TOTAL_VALUES],
+                            const struct kl_call_group *group, struct kl_metrics *metrics)
 {
-    const struct kl_time_view *view = inquiry->time;
-    struct sequence sequence = sequence_from(inquiry, source);
+    const struct kl_time_view *view = input->time;
+    struct sequence sequence = sequence_from(input, group);
     double kernel_ns = view->basis >= KL_BASIS_TIMED ? value[GPU_NS] / value[LAUNCHES] : NAN;
-    kl_add_rate(inquiry, metrics, "launches", value[LAUNCHES] / view->total_ns);
+    kl_add_rate(input, metrics, "launches", value[LAUNCHES] / view->total_ns);
     kl_add_number(metrics, "host_ns_per_launch", value[HOST_NS] / value[LAUNCHES]);
     kl_add_number(metrics, "gpu_ns_per_launch", kernel_ns);
-    kl_add_text(metrics, "kernel",
-                kl_kernel_name(inquiry->sites, (uint32_t)source->name.what, false));
+    kl_add_text(metrics, "kernel", kl_kernel_name(input->sites, (uint32_t)group->name.what, false));
     kl_add_text(metrics, "sequence", sequence.kernels);
     kl_add_number(metrics, "sequence_length", (double)sequence.length);
-    kl_add_rate(inquiry, metrics, "sequence_repeats",
-                source->sums[view->index].calls / view->total_ns);
-    const char *rate = kl_rate_text(inquiry, value[LAUNCHES], "launch");
-    return isnan(kernel_ns)
-               ? rate
-               : kl_format(inquiry->arena, "%s, %s each", rate, kl_time(kernel_ns).text);
+    kl_add_rate(input, metrics, "sequence_repeats",
+                group->sums[view->index].calls / view->total_ns);
+    const char *rate = kl_rate_text(input, value[LAUNCHES], "launch");
+    return isnan(kernel_ns) ? rate
+                            : kl_format(input->arena, "%s, %s each", rate, kl_time(kernel_ns).text);
 }
 
-static const char *advise(const struct kl_inquiry *inquiry, const struct kl_lines *lines)
+static const char *advise(const struct kl_rule_input *input, const struct kl_lines *lines)
 {
     const struct kl_line *top = &lines->line[0];
     bool is_spread = top->value[GAIN_NS] * BULK_LINES < lines->total[GAIN_NS];
-    const char *where = kl_site_text(inquiry->arena, &top->site);
+    const char *where = kl_site_text(input->arena, &top->site);
     const char *gain =
-        kl_time_gain_text(inquiry, kl_gain_share(inquiry, is_spread ? lines->total : top->value));
-    bool is_pytorch = kl_is_pytorch(inquiry);
+        kl_time_gain_text(input, kl_gain_share(input, is_spread ? lines->total : top->value));
+    bool is_pytorch = kl_is_pytorch(input);
     if (is_spread)
         return kl_format(
-            inquiry->arena,
+            input->arena,
             "The launches are spread over many lines, led by %s: replay the whole loop "
             "as a CUDA graph%s. Wins up to %s.",
             where, is_pytorch ? " (torch.compile with mode=\"reduce-overhead\")" : "", gain);
     const char *all = kl_shown_count(lines) > 1
-                          ? kl_format(inquiry->arena, ", or %s for all the lines",
-                                      kl_percent(kl_gain_share(inquiry, lines->total)).text)
+                          ? kl_format(input->arena, ", or %s for all the lines",
+                                      kl_percent(kl_gain_share(input, lines->total)).text)
                           : "";
     return kl_format(
-        inquiry->arena,
+        input->arena,
         "Fuse or batch the kernels of %s%s, or replay them as a CUDA graph. Wins up to %s%s.",
         where, is_pytorch ? " (torch.compile)" : "", gain, all);
 }
 
-static const char *repeats_text(const struct kl_inquiry *inquiry, const struct kl_source *source)
+static const char *repeats_text(const struct kl_rule_input *input,
+                                const struct kl_call_group *group)
 {
-    const char *text = kl_rate_text(inquiry, source->sums[inquiry->time->index].calls, "time");
-    return strncmp(text, "1 ", 2) == 0
-               ? kl_format(inquiry->arena, "once %s", inquiry->time->pace.per)
-               : text;
+    const char *text = kl_rate_text(input, group->sums[input->time->index].calls, "time");
+    return strncmp(text, "1 ", 2) == 0 ? kl_format(input->arena, "once %s", input->time->pace.per)
+                                       : text;
 }
 
-static void report(const struct kl_inquiry *inquiry, const struct kl_lines *lines, double own_share)
+static void report(const struct kl_rule_input *input, const struct kl_lines *lines,
+                   double own_share)
 {
-    const struct kl_source *source = kl_source_of_line(inquiry, lines->line);
-    struct sequence sequence = sequence_from(inquiry, source);
+    const struct kl_call_group *group = kl_group_of_line(input, lines->line);
+    struct sequence sequence = sequence_from(input, group);
     struct kl_finding *finding =
-        kl_add_time_finding(inquiry, own_share >= WARNING_SHARE, lines, describe);
-    finding->kernel = kl_kernel_name(inquiry->sites, (uint32_t)source->name.what, false);
-    finding->title = kl_format(inquiry->arena,
+        kl_add_time_finding(input, own_share >= WARNING_SHARE, lines, describe);
+    finding->kernel = kl_kernel_name(input->sites, (uint32_t)group->name.what, false);
+    finding->title = kl_format(input->arena,
                                "Launch overhead: the GPU waits %s %s of the time while the host "
                                "issues %s, most of all from %s.",
-                               inquiry->time->basis == KL_BASIS_SYNCS ? "up to" : "about",
+                               input->time->basis == KL_BASIS_SYNCS ? "up to" : "about",
                                kl_percent(finding->gain_share).text,
-                               kl_rate_text(inquiry, lines->total[LAUNCHES], "launch"),
-                               kl_site_text(inquiry->arena, &finding->site));
-    finding->advice = kl_format(inquiry->arena, "%s%s", advise(inquiry, lines),
-                                inquiry->time->basis == KL_BASIS_EXACT
-                                    ? " The tracing slows the host, so expect less."
-                                    : "");
+                               kl_rate_text(input, lines->total[LAUNCHES], "launch"),
+                               kl_site_text(input->arena, &finding->site));
+    finding->advice = kl_format(
+        input->arena, "%s%s", advise(input, lines),
+        input->time->basis == KL_BASIS_EXACT ? " The tracing slows the host, so expect less." : "");
     finding->wont_help = "a faster GPU, or tuning these kernels: the host sets the pace.";
     if (sequence.length > 1)
-        finding->exhibit.remark =
-            kl_format(inquiry->arena, "%zu kernels in a row, %s: %s", sequence.length,
-                      repeats_text(inquiry, source), sequence.kernels);
+        finding->table.remark =
+            kl_format(input->arena, "%zu kernels in a row, %s: %s", sequence.length,
+                      repeats_text(input, group), sequence.kernels);
 }
 
-struct kl_check kl_check_launch_overhead(const struct kl_inquiry *inquiry)
+struct kl_check kl_check_launch_overhead(const struct kl_rule_input *input)
 {
-    const struct kl_trace *trace = inquiry->model->trace;
+    const struct kl_trace *trace = input->model->trace;
     if (!trace->snapshot && !trace->profile && kl_has_every_call(trace) &&
-        inquiry->device->launches < LEAST_LAUNCHES)
+        input->device->launches < LEAST_LAUNCHES)
         return (struct kl_check){KL_CLEAN, ""};
-    if (inquiry->time->basis == KL_BASIS_NONE)
-        return kl_time_check(inquiry, false);
-    struct kl_lines lines = kl_time_lines(inquiry, tally);
-    double share = lines.total[OWN_NS] / inquiry->time->total_ns;
-    bool found = share >= (inquiry->time->basis == KL_BASIS_SYNCS ? WARNING_SHARE : INFO_SHARE) &&
+    if (input->time->basis == KL_BASIS_NONE)
+        return kl_time_check(input, false);
+    struct kl_lines lines = kl_time_lines(input, total_group);
+    double share = lines.total[OWN_NS] / input->time->total_ns;
+    bool found = share >= (input->time->basis == KL_BASIS_SYNCS ? WARNING_SHARE : INFO_SHARE) &&
                  lines.total[LAUNCHES] >= LEAST_LAUNCHES;
     if (found)
-        report(inquiry, &lines, share);
-    return kl_time_check(inquiry, found);
+        report(input, &lines, share);
+    return kl_time_check(input, found);
 }

@@ -18,7 +18,7 @@ enum {
     LEAST_DRAINS = 3
 };
 
-const char *const kl_part_labels[KL_PARTS] = {
+const char *const kl_category_labels[KL_TIME_CATEGORIES] = {
     "computing",
     "communication",
     "copies",
@@ -30,39 +30,39 @@ const char *const kl_part_labels[KL_PARTS] = {
     "idle: unexplained",
 };
 
-static double sum_of(const double *part_ns, unsigned from, unsigned end)
+static double sum_of(const double *category_ns, unsigned from, unsigned end)
 {
     double ns = 0;
-    for (unsigned part = from; part < end; part++)
-        ns += part_ns[part];
+    for (unsigned category = from; category < end; category++)
+        ns += category_ns[category];
     return ns;
 }
 
 static enum kl_basis basis_of(const struct kl_time_view *view)
 {
-    const struct kl_time_book *book = view->book;
+    const struct kl_time_totals *totals = view->totals;
     if (view->total_ns <= 0)
         return KL_BASIS_NONE;
-    if (view->index == KL_BOOK_EXACT)
+    if (view->index == KL_TIME_EXACT)
         return KL_BASIS_EXACT;
-    if (book->launches > 0 && book->timed_launches >= LEAST_TIMED_SHARE * book->launches &&
+    if (totals->launches > 0 && totals->timed_launches >= LEAST_TIMED_SHARE * totals->launches &&
         view->total_ns >= LEAST_TIMED_NS)
         return KL_BASIS_TIMED;
-    if (book->counted_ns >= LEAST_COUNTED_NS)
+    if (totals->counted_ns >= LEAST_COUNTED_NS)
         return KL_BASIS_COUNTERS;
-    return book->drains >= LEAST_DRAINS ? KL_BASIS_SYNCS : KL_BASIS_NONE;
+    return totals->drains >= LEAST_DRAINS ? KL_BASIS_SYNCS : KL_BASIS_NONE;
 }
 
 static double neighbour_share(const struct kl_time_view *view)
 {
-    const struct kl_time_book *book = view->book;
+    const struct kl_time_totals *totals = view->totals;
     bool is_exact = view->basis == KL_BASIS_EXACT;
-    if ((is_exact ? book->counted_ns : book->compared_ns) < LEAST_COUNTED_NS ||
-        2 * book->alone_ns > book->read_ns)
+    if ((is_exact ? totals->counted_ns : totals->compared_ns) < LEAST_COUNTED_NS ||
+        2 * totals->alone_ns > totals->read_ns)
         return 0;
-    double own = sum_of(book->part_ns, 0, KL_BUSY_PARTS) / view->total_ns;
-    double share = is_exact ? book->counted_busy_ns / book->counted_ns - own
-                            : book->surplus_ns / book->compared_ns;
+    double own = sum_of(totals->category_ns, 0, KL_BUSY_CATEGORIES) / view->total_ns;
+    double share = is_exact ? totals->counted_busy_ns / totals->counted_ns - own
+                            : totals->surplus_ns / totals->compared_ns;
     return share >= LEAST_NEIGHBOUR_SHARE ? share : 0;
 }
 
@@ -70,58 +70,59 @@ static double neighbour_share(const struct kl_time_view *view)
  * neighbour they are not the job's alone, and only bound it. */
 static double sampled_busy_ns(const struct kl_time_view *view, double busy_ns)
 {
-    double counted_ns = view->book->counted_busy_ns / view->book->counted_ns * view->total_ns;
+    double counted_ns = view->totals->counted_busy_ns / view->totals->counted_ns * view->total_ns;
     if (view->neighbour_share > 0)
         return fmin(busy_ns, (1 - view->neighbour_share) * view->total_ns);
-    return fmax(counted_ns, fmin(busy_ns, counted_ns + view->part_ns[KL_PART_COPIES]));
+    return fmax(counted_ns, fmin(busy_ns, counted_ns + view->category_ns[KL_BUSY_COPIES]));
 }
 
 /* Idle time that the timeline has too much of is scaled down, and any that it lacks has no cause.
  */
 static void reconcile(struct kl_time_view *view)
 {
-    double *part_ns = view->part_ns;
-    double busy_ns = sum_of(part_ns, 0, KL_BUSY_PARTS);
+    double *category_ns = view->category_ns;
+    double busy_ns = sum_of(category_ns, 0, KL_BUSY_CATEGORIES);
     double wanted_ns = sampled_busy_ns(view, busy_ns);
-    double explained_ns = sum_of(part_ns, KL_BUSY_PARTS, KL_IDLE_UNEXPLAINED);
+    double explained_ns = sum_of(category_ns, KL_BUSY_CATEGORIES, KL_IDLE_UNEXPLAINED);
     double room_ns = fmax(view->total_ns - wanted_ns, 0);
     view->busy_scale = busy_ns > 0 ? wanted_ns / busy_ns : 1;
     view->idle_scale = explained_ns > room_ns ? room_ns / explained_ns : 1;
-    for (unsigned part = 0; part < KL_IDLE_UNEXPLAINED; part++)
-        part_ns[part] *= part < KL_BUSY_PARTS ? view->busy_scale : view->idle_scale;
+    for (unsigned category = 0; category < KL_IDLE_UNEXPLAINED; category++)
+        category_ns[category] *=
+            category < KL_BUSY_CATEGORIES ? view->busy_scale : view->idle_scale;
     if (busy_ns <= 0)
-        part_ns[KL_PART_COMPUTE] = wanted_ns;
-    part_ns[KL_IDLE_UNEXPLAINED] =
-        fmax(view->total_ns - sum_of(part_ns, 0, KL_IDLE_UNEXPLAINED), 0);
+        category_ns[KL_BUSY_COMPUTE] = wanted_ns;
+    category_ns[KL_IDLE_UNEXPLAINED] =
+        fmax(view->total_ns - sum_of(category_ns, 0, KL_IDLE_UNEXPLAINED), 0);
 }
 
 struct kl_time_view kl_time_view_of(const struct kl_device_model *device)
 {
-    const struct kl_time_book *books = device->timeline.book;
-    double exact_ns = sum_of(books[KL_BOOK_EXACT].part_ns, 0, KL_PARTS);
-    double estimated_ns = sum_of(books[KL_BOOK_ESTIMATED].part_ns, 0, KL_PARTS);
+    const struct kl_time_totals *totals = device->timeline.totals;
+    double exact_ns = sum_of(totals[KL_TIME_EXACT].category_ns, 0, KL_TIME_CATEGORIES);
+    double estimated_ns = sum_of(totals[KL_TIME_ESTIMATED].category_ns, 0, KL_TIME_CATEGORIES);
     bool is_exact = exact_ns >= ENOUGH_EXACT_NS || exact_ns > estimated_ns;
     struct kl_time_view view = {
-        .index = is_exact ? KL_BOOK_EXACT : KL_BOOK_ESTIMATED,
+        .index = is_exact ? KL_TIME_EXACT : KL_TIME_ESTIMATED,
         .total_ns = is_exact ? exact_ns : estimated_ns,
         .pace = {false, KL_SECOND, "a second"},
         .busy_scale = 1,
         .idle_scale = 1,
         .busy_share = NAN,
     };
-    view.book = &books[view.index];
+    view.totals = &totals[view.index];
     view.basis =
         kl_fact(device->timeline.names, KL_FACT_INTRUSIVE_TOOL) ? KL_BASIS_NONE : basis_of(&view);
-    memcpy(view.part_ns, view.book->part_ns, sizeof view.part_ns);
-    const struct kl_histogram *steps = &view.book->steps.lengths;
+    memcpy(view.category_ns, view.totals->category_ns, sizeof view.category_ns);
+    const struct kl_histogram *steps = &view.totals->steps.lengths;
     if (steps->count && 2 * (double)steps->sum >= view.total_ns)
         view.pace = (struct kl_pace){true, (double)steps->sum / (double)steps->count, "a step"};
     if (view.basis < KL_BASIS_COUNTERS)
         return view;
     view.neighbour_share = neighbour_share(&view);
-    if (!is_exact && view.book->counted_ns >= LEAST_COUNTED_NS)
+    if (!is_exact && view.totals->counted_ns >= LEAST_COUNTED_NS)
         reconcile(&view);
-    view.busy_share = fmin(sum_of(view.part_ns, 0, KL_BUSY_PARTS) / view.total_ns, 1);
+    view.busy_share = fmin(sum_of(view.category_ns, 0, KL_BUSY_CATEGORIES) / view.total_ns, 1);
     return view;
 }
 
@@ -132,86 +133,89 @@ const char *kl_basis_name(enum kl_basis basis)
     return names[basis];
 }
 
-const char *kl_time_gain_text(const struct kl_inquiry *inquiry, double share)
+const char *kl_time_gain_text(const struct kl_rule_input *input, double share)
 {
-    struct kl_pace pace = inquiry->time->pace;
+    struct kl_pace pace = input->time->pace;
     if (!pace.stepped)
-        return kl_format(inquiry->arena, "%s of the time", kl_percent(share).text);
-    return kl_format(inquiry->arena, "%s of an average step of %s", kl_time(share * pace.ns).text,
+        return kl_format(input->arena, "%s of the time", kl_percent(share).text);
+    return kl_format(input->arena, "%s of an average step of %s", kl_time(share * pace.ns).text,
                      kl_time(pace.ns).text);
 }
 
-void kl_add_rate(const struct kl_inquiry *inquiry, struct kl_metrics *metrics, const char *name,
+void kl_add_rate(const struct kl_rule_input *input, struct kl_metrics *metrics, const char *name,
                  double per_ns)
 {
-    struct kl_pace pace = inquiry->time->pace;
-    kl_add_number(metrics, kl_format(inquiry->arena, "%s_per_step", name),
+    struct kl_pace pace = input->time->pace;
+    kl_add_number(metrics, kl_format(input->arena, "%s_per_step", name),
                   pace.stepped ? per_ns * pace.ns : NAN);
-    kl_add_number(metrics, kl_format(inquiry->arena, "%s_per_second", name), per_ns * KL_SECOND);
+    kl_add_number(metrics, kl_format(input->arena, "%s_per_second", name), per_ns * KL_SECOND);
 }
 
-const char *kl_throttle_cause(const struct kl_inquiry *inquiry)
+const char *kl_throttle_cause(const struct kl_rule_input *input)
 {
-    const struct kl_time_book *book = inquiry->time->book;
-    const struct kl_throttling *throttled = &book->throttled;
-    if (throttled->ns < LEAST_COUNTED_NS || throttled->ns < LEAST_THROTTLED_SHARE * book->read_ns)
+    const struct kl_time_totals *totals = input->time->totals;
+    const struct kl_throttling *throttled = &totals->throttled;
+    if (throttled->ns < LEAST_COUNTED_NS || throttled->ns < LEAST_THROTTLED_SHARE * totals->read_ns)
         return NULL;
     if (throttled->reasons & KL_THROTTLE_THERMAL)
         return "heat";
     if (throttled->reasons & KL_THROTTLE_HARDWARE)
         return "hardware slowdown";
     return throttled->mhz_ns / throttled->ns <
-                   CAPPED_CLOCK_SHARE * (double)inquiry->device->timeline.top_mhz
+                   CAPPED_CLOCK_SHARE * (double)input->device->timeline.top_mhz
                ? "power cap"
                : NULL;
 }
 
-static const char *caption_of(const struct kl_inquiry *inquiry)
+static const char *caption_of(const struct kl_rule_input *input)
 {
-    const struct kl_time_view *view = inquiry->time;
-    const struct kl_histogram *steps = &view->book->steps.lengths;
+    const struct kl_time_view *view = input->time;
+    const struct kl_histogram *steps = &view->totals->steps.lengths;
     const char *evidence = view->basis == KL_BASIS_EXACT ? "" : "; estimated";
     if (!steps->count)
-        return kl_format(inquiry->arena, "Steady state (GPU %u, %s with no steps%s)",
-                         inquiry->device_index, kl_time(view->total_ns).text, evidence);
+        return kl_format(input->arena, "Steady state (GPU %u, %s with no steps%s)",
+                         input->device_index, kl_time(view->total_ns).text, evidence);
     return kl_format(
-        inquiry->arena, "Steady state (GPU %u, %s step%s%s: median %s, p95 %s%s)",
-        inquiry->device_index, kl_number((double)steps->count).text, kl_plural(steps->count),
-        inquiry->model->steady.steps ? "" : " by launch pattern",
+        input->arena, "Steady state (GPU %u, %s step%s%s: median %s, p95 %s%s)",
+        input->device_index, kl_number((double)steps->count).text, kl_plural(steps->count),
+        input->model->steady.steps ? "" : " by launch pattern",
         kl_time(kl_quantile(steps, 0.5)).text, kl_time(kl_quantile(steps, 0.95)).text, evidence);
 }
 
-static void exhibit_conditions(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit)
+static void add_condition_rows(const struct kl_rule_input *input, struct kl_evidence_table *table)
 {
-    const struct kl_time_view *view = inquiry->time;
-    const struct kl_throttling *throttled = &view->book->throttled;
-    const char *cause = kl_throttle_cause(inquiry);
+    const struct kl_time_view *view = input->time;
+    const struct kl_throttling *throttled = &view->totals->throttled;
+    const char *cause = kl_throttle_cause(input);
     if (cause)
-        kl_add_row(exhibit, "(clocks held down)",
-                   kl_keep(inquiry->arena, kl_percent(throttled->ns / view->book->read_ns).text),
-                   kl_format(inquiry->arena, "by %s, to %s MHz; the most seen is %s", cause,
+        kl_add_row(table, "(clocks held down)",
+                   kl_keep(input->arena, kl_percent(throttled->ns / view->totals->read_ns).text),
+                   kl_format(input->arena, "by %s, to %s MHz; the most seen is %s", cause,
                              kl_number(round(throttled->mhz_ns / throttled->ns)).text,
-                             kl_number((double)inquiry->device->timeline.top_mhz).text));
+                             kl_number((double)input->device->timeline.top_mhz).text));
     if (view->neighbour_share > 0)
-        kl_add_row(exhibit, "(busy for another process)",
-                   kl_keep(inquiry->arena, kl_percent(view->neighbour_share).text),
+        kl_add_row(table, "(busy for another process)",
+                   kl_keep(input->arena, kl_percent(view->neighbour_share).text),
                    view->basis == KL_BASIS_EXACT ? "of the time" : "of the time, or more");
 }
 
-void kl_exhibit_time(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit)
+void kl_add_time_rows(const struct kl_rule_input *input, struct kl_evidence_table *table)
 {
-    const struct kl_time_view *view = inquiry->time;
-    exhibit->caption = caption_of(inquiry);
+    const struct kl_time_view *view = input->time;
+    table->caption = caption_of(input);
     if (isnan(view->busy_share))
-        kl_add_row(exhibit, "GPU busy", "unknown", "too few timed kernels and counter samples");
-    for (unsigned part = 0; part < KL_PARTS && !isnan(view->busy_share); part++) {
-        double share = view->part_ns[part] / view->total_ns;
-        if (share < LEAST_SHOWN_SHARE && part != KL_PART_COMPUTE && part != KL_IDLE_UNEXPLAINED)
+        kl_add_row(table, "GPU busy", "unknown", "too few timed kernels and counter samples");
+    for (unsigned category = 0; category < KL_TIME_CATEGORIES && !isnan(view->busy_share);
+         category++) {
+        double share = view->category_ns[category] / view->total_ns;
+        if (share < LEAST_SHOWN_SHARE && category != KL_BUSY_COMPUTE &&
+            category != KL_IDLE_UNEXPLAINED)
             continue;
-        kl_add_row(exhibit, kl_part_labels[part], kl_keep(inquiry->arena, kl_percent(share).text),
+        kl_add_row(table, kl_category_labels[category],
+                   kl_keep(input->arena, kl_percent(share).text),
                    view->pace.stepped && share >= LEAST_SHOWN_SHARE
-                       ? kl_format(inquiry->arena, "%s a step", kl_time(share * view->pace.ns).text)
+                       ? kl_format(input->arena, "%s a step", kl_time(share * view->pace.ns).text)
                        : NULL);
     }
-    exhibit_conditions(inquiry, exhibit);
+    add_condition_rows(input, table);
 }

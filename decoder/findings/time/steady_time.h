@@ -21,12 +21,12 @@ struct kl_pace {
 };
 
 struct kl_time_view {
-    enum kl_book index;
-    const struct kl_time_book *book;
+    enum kl_time_class index;
+    const struct kl_time_totals *totals;
     enum kl_basis basis;
     struct kl_pace pace;
     double total_ns;
-    double part_ns[KL_PARTS]; /* these add up to the total */
+    double category_ns[KL_TIME_CATEGORIES]; /* these add up to the total */
     /* What brings the rebuilt timeline into line with the counter samples. */
     double busy_scale;
     double idle_scale;
@@ -40,18 +40,18 @@ struct kl_time_view kl_time_view_of(const struct kl_device_model *device);
 const char *kl_basis_name(enum kl_basis basis);
 
 /* "3.1 ms of an average step of 12 ms", for a share of steady time. */
-const char *kl_time_gain_text(const struct kl_inquiry *inquiry, double share);
+const char *kl_time_gain_text(const struct kl_rule_input *input, double share);
 
 /* Adds a rate under both of its names; the one for steps is unknown without them. */
-void kl_add_rate(const struct kl_inquiry *inquiry, struct kl_metrics *metrics, const char *name,
+void kl_add_rate(const struct kl_rule_input *input, struct kl_metrics *metrics, const char *name,
                  double per_ns);
 
 /* Why the clocks were held down, or NULL unless they were for a good part of the time. */
-const char *kl_throttle_cause(const struct kl_inquiry *inquiry);
+const char *kl_throttle_cause(const struct kl_rule_input *input);
 
 /* The rows that say where the time went. */
-void kl_exhibit_time(const struct kl_inquiry *inquiry, struct kl_exhibit *exhibit);
+void kl_add_time_rows(const struct kl_rule_input *input, struct kl_evidence_table *table);
 
-extern const char *const kl_part_labels[KL_PARTS];
+extern const char *const kl_category_labels[KL_TIME_CATEGORIES];
 
 #endif

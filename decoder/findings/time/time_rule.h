@@ -10,54 +10,55 @@
 
 /* Fills in a tally's values for one source, the first with the time to be won. False to leave the
  * source out. */
-typedef bool kl_source_tally(const struct kl_inquiry *inquiry, const struct kl_source *source,
-                             const struct kl_source_sums *sums, double value[KL_TALLY_VALUES]);
+typedef bool kl_group_totaller(const struct kl_rule_input *input, const struct kl_call_group *group,
+                               const struct kl_call_sums *sums, double value[KL_TOTAL_VALUES]);
 
 /* A line's detail is the source that gave most. */
-struct kl_lines kl_time_lines(const struct kl_inquiry *inquiry, kl_source_tally *tally);
+struct kl_lines kl_time_lines(const struct kl_rule_input *input, kl_group_totaller *totaller);
 
-static inline const struct kl_source *kl_source_of_line(const struct kl_inquiry *inquiry,
-                                                        const struct kl_line *line)
+static inline const struct kl_call_group *kl_group_of_line(const struct kl_rule_input *input,
+                                                           const struct kl_line *line)
 {
-    return kl_source_at(&inquiry->device->timeline.sources, line->detail);
+    return kl_call_group_at(&input->device->timeline.groups, line->detail);
 }
 
 /* Of steady time. */
-double kl_gain_share(const struct kl_inquiry *inquiry, const double value[KL_TALLY_VALUES]);
+double kl_gain_share(const struct kl_rule_input *input, const double value[KL_TOTAL_VALUES]);
 
 /* "12 a step", for a count over steady time. */
-const char *kl_rate_text(const struct kl_inquiry *inquiry, double count, const char *noun);
+const char *kl_rate_text(const struct kl_rule_input *input, double count, const char *noun);
 
 /* "3 ms a step". */
-const char *kl_paced_time(const struct kl_inquiry *inquiry, double ns);
+const char *kl_paced_time(const struct kl_rule_input *input, double ns);
 
 /* Adds a line's own metrics, or the finding's, and returns the same in words. */
-typedef const char *kl_line_describer(const struct kl_inquiry *inquiry,
-                                      const double value[KL_TALLY_VALUES],
-                                      const struct kl_source *source, struct kl_metrics *metrics);
+typedef const char *kl_line_describer(const struct kl_rule_input *input,
+                                      const double value[KL_TOTAL_VALUES],
+                                      const struct kl_call_group *group,
+                                      struct kl_metrics *metrics);
 
 /* With its site, gain, lines and exhibit. The rule adds the title and the advice. */
-struct kl_finding *kl_add_time_finding(const struct kl_inquiry *inquiry, bool warns,
+struct kl_finding *kl_add_time_finding(const struct kl_rule_input *input, bool warns,
                                        const struct kl_lines *lines, kl_line_describer *describe);
 
 /* "train.py:12 and 2 more lines". */
-const char *kl_lines_text(const struct kl_inquiry *inquiry, const struct kl_finding *finding);
+const char *kl_lines_text(const struct kl_rule_input *input, const struct kl_finding *finding);
 
-static inline bool kl_knows_busy_time(const struct kl_inquiry *inquiry)
+static inline bool kl_knows_busy_time(const struct kl_rule_input *input)
 {
-    return inquiry->time->basis >= KL_BASIS_COUNTERS;
+    return input->time->basis >= KL_BASIS_COUNTERS;
 }
 
 /* If not, the advice is in CUDA's own terms. */
-static inline bool kl_is_pytorch(const struct kl_inquiry *inquiry)
+static inline bool kl_is_pytorch(const struct kl_rule_input *input)
 {
-    const struct kl_trace *trace = inquiry->model->trace;
+    const struct kl_trace *trace = input->model->trace;
     return trace->profile || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
 }
 
 /* Where calls are missing, the GPU seems idle and the host seems to make none. */
 bool kl_has_every_call(const struct kl_trace *trace);
 
-struct kl_check kl_time_check(const struct kl_inquiry *inquiry, bool found);
+struct kl_check kl_time_check(const struct kl_rule_input *input, bool found);
 
 #endif

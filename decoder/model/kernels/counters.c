@@ -106,15 +106,15 @@ void kl_counters_apply(struct kl_counters *counters, const struct kl_event *even
                allocation_at(counters, event, cache, addresses));
 }
 
-void kl_counters_pulse(struct kl_counters *counters, const struct kl_record *pulse)
+void kl_counters_pm_sample(struct kl_counters *counters, const struct kl_record *pm_sample)
 {
-    double ns = (double)pulse->field[KL_PULSE_NS];
-    for (unsigned share = 0; share < KL_PULSE_SHARES; share++) {
-        if (pulse->field[share] == KL_UNKNOWN)
+    double ns = (double)pm_sample->field[KL_PM_SAMPLE_NS];
+    for (unsigned share = 0; share < KL_PM_SAMPLE_SHARES; share++) {
+        if (pm_sample->field[share] == KL_UNKNOWN)
             continue;
-        counters->pulse_ns[share] += ns;
-        counters->pulse_busy_ns[share] +=
-            ns * fmin((double)pulse->field[share] / KL_WHOLE_SHARE, 1);
+        counters->pm_sample_ns[share] += ns;
+        counters->pm_sample_busy_ns[share] +=
+            ns * fmin((double)pm_sample->field[share] / KL_WHOLE_SHARE, 1);
     }
 }
 

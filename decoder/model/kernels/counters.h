@@ -33,8 +33,8 @@ struct kl_counted_launch {
 struct kl_counters {
     struct kl_table launches;
     uint64_t blocks_searched;
-    double pulse_ns[KL_PULSE_SHARES];
-    double pulse_busy_ns[KL_PULSE_SHARES];
+    double pm_sample_ns[KL_PM_SAMPLE_SHARES];
+    double pm_sample_busy_ns[KL_PM_SAMPLE_SHARES];
 };
 
 void kl_counters_init(struct kl_counters *counters);
@@ -44,7 +44,7 @@ void kl_counters_free(struct kl_counters *counters);
 void kl_counters_apply(struct kl_counters *counters, const struct kl_event *event,
                        const struct kl_cache *cache, const kl_addresses *addresses);
 
-void kl_counters_pulse(struct kl_counters *counters, const struct kl_record *pulse);
+void kl_counters_pm_sample(struct kl_counters *counters, const struct kl_record *pm_sample);
 
 /* NAN if unknown. */
 double kl_footprint_bytes(const struct kl_footprint *footprint);

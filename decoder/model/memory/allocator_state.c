@@ -40,11 +40,12 @@ static inline size_t find_segment(struct kl_cache *cache, uint64_t address)
     return *hint;
 }
 
-static inline uint64_t *free_part(struct kl_ledger *ledger, const struct kl_segment *segment)
+static inline uint64_t *free_part(struct kl_cache_breakdown *usage,
+                                  const struct kl_segment *segment)
 {
     if (segment->pool)
-        return &ledger->private_bytes;
-    return segment->used_bytes ? &ledger->stranded_bytes : &ledger->reusable_bytes;
+        return &usage->private_bytes;
+    return segment->used_bytes ? &usage->inactive_split_bytes : &usage->reusable_bytes;
 }
 
 /* Takes a block's bytes from the segments under it, or gives them back. False if they do not fit.
@@ -62,9 +63,9 @@ static bool occupy(struct kl_cache *cache, struct kl_cache_block *block, bool ta
         uint64_t bytes = (end < segment_end ? end : segment_end) - at;
         if (bytes > (taking ? segment->bytes - segment->used_bytes : segment->used_bytes))
             return false;
-        *free_part(&cache->ledger, segment) -= segment->bytes - segment->used_bytes;
+        *free_part(&cache->usage, segment) -= segment->bytes - segment->used_bytes;
         segment->used_bytes += taking ? bytes : -bytes;
-        *free_part(&cache->ledger, segment) += segment->bytes - segment->used_bytes;
+        *free_part(&cache->usage, segment) += segment->bytes - segment->used_bytes;
         block->pool = segment->pool;
         at += bytes;
     }
@@ -74,10 +75,11 @@ static bool occupy(struct kl_cache *cache, struct kl_cache_block *block, bool ta
 static inline void set_block_aside(struct kl_cache *cache, struct kl_cache_block *block)
 {
     block->died = cache->ordinal;
-    if (cache->film)
-        kl_film_ends(cache->film,
-                     (struct kl_extra){block->born, block->died, block->freed, block->address,
-                                       block->bytes, block->stack, .is_segment = false});
+    if (cache->series)
+        kl_usage_add_lifetime(cache->series,
+                              (struct kl_block_lifetime){block->born, block->died, block->freed,
+                                                         block->address, block->bytes, block->stack,
+                                                         .is_segment = false});
     if (block->born > cache->latest_mark)
         return;
     for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
@@ -88,10 +90,11 @@ static inline void set_block_aside(struct kl_cache *cache, struct kl_cache_block
 
 static void set_segment_aside(struct kl_cache *cache, const struct kl_segment *segment)
 {
-    if (cache->film)
-        kl_film_ends(cache->film,
-                     (struct kl_extra){segment->born, cache->ordinal, 0, segment->address,
-                                       segment->bytes, segment->stack, true, segment->pool != 0});
+    if (cache->series)
+        kl_usage_add_lifetime(cache->series,
+                              (struct kl_block_lifetime){segment->born, cache->ordinal, 0,
+                                                         segment->address, segment->bytes,
+                                                         segment->stack, true, segment->pool != 0});
     for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
         if (segment->born <= moment->ordinal)
             *KL_PUSH(&moment->segments) = *segment;
@@ -111,7 +114,7 @@ static void set_all_aside(struct kl_cache *cache)
         set_segment_aside(cache, &cache->segments.item[index]);
     kl_table_clear(&cache->blocks);
     cache->segments.count = 0;
-    cache->ledger = (struct kl_ledger){0};
+    cache->usage = (struct kl_cache_breakdown){0};
 }
 
 static struct kl_moment *mark(struct kl_cache *cache, enum kl_moment_kind kind,
@@ -121,7 +124,7 @@ static struct kl_moment *mark(struct kl_cache *cache, enum kl_moment_kind kind,
     moment->ordinal = cache->latest_mark = cache->ordinal;
     moment->is_whole = cache->valid;
     moment->ns = event->ns;
-    moment->ledger = cache->ledger;
+    moment->usage = cache->usage;
     moment->stack = event->record.stack;
     moment->request_bytes = event->record.field[KL_BYTES];
     moment->device_free_bytes = KL_UNKNOWN;
@@ -145,12 +148,12 @@ static inline void raise_to(uint64_t *peak, uint64_t value)
 
 static inline void note_peaks(struct kl_cache *cache, const struct kl_event *event)
 {
-    const struct kl_ledger *now = &cache->ledger;
-    const struct kl_ledger *held = &cache->moment[KL_AT_PEAK].ledger;
+    const struct kl_cache_breakdown *now = &cache->usage;
+    const struct kl_cache_breakdown *held = &cache->moment[KL_AT_PEAK].usage;
     raise_to(&cache->peak_live_bytes, now->live_bytes);
     raise_to(&cache->peak_allocated_bytes, now->live_bytes + now->rounding_bytes);
     raise_to(&cache->peak_used_bytes, kl_used_bytes(now));
-    if (now->pending_bytes > cache->moment[KL_AT_BACKLOG].ledger.pending_bytes)
+    if (now->pending_bytes > cache->moment[KL_AT_BACKLOG].usage.pending_bytes)
         mark(cache, KL_AT_BACKLOG, event);
     raise_to(&cache->peak_reserved_bytes, now->reserved_bytes);
     uint64_t band = cache->peak_reserved_bytes - cache->peak_reserved_bytes / PEAK_BAND;
@@ -174,8 +177,8 @@ static bool allocate(struct kl_cache *cache, const struct kl_event *event)
     block->born = cache->ordinal;
     block->born_ns = event->ns;
     block->stack = event->record.stack;
-    cache->ledger.live_bytes += requested;
-    cache->ledger.rounding_bytes += bytes - requested;
+    cache->usage.live_bytes += requested;
+    cache->usage.rounding_bytes += bytes - requested;
     cache->in_empty_cache = false;
     cache->under_pressure = false;
     if (!cache->reports_only && !occupy(cache, block, true))
@@ -183,7 +186,7 @@ static bool allocate(struct kl_cache *cache, const struct kl_event *event)
     if (event->signal == KL_HAPPENED)
         note_peaks(cache, event);
     else
-        raise_to(&cache->earlier_used_bytes, kl_used_bytes(&cache->ledger));
+        raise_to(&cache->earlier_used_bytes, kl_used_bytes(&cache->usage));
     return true;
 }
 
@@ -196,13 +199,13 @@ static bool release(struct kl_cache *cache, const struct kl_event *event, bool c
     if (!block->freed) {
         block->freed = cache->ordinal;
         block->waited_ns = event->ns;
-        cache->ledger.live_bytes -= block->requested_bytes;
-        cache->ledger.rounding_bytes -= block->bytes - block->requested_bytes;
-        cache->ledger.pending_bytes += block->bytes;
+        cache->usage.live_bytes -= block->requested_bytes;
+        cache->usage.rounding_bytes -= block->bytes - block->requested_bytes;
+        cache->usage.pending_bytes += block->bytes;
     }
     if (!completes)
         return true;
-    cache->ledger.pending_bytes -= block->bytes;
+    cache->usage.pending_bytes -= block->bytes;
     bool fitted = cache->reports_only || occupy(cache, block, false);
     block->waited_ns = event->ns - block->waited_ns;
     set_block_aside(cache, block);
@@ -243,8 +246,8 @@ static bool add_segments(struct kl_cache *cache, const struct kl_event *event)
             .stack = record->stack,
             .is_page = record->op == KL_SEGMENT_MAP,
         };
-    *free_part(&cache->ledger, first) += bytes;
-    cache->ledger.reserved_bytes += bytes;
+    *free_part(&cache->usage, first) += bytes;
+    cache->usage.reserved_bytes += bytes;
     cache->expandable |= record->op == KL_SEGMENT_MAP;
     return true;
 }
@@ -254,7 +257,8 @@ static bool grow(struct kl_cache *cache, const struct kl_event *event)
 {
     if (cache->under_pressure && event->signal == KL_HAPPENED) {
         cache->retries++;
-        if (cache->ledger.stranded_bytes >= cache->moment[KL_AT_RETRY].ledger.stranded_bytes)
+        if (cache->usage.inactive_split_bytes >=
+            cache->moment[KL_AT_RETRY].usage.inactive_split_bytes)
             mark(cache, KL_AT_RETRY, event);
         cache->ordinal++;
     }
@@ -277,14 +281,14 @@ static bool remove_segments(struct kl_cache *cache, uint64_t address, uint64_t b
         return false;
     for (size_t index = first; index < end; index++) {
         const struct kl_segment *segment = &cache->segments.item[index];
-        *free_part(&cache->ledger, segment) -= segment->bytes;
+        *free_part(&cache->usage, segment) -= segment->bytes;
         set_segment_aside(cache, segment);
         cache->released_pool = segment->pool;
     }
     memmove(&cache->segments.item[first], &cache->segments.item[end],
             (cache->segments.count - end) * sizeof *cache->segments.item);
     cache->segments.count -= end - first;
-    cache->ledger.reserved_bytes -= bytes;
+    cache->usage.reserved_bytes -= bytes;
     cache->under_pressure |= !cache->in_empty_cache;
     return true;
 }
@@ -341,7 +345,7 @@ void kl_cache_apply(struct kl_cache *cache, const struct kl_event *event)
         return;
     cache->reports_only |= record->op >= KL_REPORTED_ALLOC && record->op <= KL_REPORTED_OOM;
     if (cache->reports_only)
-        cache->ledger.reserved_bytes = record->field[KL_TOTAL_RESERVED];
+        cache->usage.reserved_bytes = record->field[KL_TOTAL_RESERVED];
     cache->ordinal++;
     cache->touched = NULL;
     if (!in_order || record->field[KL_ADDRESS] > MAX_ADDRESS ||
@@ -367,7 +371,7 @@ void kl_cache_begin_state(struct kl_cache *cache)
 void kl_cache_end_state(struct kl_cache *cache, int64_t ns)
 {
     cache->under_pressure = false;
-    if (cache->valid && cache->ledger.reserved_bytes)
+    if (cache->valid && cache->usage.reserved_bytes)
         note_peaks(cache, &(struct kl_event){.ns = ns});
 }
 

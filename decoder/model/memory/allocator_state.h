@@ -19,7 +19,7 @@ struct kl_cache {
     uint32_t sequence;
     uint64_t ordinal;
 
-    struct kl_ledger ledger;
+    struct kl_cache_breakdown usage;
     struct kl_table blocks;
     KL_LIST(struct kl_segment) segments; /* by address */
     uint32_t segment_hint[KL_SEGMENT_HINTS];
@@ -41,7 +41,7 @@ struct kl_cache {
     struct kl_cache_block gone;
     uint64_t released_pool;
 
-    struct kl_film *film; /* told of all that dies; may be NULL */
+    struct kl_usage_series *series; /* told of all that dies; may be NULL */
 };
 
 void kl_cache_init(struct kl_cache *cache);

@@ -9,24 +9,24 @@
 #include "decoder/model/run/warm_up.h"
 #include "decoder/model/stacks/line_totals.h"
 
-enum kl_cycle_cause {
-    KL_CYCLE_DIRECT, /* the program or a library calls cudaMalloc and cudaFree itself */
-    KL_CYCLE_PINNED,
-    KL_CYCLE_POOL,
-    KL_CYCLE_EMPTY_CACHE,
-    KL_CYCLE_RETRY, /* PyTorch's allocator flushed its cache unasked */
-    KL_CYCLE_CAUSES,
-    KL_CACHED = KL_CYCLE_CAUSES, /* no cycle: what PyTorch's cache served, beside the launches */
-    KL_CYCLE_TALLIES,
+enum kl_churn_cause {
+    KL_CHURN_DIRECT, /* the program or a library calls cudaMalloc and cudaFree itself */
+    KL_CHURN_PINNED,
+    KL_CHURN_POOL,
+    KL_CHURN_EMPTY_CACHE,
+    KL_CHURN_RETRY, /* PyTorch's allocator flushed its cache unasked */
+    KL_CHURN_CAUSES,
+    KL_CACHED = KL_CHURN_CAUSES, /* no cycle: what PyTorch's cache served, beside the launches */
+    KL_CHURN_TABLES,
 };
 
 /* A row's detail is the native stack under a Python line's direct allocations. */
-enum kl_cycle_value {
-    KL_CYCLE_NS,
-    KL_CYCLE_ALLOCS,
-    KL_CYCLE_FREES,
-    KL_CYCLE_ROUNDS,
-    KL_CYCLE_BYTES,
+enum kl_churn_value {
+    KL_CHURN_NS,
+    KL_CHURN_ALLOCS,
+    KL_CHURN_FREES,
+    KL_CHURN_ROUNDS,
+    KL_CHURN_BYTES,
 };
 
 enum kl_cached_value {
@@ -42,32 +42,32 @@ struct kl_call_run {
     int64_t latest_ns;
     uint32_t stack;
     uint32_t native_stack; /* if that is another one */
-    enum kl_cycle_cause cause;
+    enum kl_churn_cause cause;
     bool releases;
     bool drawn_on;
 };
 
-struct kl_cycles {
+struct kl_churn {
     struct kl_call_run run; /* whose it is shows only from the event after it */
     bool has_run;
-    struct kl_call_run credit[KL_CYCLE_EMPTY_CACHE + 1]; /* the last is all of PyTorch's */
+    struct kl_call_run credit[KL_CHURN_EMPTY_CACHE + 1]; /* the last is all of PyTorch's */
     bool after_segment_release;
     bool in_empty_cache;
     uint32_t empty_cache_stack;
     bool gpu_has_work;
     double usual_call_ns;
-    struct kl_table open[KL_CYCLE_TALLIES];
-    struct kl_table kept[KL_CYCLE_TALLIES];
+    struct kl_table open[KL_CHURN_TABLES];
+    struct kl_table kept[KL_CHURN_TABLES];
 };
 
-void kl_cycles_init(struct kl_cycles *cycles);
-void kl_cycles_driver_call(struct kl_cycles *cycles, const struct kl_event *event,
-                           struct kl_driver_change change);
+void kl_churn_init(struct kl_churn *churn);
+void kl_churn_driver_call(struct kl_churn *churn, const struct kl_event *event,
+                          struct kl_driver_change change);
 
 /* Any other event of the device. `stack` stands in for the record's own. */
-void kl_cycles_apply(struct kl_cycles *cycles, const struct kl_event *event, uint32_t stack);
+void kl_churn_apply(struct kl_churn *churn, const struct kl_event *event, uint32_t stack);
 
-void kl_cycles_end_period(struct kl_cycles *cycles, enum kl_period_end end);
-void kl_cycles_free(struct kl_cycles *cycles);
+void kl_churn_end_period(struct kl_churn *churn, enum kl_period_end end);
+void kl_churn_free(struct kl_churn *churn);
 
 #endif

@@ -31,7 +31,7 @@ struct kl_activity {
     uint64_t launches;
     uint64_t turns; /* things done once an iteration: backward passes, and waits */
     uint64_t frees;
-    uint64_t passes; /* see passes.h; backward passes count too */
+    uint64_t passes; /* see forward_passes.h; backward passes count too */
 };
 
 struct kl_growth_span {

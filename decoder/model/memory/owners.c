@@ -16,10 +16,10 @@ struct occupancy {
     double lifetimes;
 };
 
-static void add_block(struct kl_table *tally, const struct kl_moment *moment,
+static void add_block(struct kl_table *sums_by_stack, const struct kl_moment *moment,
                       const struct kl_cache_block *block, double rank_bytes)
 {
-    double *value = kl_tally(tally, block->stack, 0)->value;
+    double *value = kl_total_for(sums_by_stack, block->stack, 0)->value;
     value[KL_OWNER_RANK_BYTES] += rank_bytes;
     value[KL_OWNER_BYTES] += (double)block->requested_bytes;
     value[KL_OWNER_BLOCKS] += 1;
@@ -29,42 +29,42 @@ static void add_block(struct kl_table *tally, const struct kl_moment *moment,
         moment->ns > block->born_ns ? (double)(moment->ns - block->born_ns) : 0;
 }
 
-static struct kl_lines finish(struct kl_table *tally, struct kl_sites *sites)
+static struct kl_lines finish(struct kl_table *sums_by_stack, struct kl_sites *sites)
 {
-    struct kl_lines lines = kl_lines_of(tally, sites);
-    kl_table_free(tally);
+    struct kl_lines lines = kl_lines_of(sums_by_stack, sites);
+    kl_table_free(sums_by_stack);
     return lines;
 }
 
-static struct kl_table tally_blocks(const struct kl_moment *moment, bool pending)
+static struct kl_table totals_blocks(const struct kl_moment *moment, bool pending)
 {
-    struct kl_table tally = KL_TALLY;
+    struct kl_table sums_by_stack = KL_STACK_TOTALS;
     for (size_t index = 0; index < moment->blocks.count; index++) {
         const struct kl_cache_block *block = &moment->blocks.item[index];
         if (kl_was_pending(moment, block) == pending)
-            add_block(&tally, moment, block, (double)block->requested_bytes);
+            add_block(&sums_by_stack, moment, block, (double)block->requested_bytes);
     }
-    return tally;
+    return sums_by_stack;
 }
 
 struct kl_lines kl_owners_at(const struct kl_moment *moment, bool with_foreign,
                              struct kl_sites *sites)
 {
-    struct kl_table tally = tally_blocks(moment, false);
+    struct kl_table sums_by_stack = totals_blocks(moment, false);
     for (size_t index = 0; with_foreign && index < moment->foreign.count; index++) {
         const struct kl_foreign *foreign = &moment->foreign.item[index];
         struct kl_cache_block block = {.requested_bytes = foreign->bytes,
                                        .born_ns = foreign->born_ns,
                                        .stack = foreign->stack};
-        add_block(&tally, moment, &block, (double)foreign->bytes);
+        add_block(&sums_by_stack, moment, &block, (double)foreign->bytes);
     }
-    return finish(&tally, sites);
+    return finish(&sums_by_stack, sites);
 }
 
 struct kl_lines kl_waiters_at(const struct kl_moment *moment, struct kl_sites *sites)
 {
-    struct kl_table tally = tally_blocks(moment, true);
-    return finish(&tally, sites);
+    struct kl_table sums_by_stack = totals_blocks(moment, true);
+    return finish(&sums_by_stack, sites);
 }
 
 /* The bytes of a block that lie in a segment; 0 once past its last. */
@@ -88,8 +88,8 @@ static size_t first_segment(const struct kl_moment *moment, const struct kl_cach
 
 /* A segment stays until its last block goes. So its free bytes are shared out by how long each
  * block lives, not by size: a passing tensor beside a lasting one is hardly to blame. */
-static double stranded_by(const struct kl_moment *moment, const struct occupancy *occupancy,
-                          const struct kl_cache_block *block)
+static double inactive_split_by(const struct kl_moment *moment, const struct occupancy *occupancy,
+                                const struct kl_cache_block *block)
 {
     double bytes = 0;
     for (size_t index = first_segment(moment, block); overlap(moment, index, block); index++) {
@@ -115,18 +115,18 @@ static struct occupancy *occupancy_at(const struct kl_moment *moment)
     return occupancy;
 }
 
-struct kl_lines kl_pinners_at(const struct kl_moment *moment, struct kl_sites *sites)
+struct kl_lines kl_segment_holders_at(const struct kl_moment *moment, struct kl_sites *sites)
 {
     struct occupancy *occupancy = occupancy_at(moment);
-    struct kl_table tally = KL_TALLY;
+    struct kl_table sums_by_stack = KL_STACK_TOTALS;
     for (size_t number = 0; number < moment->blocks.count; number++) {
         const struct kl_cache_block *block = &moment->blocks.item[number];
-        double stranded = stranded_by(moment, occupancy, block);
-        if (stranded > 0)
-            add_block(&tally, moment, block, stranded);
+        double inactive_split = inactive_split_by(moment, occupancy, block);
+        if (inactive_split > 0)
+            add_block(&sums_by_stack, moment, block, inactive_split);
     }
     free(occupancy);
-    return finish(&tally, sites);
+    return finish(&sums_by_stack, sites);
 }
 
 static struct kl_table stream_caches(const struct kl_moment *moment,
@@ -147,12 +147,12 @@ static bool is_idle(const struct stream_cache *cache)
     return cache->bytes >= LEAST_STREAM_CACHE_BYTES && 2 * cache->used_bytes < cache->bytes;
 }
 
-struct kl_lines kl_makers_at(const struct kl_moment *moment, enum kl_segment_choice choice,
-                             struct kl_sites *sites)
+struct kl_lines kl_creators_at(const struct kl_moment *moment, enum kl_segment_choice choice,
+                               struct kl_sites *sites)
 {
     struct occupancy *occupancy = occupancy_at(moment);
     struct kl_table streams = stream_caches(moment, occupancy);
-    struct kl_table tally = KL_TALLY;
+    struct kl_table sums_by_stack = KL_STACK_TOTALS;
     for (size_t index = 0; index < moment->segments.count; index++) {
         const struct kl_segment *segment = &moment->segments.item[index];
         struct kl_cache_block whole = {.requested_bytes = segment->bytes, .stack = segment->stack};
@@ -160,12 +160,12 @@ struct kl_lines kl_makers_at(const struct kl_moment *moment, enum kl_segment_cho
             (choice != KL_IDLE_STREAM_SEGMENTS ||
              is_idle(kl_table_find(&streams, segment->stream))) &&
             segment->bytes > occupancy[index].used_bytes)
-            add_block(&tally, moment, &whole,
+            add_block(&sums_by_stack, moment, &whole,
                       (double)(segment->bytes - occupancy[index].used_bytes));
     }
     free(occupancy);
     kl_table_free(&streams);
-    return finish(&tally, sites);
+    return finish(&sums_by_stack, sites);
 }
 
 struct kl_idle_streams kl_idle_streams_at(const struct kl_moment *moment)

@@ -21,7 +21,7 @@ struct kl_lines kl_owners_at(const struct kl_moment *moment, bool with_foreign,
 struct kl_lines kl_waiters_at(const struct kl_moment *moment, struct kl_sites *sites);
 
 /* The lines with blocks in split segments, ranked by the free bytes that they strand there. */
-struct kl_lines kl_pinners_at(const struct kl_moment *moment, struct kl_sites *sites);
+struct kl_lines kl_segment_holders_at(const struct kl_moment *moment, struct kl_sites *sites);
 
 enum kl_segment_choice {
     KL_DEFAULT_SEGMENTS,
@@ -31,8 +31,8 @@ enum kl_segment_choice {
 
 /* The lines whose requests made these segments, ranked by what was free in them. Their blocks are
  * the segments. */
-struct kl_lines kl_makers_at(const struct kl_moment *moment, enum kl_segment_choice choice,
-                             struct kl_sites *sites);
+struct kl_lines kl_creators_at(const struct kl_moment *moment, enum kl_segment_choice choice,
+                               struct kl_sites *sites);
 
 /* The streams that had a large cache of the default pool, and were using under half of it. */
 struct kl_idle_streams {

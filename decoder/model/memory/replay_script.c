@@ -5,93 +5,93 @@
 /* An expandable range is longer than any device's memory, and the next lies beyond it. */
 #define SAME_RANGE_BYTES ((uint64_t)1 << 38)
 
-static uint32_t pool_place(struct kl_demand *demand, uint64_t id)
+static uint32_t pool_place(struct kl_replay_script *script, uint64_t id)
 {
-    const uint8_t *pool = kl_table_get(&demand->pools, id);
-    return (uint32_t)((size_t)(pool - demand->pools.entries) / demand->pools.entry_bytes);
+    const uint8_t *pool = kl_table_get(&script->pools, id);
+    return (uint32_t)((size_t)(pool - script->pools.entries) / script->pools.entry_bytes);
 }
 
-static uint32_t lane_place(struct kl_demand *demand, uint64_t stream, uint64_t pool)
+static uint32_t lane_place(struct kl_replay_script *script, uint64_t stream, uint64_t pool)
 {
-    struct kl_lane *lane = kl_table_get(&demand->lanes, kl_hash_mix(kl_hash_mix(0, stream), pool));
+    struct kl_lane *lane = kl_table_get(&script->lanes, kl_hash_mix(kl_hash_mix(0, stream), pool));
     lane->stream = stream;
-    lane->pool = pool_place(demand, pool);
-    return (uint32_t)(lane - (struct kl_lane *)demand->lanes.entries);
+    lane->pool = pool_place(script, pool);
+    return (uint32_t)(lane - (struct kl_lane *)script->lanes.entries);
 }
 
-void kl_demand_init(struct kl_demand *demand, bool shows_waits)
+void kl_script_init(struct kl_replay_script *script, bool shows_waits)
 {
-    *demand = (struct kl_demand){
+    *script = (struct kl_replay_script){
         .lanes = KL_TABLE_OF(struct kl_lane),
-        .pools = KL_TABLE_OF(struct kl_demand_pool),
+        .pools = KL_TABLE_OF(struct kl_script_pool),
         .conf = kl_default_conf(),
         .lowest_address = UINT64_MAX,
         .always_suspects_force = !shows_waits,
     };
-    lane_place(demand, 0, 0);
+    lane_place(script, 0, 0);
 }
 
-void kl_demand_free(struct kl_demand *demand)
+void kl_script_free(struct kl_replay_script *script)
 {
-    kl_spool_free(&demand->script);
-    kl_table_free(&demand->lanes);
-    kl_table_free(&demand->pools);
-    free(demand->opening_segments.item);
-    free(demand->opening_blocks.item);
-    free(demand->slots.spare.item);
-    free(demand->held_frees.item);
+    kl_spool_free(&script->spool);
+    kl_table_free(&script->lanes);
+    kl_table_free(&script->pools);
+    free(script->opening_segments.item);
+    free(script->opening_blocks.item);
+    free(script->slots.spare.item);
+    free(script->held_frees.item);
 }
 
-static inline void put(struct kl_demand *demand, enum kl_demand_op op, uint64_t value)
+static inline void put(struct kl_replay_script *script, enum kl_script_op op, uint64_t value)
 {
-    kl_spool_put(&demand->script, value << KL_DEMAND_OP_BITS | op);
+    kl_spool_put(&script->spool, value << KL_SCRIPT_OP_BITS | op);
 }
 
-static inline void put_free(struct kl_demand *demand, uint32_t slot)
+static inline void put_free(struct kl_replay_script *script, uint32_t slot)
 {
-    put(demand, KL_DEMAND_FREE, slot);
-    *KL_PUSH(&demand->slots.spare) = slot;
+    put(script, KL_SCRIPT_FREE, slot);
+    *KL_PUSH(&script->slots.spare) = slot;
 }
 
-static inline void put_held_frees(struct kl_demand *demand)
+static inline void put_held_frees(struct kl_replay_script *script)
 {
-    for (size_t index = 0; index < demand->held_frees.count; index++)
-        put_free(demand, demand->held_frees.item[index]);
-    demand->held_frees.count = 0;
-    demand->held_were_forced = false;
+    for (size_t index = 0; index < script->held_frees.count; index++)
+        put_free(script, script->held_frees.item[index]);
+    script->held_frees.count = 0;
+    script->held_were_forced = false;
 }
 
 /* A free that is not completed by the very next event has had to wait. */
-static inline void put_deferred(struct kl_demand *demand)
+static inline void put_deferred(struct kl_replay_script *script)
 {
-    if (demand->just_freed)
-        put(demand, KL_DEMAND_DEFER, demand->just_freed - 1);
-    demand->just_freed = 0;
+    if (script->just_freed)
+        put(script, KL_SCRIPT_DEFER, script->just_freed - 1);
+    script->just_freed = 0;
 }
 
-void kl_demand_note(struct kl_demand *demand, enum kl_demand_rarity what, uint64_t value)
+void kl_script_note(struct kl_replay_script *script, enum kl_script_rare_op what, uint64_t value)
 {
-    if (demand->is_cut_short)
+    if (script->is_cut_short)
         return;
-    if (what == KL_DEMAND_CEILING && !demand->first_ceiling_bytes)
-        demand->first_ceiling_bytes = value;
-    put(demand, KL_DEMAND_RARE, what);
-    kl_spool_put(&demand->script, value);
+    if (what == KL_SCRIPT_CEILING && !script->first_ceiling_bytes)
+        script->first_ceiling_bytes = value;
+    put(script, KL_SCRIPT_RARE, what);
+    kl_spool_put(&script->spool, value);
 }
 
-static void note_address(struct kl_demand *demand, uint64_t address, uint64_t bytes)
+static void note_address(struct kl_replay_script *script, uint64_t address, uint64_t bytes)
 {
-    if (address < demand->lowest_address)
-        demand->lowest_address = address;
-    if (address + bytes > demand->highest_address)
-        demand->highest_address = address + bytes;
+    if (address < script->lowest_address)
+        script->lowest_address = address;
+    if (address + bytes > script->highest_address)
+        script->highest_address = address + bytes;
 }
 
-static void lower_range_starts(struct kl_demand *demand, uint32_t lane, uint64_t page_bytes,
+static void lower_range_starts(struct kl_replay_script *script, uint32_t lane, uint64_t page_bytes,
                                uint64_t address)
 {
-    for (size_t index = 0; index < demand->opening_segments.count; index++) {
-        struct kl_opening_segment *page = &demand->opening_segments.item[index];
+    for (size_t index = 0; index < script->opening_segments.count; index++) {
+        struct kl_opening_segment *page = &script->opening_segments.item[index];
         uint64_t distance = page->range_start - address;
         if (page->segment.is_page && page->lane == lane && page->segment.bytes == page_bytes &&
             distance < SAME_RANGE_BYTES && distance % page_bytes == 0)
@@ -105,250 +105,250 @@ static int by_address(const void *left, const void *right)
                          ((const struct kl_opening_block *)left)->block.address);
 }
 
-static void take_opening(struct kl_demand *demand, struct kl_cache *cache)
+static void take_opening(struct kl_replay_script *script, struct kl_cache *cache)
 {
     for (size_t index = 0; index < cache->segments.count; index++) {
         const struct kl_segment *segment = &cache->segments.item[index];
-        *KL_PUSH(&demand->opening_segments) = (struct kl_opening_segment){
-            *segment, lane_place(demand, segment->stream, segment->pool), segment->address};
-        note_address(demand, segment->address, segment->bytes);
+        *KL_PUSH(&script->opening_segments) = (struct kl_opening_segment){
+            *segment, lane_place(script, segment->stream, segment->pool), segment->address};
+        note_address(script, segment->address, segment->bytes);
     }
     for (size_t index = 0; index < cache->segments.count; index++) {
-        const struct kl_opening_segment *page = &demand->opening_segments.item[index];
+        const struct kl_opening_segment *page = &script->opening_segments.item[index];
         if (page->segment.is_page && page->range_start == page->segment.address)
-            lower_range_starts(demand, page->lane, page->segment.bytes, page->range_start);
+            lower_range_starts(script, page->lane, page->segment.bytes, page->range_start);
     }
     for (size_t index = 0; index < cache->blocks.count; index++) {
         struct kl_cache_block *block = kl_table_at(&cache->blocks, index);
-        block->slot = kl_take_slot(&demand->slots);
-        *KL_PUSH(&demand->opening_blocks) = (struct kl_opening_block){
+        block->slot = kl_take_slot(&script->slots);
+        *KL_PUSH(&script->opening_blocks) = (struct kl_opening_block){
             *block, kl_segment_index(cache->segments.item, cache->segments.count, block->address)};
     }
-    kl_sort(demand->opening_blocks.item, demand->opening_blocks.count,
-            sizeof *demand->opening_blocks.item, by_address);
+    kl_sort(script->opening_blocks.item, script->opening_blocks.count,
+            sizeof *script->opening_blocks.item, by_address);
 }
 
-void kl_demand_begin(struct kl_demand *demand, struct kl_cache *cache, const struct kl_conf *conf,
-                     uint32_t settings)
+void kl_script_begin(struct kl_replay_script *script, struct kl_cache *cache,
+                     const struct kl_conf *conf, uint32_t settings)
 {
-    demand->has_begun = true;
-    demand->conf = *conf;
-    demand->settings = settings;
-    demand->peak_reserved_bytes = cache->ledger.reserved_bytes;
-    take_opening(demand, cache);
-    kl_demand_note(demand, KL_DEMAND_OPENING, 0);
+    script->has_begun = true;
+    script->conf = *conf;
+    script->settings = settings;
+    script->peak_reserved_bytes = cache->usage.reserved_bytes;
+    take_opening(script, cache);
+    kl_script_note(script, KL_SCRIPT_OPENING, 0);
 }
 
-static void put_pool(struct kl_demand *demand, uint32_t place)
+static void put_pool(struct kl_replay_script *script, uint32_t place)
 {
-    const struct kl_demand_pool *pool = kl_table_at(&demand->pools, place);
-    put(demand, KL_DEMAND_POOL, place);
+    const struct kl_script_pool *pool = kl_table_at(&script->pools, place);
+    put(script, KL_SCRIPT_POOL, place);
     for (unsigned field = KL_POOL_USERS; field < KL_POOL_FIELDS; field++)
-        kl_spool_put(&demand->script, pool->state[field]);
+        kl_spool_put(&script->spool, pool->state[field]);
 }
 
-static void put_empty(struct kl_demand *demand, uint64_t pool)
+static void put_empty(struct kl_replay_script *script, uint64_t pool)
 {
-    demand->lane = 0;
-    put(demand, KL_DEMAND_EMPTY, pool_place(demand, pool));
+    script->lane = 0;
+    put(script, KL_SCRIPT_EMPTY, pool_place(script, pool));
 }
 
-void kl_demand_control(struct kl_demand *demand, const struct kl_record *record)
+void kl_script_control(struct kl_replay_script *script, const struct kl_record *record)
 {
     uint64_t value = record->field[KL_VALUE];
-    if (demand->is_cut_short)
+    if (script->is_cut_short)
         return;
-    put_deferred(demand);
-    put_held_frees(demand);
+    put_deferred(script);
+    put_held_frees(script);
     if (record->op == KL_EMPTY_CACHE) {
-        put_empty(demand, value);
+        put_empty(script, value);
     } else if (record->op == KL_MEMORY_FRACTION) {
-        kl_demand_note(demand, KL_DEMAND_FRACTION, value);
+        kl_script_note(script, KL_SCRIPT_FRACTION, value);
     } else if (kl_is_pool_control(record) && value) {
-        struct kl_demand_pool *pool = kl_table_get(&demand->pools, value);
+        struct kl_script_pool *pool = kl_table_get(&script->pools, value);
         /* A 2.2 trace has the releases, but not the beginnings. */
         pool->is_followed |= record->op != KL_POOL_END && record->op != KL_POOL_RELEASE;
         kl_pool_apply(pool->state, record);
-        put_pool(demand, pool_place(demand, value));
-    } else if (record->op <= KL_SETTINGS_CHANGED && demand->has_begun) {
-        demand->changes_settings = true;
-        kl_demand_note(demand, KL_DEMAND_SETTINGS, value);
+        put_pool(script, pool_place(script, value));
+    } else if (record->op <= KL_SETTINGS_CHANGED && script->has_begun) {
+        script->changes_settings = true;
+        kl_script_note(script, KL_SCRIPT_SETTINGS, value);
     }
 }
 
 /* Where nothing says when a pool is released, it is in use from a request to its next release. */
-static void infer_users(struct kl_demand *demand, uint64_t id, uint64_t users)
+static void infer_users(struct kl_replay_script *script, uint64_t id, uint64_t users)
 {
-    struct kl_demand_pool *pool = kl_table_get(&demand->pools, id);
+    struct kl_script_pool *pool = kl_table_get(&script->pools, id);
     if (!id || pool->is_followed)
         return;
     pool->state[KL_POOL_USERS] = users;
-    put_pool(demand, pool_place(demand, id));
+    put_pool(script, pool_place(script, id));
 }
 
 /* With no scope open, a block in a private pool has been borrowed from it, or is restored to it. */
-static enum kl_demand_op judge_private(struct kl_demand *demand, uint64_t *id)
+static enum kl_script_op judge_private(struct kl_replay_script *script, uint64_t *id)
 {
-    const struct kl_demand_pool *pool = kl_table_get(&demand->pools, *id);
+    const struct kl_script_pool *pool = kl_table_get(&script->pools, *id);
     if (!pool->is_followed && !pool->state[KL_POOL_USERS])
-        infer_users(demand, *id, 1);
+        infer_users(script, *id, 1);
     if (!pool->is_followed || pool->state[KL_POOL_OPEN_SCOPES])
-        return KL_DEMAND_ALLOC;
+        return KL_SCRIPT_ALLOC;
     if (!(pool->state[KL_POOL_TRAITS] & KL_POOL_LENDS))
-        return KL_DEMAND_RESTORE;
+        return KL_SCRIPT_RESTORE;
     *id = 0;
-    return KL_DEMAND_ALLOC;
+    return KL_SCRIPT_ALLOC;
 }
 
-static inline void enter_lane(struct kl_demand *demand, uint64_t stream, uint64_t pool)
+static inline void enter_lane(struct kl_replay_script *script, uint64_t stream, uint64_t pool)
 {
-    const struct kl_lane *lane = kl_table_at(&demand->lanes, demand->lane);
+    const struct kl_lane *lane = kl_table_at(&script->lanes, script->lane);
     if (lane->stream == stream && !lane->pool && !pool)
         return;
-    demand->lane = lane_place(demand, stream, pool);
-    put(demand, KL_DEMAND_LANE, demand->lane);
+    script->lane = lane_place(script, stream, pool);
+    put(script, KL_SCRIPT_LANE, script->lane);
 }
 
-static void put_check(struct kl_demand *demand)
+static void put_check(struct kl_replay_script *script)
 {
-    put(demand, KL_DEMAND_CHECK, 0);
-    kl_spool_put(&demand->script, demand->digest);
-    demand->needs_check = false;
+    put(script, KL_SCRIPT_CHECK, 0);
+    kl_spool_put(&script->spool, script->digest);
+    script->needs_check = false;
 }
 
 /* Frees that a flush forced go after the request, so that the replay has to flush for them too. */
-static inline void put_request(struct kl_demand *demand, const struct kl_record *record,
+static inline void put_request(struct kl_replay_script *script, const struct kl_record *record,
                                struct kl_cache_block *block, uint64_t foreign_bytes)
 {
     uint64_t pool = block ? block->pool : record->field[KL_POOL];
-    enum kl_demand_op op = pool ? judge_private(demand, &pool) : KL_DEMAND_ALLOC;
-    if (!demand->held_were_forced)
-        put_held_frees(demand);
-    if (foreign_bytes != demand->foreign_bytes)
-        kl_demand_note(demand, KL_DEMAND_FOREIGN, demand->foreign_bytes = foreign_bytes);
-    enter_lane(demand, record->field[KL_STREAM], pool);
-    put(demand, block ? op : KL_DEMAND_REFUSED, record->field[KL_BYTES]);
-    kl_spool_put(&demand->script,
-                 block && op == KL_DEMAND_RESTORE ? block->address : record->stack);
+    enum kl_script_op op = pool ? judge_private(script, &pool) : KL_SCRIPT_ALLOC;
+    if (!script->held_were_forced)
+        put_held_frees(script);
+    if (foreign_bytes != script->foreign_bytes)
+        kl_script_note(script, KL_SCRIPT_FOREIGN, script->foreign_bytes = foreign_bytes);
+    enter_lane(script, record->field[KL_STREAM], pool);
+    put(script, block ? op : KL_SCRIPT_FAILED, record->field[KL_BYTES]);
+    kl_spool_put(&script->spool, block && op == KL_SCRIPT_RESTORE ? block->address : record->stack);
     if (block) {
-        block->slot = kl_take_slot(&demand->slots);
-        demand->digest += kl_digest_of(demand->requests, KL_TENSOR_ALLOC, block->address, 0);
+        block->slot = kl_take_slot(&script->slots);
+        script->digest += kl_digest_of(script->requests, KL_TENSOR_ALLOC, block->address, 0);
     }
-    demand->requests++;
-    demand->refusals += !block;
-    demand->last_was_refused = !block;
-    demand->forced_frees |= demand->held_were_forced;
-    demand->may_be_forcing = false;
-    put_held_frees(demand);
-    if (demand->needs_check)
-        put_check(demand);
+    script->requests++;
+    script->failed_allocs += !block;
+    script->last_failed = !block;
+    script->forced_frees |= script->held_were_forced;
+    script->may_be_forcing = false;
+    put_held_frees(script);
+    if (script->needs_check)
+        put_check(script);
 }
 
-static inline void complete(struct kl_demand *demand, uint32_t slot)
+static inline void complete(struct kl_replay_script *script, uint32_t slot)
 {
-    bool at_once = demand->just_freed == slot + 1 && !demand->may_be_forcing;
+    bool at_once = script->just_freed == slot + 1 && !script->may_be_forcing;
     if (at_once)
-        demand->just_freed = 0;
-    put_deferred(demand);
-    if (!at_once && (demand->may_be_forcing || demand->always_suspects_force))
-        *KL_PUSH(&demand->held_frees) = slot;
+        script->just_freed = 0;
+    put_deferred(script);
+    if (!at_once && (script->may_be_forcing || script->always_suspects_force))
+        *KL_PUSH(&script->held_frees) = slot;
     else
-        put_free(demand, slot);
+        put_free(script, slot);
 }
 
-static void grow(struct kl_demand *demand, const struct kl_cache *cache,
+static void grow(struct kl_replay_script *script, const struct kl_cache *cache,
                  const struct kl_record *record, uint64_t held_bytes)
 {
     uint64_t address = record->field[KL_ADDRESS];
     uint64_t bytes = record->field[KL_BYTES];
-    demand->driver_allocs++;
-    if (cache->ledger.reserved_bytes > demand->peak_reserved_bytes)
-        demand->peak_reserved_bytes = cache->ledger.reserved_bytes;
-    kl_demand_note(demand, KL_DEMAND_CEILING_AT_LEAST, held_bytes);
-    put(demand, record->op == KL_SEGMENT_MAP ? KL_DEMAND_MAPPING : KL_DEMAND_SEGMENT, bytes);
-    kl_spool_put(&demand->script, address);
-    note_address(demand, address, bytes);
+    script->driver_allocs++;
+    if (cache->usage.reserved_bytes > script->peak_reserved_bytes)
+        script->peak_reserved_bytes = cache->usage.reserved_bytes;
+    kl_script_note(script, KL_SCRIPT_CEILING_AT_LEAST, held_bytes);
+    put(script, record->op == KL_SEGMENT_MAP ? KL_SCRIPT_MAPPING : KL_SCRIPT_SEGMENT, bytes);
+    kl_spool_put(&script->spool, address);
+    note_address(script, address, bytes);
     if (record->op == KL_SEGMENT_MAP) {
-        lower_range_starts(demand,
-                           lane_place(demand, record->field[KL_STREAM], record->field[KL_POOL]),
+        lower_range_starts(script,
+                           lane_place(script, record->field[KL_STREAM], record->field[KL_POOL]),
                            record->field[KL_PAGE_BYTES], address);
         return;
     }
-    if (demand->last_address)
-        demand->ascents += address > demand->last_address ? 1 : -1;
-    demand->last_address = address;
+    if (script->last_address)
+        script->ascents += address > script->last_address ? 1 : -1;
+    script->last_address = address;
 }
 
-static void shrink(struct kl_demand *demand, const struct kl_cache *cache)
+static void shrink(struct kl_replay_script *script, const struct kl_cache *cache)
 {
-    const struct kl_demand_pool *pool = kl_table_get(&demand->pools, cache->released_pool);
+    const struct kl_script_pool *pool = kl_table_get(&script->pools, cache->released_pool);
     bool is_news = pool->id && !pool->is_followed;
-    infer_users(demand, pool->id, 0);
+    infer_users(script, pool->id, 0);
     if (is_news && cache->in_empty_cache)
-        put_empty(demand, cache->released_pool);
-    demand->met_limit |= !cache->in_empty_cache;
-    demand->held_were_forced |= demand->held_frees.count && !cache->in_empty_cache;
+        put_empty(script, cache->released_pool);
+    script->met_limit |= !cache->in_empty_cache;
+    script->held_were_forced |= script->held_frees.count && !cache->in_empty_cache;
 }
 
 /* The device's free memory gives the ceiling, which matters only if it is what stopped the job. */
-static void refuse(struct kl_demand *demand, const struct kl_record *record, uint64_t held_bytes)
+static void note_failed_alloc(struct kl_replay_script *script, const struct kl_record *record,
+                              uint64_t held_bytes)
 {
     uint64_t free_bytes = record->field[KL_DEVICE_FREE_BYTES];
-    uint64_t wanted = kl_segment_bytes(&demand->conf, record->field[KL_BYTES]);
-    demand->met_limit = true;
-    demand->held_were_forced |= demand->held_frees.count != 0;
-    demand->needs_check = true;
-    if (!demand->always_suspects_force || free_bytes < wanted)
-        kl_demand_note(demand, KL_DEMAND_CEILING, held_bytes + free_bytes);
-    if (demand->denied_bytes)
-        kl_demand_note(demand, KL_DEMAND_CEILING_AT_MOST, demand->denied_bytes - 1);
+    uint64_t wanted = kl_segment_bytes(&script->conf, record->field[KL_BYTES]);
+    script->met_limit = true;
+    script->held_were_forced |= script->held_frees.count != 0;
+    script->needs_check = true;
+    if (!script->always_suspects_force || free_bytes < wanted)
+        kl_script_note(script, KL_SCRIPT_CEILING, held_bytes + free_bytes);
+    if (script->denied_bytes)
+        kl_script_note(script, KL_SCRIPT_CEILING_AT_MOST, script->denied_bytes - 1);
 }
 
-void kl_demand_denied(struct kl_demand *demand, uint64_t total_bytes)
+void kl_script_denied(struct kl_replay_script *script, uint64_t total_bytes)
 {
-    demand->denied_bytes = total_bytes;
-    kl_demand_note(demand, KL_DEMAND_CEILING_AT_MOST, total_bytes - 1);
+    script->denied_bytes = total_bytes;
+    kl_script_note(script, KL_SCRIPT_CEILING_AT_MOST, total_bytes - 1);
 }
 
-void kl_demand_apply(struct kl_demand *demand, struct kl_cache *cache,
+void kl_script_apply(struct kl_replay_script *script, struct kl_cache *cache,
                      const struct kl_record *record, uint64_t held_bytes)
 {
-    uint64_t reserved = cache->ledger.reserved_bytes;
+    uint64_t reserved = cache->usage.reserved_bytes;
     uint64_t foreign_bytes = held_bytes > reserved ? held_bytes - reserved : 0;
-    demand->events++;
+    script->events++;
     if (record->op == KL_TENSOR_FREE_COMPLETED) {
-        complete(demand, cache->touched->slot);
+        complete(script, cache->touched->slot);
         return;
     }
-    put_deferred(demand);
+    put_deferred(script);
     if (record->op == KL_TENSOR_FREE_REQUESTED) {
-        put_held_frees(demand);
-        demand->just_freed = cache->touched->slot + 1;
-        demand->may_be_forcing = false;
+        put_held_frees(script);
+        script->just_freed = cache->touched->slot + 1;
+        script->may_be_forcing = false;
     } else if (record->op == KL_TENSOR_ALLOC || record->op == KL_ALLOCATOR_OOM) {
         if (record->op == KL_ALLOCATOR_OOM)
-            refuse(demand, record, reserved + foreign_bytes);
-        put_request(demand, record, record->op == KL_TENSOR_ALLOC ? cache->touched : NULL,
+            note_failed_alloc(script, record, reserved + foreign_bytes);
+        put_request(script, record, record->op == KL_TENSOR_ALLOC ? cache->touched : NULL,
                     foreign_bytes);
-        demand->denied_bytes = 0;
+        script->denied_bytes = 0;
     } else if (record->op <= KL_SEGMENT_UNMAP) {
-        demand->digest += kl_digest_of(demand->requests, record->op, record->field[KL_ADDRESS],
+        script->digest += kl_digest_of(script->requests, record->op, record->field[KL_ADDRESS],
                                        record->field[KL_BYTES]);
-        demand->needs_check = true;
-        demand->is_emptying =
+        script->needs_check = true;
+        script->is_emptying =
             cache->in_empty_cache && record->op != KL_SEGMENT_ALLOC && record->op != KL_SEGMENT_MAP;
         if (record->op == KL_SEGMENT_ALLOC || record->op == KL_SEGMENT_MAP)
-            grow(demand, cache, record, reserved + foreign_bytes);
+            grow(script, cache, record, reserved + foreign_bytes);
         else
-            shrink(demand, cache);
+            shrink(script, cache);
     }
 }
 
-void kl_demand_finish(struct kl_demand *demand)
+void kl_script_finish(struct kl_replay_script *script)
 {
-    put_deferred(demand);
-    put_held_frees(demand);
+    put_deferred(script);
+    put_held_frees(script);
     /* A request that was under way when the trace ended has no answer to compare. */
-    if (!demand->needs_check || demand->is_emptying)
-        put_check(demand);
+    if (!script->needs_check || script->is_emptying)
+        put_check(script);
 }

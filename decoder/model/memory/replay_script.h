@@ -11,33 +11,33 @@
 #include "decoder/read/allocator_conf.h"
 #include "libkernalin/format/lifetime.h"
 
-enum kl_demand_op {
-    KL_DEMAND_END,
-    KL_DEMAND_ALLOC,   /* bytes; stack */
-    KL_DEMAND_FREE,    /* slot */
-    KL_DEMAND_DEFER,   /* slot: freed, but it waits for another stream until its KL_DEMAND_FREE */
-    KL_DEMAND_LANE,    /* the stream and pool of the requests that follow */
-    KL_DEMAND_REFUSED, /* bytes; stack: a request that failed */
-    KL_DEMAND_RESTORE, /* bytes; address: a graph's checkpoint puts a block back */
-    KL_DEMAND_SEGMENT, /* bytes; address: what the driver gave for the next request */
-    KL_DEMAND_MAPPING, /* likewise, for pages of an expandable range */
-    KL_DEMAND_CHECK,   /* 0; the digest of the allocator's answers so far */
-    KL_DEMAND_EMPTY,   /* the pool's place, or 0 for all; it also returns to lane 0 */
-    KL_DEMAND_POOL,    /* its place; users; open scopes; traits */
-    KL_DEMAND_RARE,    /* one of the next; its value */
-    KL_DEMAND_OP_BITS = 4,
+enum kl_script_op {
+    KL_SCRIPT_END,
+    KL_SCRIPT_ALLOC,   /* bytes; stack */
+    KL_SCRIPT_FREE,    /* slot */
+    KL_SCRIPT_DEFER,   /* slot: freed, but it waits for another stream until its KL_SCRIPT_FREE */
+    KL_SCRIPT_LANE,    /* the stream and pool of the requests that follow */
+    KL_SCRIPT_FAILED,  /* bytes; stack: a request that failed */
+    KL_SCRIPT_RESTORE, /* bytes; address: a graph's checkpoint puts a block back */
+    KL_SCRIPT_SEGMENT, /* bytes; address: what the driver gave for the next request */
+    KL_SCRIPT_MAPPING, /* likewise, for pages of an expandable range */
+    KL_SCRIPT_CHECK,   /* 0; the digest of the allocator's answers so far */
+    KL_SCRIPT_EMPTY,   /* the pool's place, or 0 for all; it also returns to lane 0 */
+    KL_SCRIPT_POOL,    /* its place; users; open scopes; traits */
+    KL_SCRIPT_RARE,    /* one of the next; its value */
+    KL_SCRIPT_OP_BITS = 4,
 };
 
-enum kl_demand_rarity {
-    KL_DEMAND_OPENING,  /* the opening state goes here */
-    KL_DEMAND_SETTINGS, /* a string id */
-    KL_DEMAND_FRACTION, /* the bits of a double */
-    KL_DEMAND_CAPTURES, /* how many are open */
-    KL_DEMAND_FOREIGN,  /* bytes that the process holds outside the cache */
+enum kl_script_rare_op {
+    KL_SCRIPT_OPENING,  /* the opening state goes here */
+    KL_SCRIPT_SETTINGS, /* a string id */
+    KL_SCRIPT_FRACTION, /* the bits of a double */
+    KL_SCRIPT_CAPTURES, /* how many are open */
+    KL_SCRIPT_FOREIGN,  /* bytes that the process holds outside the cache */
     /* The ceiling is the most that the driver lets the process hold. */
-    KL_DEMAND_CEILING,
-    KL_DEMAND_CEILING_AT_LEAST,
-    KL_DEMAND_CEILING_AT_MOST,
+    KL_SCRIPT_CEILING,
+    KL_SCRIPT_CEILING_AT_LEAST,
+    KL_SCRIPT_CEILING_AT_MOST,
 };
 
 struct kl_lane {
@@ -46,7 +46,7 @@ struct kl_lane {
     uint32_t pool; /* its place; 0 is the default one */
 };
 
-struct kl_demand_pool {
+struct kl_script_pool {
     uint64_t id;
     bool is_followed; /* the trace says when it opens and is released */
     uint64_t state[KL_POOL_FIELDS];
@@ -80,8 +80,8 @@ static inline uint64_t kl_digest_of(uint64_t requests, unsigned op, uint64_t add
     return kl_hash_mix(kl_hash_mix(requests << 4 | op, address), bytes);
 }
 
-struct kl_demand {
-    struct kl_spool script;
+struct kl_replay_script {
+    struct kl_spool spool;
     struct kl_table lanes;
     struct kl_table pools;
     KL_LIST(struct kl_opening_segment) opening_segments; /* by address */
@@ -95,8 +95,8 @@ struct kl_demand {
     uint64_t requests;
     uint64_t peak_reserved_bytes;
     uint64_t driver_allocs;
-    uint64_t refusals;
-    bool last_was_refused;
+    uint64_t failed_allocs;
+    bool last_failed;
     bool met_limit;    /* it flushed its cache, or failed */
     bool forced_frees; /* a flush waited for other streams */
     bool changes_settings;
@@ -122,30 +122,30 @@ struct kl_demand {
     uint64_t last_address;
 };
 
-void kl_demand_init(struct kl_demand *demand, bool shows_waits);
-void kl_demand_free(struct kl_demand *demand);
+void kl_script_init(struct kl_replay_script *script, bool shows_waits);
+void kl_script_free(struct kl_replay_script *script);
 
 /* Fixes the settings, and takes what the cache holds as the opening state. */
-void kl_demand_begin(struct kl_demand *demand, struct kl_cache *cache, const struct kl_conf *conf,
-                     uint32_t settings);
+void kl_script_begin(struct kl_replay_script *script, struct kl_cache *cache,
+                     const struct kl_conf *conf, uint32_t settings);
 
 /* An allocator event that the cache has just accepted. `held_bytes` is all that the process then
  * has from the driver. */
-void kl_demand_apply(struct kl_demand *demand, struct kl_cache *cache,
+void kl_script_apply(struct kl_replay_script *script, struct kl_cache *cache,
                      const struct kl_record *record, uint64_t held_bytes);
 
-void kl_demand_control(struct kl_demand *demand, const struct kl_record *record);
-void kl_demand_note(struct kl_demand *demand, enum kl_demand_rarity what, uint64_t value);
+void kl_script_control(struct kl_replay_script *script, const struct kl_record *record);
+void kl_script_note(struct kl_replay_script *script, enum kl_script_rare_op what, uint64_t value);
 
 /* The driver has refused an allocation that would have made the process hold this much. */
-void kl_demand_denied(struct kl_demand *demand, uint64_t total_bytes);
+void kl_script_denied(struct kl_replay_script *script, uint64_t total_bytes);
 
 /* The host has waited for an event, as the allocator does before a flush. */
-static inline void kl_demand_waited(struct kl_demand *demand)
+static inline void kl_script_waited(struct kl_replay_script *script)
 {
-    demand->may_be_forcing = true;
+    script->may_be_forcing = true;
 }
 
-void kl_demand_finish(struct kl_demand *demand);
+void kl_script_finish(struct kl_replay_script *script);
 
 #endif

@@ -14,19 +14,19 @@
 #define KL_CUBLAS_WORKSPACE_BYTES ((uint64_t)8519680)
 
 /* Adds up: reserved = live + rounding + pending + stranded + reusable + private pools. */
-struct kl_ledger {
+struct kl_cache_breakdown {
     uint64_t reserved_bytes;
-    uint64_t live_bytes;     /* as requested */
-    uint64_t rounding_bytes; /* of live blocks */
-    uint64_t pending_bytes;  /* freed, but another stream may still use them */
-    uint64_t stranded_bytes; /* free, in segments that a block keeps from being released */
-    uint64_t reusable_bytes; /* in segments that are wholly free */
-    uint64_t private_bytes;  /* free, in the pools of CUDA graphs and the like */
+    uint64_t live_bytes;           /* as requested */
+    uint64_t rounding_bytes;       /* of live blocks */
+    uint64_t pending_bytes;        /* freed, but another stream may still use them */
+    uint64_t inactive_split_bytes; /* free, in segments that a block keeps from being released */
+    uint64_t reusable_bytes;       /* in segments that are wholly free */
+    uint64_t private_bytes;        /* free, in the pools of CUDA graphs and the like */
 };
 
-static inline uint64_t kl_used_bytes(const struct kl_ledger *ledger)
+static inline uint64_t kl_used_bytes(const struct kl_cache_breakdown *usage)
 {
-    return ledger->live_bytes + ledger->rounding_bytes + ledger->pending_bytes;
+    return usage->live_bytes + usage->rounding_bytes + usage->pending_bytes;
 }
 
 struct kl_cache_block {
@@ -72,7 +72,7 @@ struct kl_moment {
     uint64_t ordinal; /* 0 if there has been none */
     int64_t ns;
     bool is_whole; /* no allocator event before it was missing */
-    struct kl_ledger ledger;
+    struct kl_cache_breakdown usage;
     uint32_t stack; /* the request that made the moment */
     uint64_t request_bytes;
     uint64_t device_free_bytes; /* at a failure; else KL_UNKNOWN */
@@ -86,9 +86,9 @@ enum kl_moment_kind {
     KL_AT_RETRY,   /* of the requests that had to flush the cache, the one with most stranded */
     KL_AT_FAILURE, /* the last request that PyTorch refused */
     KL_AT_BACKLOG, /* the request that found the most waiting for other streams */
-    KL_AT_DENIAL,  /* the last that the driver refused, whoever asked */
-    KL_AT_OPENING, /* of the window, after a wrap */
-    KL_AT_CHOICE,  /* the step or time that the user named */
+    KL_AT_DRIVER_FAILURE, /* the last that the driver refused, whoever asked */
+    KL_AT_OPENING,        /* of the window, after a wrap */
+    KL_AT_CHOICE,         /* the step or time that the user named */
     KL_AT_END,
     KL_MOMENTS,
 };

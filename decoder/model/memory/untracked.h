@@ -7,7 +7,7 @@
 
 #include "decoder/read/trace.h"
 
-struct kl_reading {
+struct kl_untracked_reading {
     int64_t first_ns; /* of the samples in a row that agreed */
     int64_t last_ns;
     /* If the driver does not say which process is this one, everything is put down here. */
@@ -18,24 +18,25 @@ struct kl_reading {
 };
 
 /* A zeroed one is ready for use. */
-struct kl_outside {
-    KL_LIST(struct kl_reading) readings;
+struct kl_untracked {
+    KL_LIST(struct kl_untracked_reading) readings;
     int64_t changed_ns; /* the latest driver allocation or free */
     int64_t loaded_ns;  /* the latest new kernel, graph or context */
-    struct kl_reading waiting;
+    struct kl_untracked_reading waiting;
     bool has_waiting;
 };
 
 /* An allocation or a free. */
-void kl_outside_disturb(struct kl_outside *outside, const struct kl_event *event);
+void kl_untracked_note_call(struct kl_untracked *untracked, const struct kl_event *event);
 
 /* Each settles the sample before. They return what that leaves unaccounted for on the whole
  * device, or -1 if it did not count. */
-int64_t kl_outside_sample(struct kl_outside *outside, const struct kl_event *event,
-                          uint64_t held_bytes);
-int64_t kl_outside_finish(struct kl_outside *outside);
+int64_t kl_untracked_sample(struct kl_untracked *untracked, const struct kl_event *event,
+                            uint64_t held_bytes);
+int64_t kl_untracked_finish(struct kl_untracked *untracked);
 
 /* The nearest in time, or NULL. */
-const struct kl_reading *kl_reading_near(const struct kl_outside *outside, int64_t ns);
+const struct kl_untracked_reading *kl_reading_near(const struct kl_untracked *untracked,
+                                                   int64_t ns);
 
 #endif

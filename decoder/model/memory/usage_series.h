@@ -7,16 +7,16 @@
 #include "decoder/model/stacks/sites.h"
 
 enum {
-    KL_FILM_FRAMES = 2048
+    KL_USAGE_POINTS = 2048
 };
 
 #define KL_NO_REQUESTS UINT64_MAX
 
-struct kl_still {
+struct kl_usage_point {
     uint64_t ordinal; /* of the cache */
     int64_t ns;
     bool is_known;
-    struct kl_ledger ledger;
+    struct kl_cache_breakdown usage;
     uint64_t library_bytes;
     uint64_t most_reserved_bytes; /* these two over the whole stretch */
     uint64_t least_live_bytes;
@@ -25,13 +25,13 @@ struct kl_still {
     float *line_bytes;
 };
 
-struct kl_reel {
-    int64_t frame_ns;
-    KL_LIST(struct kl_still) stills; /* the last is the open one */
+struct kl_usage_points {
+    int64_t point_ns;
+    KL_LIST(struct kl_usage_point) points; /* the last is the open one */
 };
 
 /* A block or a segment, from the cache's ordinal `born` until just before `died`. */
-struct kl_extra {
+struct kl_block_lifetime {
     uint64_t born;
     uint64_t died;
     uint64_t freed;
@@ -43,7 +43,7 @@ struct kl_extra {
 };
 
 /* What a line holds now, and held at the open frame's moment if that was mark number `mark`. */
-struct kl_film_line {
+struct kl_usage_line {
     uint64_t key; /* its site's */
     uint32_t stack;
     int64_t bytes;
@@ -51,40 +51,40 @@ struct kl_film_line {
     uint64_t mark;
 };
 
-struct kl_film {
+struct kl_usage_series {
     struct kl_sites *sites;
-    size_t most_extras;
+    size_t most_lifetimes;
     int64_t start_ns;
     int64_t next_edge_ns;
-    struct kl_still now;
-    struct kl_reel chart;
-    struct kl_reel maps;
+    struct kl_usage_point now;
+    struct kl_usage_points chart;
+    struct kl_usage_points maps;
 
     uint64_t marks;
     struct kl_table lines;
     uint32_t *line_of_stack; /* an index plus one */
-    KL_LIST(struct kl_extra) extras;
-    KL_LIST(struct kl_extra) open_extras; /* in the open map only */
+    KL_LIST(struct kl_block_lifetime) lifetimes;
+    KL_LIST(struct kl_block_lifetime) open_lifetimes; /* in the open map only */
 };
 
-struct kl_film *kl_film_new(struct kl_sites *sites, size_t most_extras);
-void kl_film_free(struct kl_film *film);
+struct kl_usage_series *kl_usage_new(struct kl_sites *sites, size_t most_lifetimes);
+void kl_usage_free(struct kl_usage_series *series);
 
 /* Before an event changes the state, and after. */
-void kl_film_advance(struct kl_film *film, int64_t ns);
-void kl_film_look(struct kl_film *film, const struct kl_cache *cache, uint64_t held_bytes,
-                  uint64_t requests);
+void kl_usage_advance(struct kl_usage_series *series, int64_t ns);
+void kl_usage_record(struct kl_usage_series *series, const struct kl_cache *cache,
+                     uint64_t held_bytes, uint64_t requests);
 
-void kl_film_change(struct kl_film *film, uint32_t stack, int64_t bytes);
-void kl_film_ends(struct kl_film *film, struct kl_extra extra);
+void kl_usage_change(struct kl_usage_series *series, uint32_t stack, int64_t bytes);
+void kl_usage_add_lifetime(struct kl_usage_series *series, struct kl_block_lifetime lifetime);
 
 /* A keyframe begins: what lines hold, and the count of requests, start again. */
-void kl_film_restart(struct kl_film *film);
+void kl_usage_restart(struct kl_usage_series *series);
 
 /* After the cache has been finished. */
-void kl_film_finish(struct kl_film *film);
+void kl_usage_finish(struct kl_usage_series *series);
 
 /* The first map at or after an ordinal, or their count. */
-size_t kl_map_from(const struct kl_film *film, uint64_t ordinal);
+size_t kl_map_from(const struct kl_usage_series *series, uint64_t ordinal);
 
 #endif

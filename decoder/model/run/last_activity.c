@@ -8,12 +8,12 @@
 
 static void pass_wait(struct kl_model *model, int64_t until_ns)
 {
-    const struct kl_standing *standing = &model->standing;
+    const struct kl_last_activity *last_activity = &model->last_activity;
     KL_EACH_DEVICE (model, device) {
         if (device->launches && !model->options.ignores_time &&
-            until_ns - standing->peers_since_ns >= LEAST_WAIT_NS)
-            kl_timeline_input(&device->timeline, standing->peers_since_ns, until_ns,
-                              standing->peers_stack, KL_FROM_PEERS);
+            until_ns - last_activity->peers_since_ns >= LEAST_WAIT_NS)
+            kl_timeline_input(&device->timeline, last_activity->peers_since_ns, until_ns,
+                              last_activity->peers_stack, KL_FROM_PEERS);
     }
 }
 
@@ -26,48 +26,49 @@ static bool drives_gpu(struct kl_model *model, uint32_t thread)
 
 static void apply_mark(struct kl_model *model, const struct kl_event *event)
 {
-    struct kl_standing *standing = &model->standing;
+    struct kl_last_activity *last_activity = &model->last_activity;
     const struct kl_record *record = &event->record;
-    bool is_waiter = standing->awaits_peers && event->thread == standing->peers_thread;
+    bool is_waiter = last_activity->awaits_peers && event->thread == last_activity->peers_thread;
     if (record->op == KL_MARK_PEERS_END && is_waiter)
         pass_wait(model, event->ns);
     if (record->op == KL_MARK_BACKWARD)
-        standing->backward_stack = record->stack;
+        last_activity->backward_stack = record->stack;
     if (record->op <= KL_MARK_BACKWARD || (record->op == KL_MARK_PEERS_END && is_waiter))
-        standing->awaits_peers = false;
+        last_activity->awaits_peers = false;
     if (record->op != KL_MARK_PEERS_BEGIN || !drives_gpu(model, event->thread))
         return;
-    standing->awaits_peers = standing->has_peers = true;
-    standing->peers_thread = event->thread;
-    standing->peers_stack = record->stack ? record->stack : standing->backward_stack;
-    standing->peers_since_ns = event->ns;
+    last_activity->awaits_peers = last_activity->has_peers = true;
+    last_activity->peers_thread = event->thread;
+    last_activity->peers_stack = record->stack ? record->stack : last_activity->backward_stack;
+    last_activity->peers_since_ns = event->ns;
 }
 
 /* Calls from within the wait have its stack, or none. Any other means that it was left by an
  * exception, and that the job has gone on. */
 static void apply_call_while_waiting(struct kl_model *model, const struct kl_event *event)
 {
-    struct kl_standing *standing = &model->standing;
-    if (event->thread != standing->peers_thread)
+    struct kl_last_activity *last_activity = &model->last_activity;
+    if (event->thread != last_activity->peers_thread)
         return;
-    if (event->record.stack && event->record.stack != standing->peers_stack) {
-        standing->awaits_peers = event->record.kind != KL_LAUNCH;
+    if (event->record.stack && event->record.stack != last_activity->peers_stack) {
+        last_activity->awaits_peers = event->record.kind != KL_LAUNCH;
         return;
     }
     pass_wait(model, event->ns - event->duration_ns);
-    standing->peers_since_ns = event->ns;
+    last_activity->peers_since_ns = event->ns;
 }
 
-void kl_standing_apply(struct kl_model *model, const struct kl_event *event, uint32_t stack)
+void kl_last_activity_apply(struct kl_model *model, const struct kl_event *event, uint32_t stack)
 {
-    struct kl_standing *standing = &model->standing;
+    struct kl_last_activity *last_activity = &model->last_activity;
     const struct kl_record *record = &event->record;
-    if (model->steady.steps >= 2 && event->ns - standing->active_ns > standing->longest_pause_ns)
-        standing->longest_pause_ns = event->ns - standing->active_ns;
-    standing->active_ns = event->ns;
-    standing->last_stack = stack ? stack : standing->last_stack;
+    if (model->steady.steps >= 2 &&
+        event->ns - last_activity->active_ns > last_activity->longest_pause_ns)
+        last_activity->longest_pause_ns = event->ns - last_activity->active_ns;
+    last_activity->active_ns = event->ns;
+    last_activity->last_stack = stack ? stack : last_activity->last_stack;
     if (record->kind == KL_MARK)
         apply_mark(model, event);
-    else if (standing->awaits_peers)
+    else if (last_activity->awaits_peers)
         apply_call_while_waiting(model, event);
 }

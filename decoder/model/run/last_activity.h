@@ -6,7 +6,7 @@
 
 struct kl_model;
 
-struct kl_standing {
+struct kl_last_activity {
     int64_t active_ns;   /* its last call or mark */
     uint32_t last_stack; /* the last of those that had one */
     uint32_t backward_stack;
@@ -20,6 +20,6 @@ struct kl_standing {
 };
 
 /* For model.c: work, a wait or a mark that ran. */
-void kl_standing_apply(struct kl_model *model, const struct kl_event *event, uint32_t stack);
+void kl_last_activity_apply(struct kl_model *model, const struct kl_event *event, uint32_t stack);
 
 #endif

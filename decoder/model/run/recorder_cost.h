@@ -6,7 +6,7 @@
 
 struct kl_model;
 
-struct kl_tracing {
+struct kl_recorder_cost {
     double budget_share; /* 0 if there is none */
     bool is_measured;
     double sum[KL_COST_FIELDS];
@@ -20,19 +20,19 @@ struct kl_tracing {
     int64_t recorded_ns;
 };
 
-static inline double kl_shedding_ns(const struct kl_tracing *tracing)
+static inline double kl_shedding_ns(const struct kl_recorder_cost *recorder_cost)
 {
-    return tracing->shed_ns[KL_SHED_STACKS] + tracing->shed_ns[KL_SHED_WORK] +
-           tracing->shed_ns[KL_SHED_WAITS];
+    return recorder_cost->shed_ns[KL_SHED_STACKS] + recorder_cost->shed_ns[KL_SHED_WORK] +
+           recorder_cost->shed_ns[KL_SHED_WAITS];
 }
 
 /* On the job's own threads, as a share of the time. NAN if unknown. */
 double kl_cost_share(const struct kl_model *model);
 
 /* For model.c. After a wrap or a gap, anything may have been shed until a record says. */
-void kl_tracing_open(struct kl_model *model);
-void kl_tracing_resume(struct kl_model *model, int64_t ns);
-void kl_tracing_apply(struct kl_model *model, const struct kl_event *event);
-void kl_tracing_close(struct kl_model *model);
+void kl_recorder_cost_open(struct kl_model *model);
+void kl_recorder_cost_resume(struct kl_model *model, int64_t ns);
+void kl_recorder_cost_apply(struct kl_model *model, const struct kl_event *event);
+void kl_recorder_cost_close(struct kl_model *model);
 
 #endif

@@ -12,7 +12,7 @@ struct kl_range_path {
     uint32_t name;
 };
 
-/* See positions.h. The stack is 0 once two have been seen. */
+/* See call_position.h. The stack is 0 once two have been seen. */
 struct kl_position {
     uint64_t key;
     uint32_t stack;

@@ -2,15 +2,15 @@
 
 static void add_values(double *into, const double *from)
 {
-    for (unsigned index = 0; index < KL_TALLY_VALUES; index++)
+    for (unsigned index = 0; index < KL_TOTAL_VALUES; index++)
         into[index] += from[index];
 }
 
-void kl_tally_move(struct kl_table *into, struct kl_table *from)
+void kl_move_totals(struct kl_table *into, struct kl_table *from)
 {
     for (size_t index = 0; index < from->count; index++) {
-        const struct kl_tally_row *row = kl_table_at(from, index);
-        struct kl_tally_row *sum = kl_table_get(into, row->key);
+        const struct kl_stack_total *row = kl_table_at(from, index);
+        struct kl_stack_total *sum = kl_table_get(into, row->key);
         add_values(sum->value, row->value);
         sum->latest_ns = row->latest_ns;
     }
@@ -36,12 +36,12 @@ static void drop_minor_details(struct kl_line *line)
     line->site.forward = (struct kl_place){0};
 }
 
-struct kl_lines kl_lines_of(const struct kl_table *tally, struct kl_sites *sites)
+struct kl_lines kl_lines_of(const struct kl_table *sums_by_stack, struct kl_sites *sites)
 {
     struct kl_table by_site = KL_TABLE_OF(struct kl_line);
     struct kl_lines lines = {0};
-    for (size_t index = 0; index < tally->count; index++) {
-        const struct kl_tally_row *row = kl_table_at(tally, index);
+    for (size_t index = 0; index < sums_by_stack->count; index++) {
+        const struct kl_stack_total *row = kl_table_at(sums_by_stack, index);
         struct kl_site site = kl_site_of(sites, (uint32_t)row->key);
         struct kl_line *line = kl_table_get(&by_site, site.key);
         if (row->value[0] >= line->largest) {

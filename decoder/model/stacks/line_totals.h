@@ -5,41 +5,42 @@
 #include "decoder/model/stacks/sites.h"
 
 enum {
-    KL_TALLY_VALUES = 5
+    KL_TOTAL_VALUES = 5
 };
 
 /* What the values mean is up to the tally's owner. Lines are ranked by the first. */
-struct kl_tally_row {
+struct kl_stack_total {
     uint64_t key; /* the stack, and above bit 32 anything that the owner tells apart */
-    double value[KL_TALLY_VALUES];
+    double value[KL_TOTAL_VALUES];
     int64_t latest_ns;
 };
 
-#define KL_TALLY KL_TABLE_OF(struct kl_tally_row)
+#define KL_STACK_TOTALS KL_TABLE_OF(struct kl_stack_total)
 
-static inline struct kl_tally_row *kl_tally(struct kl_table *tally, uint32_t stack, uint32_t detail)
+static inline struct kl_stack_total *kl_total_for(struct kl_table *sums_by_stack, uint32_t stack,
+                                                  uint32_t detail)
 {
-    return kl_table_get(tally, (uint64_t)detail << 32 | stack);
+    return kl_table_get(sums_by_stack, (uint64_t)detail << 32 | stack);
 }
 
 /* Adds `from` to `into`, and empties it. */
-void kl_tally_move(struct kl_table *into, struct kl_table *from);
+void kl_move_totals(struct kl_table *into, struct kl_table *from);
 
 struct kl_line {
     uint64_t key;
     struct kl_site site; /* of the row that gave most, as are `detail` and `largest` */
     uint32_t detail;
     double largest;
-    double value[KL_TALLY_VALUES];
+    double value[KL_TOTAL_VALUES];
     int64_t latest_ns;
 };
 
 struct kl_lines {
     struct kl_line *line; /* largest first, in the sites' arena */
     size_t count;
-    double total[KL_TALLY_VALUES];
+    double total[KL_TOTAL_VALUES];
 };
 
-struct kl_lines kl_lines_of(const struct kl_table *tally, struct kl_sites *sites);
+struct kl_lines kl_lines_of(const struct kl_table *sums_by_stack, struct kl_sites *sites);
 
 #endif

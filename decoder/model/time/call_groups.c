@@ -5,11 +5,11 @@
 #include "libkernalin/format/hash.h"
 
 enum {
-    MAX_SHAPED = 1 << 15,
+    MAX_CONFIGURATIONS = 1 << 15,
     MAX_PLACED = 1 << 16,
 };
 
-static inline uint64_t key_of(const struct kl_source_name *name)
+static inline uint64_t key_of(const struct kl_call_key *name)
 {
     uint64_t place = (uint64_t)name->range << 48 ^ (uint64_t)name->role << 40 ^
                      (uint64_t)name->traits << 32 ^ name->stack;
@@ -35,36 +35,36 @@ static uint64_t power_of_two_below(double size)
     return size >= 1 && size < 0x1p63 ? 1ULL << (63 - __builtin_clzll((uint64_t)size)) : 0;
 }
 
-static __attribute__((noinline)) struct kl_source *
-add(struct kl_table *sources, const struct kl_names *names, struct kl_source_name name)
+static __attribute__((noinline)) struct kl_call_group *
+add(struct kl_table *groups, const struct kl_names *names, struct kl_call_key name)
 {
-    if (sources->count >= MAX_SHAPED) {
-        uint64_t size = power_of_two_below(kl_source_size(&name));
+    if (groups->count >= MAX_CONFIGURATIONS) {
+        uint64_t size = power_of_two_below(kl_call_size(&name));
         name.size = name.role == KL_ROLE_KERNEL ? kl_pack_dims((uint32_t)size, 1, 1) : size;
         name.block = 0;
         name.shared_units = 0;
         name.range = 0;
     }
-    if (sources->count >= MAX_PLACED)
-        name = (struct kl_source_name){.role = name.role, .traits = name.traits};
-    struct kl_source *source = kl_table_get(sources, key_of(&name));
-    source->name = name;
-    source->is_native = kl_is_native(names, name.stack);
+    if (groups->count >= MAX_PLACED)
+        name = (struct kl_call_key){.role = name.role, .traits = name.traits};
+    struct kl_call_group *group = kl_table_get(groups, key_of(&name));
+    group->name = name;
+    group->is_native = kl_is_native(names, name.stack);
     if (name.role == KL_ROLE_KERNEL && communicates(names, name.what))
-        source->name.traits |= KL_COMMUNICATES;
-    return source;
+        group->name.traits |= KL_COMMUNICATES;
+    return group;
 }
 
-uint32_t kl_source_of(struct kl_table *sources, const struct kl_names *names,
-                      struct kl_source_name name)
+uint32_t kl_call_group_of(struct kl_table *groups, const struct kl_names *names,
+                          struct kl_call_key name)
 {
-    struct kl_source *source = kl_table_find(sources, key_of(&name));
-    if (!source)
-        source = add(sources, names, name);
-    return (uint32_t)(source - kl_source_at(sources, 0));
+    struct kl_call_group *group = kl_table_find(groups, key_of(&name));
+    if (!group)
+        group = add(groups, names, name);
+    return (uint32_t)(group - kl_call_group_at(groups, 0));
 }
 
-double kl_source_size(const struct kl_source_name *name)
+double kl_call_size(const struct kl_call_key *name)
 {
     if (name->role != KL_ROLE_KERNEL)
         return (double)name->size;

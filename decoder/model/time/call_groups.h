@@ -9,11 +9,11 @@
 #include "decoder/read/names.h"
 
 /* Time is kept apart by what is known of it. */
-enum kl_book {
-    KL_BOOK_WARM_UP,
-    KL_BOOK_ESTIMATED,
-    KL_BOOK_EXACT,
-    KL_BOOKS,
+enum kl_time_class {
+    KL_TIME_WARM_UP,
+    KL_TIME_ESTIMATED,
+    KL_TIME_EXACT,
+    KL_TIME_CLASSES,
 };
 
 /* The first four are enum kl_work_op. */
@@ -28,7 +28,7 @@ enum kl_role {
 };
 
 /* The `what` of an input. */
-enum kl_input {
+enum kl_awaited {
     KL_FROM_LOADER = 1,
     KL_FROM_PEERS,
 };
@@ -42,7 +42,7 @@ enum kl_trait {
     KL_RELEASES = 1 << 5,
 };
 
-struct kl_source_name {
+struct kl_call_key {
     uint8_t role;
     uint8_t traits;
     uint16_t shared_units; /* of dynamic shared memory */
@@ -62,7 +62,7 @@ static inline uint16_t kl_shared_units(uint64_t bytes)
     return (uint16_t)((bytes + KL_SHARED_UNIT_BYTES - 1) / KL_SHARED_UNIT_BYTES);
 }
 
-struct kl_source_sums {
+struct kl_call_sums {
     double calls;
     double waits;      /* how many held the host up */
     double host_ns;    /* in those, or in issuing a run of launches */
@@ -72,7 +72,7 @@ struct kl_source_sums {
     double stalls;     /* long stretches with no CUDA call, that ended here */
     double stall_ns;   /* the GPU's idle time in them */
     double runs;       /* these two as CUPTI measured them */
-    double run_ns;
+    double measured_ns;
     int64_t latest_stall_ns;
 };
 
@@ -81,39 +81,39 @@ enum {
     KL_SMALL_COPY_BYTES = 64 << 10,
 };
 
-struct kl_source {
+struct kl_call_group {
     uint64_t key;
-    struct kl_source_name name;
+    struct kl_call_key name;
     bool is_native;
     uint32_t batch; /* in which the next two were worked out */
     bool is_timed;
     float length_ns[KL_LEVELS]; /* see durations.h */
-    uint32_t beats;             /* for rhythm.c */
+    uint32_t boundaries;        /* for step_detection.c */
     uint32_t successor;         /* the launch that mostly comes next */
     uint32_t successor_votes;
     uint32_t stalled_after; /* the source of the last call before a stall */
-    struct kl_source_sums sums[KL_BOOKS];
+    struct kl_call_sums sums[KL_TIME_CLASSES];
 };
 
-#define KL_SOURCES KL_TABLE_OF(struct kl_source)
+#define KL_CALL_GROUPS KL_TABLE_OF(struct kl_call_group)
 
-static inline struct kl_source *kl_source_at(const struct kl_table *sources, size_t index)
+static inline struct kl_call_group *kl_call_group_at(const struct kl_table *groups, size_t index)
 {
-    return (struct kl_source *)sources->entries + index;
+    return (struct kl_call_group *)groups->entries + index;
 }
 
 /* Its index. Past a bound, new shapes and then new stacks are no longer told apart. */
-uint32_t kl_source_of(struct kl_table *sources, const struct kl_names *names,
-                      struct kl_source_name name);
+uint32_t kl_call_group_of(struct kl_table *groups, const struct kl_names *names,
+                          struct kl_call_key name);
 
 /* A small read-back is a wait for a result, whatever memory it goes to. */
-static inline bool kl_is_pageable_transfer(const struct kl_source_name *name)
+static inline bool kl_is_pageable_transfer(const struct kl_call_key *name)
 {
     return name->traits & KL_IS_PAGEABLE &&
            (name->traits & KL_TO_DEVICE || name->size >= KL_SMALL_COPY_BYTES);
 }
 
 /* Blocks, or bytes. */
-double kl_source_size(const struct kl_source_name *name);
+double kl_call_size(const struct kl_call_key *name);
 
 #endif

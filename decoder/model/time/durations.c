@@ -17,7 +17,7 @@
 /* The GPU starts on a graph before the call has returned. */
 #define GRAPH_START_NS 20000.0
 
-#define SHAPE_DOUBT 0.1
+#define CONFIGURATION_DOUBT 0.1
 #define SCALED_DOUBT 0.5
 /* Only the ratios matter: whatever time is left over goes mostly to large grids. */
 #define SMALL_UNTIMED_NS 1e9
@@ -33,12 +33,12 @@ enum {
 /* From the closest match to the loosest. */
 enum match {
     SAME_CALL,
-    SAME_SHAPE,
+    SAME_CONFIGURATION,
     SAME_WORK,
     MATCHES,
 };
 
-static uint64_t key_of(const struct kl_source_name *name, enum match match)
+static uint64_t key_of(const struct kl_call_key *name, enum match match)
 {
     uint64_t kind = name->role | (name->traits & (KL_TO_DEVICE | KL_TO_HOST | KL_IS_PAGEABLE)) << 8;
     uint64_t key = kl_hash_mix(kl_hash_mix(match, kind << 8), name->what);
@@ -47,7 +47,7 @@ static uint64_t key_of(const struct kl_source_name *name, enum match match)
     return match == SAME_CALL ? kl_hash_mix(key, name->stack) : key;
 }
 
-void kl_durations_learn(struct kl_table *durations, const struct kl_source_name *name, double ns)
+void kl_durations_learn(struct kl_table *durations, const struct kl_call_key *name, double ns)
 {
     for (unsigned match = 0; match < MATCHES; match++) {
         struct kl_mean *mean = durations->count < MAX_MEANS
@@ -57,11 +57,11 @@ void kl_durations_learn(struct kl_table *durations, const struct kl_source_name 
             continue;
         mean->count += 1;
         mean->ns += ns;
-        mean->size += kl_source_size(name);
+        mean->size += kl_call_size(name);
     }
 }
 
-void kl_durations_take_timing(struct kl_table *durations, const struct kl_source_name *name,
+void kl_durations_take_timing(struct kl_table *durations, const struct kl_call_key *name,
                               const struct kl_event *timing)
 {
     double bias_ns = QUEUED_BIAS_NS;
@@ -75,46 +75,45 @@ void kl_durations_take_timing(struct kl_table *durations, const struct kl_source
     kl_durations_learn(durations, name, (double)timing->record.field[KL_WORK_NS] - bias_ns);
 }
 
-static void set_lengths(struct kl_source *source, double least, double mean, double most,
+static void set_lengths(struct kl_call_group *group, double least, double mean, double most,
                         double unbounded)
 {
     double lengths[KL_LEVELS] = {least, mean, mean, most, most + unbounded};
     for (unsigned level = 0; level < KL_LEVELS; level++)
-        source->length_ns[level] = (float)fmin(lengths[level], 0x1p60);
+        group->length_ns[level] = (float)fmin(lengths[level], 0x1p60);
 }
 
-static void set_learnt(struct kl_source *source, double ns, double doubt)
+static void set_learnt(struct kl_call_group *group, double ns, double doubt)
 {
     ns = fmax(ns, SHORTEST_NS);
-    set_lengths(source, fmax(ns * (1 - doubt / 2) - BIAS_DOUBT_NS, SHORTEST_NS), ns,
+    set_lengths(group, fmax(ns * (1 - doubt / 2) - BIAS_DOUBT_NS, SHORTEST_NS), ns,
                 ns * (1 + 2 * doubt) + BIAS_DOUBT_NS, 0);
 }
 
 /* The speeds, in bytes a nanosecond, span the GPUs and buses of the last ten years. */
-static void guess_transfer(struct kl_source *source)
+static void guess_transfer(struct kl_call_group *group)
 {
     static const double speeds[][3] = {{4000, 1000, 200}, {60, 25, 8}, {30, 8, 2}};
-    unsigned traits = source->name.traits;
+    unsigned traits = group->name.traits;
     const double *speed =
         speeds[traits & KL_IS_PAGEABLE ? 2 : (traits & (KL_TO_DEVICE | KL_TO_HOST)) != 0];
-    double bytes = (double)source->name.size;
-    set_lengths(source, SHORTEST_NS + bytes / speed[0], TINY_NS + bytes / speed[1],
+    double bytes = (double)group->name.size;
+    set_lengths(group, SHORTEST_NS + bytes / speed[0], TINY_NS + bytes / speed[1],
                 2 * TINY_NS + bytes / speed[2], 0);
 }
 
-static void guess_kernel(struct kl_source *source, unsigned multiprocessors)
+static void guess_kernel(struct kl_call_group *group, unsigned multiprocessors)
 {
-    double waves = source->name.role == KL_ROLE_GRAPH
-                       ? GRAPH_WAVES
-                       : kl_source_size(&source->name) / multiprocessors;
+    double waves = group->name.role == KL_ROLE_GRAPH ? GRAPH_WAVES
+                                                     : kl_call_size(&group->name) / multiprocessors;
     double weight = waves > SMALL_BLOCKS_PER_MULTIPROCESSOR ? LARGE_UNTIMED_FACTOR * waves : 1;
-    set_lengths(source, SHORTEST_NS, TINY_NS, 2 * TINY_NS, SMALL_UNTIMED_NS * weight);
+    set_lengths(group, SHORTEST_NS, TINY_NS, 2 * TINY_NS, SMALL_UNTIMED_NS * weight);
 }
 
 void kl_durations_estimate(const struct kl_table *durations, unsigned multiprocessors,
-                           struct kl_source *source)
+                           struct kl_call_group *group)
 {
-    const struct kl_source_name *name = &source->name;
+    const struct kl_call_key *name = &group->name;
     bool transfers = name->role == KL_ROLE_COPY || name->role == KL_ROLE_MEMSET;
     const struct kl_mean *mean = NULL;
     unsigned match = 0;
@@ -123,13 +122,13 @@ void kl_durations_estimate(const struct kl_table *durations, unsigned multiproce
     bool scales = match == SAME_WORK;
     if (scales && (mean->size <= 0 || (transfers && name->size < SMALL_COPY_BYTES)))
         mean = NULL;
-    source->is_timed = mean || transfers;
+    group->is_timed = mean || transfers;
     if (mean && scales)
-        set_learnt(source, mean->ns / mean->size * kl_source_size(name), SCALED_DOUBT);
+        set_learnt(group, mean->ns / mean->size * kl_call_size(name), SCALED_DOUBT);
     else if (mean)
-        set_learnt(source, mean->ns / mean->count, SHAPE_DOUBT);
+        set_learnt(group, mean->ns / mean->count, CONFIGURATION_DOUBT);
     else if (transfers)
-        guess_transfer(source);
+        guess_transfer(group);
     else
-        guess_kernel(source, multiprocessors);
+        guess_kernel(group, multiprocessors);
 }

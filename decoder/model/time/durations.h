@@ -28,23 +28,23 @@ struct kl_mean {
 
 #define KL_DURATIONS KL_TABLE_OF(struct kl_mean)
 
-void kl_durations_learn(struct kl_table *durations, const struct kl_source_name *name, double ns);
+void kl_durations_learn(struct kl_table *durations, const struct kl_call_key *name, double ns);
 
 /* Takes a KL_TIMING record, and corrects for the events themselves. */
-void kl_durations_take_timing(struct kl_table *durations, const struct kl_source_name *name,
+void kl_durations_take_timing(struct kl_table *durations, const struct kl_call_key *name,
                               const struct kl_event *timing);
 
 /* Fills in the source's lengths, and whether they are more than a guess. */
 void kl_durations_estimate(const struct kl_table *durations, unsigned multiprocessors,
-                           struct kl_source *source);
+                           struct kl_call_group *group);
 
 /* The GPU's time on all of its work in one book: as CUPTI measured it, or else as timed. */
-static inline double kl_gpu_ns(const struct kl_source *source, enum kl_book book)
+static inline double kl_gpu_ns(const struct kl_call_group *group, enum kl_time_class time_class)
 {
-    const struct kl_source_sums *sums = &source->sums[book];
-    if (sums->runs > 0 || book == KL_BOOK_EXACT)
-        return sums->run_ns;
-    return source->is_timed ? sums->calls * source->length_ns[KL_LEVEL_MEAN - 1] : 0;
+    const struct kl_call_sums *sums = &group->sums[time_class];
+    if (sums->runs > 0 || time_class == KL_TIME_EXACT)
+        return sums->measured_ns;
+    return group->is_timed ? sums->calls * group->length_ns[KL_LEVEL_MEAN - 1] : 0;
 }
 
 #endif

@@ -14,25 +14,25 @@ enum {
             memmove((list)->item, (list)->item + (dropped), (list)->count * sizeof *(list)->item); \
     } while (0)
 
-static enum kl_book book_of_open_period(const struct kl_timeline *timeline)
+static enum kl_time_class class_of_open_period(const struct kl_timeline *timeline)
 {
     if (timeline->is_shed || (timeline->has_steps && !timeline->period_is_whole))
-        return KL_BOOK_WARM_UP;
-    return timeline->is_traced ? KL_BOOK_EXACT : KL_BOOK_ESTIMATED;
+        return KL_TIME_WARM_UP;
+    return timeline->is_traced ? KL_TIME_EXACT : KL_TIME_ESTIMATED;
 }
 
 /* Of what is dropped, only the work is of any further use. */
 static void drop_all(struct kl_timeline *timeline)
 {
-    for (unsigned book = KL_BOOK_ESTIMATED; book < KL_BOOKS; book++) {
-        timeline->book[KL_BOOK_WARM_UP].launches += timeline->book[book].launches;
-        timeline->book[book] = (struct kl_time_book){0};
-        for (size_t index = 0; index < timeline->sources.count; index++) {
-            struct kl_source_sums *sums = kl_source_at(&timeline->sources, index)->sums;
-            sums[KL_BOOK_WARM_UP].calls += sums[book].calls;
-            sums[KL_BOOK_WARM_UP].runs += sums[book].runs;
-            sums[KL_BOOK_WARM_UP].run_ns += sums[book].run_ns;
-            sums[book] = (struct kl_source_sums){0};
+    for (unsigned time_class = KL_TIME_ESTIMATED; time_class < KL_TIME_CLASSES; time_class++) {
+        timeline->totals[KL_TIME_WARM_UP].launches += timeline->totals[time_class].launches;
+        timeline->totals[time_class] = (struct kl_time_totals){0};
+        for (size_t index = 0; index < timeline->groups.count; index++) {
+            struct kl_call_sums *sums = kl_call_group_at(&timeline->groups, index)->sums;
+            sums[KL_TIME_WARM_UP].calls += sums[time_class].calls;
+            sums[KL_TIME_WARM_UP].runs += sums[time_class].runs;
+            sums[KL_TIME_WARM_UP].measured_ns += sums[time_class].measured_ns;
+            sums[time_class] = (struct kl_call_sums){0};
         }
     }
 }
@@ -45,7 +45,7 @@ static void drop_start_up(struct kl_timeline *timeline)
         struct kl_period *period = &timeline->periods.item[index];
         drops |= period->drops_all;
         if (drops)
-            *period = (struct kl_period){.end_ns = period->end_ns, .book = KL_BOOK_WARM_UP};
+            *period = (struct kl_period){.end_ns = period->end_ns, .time_class = KL_TIME_WARM_UP};
     }
     if (drops)
         drop_all(timeline);
@@ -63,20 +63,20 @@ static void drop_incomplete_periods(struct kl_timeline *timeline, size_t count)
             launches += kl_call_is_launch(call);
             unmatched += kl_call_is_launch(call) && !(call->flags & KL_CALL_MATCHED);
         }
-        if (period->book == KL_BOOK_EXACT && unmatched * UNMATCHED_PART > launches)
-            period->book = KL_BOOK_WARM_UP;
+        if (period->time_class == KL_TIME_EXACT && unmatched * UNMATCHED_PART > launches)
+            period->time_class = KL_TIME_WARM_UP;
     }
 }
 
 static int earliest_first(const void *left, const void *right)
 {
-    return KL_DESCENDING(((const struct kl_run *)right)->start_ns,
-                         ((const struct kl_run *)left)->start_ns);
+    return KL_DESCENDING(((const struct kl_gpu_interval *)right)->start_ns,
+                         ((const struct kl_gpu_interval *)left)->start_ns);
 }
 
 static void sort_runs(struct kl_timeline *timeline)
 {
-    const struct kl_run *run = timeline->runs.item;
+    const struct kl_gpu_interval *run = timeline->runs.item;
     for (size_t index = 1; index < timeline->runs.count; index++) {
         if (run[index].start_ns < run[index - 1].start_ns) {
             kl_sort(timeline->runs.item, timeline->runs.count, sizeof *run, earliest_first);
@@ -92,8 +92,8 @@ static void find_lags(struct kl_timeline *timeline)
     struct kl_period *period = timeline->periods.item;
     const struct kl_period *open = period + timeline->periods.count - 1;
     for (size_t index = 0; index < timeline->runs.count; index++) {
-        const struct kl_run *run = &timeline->runs.item[index];
-        if (run->part != KL_PART_COMPUTE || run->submitted_ns == KL_NOT_SUBMITTED)
+        const struct kl_gpu_interval *run = &timeline->runs.item[index];
+        if (run->category != KL_BUSY_COMPUTE || run->submitted_ns == KL_NOT_SUBMITTED)
             continue;
         while (period < open && period->end_ns < run->submitted_ns)
             period++;
@@ -103,34 +103,36 @@ static void find_lags(struct kl_timeline *timeline)
     }
 }
 
-void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end)
+void kl_flush_calls(struct kl_timeline *timeline, size_t count, bool to_the_end)
 {
     int64_t until_ns = to_the_end ? INT64_MAX : timeline->calls.item[count - 1].end_ns;
     *KL_PUSH(&timeline->periods) = (struct kl_period){
-        .end_ns = INT64_MAX, .book = to_the_end ? KL_BOOK_WARM_UP : book_of_open_period(timeline)};
+        .end_ns = INT64_MAX,
+        .time_class = to_the_end ? KL_TIME_WARM_UP : class_of_open_period(timeline)};
     timeline->batch++;
     drop_start_up(timeline);
     if (timeline->is_traced || timeline->call_by_correlation)
         drop_incomplete_periods(timeline, count);
-    kl_rebuild_runs(timeline, count, until_ns);
+    kl_estimate_intervals(timeline, count, until_ns);
     sort_runs(timeline);
     if (!timeline->has_steps)
-        kl_find_rhythm(timeline);
+        kl_detect_steps(timeline);
     else if (!timeline->is_profile)
         find_lags(timeline);
     struct kl_swept swept = kl_sweep(timeline, count, to_the_end);
 
-    for (size_t index = 0; timeline->on_run && index < swept.runs; index++)
-        timeline->on_run(timeline->context, timeline->device, &timeline->runs.item[index],
-                         kl_source_at(&timeline->sources, timeline->runs.item[index].source));
+    for (size_t index = 0; timeline->on_interval && index < swept.runs; index++)
+        timeline->on_interval(
+            timeline->context, timeline->device, &timeline->runs.item[index],
+            kl_call_group_at(&timeline->groups, timeline->runs.item[index].group));
     size_t read = 0;
     while (read < timeline->readings.count && timeline->readings.item[read].end_ns <= until_ns)
         read++;
     timeline->periods.count--;
-    timeline->settled_calls += count;
+    timeline->flushed_calls += count;
     DROP_FIRST(&timeline->calls, count);
     DROP_FIRST(&timeline->runs, swept.runs);
     DROP_FIRST(&timeline->periods, swept.periods);
-    DROP_FIRST(&timeline->beats_ahead, swept.beats);
+    DROP_FIRST(&timeline->boundaries_ahead, swept.boundaries);
     DROP_FIRST(&timeline->readings, read);
 }

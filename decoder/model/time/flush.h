@@ -8,27 +8,27 @@
 #include "decoder/model/time/timeline.h"
 
 /* Settles the first `count` calls and drops them. With `to_the_end`, nothing more will come. */
-void kl_settle(struct kl_timeline *timeline, size_t count, bool to_the_end);
+void kl_flush_calls(struct kl_timeline *timeline, size_t count, bool to_the_end);
 
-void kl_rebuild_runs(struct kl_timeline *timeline, size_t count, int64_t until_ns);
-void kl_find_rhythm(struct kl_timeline *timeline);
+void kl_estimate_intervals(struct kl_timeline *timeline, size_t count, int64_t until_ns);
+void kl_detect_steps(struct kl_timeline *timeline);
 
 /* How many of each list it has used up. */
 struct kl_swept {
     size_t runs;
     size_t periods;
-    size_t beats;
+    size_t boundaries;
 };
 
 struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the_end);
 
 /* What stays the same from one step to the next, even if shapes change. Native stacks are sampled,
  * and so do not. Never 0. */
-static inline uint64_t kl_beat_of(const struct kl_source *source)
+static inline uint64_t kl_call_identity(const struct kl_call_group *group)
 {
-    uint64_t stack = source->is_native ? 0 : source->name.stack;
-    return kl_hash_mix(stack << 8 | source->name.role,
-                       source->name.what << 40 | source->name.what >> 24) |
+    uint64_t stack = group->is_native ? 0 : group->name.stack;
+    return kl_hash_mix(stack << 8 | group->name.role,
+                       group->name.what << 40 | group->name.what >> 24) |
            1;
 }
 
@@ -43,11 +43,11 @@ static inline int64_t kl_submitted_ns(const struct kl_call *call)
     return call->flags & KL_CALL_BLOCKS ? call->begin_ns : call->end_ns;
 }
 
-static inline enum kl_part kl_part_of(const struct kl_source_name *name)
+static inline enum kl_time_category kl_category_of(const struct kl_call_key *name)
 {
     if (name->role == KL_ROLE_COPY)
-        return KL_PART_COPIES;
-    return name->traits & KL_COMMUNICATES ? KL_PART_COMMUNICATION : KL_PART_COMPUTE;
+        return KL_BUSY_COPIES;
+    return name->traits & KL_COMMUNICATES ? KL_BUSY_COMMUNICATION : KL_BUSY_COMPUTE;
 }
 
 #endif

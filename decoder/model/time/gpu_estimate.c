@@ -51,30 +51,29 @@ static inline bool is_rebuilt(const struct kl_call *call)
     return call->role <= KL_ROLE_MEMSET && !(call->flags & KL_CALL_TRACED);
 }
 
-static inline const struct kl_source *estimated(struct kl_timeline *timeline,
-                                                const struct kl_call *call)
+static inline const struct kl_call_group *estimated(struct kl_timeline *timeline,
+                                                    const struct kl_call *call)
 {
-    struct kl_source *source = kl_source_at(&timeline->sources, call->source);
-    if (source->batch != timeline->batch) {
-        source->batch = timeline->batch;
-        kl_durations_estimate(&timeline->durations, timeline->multiprocessors, source);
+    struct kl_call_group *group = kl_call_group_at(&timeline->groups, call->group);
+    if (group->batch != timeline->batch) {
+        group->batch = timeline->batch;
+        kl_durations_estimate(&timeline->durations, timeline->multiprocessors, group);
     }
-    return source;
+    return group;
 }
 
-static inline bool may_overlap(const struct kl_call *call, const struct kl_source *source)
+static inline bool may_overlap(const struct kl_call *call, const struct kl_call_group *group)
 {
-    return call->flags & KL_CALL_OVERLAPS || source->name.traits & KL_COMMUNICATES;
+    return call->flags & KL_CALL_OVERLAPS || group->name.traits & KL_COMMUNICATES;
 }
 
 static inline void add_load(struct load *load, const struct kl_call *call,
-                            const struct kl_source *source)
+                            const struct kl_call_group *group)
 {
-    for (unsigned level = may_overlap(call, source) ? KL_LEVEL_MEAN : 1; level <= KL_LEVELS;
-         level++)
-        load->ns[level] += source->length_ns[level - 1];
+    for (unsigned level = may_overlap(call, group) ? KL_LEVEL_MEAN : 1; level <= KL_LEVELS; level++)
+        load->ns[level] += group->length_ns[level - 1];
     load->calls += 1;
-    load->timed += source->is_timed;
+    load->timed += group->is_timed;
 }
 
 static inline double at_level(const double *ns, double level)
@@ -105,26 +104,26 @@ static double top_level(const struct load *load)
                : KL_LEVEL_UNBOUNDED;
 }
 
-static void book_reading(struct kl_time_book *book, const struct kl_counter_window *reading,
-                         const struct load *load)
+static void add_reading(struct kl_time_totals *totals, const struct kl_counter_window *reading,
+                        const struct load *load)
 {
     double ns = (double)(reading->end_ns - reading->start_ns);
-    book->read_ns += ns;
-    book->alone_ns += reading->is_alone ? ns : 0;
+    totals->read_ns += ns;
+    totals->alone_ns += reading->is_alone ? ns : 0;
     if (reading->mhz != KL_UNKNOWN && reading->throttle_reasons != KL_UNKNOWN &&
         reading->throttle_reasons & KL_THROTTLED) {
-        book->throttled.ns += ns;
-        book->throttled.mhz_ns += ns * (double)reading->mhz;
-        book->throttled.reasons |= reading->throttle_reasons & KL_THROTTLED;
+        totals->throttled.ns += ns;
+        totals->throttled.mhz_ns += ns * (double)reading->mhz;
+        totals->throttled.reasons |= reading->throttle_reasons & KL_THROTTLED;
     }
     if (isnan(reading->busy_ns))
         return;
     double busy_ns = fmax(reading->busy_ns - reading->calls * KL_SPACING_NS, reading->busy_ns / 4);
-    book->counted_ns += ns;
-    book->counted_busy_ns += busy_ns;
+    totals->counted_ns += ns;
+    totals->counted_busy_ns += busy_ns;
     if (load->calls == reading->calls && top_level(load) == KL_LEVEL_MOST) {
-        book->compared_ns += ns;
-        book->surplus_ns += busy_ns - load->ns[KL_LEVEL_MOST];
+        totals->compared_ns += ns;
+        totals->surplus_ns += busy_ns - load->ns[KL_LEVEL_MOST];
     }
 }
 
@@ -145,7 +144,7 @@ static double share_of(const struct kl_counter_window *reading)
 static bool shows_earlier_time(const struct kl_timeline *timeline,
                                const struct kl_counter_window *reading)
 {
-    int64_t since_ns = timeline->rebuilder.stretch_start_ns;
+    int64_t since_ns = timeline->estimator.stretch_start_ns;
     if (reading->start_ns - reading->lag_ns < since_ns)
         return true;
     if (reading->start_ns - ACTIVITY_LAG_NS >= since_ns)
@@ -158,7 +157,7 @@ static bool shows_earlier_time(const struct kl_timeline *timeline,
 static double read_stretch(struct kl_timeline *timeline, struct stretch *stretch, size_t index,
                            int64_t until_ns)
 {
-    const struct kl_rebuilder *state = &timeline->rebuilder;
+    const struct kl_estimator *state = &timeline->estimator;
     struct load all = {0};
     struct load kernels = {0};
     double busy_ns = 0;
@@ -173,14 +172,14 @@ static double read_stretch(struct kl_timeline *timeline, struct stretch *stretch
              index < timeline->calls.count && timeline->calls.item[index].end_ns <= reading->end_ns;
              index++) {
             const struct kl_call *call = &timeline->calls.item[index];
-            const struct kl_source *source = is_rebuilt(call) ? estimated(timeline, call) : NULL;
-            if (source && call->end_ns > reading->start_ns)
-                add_load(&load[(source->name.traits & (KL_TO_DEVICE | KL_TO_HOST)) != 0], call,
-                         source);
+            const struct kl_call_group *group = is_rebuilt(call) ? estimated(timeline, call) : NULL;
+            if (group && call->end_ns > reading->start_ns)
+                add_load(&load[(group->name.traits & (KL_TO_DEVICE | KL_TO_HOST)) != 0], call,
+                         group);
         }
         merge_loads(&load[1], &load[0]);
         if (reading->end_ns <= until_ns)
-            book_reading(&timeline->book[state->stretch_book], reading, &load[1]);
+            add_reading(&timeline->totals[state->stretch_class], reading, &load[1]);
         if (isnan(reading->busy_ns) || fabs(load[1].calls - reading->calls) > 2)
             continue;
         merge_loads(&all, &load[1]);
@@ -197,16 +196,16 @@ static double read_stretch(struct kl_timeline *timeline, struct stretch *stretch
 static void enter_stretch(struct kl_timeline *timeline, struct stretch *stretch, size_t index,
                           int64_t until_ns)
 {
-    struct kl_rebuilder *state = &timeline->rebuilder;
+    struct kl_estimator *state = &timeline->estimator;
     const struct kl_period *period = timeline->periods.item;
-    if (stretch->next_period || period->book != state->stretch_book)
+    if (stretch->next_period || period->time_class != state->stretch_class)
         state->stretch_start_ns = stretch->next_period ? stretch->end_ns : timeline->sweep.now_ns;
-    state->stretch_book = period[stretch->next_period].book;
+    state->stretch_class = period[stretch->next_period].time_class;
     while (stretch->next_period < timeline->periods.count &&
-           period[stretch->next_period].book == state->stretch_book)
+           period[stretch->next_period].time_class == state->stretch_class)
         stretch->end_ns = period[stretch->next_period++].end_ns;
     double level = read_stretch(timeline, stretch, index, until_ns);
-    if (level > 0 && state->stretch_book != KL_BOOK_WARM_UP)
+    if (level > 0 && state->stretch_class != KL_TIME_WARM_UP)
         state->level = level;
     stretch->level = level > 0 ? level : state->level;
 }
@@ -228,7 +227,7 @@ static inline int64_t earliest_start_ns(const struct kl_timeline *timeline,
                                         const struct kl_call *call)
 {
     int64_t ns = kl_submitted_ns(call) + LATENCY_NS;
-    return ns > timeline->rebuilder.free_ns ? ns : timeline->rebuilder.free_ns;
+    return ns > timeline->estimator.free_ns ? ns : timeline->estimator.free_ns;
 }
 
 /* All work from any call on has to fit between its submission and the synchronization's end, and
@@ -292,13 +291,13 @@ static struct segment next_segment(struct kl_timeline *timeline, size_t first, s
                             fit_level(timeline, first, *drain, usual), KL_LEVELS};
 }
 
-static inline double length_at(const struct kl_call *call, const struct kl_source *source,
+static inline double length_at(const struct kl_call *call, const struct kl_call_group *group,
                                double level)
 {
     unsigned below = level < KL_LEVELS ? (unsigned)level : KL_LEVELS - 1;
-    unsigned first = may_overlap(call, source) ? KL_LEVEL_MEAN : 1;
-    double low = below >= first ? source->length_ns[below - 1] : 0;
-    double high = below + 1 >= first ? source->length_ns[below] : 0;
+    unsigned first = may_overlap(call, group) ? KL_LEVEL_MEAN : 1;
+    double low = below >= first ? group->length_ns[below - 1] : 0;
+    double high = below + 1 >= first ? group->length_ns[below] : 0;
     return low + (level - below) * (high - low);
 }
 
@@ -306,12 +305,12 @@ static inline void add_run(struct kl_timeline *timeline, size_t index, double le
                            int64_t deadline_ns)
 {
     const struct kl_call *call = &timeline->calls.item[index];
-    const struct kl_source *source = estimated(timeline, call);
-    int64_t *free_ns = &timeline->rebuilder.free_ns;
+    const struct kl_call_group *group = estimated(timeline, call);
+    int64_t *free_ns = &timeline->estimator.free_ns;
     size_t last = timeline->calls.count - 1;
     if (level <= 0)
-        level = source->is_timed ? KL_LEVEL_MEAN : KL_LEVEL_UNBOUNDED;
-    if (index + QUEUE_DEPTH <= last || (level > KL_LEVEL_MOST && !source->is_timed)) {
+        level = group->is_timed ? KL_LEVEL_MEAN : KL_LEVEL_UNBOUNDED;
+    if (index + QUEUE_DEPTH <= last || (level > KL_LEVEL_MOST && !group->is_timed)) {
         int64_t held_ns =
             timeline->calls.item[index + QUEUE_DEPTH < last ? index + QUEUE_DEPTH : last].end_ns;
         deadline_ns = held_ns < deadline_ns ? held_ns : deadline_ns;
@@ -319,16 +318,17 @@ static inline void add_run(struct kl_timeline *timeline, size_t index, double le
     int64_t start_ns = earliest_start_ns(timeline, call) + KL_SPACING_NS;
     if (start_ns >= deadline_ns)
         return;
-    double end_ns = (double)start_ns + length_at(call, source, level);
+    double end_ns = (double)start_ns + length_at(call, group, level);
     *free_ns = end_ns < (double)deadline_ns && end_ns < 0x1p60
                    ? (int64_t)end_ns
                    : (deadline_ns < INT64_MAX ? deadline_ns : start_ns);
-    *KL_PUSH(&timeline->runs) = (struct kl_run){
-        start_ns, *free_ns, kl_submitted_ns(call), call->source, kl_part_of(&source->name), false};
+    *KL_PUSH(&timeline->runs) = (struct kl_gpu_interval){
+        start_ns, *free_ns, kl_submitted_ns(call), call->group, kl_category_of(&group->name),
+        false};
     timeline->has_estimates = true;
 }
 
-void kl_rebuild_runs(struct kl_timeline *timeline, size_t count, int64_t until_ns)
+void kl_estimate_intervals(struct kl_timeline *timeline, size_t count, int64_t until_ns)
 {
     struct stretch stretch = {.end_ns = INT64_MIN};
     struct segment segment = {0};

@@ -21,16 +21,16 @@
 
 enum {
     /* Fewer launches than this between two pauses or waits are nothing to be fused away. */
-    LEAST_RUN = 4,
+    LEAST_STREAK = 4,
     LEAD_LAUNCHES = 1000, /* the driver's queue */
     USUAL_RUN_WEIGHT = 1024,
     MAX_VOTES = 16,
-    MAX_BEATS_AHEAD = 1 << 16, /* far more than any queue holds */
+    MAX_BOUNDARIES_AHEAD = 1 << 16, /* far more than any queue holds */
 };
 
 enum activity {
     ISSUING,
-    ISSUING_A_RUN,
+    ISSUING_A_STREAK,
     PAUSING,
     STALLING,
     WAITING,
@@ -43,14 +43,14 @@ enum activity {
 struct walk {
     struct kl_timeline *timeline;
     struct kl_sweep *sweep;
-    const struct kl_run *run;
-    const struct kl_run *runs_end;
+    const struct kl_gpu_interval *run;
+    const struct kl_gpu_interval *runs_end;
     const struct kl_period *period; /* the GPU's */
-    struct kl_time_book *book;
+    struct kl_time_totals *totals;
     struct kl_period *host_period;
     int64_t max_issue_gap_ns;
-    const struct kl_run *unsubmitted;
-    size_t beat; /* the first of those ahead that is still to come */
+    const struct kl_gpu_interval *unsubmitted;
+    size_t boundary_call; /* the first of those ahead that is still to come */
 };
 
 /* What the GPU left to be explained over some time. */
@@ -59,36 +59,37 @@ struct slack {
     double copying_ns;
 };
 
-static inline struct kl_source_sums *sums_of(const struct walk *walk, uint32_t source)
+static inline struct kl_call_sums *sums_of(const struct walk *walk, uint32_t group)
 {
-    return &kl_source_at(&walk->timeline->sources, source)->sums[walk->period->book];
+    return &kl_call_group_at(&walk->timeline->groups, group)->sums[walk->period->time_class];
 }
 
-static inline void add_part(struct walk *walk, enum kl_part part, double ns)
+static inline void add_part(struct walk *walk, enum kl_time_category category, double ns)
 {
-    walk->book->part_ns[part] += ns;
-    walk->sweep->step.part_ns[part] += ns;
+    walk->totals->category_ns[category] += ns;
+    walk->sweep->step.category_ns[category] += ns;
 }
 
-static inline void add_idle(struct walk *walk, enum kl_part part, uint32_t source, double ns)
+static inline void add_idle(struct walk *walk, enum kl_time_category category, uint32_t group,
+                            double ns)
 {
     struct kl_step *step = &walk->sweep->step;
-    add_part(walk, part, ns);
+    add_part(walk, category, ns);
     if (ns > step->worst_ns) {
         step->worst_ns = ns;
-        step->worst_part = part;
-        step->worst_source = source;
+        step->worst_category = category;
+        step->worst_group = group;
     }
 }
 
-static inline void start_run(struct walk *walk, const struct kl_run *run)
+static inline void start_run(struct walk *walk, const struct kl_gpu_interval *run)
 {
     struct kl_timeline *timeline = walk->timeline;
     struct kl_sweep *sweep = walk->sweep;
     double ns = (double)(run->end_ns - run->start_ns);
-    if (run->end_ns > sweep->busy_until_ns[run->part]) {
-        sweep->busy_until_ns[run->part] = run->end_ns;
-        sweep->copy_source = run->part == KL_PART_COPIES ? run->source : sweep->copy_source;
+    if (run->end_ns > sweep->busy_until_ns[run->category]) {
+        sweep->busy_until_ns[run->category] = run->end_ns;
+        sweep->copy_group = run->category == KL_BUSY_COPIES ? run->group : sweep->copy_group;
     }
     sweep->usual_run_ns = sweep->usual_run_ns > 0
                               ? sweep->usual_run_ns + (ns - sweep->usual_run_ns) / USUAL_RUN_WEIGHT
@@ -98,27 +99,27 @@ static inline void start_run(struct walk *walk, const struct kl_run *run)
     if (run->end_ns > timeline->last_end_ns)
         timeline->last_end_ns = run->end_ns;
     if (run->is_exact) {
-        sums_of(walk, run->source)->runs += 1;
-        sums_of(walk, run->source)->run_ns += ns;
+        sums_of(walk, run->group)->runs += 1;
+        sums_of(walk, run->group)->measured_ns += ns;
     }
 }
 
 /* Idle time before work that had already been submitted is not the host's doing. */
 static inline bool is_between_queued(struct walk *walk, double ns)
 {
-    const struct kl_run *next = walk->run;
+    const struct kl_gpu_interval *next = walk->run;
     int64_t since_ns = walk->timeline->last_end_ns;
     if (next == walk->runs_end || next->submitted_ns > since_ns)
         return false;
     if (next->start_ns - since_ns <= MAX_SPACING_NS) {
-        const struct kl_source_name *name =
-            &kl_source_at(&walk->timeline->sources, next->source)->name;
+        const struct kl_call_key *name =
+            &kl_call_group_at(&walk->timeline->groups, next->group)->name;
         add_part(walk, KL_IDLE_LAUNCHES, ns);
         if (name->role == KL_ROLE_KERNEL && !(name->traits & KL_IN_GRAPH))
-            sums_of(walk, next->source)->idle_ns += ns;
+            sums_of(walk, next->group)->idle_ns += ns;
         return true;
     }
-    if (next->submitted_ns == KL_NOT_SUBMITTED || next->part == KL_PART_COPIES)
+    if (next->submitted_ns == KL_NOT_SUBMITTED || next->category == KL_BUSY_COPIES)
         return false;
     add_part(walk, KL_IDLE_UNEXPLAINED, ns);
     return true;
@@ -133,18 +134,19 @@ static inline struct slack advance(struct walk *walk, int64_t to_ns)
             start_run(walk, walk->run++);
         int64_t edge_ns =
             walk->run < walk->runs_end && walk->run->start_ns < to_ns ? walk->run->start_ns : to_ns;
-        for (unsigned part = 0; part < KL_BUSY_PARTS && walk->timeline->last_end_ns > sweep->now_ns;
-             part++) {
+        for (unsigned category = 0;
+             category < KL_BUSY_CATEGORIES && walk->timeline->last_end_ns > sweep->now_ns;
+             category++) {
             int64_t end_ns =
-                sweep->busy_until_ns[part] < edge_ns ? sweep->busy_until_ns[part] : edge_ns;
+                sweep->busy_until_ns[category] < edge_ns ? sweep->busy_until_ns[category] : edge_ns;
             if (end_ns <= sweep->now_ns)
                 continue;
             double ns = (double)(end_ns - sweep->now_ns);
-            add_part(walk, part, ns);
+            add_part(walk, category, ns);
             walk->timeline->busy_ns += ns;
             sweep->now_ns = end_ns;
-            if (part == KL_PART_COPIES) {
-                sums_of(walk, sweep->copy_source)->shared_ns += ns;
+            if (category == KL_BUSY_COPIES) {
+                sums_of(walk, sweep->copy_group)->shared_ns += ns;
                 slack.copying_ns += ns;
             }
         }
@@ -156,18 +158,18 @@ static inline struct slack advance(struct walk *walk, int64_t to_ns)
     return slack;
 }
 
-static void earn_lead(struct walk *walk, enum kl_lead_kind kind, uint32_t source, double ns)
+static void earn_lead(struct walk *walk, enum kl_lead_kind kind, uint32_t group, double ns)
 {
     struct kl_lead *lead = &walk->sweep->lead[kind];
     lead->ns = fmin(lead->ns + ns, fmax(LEAD_LAUNCHES * walk->sweep->usual_run_ns, ns));
-    lead->source = source;
+    lead->group = group;
 }
 
 /* Returns the part of the idle time that is left. With `blames` false the leads are only used up.
  */
 static inline double draw_on_leads(struct walk *walk, double idle_ns, bool blames)
 {
-    static const enum kl_part parts[KL_LEADS] = {KL_IDLE_SYNCS, KL_IDLE_ALLOCATOR};
+    static const enum kl_time_category parts[KL_LEADS] = {KL_IDLE_SYNCS, KL_IDLE_ALLOCATOR};
     for (unsigned kind = 0; kind < KL_LEADS; kind++) {
         struct kl_lead *lead = &walk->sweep->lead[kind];
         double ns = lead->ns < idle_ns ? lead->ns : idle_ns;
@@ -177,56 +179,56 @@ static inline double draw_on_leads(struct walk *walk, double idle_ns, bool blame
         idle_ns -= ns;
         if (blames) {
             add_part(walk, parts[kind], ns);
-            sums_of(walk, lead->source)->idle_ns += ns;
+            sums_of(walk, lead->group)->idle_ns += ns;
         }
     }
     return idle_ns;
 }
 
-static void charge_wait(struct walk *walk, enum activity activity, uint32_t source, double ns,
+static void charge_wait(struct walk *walk, enum activity activity, uint32_t group, double ns,
                         struct slack slack)
 {
-    struct kl_source_sums *sums = sums_of(walk, source);
+    struct kl_call_sums *sums = sums_of(walk, group);
     bool allocates = activity == ALLOCATING;
     double charged_ns = activity == WAITING_UNSEEN ? 0 : slack.idle_ns;
     sums->host_ns += ns;
     sums->idle_ns += charged_ns;
-    add_idle(walk, allocates ? KL_IDLE_ALLOCATOR : KL_IDLE_SYNCS, source, charged_ns);
+    add_idle(walk, allocates ? KL_IDLE_ALLOCATOR : KL_IDLE_SYNCS, group, charged_ns);
     add_part(walk, KL_IDLE_UNEXPLAINED, slack.idle_ns - charged_ns);
-    earn_lead(walk, allocates ? KL_LEAD_ALLOCATOR : KL_LEAD_SYNCS, source,
+    earn_lead(walk, allocates ? KL_LEAD_ALLOCATOR : KL_LEAD_SYNCS, group,
               ns - charged_ns - slack.copying_ns);
 }
 
-static inline void charge(struct walk *walk, enum activity activity, uint32_t source, double ns,
+static inline void charge(struct walk *walk, enum activity activity, uint32_t group, double ns,
                           struct slack slack)
 {
     double idle_ns = slack.idle_ns;
     if (activity >= WAITING && activity <= ALLOCATING) {
-        charge_wait(walk, activity, source, ns, slack);
+        charge_wait(walk, activity, group, ns, slack);
         return;
     }
-    if (activity == ISSUING_A_RUN)
-        sums_of(walk, source)->host_ns += ns;
+    if (activity == ISSUING_A_STREAK)
+        sums_of(walk, group)->host_ns += ns;
     if (idle_ns <= 0)
         return;
     /* A loader's workers run ahead already, and no lead makes them faster. */
     const struct kl_lead *lead = &walk->sweep->lead[KL_LEAD_SYNCS];
     if (activity == STALLING &&
-        kl_source_at(&walk->timeline->sources, source)->name.role != KL_ROLE_INPUT)
-        sums_of(walk, lead->source)->exposed_ns += fmin(lead->ns, idle_ns);
+        kl_call_group_at(&walk->timeline->groups, group)->name.role != KL_ROLE_INPUT)
+        sums_of(walk, lead->group)->exposed_ns += fmin(lead->ns, idle_ns);
     bool is_own = activity == STALLING || activity >= HELD_UP;
     double left_ns = draw_on_leads(walk, idle_ns, !is_own);
     if (activity == STALLING) {
-        add_idle(walk, KL_IDLE_NO_CALLS, source, idle_ns);
-        sums_of(walk, source)->stall_ns += idle_ns;
+        add_idle(walk, KL_IDLE_NO_CALLS, group, idle_ns);
+        sums_of(walk, group)->stall_ns += idle_ns;
     } else if (activity >= HELD_UP) {
-        add_idle(walk, activity == HELD_UP ? KL_IDLE_UNEXPLAINED : KL_IDLE_PEERS, source, idle_ns);
+        add_idle(walk, activity == HELD_UP ? KL_IDLE_UNEXPLAINED : KL_IDLE_PEERS, group, idle_ns);
     } else {
         add_part(walk, activity == PAUSING ? KL_IDLE_NO_CALLS : KL_IDLE_LAUNCHES, left_ns);
     }
-    if (activity == ISSUING_A_RUN) {
-        sums_of(walk, source)->idle_ns += left_ns;
-        sums_of(walk, source)->shared_ns += idle_ns - left_ns;
+    if (activity == ISSUING_A_STREAK) {
+        sums_of(walk, group)->idle_ns += left_ns;
+        sums_of(walk, group)->shared_ns += idle_ns - left_ns;
     }
 }
 
@@ -235,56 +237,58 @@ static void close_step(struct walk *walk, uint64_t number)
     struct kl_sweep *sweep = walk->sweep;
     sweep->step.number = number;
     sweep->step.ns = sweep->now_ns - sweep->step.start_ns;
-    if (number && sweep->step.ns > 0 && walk->period->book != KL_BOOK_WARM_UP)
-        kl_steps_add(&walk->book->steps, &sweep->step);
+    if (number && sweep->step.ns > 0 && walk->period->time_class != KL_TIME_WARM_UP)
+        kl_steps_add(&walk->totals->steps, &sweep->step);
     sweep->step = (struct kl_step){.start_ns = sweep->now_ns};
-    sweep->step_is_whole = walk->period->book != KL_BOOK_WARM_UP;
+    sweep->step_is_whole = walk->period->time_class != KL_TIME_WARM_UP;
 }
 
 static void close_period(struct walk *walk)
 {
     const struct kl_period *period = walk->period;
     walk->sweep->step.launches += period->launches;
-    if (period->step || period->book != period[1].book || period->book == KL_BOOK_WARM_UP) {
+    if (period->step || period->time_class != period[1].time_class ||
+        period->time_class == KL_TIME_WARM_UP) {
         close_step(walk, period->step);
         walk->sweep->step_is_whole = false;
     }
     /* The host of a job that is warming up is held up by much else. */
-    if (period->book == KL_BOOK_WARM_UP)
+    if (period->time_class == KL_TIME_WARM_UP)
         memset(walk->sweep->lead, 0, sizeof walk->sweep->lead);
     walk->period++;
-    walk->book = &walk->timeline->book[walk->period->book];
+    walk->totals = &walk->timeline->totals[walk->period->time_class];
 }
 
 /* Like an optimizer's, such a step ends when the GPU has run what was submitted before. */
-static void pass_beat(struct walk *walk, const struct kl_call *call)
+static void pass_boundary(struct walk *walk, const struct kl_call *call)
 {
     struct kl_sweep *sweep = walk->sweep;
     for (; walk->unsubmitted < walk->runs_end && walk->unsubmitted->submitted_ns < call->begin_ns;
          walk->unsubmitted++) {
-        const struct kl_run *run = walk->unsubmitted;
-        if (run->part == KL_PART_COMPUTE && run->submitted_ns != KL_NOT_SUBMITTED)
+        const struct kl_gpu_interval *run = walk->unsubmitted;
+        if (run->category == KL_BUSY_COMPUTE && run->submitted_ns != KL_NOT_SUBMITTED)
             sweep->submitted_until_ns = run->end_ns;
     }
-    if (walk->timeline->beats_ahead.count - walk->beat < MAX_BEATS_AHEAD)
-        *KL_PUSH(&walk->timeline->beats_ahead) =
-            (struct kl_beat){sweep->submitted_until_ns, sweep->step.launches};
+    if (walk->timeline->boundaries_ahead.count - walk->boundary_call < MAX_BOUNDARIES_AHEAD)
+        *KL_PUSH(&walk->timeline->boundaries_ahead) =
+            (struct kl_step_boundary){sweep->submitted_until_ns, sweep->step.launches};
     sweep->step.launches = 0;
 }
 
 /* Returns when the next is. */
-static inline int64_t close_beats(struct walk *walk)
+static inline int64_t close_boundaries(struct walk *walk)
 {
     struct kl_sweep *sweep = walk->sweep;
-    for (; walk->beat < walk->timeline->beats_ahead.count; walk->beat++) {
-        const struct kl_beat *beat = &walk->timeline->beats_ahead.item[walk->beat];
+    for (; walk->boundary_call < walk->timeline->boundaries_ahead.count; walk->boundary_call++) {
+        const struct kl_step_boundary *boundary_call =
+            &walk->timeline->boundaries_ahead.item[walk->boundary_call];
         double later_launches = sweep->step.launches;
-        if (beat->gpu_ns > sweep->now_ns)
-            return beat->gpu_ns;
-        sweep->step.launches = beat->launches;
-        close_step(walk, sweep->step_is_whole ? sweep->beats : 0);
+        if (boundary_call->gpu_ns > sweep->now_ns)
+            return boundary_call->gpu_ns;
+        sweep->step.launches = boundary_call->launches;
+        close_step(walk, sweep->step_is_whole ? sweep->boundaries : 0);
         sweep->step.launches = later_launches;
-        sweep->beats++;
+        sweep->boundaries++;
     }
     return INT64_MAX;
 }
@@ -294,92 +298,95 @@ static inline int64_t gpu_end_ns(const struct kl_period *period)
     return period->end_ns + period->lag_ns;
 }
 
-static inline void spend(struct walk *walk, int64_t to_ns, enum activity activity, uint32_t source)
+static inline void spend(struct walk *walk, int64_t to_ns, enum activity activity, uint32_t group)
 {
     struct kl_sweep *sweep = walk->sweep;
     while (sweep->now_ns < to_ns) {
-        int64_t edge_ns = close_beats(walk);
+        int64_t edge_ns = close_boundaries(walk);
         while (gpu_end_ns(walk->period) <= sweep->now_ns)
             close_period(walk);
         edge_ns = gpu_end_ns(walk->period) < edge_ns ? gpu_end_ns(walk->period) : edge_ns;
         edge_ns = to_ns < edge_ns ? to_ns : edge_ns;
         double ns = (double)(edge_ns - sweep->now_ns);
-        charge(walk, activity, source, ns, advance(walk, edge_ns));
+        charge(walk, activity, group, ns, advance(walk, edge_ns));
     }
 }
 
-static void stall(struct walk *walk, int64_t to_ns, uint32_t source)
+static void stall(struct walk *walk, int64_t to_ns, uint32_t group)
 {
-    spend(walk, to_ns, STALLING, source);
-    sums_of(walk, source)->stalls += 1;
-    sums_of(walk, source)->latest_stall_ns = to_ns;
-    kl_source_at(&walk->timeline->sources, source)->stalled_after = walk->sweep->last_source;
+    spend(walk, to_ns, STALLING, group);
+    sums_of(walk, group)->stalls += 1;
+    sums_of(walk, group)->latest_stall_ns = to_ns;
+    kl_call_group_at(&walk->timeline->groups, group)->stalled_after = walk->sweep->last_group;
 }
 
-static inline void vote_for_successor(struct walk *walk, uint32_t source)
+static inline void vote_for_successor(struct walk *walk, uint32_t group)
 {
-    struct kl_source *before = kl_source_at(&walk->timeline->sources, walk->sweep->last_launch);
+    struct kl_call_group *before =
+        kl_call_group_at(&walk->timeline->groups, walk->sweep->last_launch);
     if (!before->successor_votes)
-        before->successor = source;
-    if (before->successor != source)
+        before->successor = group;
+    if (before->successor != group)
         before->successor_votes--;
     else if (before->successor_votes < MAX_VOTES)
         before->successor_votes++;
 }
 
-static inline bool breaks_run(const struct walk *walk, const struct kl_call *call, int64_t gap_ns)
+static inline bool breaks_streak(const struct walk *walk, const struct kl_call *call,
+                                 int64_t gap_ns)
 {
     return gap_ns > walk->max_issue_gap_ns || call->flags & KL_CALL_BLOCKS ||
            call->role == KL_ROLE_INPUT;
 }
 
-static bool starts_long_run(const struct walk *walk, const struct kl_call *call)
+static bool starts_long_streak(const struct walk *walk, const struct kl_call *call)
 {
     const struct kl_call *end = walk->timeline->calls.item + walk->timeline->calls.count;
     unsigned launches = 1;
-    for (call++; launches < LEAST_RUN && call < end &&
-                 !breaks_run(walk, call, call->begin_ns - call[-1].end_ns);
+    for (call++; launches < LEAST_STREAK && call < end &&
+                 !breaks_streak(walk, call, call->begin_ns - call[-1].end_ns);
          call++)
         launches += call->role == KL_ROLE_KERNEL;
-    return launches == LEAST_RUN;
+    return launches == LEAST_STREAK;
 }
 
 static inline enum activity activity_in(struct walk *walk, const struct kl_call *call,
                                         int64_t gap_ns)
 {
     struct kl_sweep *sweep = walk->sweep;
-    if (breaks_run(walk, call, gap_ns))
-        sweep->in_run = sweep->run_is_long = false;
+    if (breaks_streak(walk, call, gap_ns))
+        sweep->in_streak = sweep->streak_is_long = false;
     if (call->flags & KL_CALL_BLOCKS)
         return WAITING;
     if (call->role == KL_ROLE_MEMORY)
         return ALLOCATING;
     if (call->role == KL_ROLE_KERNEL) {
-        vote_for_successor(walk, sweep->in_run ? call->source : 0);
-        sweep->last_launch = call->source;
-        sweep->run_is_long = sweep->in_run ? sweep->run_is_long : starts_long_run(walk, call);
-        sweep->in_run = true;
+        vote_for_successor(walk, sweep->in_streak ? call->group : 0);
+        sweep->last_launch = call->group;
+        sweep->streak_is_long =
+            sweep->in_streak ? sweep->streak_is_long : starts_long_streak(walk, call);
+        sweep->in_streak = true;
     }
-    return sweep->run_is_long && call->role != KL_ROLE_GRAPH ? ISSUING_A_RUN : ISSUING;
+    return sweep->streak_is_long && call->role != KL_ROLE_GRAPH ? ISSUING_A_STREAK : ISSUING;
 }
 
 static inline void count_call(struct walk *walk, const struct kl_call *call,
-                              struct kl_source *source)
+                              struct kl_call_group *group)
 {
     while (walk->host_period->end_ns < call->end_ns)
         walk->host_period++;
-    struct kl_time_book *book = &walk->timeline->book[walk->host_period->book];
-    struct kl_source_sums *sums = &source->sums[walk->host_period->book];
+    struct kl_time_totals *totals = &walk->timeline->totals[walk->host_period->time_class];
+    struct kl_call_sums *sums = &group->sums[walk->host_period->time_class];
     bool is_own = !(call->flags & KL_CALL_ATTACHED);
     sums->calls += is_own;
     if (kl_call_is_launch(call)) {
-        book->launches += 1;
-        book->timed_launches += source->is_timed;
+        totals->launches += 1;
+        totals->timed_launches += group->is_timed;
         bool awaits_gpu = walk->host_period > walk->period;
         *(awaits_gpu ? &walk->host_period->launches : &walk->sweep->step.launches) += 1;
     } else if (call->flags & KL_CALL_BLOCKS && !(call->flags & KL_CALL_BACKGROUND)) {
         sums->waits += is_own;
-        book->drains += (call->flags & KL_CALL_DRAINS) != 0;
+        totals->drains += (call->flags & KL_CALL_DRAINS) != 0;
     }
 }
 
@@ -393,60 +400,59 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
 {
     struct kl_timeline *timeline = walk->timeline;
     struct kl_sweep *sweep = walk->sweep;
-    const struct kl_source *source = kl_source_at(&timeline->sources, call->source);
+    const struct kl_call_group *group = kl_call_group_at(&timeline->groups, call->group);
     int64_t gap_ns = call->begin_ns - sweep->host_ns;
     enum activity activity = activity_in(walk, call, gap_ns);
     /* The small copies and memsets within a run would go with its kernels. */
-    uint32_t blamed = activity == ISSUING_A_RUN ? sweep->last_launch : call->source;
+    uint32_t blamed = activity == ISSUING_A_STREAK ? sweep->last_launch : call->group;
     if (gap_ns >= LEAST_STALL_NS)
-        stall(walk, call->begin_ns, call->source);
+        stall(walk, call->begin_ns, call->group);
     else if (gap_ns > walk->max_issue_gap_ns)
-        spend(walk, call->begin_ns, PAUSING, call->source);
+        spend(walk, call->begin_ns, PAUSING, call->group);
     else if (activity == ALLOCATING)
-        spend(walk, call->begin_ns, ISSUING, call->source);
+        spend(walk, call->begin_ns, ISSUING, call->group);
     else if (activity == WAITING || call->end_ns - call->begin_ns > MAX_LAUNCH_NS)
         spend(walk, call->begin_ns, activity, blamed);
 
     if (activity == WAITING &&
-        (call->role == KL_ROLE_WAIT || source->name.size < KL_SMALL_COPY_BYTES))
-        spend(walk, call->end_ns - WAIT_FLOOR_NS, WAITING_UNSEEN, call->source);
-    else if (activity <= ISSUING_A_RUN && call->role != KL_ROLE_GRAPH &&
+        (call->role == KL_ROLE_WAIT || group->name.size < KL_SMALL_COPY_BYTES))
+        spend(walk, call->end_ns - WAIT_FLOOR_NS, WAITING_UNSEEN, call->group);
+    else if (activity <= ISSUING_A_STREAK && call->role != KL_ROLE_GRAPH &&
              call->end_ns - call->begin_ns > MAX_LAUNCH_NS)
         activity = HELD_UP;
     spend(walk, call->end_ns, activity, blamed);
-    if (!timeline->has_steps && timeline->beat && kl_beat_of(source) == timeline->beat &&
-        !has_wait_attached(timeline, call))
-        pass_beat(walk, call);
-    sweep->last_source = call->source;
+    if (!timeline->has_steps && timeline->boundary_call &&
+        kl_call_identity(group) == timeline->boundary_call && !has_wait_attached(timeline, call))
+        pass_boundary(walk, call);
+    sweep->last_group = call->group;
 }
 
 static void pass_input(struct walk *walk, const struct kl_call *call)
 {
-    walk->sweep->in_run = walk->sweep->run_is_long = false;
-    if (kl_source_at(&walk->timeline->sources, call->source)->name.what == KL_FROM_PEERS) {
+    walk->sweep->in_streak = walk->sweep->streak_is_long = false;
+    if (kl_call_group_at(&walk->timeline->groups, call->group)->name.what == KL_FROM_PEERS) {
         if (call->begin_ns - walk->sweep->host_ns >= LEAST_STALL_NS)
-            stall(walk, call->begin_ns, call->source);
-        spend(walk, call->begin_ns, PAUSING, call->source);
-        spend(walk, call->end_ns, AWAITING_PEERS, call->source);
+            stall(walk, call->begin_ns, call->group);
+        spend(walk, call->begin_ns, PAUSING, call->group);
+        spend(walk, call->end_ns, AWAITING_PEERS, call->group);
         return;
     }
     spend(walk, call->begin_ns,
-          call->begin_ns - walk->sweep->host_ns < LEAST_STALL_NS ? PAUSING : STALLING,
-          call->source);
-    stall(walk, call->end_ns, call->source);
+          call->begin_ns - walk->sweep->host_ns < LEAST_STALL_NS ? PAUSING : STALLING, call->group);
+    stall(walk, call->end_ns, call->group);
 }
 
 struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the_end)
 {
     struct kl_sweep *sweep = &timeline->sweep;
-    static const struct kl_run no_run;
-    const struct kl_run *runs = timeline->runs.count ? timeline->runs.item : &no_run;
+    static const struct kl_gpu_interval no_run;
+    const struct kl_gpu_interval *runs = timeline->runs.count ? timeline->runs.item : &no_run;
     struct walk walk = {timeline,
                         sweep,
                         runs,
                         runs + timeline->runs.count,
                         timeline->periods.item,
-                        &timeline->book[timeline->periods.item->book],
+                        &timeline->totals[timeline->periods.item->time_class],
                         timeline->periods.item,
                         timeline->is_profile ? LEAST_STALL_NS : MAX_ISSUE_GAP_NS,
                         runs,
@@ -457,17 +463,17 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
             pass_input(&walk, call);
         else if (!(call->flags & KL_CALL_BACKGROUND))
             pass_call(&walk, call);
-        count_call(&walk, call, kl_source_at(&timeline->sources, call->source));
+        count_call(&walk, call, kl_call_group_at(&timeline->groups, call->group));
         sweep->host_ns = sweep->now_ns;
     }
     if (to_the_end) {
         const struct kl_period *open = timeline->periods.item + timeline->periods.count - 1;
         int64_t end_ns = open > timeline->periods.item ? gpu_end_ns(open - 1) : 0;
         end_ns = end_ns > timeline->last_end_ns ? end_ns : timeline->last_end_ns;
-        for (const struct kl_run *run = walk.run; run < walk.runs_end; run++)
+        for (const struct kl_gpu_interval *run = walk.run; run < walk.runs_end; run++)
             end_ns = run->end_ns > end_ns ? run->end_ns : end_ns;
         spend(&walk, end_ns + 1, PAUSING, 0);
     }
     return (struct kl_swept){(size_t)(walk.run - runs),
-                             (size_t)(walk.period - timeline->periods.item), walk.beat};
+                             (size_t)(walk.period - timeline->periods.item), walk.boundary_call};
 }

@@ -4,8 +4,8 @@ void kl_steps_add(struct kl_steps *steps, const struct kl_step *step)
 {
     kl_histogram_add(&steps->lengths, step->ns);
     steps->launches += step->launches;
-    for (unsigned part = 0; part < KL_PARTS; part++)
-        steps->part_ns[part] += step->part_ns[part];
+    for (unsigned category = 0; category < KL_TIME_CATEGORIES; category++)
+        steps->category_ns[category] += step->category_ns[category];
     unsigned place = KL_SLOWEST_STEPS;
     for (; place && steps->slowest[place - 1].ns < step->ns; place--) {
         if (place < KL_SLOWEST_STEPS)

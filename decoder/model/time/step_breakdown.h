@@ -5,18 +5,18 @@
 #include "decoder/base/histogram.h"
 
 /* Every moment is in one part. Where work overlaps, it is in the first that applies. */
-enum kl_part {
-    KL_PART_COMPUTE,
-    KL_PART_COMMUNICATION,
-    KL_PART_COPIES,
-    KL_BUSY_PARTS,
-    KL_IDLE_LAUNCHES = KL_BUSY_PARTS,
+enum kl_time_category {
+    KL_BUSY_COMPUTE,
+    KL_BUSY_COMMUNICATION,
+    KL_BUSY_COPIES,
+    KL_BUSY_CATEGORIES,
+    KL_IDLE_LAUNCHES = KL_BUSY_CATEGORIES,
     KL_IDLE_SYNCS,
     KL_IDLE_ALLOCATOR,
     KL_IDLE_NO_CALLS,
     KL_IDLE_PEERS,
     KL_IDLE_UNEXPLAINED,
-    KL_PARTS,
+    KL_TIME_CATEGORIES,
 };
 
 enum {
@@ -28,18 +28,18 @@ struct kl_step {
     int64_t start_ns;
     int64_t ns;
     double launches;
-    double part_ns[KL_PARTS];
+    double category_ns[KL_TIME_CATEGORIES];
     /* The longest single stretch of idle time that has a source. */
     double worst_ns;
-    enum kl_part worst_part;
-    uint32_t worst_source;
+    enum kl_time_category worst_category;
+    uint32_t worst_group;
 };
 
 /* A zeroed one is empty. */
 struct kl_steps {
     struct kl_histogram lengths;
     double launches;
-    double part_ns[KL_PARTS];
+    double category_ns[KL_TIME_CATEGORIES];
     struct kl_step slowest[KL_SLOWEST_STEPS]; /* slowest first; unused ones have no length */
 };
 

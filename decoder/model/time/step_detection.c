@@ -13,12 +13,12 @@
 #define MAX_UNEVENNESS 0.3
 
 enum {
-    LEAST_BEATS = 5,
+    LEAST_BOUNDARIES = 5,
     MAX_TRIES = 8,
 };
 
 struct candidate {
-    uint64_t beat;
+    uint64_t boundary_call;
     uint32_t count;
     bool waits;
 };
@@ -28,7 +28,7 @@ static int rarest_first(const void *left, const void *right)
     const struct candidate *one = left;
     const struct candidate *other = right;
     int order = KL_DESCENDING(other->count, one->count);
-    return order ? order : KL_DESCENDING(one->beat, other->beat);
+    return order ? order : KL_DESCENDING(one->boundary_call, other->boundary_call);
 }
 
 static inline bool counts(const struct kl_call *call)
@@ -46,7 +46,7 @@ static void find_steady_calls(const struct kl_timeline *timeline, size_t *first,
     for (size_t index = 0; index < timeline->calls.count; index++) {
         while (timeline->calls.item[index].end_ns > period->end_ns)
             period++;
-        if (period->book == KL_BOOK_WARM_UP) {
+        if (period->time_class == KL_TIME_WARM_UP) {
             start = index + 1;
         } else if (index + 1 - start > *end - *first) {
             *first = start;
@@ -55,26 +55,27 @@ static void find_steady_calls(const struct kl_timeline *timeline, size_t *first,
     }
 }
 
-static struct kl_table count_beats(struct kl_timeline *timeline, size_t first, size_t end)
+static struct kl_table count_boundaries(struct kl_timeline *timeline, size_t first, size_t end)
 {
     struct kl_table candidates = KL_TABLE_OF(struct candidate);
     for (const struct kl_call *call = timeline->calls.item + first;
          call < timeline->calls.item + end; call++)
-        kl_source_at(&timeline->sources, call->source)->beats += counts(call);
-    for (size_t index = 0; index < timeline->sources.count; index++) {
-        struct kl_source *source = kl_source_at(&timeline->sources, index);
-        if (!source->beats)
+        kl_call_group_at(&timeline->groups, call->group)->boundaries += counts(call);
+    for (size_t index = 0; index < timeline->groups.count; index++) {
+        struct kl_call_group *group = kl_call_group_at(&timeline->groups, index);
+        if (!group->boundaries)
             continue;
-        struct candidate *candidate = kl_table_get(&candidates, kl_beat_of(source));
-        candidate->count += source->beats;
-        candidate->waits = source->name.role == KL_ROLE_WAIT || source->name.traits & KL_TO_HOST;
-        source->beats = 0;
+        struct candidate *candidate = kl_table_get(&candidates, kl_call_identity(group));
+        candidate->count += group->boundaries;
+        candidate->waits = group->name.role == KL_ROLE_WAIT || group->name.traits & KL_TO_HOST;
+        group->boundaries = 0;
     }
     return candidates;
 }
 
 /* Evenness is in calls and not in time, or a slow step would hide the rhythm. */
-static bool is_even(const struct kl_timeline *timeline, uint64_t beat, size_t first, size_t end)
+static bool is_even(const struct kl_timeline *timeline, uint64_t boundary_call, size_t first,
+                    size_t end)
 {
     double gaps = 0;
     double sum = 0;
@@ -82,7 +83,8 @@ static bool is_even(const struct kl_timeline *timeline, uint64_t beat, size_t fi
     size_t previous = SIZE_MAX;
     for (size_t index = first; index < end; index++) {
         const struct kl_call *call = &timeline->calls.item[index];
-        if (!counts(call) || kl_beat_of(kl_source_at(&timeline->sources, call->source)) != beat)
+        if (!counts(call) ||
+            kl_call_identity(kl_call_group_at(&timeline->groups, call->group)) != boundary_call)
             continue;
         double gap = previous == SIZE_MAX ? 0 : (double)(index - previous);
         gaps += gap > 0;
@@ -104,9 +106,10 @@ static uint64_t prefer_a_wait(const struct kl_timeline *timeline, const struct k
         if (peer->count > chosen->count + 1)
             break;
         if (peer->waits)
-            return is_even(timeline, peer->beat, first, end) ? peer->beat : chosen->beat;
+            return is_even(timeline, peer->boundary_call, first, end) ? peer->boundary_call
+                                                                      : chosen->boundary_call;
     }
-    return chosen->beat;
+    return chosen->boundary_call;
 }
 
 static uint64_t choose(const struct kl_timeline *timeline, const struct kl_table *sorted,
@@ -118,12 +121,12 @@ static uint64_t choose(const struct kl_timeline *timeline, const struct kl_table
     for (size_t index = 0; index < sorted->count && tries < MAX_TRIES; index++) {
         uint32_t count = candidate[index].count;
         size_t peer = index + LEAST_PEERS - 1;
-        if (count < LEAST_BEATS ||
+        if (count < LEAST_BOUNDARIES ||
             (wants_peers && (peer >= sorted->count || candidate[peer].count > count + 1)))
             continue;
         if (span_ns / count < (wants_peers ? LEAST_STEP_NS : LEAST_LONE_STEP_NS))
             break;
-        if (is_even(timeline, candidate[index].beat, first, end))
+        if (is_even(timeline, candidate[index].boundary_call, first, end))
             return prefer_a_wait(timeline, sorted, index, first, end);
         tries++;
     }
@@ -135,34 +138,34 @@ static bool has_had_most(const struct kl_timeline *timeline)
 {
     double steady_ns = 0;
     double stepped_ns = 0;
-    for (unsigned book = KL_BOOK_ESTIMATED; book < KL_BOOKS; book++) {
-        stepped_ns += (double)timeline->book[book].steps.lengths.sum;
-        for (unsigned part = 0; part < KL_PARTS; part++)
-            steady_ns += timeline->book[book].part_ns[part];
+    for (unsigned time_class = KL_TIME_ESTIMATED; time_class < KL_TIME_CLASSES; time_class++) {
+        stepped_ns += (double)timeline->totals[time_class].steps.lengths.sum;
+        for (unsigned category = 0; category < KL_TIME_CATEGORIES; category++)
+            steady_ns += timeline->totals[time_class].category_ns[category];
     }
     return stepped_ns > steady_ns / 2;
 }
 
-void kl_find_rhythm(struct kl_timeline *timeline)
+void kl_detect_steps(struct kl_timeline *timeline)
 {
     size_t first = 0;
     size_t end = 0;
-    if (timeline->beat && has_had_most(timeline))
+    if (timeline->boundary_call && has_had_most(timeline))
         return;
     find_steady_calls(timeline, &first, &end);
-    if (end - first < LEAST_BEATS)
+    if (end - first < LEAST_BOUNDARIES)
         return;
-    struct kl_table candidates = count_beats(timeline, first, end);
-    if (candidates.count && !kl_table_find(&candidates, timeline->beat)) {
+    struct kl_table candidates = count_boundaries(timeline, first, end);
+    if (candidates.count && !kl_table_find(&candidates, timeline->boundary_call)) {
         kl_sort(candidates.entries, candidates.count, sizeof(struct candidate), rarest_first);
-        timeline->beat = choose(timeline, &candidates, first, end, true);
-        if (!timeline->beat)
-            timeline->beat = choose(timeline, &candidates, first, end, false);
-        for (unsigned book = 0; book < KL_BOOKS; book++)
-            timeline->book[book].steps = (struct kl_steps){0};
+        timeline->boundary_call = choose(timeline, &candidates, first, end, true);
+        if (!timeline->boundary_call)
+            timeline->boundary_call = choose(timeline, &candidates, first, end, false);
+        for (unsigned time_class = 0; time_class < KL_TIME_CLASSES; time_class++)
+            timeline->totals[time_class].steps = (struct kl_steps){0};
         timeline->sweep.step_is_whole = false;
-        timeline->sweep.beats = 0;
-        timeline->beats_ahead.count = 0;
+        timeline->sweep.boundaries = 0;
+        timeline->boundaries_ahead.count = 0;
     }
     kl_table_free(&candidates);
 }

@@ -39,7 +39,7 @@ void kl_timeline_init(struct kl_timeline *timeline, const struct kl_trace *trace
     timeline->names = names;
     timeline->multiprocessors =
         card && card->multiprocessors ? card->multiprocessors : USUAL_MULTIPROCESSORS;
-    timeline->sources = KL_SOURCES;
+    timeline->groups = KL_CALL_GROUPS;
     timeline->durations = KL_DURATIONS;
     timeline->graph_generations = KL_TABLE_OF(struct generation);
     timeline->run_limit = QUEUE_LIMIT;
@@ -47,12 +47,12 @@ void kl_timeline_init(struct kl_timeline *timeline, const struct kl_trace *trace
     timeline->is_traced = is_traced;
     timeline->first_start_ns = INT64_MAX;
     /* Index 0 stands for whatever has no source. */
-    kl_source_of(&timeline->sources, names, (struct kl_source_name){.role = KL_ROLE_INPUT});
+    kl_call_group_of(&timeline->groups, names, (struct kl_call_key){.role = KL_ROLE_INPUT});
 }
 
 void kl_timeline_free(struct kl_timeline *timeline)
 {
-    kl_table_free(&timeline->sources);
+    kl_table_free(&timeline->groups);
     kl_table_free(&timeline->durations);
     kl_table_free(&timeline->graph_generations);
     free(timeline->calls.item);
@@ -60,7 +60,7 @@ void kl_timeline_free(struct kl_timeline *timeline)
     free(timeline->early_runs.item);
     free(timeline->periods.item);
     free(timeline->readings.item);
-    free(timeline->beats_ahead.item);
+    free(timeline->boundaries_ahead.item);
     free(timeline->call_by_correlation);
 }
 
@@ -78,10 +78,10 @@ static uint8_t copy_traits(uint64_t direction, unsigned flags)
            (flags & KL_PAGEABLE ? KL_IS_PAGEABLE : 0);
 }
 
-static inline struct kl_source_name name_of(const struct kl_timeline *timeline,
-                                            const struct kl_record *record, uint32_t stack)
+static inline struct kl_call_key name_of(const struct kl_timeline *timeline,
+                                         const struct kl_record *record, uint32_t stack)
 {
-    struct kl_source_name name = {.role = (uint8_t)(record->kind - KL_LAUNCH), .stack = stack};
+    struct kl_call_key name = {.role = (uint8_t)(record->kind - KL_LAUNCH), .stack = stack};
     if (record->kind == KL_LAUNCH) {
         name.what = (uint32_t)record->field[KL_LAUNCH_KERNEL];
         name.shared_units = kl_shared_units(record->field[KL_LAUNCH_KERNEL] >> 32);
@@ -114,7 +114,7 @@ static inline void vote_for_stream(struct kl_timeline *timeline, uint64_t stream
         timeline->main_stream_votes++;
 }
 
-static uint8_t waiting_flags(const struct kl_record *record, const struct kl_source_name *name,
+static uint8_t waiting_flags(const struct kl_record *record, const struct kl_call_key *name,
                              bool on_main_stream)
 {
     uint8_t drains = on_main_stream ? KL_CALL_DRAINS : 0;
@@ -141,7 +141,7 @@ static struct kl_call *copy_waited_for(struct kl_timeline *timeline, const struc
         event->thread != timeline->last_thread ||
         event->ns - event->duration_ns - last->end_ns > MAX_ATTACHED_GAP_NS)
         return NULL;
-    const struct kl_source_name *copy = &kl_source_at(&timeline->sources, last->source)->name;
+    const struct kl_call_key *copy = &kl_call_group_at(&timeline->groups, last->group)->name;
     bool is_same_line = copy->stack == stack || !stack || kl_is_native(timeline->names, stack);
     return copy->traits && is_same_line ? last : NULL;
 }
@@ -151,24 +151,24 @@ static struct kl_call *call_of(struct kl_timeline *timeline, uint32_t correlatio
     if (!correlation || !timeline->call_by_correlation)
         return NULL;
     uint32_t index = timeline->call_by_correlation[correlation % CORRELATION_SLOTS] -
-                     (uint32_t)timeline->settled_calls;
+                     (uint32_t)timeline->flushed_calls;
     return index < timeline->calls.count && timeline->calls.item[index].correlation == correlation
                ? &timeline->calls.item[index]
                : NULL;
 }
 
 /* A graph's nodes each get a source of their own, under the stack that launched it. */
-static uint32_t source_of_activity(struct kl_timeline *timeline, const struct kl_record *record,
-                                   const struct kl_call *call)
+static uint32_t group_of_activity(struct kl_timeline *timeline, const struct kl_record *record,
+                                  const struct kl_call *call)
 {
     if (call && call->role != KL_ROLE_GRAPH)
-        return call->source;
-    const struct kl_source_name *launch =
-        &kl_source_at(&timeline->sources, call ? call->source : 0)->name;
-    struct kl_source_name name = {.role = record->op,
-                                  .stack = launch->stack,
-                                  .range = launch->range,
-                                  .size = record->field[KL_BYTES]};
+        return call->group;
+    const struct kl_call_key *launch =
+        &kl_call_group_at(&timeline->groups, call ? call->group : 0)->name;
+    struct kl_call_key name = {.role = record->op,
+                               .stack = launch->stack,
+                               .range = launch->range,
+                               .size = record->field[KL_BYTES]};
     if (record->op == KL_WORK_KERNEL) {
         name.what = (uint32_t)record->field[KL_LAUNCH_KERNEL];
         name.shared_units = kl_shared_units(record->field[KL_LAUNCH_KERNEL] >> 32);
@@ -177,11 +177,11 @@ static uint32_t source_of_activity(struct kl_timeline *timeline, const struct kl
         name.traits = copy_traits(record->field[KL_WORK_DIRECTION], record->flags);
     }
     name.traits |= call ? KL_IN_GRAPH : 0;
-    return kl_source_of(&timeline->sources, timeline->names, name);
+    return kl_call_group_of(&timeline->groups, timeline->names, name);
 }
 
 /* Graphs give very many runs for few calls. */
-static void settle_older_runs(struct kl_timeline *timeline)
+static void flush_older_intervals(struct kl_timeline *timeline)
 {
     int64_t middle_ns = timeline->runs.item[timeline->runs.count / 2].start_ns;
     size_t count = 0;
@@ -191,7 +191,7 @@ static void settle_older_runs(struct kl_timeline *timeline)
     while (count && !(timeline->calls.item[count - 1].flags & KL_CALL_MATCHED))
         count--;
     if (count > 1)
-        kl_settle(timeline, count - 1, false);
+        kl_flush_calls(timeline, count - 1, false);
     timeline->run_limit =
         timeline->runs.count < QUEUE_LIMIT / 2 ? QUEUE_LIMIT : 2 * timeline->runs.count;
 }
@@ -199,16 +199,16 @@ static void settle_older_runs(struct kl_timeline *timeline)
 static void push_run(struct kl_timeline *timeline, const struct kl_record *record)
 {
     if (timeline->runs.count >= timeline->run_limit)
-        settle_older_runs(timeline);
+        flush_older_intervals(timeline);
     struct kl_call *call = call_of(timeline, record->sequence);
-    uint32_t source = source_of_activity(timeline, record, call);
+    uint32_t group = group_of_activity(timeline, record, call);
     int64_t start_ns = (int64_t)record->field[KL_WORK_START];
-    *KL_PUSH(&timeline->runs) = (struct kl_run){
+    *KL_PUSH(&timeline->runs) = (struct kl_gpu_interval){
         .start_ns = start_ns,
         .end_ns = start_ns + (int64_t)record->field[KL_WORK_NS],
         .submitted_ns = call ? kl_submitted_ns(call) : KL_NOT_SUBMITTED,
-        .source = source,
-        .part = kl_part_of(&kl_source_at(&timeline->sources, source)->name),
+        .group = group,
+        .category = kl_category_of(&kl_call_group_at(&timeline->groups, group)->name),
         .is_exact = true,
     };
     if (call)
@@ -227,14 +227,14 @@ static void index_by_correlation(struct kl_timeline *timeline, uint32_t correlat
     if (!timeline->call_by_correlation)
         timeline->call_by_correlation = kl_new(CORRELATION_SLOTS, sizeof(uint32_t));
     timeline->call_by_correlation[correlation % CORRELATION_SLOTS] =
-        (uint32_t)(timeline->settled_calls + timeline->calls.count);
+        (uint32_t)(timeline->flushed_calls + timeline->calls.count);
     timeline->last_correlation = correlation;
 }
 
 static inline void push_call(struct kl_timeline *timeline, struct kl_call call)
 {
     if (timeline->calls.count >= QUEUE_LIMIT)
-        kl_settle(timeline, QUEUE_LIMIT / 2, false);
+        kl_flush_calls(timeline, QUEUE_LIMIT / 2, false);
     if (call.correlation)
         index_by_correlation(timeline, call.correlation);
     *KL_PUSH(&timeline->calls) = call;
@@ -246,7 +246,7 @@ void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event
                       struct kl_call_context context)
 {
     const struct kl_record *record = &event->record;
-    struct kl_source_name name = name_of(timeline, record, context.stack);
+    struct kl_call_key name = name_of(timeline, record, context.stack);
     bool is_work = kl_kind_is_work(record->kind);
     name.range = is_work ? context.range : 0;
     if (name.role <= KL_ROLE_GRAPH)
@@ -269,25 +269,25 @@ void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event
         copy->flags |= KL_CALL_BLOCKS;
         call.flags |= KL_CALL_ATTACHED;
     }
-    call.source = copy ? copy->source : kl_source_of(&timeline->sources, timeline->names, name);
+    call.group = copy ? copy->group : kl_call_group_of(&timeline->groups, timeline->names, name);
     timeline->unread_calls += is_work;
     timeline->last_thread = event->thread;
     push_call(timeline, call);
 }
 
 void kl_timeline_input(struct kl_timeline *timeline, int64_t begin_ns, int64_t end_ns,
-                       uint32_t stack, enum kl_input input)
+                       uint32_t stack, enum kl_awaited awaited)
 {
-    struct kl_source_name name = {.role = KL_ROLE_INPUT, .stack = stack, .what = input};
+    struct kl_call_key name = {.role = KL_ROLE_INPUT, .stack = stack, .what = awaited};
     push_call(timeline, (struct kl_call){begin_ns, end_ns,
-                                         kl_source_of(&timeline->sources, timeline->names, name),
+                                         kl_call_group_of(&timeline->groups, timeline->names, name),
                                          .role = KL_ROLE_INPUT});
 }
 
 void kl_timeline_timing(struct kl_timeline *timeline, const struct kl_event *timing,
                         const struct kl_record *record)
 {
-    struct kl_source_name name = name_of(timeline, record, record->stack);
+    struct kl_call_key name = name_of(timeline, record, record->stack);
     kl_durations_take_timing(&timeline->durations, &name, timing);
 }
 
@@ -338,14 +338,15 @@ void kl_timeline_end_period(struct kl_timeline *timeline, const struct kl_steady
     struct kl_period period = {.end_ns = steady->period_start_ns,
                                .drops_all = end == KL_PERIOD_DROP_ALL};
     if (end == KL_PERIOD_KEEP) {
-        period.book = timeline->is_traced ? KL_BOOK_EXACT : KL_BOOK_ESTIMATED;
+        period.time_class = timeline->is_traced ? KL_TIME_EXACT : KL_TIME_ESTIMATED;
         period.step = step;
     }
     timeline->has_steps = steady->steps != 0;
     timeline->period_is_whole = steady->period_is_whole;
     timeline->is_shed = steady->is_shed;
     size_t count = timeline->periods.count;
-    if (count && end == KL_PERIOD_DROP && timeline->periods.item[count - 1].book == KL_BOOK_WARM_UP)
+    if (count && end == KL_PERIOD_DROP &&
+        timeline->periods.item[count - 1].time_class == KL_TIME_WARM_UP)
         timeline->periods.item[count - 1].end_ns = period.end_ns;
     else
         *KL_PUSH(&timeline->periods) = period;
@@ -354,8 +355,8 @@ void kl_timeline_end_period(struct kl_timeline *timeline, const struct kl_steady
 void kl_timeline_finish(struct kl_timeline *timeline)
 {
     push_early_runs(timeline);
-    kl_settle(timeline, timeline->calls.count, true);
-    for (size_t index = 0; index < timeline->sources.count; index++)
+    kl_flush_calls(timeline, timeline->calls.count, true);
+    for (size_t index = 0; index < timeline->groups.count; index++)
         kl_durations_estimate(&timeline->durations, timeline->multiprocessors,
-                              kl_source_at(&timeline->sources, index));
+                              kl_call_group_at(&timeline->groups, index));
 }

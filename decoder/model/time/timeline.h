@@ -4,9 +4,9 @@
  * sample, CUPTI's record, the synchronization that ends a stretch, or that a step was warm-up. When
  * the queue is full, its older half is settled:
  *
- *   rebuild.c   gives each call that CUPTI did not record a run on the GPU
- *   rhythm.c    finds steps where no optimizer marks them
- *   idleness.c  walks along calls and runs together, and puts each moment in its part */
+ *   gpu_estimate.c    gives each call that CUPTI did not record a run on the GPU
+ *   step_detection.c  finds steps where no optimizer marks them
+ *   idle_causes.c     walks along calls and runs together, and puts each moment in its part */
 #ifndef KL_MODEL_TIME_TIMELINE_H
 #define KL_MODEL_TIME_TIMELINE_H
 
@@ -31,7 +31,7 @@ enum kl_call_flag {
 struct kl_call {
     int64_t begin_ns;
     int64_t end_ns;
-    uint32_t source;
+    uint32_t group;
     uint32_t correlation;
     uint8_t role;
     uint8_t flags;
@@ -39,12 +39,12 @@ struct kl_call {
 
 #define KL_NOT_SUBMITTED INT64_MIN
 
-struct kl_run {
+struct kl_gpu_interval {
     int64_t start_ns;
     int64_t end_ns;
     int64_t submitted_ns;
-    uint32_t source;
-    uint8_t part;
+    uint32_t group;
+    uint8_t category;
     bool is_exact;
 };
 
@@ -53,7 +53,7 @@ struct kl_period {
     int64_t lag_ns; /* how much later the GPU got there */
     uint64_t step;  /* its number, if it is one whole step */
     double launches;
-    uint8_t book;
+    uint8_t time_class;
     bool drops_all;
 };
 
@@ -83,8 +83,8 @@ struct kl_throttling {
     uint64_t reasons;
 };
 
-struct kl_time_book {
-    double part_ns[KL_PARTS];
+struct kl_time_totals {
+    double category_ns[KL_TIME_CATEGORIES];
     double launches; /* of kernels and graphs */
     double timed_launches;
     double drains;
@@ -100,10 +100,10 @@ struct kl_time_book {
     struct kl_throttling throttled;
 };
 
-struct kl_rebuilder {
+struct kl_estimator {
     int64_t free_ns;
     int64_t stretch_start_ns; /* of the run of periods in one book that is under way */
-    uint8_t stretch_book;
+    uint8_t stretch_class;
     double level; /* the latest that counter samples gave; 0 before any */
 };
 
@@ -116,52 +116,52 @@ enum kl_lead_kind {
 /* How far ahead of the GPU the host would be, but for one kind of call. */
 struct kl_lead {
     double ns;
-    uint32_t source;
+    uint32_t group;
 };
 
 /* The end of a step of the launch pattern, which the host has passed and the GPU has not. */
-struct kl_beat {
+struct kl_step_boundary {
     int64_t gpu_ns;
     double launches;
 };
 
 struct kl_sweep {
     int64_t now_ns;
-    int64_t busy_until_ns[KL_BUSY_PARTS];
-    uint32_t copy_source;
+    int64_t busy_until_ns[KL_BUSY_CATEGORIES];
+    uint32_t copy_group;
     double usual_run_ns;
     int64_t host_ns; /* when the last call returned */
-    uint32_t last_source;
+    uint32_t last_group;
     uint32_t last_launch;
-    bool in_run; /* of launches with no pause or wait between */
-    bool run_is_long;
+    bool in_streak; /* of launches with no pause or wait between */
+    bool streak_is_long;
     struct kl_lead lead[KL_LEADS];
     struct kl_step step;
     bool step_is_whole;
-    uint64_t beats;
+    uint64_t boundaries;
     int64_t submitted_until_ns; /* when the kernel that was last submitted ends */
 };
 
 /* Told of each run, in the order of their starts. */
-typedef void kl_run_observer(void *context, unsigned device, const struct kl_run *run,
-                             const struct kl_source *source);
+typedef void kl_interval_observer(void *context, unsigned device, const struct kl_gpu_interval *run,
+                                  const struct kl_call_group *group);
 
 struct kl_timeline {
     unsigned device;
-    kl_run_observer *on_run; /* may be NULL */
+    kl_interval_observer *on_interval; /* may be NULL */
     void *context;
     const struct kl_names *names;
     unsigned multiprocessors;
-    struct kl_table sources;
+    struct kl_table groups;
     struct kl_table durations;
     struct kl_table graph_generations;
 
     KL_LIST(struct kl_call) calls;
-    KL_LIST(struct kl_run) runs;
+    KL_LIST(struct kl_gpu_interval) runs;
     KL_LIST(struct kl_period) periods;
     KL_LIST(struct kl_counter_window) readings;
-    KL_LIST(struct kl_beat) beats_ahead;
-    uint64_t settled_calls;
+    KL_LIST(struct kl_step_boundary) boundaries_ahead;
+    uint64_t flushed_calls;
     uint32_t *call_by_correlation; /* a call's number, in its low bits */
     uint32_t last_correlation;
     KL_LIST(struct kl_record) early_runs; /* told of before their call had returned */
@@ -173,18 +173,18 @@ struct kl_timeline {
     bool has_steps;
     bool period_is_whole;
     bool is_shed;
-    uint64_t beat; /* the call that opens a step, where there are none of an optimizer's */
+    uint64_t boundary_call; /* the call that opens a step, where there are none of an optimizer's */
     uint64_t main_stream;
     unsigned main_stream_votes;
     uint64_t side_launches;
     uint32_t last_thread;
     int64_t read_ns;
     double unread_calls;
-    struct kl_rebuilder rebuilder;
+    struct kl_estimator estimator;
     struct kl_sweep sweep;
 
     /* The results. */
-    struct kl_time_book book[KL_BOOKS];
+    struct kl_time_totals totals[KL_TIME_CLASSES];
     int64_t first_start_ns; /* after last_end_ns while nothing has run */
     int64_t last_end_ns;
     double busy_ns;
@@ -207,7 +207,7 @@ void kl_timeline_free(struct kl_timeline *timeline);
 void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event,
                       struct kl_call_context context);
 void kl_timeline_input(struct kl_timeline *timeline, int64_t begin_ns, int64_t end_ns,
-                       uint32_t stack, enum kl_input input);
+                       uint32_t stack, enum kl_awaited awaited);
 void kl_timeline_instantiate(struct kl_timeline *timeline, uint64_t executable);
 
 /* For a timed copy, `record` is the call's, classified. */

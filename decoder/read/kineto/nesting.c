@@ -29,7 +29,7 @@ struct forward {
 
 struct walk {
     struct kl_kineto *kineto;
-    kl_happenings *happenings;
+    kl_span_edges *span_edges;
     struct kl_table threads;
     struct kl_table forwards;
     uint32_t operator_file;
@@ -39,7 +39,7 @@ struct walk {
     bool has_backward;
     const struct kl_span *step;
     bool step_has_work;
-    KL_LIST(struct kl_happening) optimizer_steps;
+    KL_LIST(struct kl_span_edge) optimizer_steps;
     size_t profiler_marks;
 };
 
@@ -53,10 +53,10 @@ static int outermost_first(const void *left, const void *right)
     return order ? order : KL_DESCENDING(other->id, one->id);
 }
 
-static struct kl_happening happening_of(const struct walk *walk, enum kl_happening_kind kind,
+static struct kl_span_edge span_edge_of(const struct walk *walk, enum kl_span_edge_kind kind,
                                         const struct kl_span *span, int64_t ns)
 {
-    return (struct kl_happening){ns, (uint32_t)(span - walk->kineto->spans.item), kind, 0};
+    return (struct kl_span_edge){ns, (uint32_t)(span - walk->kineto->spans.item), kind, 0};
 }
 
 static uint32_t stack_within(struct walk *walk, const struct level *level, uint32_t caller)
@@ -109,8 +109,8 @@ static void end_step(struct walk *walk, const struct kl_span *next)
     const struct kl_span *step = walk->step;
     if (step && walk->step_has_work) {
         if (!walk->profiler_marks++ && (step->id || !next))
-            *KL_PUSH(walk->happenings) = happening_of(walk, KL_STEP_ENDS, step, step->start_ns);
-        *KL_PUSH(walk->happenings) = happening_of(walk, KL_STEP_ENDS, step, step->end_ns);
+            *KL_PUSH(walk->span_edges) = span_edge_of(walk, KL_STEP_ENDS, step, step->start_ns);
+        *KL_PUSH(walk->span_edges) = span_edge_of(walk, KL_STEP_ENDS, step, step->end_ns);
     }
     walk->step = next;
     walk->step_has_work = false;
@@ -125,7 +125,7 @@ static void take_call(struct walk *walk, struct thread *thread, struct kl_span *
         walk->forward_call = call;
         walk->in_backward = false;
     }
-    *KL_PUSH(walk->happenings) = happening_of(walk, KL_CALL_RETURNS, call, call->end_ns);
+    *KL_PUSH(walk->span_edges) = span_edge_of(walk, KL_CALL_RETURNS, call, call->end_ns);
 }
 
 /* Returns the stack of the thread that asked for the pass. */
@@ -138,8 +138,8 @@ static uint32_t take_node(struct walk *walk, const struct kl_span *node)
     if (!caller)
         return 0;
     if (!walk->in_backward)
-        *KL_PUSH(walk->happenings) =
-            happening_of(walk, KL_BACKWARD_BEGINS, walk->forward_call, node->start_ns);
+        *KL_PUSH(walk->span_edges) =
+            span_edge_of(walk, KL_BACKWARD_BEGINS, walk->forward_call, node->start_ns);
     walk->in_backward = true;
     close_before(caller, &(struct kl_span){.start_ns = node->start_ns, .end_ns = node->start_ns});
     return stack_of(walk, caller);
@@ -149,17 +149,17 @@ static void take_range(struct walk *walk, struct thread *thread, struct kl_span 
 {
     struct level *level = &thread->open.item[thread->open.count - 1];
     if (span->kind == KL_SPAN_OPTIMIZER && (walk->after_backward || !walk->has_backward)) {
-        *KL_PUSH(&walk->optimizer_steps) = happening_of(walk, KL_STEP_ENDS, span, span->start_ns);
+        *KL_PUSH(&walk->optimizer_steps) = span_edge_of(walk, KL_STEP_ENDS, span, span->start_ns);
         walk->after_backward = false;
     }
     if (level->ranges >= KL_MAX_RANGE_DEPTH || span->end_ns == span->start_ns)
         return;
     span->stack = stack_of(walk, thread);
-    struct kl_happening edges[] = {happening_of(walk, KL_RANGE_BEGINS, span, span->start_ns),
-                                   happening_of(walk, KL_RANGE_ENDS, span, span->end_ns)};
+    struct kl_span_edge edges[] = {span_edge_of(walk, KL_RANGE_BEGINS, span, span->start_ns),
+                                   span_edge_of(walk, KL_RANGE_ENDS, span, span->end_ns)};
     for (size_t index = 0; index < KL_COUNT(edges); index++) {
         edges[index].depth = level->ranges;
-        *KL_PUSH(walk->happenings) = edges[index];
+        *KL_PUSH(walk->span_edges) = edges[index];
     }
     level->ranges++;
 }
@@ -197,11 +197,11 @@ static void take_span(struct walk *walk, struct kl_span *span)
     }
 }
 
-void kl_unnest(struct kl_kineto *kineto, kl_happenings *happenings)
+void kl_unnest(struct kl_kineto *kineto, kl_span_edges *span_edges)
 {
     struct walk walk = {
         .kineto = kineto,
-        .happenings = happenings,
+        .span_edges = span_edges,
         .threads = KL_TABLE_OF(struct thread),
         .forwards = KL_TABLE_OF(struct forward),
         .operator_file = kl_kineto_string(kineto, KL_OPERATOR_FILE, strlen(KL_OPERATOR_FILE)),
@@ -212,7 +212,7 @@ void kl_unnest(struct kl_kineto *kineto, kl_happenings *happenings)
     end_step(&walk, NULL);
     kineto->trace->has_profiler_steps = walk.profiler_marks != 0;
     for (size_t index = 0; !walk.profiler_marks && index < walk.optimizer_steps.count; index++)
-        *KL_PUSH(happenings) = walk.optimizer_steps.item[index];
+        *KL_PUSH(span_edges) = walk.optimizer_steps.item[index];
     for (size_t index = 0; index < walk.threads.count; index++)
         free(((struct thread *)kl_table_at(&walk.threads, index))->open.item);
     free(walk.optimizer_steps.item);

@@ -6,7 +6,7 @@
 #include "decoder/read/kineto/spans.h"
 
 /* At one moment, in this order. */
-enum kl_happening_kind {
+enum kl_span_edge_kind {
     KL_CALL_RETURNS,
     KL_RANGE_ENDS,
     KL_STEP_ENDS,
@@ -15,16 +15,16 @@ enum kl_happening_kind {
     KL_GPU_RUNS,
 };
 
-struct kl_happening {
+struct kl_span_edge {
     int64_t ns;
     uint32_t index; /* of its span or run */
     uint8_t kind;
     uint8_t depth; /* of a range */
 };
 
-typedef KL_LIST(struct kl_happening) kl_happenings;
+typedef KL_LIST(struct kl_span_edge) kl_span_edges;
 
 /* Sorts the spans, and gives calls and ranges their stacks. What it adds is in no order. */
-void kl_unnest(struct kl_kineto *kineto, kl_happenings *happenings);
+void kl_unnest(struct kl_kineto *kineto, kl_span_edges *span_edges);
 
 #endif

@@ -15,7 +15,7 @@ struct link {
 
 struct kl_profile {
     struct kl_kineto kineto;
-    kl_happenings happenings;
+    kl_span_edges span_edges;
     struct kl_table links;
     int64_t origin_ns;
     size_t next;
@@ -24,8 +24,8 @@ struct kl_profile {
 
 static int earliest_first(const void *left, const void *right)
 {
-    const struct kl_happening *one = left;
-    const struct kl_happening *other = right;
+    const struct kl_span_edge *one = left;
+    const struct kl_span_edge *other = right;
     int order = KL_DESCENDING(other->ns, one->ns);
     order = order ? order : KL_DESCENDING(other->kind, one->kind);
     return order ? order : KL_DESCENDING(other->index, one->index);
@@ -35,11 +35,11 @@ static int earliest_first(const void *left, const void *right)
 static void add_runs(struct kl_profile *profile)
 {
     const struct kl_kineto *kineto = &profile->kineto;
-    for (size_t index = 0; index < profile->happenings.count; index++) {
-        const struct kl_happening *happening = &profile->happenings.item[index];
-        const struct kl_span *span = &kineto->spans.item[happening->index];
-        if (happening->kind == KL_CALL_RETURNS && span->id && kl_kind_is_work(span->call_kind))
-            ((struct link *)kl_table_get(&profile->links, span->id))->call = happening->index + 1;
+    for (size_t index = 0; index < profile->span_edges.count; index++) {
+        const struct kl_span_edge *span_edge = &profile->span_edges.item[index];
+        const struct kl_span *span = &kineto->spans.item[span_edge->index];
+        if (span_edge->kind == KL_CALL_RETURNS && span->id && kl_kind_is_work(span->call_kind))
+            ((struct link *)kl_table_get(&profile->links, span->id))->call = span_edge->index + 1;
     }
     for (uint32_t index = 0; index < kineto->runs.count; index++) {
         const struct kl_gpu_span *run = &kineto->runs.item[index];
@@ -47,7 +47,7 @@ static void add_runs(struct kl_profile *profile)
         int64_t returned_ns = link ? kineto->spans.item[link->call - 1].end_ns : INT64_MIN;
         if (link && !link->run)
             link->run = index + 1;
-        *KL_PUSH(&profile->happenings) = (struct kl_happening){
+        *KL_PUSH(&profile->span_edges) = (struct kl_span_edge){
             run->start_ns > returned_ns ? run->start_ns : returned_ns, index, KL_GPU_RUNS, 0};
         profile->origin_ns =
             run->start_ns < profile->origin_ns ? run->start_ns : profile->origin_ns;
@@ -75,9 +75,9 @@ const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_
     kineto->trace = trace;
     profile->links = KL_TABLE_OF(struct link);
     struct kl_chrome_outcome outcome = kl_kineto_read(kineto, path);
-    if (outcome.refusal)
+    if (outcome.failed_alloc)
         return kl_format(arena, "%s; export it again from torch.profiler, with fewer steps",
-                         outcome.refusal);
+                         outcome.failed_alloc);
     if (!kineto->spans.count && !kineto->runs.count)
         return outcome.is_cut ? "is JSON that is cut off before any event of torch.profiler's; "
                                 "export or copy it again"
@@ -86,12 +86,12 @@ const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_
                                 "wrote after some work";
     trace->staging_damaged = outcome.is_cut;
     trace->unreadable_chunks = outcome.faults;
-    kl_unnest(kineto, &profile->happenings);
+    kl_unnest(kineto, &profile->span_edges);
     profile->origin_ns = kineto->spans.count ? kineto->spans.item[0].start_ns : INT64_MAX;
     add_runs(profile);
     trace->origin_ns = profile->origin_ns > 0 ? profile->origin_ns : 0;
     add_devices(profile, &trace->names);
-    kl_sort(profile->happenings.item, profile->happenings.count, sizeof *profile->happenings.item,
+    kl_sort(profile->span_edges.item, profile->span_edges.count, sizeof *profile->span_edges.item,
             earliest_first);
     return NULL;
 }
@@ -100,7 +100,7 @@ void kl_profile_close(struct kl_profile *profile)
 {
     kl_kineto_free(&profile->kineto);
     kl_table_free(&profile->links);
-    free(profile->happenings.item);
+    free(profile->span_edges.item);
     free(profile);
 }
 
@@ -164,44 +164,44 @@ static void give_run(const struct kl_profile *profile, const struct kl_gpu_span 
     take_shape(record, run);
 }
 
-static void give_mark(const struct kl_happening *happening, const struct kl_span *span,
+static void give_mark(const struct kl_span_edge *span_edge, const struct kl_span *span,
                       struct kl_record *record)
 {
     *record = (struct kl_record){.kind = KL_MARK, .op = KL_MARK_BACKWARD, .device = KL_NO_DEVICE};
-    if (happening->kind == KL_STEP_ENDS) {
+    if (span_edge->kind == KL_STEP_ENDS) {
         record->op = KL_MARK_OPTIMIZER;
         record->flags = KL_OPENS_STEP;
         record->field_count = KL_MARK_FIELDS;
         record->field[KL_VALUE] = span->name;
         record->field[KL_MARK_STEP] = span->kind == KL_SPAN_STEP ? span->id : 0;
-    } else if (happening->kind != KL_BACKWARD_BEGINS) {
-        bool begins = happening->kind == KL_RANGE_BEGINS;
+    } else if (span_edge->kind != KL_BACKWARD_BEGINS) {
+        bool begins = span_edge->kind == KL_RANGE_BEGINS;
         record->kind = KL_ANNOTATION;
         record->op = begins ? KL_ANNOTATION_BEGIN : KL_ANNOTATION_END;
         record->stack = begins ? span->stack : 0;
         record->field_count = KL_ANNOTATION_FIELDS;
         record->field[KL_VALUE] = begins ? span->name : 0;
-        record->field[KL_ANNOTATION_DEPTH] = happening->depth;
+        record->field[KL_ANNOTATION_DEPTH] = span_edge->depth;
     }
 }
 
 bool kl_profile_next(struct kl_trace *trace, struct kl_event *event)
 {
     struct kl_profile *profile = trace->profile;
-    if (profile->next == profile->happenings.count)
+    if (profile->next == profile->span_edges.count)
         return false;
-    const struct kl_happening *happening = &profile->happenings.item[profile->next++];
-    trace->progress = (double)profile->next / (double)profile->happenings.count;
-    *event = (struct kl_event){.signal = KL_HAPPENED, .ns = since_origin(profile, happening->ns)};
-    if (happening->kind == KL_GPU_RUNS) {
-        give_run(profile, &profile->kineto.runs.item[happening->index], &event->record);
+    const struct kl_span_edge *span_edge = &profile->span_edges.item[profile->next++];
+    trace->progress = (double)profile->next / (double)profile->span_edges.count;
+    *event = (struct kl_event){.signal = KL_HAPPENED, .ns = since_origin(profile, span_edge->ns)};
+    if (span_edge->kind == KL_GPU_RUNS) {
+        give_run(profile, &profile->kineto.runs.item[span_edge->index], &event->record);
         return true;
     }
-    const struct kl_span *span = &profile->kineto.spans.item[happening->index];
+    const struct kl_span *span = &profile->kineto.spans.item[span_edge->index];
     event->thread = span->thread;
-    if (happening->kind == KL_CALL_RETURNS)
+    if (span_edge->kind == KL_CALL_RETURNS)
         give_call(profile, span, event);
     else
-        give_mark(happening, span, &event->record);
+        give_mark(span_edge, span, &event->record);
     return true;
 }

@@ -298,7 +298,7 @@ static inline bool give_record(struct kl_trace *trace, struct kl_event *event)
     event->signal = trace->reader->in_keyframe ? KL_RESTATED : KL_HAPPENED;
     event->ns = moment_ns(trace, event->record.ticks);
     event->duration_ns = span_ns(trace, event->record.duration);
-    if (event->record.kind == KL_ACTIVITY || event->record.kind == KL_PULSE)
+    if (event->record.kind == KL_ACTIVITY || event->record.kind == KL_PM_SAMPLE)
         event->record.field[KL_WORK_START] =
             (uint64_t)moment_ns(trace, event->record.field[KL_WORK_START]);
     trace->reader->has_delivered = true;

@@ -80,21 +80,21 @@ static bool rounding_holds(const struct kl_conf *conf, const kl_snapshot_events 
     return true;
 }
 
-static void size_blocks(struct kl_device_story *story, const struct kl_conf *conf)
+static void size_blocks(struct kl_device_history *history, const struct kl_conf *conf)
 {
     struct kl_conf plain = kl_default_conf();
     struct kl_table empty = KL_TABLE_OF(struct edge);
-    struct layout layout = {rounding_holds(conf, &story->events) ? conf : &plain, empty, empty,
+    struct layout layout = {rounding_holds(conf, &history->events) ? conf : &plain, empty, empty,
                             empty};
-    kl_snapshot_events *opening = &story->opening;
+    kl_snapshot_events *opening = &history->opening;
     for (size_t index = 0; index < opening->count; index++)
         lay_out(&layout, &opening->item[index]);
     for (size_t index = 0; index < opening->count; index++) {
         if (opening->item[index].op == KL_TENSOR_ALLOC && !opening->item[index].detail)
             opening->item[index].detail = block_bytes(&layout, &opening->item[index]);
     }
-    for (size_t index = 0; index < story->events.count; index++) {
-        struct kl_snapshot_event *event = &story->events.item[index];
+    for (size_t index = 0; index < history->events.count; index++) {
+        struct kl_snapshot_event *event = &history->events.item[index];
         if (event->op == KL_TENSOR_ALLOC)
             event->detail = block_bytes(&layout, event);
         lay_out(&layout, event);
@@ -128,14 +128,14 @@ static bool is_in_empty_cache(const struct kl_names *names, uint32_t stack)
 
 /* The allocator releases memory unasked only for a request that then grows it or fails, and that
  * would have taken it past the most that it ever held, unless it is collecting garbage. */
-static void find_empty_cache_calls(struct kl_device_story *story, const struct kl_names *names,
+static void find_empty_cache_calls(struct kl_device_history *history, const struct kl_names *names,
                                    const struct kl_conf *conf)
 {
-    struct kl_snapshot_event *first = story->events.item;
-    struct kl_snapshot_event *end = first + story->events.count;
+    struct kl_snapshot_event *first = history->events.item;
+    struct kl_snapshot_event *end = first + history->events.count;
     uint64_t opening = 0;
-    for (size_t index = 0; index < story->opening.count; index++)
-        opening = reserved_after(opening, &story->opening.item[index]);
+    for (size_t index = 0; index < history->opening.count; index++)
+        opening = reserved_after(opening, &history->opening.item[index]);
     uint64_t reserved = opening;
     uint64_t peak = opening;
     for (const struct kl_snapshot_event *event = first; event < end; event++) {
@@ -192,12 +192,12 @@ static void find_steps(kl_snapshot_events *events, const struct kl_names *names)
     kl_table_free(&known);
 }
 
-void kl_infer(struct kl_device_story *story, const struct kl_names *names,
+void kl_infer(struct kl_device_history *history, const struct kl_names *names,
               const struct kl_conf *conf)
 {
-    size_blocks(story, conf);
-    if (!story->events.count)
+    size_blocks(history, conf);
+    if (!history->events.count)
         return;
-    find_empty_cache_calls(story, names, conf);
-    find_steps(&story->events, names);
+    find_empty_cache_calls(history, names, conf);
+    find_steps(&history->events, names);
 }

@@ -77,12 +77,12 @@ static bool unmap(struct rewinder *rewinder, struct kl_snapshot_event *range)
 }
 
 /* Blocks tile their segment, which gives their addresses in the schemas that have none. */
-static bool take_segment(struct rewinder *rewinder, const struct kl_parts *parts,
+static bool take_segment(struct rewinder *rewinder, const struct kl_objects *objects,
                          const struct kl_snapshot_segment *segment)
 {
     struct kl_snapshot_event thing = {segment->address, segment->bytes, segment->stream,
                                       segment->pool, .stack = segment->stack};
-    kl_values blocks = kl_items_of(parts, segment->blocks);
+    kl_values blocks = kl_items_of(objects, segment->blocks);
     if (blocks.count > rewinder->work || rewinder->blocks.count + blocks.count > MAX_BLOCKS ||
         (segment->is_expandable && !map(rewinder, thing, segment->is_small)))
         return false;
@@ -94,7 +94,7 @@ static bool take_segment(struct rewinder *rewinder, const struct kl_parts *parts
         if (kl_tag_of(blocks.item[index]) != KL_TAG_BLOCK)
             continue;
         const struct kl_snapshot_block *block =
-            &parts->blocks.item[kl_payload(blocks.item[index], KL_TAG_BLOCK)];
+            &objects->blocks.item[kl_payload(blocks.item[index], KL_TAG_BLOCK)];
         thing.op = block->pending ? KL_TENSOR_FREE_REQUESTED : KL_TENSOR_ALLOC;
         thing.bytes = block->requested_bytes ? block->requested_bytes : block->bytes;
         thing.detail = block->bytes;
@@ -190,24 +190,28 @@ static void note_small_granules(struct rewinder *rewinder, const kl_snapshot_eve
     }
 }
 
-bool kl_rewind(struct kl_device_story *story, const struct kl_parts *parts, kl_values segments,
-               unsigned device, const struct kl_conf *conf)
+bool kl_find_initial_state(struct kl_device_history *history, const struct kl_objects *objects,
+                           kl_values segments, unsigned device, const struct kl_conf *conf)
 {
     struct kl_table empty = KL_TABLE_OF(struct kl_snapshot_event);
-    struct rewinder rewinder = {
-        conf, empty, empty, empty, KL_TABLE_OF(uint64_t), MAX_BLOCKS + 1024 * story->events.count};
+    struct rewinder rewinder = {conf,
+                                empty,
+                                empty,
+                                empty,
+                                KL_TABLE_OF(uint64_t),
+                                MAX_BLOCKS + 1024 * history->events.count};
     bool plausible = true;
     for (size_t index = 0; index < segments.count && plausible; index++) {
         const struct kl_snapshot_segment *segment =
-            &parts->segments.item[kl_payload(segments.item[index], KL_TAG_SEGMENT)];
-        plausible = segment->device != device || take_segment(&rewinder, parts, segment);
+            &objects->segments.item[kl_payload(segments.item[index], KL_TAG_SEGMENT)];
+        plausible = segment->device != device || take_segment(&rewinder, objects, segment);
     }
-    note_small_granules(&rewinder, &story->events);
-    for (size_t index = story->events.count; index-- && plausible;)
-        plausible = undo(&rewinder, &story->events.item[index]);
-    restate(&story->opening, &rewinder.segments);
-    restate(&story->opening, &rewinder.granules);
-    restate(&story->opening, &rewinder.blocks);
+    note_small_granules(&rewinder, &history->events);
+    for (size_t index = history->events.count; index-- && plausible;)
+        plausible = undo(&rewinder, &history->events.item[index]);
+    restate(&history->opening, &rewinder.segments);
+    restate(&history->opening, &rewinder.granules);
+    restate(&history->opening, &rewinder.blocks);
     kl_table_free(&rewinder.small);
     return plausible;
 }

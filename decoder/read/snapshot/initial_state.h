@@ -7,18 +7,18 @@
 
 typedef KL_LIST(struct kl_snapshot_event) kl_snapshot_events;
 
-struct kl_device_story {
+struct kl_device_history {
     kl_snapshot_events opening; /* as a keyframe has it: segments, then blocks */
     kl_snapshot_events events;
 };
 
 /* Fills `opening`, and the events' pools and page sizes. `segments` are those of every device.
  * False if they describe more memory than any device has. */
-bool kl_rewind(struct kl_device_story *story, const struct kl_parts *parts, kl_values segments,
-               unsigned device, const struct kl_conf *conf);
+bool kl_find_initial_state(struct kl_device_history *history, const struct kl_objects *objects,
+                           kl_values segments, unsigned device, const struct kl_conf *conf);
 
 /* Then: each block's size, the calls of empty_cache(), and steps as the stacks show them. */
-void kl_infer(struct kl_device_story *story, const struct kl_names *names,
+void kl_infer(struct kl_device_history *history, const struct kl_names *names,
               const struct kl_conf *conf);
 
 #endif

@@ -44,57 +44,57 @@ static const char *const words[KL_WORD_END] = {
 };
 // clang-format on
 
-void kl_parts_init(struct kl_parts *parts, struct kl_names *names)
+void kl_objects_init(struct kl_objects *objects, struct kl_names *names)
 {
-    *parts = (struct kl_parts){.names = names, .known = KL_TABLE_OF(struct known)};
-    *KL_PUSH(&parts->lists) = (kl_values){0};
-    *KL_PUSH(&parts->frames) = (struct kl_name){0};
+    *objects = (struct kl_objects){.names = names, .known = KL_TABLE_OF(struct known)};
+    *KL_PUSH(&objects->lists) = (kl_values){0};
+    *KL_PUSH(&objects->frames) = (struct kl_name){0};
     for (unsigned word = 1; word < KL_WORD_END; word++)
-        kl_parts_string(parts, words[word], strlen(words[word]));
+        kl_objects_string(objects, words[word], strlen(words[word]));
 }
 
-void kl_parts_free(struct kl_parts *parts)
+void kl_objects_free(struct kl_objects *objects)
 {
-    for (size_t index = 0; index < parts->lists.count; index++)
-        free(parts->lists.item[index].item);
-    free(parts->lists.item);
-    free(parts->events.item);
-    free(parts->blocks.item);
-    free(parts->segments.item);
-    free(parts->annotations.item);
-    free(parts->kept.item);
-    free(parts->open.item);
-    free(parts->closed.item);
-    free(parts->frames.item);
-    kl_table_free(&parts->known);
+    for (size_t index = 0; index < objects->lists.count; index++)
+        free(objects->lists.item[index].item);
+    free(objects->lists.item);
+    free(objects->events.item);
+    free(objects->blocks.item);
+    free(objects->segments.item);
+    free(objects->annotations.item);
+    free(objects->kept.item);
+    free(objects->open.item);
+    free(objects->closed.item);
+    free(objects->frames.item);
+    kl_table_free(&objects->known);
 }
 
-static bool has_room_for_names(struct kl_parts *parts)
+static bool has_room_for_names(struct kl_objects *objects)
 {
-    bool has_room = parts->known.count < MAX_NAMES && parts->names->text_bytes < MAX_TEXT_BYTES;
-    parts->dropped_stacks |= !has_room;
+    bool has_room = objects->known.count < MAX_NAMES && objects->names->text_bytes < MAX_TEXT_BYTES;
+    objects->dropped_stacks |= !has_room;
     return has_room;
 }
 
-static uint32_t recall(const struct kl_parts *parts, uint64_t hash)
+static uint32_t recall(const struct kl_objects *objects, uint64_t hash)
 {
-    const struct known *known = kl_table_find(&parts->known, hash);
+    const struct known *known = kl_table_find(&objects->known, hash);
     return known ? known->id : 0;
 }
 
-static uint32_t remember(struct kl_parts *parts, uint64_t hash, uint32_t id)
+static uint32_t remember(struct kl_objects *objects, uint64_t hash, uint32_t id)
 {
-    ((struct known *)kl_table_get(&parts->known, hash))->id = id;
+    ((struct known *)kl_table_get(&objects->known, hash))->id = id;
     return id;
 }
 
-kl_value kl_parts_string(struct kl_parts *parts, const char *text, size_t length)
+kl_value kl_objects_string(struct kl_objects *objects, const char *text, size_t length)
 {
     length = length < KL_MAX_STRING_BYTES ? length : KL_MAX_STRING_BYTES;
     uint64_t hash = kl_hash_bytes(SEED_STRING, text, length);
-    uint32_t id = recall(parts, hash);
-    if (!id && has_room_for_names(parts))
-        id = remember(parts, hash, kl_names_append_string(parts->names, text, length));
+    uint32_t id = recall(objects, hash);
+    if (!id && has_room_for_names(objects))
+        id = remember(objects, hash, kl_names_append_string(objects->names, text, length));
     return kl_tagged(KL_TAG_STRING, id);
 }
 
@@ -118,12 +118,12 @@ static uint64_t get(const struct kl_dict *dict, enum kl_word key, enum kl_tag ta
 }
 
 /* A size or an address, which may be absent but not nonsense. */
-static uint64_t get_size(struct kl_parts *parts, const struct kl_dict *dict, enum kl_word key)
+static uint64_t get_size(struct kl_objects *objects, const struct kl_dict *dict, enum kl_word key)
 {
     kl_value value = kl_dict_get(dict, key);
     uint64_t size = kl_payload(value, KL_TAG_NUMBER);
     if (size > MAX_SIZE || (kl_tag_of(value) != KL_TAG_NUMBER && has(dict, key)))
-        parts->error = "has a size or an address that is not a plausible number";
+        objects->error = "has a size or an address that is not a plausible number";
     return size;
 }
 
@@ -133,33 +133,33 @@ static uint64_t get_pool(const struct kl_dict *dict, enum kl_word key)
     return kl_pack_pool(pair >> PAIR_BITS, pair & ((1U << PAIR_BITS) - 1));
 }
 
-kl_values kl_items_of(const struct kl_parts *parts, kl_value list)
+kl_values kl_items_of(const struct kl_objects *objects, kl_value list)
 {
-    return parts->lists.item[kl_payload(list, KL_TAG_LIST)];
+    return objects->lists.item[kl_payload(list, KL_TAG_LIST)];
 }
 
-struct kl_dict kl_dict_of(const struct kl_parts *parts, kl_value dict)
+struct kl_dict kl_dict_of(const struct kl_objects *objects, kl_value dict)
 {
-    return kl_tag_of(dict) == KL_TAG_DICT ? parts->kept.item[kl_payload(dict, KL_TAG_DICT)]
+    return kl_tag_of(dict) == KL_TAG_DICT ? objects->kept.item[kl_payload(dict, KL_TAG_DICT)]
                                           : (struct kl_dict){0};
 }
 
-kl_value kl_parts_open_dict(struct kl_parts *parts)
+kl_value kl_objects_open_dict(struct kl_objects *objects)
 {
     size_t place =
-        parts->closed.count ? parts->closed.item[--parts->closed.count] : parts->open.count;
-    if (place == parts->open.count)
-        (void)KL_PUSH(&parts->open);
-    parts->open.item[place].count = 0;
+        objects->closed.count ? objects->closed.item[--objects->closed.count] : objects->open.count;
+    if (place == objects->open.count)
+        (void)KL_PUSH(&objects->open);
+    objects->open.item[place].count = 0;
     return kl_tagged(KL_TAG_OPEN_DICT, place);
 }
 
-void kl_parts_set(struct kl_parts *parts, kl_value dict, kl_value key, kl_value value)
+void kl_objects_set(struct kl_objects *objects, kl_value dict, kl_value key, kl_value value)
 {
     uint64_t word = kl_payload(key, KL_TAG_STRING);
     if (kl_tag_of(dict) != KL_TAG_OPEN_DICT || word < KL_WORD_FIRST_KEY || word >= KL_WORD_END)
         return;
-    struct kl_dict *open = &parts->open.item[kl_payload(dict, KL_TAG_OPEN_DICT)];
+    struct kl_dict *open = &objects->open.item[kl_payload(dict, KL_TAG_OPEN_DICT)];
     if (open->count == KL_DICT_SLOTS)
         return;
     open->key[open->count] = (uint8_t)word;
@@ -175,11 +175,11 @@ static bool is_native_file(const char *file)
 
 /* C++ frames are left out, but for the one that names a node of the backward pass. A recording
  * has that as a mangled type. */
-static struct kl_name judge_frame(struct kl_parts *parts, struct kl_frame frame)
+static struct kl_name judge_frame(struct kl_objects *objects, struct kl_frame frame)
 {
     static const char prefix[] = "torch::autograd::generated::";
-    const char *file = kl_string(parts->names, frame.file);
-    const char *function = kl_string(parts->names, frame.function);
+    const char *file = kl_string(objects->names, frame.file);
+    const char *function = kl_string(objects->names, frame.function);
     if (file && frame.line && !is_native_file(file))
         return (struct kl_name){.kind = KL_NAME_PYTHON_FRAME, .frame = frame};
     const char *end = function ? strstr(function, "::apply(") : NULL;
@@ -189,22 +189,22 @@ static struct kl_name judge_frame(struct kl_parts *parts, struct kl_frame frame)
     char mangled[MAX_NODE_BYTES + 8];
     int length = end - function < MAX_NODE_BYTES ? (int)(end - function) : MAX_NODE_BYTES;
     snprintf(mangled, sizeof mangled, "%d%.*s", length, length, function);
-    kl_value node = kl_parts_string(parts, mangled, strlen(mangled));
+    kl_value node = kl_objects_string(objects, mangled, strlen(mangled));
     return (struct kl_name){.kind = KL_NAME_BACKWARD_NODE,
                             .frame.function = (uint32_t)kl_payload(node, KL_TAG_STRING)};
 }
 
-static kl_value make_frame(struct kl_parts *parts, const struct kl_dict *dict)
+static kl_value make_frame(struct kl_objects *objects, const struct kl_dict *dict)
 {
     struct kl_frame frame = {0, (uint32_t)get(dict, KL_KEY_FILENAME, KL_TAG_STRING),
                              (uint32_t)get(dict, KL_KEY_NAME, KL_TAG_STRING),
                              (uint32_t)get(dict, KL_KEY_LINE, KL_TAG_NUMBER)};
     uint64_t hash = kl_hash_bytes(SEED_FRAME, &frame, sizeof frame);
-    uint32_t place = recall(parts, hash);
-    if (!place && has_room_for_names(parts)) {
-        struct kl_name judged = judge_frame(parts, frame);
-        place = remember(parts, hash, (uint32_t)parts->frames.count);
-        *KL_PUSH(&parts->frames) = judged;
+    uint32_t place = recall(objects, hash);
+    if (!place && has_room_for_names(objects)) {
+        struct kl_name judged = judge_frame(objects, frame);
+        place = remember(objects, hash, (uint32_t)objects->frames.count);
+        *KL_PUSH(&objects->frames) = judged;
     }
     return kl_tagged(KL_TAG_FRAME, place);
 }
@@ -219,16 +219,16 @@ static unsigned release_suggested_by(const struct kl_dict *event)
     return has(event, KL_KEY_COMPILE_CONTEXT) ? 208 : 207;
 }
 
-static kl_value make_event(struct kl_parts *parts, const struct kl_dict *dict)
+static kl_value make_event(struct kl_objects *objects, const struct kl_dict *dict)
 {
     uint64_t action = get(dict, KL_KEY_ACTION, KL_TAG_STRING);
-    struct kl_snapshot_event *event = KL_PUSH(&parts->events);
+    struct kl_snapshot_event *event = KL_PUSH(&objects->events);
     *event = (struct kl_snapshot_event){
-        .address = get_size(parts, dict, KL_KEY_ADDR),
-        .bytes = get_size(parts, dict, KL_KEY_SIZE),
+        .address = get_size(objects, dict, KL_KEY_ADDR),
+        .bytes = get_size(objects, dict, KL_KEY_SIZE),
         .stream = get(dict, KL_KEY_STREAM, KL_TAG_NUMBER),
         .pool = get_pool(dict, KL_KEY_POOL_ID),
-        .detail = get_size(parts, dict, KL_KEY_DEVICE_FREE),
+        .detail = get_size(objects, dict, KL_KEY_DEVICE_FREE),
         .time_us = get(dict, KL_KEY_TIME_US, KL_TAG_NUMBER),
         .stack = (uint32_t)get(dict, KL_KEY_FRAMES, KL_TAG_STACK),
         .op = KL_ALLOCATOR_SNAPSHOT, /* which changes nothing, as befits an unknown action */
@@ -237,39 +237,39 @@ static kl_value make_event(struct kl_parts *parts, const struct kl_dict *dict)
         event->op = (uint8_t)(action - KL_WORD_FIRST_ACTION);
     else if (action == KL_WORD_FREE)
         event->op = KL_TENSOR_FREE_COMPLETED;
-    if (!parts->likely_release)
-        parts->likely_release = release_suggested_by(dict);
-    return kl_tagged(KL_TAG_EVENT, parts->events.count - 1);
+    if (!objects->likely_release)
+        objects->likely_release = release_suggested_by(dict);
+    return kl_tagged(KL_TAG_EVENT, objects->events.count - 1);
 }
 
 /* In 2023 a block's size and stack were in the first entry of its history. */
-static kl_value make_block(struct kl_parts *parts, const struct kl_dict *dict)
+static kl_value make_block(struct kl_objects *objects, const struct kl_dict *dict)
 {
     uint64_t state = get(dict, KL_KEY_STATE, KL_TAG_STRING);
     struct kl_snapshot_block block = {
-        .bytes = get_size(parts, dict, KL_KEY_SIZE),
+        .bytes = get_size(objects, dict, KL_KEY_SIZE),
         .requested_bytes = get_size(
-            parts, dict, has(dict, KL_KEY_REAL_SIZE) ? KL_KEY_REAL_SIZE : KL_KEY_REQUESTED_SIZE),
+            objects, dict, has(dict, KL_KEY_REAL_SIZE) ? KL_KEY_REAL_SIZE : KL_KEY_REQUESTED_SIZE),
         .stack = (uint32_t)get(dict, KL_KEY_FRAMES, KL_TAG_STACK),
         .in_use = state != KL_WORD_INACTIVE,
         .pending = state != KL_WORD_INACTIVE && state != KL_WORD_ACTIVE_ALLOCATED,
     };
-    kl_values history = kl_items_of(parts, kl_dict_get(dict, KL_KEY_HISTORY));
+    kl_values history = kl_items_of(objects, kl_dict_get(dict, KL_KEY_HISTORY));
     if (history.count && kl_tag_of(history.item[0]) == KL_TAG_BLOCK) {
         const struct kl_snapshot_block *latest =
-            &parts->blocks.item[kl_payload(history.item[0], KL_TAG_BLOCK)];
+            &objects->blocks.item[kl_payload(history.item[0], KL_TAG_BLOCK)];
         block.requested_bytes = latest->requested_bytes;
         block.stack = latest->stack;
     }
-    *KL_PUSH(&parts->blocks) = block;
-    return kl_tagged(KL_TAG_BLOCK, parts->blocks.count - 1);
+    *KL_PUSH(&objects->blocks) = block;
+    return kl_tagged(KL_TAG_BLOCK, objects->blocks.count - 1);
 }
 
-static kl_value make_segment(struct kl_parts *parts, const struct kl_dict *dict)
+static kl_value make_segment(struct kl_objects *objects, const struct kl_dict *dict)
 {
-    *KL_PUSH(&parts->segments) = (struct kl_snapshot_segment){
-        .address = get_size(parts, dict, KL_KEY_ADDRESS),
-        .bytes = get_size(parts, dict, KL_KEY_TOTAL_SIZE),
+    *KL_PUSH(&objects->segments) = (struct kl_snapshot_segment){
+        .address = get_size(objects, dict, KL_KEY_ADDRESS),
+        .bytes = get_size(objects, dict, KL_KEY_TOTAL_SIZE),
         .stream = get(dict, KL_KEY_STREAM, KL_TAG_NUMBER),
         .pool = get_pool(dict, KL_KEY_SEGMENT_POOL_ID),
         .blocks = kl_dict_get(dict, KL_KEY_BLOCKS),
@@ -278,106 +278,108 @@ static kl_value make_segment(struct kl_parts *parts, const struct kl_dict *dict)
         .is_small = get(dict, KL_KEY_SEGMENT_TYPE, KL_TAG_STRING) == KL_WORD_SMALL,
         .is_expandable = get(dict, KL_KEY_IS_EXPANDABLE, KL_TAG_NUMBER) != 0,
     };
-    return kl_tagged(KL_TAG_SEGMENT, parts->segments.count - 1);
+    return kl_tagged(KL_TAG_SEGMENT, objects->segments.count - 1);
 }
 
-static kl_value make_annotation(struct kl_parts *parts, const struct kl_dict *dict)
+static kl_value make_annotation(struct kl_objects *objects, const struct kl_dict *dict)
 {
-    *KL_PUSH(&parts->annotations) = (struct kl_annotation){
+    *KL_PUSH(&objects->annotations) = (struct kl_annotation){
         get(dict, KL_KEY_TIME_US, KL_TAG_NUMBER), (uint32_t)get(dict, KL_KEY_NAME, KL_TAG_STRING),
         get(dict, KL_KEY_STAGE, KL_TAG_STRING) == KL_WORD_START};
-    return kl_tagged(KL_TAG_ANNOTATION, parts->annotations.count - 1);
+    return kl_tagged(KL_TAG_ANNOTATION, objects->annotations.count - 1);
 }
 
-static kl_value keep_if_wanted(struct kl_parts *parts, const struct kl_dict *dict)
+static kl_value keep_if_wanted(struct kl_objects *objects, const struct kl_dict *dict)
 {
-    for (unsigned slot = 0; slot < dict->count && parts->kept.count < MAX_KEPT_DICTS; slot++) {
+    for (unsigned slot = 0; slot < dict->count && objects->kept.count < MAX_KEPT_DICTS; slot++) {
         if (dict->key[slot] >= KL_KEY_FIRST_KEPT) {
-            *KL_PUSH(&parts->kept) = *dict;
-            return kl_tagged(KL_TAG_DICT, parts->kept.count - 1);
+            *KL_PUSH(&objects->kept) = *dict;
+            return kl_tagged(KL_TAG_DICT, objects->kept.count - 1);
         }
     }
     return kl_tagged(KL_TAG_OTHER, 0);
 }
 
-kl_value kl_parts_close_dict(struct kl_parts *parts, kl_value dict)
+kl_value kl_objects_close_dict(struct kl_objects *objects, kl_value dict)
 {
     static const struct {
         enum kl_word key;
-        kl_value (*make)(struct kl_parts *parts, const struct kl_dict *dict);
+        kl_value (*make)(struct kl_objects *objects, const struct kl_dict *dict);
     } kinds[] = {
         {KL_KEY_FILENAME, make_frame},     {KL_KEY_ACTION, make_event},
         {KL_KEY_TOTAL_SIZE, make_segment}, {KL_KEY_STATE, make_block},
         {KL_KEY_REAL_SIZE, make_block},    {KL_KEY_STAGE, make_annotation},
     };
     uint32_t place = (uint32_t)kl_payload(dict, KL_TAG_OPEN_DICT);
-    const struct kl_dict *open = &parts->open.item[place];
-    *KL_PUSH(&parts->closed) = place;
+    const struct kl_dict *open = &objects->open.item[place];
+    *KL_PUSH(&objects->closed) = place;
     for (size_t index = 0; index < KL_COUNT(kinds); index++) {
         if (has(open, kinds[index].key)) {
-            parts->made++;
-            return kinds[index].make(parts, open);
+            objects->made++;
+            return kinds[index].make(objects, open);
         }
     }
-    return keep_if_wanted(parts, open);
+    return keep_if_wanted(objects, open);
 }
 
-static uint32_t push_frame(struct kl_parts *parts, uint32_t caller, struct kl_name frame)
+static uint32_t push_frame(struct kl_objects *objects, uint32_t caller, struct kl_name frame)
 {
     frame.frame.caller = caller;
     uint64_t hash = kl_hash_bytes(SEED_NODE, &frame.frame, sizeof frame.frame);
-    uint32_t id = recall(parts, hash);
-    return id ? id : remember(parts, hash, kl_names_append(parts->names, frame));
+    uint32_t id = recall(objects, hash);
+    return id ? id : remember(objects, hash, kl_names_append(objects->names, frame));
 }
 
 /* `outer` are frames around those of `inner`, which is a stack already. */
-static uint32_t make_stack(struct kl_parts *parts, uint32_t inner, const kl_value *outer,
+static uint32_t make_stack(struct kl_objects *objects, uint32_t inner, const kl_value *outer,
                            size_t outer_count)
 {
     uint64_t hash =
         kl_hash_bytes(kl_hash_mix(SEED_STACK, inner), outer, outer_count * sizeof *outer);
-    const struct known *known = kl_table_find(&parts->known, hash);
-    if (known || !has_room_for_names(parts))
+    const struct known *known = kl_table_find(&objects->known, hash);
+    if (known || !has_room_for_names(objects))
         return known ? known->id : 0;
     struct kl_name frames[MAX_FRAMES];
     size_t count = 0;
     for (const struct kl_name *frame = NULL;
-         count < MAX_FRAMES && (frame = kl_frame(parts->names, inner)); inner = frame->frame.caller)
+         count < MAX_FRAMES && (frame = kl_frame(objects->names, inner));
+         inner = frame->frame.caller)
         frames[count++] = *frame;
     for (size_t index = 0; index < outer_count && count < MAX_FRAMES; index++) {
-        frames[count] = parts->frames.item[kl_payload(outer[index], KL_TAG_FRAME)];
+        frames[count] = objects->frames.item[kl_payload(outer[index], KL_TAG_FRAME)];
         count += frames[count].kind != 0;
     }
     uint32_t stack = 0;
     while (count--)
-        stack = push_frame(parts, stack, frames[count]);
-    return remember(parts, hash, stack);
+        stack = push_frame(objects, stack, frames[count]);
+    return remember(objects, hash, stack);
 }
 
-kl_value kl_parts_append(struct kl_parts *parts, kl_value list, const kl_value *items, size_t count)
+kl_value kl_objects_append(struct kl_objects *objects, kl_value list, const kl_value *items,
+                           size_t count)
 {
     bool is_empty = list == kl_tagged(KL_TAG_LIST, 0);
     if (!count || (kl_tag_of(list) != KL_TAG_LIST && kl_tag_of(list) != KL_TAG_STACK))
         return list;
     if (kl_tag_of(list) == KL_TAG_STACK || (is_empty && kl_tag_of(items[0]) == KL_TAG_FRAME))
-        return kl_tagged(KL_TAG_STACK,
-                         make_stack(parts, (uint32_t)kl_payload(list, KL_TAG_STACK), items, count));
+        return kl_tagged(KL_TAG_STACK, make_stack(objects, (uint32_t)kl_payload(list, KL_TAG_STACK),
+                                                  items, count));
     if (is_empty) {
-        list = kl_tagged(KL_TAG_LIST, parts->lists.count);
-        *KL_PUSH(&parts->lists) = (kl_values){0};
+        list = kl_tagged(KL_TAG_LIST, objects->lists.count);
+        *KL_PUSH(&objects->lists) = (kl_values){0};
     }
-    kl_values *values = &parts->lists.item[kl_payload(list, KL_TAG_LIST)];
+    kl_values *values = &objects->lists.item[kl_payload(list, KL_TAG_LIST)];
     values->item = kl_grow(values->item, &values->capacity, values->count + count, sizeof *items);
     memcpy(values->item + values->count, items, count * sizeof *items);
     values->count += count;
-    parts->made += kl_tag_of(items[0]) == KL_TAG_EVENT;
+    objects->made += kl_tag_of(items[0]) == KL_TAG_EVENT;
     return list;
 }
 
-kl_value kl_parts_tuple(struct kl_parts *parts, const kl_value *items, size_t count)
+kl_value kl_objects_tuple(struct kl_objects *objects, const kl_value *items, size_t count)
 {
     if (count != 2 || kl_tag_of(items[0]) != KL_TAG_NUMBER || kl_tag_of(items[1]) != KL_TAG_NUMBER)
-        return kl_parts_append(parts, kl_tagged(KL_TAG_LIST, 0), items, count);
+        return kl_objects_append(objects, kl_tagged(KL_TAG_LIST, 0), items, count);
     uint64_t mask = (1U << PAIR_BITS) - 1;
     return kl_tagged(KL_TAG_PAIR, (items[0] & mask) << PAIR_BITS | (items[1] & mask));
 }

@@ -145,7 +145,7 @@ struct kl_annotation {
 
 typedef KL_LIST(kl_value) kl_values;
 
-struct kl_parts {
+struct kl_objects {
     struct kl_names *names;
     const char *error; /* the first thing that no snapshot could hold */
     uint64_t made;     /* how many parts so far */
@@ -166,21 +166,21 @@ struct kl_parts {
 };
 
 /* The dictionary must be empty. */
-void kl_parts_init(struct kl_parts *parts, struct kl_names *names);
-void kl_parts_free(struct kl_parts *parts);
+void kl_objects_init(struct kl_objects *objects, struct kl_names *names);
+void kl_objects_free(struct kl_objects *objects);
 
-kl_value kl_parts_string(struct kl_parts *parts, const char *text, size_t length);
-kl_value kl_parts_open_dict(struct kl_parts *parts);
-void kl_parts_set(struct kl_parts *parts, kl_value dict, kl_value key, kl_value value);
-kl_value kl_parts_close_dict(struct kl_parts *parts, kl_value dict);
+kl_value kl_objects_string(struct kl_objects *objects, const char *text, size_t length);
+kl_value kl_objects_open_dict(struct kl_objects *objects);
+void kl_objects_set(struct kl_objects *objects, kl_value dict, kl_value key, kl_value value);
+kl_value kl_objects_close_dict(struct kl_objects *objects, kl_value dict);
 
 /* These take no open dicts. */
-kl_value kl_parts_append(struct kl_parts *parts, kl_value list, const kl_value *items,
-                         size_t count);
-kl_value kl_parts_tuple(struct kl_parts *parts, const kl_value *items, size_t count);
+kl_value kl_objects_append(struct kl_objects *objects, kl_value list, const kl_value *items,
+                           size_t count);
+kl_value kl_objects_tuple(struct kl_objects *objects, const kl_value *items, size_t count);
 
 /* Empty if the value is no list, or no dict. */
-kl_values kl_items_of(const struct kl_parts *parts, kl_value list);
-struct kl_dict kl_dict_of(const struct kl_parts *parts, kl_value dict);
+kl_values kl_items_of(const struct kl_objects *objects, kl_value list);
+struct kl_dict kl_dict_of(const struct kl_objects *objects, kl_value dict);
 
 #endif

@@ -38,7 +38,7 @@ struct machine {
     const uint8_t *at;
     const uint8_t *end;
     uint64_t bytes_read;
-    struct kl_parts *parts;
+    struct kl_objects *objects;
     const char *error;
 
     kl_values stack;
@@ -145,7 +145,7 @@ static void push_string(struct machine *machine, uint64_t length)
     }
     const uint8_t *text = take(machine, length);
     if (text)
-        push(machine, kl_parts_string(machine->parts, (const char *)text, length));
+        push(machine, kl_objects_string(machine->objects, (const char *)text, length));
 }
 
 /* A dict that refers to itself gets nothing: it is in the memo only once it is complete. */
@@ -210,7 +210,8 @@ static size_t close_mark(struct machine *machine)
 static inline void close_if_dict(struct machine *machine, size_t place)
 {
     if (kl_tag_of(machine->stack.item[place]) == KL_TAG_OPEN_DICT)
-        replace(machine, place, kl_parts_close_dict(machine->parts, machine->stack.item[place]));
+        replace(machine, place,
+                kl_objects_close_dict(machine->objects, machine->stack.item[place]));
 }
 
 /* Takes `count` values off the stack, leaving them just above it, and gives the depth that their
@@ -245,7 +246,7 @@ static void append(struct machine *machine, size_t count)
         return;
     const kl_value *items = &machine->stack.item[machine->stack.count];
     replace(machine, machine->stack.count - 1,
-            kl_parts_append(machine->parts, items[-1], items, count));
+            kl_objects_append(machine->objects, items[-1], items, count));
     deepen(machine, depth);
 }
 
@@ -259,7 +260,7 @@ static void set_items(struct machine *machine, size_t count, bool is_batch)
         return;
     const kl_value *items = &machine->stack.item[machine->stack.count];
     for (size_t index = 0; index < count; index += 2)
-        kl_parts_set(machine->parts, items[-1], items[index], items[index + 1]);
+        kl_objects_set(machine->objects, items[-1], items[index], items[index + 1]);
     if (is_batch)
         close_if_dict(machine, machine->stack.count - 1);
     deepen(machine, depth);
@@ -271,11 +272,11 @@ static void make_tuple(struct machine *machine, size_t count)
     if (!depth)
         return;
     push(machine,
-         kl_parts_tuple(machine->parts, machine->stack.item + machine->stack.count, count));
+         kl_objects_tuple(machine->objects, machine->stack.item + machine->stack.count, count));
     deepen(machine, depth);
 }
 
-static void refuse(struct machine *machine, int opcode)
+static void note_failed_alloc(struct machine *machine, int opcode)
 {
     if (opcode && strchr(code_opcodes, opcode))
         fail(machine, "is a pickle of Python objects, and reading it would run code; a memory "
@@ -311,7 +312,7 @@ static inline bool step(struct machine *machine, int opcode)
     case BINUNICODE8:      push_string(machine, take_number(machine, 8)); break;
     case EMPTY_LIST:
     case EMPTY_TUPLE:      push(machine, kl_tagged(KL_TAG_LIST, 0)); break;
-    case EMPTY_DICT:       push(machine, kl_parts_open_dict(machine->parts)); break;
+    case EMPTY_DICT:       push(machine, kl_objects_open_dict(machine->objects)); break;
     case MARK:             open_mark(machine); break;
     case APPEND:           append(machine, 1); break;
     case APPENDS:
@@ -324,7 +325,7 @@ static inline bool step(struct machine *machine, int opcode)
     case TUPLE3:           make_tuple(machine, (size_t)(opcode - TUPLE1) + 1); break;
     case FRAME:            take(machine, 8); break;
     case STOP:             return false;
-    default:               refuse(machine, opcode);
+    default:               note_failed_alloc(machine, opcode);
     }
     // clang-format on
     return true;
@@ -334,21 +335,21 @@ static void run(struct machine *machine)
 {
     if (take_number(machine, 1) != PROTO || take_number(machine, 1) > MAX_PROTOCOL)
         fail(machine, "is not a pickle of protocol 2 to 5; dump the snapshot with protocol=4");
-    for (uint64_t made = 0; !machine->error; made = machine->parts->made) {
+    for (uint64_t made = 0; !machine->error; made = machine->objects->made) {
         for (unsigned count = 0; count < MAX_IDLE_OPS && !machine->error; count++) {
             if (!step(machine, (int)take_number(machine, 1)))
                 return;
         }
-        if (machine->parts->made == made)
+        if (machine->objects->made == made)
             fail(machine, "is a pickle, but no PyTorch memory snapshot: four million operations "
                           "in a row made no part of one");
     }
 }
 
-const char *kl_pickle_read(const char *path, struct kl_parts *parts, kl_value *root,
+const char *kl_pickle_read(const char *path, struct kl_objects *objects, kl_value *root,
                            struct kl_arena *arena)
 {
-    struct machine machine = {.file = gzopen(path, "rbe"), .parts = parts};
+    struct machine machine = {.file = gzopen(path, "rbe"), .objects = objects};
     struct stat status;
     if (!machine.file)
         return "cannot be opened again; was it removed?";
@@ -364,7 +365,7 @@ const char *kl_pickle_read(const char *path, struct kl_parts *parts, kl_value *r
     free(machine.stack.item);
     free(machine.origin);
     free(machine.memo.item);
-    if (!machine.error && parts->error)
-        return kl_format(arena, "%s; dump the snapshot again", parts->error);
+    if (!machine.error && objects->error)
+        return kl_format(arena, "%s; dump the snapshot again", objects->error);
     return machine.error;
 }

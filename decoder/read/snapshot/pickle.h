@@ -6,7 +6,7 @@
 #include "decoder/read/snapshot/objects.h"
 
 /* Returns NULL, or the cause and the cure, to follow the path in a sentence. */
-const char *kl_pickle_read(const char *path, struct kl_parts *parts, kl_value *root,
+const char *kl_pickle_read(const char *path, struct kl_objects *objects, kl_value *root,
                            struct kl_arena *arena);
 
 #endif

@@ -21,7 +21,7 @@ enum stage {
 };
 
 struct kl_snapshot {
-    struct kl_device_story story[KL_MAX_DEVICES];
+    struct kl_device_history history[KL_MAX_DEVICES];
     unsigned device_count;
     uint64_t event_count;
     uint64_t start_us;
@@ -38,16 +38,16 @@ struct kl_snapshot {
 };
 
 /* The text is only the latest that was set, and old snapshots have none. */
-static void read_settings(struct kl_trace *trace, const struct kl_parts *parts,
+static void read_settings(struct kl_trace *trace, const struct kl_objects *objects,
                           const struct kl_dict *root, struct kl_conf *conf, struct kl_arena *arena)
 {
-    struct kl_dict settings = kl_dict_of(parts, kl_dict_get(root, KL_KEY_ALLOCATOR_SETTINGS));
+    struct kl_dict settings = kl_dict_of(objects, kl_dict_get(root, KL_KEY_ALLOCATOR_SETTINGS));
     uint64_t max_split = kl_payload(kl_dict_get(&settings, KL_KEY_MAX_SPLIT_SIZE), KL_TAG_NUMBER);
     uint64_t threshold =
         kl_payload(kl_dict_get(&settings, KL_KEY_COLLECTION_THRESHOLD), KL_TAG_SHARE);
     bool expandable = kl_payload(kl_dict_get(&settings, KL_KEY_EXPANDABLE_SEGMENTS), KL_TAG_NUMBER);
-    for (size_t index = 0; !settings.count && index < parts->segments.count; index++)
-        expandable |= parts->segments.item[index].is_expandable;
+    for (size_t index = 0; !settings.count && index < objects->segments.count; index++)
+        expandable |= objects->segments.item[index].is_expandable;
     const char *text =
         kl_string(&trace->names, kl_payload(kl_dict_get(&settings, KL_KEY_CONF), KL_TAG_STRING));
     if (!text || kl_conf_apply(conf, text, KL_UNKNOWN_RELEASE, true, arena))
@@ -75,11 +75,11 @@ static bool are_all(kl_values values, enum kl_tag tag)
     return true;
 }
 
-static const char *take_events(struct kl_snapshot *snapshot, const struct kl_parts *parts,
+static const char *take_events(struct kl_snapshot *snapshot, const struct kl_objects *objects,
                                kl_values traces)
 {
     for (unsigned device = 0; device < traces.count; device++) {
-        kl_values values = kl_items_of(parts, traces.item[device]);
+        kl_values values = kl_items_of(objects, traces.item[device]);
         if (!values.count)
             continue;
         snapshot->event_count += values.count;
@@ -90,22 +90,23 @@ static const char *take_events(struct kl_snapshot *snapshot, const struct kl_par
                    "max_entries";
         if (!are_all(values, KL_TAG_EVENT))
             return "has something other than events in its device_traces; dump the snapshot again";
-        kl_snapshot_events *events = &snapshot->story[device].events;
+        kl_snapshot_events *events = &snapshot->history[device].events;
         events->item = kl_new(values.count, sizeof *events->item);
         for (; events->count < values.count; events->count++)
             events->item[events->count] =
-                parts->events.item[kl_payload(values.item[events->count], KL_TAG_EVENT)];
+                objects->events.item[kl_payload(values.item[events->count], KL_TAG_EVENT)];
         uint64_t first_us = events->item[0].time_us;
         if (first_us && (!snapshot->start_us || first_us < snapshot->start_us))
             snapshot->start_us = first_us;
-        if (values.count > snapshot->story[snapshot->stepping_device].events.count)
+        if (values.count > snapshot->history[snapshot->stepping_device].events.count)
             snapshot->stepping_device = device;
     }
     return NULL;
 }
 
 /* Several optimizers, or a wrapped one, count once: by the outermost marks of the first name. */
-static void take_steps(struct kl_snapshot *snapshot, const struct kl_parts *parts, kl_values marks)
+static void take_steps(struct kl_snapshot *snapshot, const struct kl_objects *objects,
+                       kl_values marks)
 {
     uint32_t name = 0;
     unsigned depth = 0;
@@ -113,8 +114,8 @@ static void take_steps(struct kl_snapshot *snapshot, const struct kl_parts *part
         if (kl_tag_of(marks.item[index]) != KL_TAG_ANNOTATION)
             continue;
         const struct kl_annotation *mark =
-            &parts->annotations.item[kl_payload(marks.item[index], KL_TAG_ANNOTATION)];
-        const char *text = kl_string(parts->names, mark->name);
+            &objects->annotations.item[kl_payload(marks.item[index], KL_TAG_ANNOTATION)];
+        const char *text = kl_string(objects->names, mark->name);
         if (!name && text && strncmp(text, STEP_PREFIX, sizeof STEP_PREFIX - 1) == 0)
             name = mark->name;
         if (!name || mark->name != name)
@@ -125,39 +126,39 @@ static void take_steps(struct kl_snapshot *snapshot, const struct kl_parts *part
     }
 }
 
-static const char *assemble(struct kl_trace *trace, struct kl_parts *parts, kl_value root_value,
+static const char *assemble(struct kl_trace *trace, struct kl_objects *objects, kl_value root_value,
                             struct kl_arena *arena)
 {
     struct kl_snapshot *snapshot = trace->snapshot;
-    struct kl_dict root = kl_dict_of(parts, root_value);
+    struct kl_dict root = kl_dict_of(objects, root_value);
     struct kl_conf conf = kl_default_conf();
     /* torch.cuda.memory_snapshot() gives the segments alone. */
     kl_value listed = root.count ? kl_dict_get(&root, KL_KEY_SEGMENTS) : root_value;
-    kl_values segments = kl_items_of(parts, listed);
+    kl_values segments = kl_items_of(objects, listed);
     if (kl_tag_of(listed) != KL_TAG_LIST || !are_all(segments, KL_TAG_SEGMENT) ||
         (!root.count && !segments.count))
         return "is a pickle, but no PyTorch memory snapshot; give a file that "
                "torch.cuda.memory._dump_snapshot() wrote";
-    for (size_t index = 0; index < parts->segments.count; index++) {
-        if (parts->segments.item[index].device >= KL_MAX_DEVICES)
+    for (size_t index = 0; index < objects->segments.count; index++) {
+        if (objects->segments.item[index].device >= KL_MAX_DEVICES)
             return "is past the limit of 64 devices";
     }
-    const char *error =
-        take_events(snapshot, parts, kl_items_of(parts, kl_dict_get(&root, KL_KEY_DEVICE_TRACES)));
+    const char *error = take_events(snapshot, objects,
+                                    kl_items_of(objects, kl_dict_get(&root, KL_KEY_DEVICE_TRACES)));
     if (error)
         return error;
-    free(parts->events.item);
-    parts->events.item = NULL;
-    read_settings(trace, parts, &root, &conf, arena);
-    take_steps(snapshot, parts,
-               kl_items_of(parts, kl_dict_get(&root, KL_KEY_EXTERNAL_ANNOTATIONS)));
+    free(objects->events.item);
+    objects->events.item = NULL;
+    read_settings(trace, objects, &root, &conf, arena);
+    take_steps(snapshot, objects,
+               kl_items_of(objects, kl_dict_get(&root, KL_KEY_EXTERNAL_ANNOTATIONS)));
     for (unsigned device = 0; device < KL_MAX_DEVICES; device++) {
-        struct kl_device_story *story = &snapshot->story[device];
-        if (!kl_rewind(story, parts, segments, device, &conf))
+        struct kl_device_history *history = &snapshot->history[device];
+        if (!kl_find_initial_state(history, objects, segments, device, &conf))
             return "describes more memory than any GPU has; dump the snapshot again";
-        kl_infer(story, &trace->names, &conf);
-        trace->wrapped |= story->opening.count != 0;
-        if (story->opening.count || story->events.count)
+        kl_infer(history, &trace->names, &conf);
+        trace->wrapped |= history->opening.count != 0;
+        if (history->opening.count || history->events.count)
             snapshot->device_count = device + 1;
     }
     return NULL;
@@ -165,27 +166,27 @@ static const char *assemble(struct kl_trace *trace, struct kl_parts *parts, kl_v
 
 const char *kl_snapshot_open(struct kl_trace *trace, const char *path, struct kl_arena *arena)
 {
-    struct kl_parts parts;
+    struct kl_objects objects;
     kl_value root = 0;
     trace->snapshot = kl_new(1, sizeof *trace->snapshot);
-    kl_parts_init(&parts, &trace->names);
-    const char *error = kl_pickle_read(path, &parts, &root, arena);
+    kl_objects_init(&objects, &trace->names);
+    const char *error = kl_pickle_read(path, &objects, &root, arena);
     if (!error)
-        error = assemble(trace, &parts, root, arena);
+        error = assemble(trace, &objects, root, arena);
     trace->lacks_times = !trace->snapshot->start_us;
     trace->identity.start.wall_ns = trace->snapshot->start_us * KL_US;
     trace->origin_ns = (int64_t)(trace->identity.start.wall_ns & INT64_MAX);
-    trace->likely_release = parts.likely_release;
-    trace->lost[KL_LOSS_NAMES] = parts.dropped_stacks;
-    kl_parts_free(&parts);
+    trace->likely_release = objects.likely_release;
+    trace->lost[KL_LOSS_NAMES] = objects.dropped_stacks;
+    kl_objects_free(&objects);
     return error;
 }
 
 void kl_snapshot_close(struct kl_snapshot *snapshot)
 {
     for (unsigned device = 0; device < KL_MAX_DEVICES; device++) {
-        free(snapshot->story[device].opening.item);
-        free(snapshot->story[device].events.item);
+        free(snapshot->history[device].opening.item);
+        free(snapshot->history[device].events.item);
     }
     free(snapshot->steps_us.item);
     free(snapshot);
@@ -238,7 +239,7 @@ static struct kl_snapshot_event *earliest(struct kl_snapshot *snapshot, unsigned
 {
     struct kl_snapshot_event *found = NULL;
     for (unsigned index = 0; index < snapshot->device_count; index++) {
-        kl_snapshot_events *events = &snapshot->story[index].events;
+        kl_snapshot_events *events = &snapshot->history[index].events;
         if (snapshot->next[index] < events->count &&
             (!found || events->item[snapshot->next[index]].time_us < found->time_us)) {
             found = &events->item[snapshot->next[index]];
@@ -280,7 +281,7 @@ static bool next_event(struct kl_trace *trace, struct kl_event *event)
 static bool next_of_opening(struct kl_snapshot *snapshot, struct kl_event *event)
 {
     for (; snapshot->device < snapshot->device_count; snapshot->next[snapshot->device++] = 0) {
-        const kl_snapshot_events *opening = &snapshot->story[snapshot->device].opening;
+        const kl_snapshot_events *opening = &snapshot->history[snapshot->device].opening;
         size_t *next = &snapshot->next[snapshot->device];
         if (*next < opening->count)
             return give_allocator(snapshot, event, &opening->item[(*next)++], snapshot->device);

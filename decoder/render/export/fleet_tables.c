@@ -58,7 +58,7 @@ struct row {
 
 struct writer {
     const char *id;
-    struct kl_study study;
+    struct kl_loaded_trace loaded;
     struct kl_parquet *table[KL_FLEET_TABLES];
     struct kl_table sites;
     struct kl_counts at_step;
@@ -91,7 +91,7 @@ static double time_us(const struct kl_trace *trace, int64_t ns)
 static struct row *row_of(struct writer *writer, struct kl_table *rows, unsigned device,
                           uint32_t stack, const char *kernel)
 {
-    struct kl_site site = kl_site_of(&writer->study.sites, stack);
+    struct kl_site site = kl_site_of(&writer->loaded.sites, stack);
     uint64_t key = kl_hash_mix(kl_hash_mix(0, site.key), device);
     struct row *row = kl_table_get(rows, kernel ? kl_hash_bytes(key, kernel, strlen(kernel)) : key);
     row->device = device;
@@ -109,13 +109,13 @@ static void put_step(struct writer *writer, const struct kl_model *model, int64_
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
         const struct kl_cache *cache = model->device[index] ? &model->device[index]->cache : NULL;
         bool is_known = !model->trace->profile && (!cache || cache->valid);
-        live_bytes += if_known(is_known, cache ? (double)cache->ledger.live_bytes : 0);
-        reserved_bytes += if_known(is_known, cache ? (double)cache->ledger.reserved_bytes : 0);
+        live_bytes += if_known(is_known, cache ? (double)cache->usage.live_bytes : 0);
+        reserved_bytes += if_known(is_known, cache ? (double)cache->usage.reserved_bytes : 0);
     }
     kl_cell_number(table, (double)model->last_step);
     kl_cell_number(table, time_us(model->trace, ns));
     kl_cell_number(table, if_known(is_whole, (double)(ns - writer->step_ns)));
-    kl_cell_number(table, if_known(is_whole && model->tracing.level < KL_SHED_WORK &&
+    kl_cell_number(table, if_known(is_whole && model->recorder_cost.level < KL_SHED_WORK &&
                                        model->counts.shed_launches == writer->at_step.shed_launches,
                                    (double)(kl_all_launches(&model->counts) -
                                             kl_all_launches(&writer->at_step))));
@@ -144,7 +144,7 @@ static void put_event(struct writer *writer, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     struct kl_parquet *table = begin_row(writer, KL_EVENTS_TABLE);
-    struct kl_site site = kl_site_of(&writer->study.sites, record->stack);
+    struct kl_site site = kl_site_of(&writer->loaded.sites, record->stack);
     struct kl_field_name second = kl_field_name(record, KL_LAUNCH_KERNEL);
     kl_cell_integer(table, event->ns);
     kl_cell_integer(table, event->duration_ns);
@@ -157,7 +157,7 @@ static void put_event(struct writer *writer, const struct kl_event *event)
     put_field(table, record, "address");
     put_field(table, record, "bytes");
     kl_cell_text(table, second.name && second.form == KL_FORM_KERNEL
-                            ? kl_kernel_name(&writer->study.sites,
+                            ? kl_kernel_name(&writer->loaded.sites,
                                              (uint32_t)record->field[KL_LAUNCH_KERNEL], false)
                             : NULL);
     put_place(table, &site.place);
@@ -182,11 +182,11 @@ static void follow(void *context, const struct kl_model *model, const struct kl_
 
 static void put_kernels(struct writer *writer, const struct kl_device_model *device)
 {
-    struct kl_table weights = kl_time_weights(&writer->study, device);
+    struct kl_table weights = kl_time_by_stack(&writer->loaded, device);
     struct kl_table rows = KL_TABLE_OF(struct row);
     bool is_exact = kl_time_view_of(device).basis == KL_BASIS_EXACT;
     for (size_t index = 0; index < weights.count; index++) {
-        const struct kl_weight *weight = kl_table_at(&weights, index);
+        const struct kl_flame_row *weight = kl_table_at(&weights, index);
         struct row *row = row_of(writer, &rows, device->index, weight->stack, weight->leaf);
         row->value[0] += weight->count;
         row->value[1] += weight->amount;
@@ -208,12 +208,12 @@ static void put_kernels(struct writer *writer, const struct kl_device_model *dev
 static void put_devices(struct writer *writer)
 {
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
-        const struct kl_device_model *device = writer->study.model->device[index];
+        const struct kl_device_model *device = writer->loaded.model->device[index];
         if (!device)
             continue;
-        struct kl_table weights = kl_memory_weights(&writer->study, device);
+        struct kl_table weights = kl_memory_by_stack(&writer->loaded, device);
         for (size_t place = 0; place < weights.count; place++) {
-            const struct kl_weight *weight = kl_table_at(&weights, place);
+            const struct kl_flame_row *weight = kl_table_at(&weights, place);
             struct row *row = row_of(writer, &writer->sites, index, weight->stack, NULL);
             row->value[2] += weight->count;
             row->value[3] += weight->amount;
@@ -270,14 +270,14 @@ static void put_finding(const struct writer *writer, const struct kl_summary *pr
 }
 
 /* The outermost file of the user's own: what stays the same from one run of a job to the next. */
-static const char *script_of(struct kl_study *study)
+static const char *script_of(struct kl_loaded_trace *loaded)
 {
     const char *script = NULL;
     const struct kl_name *frame = NULL;
-    for (uint32_t stack = study->model->standing.last_stack;
-         (frame = kl_frame(&study->trace->names, stack)); stack = frame->frame.caller) {
-        struct kl_place place = kl_place_of(&study->sites, stack);
-        script = kl_is_users(&study->sites, &place) ? place.file : script;
+    for (uint32_t stack = loaded->model->last_activity.last_stack;
+         (frame = kl_frame(&loaded->trace->names, stack)); stack = frame->frame.caller) {
+        struct kl_place place = kl_place_of(&loaded->sites, stack);
+        script = kl_is_users(&loaded->sites, &place) ? place.file : script;
     }
     return script;
 }
@@ -311,11 +311,11 @@ static void put_process(struct writer *writer, const struct kl_report *report)
     kl_cell_text(table,
                  process->is_profile ? "profile" : (process->is_snapshot ? "snapshot" : "trace"));
     kl_cell_text(table, *process->job.name ? process->job.name : NULL);
-    kl_cell_text(table, script_of(&writer->study));
+    kl_cell_text(table, script_of(&writer->loaded));
     kl_cell_number(table, if_known(process->rank >= 0, process->rank));
     kl_cell_text(table, process->has_header ? process->identity.host : NULL);
     kl_cell_number(table, if_known(process->identity.pid, process->identity.pid));
-    kl_cell_number(table, time_us(writer->study.trace, 0));
+    kl_cell_number(table, time_us(writer->loaded.trace, 0));
     kl_cell_number(table, duration_of(process));
     kl_cell_number(table,
                    if_known(!process->lacks_times, (double)(process->last_ns - process->first_ns)));
@@ -343,17 +343,17 @@ const char *kl_render_tables(FILE *const files[KL_FLEET_TABLES], const char *pat
     struct kl_model_options options = {.on_event = follow, .context = &writer};
     for (unsigned which = 0; which < KL_FLEET_TABLES && files[which]; which++)
         writer.table[which] = kl_parquet_open(files[which], schemas[which]);
-    const char *error = kl_study_open(&writer.study, path, window, options, arena);
+    const char *error = kl_load_trace(&writer.loaded, path, window, options, arena);
     if (!error) {
         struct kl_report report = {0};
-        kl_report_examine(&report, &writer.study, path);
+        kl_report_analyze(&report, &writer.loaded, path);
         kl_report_conclude(&report);
         put_process(&writer, &report);
         put_devices(&writer);
         for (size_t index = 0; index < report.findings.count; index++)
             put_finding(&writer, report.processes.item, &report.findings.item[index]);
         kl_report_free(&report);
-        kl_study_close(&writer.study);
+        kl_unload_trace(&writer.loaded);
     }
     for (unsigned which = 0; which < KL_FLEET_TABLES && files[which]; which++)
         kl_parquet_close(writer.table[which]);

@@ -16,7 +16,7 @@ enum family {
     STREAM,
     ESTIMATE,
     SAMPLE,
-    PULSE,
+    PM_SAMPLE,
     MEMORY,
     STEPS,
 };
@@ -32,7 +32,7 @@ struct track {
 
 struct writer {
     struct kl_perfetto *perfetto;
-    struct kl_study study;
+    struct kl_loaded_trace loaded;
     struct kl_tracks tracks;
     struct kl_table known;
     uint32_t pid;
@@ -44,8 +44,8 @@ struct writer {
 static void open_process(struct writer *writer)
 {
     struct kl_perfetto *perfetto = writer->perfetto;
-    const struct kl_trace *trace = writer->study.trace;
-    struct kl_arena *arena = writer->study.sites.arena;
+    const struct kl_trace *trace = writer->loaded.trace;
+    struct kl_arena *arena = writer->loaded.sites.arena;
     writer->pid = trace->identity.pid & INT32_MAX;
     for (size_t index = 0; index < perfetto->pids.count; index++)
         writer->pid *= perfetto->pids.item[index] != writer->pid;
@@ -83,7 +83,7 @@ static void describe(struct writer *writer, struct track *track, enum kl_track_k
 static struct track *thread_of(struct writer *writer, uint32_t id)
 {
     struct track *thread = track_of(writer, THREAD, 0, id);
-    bool is_main = id == writer->study.trace->identity.pid;
+    bool is_main = id == writer->loaded.trace->identity.pid;
     if (!thread->is_described)
         kl_add_thread(&writer->tracks, thread->key, writer->pid, is_main ? writer->pid : id);
     thread->is_described = true;
@@ -125,7 +125,7 @@ static const char *detail_of(struct writer *writer, const struct kl_record *reco
 static const char *kernel_of(struct writer *writer, const struct kl_record *record)
 {
     const char *name =
-        kl_kernel_name(&writer->study.sites, (uint32_t)record->field[KL_LAUNCH_KERNEL], false);
+        kl_kernel_name(&writer->loaded.sites, (uint32_t)record->field[KL_LAUNCH_KERNEL], false);
     return name ? name : "[unnamed kernel]";
 }
 
@@ -133,9 +133,9 @@ static const char *kernel_of(struct writer *writer, const struct kl_record *reco
 static void put_call(struct writer *writer, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
-    struct kl_site site = kl_site_of(&writer->study.sites, record->stack);
+    struct kl_site site = kl_site_of(&writer->loaded.sites, record->stack);
     bool is_open = record->flags & KL_UNFINISHED;
-    int64_t beat_ns = writer->study.trace->heartbeat_ns;
+    int64_t beat_ns = writer->loaded.trace->heartbeat_ns;
     char name[256];
     snprintf(name, sizeof name, "%s %s%s%s", kl_kind_name(record),
              record->kind == KL_LAUNCH ? kernel_of(writer, record) : kl_op_name(record),
@@ -159,12 +159,12 @@ static void put_range(struct writer *writer, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     uint64_t depth = record->field[KL_ANNOTATION_DEPTH];
-    struct kl_site site = kl_site_of(&writer->study.sites, record->stack);
+    struct kl_site site = kl_site_of(&writer->loaded.sites, record->stack);
     struct track *thread = thread_of(writer, event->thread);
     end_ranges(writer, thread, depth, event->ns);
     if (record->op != KL_ANNOTATION_BEGIN || depth >= KL_MAX_RANGE_DEPTH)
         return;
-    const char *name = kl_string(&writer->study.trace->names, record->field[KL_VALUE]);
+    const char *name = kl_string(&writer->loaded.trace->names, record->field[KL_VALUE]);
     thread->range_depth[thread->depth++] = (unsigned)depth;
     kl_begin_slice(&writer->tracks,
                    &(struct kl_slice){thread->key, not_before(thread, event->ns),
@@ -189,20 +189,20 @@ static void put_activity(struct writer *writer, const struct kl_record *record)
               start_ns + (int64_t)(record->field[KL_WORK_NS] & INT64_MAX >> 4));
 }
 
-static void put_estimate(void *context, unsigned device, const struct kl_run *run,
-                         const struct kl_source *source)
+static void put_estimate(void *context, unsigned device, const struct kl_gpu_interval *run,
+                         const struct kl_call_group *group)
 {
     struct writer *writer = context;
-    if (run->is_exact || !source->is_timed)
+    if (run->is_exact || !group->is_timed)
         return;
-    struct kl_site site = kl_site_of(&writer->study.sites, source->name.stack);
-    const char *name = kl_work_name(&writer->study.sites, &source->name, false);
+    struct kl_site site = kl_site_of(&writer->loaded.sites, group->name.stack);
+    const char *name = kl_work_name(&writer->loaded.sites, &group->name, false);
     struct track *track = track_of(writer, ESTIMATE, device, 0);
     describe(writer, track, KL_TRACK_SLICES, device, "(estimated)");
     put_slice(
         writer, track,
         (struct kl_slice){0, run->start_ns, name ? name : "[unnamed kernel]", &site.place, NULL,
-                          source->name.role <= KL_ROLE_GRAPH ? ~(uint64_t)run->submitted_ns : 0},
+                          group->name.role <= KL_ROLE_GRAPH ? ~(uint64_t)run->submitted_ns : 0},
         run->end_ns);
 }
 
@@ -216,8 +216,8 @@ static void put_value(struct writer *writer, struct track *track, int64_t ns, do
 static void put_figures(struct writer *writer, const struct kl_event *event, enum family family)
 {
     const struct kl_record *record = &event->record;
-    int64_t ns = family == PULSE ? (int64_t)record->field[KL_WORK_START] : event->ns;
-    for (unsigned field = 0; field < (family == PULSE ? KL_PULSE_SHARES : KL_SAMPLE_FIELDS);
+    int64_t ns = family == PM_SAMPLE ? (int64_t)record->field[KL_WORK_START] : event->ns;
+    for (unsigned field = 0; field < (family == PM_SAMPLE ? KL_PM_SAMPLE_SHARES : KL_SAMPLE_FIELDS);
          field++) {
         struct kl_field_name name = kl_field_name(record, field);
         bool is_share = name.form == KL_FORM_SHARE;
@@ -239,7 +239,7 @@ static void put_memory(struct writer *writer, const struct kl_model *model,
     const struct kl_device_model *device = model->device[index];
     if (!device || !device->cache.valid || model->trace->profile)
         return;
-    uint64_t bytes[] = {device->cache.ledger.live_bytes, device->cache.ledger.reserved_bytes,
+    uint64_t bytes[] = {device->cache.usage.live_bytes, device->cache.usage.reserved_bytes,
                         model->driver_memory.bytes[index]};
     for (unsigned which = 0; which < KL_COUNT(names); which++) {
         struct track *track = track_of(writer, MEMORY, index, which);
@@ -252,7 +252,7 @@ static void put_memory(struct writer *writer, const struct kl_model *model,
 
 static void put_moment(struct writer *writer, const struct kl_event *event, const char *name)
 {
-    struct kl_site site = kl_site_of(&writer->study.sites, event->record.stack);
+    struct kl_site site = kl_site_of(&writer->loaded.sites, event->record.stack);
     struct track *thread = thread_of(writer, event->thread);
     kl_put_instant(&writer->tracks, &(struct kl_slice){thread->key, not_before(thread, event->ns),
                                                        name, .place = &site.place});
@@ -274,7 +274,7 @@ static void put_event(void *context, const struct kl_model *model, const struct 
 {
     struct writer *writer = context;
     const struct kl_record *record = &event->record;
-    bool is_refusal = record->op == KL_ALLOCATOR_OOM || record->op == KL_REPORTED_OOM;
+    bool is_failed_alloc = record->op == KL_ALLOCATOR_OOM || record->op == KL_REPORTED_OOM;
     if (!writer->pid)
         open_process(writer);
     writer->perfetto->events++;
@@ -283,7 +283,7 @@ static void put_event(void *context, const struct kl_model *model, const struct 
         put_call(writer, event);
     if (record->kind >= KL_DRIVER_ALLOC && record->kind <= KL_ALLOCATOR)
         put_memory(writer, model, event);
-    if (record->kind == KL_ALLOCATOR && is_refusal)
+    if (record->kind == KL_ALLOCATOR && is_failed_alloc)
         put_moment(writer, event, "out of memory");
     else if (record->kind == KL_CONTROL || record->kind == KL_MARK)
         put_moment(writer, event, kl_op_name(record));
@@ -291,8 +291,8 @@ static void put_event(void *context, const struct kl_model *model, const struct 
         put_range(writer, event);
     else if (record->kind == KL_ACTIVITY)
         put_activity(writer, record);
-    else if (record->kind == KL_SAMPLE || record->kind == KL_PULSE)
-        put_figures(writer, event, record->kind == KL_SAMPLE ? SAMPLE : PULSE);
+    else if (record->kind == KL_SAMPLE || record->kind == KL_PM_SAMPLE)
+        put_figures(writer, event, record->kind == KL_SAMPLE ? SAMPLE : PM_SAMPLE);
     if (record->kind == KL_MARK && record->flags & KL_OPENS_STEP)
         put_step(writer, model, event->ns);
 }
@@ -302,12 +302,12 @@ const char *kl_perfetto_add(struct kl_perfetto *perfetto, const char *path, stru
 {
     struct writer writer = {.perfetto = perfetto, .known = KL_TABLE_OF(struct track)};
     struct kl_model_options options = {
-        .on_event = put_event, .on_run = put_estimate, .context = &writer};
-    const char *error = kl_study_open(&writer.study, path, window, options, arena);
+        .on_event = put_event, .on_interval = put_estimate, .context = &writer};
+    const char *error = kl_load_trace(&writer.loaded, path, window, options, arena);
     for (size_t index = 0; index < writer.known.count; index++)
         end_ranges(&writer, kl_table_at(&writer.known, index), 0, writer.last_ns);
     if (!error)
-        kl_study_close(&writer.study);
+        kl_unload_trace(&writer.loaded);
     kl_tracks_close(&writer.tracks);
     kl_table_free(&writer.known);
     return error;

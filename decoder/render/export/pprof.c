@@ -126,20 +126,20 @@ static void put_label(struct kl_pprof *profile, kl_message *sample, const char *
     kl_pb_close(sample, label);
 }
 
-static void put_sample(struct kl_pprof *profile, struct kl_study *study, unsigned device,
-                       const struct kl_weight *weight, enum value first)
+static void put_sample(struct kl_pprof *profile, struct kl_loaded_trace *loaded, unsigned device,
+                       const struct kl_flame_row *weight, enum value first)
 {
-    const struct kl_identity *identity = &study->trace->identity;
+    const struct kl_identity *identity = &loaded->trace->identity;
     const struct kl_name *frame = NULL;
     kl_message sample = {0};
     size_t start = kl_pb_open(&sample, SAMPLE);
     if (weight->leaf || !weight->stack)
         kl_pb_number(&sample, SAMPLE_LOCATION,
                      location_of(profile, (struct kl_place){.function = weight->leaf}));
-    for (uint32_t stack = weight->stack; (frame = kl_frame(&study->trace->names, stack));
+    for (uint32_t stack = weight->stack; (frame = kl_frame(&loaded->trace->names, stack));
          stack = frame->frame.caller)
         kl_pb_number(&sample, SAMPLE_LOCATION,
-                     location_of(profile, kl_place_of(&study->sites, stack)));
+                     location_of(profile, kl_place_of(&loaded->sites, stack)));
     for (unsigned value = 0; value < VALUES; value++) {
         double number = value == first ? weight->amount : (value == first + 1) * weight->count;
         kl_pb_number(&sample, SAMPLE_VALUE, (uint64_t)fmin(round(number), 0x1p62));
@@ -147,24 +147,24 @@ static void put_sample(struct kl_pprof *profile, struct kl_study *study, unsigne
     put_label(profile, &sample, "device", device);
     if (identity->pid)
         put_label(profile, &sample, "pid", identity->pid);
-    if (kl_rank_of(study->trace) >= 0)
-        put_label(profile, &sample, "rank", kl_rank_of(study->trace));
+    if (kl_rank_of(loaded->trace) >= 0)
+        put_label(profile, &sample, "rank", kl_rank_of(loaded->trace));
     kl_pb_close(&sample, start);
     for (size_t index = 0; index < sample.count; index++)
         *KL_PUSH(&profile->message) = sample.item[index];
     free(sample.item);
 }
 
-bool kl_pprof_add(struct kl_pprof *profile, struct kl_study *study)
+bool kl_pprof_add(struct kl_pprof *profile, struct kl_loaded_trace *loaded)
 {
     bool has_any = false;
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
-        const struct kl_device_model *device = study->model->device[index];
+        const struct kl_device_model *device = loaded->model->device[index];
         for (enum value first = GPU_TIME; device && first < VALUES; first += 2) {
-            struct kl_table weights = first == GPU_TIME ? kl_time_weights(study, device)
-                                                        : kl_memory_weights(study, device);
+            struct kl_table weights = first == GPU_TIME ? kl_time_by_stack(loaded, device)
+                                                        : kl_memory_by_stack(loaded, device);
             for (size_t row = 0; row < weights.count; row++)
-                put_sample(profile, study, index, kl_table_at(&weights, row), first);
+                put_sample(profile, loaded, index, kl_table_at(&weights, row), first);
             has_any |= weights.count != 0;
             profile->has_time |= weights.count && first == GPU_TIME;
             kl_table_free(&weights);

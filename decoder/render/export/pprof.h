@@ -9,7 +9,7 @@
 struct kl_pprof *kl_pprof_new(void);
 
 /* False if the trace shows neither. */
-bool kl_pprof_add(struct kl_pprof *profile, struct kl_study *study);
+bool kl_pprof_add(struct kl_pprof *profile, struct kl_loaded_trace *loaded);
 
 /* Writes it gzipped, unless `out` is NULL, and frees it. */
 void kl_pprof_finish(struct kl_pprof *profile, FILE *out);

@@ -6,7 +6,7 @@
 
 struct exposition {
     FILE *out;
-    const struct kl_lookout *lookout;
+    const struct kl_watcher *watcher;
     const char *name; /* of the family that is being written */
 };
 
@@ -45,7 +45,7 @@ static void put_up(const struct exposition *page, const struct kl_watched *watch
 
 static void put_steps(const struct exposition *page, const struct kl_watched *watched)
 {
-    put(page, watched, "", (double)watched->vitals.steps);
+    put(page, watched, "", (double)watched->stats.steps);
 }
 
 static void put_step(const struct exposition *page, const struct kl_watched *watched)
@@ -68,24 +68,24 @@ static void put_lost(const struct exposition *page, const struct kl_watched *wat
 
 static bool has_totals(const struct kl_watched *watched)
 {
-    return watched->ending == KL_STILL_RUNNING && watched->vitals.reserved_bytes &&
+    return watched->ending == KL_STILL_RUNNING && watched->stats.reserved_bytes &&
            !watched->header.lost[KL_LOSS_ALLOCATOR];
 }
 
 static void put_tensors(const struct exposition *page, const struct kl_watched *watched)
 {
-    put(page, watched, "", has_totals(watched) ? (double)watched->vitals.live_bytes : NAN);
+    put(page, watched, "", has_totals(watched) ? (double)watched->stats.live_bytes : NAN);
 }
 
 static void put_reserved(const struct exposition *page, const struct kl_watched *watched)
 {
-    put(page, watched, "", has_totals(watched) ? (double)watched->vitals.reserved_bytes : NAN);
+    put(page, watched, "", has_totals(watched) ? (double)watched->stats.reserved_bytes : NAN);
 }
 
 static void put_age(const struct exposition *page, const struct kl_watched *watched)
 {
     if (watched->report)
-        put(page, watched, "", (page->lookout->now_ns - watched->studied_ns) / KL_SECOND);
+        put(page, watched, "", (page->watcher->now_ns - watched->analyzed_ns) / KL_SECOND);
 }
 
 static void put_cost(const struct exposition *page, const struct kl_watched *watched)
@@ -126,26 +126,26 @@ static void put_capacity(const struct exposition *page, const struct kl_watched 
     }
 }
 
-static void put_ledger(const struct exposition *page, const struct kl_watched *watched)
+static void put_memory_breakdown(const struct exposition *page, const struct kl_watched *watched)
 {
     static const char *const parts[] = {"live",     "rounding",   "pending", "stranded",
                                         "reusable", "graph_pool", "library", "context"};
     for (size_t place = 0; place < count_gpus(watched); place++) {
         const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
 
-        const struct kl_account *account = gpu->account;
-        if (!account)
+        const struct kl_gpu_breakdown *breakdown = gpu->breakdown;
+        if (!breakdown)
             continue;
-        const struct kl_ledger *cache = &account->cache;
-        double known = account->has_segments ? 1 : NAN;
+        const struct kl_cache_breakdown *cache = &breakdown->cache;
+        double known = breakdown->has_segments ? 1 : NAN;
         const double bytes[] = {(double)cache->live_bytes,
                                 known * (double)cache->rounding_bytes,
                                 known * (double)cache->pending_bytes,
-                                known * (double)cache->stranded_bytes,
+                                known * (double)cache->inactive_split_bytes,
                                 known * (double)cache->reusable_bytes,
                                 known * (double)cache->private_bytes,
-                                account->library_bytes,
-                                account->context_bytes};
+                                breakdown->library_bytes,
+                                breakdown->context_bytes};
         for (size_t index = 0; index < KL_COUNT(parts); index++)
             put_of_gpu(page, watched, gpu, parts[index], bytes[index]);
     }
@@ -180,14 +180,14 @@ static void put_findings(const struct exposition *page, const struct kl_watched 
 static void put_time_left(const struct exposition *page, const struct kl_watched *watched)
 {
     double seconds = NAN;
-    for (size_t index = 0; index < watched->study.findings.count; index++) {
-        const struct kl_finding *finding = &watched->study.findings.item[index];
+    for (size_t index = 0; index < watched->analysis.findings.count; index++) {
+        const struct kl_finding *finding = &watched->analysis.findings.item[index];
         const struct kl_metric *left = kl_metric_of(&finding->metrics, "seconds_left");
         seconds = left && finding->severity >= KL_WARNING ? fmin(seconds, left->number) : seconds;
     }
     if (watched->ending == KL_STILL_RUNNING && isfinite(seconds))
         put(page, watched, "",
-            fmax(seconds - (page->lookout->now_ns - watched->studied_ns) / KL_SECOND, 0));
+            fmax(seconds - (page->watcher->now_ns - watched->analyzed_ns) / KL_SECOND, 0));
 }
 
 static const struct {
@@ -206,22 +206,23 @@ static const struct {
     {"kernalin_tracing_ratio", "The share of the time that recording takes.", put_cost},
     {"kernalin_gpu_busy_ratio", "The share of the time in which the GPU works.", put_busy},
     {"kernalin_gpu_capacity_bytes", "The card's memory.", put_capacity},
-    {"kernalin_gpu_memory_bytes", "The process's memory, by the ledger's parts.", put_ledger},
+    {"kernalin_gpu_memory_bytes", "The process's memory, by the ledger's parts.",
+     put_memory_breakdown},
     {"kernalin_finding_severity", "1 for info, 2 for a warning and 3 if critical.", put_findings},
     {"kernalin_leak_remaining_seconds", "Until a leak fills the GPU.", put_time_left},
 };
 
-void kl_render_metrics(FILE *out, const struct kl_lookout *lookout)
+void kl_render_metrics(FILE *out, const struct kl_watcher *watcher)
 {
     for (size_t family = 0; family < KL_COUNT(families); family++) {
-        struct exposition page = {out, lookout, families[family].name};
+        struct exposition page = {out, watcher, families[family].name};
         fprintf(out, "# HELP %s %s\n# TYPE %s %s\n", page.name, families[family].help, page.name,
                 strstr(page.name, "_total") ? "counter" : "gauge");
-        for (size_t index = 0; index < lookout->watched.count; index++)
-            families[family].put(&page, &lookout->watched.item[index]);
+        for (size_t index = 0; index < watcher->watched.count; index++)
+            families[family].put(&page, &watcher->watched.item[index]);
     }
     fprintf(out,
             "# HELP kernalin_unwatched_processes Those past the most that are followed.\n"
             "# TYPE kernalin_unwatched_processes gauge\nkernalin_unwatched_processes %zu\n",
-            lookout->left_out);
+            watcher->left_out);
 }

@@ -14,7 +14,7 @@ enum {
 };
 
 struct writer {
-    struct kl_pickler pickler;
+    struct kl_pickle_writer pickler;
     struct kl_sites sites;
     const struct kl_model *model;
 };
@@ -30,7 +30,7 @@ const char *kl_against_snapshot(const struct kl_model *model)
     for (unsigned index = KL_MAX_DEVICES; index--;) {
         struct kl_device_model *device = model->device[index];
         if (device && !device->cache.reports_only &&
-            (device->transcript.count || last_state(device)->segments.count))
+            (device->event_log.count || last_state(device)->segments.count))
             return NULL;
         obstacle = device ? kl_against_replay(model, device) : obstacle;
     }
@@ -190,7 +190,7 @@ static void put_segments(struct writer *writer, struct kl_moment *state, unsigne
     }
 }
 
-static void put_event(struct writer *writer, const struct kl_transcript_entry *entry)
+static void put_event(struct writer *writer, const struct kl_event_log_entry *entry)
 {
     kl_pickle_begin_dict(&writer->pickler);
     put_text(writer, "action",
@@ -205,14 +205,14 @@ static void put_event(struct writer *writer, const struct kl_transcript_entry *e
     end_item(writer);
 }
 
-static uint64_t put_events(struct writer *writer, const struct kl_transcript *transcript,
+static uint64_t put_events(struct writer *writer, const struct kl_event_log *event_log,
                            uint64_t most)
 {
     struct kl_spool_cursor *cursor = kl_new(1, sizeof *cursor);
     uint64_t written = 0;
-    cursor->spool = &transcript->spool;
-    for (uint64_t left = transcript->count; left; left--) {
-        struct kl_transcript_entry entry = kl_next_entry(cursor);
+    cursor->spool = &event_log->spool;
+    for (uint64_t left = event_log->count; left; left--) {
+        struct kl_event_log_entry entry = kl_next_entry(cursor);
         if (left > most)
             continue;
         put_event(writer, &entry);
@@ -255,7 +255,7 @@ static void put_steps(struct writer *writer)
 uint64_t kl_render_snapshot(FILE *out, struct kl_model *model, uint64_t most_events)
 {
     struct kl_arena arena = {0};
-    struct writer writer = {kl_pickler_open(out), kl_sites_new(model->trace, &arena), model};
+    struct writer writer = {kl_pickle_writer_open(out), kl_sites_new(model->trace, &arena), model};
     unsigned device_count = 0;
     uint64_t written = 0;
     kl_pickle_begin_dict(&writer.pickler);
@@ -270,14 +270,14 @@ uint64_t kl_render_snapshot(FILE *out, struct kl_model *model, uint64_t most_eve
     for (unsigned index = 0; index < device_count; index++) {
         kl_pickle_begin_list(&writer.pickler);
         if (model->device[index])
-            written += put_events(&writer, &model->device[index]->transcript, most_events);
+            written += put_events(&writer, &model->device[index]->event_log, most_events);
         kl_pickle_end_list(&writer.pickler);
     }
     kl_pickle_end_list(&writer.pickler);
     put_settings(&writer);
     put_steps(&writer);
     kl_pickle_end_dict(&writer.pickler);
-    kl_pickler_close(&writer.pickler);
+    kl_pickle_writer_close(&writer.pickler);
     kl_sites_free(&writer.sites);
     kl_arena_free(&arena);
     return written;

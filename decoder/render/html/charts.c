@@ -57,13 +57,13 @@ void kl_json_charts(yajl_gen json, const struct kl_charts *charts)
     for (size_t index = 0; index < KL_COUNT(sampled); index++)
         put_series(json, kl_field_name(&(struct kl_record){.kind = KL_SAMPLE}, sampled[index]).name,
                    &charts->sample[sampled[index]]);
-    for (unsigned share = 0; share < KL_PULSE_SHARES; share++)
-        put_series(json, kl_field_name(&(struct kl_record){.kind = KL_PULSE}, share).name,
-                   &charts->pulse[share]);
+    for (unsigned share = 0; share < KL_PM_SAMPLE_SHARES; share++)
+        put_series(json, kl_field_name(&(struct kl_record){.kind = KL_PM_SAMPLE}, share).name,
+                   &charts->pm_sample[share]);
     put_series(json, "step_ns", &charts->step_lengths);
     yajl_gen_map_close(json);
     put_marks(json, "steps", &charts->steps);
-    put_marks(json, "refusals", &charts->refusals);
+    put_marks(json, "refusals", &charts->failed_allocs);
 }
 
 /* A frame's key is its id, and a leaf's is above all of those. So callers sort first. */
@@ -84,7 +84,7 @@ static struct kl_table tree_of(const struct kl_names *names, const struct kl_tab
 {
     struct kl_table nodes = KL_TABLE_OF(struct node);
     for (size_t index = 0; index < weights->count; index++) {
-        const struct kl_weight *weight = kl_table_at(weights, index);
+        const struct kl_flame_row *weight = kl_table_at(weights, index);
         const struct kl_name *frame = kl_frame(names, weight->stack);
         uint64_t leaf_key = KL_MAX_NAME_ID + 1 + index;
         *total += weight->amount;
@@ -117,12 +117,12 @@ static double least_amount_of(const struct kl_table *nodes, double total)
 /* Each node is its key, its caller's, its amount, its name, its place, and whether that is the
  * user's.
  */
-static void put_flame(yajl_gen json, const char *key, struct kl_study *study,
+static void put_flame(yajl_gen json, const char *key, struct kl_loaded_trace *loaded,
                       struct kl_table weights)
 {
-    struct kl_arena *arena = study->sites.arena;
+    struct kl_arena *arena = loaded->sites.arena;
     double total = 0;
-    struct kl_table nodes = tree_of(&study->trace->names, &weights, &total);
+    struct kl_table nodes = tree_of(&loaded->trace->names, &weights, &total);
     double least = least_amount_of(&nodes, total);
     kl_json_begin_object(json, key);
     kl_json_number(json, "total", round(total));
@@ -131,7 +131,7 @@ static void put_flame(yajl_gen json, const char *key, struct kl_study *study,
         const struct node *node = kl_table_at(&nodes, index);
         if (node->amount < least)
             continue;
-        struct kl_place place = kl_place_of(&study->sites, node->leaf ? 0 : (uint32_t)node->key);
+        struct kl_place place = kl_place_of(&loaded->sites, node->leaf ? 0 : (uint32_t)node->key);
         const char *name = node->leaf ? node->leaf : place.function;
         kl_json_begin_array(json, NULL);
         kl_json_count(json, NULL, node->key);
@@ -140,7 +140,7 @@ static void put_flame(yajl_gen json, const char *key, struct kl_study *study,
         kl_json_text(json, NULL, kl_clip(arena, name ? name : "?", NAME_COLUMNS));
         kl_json_text(json, NULL,
                      place.line ? kl_clip(arena, kl_where(arena, &place), NAME_COLUMNS) : NULL);
-        kl_json_count(json, NULL, node->leaf ? 2 : kl_is_users(&study->sites, &place));
+        kl_json_count(json, NULL, node->leaf ? 2 : kl_is_users(&loaded->sites, &place));
         yajl_gen_array_close(json);
     }
     yajl_gen_array_close(json);
@@ -149,8 +149,9 @@ static void put_flame(yajl_gen json, const char *key, struct kl_study *study,
     kl_table_free(&weights);
 }
 
-void kl_json_flames(yajl_gen json, struct kl_study *study, const struct kl_device_model *device)
+void kl_json_flames(yajl_gen json, struct kl_loaded_trace *loaded,
+                    const struct kl_device_model *device)
 {
-    put_flame(json, "memory_flame", study, kl_memory_weights(study, device));
-    put_flame(json, "time_flame", study, kl_time_weights(study, device));
+    put_flame(json, "memory_flame", loaded, kl_memory_by_stack(loaded, device));
+    put_flame(json, "time_flame", loaded, kl_time_by_stack(loaded, device));
 }

@@ -6,12 +6,13 @@
 #include "decoder/model/loaded_trace.h"
 #include "decoder/render/json/json.h"
 
-/* In film_json.c: memory over time, its segment maps and what other settings would reserve. */
-void kl_json_film(yajl_gen json, struct kl_study *study, const struct kl_device_model *device,
-                  uint64_t limit_bytes);
+/* In memory_chart.c: memory over time, its segment maps and what other settings would reserve. */
+void kl_json_memory_chart(yajl_gen json, struct kl_loaded_trace *loaded,
+                          const struct kl_device_model *device, uint64_t limit_bytes);
 
-/* In charts_json.c. */
+/* In charts.c. */
 void kl_json_charts(yajl_gen json, const struct kl_charts *charts);
-void kl_json_flames(yajl_gen json, struct kl_study *study, const struct kl_device_model *device);
+void kl_json_flames(yajl_gen json, struct kl_loaded_trace *loaded,
+                    const struct kl_device_model *device);
 
 #endif

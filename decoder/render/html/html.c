@@ -40,28 +40,28 @@ static void print_within_script(void *out, const char *text, size_t length)
     }
 }
 
-static void put_exhibit(yajl_gen json, struct kl_arena *arena, const struct kl_exhibit *exhibit)
+static void put_table(yajl_gen json, struct kl_arena *arena, const struct kl_evidence_table *table)
 {
-    kl_json_text(json, "caption", exhibit->caption);
+    kl_json_text(json, "caption", table->caption);
     kl_json_begin_array(json, "rows");
-    for (size_t index = 0; index < exhibit->row_count; index++) {
+    for (size_t index = 0; index < table->row_count; index++) {
         kl_json_begin_array(json, NULL);
-        kl_json_text(json, NULL, exhibit->row[index].label);
-        kl_json_text(json, NULL, exhibit->row[index].value);
-        kl_json_text(json, NULL, exhibit->row[index].remark);
+        kl_json_text(json, NULL, table->row[index].label);
+        kl_json_text(json, NULL, table->row[index].value);
+        kl_json_text(json, NULL, table->row[index].remark);
         yajl_gen_array_close(json);
     }
     yajl_gen_array_close(json);
-    kl_json_text(json, "culprit_caption", exhibit->culprit_caption);
+    kl_json_text(json, "culprit_caption", table->blamed_line_caption);
     kl_json_begin_array(json, "culprits");
-    for (size_t index = 0; index < exhibit->culprit_count; index++) {
+    for (size_t index = 0; index < table->blamed_line_count; index++) {
         kl_json_begin_array(json, NULL);
-        kl_json_text(json, NULL, kl_site_text(arena, &exhibit->culprit[index].site));
-        kl_json_text(json, NULL, exhibit->culprit[index].summary);
+        kl_json_text(json, NULL, kl_site_text(arena, &table->blamed_line[index].site));
+        kl_json_text(json, NULL, table->blamed_line[index].summary);
         yajl_gen_array_close(json);
     }
     yajl_gen_array_close(json);
-    kl_json_text(json, "remark", exhibit->remark);
+    kl_json_text(json, "remark", table->remark);
 }
 
 static void put_findings(yajl_gen json, struct kl_report *report)
@@ -80,7 +80,7 @@ static void put_findings(yajl_gen json, struct kl_report *report)
         kl_json_text(json, "prefix", kl_finding_prefix(report, finding));
         kl_json_excerpt(json, "source", &finding->site.place,
                         report->processes.item[finding->process].origin_ns);
-        put_exhibit(json, &report->arena, &finding->exhibit);
+        put_table(json, &report->arena, &finding->table);
         yajl_gen_map_close(json);
     }
     yajl_gen_array_close(json);
@@ -88,7 +88,7 @@ static void put_findings(yajl_gen json, struct kl_report *report)
 
 static const char *label_of(struct kl_report *report, size_t index)
 {
-    return kl_group_text(report, (struct kl_group){&index, 1}, true);
+    return kl_process_set_text(report, (struct kl_process_set){&index, 1}, true);
 }
 
 static void put_process_list(yajl_gen json, struct kl_report *report)
@@ -135,10 +135,10 @@ static void put_view(yajl_gen json, struct kl_report *report, size_t index, size
     const struct kl_summary *process = &report->processes.item[index];
     struct kl_arena arena = {0};
     struct kl_writer writer = {.arena = &arena};
-    struct kl_study study;
+    struct kl_loaded_trace loaded;
     size_t drawn = process->device_count < room ? process->device_count : room;
     struct kl_model_options options = {.drawn_blocks = DRAWN_BLOCKS / views / (drawn ? drawn : 1)};
-    bool is_open = !kl_study_open(&study, process->path, report->window, options, &arena);
+    bool is_open = !kl_load_trace(&loaded, process->path, report->window, options, &arena);
     kl_json_begin_object(json, NULL);
     kl_json_count(json, "index", index);
     kl_json_text(json, "label", label_of(report, index));
@@ -147,21 +147,22 @@ static void put_view(yajl_gen json, struct kl_report *report, size_t index, size
     kl_json_begin_array(json, "devices");
     for (size_t place = 0; place < process->device_count; place++) {
         const struct kl_device_summary *summary = &process->device[place];
-        const struct kl_device_model *device = is_open ? study.model->device[summary->index] : NULL;
+        const struct kl_device_model *device =
+            is_open ? loaded.model->device[summary->index] : NULL;
         kl_json_begin_object(json, NULL);
         put_scores(json, summary);
         if (device && (summary == kl_main_device(process) || drawn > 1)) {
             drawn -= summary != kl_main_device(process);
-            kl_json_film(json, &study, device, report->limit_bytes);
+            kl_json_memory_chart(json, &loaded, device, report->limit_bytes);
             kl_json_charts(json, &device->charts);
-            kl_json_flames(json, &study, device);
+            kl_json_flames(json, &loaded, device);
         }
         yajl_gen_map_close(json);
     }
     yajl_gen_array_close(json);
     yajl_gen_map_close(json);
     if (is_open)
-        kl_study_close(&study);
+        kl_unload_trace(&loaded);
     kl_arena_free(&arena);
 }
 
@@ -201,7 +202,7 @@ void kl_render_html(FILE *out, struct kl_report *report, const struct kl_text_op
     kl_json_begin_object(json, NULL);
     kl_json_text(json, "version", KL_VERSION);
     kl_json_text(json, "verdict", report->verdict);
-    kl_json_flag(json, "is_hindered", report->is_hindered);
+    kl_json_flag(json, "is_hindered", report->is_underused);
     kl_json_text(json, "paths", options->paths);
     put_findings(json, report);
     kl_json_checks(json, report);

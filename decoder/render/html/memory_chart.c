@@ -13,15 +13,15 @@ enum {
     NAME_COLUMNS = 120,
 };
 
-enum extra_kind {
+enum lifetime_kind {
     BLOCK,
     SEGMENT,
     PRIVATE_SEGMENT,
 };
 
-#define FIELD(name, member)                     \
-    {                                           \
-        name, offsetof(struct kl_still, member) \
+#define FIELD(name, member)                           \
+    {                                                 \
+        name, offsetof(struct kl_usage_point, member) \
     }
 
 static const struct {
@@ -29,36 +29,36 @@ static const struct {
     size_t offset;
 } fields[] = {
     FIELD("ns", ns),
-    FIELD("live", ledger.live_bytes),
-    FIELD("rounding", ledger.rounding_bytes),
-    FIELD("pending", ledger.pending_bytes),
-    FIELD("stranded", ledger.stranded_bytes),
-    FIELD("reusable", ledger.reusable_bytes),
-    FIELD("graph_pools", ledger.private_bytes),
+    FIELD("live", usage.live_bytes),
+    FIELD("rounding", usage.rounding_bytes),
+    FIELD("pending", usage.pending_bytes),
+    FIELD("stranded", usage.inactive_split_bytes),
+    FIELD("reusable", usage.reusable_bytes),
+    FIELD("graph_pools", usage.private_bytes),
     FIELD("libraries", library_bytes),
     FIELD("reserved", most_reserved_bytes),
     FIELD("least_live", least_live_bytes),
 };
 
-static void put_stills(yajl_gen json, const struct kl_reel *reel, size_t field_count)
+static void put_points(yajl_gen json, const struct kl_usage_points *sampled, size_t field_count)
 {
-    kl_json_number(json, "frame_ns", (double)reel->frame_ns);
+    kl_json_number(json, "frame_ns", (double)sampled->point_ns);
     for (size_t field = 0; field < field_count; field++) {
         kl_json_begin_array(json, fields[field].name);
-        for (size_t index = 0; index < reel->stills.count; index++) {
+        for (size_t index = 0; index < sampled->points.count; index++) {
             uint64_t value = 0;
-            memcpy(&value, (const char *)&reel->stills.item[index] + fields[field].offset,
+            memcpy(&value, (const char *)&sampled->points.item[index] + fields[field].offset,
                    sizeof value);
             kl_json_number(json, NULL,
-                           reel->stills.item[index].is_known || !field ? (double)value : NAN);
+                           sampled->points.item[index].is_known || !field ? (double)value : NAN);
         }
         yajl_gen_array_close(json);
     }
 }
 
-static double bytes_of(const struct kl_still *still, size_t line)
+static double bytes_of(const struct kl_usage_point *point, size_t line)
 {
-    return line < still->line_count && still->is_known ? fmax(still->line_bytes[line], 0) : 0;
+    return line < point->line_count && point->is_known ? fmax(point->line_bytes[line], 0) : 0;
 }
 
 struct ranked_line {
@@ -72,35 +72,36 @@ static int largest_first(const void *left, const void *right)
                          ((const struct ranked_line *)right)->most_bytes);
 }
 
-static void put_lines(yajl_gen json, struct kl_study *study, const struct kl_film *film)
+static void put_lines(yajl_gen json, struct kl_loaded_trace *loaded,
+                      const struct kl_usage_series *series)
 {
-    struct kl_arena *arena = study->sites.arena;
-    const struct kl_reel *chart = &film->chart;
-    struct ranked_line *ranked = kl_arena_new(arena, film->lines.count * sizeof *ranked);
+    struct kl_arena *arena = loaded->sites.arena;
+    const struct kl_usage_points *chart = &series->chart;
+    struct ranked_line *ranked = kl_arena_new(arena, series->lines.count * sizeof *ranked);
     kl_json_begin_array(json, "lines");
-    for (size_t line = 0; line < film->lines.count; line++) {
-        const struct kl_film_line *held = kl_table_at(&film->lines, line);
-        struct kl_site site = kl_site_of(&study->sites, held->stack);
+    for (size_t line = 0; line < series->lines.count; line++) {
+        const struct kl_usage_line *held = kl_table_at(&series->lines, line);
+        struct kl_site site = kl_site_of(&loaded->sites, held->stack);
         kl_json_text(json, NULL, kl_clip(arena, kl_where(arena, &site.place), NAME_COLUMNS));
         ranked[line].index = line;
-        for (size_t index = 0; index < chart->stills.count; index++)
+        for (size_t index = 0; index < chart->points.count; index++)
             ranked[line].most_bytes =
-                fmax(ranked[line].most_bytes, bytes_of(&chart->stills.item[index], line));
+                fmax(ranked[line].most_bytes, bytes_of(&chart->points.item[index], line));
     }
     yajl_gen_array_close(json);
-    kl_sort(ranked, film->lines.count, sizeof *ranked, largest_first);
+    kl_sort(ranked, series->lines.count, sizeof *ranked, largest_first);
     kl_json_begin_array(json, "charted");
     for (size_t place = 0;
-         place < film->lines.count && place < CHARTED_LINES && ranked[place].most_bytes > 0;
+         place < series->lines.count && place < CHARTED_LINES && ranked[place].most_bytes > 0;
          place++) {
-        const struct kl_film_line *held = kl_table_at(&film->lines, ranked[place].index);
-        struct kl_site site = kl_site_of(&study->sites, held->stack);
+        const struct kl_usage_line *held = kl_table_at(&series->lines, ranked[place].index);
+        struct kl_site site = kl_site_of(&loaded->sites, held->stack);
         kl_json_begin_object(json, NULL);
         kl_json_count(json, "line", ranked[place].index);
-        kl_json_excerpt(json, "source", &site.place, study->trace->origin_ns);
+        kl_json_excerpt(json, "source", &site.place, loaded->trace->origin_ns);
         kl_json_begin_array(json, "bytes");
-        for (size_t index = 0; index < chart->stills.count; index++)
-            kl_json_number(json, NULL, bytes_of(&chart->stills.item[index], ranked[place].index));
+        for (size_t index = 0; index < chart->points.count; index++)
+            kl_json_number(json, NULL, bytes_of(&chart->points.item[index], ranked[place].index));
         yajl_gen_array_close(json);
         yajl_gen_map_close(json);
     }
@@ -110,8 +111,8 @@ static void put_lines(yajl_gen json, struct kl_study *study, const struct kl_fil
 /* A segment comes before the block at its start. */
 static int by_address(const void *left, const void *right)
 {
-    const struct kl_extra *one = left;
-    const struct kl_extra *other = right;
+    const struct kl_block_lifetime *one = left;
+    const struct kl_block_lifetime *other = right;
     int order = KL_DESCENDING(other->address, one->address);
     return order ? order : KL_DESCENDING(one->is_segment, other->is_segment);
 }
@@ -119,34 +120,37 @@ static int by_address(const void *left, const void *right)
 /* Seven numbers each: the address's step and the size, in units; the kind; the line; and the maps
  * at which it is born, is freed and has died. If there are too many, only the larger blocks go in.
  */
-static void put_extras(yajl_gen json, struct kl_study *study, struct kl_film *film)
+static void put_lifetimes(yajl_gen json, struct kl_loaded_trace *loaded,
+                          struct kl_usage_series *series)
 {
     uint64_t least_bytes = 0;
     uint64_t address = 0;
-    for (size_t count = film->extras.count;
-         count > film->most_extras && least_bytes < 1ULL << 56;) {
+    for (size_t count = series->lifetimes.count;
+         count > series->most_lifetimes && least_bytes < 1ULL << 56;) {
         least_bytes = least_bytes ? 2 * least_bytes : 1024;
         count = 0;
-        for (size_t index = 0; index < film->extras.count; index++)
-            count += film->extras.item[index].bytes >= least_bytes;
+        for (size_t index = 0; index < series->lifetimes.count; index++)
+            count += series->lifetimes.item[index].bytes >= least_bytes;
     }
-    kl_sort(film->extras.item, film->extras.count, sizeof *film->extras.item, by_address);
+    kl_sort(series->lifetimes.item, series->lifetimes.count, sizeof *series->lifetimes.item,
+            by_address);
     kl_json_count(json, "unit", ADDRESS_UNIT);
     kl_json_count(json, "least_bytes", least_bytes);
     kl_json_begin_array(json, "extras");
-    for (size_t index = 0; index < film->extras.count; index++) {
-        const struct kl_extra *extra = &film->extras.item[index];
-        uint32_t line =
-            extra->stack < study->trace->names.capacity ? film->line_of_stack[extra->stack] : 0;
+    for (size_t index = 0; index < series->lifetimes.count; index++) {
+        const struct kl_block_lifetime *lifetime = &series->lifetimes.item[index];
+        uint32_t line = lifetime->stack < loaded->trace->names.capacity
+                            ? series->line_of_stack[lifetime->stack]
+                            : 0;
         const uint64_t numbers[] = {
-            extra->address / ADDRESS_UNIT - address,
-            extra->bytes / ADDRESS_UNIT,
-            extra->is_segment ? (extra->is_private ? PRIVATE_SEGMENT : SEGMENT) : BLOCK,
+            lifetime->address / ADDRESS_UNIT - address,
+            lifetime->bytes / ADDRESS_UNIT,
+            lifetime->is_segment ? (lifetime->is_private ? PRIVATE_SEGMENT : SEGMENT) : BLOCK,
             line ? line - 1 : 0,
-            kl_map_from(film, extra->born),
-            kl_map_from(film, extra->freed ? extra->freed : extra->died),
-            kl_map_from(film, extra->died)};
-        if (extra->bytes < least_bytes)
+            kl_map_from(series, lifetime->born),
+            kl_map_from(series, lifetime->freed ? lifetime->freed : lifetime->died),
+            kl_map_from(series, lifetime->died)};
+        if (lifetime->bytes < least_bytes)
             continue;
         address += numbers[0];
         for (size_t number = 0; number < KL_COUNT(numbers); number++)
@@ -156,22 +160,22 @@ static void put_extras(yajl_gen json, struct kl_study *study, struct kl_film *fi
 }
 
 static void put_curve(yajl_gen json, const struct kl_whatif *whatif,
-                      const struct kl_prediction *prediction, const struct kl_reel *chart)
+                      const struct kl_prediction *prediction, const struct kl_usage_points *chart)
 {
-    size_t first = chart->stills.count;
-    uint64_t *requests = kl_new(chart->stills.count, sizeof *requests);
-    uint64_t *reserved = kl_new(chart->stills.count, sizeof *reserved);
-    for (; first && chart->stills.item[first - 1].requests != KL_NO_REQUESTS; first--)
-        requests[first - 1] = chart->stills.item[first - 1].requests;
+    size_t first = chart->points.count;
+    uint64_t *requests = kl_new(chart->points.count, sizeof *requests);
+    uint64_t *reserved = kl_new(chart->points.count, sizeof *reserved);
+    for (; first && chart->points.item[first - 1].requests != KL_NO_REQUESTS; first--)
+        requests[first - 1] = chart->points.item[first - 1].requests;
     kl_trace_curve(
         whatif, prediction,
-        &(struct kl_curve){chart->stills.count - first, requests + first, reserved + first});
+        &(struct kl_curve){chart->points.count - first, requests + first, reserved + first});
     kl_json_begin_object(json, NULL);
     kl_json_text(json, "conf", kl_conf_name(prediction->text));
     kl_json_count(json, "peak", prediction->outcome.peak_reserved_bytes);
     kl_json_flag(json, "fails", prediction->outcome.fails_anew);
     kl_json_begin_array(json, "reserved");
-    for (size_t index = 0; index < chart->stills.count; index++)
+    for (size_t index = 0; index < chart->points.count; index++)
         kl_json_number(json, NULL, reserved[index] ? (double)reserved[index] : NAN);
     yajl_gen_array_close(json);
     yajl_gen_map_close(json);
@@ -180,16 +184,16 @@ static void put_curve(yajl_gen json, const struct kl_whatif *whatif,
 }
 
 /* The best few that may be advised, and that make a difference. */
-static void put_curves(yajl_gen json, struct kl_study *study, const struct kl_device_model *device,
-                       uint64_t limit_bytes)
+static void put_curves(yajl_gen json, struct kl_loaded_trace *loaded,
+                       const struct kl_device_model *device, uint64_t limit_bytes)
 {
-    struct kl_whatif whatif = {study->model, device, study->sites.arena,
+    struct kl_whatif whatif = {loaded->model, device, loaded->sites.arena,
                                .limit_bytes = limit_bytes};
     struct kl_ranking ranking = {0};
-    if (!kl_against_replay(study->model, device))
+    if (!kl_against_replay(loaded->model, device))
         kl_whatif_begin(&whatif);
     if (whatif.is_trusted)
-        ranking = kl_search(&whatif, true);
+        ranking = kl_search_confs(&whatif, true);
     kl_json_begin_array(json, "curves");
     uint64_t last_peak = 0;
     for (size_t index = 0, count = 0; index < ranking.count && count < MAX_CURVES; index++) {
@@ -198,30 +202,30 @@ static void put_curves(yajl_gen json, struct kl_study *study, const struct kl_de
         if (tried->is_recorded || tried->ruled_out || peak == last_peak ||
             peak == whatif.control.peak_reserved_bytes)
             continue;
-        put_curve(json, &whatif, tried, &device->cache.film->chart);
+        put_curve(json, &whatif, tried, &device->cache.series->chart);
         last_peak = peak;
         count++;
     }
     yajl_gen_array_close(json);
 }
 
-void kl_json_film(yajl_gen json, struct kl_study *study, const struct kl_device_model *device,
-                  uint64_t limit_bytes)
+void kl_json_memory_chart(yajl_gen json, struct kl_loaded_trace *loaded,
+                          const struct kl_device_model *device, uint64_t limit_bytes)
 {
-    struct kl_film *film = device->cache.film;
-    if (study->trace->profile || !film->chart.stills.count) {
+    struct kl_usage_series *series = device->cache.series;
+    if (loaded->trace->profile || !series->chart.points.count) {
         kl_json_null(json, "memory");
         return;
     }
     kl_json_begin_object(json, "memory");
-    kl_json_number(json, "start_ns", (double)film->start_ns);
+    kl_json_number(json, "start_ns", (double)series->start_ns);
     kl_json_flag(json, "has_segments", !device->cache.reports_only);
-    put_stills(json, &film->chart, KL_COUNT(fields));
-    put_lines(json, study, film);
-    put_curves(json, study, device, limit_bytes);
+    put_points(json, &series->chart, KL_COUNT(fields));
+    put_lines(json, loaded, series);
+    put_curves(json, loaded, device, limit_bytes);
     kl_json_begin_object(json, "maps");
-    put_stills(json, &film->maps, 2);
-    put_extras(json, study, film);
+    put_points(json, &series->maps, 2);
+    put_lifetimes(json, loaded, series);
     yajl_gen_map_close(json);
     yajl_gen_map_close(json);
 }

@@ -5,41 +5,42 @@
 #include "decoder/render/record_names.h"
 #include "decoder/render/text/kernels.h"
 
-void kl_list_figures(const struct kl_shape *shape, struct kl_shown_figure figures[KL_SHOWN_FIGURES])
+void kl_list_figures(const struct kl_kernel_stats *stats,
+                     struct kl_shown_figure figures[KL_SHOWN_FIGURES])
 {
-    const double *unit = shape->unit_share;
+    const double *unit = stats->unit_share;
     const struct kl_shown_figure list[KL_SHOWN_FIGURES] = {
         {"dram_share", "DRAM, of peak", KL_AS_SHARE, unit[KL_BY_DRAM]},
         {"l2_share", "L2, of peak", KL_AS_SHARE, unit[KL_BY_L2]},
         {"l1_share", "L1 and shared, of peak", KL_AS_SHARE, unit[KL_BY_L1]},
         {"compute_share", "compute, of peak", KL_AS_SHARE, unit[KL_BY_COMPUTE]},
-        {"tensor_share", "tensor cores, of peak", KL_AS_SHARE, shape->counter[KL_TENSOR_SHARE]},
+        {"tensor_share", "tensor cores, of peak", KL_AS_SHARE, stats->counter[KL_TENSOR_SHARE]},
         {"dram_bytes_per_second", "DRAM speed", KL_AS_BYTE_RATE,
-         kl_figure(shape, KL_DRAM_BYTES_A_SECOND)},
+         kl_figure(stats, KL_DRAM_BYTES_A_SECOND)},
         {"peak_dram_bytes_per_second", "DRAM peak", KL_AS_BYTE_RATE,
-         kl_figure(shape, KL_DRAM_PEAK)},
-        {"flops", "arithmetic", KL_AS_FLOP_RATE, kl_figure(shape, KL_FLOPS)},
-        {"flops_per_byte", "FLOP a DRAM byte", KL_AS_NUMBER, kl_figure(shape, KL_FLOPS_A_BYTE)},
+         kl_figure(stats, KL_DRAM_PEAK)},
+        {"flops", "arithmetic", KL_AS_FLOP_RATE, kl_figure(stats, KL_FLOPS)},
+        {"flops_per_byte", "FLOP a DRAM byte", KL_AS_NUMBER, kl_figure(stats, KL_FLOPS_A_BYTE)},
         {"ridge_ratio", "intensity over the ridge's", KL_AS_NUMBER,
-         kl_figure(shape, KL_RIDGE_RATIO)},
+         kl_figure(stats, KL_RIDGE_RATIO)},
         {"load_bytes_per_sector", "bytes a sector, loads", KL_AS_NUMBER,
-         kl_figure(shape, KL_LOAD_BYTES_A_SECTOR)},
+         kl_figure(stats, KL_LOAD_BYTES_A_SECTOR)},
         {"store_bytes_per_sector", "bytes a sector, stores", KL_AS_NUMBER,
-         kl_figure(shape, KL_STORE_BYTES_A_SECTOR)},
-        {"l1_hit_rate", "L1 hits", KL_AS_SHARE, kl_figure(shape, KL_L1_HIT_RATE)},
-        {"l2_hit_rate", "L2 hits", KL_AS_SHARE, kl_figure(shape, KL_L2_HIT_RATE)},
+         kl_figure(stats, KL_STORE_BYTES_A_SECTOR)},
+        {"l1_hit_rate", "L1 hits", KL_AS_SHARE, kl_figure(stats, KL_L1_HIT_RATE)},
+        {"l2_hit_rate", "L2 hits", KL_AS_SHARE, kl_figure(stats, KL_L2_HIT_RATE)},
         {"l2_served_share", "L2 traffic kept from DRAM", KL_AS_SHARE,
-         kl_figure(shape, KL_L2_SERVED_SHARE)},
-        {"footprint_bytes", "arguments' allocations", KL_AS_BYTES, shape->footprint_bytes},
+         kl_figure(stats, KL_L2_SERVED_SHARE)},
+        {"footprint_bytes", "arguments' allocations", KL_AS_BYTES, stats->footprint_bytes},
         {"reread_factor", "DRAM reads over those", KL_AS_NUMBER,
-         kl_figure(shape, KL_REREAD_FACTOR)},
+         kl_figure(stats, KL_REREAD_FACTOR)},
         {"conflict_share", "bank conflicts, of turns", KL_AS_SHARE,
-         kl_figure(shape, KL_CONFLICT_SHARE)},
-        {"local_share", "local, of L1 traffic", KL_AS_SHARE, kl_figure(shape, KL_LOCAL_SHARE)},
+         kl_figure(stats, KL_CONFLICT_SHARE)},
+        {"local_share", "local, of L1 traffic", KL_AS_SHARE, kl_figure(stats, KL_LOCAL_SHARE)},
         {"threads_per_instruction", "threads an instruction", KL_AS_NUMBER,
-         kl_figure(shape, KL_THREADS_A_WARP)},
-        {"achieved_occupancy", "occupancy, achieved", KL_AS_SHARE, shape->counter[KL_OCCUPANCY]},
-        {"active_share", "multiprocessors active", KL_AS_SHARE, shape->counter[KL_ACTIVE_SHARE]},
+         kl_figure(stats, KL_THREADS_A_WARP)},
+        {"achieved_occupancy", "occupancy, achieved", KL_AS_SHARE, stats->counter[KL_OCCUPANCY]},
+        {"active_share", "multiprocessors active", KL_AS_SHARE, stats->counter[KL_ACTIVE_SHARE]},
     };
     memcpy(figures, list, sizeof list);
 }
@@ -52,15 +53,15 @@ static void put_dimensions(yajl_gen json, const char *key, uint64_t packed)
     yajl_gen_array_close(json);
 }
 
-static void put_counters(yajl_gen json, const struct kl_shape *shape)
+static void put_counters(yajl_gen json, const struct kl_kernel_stats *stats)
 {
-    if (shape->measured_launches <= 0) {
+    if (stats->measured_launches <= 0) {
         kl_json_null(json, "figures");
         kl_json_null(json, "counters");
         return;
     }
     struct kl_shown_figure figures[KL_SHOWN_FIGURES];
-    kl_list_figures(shape, figures);
+    kl_list_figures(stats, figures);
     kl_json_begin_object(json, "figures");
     for (size_t index = 0; index < KL_SHOWN_FIGURES; index++)
         kl_json_number(json, figures[index].name, figures[index].value);
@@ -69,37 +70,37 @@ static void put_counters(yajl_gen json, const struct kl_shape *shape)
     for (unsigned counter = 0; counter < KL_COUNTERS; counter++)
         kl_json_number(json,
                        kl_op_name(&(struct kl_record){.kind = KL_COUNTER, .op = (uint8_t)counter}),
-                       shape->counter[counter]);
+                       stats->counter[counter]);
     yajl_gen_map_close(json);
 }
 
-static void put_shape(yajl_gen json, const struct kl_shape *shape)
+static void put_stats(yajl_gen json, const struct kl_kernel_stats *stats)
 {
     static const char *const withheld[KL_WITHHELD_KINDS] = {
         NULL, "not-measured", "in-graph", "too-short", "uneven", "collective"};
     kl_json_begin_object(json, NULL);
-    kl_json_text(json, "name", shape->name);
-    kl_json_text(json, "signature", shape->signature);
-    kl_json_site(json, "site", &shape->site);
-    put_dimensions(json, "grid", shape->launch.grid);
-    put_dimensions(json, "block", shape->launch.block);
-    kl_json_flag(json, "in_graph", shape->is_in_graph);
-    kl_json_number(json, "runs", shape->runs);
-    kl_json_number(json, "mean_ns", round(shape->ns));
-    kl_json_number(json, "time_share", shape->share);
-    kl_json_number(json, "registers", shape->registers);
-    kl_json_number(json, "shared_bytes", shape->shared_bytes);
-    kl_json_number(json, "local_bytes", shape->local_bytes);
-    kl_json_number(json, "theoretical_occupancy", shape->occupancy.share);
-    kl_json_text(json, "occupancy_limiter", shape->occupancy.limiter);
-    kl_json_number(json, "waves", shape->waves);
+    kl_json_text(json, "name", stats->name);
+    kl_json_text(json, "signature", stats->signature);
+    kl_json_site(json, "site", &stats->site);
+    put_dimensions(json, "grid", stats->launch.grid);
+    put_dimensions(json, "block", stats->launch.block);
+    kl_json_flag(json, "in_graph", stats->is_in_graph);
+    kl_json_number(json, "runs", stats->runs);
+    kl_json_number(json, "mean_ns", round(stats->ns));
+    kl_json_number(json, "time_share", stats->share);
+    kl_json_number(json, "registers", stats->registers);
+    kl_json_number(json, "shared_bytes", stats->shared_bytes);
+    kl_json_number(json, "local_bytes", stats->local_bytes);
+    kl_json_number(json, "theoretical_occupancy", stats->occupancy.share);
+    kl_json_text(json, "occupancy_limiter", stats->occupancy.limiter);
+    kl_json_number(json, "waves", stats->waves);
     kl_json_text(json, "evidence",
-                 kl_evidence_names[shape->measured_launches > 0 ? KL_MEASURED : KL_STATIC]);
-    kl_json_text(json, "withheld", withheld[shape->withheld]);
-    kl_json_number(json, "measured_launches", shape->measured_launches);
-    kl_json_text(json, "limiter", kl_limiter_name(shape->limiter));
-    kl_json_number(json, "roof_share", shape->roof_share);
-    put_counters(json, shape);
+                 kl_evidence_names[stats->measured_launches > 0 ? KL_MEASURED : KL_STATIC]);
+    kl_json_text(json, "withheld", withheld[stats->withheld]);
+    kl_json_number(json, "measured_launches", stats->measured_launches);
+    kl_json_text(json, "limiter", kl_limiter_name(stats->limiter));
+    kl_json_number(json, "roof_share", stats->roof_share);
+    put_counters(json, stats);
     yajl_gen_map_close(json);
 }
 
@@ -118,32 +119,32 @@ static void put_scorecard(yajl_gen json, const struct kl_score *scores)
     yajl_gen_array_close(json);
 }
 
-static void put_pulses(yajl_gen json, const struct kl_device_summary *device)
+static void put_pm_samples(yajl_gen json, const struct kl_device_summary *device)
 {
-    if (device->pulse_ns <= 0) {
+    if (device->pm_sample_ns <= 0) {
         kl_json_null(json, "pm_samples");
         return;
     }
     kl_json_begin_object(json, "pm_samples");
-    kl_json_number(json, "sampled_ns", device->pulse_ns);
-    for (unsigned share = 0; share < KL_PULSE_SHARES; share++)
-        kl_json_number(json, kl_field_name(&(struct kl_record){.kind = KL_PULSE}, share).name,
-                       device->pulse_share[share]);
+    kl_json_number(json, "sampled_ns", device->pm_sample_ns);
+    for (unsigned share = 0; share < KL_PM_SAMPLE_SHARES; share++)
+        kl_json_number(json, kl_field_name(&(struct kl_record){.kind = KL_PM_SAMPLE}, share).name,
+                       device->pm_sample_share[share]);
     yajl_gen_map_close(json);
 }
 
-void kl_json_kernel_account(yajl_gen json, const struct kl_report *report,
+void kl_json_kernel_summary(yajl_gen json, const struct kl_report *report,
                             const struct kl_device_summary *device)
 {
-    const struct kl_shapes *shapes = device->shapes;
+    const struct kl_kernel_list *kernels = device->kernels;
     put_scorecard(json, device->score);
-    put_pulses(json, device);
+    put_pm_samples(json, device);
     kl_json_begin_array(json, "kernels");
-    for (size_t index = 0; index < shapes->count; index++) {
-        const struct kl_shape *shape = &shapes->shape[index];
-        if (report->kernel ? kl_is_chosen(report, shape)
-                           : index < KL_LISTED_SHAPES || shape->measured_launches > 0)
-            put_shape(json, shape);
+    for (size_t index = 0; index < kernels->count; index++) {
+        const struct kl_kernel_stats *stats = &kernels->stats[index];
+        if (report->kernel ? kl_is_chosen(report, stats)
+                           : index < KL_LISTED_KERNELS || stats->measured_launches > 0)
+            put_stats(json, stats);
     }
     yajl_gen_array_close(json);
 }

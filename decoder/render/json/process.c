@@ -27,7 +27,7 @@ static void put_counts(yajl_gen json, const struct kl_summary *process)
         {"samples", counts->samples},
         {"timings", counts->timings},
         {"activities", counts->activities},
-        {"pm_samples", counts->pulses},
+        {"pm_samples", counts->pm_samples},
         {"measured_launches", (uint64_t)process->measured_launches},
     };
     kl_json_begin_object(json, "counts");
@@ -40,12 +40,12 @@ static void put_counts(yajl_gen json, const struct kl_summary *process)
     yajl_gen_map_close(json);
 }
 
-static void put_libraries(yajl_gen json, const struct kl_account *account)
+static void put_libraries(yajl_gen json, const struct kl_gpu_breakdown *breakdown)
 {
-    kl_json_number(json, "library_bytes", account->library_bytes);
+    kl_json_number(json, "library_bytes", breakdown->library_bytes);
     kl_json_begin_array(json, "libraries");
-    for (size_t index = 0; index < account->library_count; index++) {
-        const struct kl_library *library = &account->library[index];
+    for (size_t index = 0; index < breakdown->library_count; index++) {
+        const struct kl_library *library = &breakdown->library[index];
         kl_json_begin_object(json, NULL);
         kl_json_text(json, "name", library->name);
         kl_json_count(json, "bytes", library->bytes);
@@ -56,32 +56,32 @@ static void put_libraries(yajl_gen json, const struct kl_account *account)
     yajl_gen_array_close(json);
 }
 
-static void put_account(yajl_gen json, const struct kl_account *account)
+static void put_breakdown(yajl_gen json, const struct kl_gpu_breakdown *breakdown)
 {
-    if (!account) {
+    if (!breakdown) {
         kl_json_null(json, "ledger");
         return;
     }
-    const struct kl_ledger *cache = &account->cache;
-    double known = account->has_segments ? 1 : NAN;
+    const struct kl_cache_breakdown *cache = &breakdown->cache;
+    double known = breakdown->has_segments ? 1 : NAN;
     kl_json_begin_object(json, "ledger");
-    kl_json_text(json, "moment", account->moment);
-    kl_json_number(json, "at_ns", account->at_ns);
+    kl_json_text(json, "moment", breakdown->moment);
+    kl_json_number(json, "at_ns", breakdown->at_ns);
     kl_json_count(json, "live_bytes", cache->live_bytes);
     kl_json_number(json, "rounding_bytes", known * (double)cache->rounding_bytes);
     kl_json_number(json, "pending_bytes", known * (double)cache->pending_bytes);
-    kl_json_number(json, "stranded_bytes", known * (double)cache->stranded_bytes);
+    kl_json_number(json, "stranded_bytes", known * (double)cache->inactive_split_bytes);
     kl_json_number(json, "reusable_bytes", known * (double)cache->reusable_bytes);
     kl_json_number(json, "graph_pool_bytes", known * (double)cache->private_bytes);
     kl_json_count(json, "reserved_bytes", cache->reserved_bytes);
-    put_libraries(json, account);
-    kl_json_number(json, "context_bytes", account->context_bytes);
-    kl_json_number(json, "remainder_bytes", account->remainder_bytes);
-    kl_json_number(json, "process_bytes", account->process_bytes);
-    kl_json_number(json, "other_process_bytes", account->neighbour_bytes);
-    kl_json_number(json, "used_bytes", account->used_bytes);
-    kl_json_number(json, "free_bytes", account->free_bytes);
-    kl_json_culprits(json, "owners", &account->exhibit);
+    put_libraries(json, breakdown);
+    kl_json_number(json, "context_bytes", breakdown->context_bytes);
+    kl_json_number(json, "remainder_bytes", breakdown->remainder_bytes);
+    kl_json_number(json, "process_bytes", breakdown->process_bytes);
+    kl_json_number(json, "other_process_bytes", breakdown->neighbour_bytes);
+    kl_json_number(json, "used_bytes", breakdown->used_bytes);
+    kl_json_number(json, "free_bytes", breakdown->free_bytes);
+    kl_json_blamed_lines(json, "owners", &breakdown->table);
     yajl_gen_map_close(json);
 }
 
@@ -100,7 +100,7 @@ static void put_device(yajl_gen json, const struct kl_report *report,
     kl_json_number(json, "peak_process_bytes", device->peak_process_bytes);
     kl_json_number(json, "memory_fraction", device->memory_fraction);
     kl_json_number(json, "allocator_retries", device->retries);
-    kl_json_number(json, "allocator_ooms", device->refusals);
+    kl_json_number(json, "allocator_ooms", device->failed_allocs);
     kl_json_number(json, "gpu_span_ns", device->span_ns);
     kl_json_number(json, "gpu_busy_ns", device->busy_ns);
     kl_json_text(json, "gpu_time_evidence",
@@ -108,9 +108,9 @@ static void put_device(yajl_gen json, const struct kl_report *report,
                      ? NULL
                      : kl_evidence_names[device->is_exact ? KL_MEASURED : KL_ESTIMATED]);
     kl_json_number(json, "gpu_busy_share", device->busy_share);
-    kl_json_time_account(json, device->time);
-    kl_json_kernel_account(json, report, device);
-    put_account(json, device->account);
+    kl_json_time_summary(json, device->time);
+    kl_json_kernel_summary(json, report, device);
+    put_breakdown(json, device->breakdown);
     yajl_gen_map_close(json);
 }
 
@@ -127,29 +127,31 @@ static void put_losses(yajl_gen json, const struct kl_summary *process)
     yajl_gen_map_close(json);
 }
 
-static void put_tracing(yajl_gen json, const struct kl_summary *process)
+static void put_recorder_cost(yajl_gen json, const struct kl_summary *process)
 {
     static const char *const parts[KL_COST_PARTS] = {"memory", "calls", "stacks", "timing"};
     static const char *const levels[] = {"nothing", "stacks", "work", "waits"};
-    const struct kl_tracing *tracing = &process->tracing;
-    if (!tracing->is_measured) {
+    const struct kl_recorder_cost *recorder_cost = &process->recorder_cost;
+    if (!recorder_cost->is_measured) {
         kl_json_null(json, "tracing");
         return;
     }
     kl_json_begin_object(json, "tracing");
     kl_json_number(json, "cost_share", process->cost_share);
-    kl_json_number(json, "budget_share", tracing->budget_share > 0 ? tracing->budget_share : NAN);
+    kl_json_number(json, "budget_share",
+                   recorder_cost->budget_share > 0 ? recorder_cost->budget_share : NAN);
     kl_json_begin_object(json, "cost_ns");
     for (unsigned part = 0; part < KL_COST_PARTS; part++)
-        kl_json_number(json, parts[part], tracing->sum[part]);
+        kl_json_number(json, parts[part], recorder_cost->sum[part]);
     yajl_gen_map_close(json);
-    kl_json_number(json, "background_ns", tracing->sum[KL_COST_BACKGROUND]);
+    kl_json_number(json, "background_ns", recorder_cost->sum[KL_COST_BACKGROUND]);
     kl_json_begin_object(json, "shed_ns");
     for (unsigned level = 0; level < KL_COUNT(levels); level++)
-        kl_json_number(json, levels[level], tracing->shed_ns[level]);
+        kl_json_number(json, levels[level], recorder_cost->shed_ns[level]);
     yajl_gen_map_close(json);
     kl_json_number(json, "shed_calls",
-                   tracing->sum[KL_COST_SHED_LAUNCHES] + tracing->sum[KL_COST_SHED_OTHERS]);
+                   recorder_cost->sum[KL_COST_SHED_LAUNCHES] +
+                       recorder_cost->sum[KL_COST_SHED_OTHERS]);
     yajl_gen_map_close(json);
 }
 
@@ -216,7 +218,7 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
     kl_json_text(json, "allocator_settings", process->settings);
 }
 
-static void put_standing(yajl_gen json, const struct kl_summary *process)
+static void put_last_activity(yajl_gen json, const struct kl_summary *process)
 {
     kl_json_number(json, "last_step", process->last_step ? (double)process->last_step : NAN);
     kl_json_site(json, "last_site", &process->last_site);
@@ -233,7 +235,7 @@ void kl_json_process(yajl_gen json, const char *key, const struct kl_report *rep
     kl_json_number(json, "window_start_ns", process->lacks_times ? NAN : (double)process->first_ns);
     kl_json_number(json, "window_end_ns", process->lacks_times ? NAN : (double)process->last_ns);
     put_losses(json, process);
-    put_tracing(json, process);
+    put_recorder_cost(json, process);
     put_counts(json, process);
     kl_json_number(json, "held_ns", process->held_ns);
     kl_json_begin_object(json, "steps");
@@ -247,7 +249,7 @@ void kl_json_process(yajl_gen json, const char *key, const struct kl_report *rep
     for (size_t index = 0; index < process->device_count; index++)
         put_device(json, report, &process->device[index]);
     yajl_gen_array_close(json);
-    put_standing(json, process);
+    put_last_activity(json, process);
     put_unfinished(json, process);
     kl_json_begin_array(json, "notes");
     for (size_t index = 0; index < process->note_count; index++)

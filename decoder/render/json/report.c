@@ -23,13 +23,13 @@ static void put_metrics(yajl_gen json, const struct kl_metrics *metrics)
     yajl_gen_map_close(json);
 }
 
-void kl_json_culprits(yajl_gen json, const char *key, const struct kl_exhibit *exhibit)
+void kl_json_blamed_lines(yajl_gen json, const char *key, const struct kl_evidence_table *table)
 {
     kl_json_begin_array(json, key);
-    for (size_t index = 0; index < exhibit->culprit_count; index++) {
+    for (size_t index = 0; index < table->blamed_line_count; index++) {
         kl_json_begin_object(json, NULL);
-        kl_json_site(json, "site", &exhibit->culprit[index].site);
-        put_metrics(json, &exhibit->culprit[index].metrics);
+        kl_json_site(json, "site", &table->blamed_line[index].site);
+        put_metrics(json, &table->blamed_line[index].metrics);
         yajl_gen_map_close(json);
     }
     yajl_gen_array_close(json);
@@ -72,7 +72,7 @@ void kl_json_finding(yajl_gen json, const char *key, const struct kl_report *rep
     kl_json_site(json, "asked_at", &finding->asked_at);
     kl_json_text(json, "kernel", finding->kernel);
     put_metrics(json, &finding->metrics);
-    kl_json_culprits(json, "lines", &finding->exhibit);
+    kl_json_blamed_lines(json, "lines", &finding->table);
     yajl_gen_map_close(json);
 }
 

@@ -3,52 +3,52 @@
 
 #include "decoder/render/text/time.h"
 
-const char *const kl_part_names[KL_PARTS] = {"compute",       "communication", "copies",
-                                             "idle_launches", "idle_syncs",    "idle_allocator",
-                                             "idle_no_calls", "idle_ranks",    "idle_unexplained"};
+const char *const kl_category_names[KL_TIME_CATEGORIES] = {
+    "compute",        "communication", "copies",     "idle_launches",   "idle_syncs",
+    "idle_allocator", "idle_no_calls", "idle_ranks", "idle_unexplained"};
 
-static void put_parts(yajl_gen json, const struct kl_time_account *account)
+static void put_categories(yajl_gen json, const struct kl_time_summary *summary)
 {
     kl_json_begin_object(json, "parts_ns");
-    for (unsigned part = 0; part < KL_PARTS; part++)
-        kl_json_number(json, kl_part_names[part], round(account->part_ns[part]));
+    for (unsigned category = 0; category < KL_TIME_CATEGORIES; category++)
+        kl_json_number(json, kl_category_names[category], round(summary->category_ns[category]));
     yajl_gen_map_close(json);
 }
 
-static void put_top(yajl_gen json, const char *key, const struct kl_time_account *account,
+static void put_top(yajl_gen json, const char *key, const struct kl_time_summary *summary,
                     const struct kl_top *top)
 {
-    if (isnan(account->work_ns)) {
+    if (isnan(summary->work_ns)) {
         kl_json_null(json, key);
         return;
     }
     kl_json_begin_array(json, key);
-    for (const struct kl_consumer *item = top->item; item < top->item + top->count; item++) {
+    for (const struct kl_top_row *item = top->item; item < top->item + top->count; item++) {
         kl_json_begin_object(json, NULL);
-        kl_json_text(json, top == &account->lines ? "kernel" : "name", item->name);
-        if (top == &account->kernels)
+        kl_json_text(json, top == &summary->lines ? "kernel" : "name", item->name);
+        if (top == &summary->kernels)
             kl_json_text(json, "signature", item->signature);
-        if (top != &account->ranges)
+        if (top != &summary->ranges)
             kl_json_site(json, "site", &item->site);
         kl_json_number(json, "gpu_ns", round(item->ns));
         kl_json_number(json, "backward_ns", round(item->backward_ns));
-        kl_json_number(json, "share", item->ns / account->work_ns);
+        kl_json_number(json, "share", item->ns / summary->work_ns);
         kl_json_number(json, "runs", item->count);
         yajl_gen_map_close(json);
     }
     yajl_gen_array_close(json);
 }
 
-static void put_slow_steps(yajl_gen json, const struct kl_time_account *account)
+static void put_slow_steps(yajl_gen json, const struct kl_time_summary *summary)
 {
     kl_json_begin_array(json, "slow_steps");
-    for (const struct kl_slow_step *slow = account->slow;
-         slow < account->slow + account->slow_count; slow++) {
+    for (const struct kl_slow_step *slow = summary->slow;
+         slow < summary->slow + summary->slow_count; slow++) {
         kl_json_begin_object(json, NULL);
         kl_json_count(json, "step", slow->number);
         kl_json_number(json, "start_ns", slow->start_ns);
         kl_json_number(json, "ns", slow->ns);
-        kl_json_text(json, "part", kl_part_names[slow->part]);
+        kl_json_text(json, "part", kl_category_names[slow->category]);
         kl_json_number(json, "extra_ns", round(slow->extra_ns));
         kl_json_site(json, "site", &slow->site);
         kl_json_number(json, "launches", slow->launches);
@@ -58,39 +58,39 @@ static void put_slow_steps(yajl_gen json, const struct kl_time_account *account)
     yajl_gen_array_close(json);
 }
 
-static void put_throttling(yajl_gen json, const struct kl_time_account *account)
+static void put_throttling(yajl_gen json, const struct kl_time_summary *summary)
 {
-    if (!account->throttle_cause) {
+    if (!summary->throttle_cause) {
         kl_json_null(json, "throttling");
         return;
     }
     kl_json_begin_object(json, "throttling");
-    kl_json_text(json, "cause", account->throttle_cause);
-    kl_json_number(json, "share", account->throttled_share);
-    kl_json_number(json, "sm_mhz", account->throttled_mhz);
-    kl_json_number(json, "highest_sm_mhz", account->top_mhz);
+    kl_json_text(json, "cause", summary->throttle_cause);
+    kl_json_number(json, "share", summary->throttled_share);
+    kl_json_number(json, "sm_mhz", summary->throttled_mhz);
+    kl_json_number(json, "highest_sm_mhz", summary->top_mhz);
     yajl_gen_map_close(json);
 }
 
-void kl_json_time_account(yajl_gen json, const struct kl_time_account *account)
+void kl_json_time_summary(yajl_gen json, const struct kl_time_summary *summary)
 {
-    if (!account) {
+    if (!summary) {
         kl_json_null(json, "time");
         return;
     }
     kl_json_begin_object(json, "time");
-    kl_json_text(json, "basis", kl_basis_name(account->basis));
-    kl_json_number(json, "steady_ns", account->total_ns);
-    kl_json_number(json, "steps", account->steps);
-    kl_json_number(json, "median_step_ns", account->median_step_ns);
-    kl_json_number(json, "p95_step_ns", account->p95_step_ns);
-    put_parts(json, account);
-    put_slow_steps(json, account);
-    put_throttling(json, account);
-    kl_json_number(json, "neighbour_share", account->neighbour_share);
-    kl_json_flag(json, "lists_are_warm_up", account->lists_are_warm_up);
-    put_top(json, "kernels", account, &account->kernels);
-    put_top(json, "lines", account, &account->lines);
-    put_top(json, "ranges", account, &account->ranges);
+    kl_json_text(json, "basis", kl_basis_name(summary->basis));
+    kl_json_number(json, "steady_ns", summary->total_ns);
+    kl_json_number(json, "steps", summary->steps);
+    kl_json_number(json, "median_step_ns", summary->median_step_ns);
+    kl_json_number(json, "p95_step_ns", summary->p95_step_ns);
+    put_categories(json, summary);
+    put_slow_steps(json, summary);
+    put_throttling(json, summary);
+    kl_json_number(json, "neighbour_share", summary->neighbour_share);
+    kl_json_flag(json, "lists_are_warm_up", summary->lists_are_warm_up);
+    put_top(json, "kernels", summary, &summary->kernels);
+    put_top(json, "lines", summary, &summary->lines);
+    put_top(json, "ranges", summary, &summary->ranges);
     yajl_gen_map_close(json);
 }

@@ -21,7 +21,7 @@ static void put_scenario(yajl_gen json, const struct kl_scenario *scenario)
     double other = (double)prediction->other_way.peak_reserved_bytes;
     kl_json_text(json, "conf", prediction->text);
     kl_json_count(json, "peak_reserved_bytes", outcome->peak_reserved_bytes);
-    kl_json_flag(json, "oom", outcome->refusals != 0);
+    kl_json_flag(json, "oom", outcome->failed_allocs != 0);
     kl_json_number(json, "change_bytes", (double)scenario->change_bytes);
     kl_json_number(json, "least_peak_bytes", fmin(peak, other));
     kl_json_number(json, "most_peak_bytes", fmax(peak, other));
@@ -30,68 +30,68 @@ static void put_scenario(yajl_gen json, const struct kl_scenario *scenario)
     kl_json_count(json, "driver_allocs", outcome->driver_allocs);
     kl_json_count(json, "driver_frees", outcome->driver_frees);
     kl_json_count(json, "retries", outcome->retries);
-    kl_json_count(json, "refusals", outcome->refusals);
+    kl_json_count(json, "refusals", outcome->failed_allocs);
     kl_json_flag(json, "new_oom", outcome->fails_anew);
     kl_json_number(json, "refused_bytes",
-                   outcome->refused_bytes ? (double)outcome->refused_bytes : NAN);
-    kl_json_site(json, "refused_site", &scenario->refused_site);
+                   outcome->failed_bytes ? (double)outcome->failed_bytes : NAN);
+    kl_json_site(json, "refused_site", &scenario->failed_site);
     kl_json_flag(json, "as_recorded", prediction->is_recorded);
     kl_json_text(json, "ruled_out", prediction->ruled_out);
     put_sentences(json, "notes", &scenario->remarks);
 }
 
-static void put_baseline(yajl_gen json, const struct kl_forecast *forecast)
+static void put_baseline(yajl_gen json, const struct kl_whatif_answer *answer)
 {
-    const struct kl_outcome *baseline = &forecast->baseline;
+    const struct kl_outcome *baseline = &answer->baseline;
     kl_json_begin_object(json, "recorded");
-    kl_json_text(json, "conf", forecast->recorded_text);
-    kl_json_count(json, "peak_reserved_bytes", forecast->recorded_peak_bytes);
-    kl_json_flag(json, "oom", forecast->recorded_refusals != 0);
-    kl_json_count(json, "driver_allocs", forecast->recorded_driver_allocs);
-    kl_json_count(json, "events", forecast->events);
+    kl_json_text(json, "conf", answer->recorded_text);
+    kl_json_count(json, "peak_reserved_bytes", answer->recorded_peak_bytes);
+    kl_json_flag(json, "oom", answer->recorded_failed_allocs != 0);
+    kl_json_count(json, "driver_allocs", answer->recorded_driver_allocs);
+    kl_json_count(json, "events", answer->events);
     kl_json_count(json, "replayed_peak_bytes", baseline->peak_reserved_bytes);
     kl_json_number(json, "error_bytes",
-                   (double)baseline->peak_reserved_bytes - (double)forecast->recorded_peak_bytes);
+                   (double)baseline->peak_reserved_bytes - (double)answer->recorded_peak_bytes);
     kl_json_flag(json, "exact", baseline->matches);
     kl_json_number(json, "rebuilt_peak_bytes",
-                   forecast->opens_mid_run ? (double)forecast->control.peak_reserved_bytes : NAN);
+                   answer->opens_mid_run ? (double)answer->control.peak_reserved_bytes : NAN);
     yajl_gen_map_close(json);
 }
 
-static void put_forecast(yajl_gen json, const struct kl_forecast *forecast)
+static void put_answer(yajl_gen json, const struct kl_whatif_answer *answer)
 {
-    kl_json_text(json, "verdict", forecast->verdict);
-    put_scenario(json, &forecast->scenarios.item[forecast->headline]);
-    kl_json_text(json, "path", forecast->path);
-    kl_json_number(json, "pid", forecast->pid < 0 ? NAN : (double)forecast->pid);
-    kl_json_number(json, "rank", forecast->rank < 0 ? NAN : (double)forecast->rank);
-    kl_json_count(json, "device", forecast->device);
-    kl_json_text(json, "pytorch", forecast->torch_version);
-    put_baseline(json, forecast);
-    put_sentences(json, "limits", &forecast->caveats);
+    kl_json_text(json, "verdict", answer->verdict);
+    put_scenario(json, &answer->scenarios.item[answer->headline]);
+    kl_json_text(json, "path", answer->path);
+    kl_json_number(json, "pid", answer->pid < 0 ? NAN : (double)answer->pid);
+    kl_json_number(json, "rank", answer->rank < 0 ? NAN : (double)answer->rank);
+    kl_json_count(json, "device", answer->device);
+    kl_json_text(json, "pytorch", answer->torch_version);
+    put_baseline(json, answer);
+    put_sentences(json, "limits", &answer->caveats);
     kl_json_begin_array(json, "settings");
-    for (size_t index = 0; index < forecast->scenarios.count; index++) {
+    for (size_t index = 0; index < answer->scenarios.count; index++) {
         kl_json_begin_object(json, NULL);
-        put_scenario(json, &forecast->scenarios.item[index]);
+        put_scenario(json, &answer->scenarios.item[index]);
         yajl_gen_map_close(json);
     }
     yajl_gen_array_close(json);
 }
 
-void kl_render_forecast_json(FILE *out, const struct kl_forecasts *forecasts)
+void kl_render_whatif_json(FILE *out, const struct kl_whatif_answers *answers)
 {
     yajl_gen json = kl_json_open(out, true);
     kl_json_begin_object(json, NULL);
     kl_json_count(json, "schema", KL_JSON_SCHEMA);
-    put_forecast(json, forecasts->list.item);
+    put_answer(json, answers->list.item);
     kl_json_begin_array(json, "others");
-    for (size_t index = 1; index < forecasts->list.count; index++) {
+    for (size_t index = 1; index < answers->list.count; index++) {
         kl_json_begin_object(json, NULL);
-        put_forecast(json, &forecasts->list.item[index]);
+        put_answer(json, &answers->list.item[index]);
         yajl_gen_map_close(json);
     }
     yajl_gen_array_close(json);
-    kl_json_unread(json, forecasts->unread.item, forecasts->unread.count);
+    kl_json_unread(json, answers->unread.item, answers->unread.count);
     yajl_gen_map_close(json);
     yajl_gen_free(json);
 }

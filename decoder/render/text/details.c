@@ -8,7 +8,7 @@
 static void put_heading(struct kl_writer *writer, const char *text)
 {
     kl_put_gap(writer);
-    kl_page_heading(&writer->page, kl_format(writer->arena, "== %s", text));
+    kl_terminal_heading(&writer->page, kl_format(writer->arena, "== %s", text));
 }
 
 static void put_finding(struct kl_writer *writer, const struct kl_finding *finding)
@@ -19,8 +19,8 @@ static void put_finding(struct kl_writer *writer, const struct kl_finding *findi
                 kl_format(writer->arena, "%s%s (%s, %s)", kl_finding_prefix(report, finding),
                           finding->rule, kl_severity_names[finding->severity],
                           kl_evidence_names[finding->evidence]));
-    kl_page_paragraph(&writer->page, "", 0, finding->title);
-    kl_put_exhibit(writer, &finding->exhibit, KL_MAX_CULPRITS);
+    kl_terminal_paragraph(&writer->page, "", 0, finding->title);
+    kl_put_evidence_table(writer, &finding->table, KL_MAX_BLAMED_LINES);
     kl_put_gap(writer);
     if (place->line)
         kl_put(writer, "Line",
@@ -38,11 +38,12 @@ static const char *bytes_text(struct kl_writer *writer, double bytes)
     return isnan(bytes) ? "unknown" : kl_keep(writer->arena, kl_bytes_clamped(bytes).text);
 }
 
-static void put_accounts(struct kl_writer *writer, const struct kl_summary *process)
+static void put_breakdowns(struct kl_writer *writer, const struct kl_summary *process)
 {
     for (size_t index = 0; index < process->device_count; index++) {
-        if (process->device[index].account)
-            kl_put_exhibit(writer, &process->device[index].account->exhibit, KL_MAX_CULPRITS);
+        if (process->device[index].breakdown)
+            kl_put_evidence_table(writer, &process->device[index].breakdown->table,
+                                  KL_MAX_BLAMED_LINES);
     }
 }
 
@@ -91,10 +92,10 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
         kl_put(writer, "Note", process->note[index]);
     for (size_t index = 0; index < process->device_count; index++) {
         if (process->device[index].time)
-            kl_put_time_account(writer, process->device[index].time);
-        kl_put_kernel_account(writer, &process->device[index]);
+            kl_put_time_summary(writer, process->device[index].time);
+        kl_put_kernel_summary(writer, &process->device[index]);
     }
-    put_accounts(writer, process);
+    put_breakdowns(writer, process);
 }
 
 void kl_put_moment(struct kl_writer *writer)
@@ -104,9 +105,9 @@ void kl_put_moment(struct kl_writer *writer)
     for (size_t index = 0; index < report->processes.count; index++) {
         if (index)
             kl_put_gap(writer);
-        kl_page_paragraph(&writer->page, "", 0,
-                          kl_describe_process(writer, &report->processes.item[index]));
-        put_accounts(writer, &report->processes.item[index]);
+        kl_terminal_paragraph(&writer->page, "", 0,
+                              kl_describe_process(writer, &report->processes.item[index]));
+        put_breakdowns(writer, &report->processes.item[index]);
     }
     kl_put_gap(writer);
     kl_put_next(writer, "report");

@@ -22,7 +22,7 @@ static const char *figure_text(struct kl_arena *arena, enum kl_measure measure, 
                    (measure <= KL_P95_STEP_TIME ? kl_time(figure) : kl_bytes_clamped(figure)).text);
 }
 
-static void put_row(struct kl_page *page, const char *label, enum kl_measure measure,
+static void put_row(struct kl_terminal *page, const char *label, enum kl_measure measure,
                     const struct kl_change *change)
 {
     struct kl_arena *arena = page->arena;
@@ -34,9 +34,9 @@ static void put_row(struct kl_page *page, const char *label, enum kl_measure mea
         share = kl_format(arena, "%+.1f%%", 100 * change->share);
     if (isfinite(change->share) && change->share != 0 && !kl_is_above_noise(change))
         remark = isnan(change->noise) ? "   too few steps" : "   within the noise";
-    kl_page_item(page, kl_format(arena, "%-*s%11s%11s%10s%s", LABEL_COLUMNS, label,
-                                 figure_text(arena, measure, change->before),
-                                 figure_text(arena, measure, change->after), share, remark));
+    kl_terminal_item(page, kl_format(arena, "%-*s%11s%11s%10s%s", LABEL_COLUMNS, label,
+                                     figure_text(arena, measure, change->before),
+                                     figure_text(arena, measure, change->after), share, remark));
 }
 
 /* A warning that has become a minor finding is as good as fixed. */
@@ -54,17 +54,17 @@ static const char *label_of(const struct kl_comparison *comparison,
     return kl_why_gone(comparison, change->before) ? "Not checked" : "Fixed";
 }
 
-static void put_findings(struct kl_page *page, const struct kl_comparison *comparison)
+static void put_findings(struct kl_terminal *page, const struct kl_comparison *comparison)
 {
     for (size_t index = 0; index < comparison->finding_count; index++) {
         const struct kl_finding_change *change = &comparison->finding[index];
         const struct kl_finding *gone = change->before;
         const char *label = label_of(comparison, change);
         if (label && change->after)
-            kl_page_paragraph(page, label, KL_PAGE_MARGIN, change->after->title);
+            kl_terminal_paragraph(page, label, KL_TERMINAL_MARGIN, change->after->title);
         else if (label)
-            kl_page_paragraph(
-                page, label, KL_PAGE_MARGIN,
+            kl_terminal_paragraph(
+                page, label, KL_TERMINAL_MARGIN,
                 kl_why_gone(comparison, gone)
                     ? kl_format(page->arena, "%s: %s.", gone->rule, kl_why_gone(comparison, gone))
                     : kl_format(page->arena, "%s at %s.", gone->rule,
@@ -78,32 +78,32 @@ void kl_render_comparison_text(FILE *out, const struct kl_comparison *comparison
                                                     "peak reserved",   "peak in tensors",
                                                     "launches a step", "GPU busy"};
     struct kl_arena *arena = &comparison->after->arena;
-    struct kl_page page = kl_page_on(out, arena);
+    struct kl_terminal page = kl_terminal_on(out, arena);
     const struct kl_limit *limit = comparison->limit;
     const kl_findings *findings = &comparison->after->findings;
-    kl_page_headline(&page, KL_PLAIN, comparison->verdict);
-    kl_page_line(&page, "");
-    kl_page_heading(&page, kl_format(arena, "%*s%11s%11s%10s", LABEL_COLUMNS + 2, "", "Before",
-                                     "After", "Change"));
+    kl_terminal_headline(&page, KL_PLAIN, comparison->verdict);
+    kl_terminal_line(&page, "");
+    kl_terminal_heading(&page, kl_format(arena, "%*s%11s%11s%10s", LABEL_COLUMNS + 2, "", "Before",
+                                         "After", "Change"));
     for (unsigned measure = 0; measure < KL_MEASURES; measure++)
         put_row(&page, labels[measure], measure, &comparison->measure[measure]);
     if (comparison->kernel_count)
-        kl_page_heading(&page, "Kernels' GPU time a step");
+        kl_terminal_heading(&page, "Kernels' GPU time a step");
     for (size_t index = 0; index < comparison->kernel_count && index < SHOWN_KERNELS; index++)
         put_row(&page, kl_clip(arena, comparison->kernel[index].name, LABEL_COLUMNS), KL_STEP_TIME,
                 &comparison->kernel[index]);
-    kl_page_line(&page, "");
+    kl_terminal_line(&page, "");
     put_findings(&page, comparison);
     if (limit[1].text)
-        kl_page_paragraph(&page, "Limit now", KL_PAGE_MARGIN,
-                          limit[0].text && limit[0].part != limit[1].part
-                              ? kl_format(arena, "%s. It was %s.", limit[1].text, limit[0].text)
-                              : kl_format(arena, "%s.", limit[1].text));
+        kl_terminal_paragraph(&page, "Limit now", KL_TERMINAL_MARGIN,
+                              limit[0].text && limit[0].category != limit[1].category
+                                  ? kl_format(arena, "%s. It was %s.", limit[1].text, limit[0].text)
+                                  : kl_format(arena, "%s.", limit[1].text));
     if (findings->count && findings->item->severity >= KL_WARNING)
-        kl_page_paragraph(&page, "Do this", KL_PAGE_MARGIN, findings->item->advice);
+        kl_terminal_paragraph(&page, "Do this", KL_TERMINAL_MARGIN, findings->item->advice);
     for (size_t index = 0; index < comparison->caveat_count; index++)
-        kl_page_paragraph(&page, "Note", KL_PAGE_MARGIN, comparison->caveat[index]);
-    kl_page_next(&page, kl_format(arena, "kernalin report%s", after));
+        kl_terminal_paragraph(&page, "Note", KL_TERMINAL_MARGIN, comparison->caveat[index]);
+    kl_terminal_next(&page, kl_format(arena, "kernalin report%s", after));
 }
 
 static void put_changes(yajl_gen json, const char *key, const struct kl_change *changes,
@@ -153,8 +153,9 @@ void kl_render_comparison_json(FILE *out, const struct kl_comparison *comparison
         put_finding_change(json, comparison, &comparison->finding[index]);
     yajl_gen_array_close(json);
     for (size_t side = 0; side < KL_COUNT(keys); side++) {
-        enum kl_part part = comparison->limit[side].part;
-        kl_json_text(json, keys[side], part < KL_PARTS ? kl_part_names[part] : NULL);
+        enum kl_time_category category = comparison->limit[side].category;
+        kl_json_text(json, keys[side],
+                     category < KL_TIME_CATEGORIES ? kl_category_names[category] : NULL);
     }
     kl_json_begin_array(json, "notes");
     for (size_t index = 0; index < comparison->caveat_count; index++)

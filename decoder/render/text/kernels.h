@@ -24,20 +24,20 @@ enum {
     KL_SHOWN_FIGURES = 22
 };
 
-void kl_list_figures(const struct kl_shape *shape,
+void kl_list_figures(const struct kl_kernel_stats *stats,
                      struct kl_shown_figure figures[KL_SHOWN_FIGURES]);
 
 /* One paragraph, for the first screen. */
 void kl_put_scorecard_briefly(struct kl_writer *writer, const struct kl_device_summary *device);
 
 /* The scorecard, the PM samples and what limits the first `most` kernels. */
-void kl_put_kernel_account(struct kl_writer *writer, const struct kl_device_summary *device);
-void kl_put_limiters(struct kl_writer *writer, const struct kl_shapes *shapes, size_t most);
+void kl_put_kernel_summary(struct kl_writer *writer, const struct kl_device_summary *device);
+void kl_put_limiters(struct kl_writer *writer, const struct kl_kernel_list *kernels, size_t most);
 
 /* What `--kernel` asks for. */
 void kl_put_chosen_kernels(struct kl_writer *writer);
 
-void kl_json_kernel_account(yajl_gen json, const struct kl_report *report,
+void kl_json_kernel_summary(yajl_gen json, const struct kl_report *report,
                             const struct kl_device_summary *device);
 
 #endif

@@ -26,17 +26,17 @@ static bool repeats_earlier(const struct kl_report *report, size_t index)
 
 static void put_action(struct kl_writer *writer, size_t number, const char *text)
 {
-    kl_page_paragraph(
-        &writer->page,
-        kl_format(writer->arena, "%-*s%zu.", KL_PAGE_MARGIN, number == 1 ? "Do this" : "", number),
-        KL_PAGE_MARGIN + 3, text);
+    kl_terminal_paragraph(&writer->page,
+                          kl_format(writer->arena, "%-*s%zu.", KL_TERMINAL_MARGIN,
+                                    number == 1 ? "Do this" : "", number),
+                          KL_TERMINAL_MARGIN + 3, text);
 }
 
 static void put_actions(struct kl_writer *writer)
 {
     struct kl_report *report = writer->report;
     size_t number = 0;
-    if (!report->exhibit)
+    if (!report->table)
         return;
     kl_put_gap(writer);
     for (size_t index = 0; index < report->findings.count && number < writer->shown; index++) {
@@ -85,7 +85,7 @@ static const char *small_gains_text(struct kl_writer *writer)
     const struct kl_report *report = writer->report;
     const char *text = "";
     size_t named = 0;
-    if (report->exhibit || !report->is_hindered)
+    if (report->table || !report->is_underused)
         return text;
     for (size_t index = 0; index < report->findings.count && named < writer->shown; index++) {
         const struct kl_finding *finding = &report->findings.item[index];
@@ -114,7 +114,7 @@ static bool is_unchecked(const struct kl_report *report, size_t rule)
     enum kl_status status = report->check[rule].status;
     bool is_on_scorecard = strcmp(report->check[rule].reason, KL_NEEDS_COUNTERS) == 0;
     return status == KL_UNAVAILABLE ||
-           (status == KL_NOTHING_TO_CHECK && !report->exhibit && !is_on_scorecard &&
+           (status == KL_NOTHING_TO_CHECK && !report->table && !is_on_scorecard &&
             strcmp(report->check[rule].reason, KL_NEEDS_RANKS) != 0);
 }
 
@@ -152,7 +152,7 @@ static void put_odd_ranks(struct kl_writer *writer)
             text = kl_format(writer->arena, "%s%s%s", text ? text : "", text ? "; " : "",
                              finding->brief);
     }
-    if (!report->exhibit && report->findings.count && report->findings.item->brief)
+    if (!report->table && report->findings.count && report->findings.item->brief)
         text = report->findings.item->brief;
     if (report->missing_text)
         text = kl_format(writer->arena, "%s%s%s left no trace that can be read", text ? text : "",
@@ -187,13 +187,14 @@ static void put_left_out(struct kl_writer *writer)
 static void put_shared_note(struct kl_writer *writer, const char *note)
 {
     struct kl_report *report = writer->report;
-    struct kl_group group = kl_new_group(report);
+    struct kl_process_set set = kl_new_process_set(report);
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         if (kl_is_among(note, process->note, process->note_count))
-            group.item[group.count++] = index;
+            set.item[set.count++] = index;
     }
-    kl_put(writer, "Note", kl_format(writer->arena, "%s%s", kl_group_prefix(report, group), note));
+    kl_put(writer, "Note",
+           kl_format(writer->arena, "%s%s", kl_process_set_prefix(report, set), note));
 }
 
 static void put_notes(struct kl_writer *writer)
@@ -219,7 +220,7 @@ static void put_notes(struct kl_writer *writer)
         kl_put(writer, "", kl_format(writer->arena, "%zu more with --all.", count - writer->shown));
 }
 
-static void put_limits(struct kl_writer *writer, const struct kl_time_account *time,
+static void put_limits(struct kl_writer *writer, const struct kl_time_summary *time,
                        const struct kl_device_summary *device)
 {
     const struct kl_text_options *options = writer->options;
@@ -239,24 +240,25 @@ static void put_limits(struct kl_writer *writer, const struct kl_time_account *t
 }
 
 /* A snapshot is opened to see what memory went on, even when no rule has anything to say. */
-static const struct kl_exhibit *first_exhibit(const struct kl_report *report)
+static const struct kl_evidence_table *first_table(const struct kl_report *report)
 {
     const struct kl_summary *process = report->processes.item;
-    const struct kl_account *fullest = NULL;
-    if (report->exhibit || report->processes.count > 1 || !process->is_snapshot)
-        return report->exhibit;
+    const struct kl_gpu_breakdown *fullest = NULL;
+    if (report->table || report->processes.count > 1 || !process->is_snapshot)
+        return report->table;
     for (size_t index = 0; index < process->device_count; index++) {
-        const struct kl_account *account = process->device[index].account;
-        if (account && (!fullest || account->cache.reserved_bytes > fullest->cache.reserved_bytes))
-            fullest = account;
+        const struct kl_gpu_breakdown *breakdown = process->device[index].breakdown;
+        if (breakdown &&
+            (!fullest || breakdown->cache.reserved_bytes > fullest->cache.reserved_bytes))
+            fullest = breakdown;
     }
-    return fullest ? &fullest->exhibit : NULL;
+    return fullest ? &fullest->table : NULL;
 }
 
 /* The one that the verdict is about, or else the least busy. */
 static const struct kl_device_summary *first_device(const struct kl_report *report)
 {
-    const struct kl_finding *top = report->exhibit ? report->findings.item : NULL;
+    const struct kl_finding *top = report->table ? report->findings.item : NULL;
     const struct kl_device_summary *chosen = NULL;
     for (size_t process = 0; process < report->processes.count; process++) {
         const struct kl_summary *summary = &report->processes.item[process];
@@ -274,9 +276,9 @@ static const struct kl_device_summary *first_device(const struct kl_report *repo
 
 static enum kl_tone tone_of(const struct kl_report *report)
 {
-    if (report->exhibit)
+    if (report->table)
         return report->findings.item->severity == KL_CRITICAL ? KL_ALARMS : KL_WARNS;
-    return report->is_hindered ? KL_PLAIN : KL_GOOD;
+    return report->is_underused ? KL_PLAIN : KL_GOOD;
 }
 
 /* A profile, or timeline mode, is asked for to see where the time went. */
@@ -285,17 +287,17 @@ static void put_first_screen(struct kl_writer *writer)
     const struct kl_report *report = writer->report;
     const struct kl_device_summary *device = first_device(report);
     bool is_about_time =
-        !report->exhibit || kl_metric_of(&report->findings.item->metrics, "gain_share");
-    const struct kl_time_account *time = device && is_about_time ? device->time : NULL;
-    kl_page_headline(&writer->page, tone_of(report), report->verdict);
-    kl_put_exhibit(writer, first_exhibit(writer->report), writer->shown);
-    if (!report->exhibit && time) {
-        bool has_counters = device->shapes->withheld_share[KL_JUDGED] > 0;
-        bool shows_time = report->is_hindered || time->basis == KL_BASIS_EXACT;
+        !report->table || kl_metric_of(&report->findings.item->metrics, "gain_share");
+    const struct kl_time_summary *time = device && is_about_time ? device->time : NULL;
+    kl_terminal_headline(&writer->page, tone_of(report), report->verdict);
+    kl_put_evidence_table(writer, first_table(writer->report), writer->shown);
+    if (!report->table && time) {
+        bool has_counters = device->kernels->withheld_share[KL_JUDGED] > 0;
+        bool shows_time = report->is_underused || time->basis == KL_BASIS_EXACT;
         if (shows_time)
-            kl_put_exhibit(writer, &time->exhibit, 0);
+            kl_put_evidence_table(writer, &time->table, 0);
         if (has_counters)
-            kl_put_limiters(writer, device->shapes, writer->shown);
+            kl_put_limiters(writer, device->kernels, writer->shown);
         else if (shows_time)
             kl_put_top_kernels(writer, time, writer->shown);
     }
@@ -329,7 +331,7 @@ static void fit_first_screen(struct kl_writer *writer)
 void kl_render_text(FILE *out, struct kl_report *report, const struct kl_text_options *options)
 {
     struct kl_writer writer = {
-        .page = kl_page_on(out, &report->arena),
+        .page = kl_terminal_on(out, &report->arena),
         .report = report,
         .arena = &report->arena,
         .options = options,

@@ -16,50 +16,51 @@ enum {
 
 void kl_put(struct kl_writer *writer, const char *label, const char *text)
 {
-    kl_page_paragraph(&writer->page, label, KL_PAGE_MARGIN, text);
+    kl_terminal_paragraph(&writer->page, label, KL_TERMINAL_MARGIN, text);
 }
 
 void kl_put_gap(struct kl_writer *writer)
 {
     if (writer->spaced)
-        kl_page_line(&writer->page, "");
+        kl_terminal_line(&writer->page, "");
 }
 
-void kl_put_exhibit(struct kl_writer *writer, const struct kl_exhibit *exhibit, size_t most)
+void kl_put_evidence_table(struct kl_writer *writer, const struct kl_evidence_table *table,
+                           size_t most)
 {
-    if (!exhibit)
+    if (!table)
         return;
-    if (exhibit->caption) {
+    if (table->caption) {
         kl_put_gap(writer);
-        kl_page_heading(&writer->page, exhibit->caption);
+        kl_terminal_heading(&writer->page, table->caption);
     }
-    for (size_t index = 0; index < exhibit->row_count; index++) {
-        const char *remark = exhibit->row[index].remark;
-        if (!*exhibit->row[index].value && !remark) {
-            kl_page_item(&writer->page, exhibit->row[index].label);
+    for (size_t index = 0; index < table->row_count; index++) {
+        const char *remark = table->row[index].remark;
+        if (!*table->row[index].value && !remark) {
+            kl_terminal_item(&writer->page, table->row[index].label);
             continue;
         }
-        kl_page_item(&writer->page, kl_format(writer->arena, "%-26s%10s%s%s",
-                                              exhibit->row[index].label, exhibit->row[index].value,
-                                              remark ? "   " : "", remark ? remark : ""));
+        kl_terminal_item(&writer->page, kl_format(writer->arena, "%-26s%10s%s%s",
+                                                  table->row[index].label, table->row[index].value,
+                                                  remark ? "   " : "", remark ? remark : ""));
     }
-    size_t count = exhibit->culprit_count < most ? exhibit->culprit_count : most;
+    size_t count = table->blamed_line_count < most ? table->blamed_line_count : most;
     if (!count)
         return;
     kl_put_gap(writer);
-    kl_page_heading(&writer->page, exhibit->culprit_caption);
+    kl_terminal_heading(&writer->page, table->blamed_line_caption);
     int width = 0;
-    const char *where[KL_MAX_CULPRITS];
+    const char *where[KL_MAX_BLAMED_LINES];
     for (size_t index = 0; index < count; index++) {
-        where[index] = kl_site_text(writer->arena, &exhibit->culprit[index].site);
+        where[index] = kl_site_text(writer->arena, &table->blamed_line[index].site);
         if ((int)strlen(where[index]) > width && strlen(where[index]) <= SITE_COLUMNS)
             width = (int)strlen(where[index]);
     }
     for (size_t index = 0; index < count; index++)
-        kl_page_item(&writer->page, kl_format(writer->arena, "%-*s   %s", width, where[index],
-                                              exhibit->culprit[index].summary));
-    if (exhibit->remark)
-        kl_page_item(&writer->page, exhibit->remark);
+        kl_terminal_item(&writer->page, kl_format(writer->arena, "%-*s   %s", width, where[index],
+                                                  table->blamed_line[index].summary));
+    if (table->remark)
+        kl_terminal_item(&writer->page, table->remark);
 }
 
 static const char *describe_snapshot(struct kl_writer *writer, const struct kl_summary *process)
@@ -126,6 +127,6 @@ size_t kl_put_calls(struct kl_writer *writer, const struct kl_summary *process, 
 
 void kl_put_next(struct kl_writer *writer, const char *command)
 {
-    kl_page_next(&writer->page,
-                 kl_format(writer->arena, "kernalin %s%s", command, writer->options->paths));
+    kl_terminal_next(&writer->page,
+                     kl_format(writer->arena, "kernalin %s%s", command, writer->options->paths));
 }

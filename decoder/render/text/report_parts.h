@@ -6,7 +6,7 @@
 #include "decoder/render/text/terminal.h"
 
 struct kl_writer {
-    struct kl_page page;
+    struct kl_terminal page;
     struct kl_report *report;
     struct kl_arena *arena;
     const struct kl_text_options *options;
@@ -18,7 +18,8 @@ struct kl_writer {
 
 void kl_put(struct kl_writer *writer, const char *label, const char *text);
 void kl_put_gap(struct kl_writer *writer);
-void kl_put_exhibit(struct kl_writer *writer, const struct kl_exhibit *exhibit, size_t most);
+void kl_put_evidence_table(struct kl_writer *writer, const struct kl_evidence_table *table,
+                           size_t most);
 /* A clause, or nothing. */
 const char *kl_cost_text(struct kl_writer *writer, double share, bool had_cupti);
 const char *kl_describe_process(struct kl_writer *writer, const struct kl_summary *process);
@@ -29,7 +30,7 @@ size_t kl_put_calls(struct kl_writer *writer, const struct kl_summary *process, 
                     size_t room);
 void kl_put_next(struct kl_writer *writer, const char *command);
 
-/* In report_details.c: what `--at` asks for, and what `--all` adds. */
+/* In details.c: what `--at` asks for, and what `--all` adds. */
 void kl_put_moment(struct kl_writer *writer);
 void kl_put_details(struct kl_writer *writer);
 

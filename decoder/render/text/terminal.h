@@ -8,11 +8,11 @@
 #include "decoder/base/memory.h"
 
 enum {
-    KL_PAGE_COLUMNS = 100,
-    KL_PAGE_MARGIN = 12,
+    KL_TERMINAL_COLUMNS = 100,
+    KL_TERMINAL_MARGIN = 12,
 };
 
-struct kl_page {
+struct kl_terminal {
     FILE *out; /* NULL only counts the lines */
     struct kl_arena *arena;
     unsigned lines;
@@ -27,21 +27,22 @@ enum kl_tone {
 };
 
 /* In colour on a terminal, unless NO_COLOR is set. */
-struct kl_page kl_page_on(FILE *out, struct kl_arena *arena);
+struct kl_terminal kl_terminal_on(FILE *out, struct kl_arena *arena);
 
 /* A paragraph that stands out; one line that does; and the last line, a command to copy. */
-void kl_page_headline(struct kl_page *page, enum kl_tone tone, const char *text);
-void kl_page_heading(struct kl_page *page, const char *text);
-void kl_page_next(struct kl_page *page, const char *command);
+void kl_terminal_headline(struct kl_terminal *page, enum kl_tone tone, const char *text);
+void kl_terminal_heading(struct kl_terminal *page, const char *text);
+void kl_terminal_next(struct kl_terminal *page, const char *command);
 
 /* Wraps at spaces, and indents to `margin`. The label, which may be empty, is ours and stands in
  * it. */
-void kl_page_paragraph(struct kl_page *page, const char *label, unsigned margin, const char *text);
+void kl_terminal_paragraph(struct kl_terminal *page, const char *label, unsigned margin,
+                           const char *text);
 
 /* One of a list: indented a little, and further where it runs on. */
-void kl_page_item(struct kl_page *page, const char *text);
+void kl_terminal_item(struct kl_terminal *page, const char *text);
 
 /* Not wrapped, so that it can be copied. */
-void kl_page_line(struct kl_page *page, const char *text);
+void kl_terminal_line(struct kl_terminal *page, const char *text);
 
 #endif

@@ -15,7 +15,7 @@ enum list {
     RANGES,
 };
 
-static const char *describe_slow(struct kl_writer *writer, const struct kl_time_account *account,
+static const char *describe_slow(struct kl_writer *writer, const struct kl_time_summary *summary,
                                  const struct kl_slow_step *slow)
 {
     const char *place = "";
@@ -27,74 +27,73 @@ static const char *describe_slow(struct kl_writer *writer, const struct kl_time_
                              kl_number(round(slow->usual_launches)).text);
     return kl_format(writer->arena, "step %s took %s, not %s: %s more of %s%s%s",
                      kl_number((double)slow->number).text, kl_time(slow->ns).text,
-                     kl_time(account->median_step_ns).text, kl_time(slow->extra_ns).text,
-                     kl_format(writer->arena, "\"%s\"", kl_part_labels[slow->part]), place,
+                     kl_time(summary->median_step_ns).text, kl_time(slow->extra_ns).text,
+                     kl_format(writer->arena, "\"%s\"", kl_category_labels[slow->category]), place,
                      launches);
 }
 
-void kl_put_slowest_step(struct kl_writer *writer, const struct kl_time_account *account)
+void kl_put_slowest_step(struct kl_writer *writer, const struct kl_time_summary *summary)
 {
-    if (account && account->slow_count)
+    if (summary && summary->slow_count)
         kl_put(writer, "Slowest",
-               kl_format(writer->arena, "%s.", describe_slow(writer, account, account->slow)));
+               kl_format(writer->arena, "%s.", describe_slow(writer, summary, summary->slow)));
 }
 
-static const char *label_of(struct kl_writer *writer, const struct kl_consumer *consumer,
-                            enum list list)
+static const char *label_of(struct kl_writer *writer, const struct kl_top_row *row, enum list list)
 {
-    const char *name = consumer->name ? consumer->name : "an unnamed kernel";
-    const char *where = kl_site_text(writer->arena, &consumer->site);
-    if (list == RANGES || (list == KERNELS && !consumer->site.key))
+    const char *name = row->name ? row->name : "an unnamed kernel";
+    const char *where = kl_site_text(writer->arena, &row->site);
+    if (list == RANGES || (list == KERNELS && !row->site.key))
         return name;
     if (list == KERNELS)
         return kl_format(writer->arena, "%s at %s", kl_clip(writer->arena, name, NAME_COLUMNS),
-                         kl_where(writer->arena, &consumer->site.place));
-    if (consumer->backward_ns <= 0)
+                         kl_where(writer->arena, &row->site.place));
+    if (row->backward_ns <= 0)
         return where;
     return kl_format(writer->arena, "%s, %s of it in backward", where,
-                     kl_percent(consumer->backward_ns / consumer->ns).text);
+                     kl_percent(row->backward_ns / row->ns).text);
 }
 
-static void put_list(struct kl_writer *writer, const struct kl_time_account *account,
+static void put_list(struct kl_writer *writer, const struct kl_time_summary *summary,
                      enum list list, size_t most)
 {
     static const char *const nouns[] = {"Kernels", "Lines", "Ranges"};
-    const struct kl_top *tops[] = {&account->kernels, &account->lines, &account->ranges};
+    const struct kl_top *tops[] = {&summary->kernels, &summary->lines, &summary->ranges};
     const struct kl_top *top = tops[list];
-    bool is_paced = !account->lists_are_warm_up && account->pace.stepped;
-    double scale = is_paced ? account->pace.ns / account->total_ns : 1;
+    bool is_paced = !summary->lists_are_warm_up && summary->pace.stepped;
+    double scale = is_paced ? summary->pace.ns / summary->total_ns : 1;
     if (!top->count)
         return;
     kl_put_gap(writer);
-    kl_page_line(&writer->page,
-                 kl_format(writer->arena, "%s by GPU time (share, and time and runs %s%s)",
-                           nouns[list], is_paced ? "a step" : "in all",
-                           account->lists_are_warm_up ? ", with warm-up" : ""));
-    for (const struct kl_consumer *item = top->item;
+    kl_terminal_line(&writer->page,
+                     kl_format(writer->arena, "%s by GPU time (share, and time and runs %s%s)",
+                               nouns[list], is_paced ? "a step" : "in all",
+                               summary->lists_are_warm_up ? ", with warm-up" : ""));
+    for (const struct kl_top_row *item = top->item;
          item < top->item + top->count && item < top->item + most; item++)
-        kl_page_item(&writer->page,
-                     kl_format(writer->arena, "%4s %9s %7s  %s",
-                               kl_percent(item->ns / account->work_ns).text,
-                               kl_time(item->ns * scale).text, kl_number(item->count * scale).text,
-                               label_of(writer, item, list)));
+        kl_terminal_item(&writer->page, kl_format(writer->arena, "%4s %9s %7s  %s",
+                                                  kl_percent(item->ns / summary->work_ns).text,
+                                                  kl_time(item->ns * scale).text,
+                                                  kl_number(item->count * scale).text,
+                                                  label_of(writer, item, list)));
 }
 
-void kl_put_top_kernels(struct kl_writer *writer, const struct kl_time_account *account,
+void kl_put_top_kernels(struct kl_writer *writer, const struct kl_time_summary *summary,
                         size_t most)
 {
-    put_list(writer, account, KERNELS, most);
+    put_list(writer, summary, KERNELS, most);
 }
 
-void kl_put_time_account(struct kl_writer *writer, const struct kl_time_account *account)
+void kl_put_time_summary(struct kl_writer *writer, const struct kl_time_summary *summary)
 {
-    if (account->total_ns > 0)
-        kl_put_exhibit(writer, &account->exhibit, 0);
+    if (summary->total_ns > 0)
+        kl_put_evidence_table(writer, &summary->table, 0);
     for (unsigned list = KERNELS; list <= RANGES; list++)
-        put_list(writer, account, list, SHOWN);
-    if (!account->slow_count)
+        put_list(writer, summary, list, SHOWN);
+    if (!summary->slow_count)
         return;
     kl_put_gap(writer);
-    kl_page_line(&writer->page, "Slowest steps");
-    for (size_t index = 0; index < account->slow_count && index < SHOWN_STEPS; index++)
-        kl_page_item(&writer->page, describe_slow(writer, account, &account->slow[index]));
+    kl_terminal_line(&writer->page, "Slowest steps");
+    for (size_t index = 0; index < summary->slow_count && index < SHOWN_STEPS; index++)
+        kl_terminal_item(&writer->page, describe_slow(writer, summary, &summary->slow[index]));
 }

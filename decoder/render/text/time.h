@@ -6,17 +6,17 @@
 #include "decoder/render/text/report_parts.h"
 
 /* One line on the slowest step, if any stands out. */
-void kl_put_slowest_step(struct kl_writer *writer, const struct kl_time_account *account);
+void kl_put_slowest_step(struct kl_writer *writer, const struct kl_time_summary *summary);
 
 /* The first `most` kernels, on the first screen. */
-void kl_put_top_kernels(struct kl_writer *writer, const struct kl_time_account *account,
+void kl_put_top_kernels(struct kl_writer *writer, const struct kl_time_summary *summary,
                         size_t most);
 
-void kl_put_time_account(struct kl_writer *writer, const struct kl_time_account *account);
+void kl_put_time_summary(struct kl_writer *writer, const struct kl_time_summary *summary);
 
 /* The account may be NULL. */
-void kl_json_time_account(yajl_gen json, const struct kl_time_account *account);
+void kl_json_time_summary(yajl_gen json, const struct kl_time_summary *summary);
 
-extern const char *const kl_part_names[KL_PARTS];
+extern const char *const kl_category_names[KL_TIME_CATEGORIES];
 
 #endif

@@ -16,8 +16,8 @@ enum {
 double kl_current_step_ns(const struct kl_watched *watched)
 {
     const struct kl_summary *process = kl_summary_of(watched);
-    if (watched->vitals.step_ns && watched->ending == KL_STILL_RUNNING)
-        return (double)watched->vitals.step_ns;
+    if (watched->stats.step_ns && watched->ending == KL_STILL_RUNNING)
+        return (double)watched->stats.step_ns;
     return process ? process->median_step_ns : NAN;
 }
 
@@ -41,20 +41,20 @@ static const char *state_of(struct kl_arena *arena, const struct kl_watched *wat
                : (watched->ending ? kl_ending_names[watched->ending] : "unknown");
 }
 
-static void put_process(struct kl_page *page, const struct kl_lookout *lookout,
+static void put_process(struct kl_terminal *page, const struct kl_watcher *watcher,
                         const struct kl_watched *watched)
 {
     struct kl_arena *arena = page->arena;
     const struct kl_identity *identity = &watched->header.identity;
     const struct kl_summary *process = kl_summary_of(watched);
     const struct kl_device_summary *device = process ? kl_main_device(process) : NULL;
-    const struct kl_account *account = device ? device->account : NULL;
-    struct kl_ledger cache = account ? account->cache : (struct kl_ledger){0};
-    double steps = fmax((double)watched->vitals.steps, process ? (double)process->last_step : 0);
+    const struct kl_gpu_breakdown *breakdown = device ? device->breakdown : NULL;
+    struct kl_cache_breakdown cache = breakdown ? breakdown->cache : (struct kl_cache_breakdown){0};
+    double steps = fmax((double)watched->stats.steps, process ? (double)process->last_step : 0);
     double step_ns = kl_current_step_ns(watched);
     double busy = device ? device->busy_share : NAN;
-    double age_ns = watched->studied_ns > 0 ? lookout->now_ns - watched->studied_ns : NAN;
-    kl_page_line(
+    double age_ns = watched->analyzed_ns > 0 ? watcher->now_ns - watched->analyzed_ns : NAN;
+    kl_terminal_line(
         page,
         kl_format(arena, ROW,
                   identity->rank >= 0 ? kl_format(arena, "rank %d", identity->rank)
@@ -62,64 +62,68 @@ static void put_process(struct kl_page *page, const struct kl_lookout *lookout,
                   state_of(arena, watched),
                   or_dash(arena, steps > 0 ? steps : NAN, kl_number(steps)),
                   or_dash(arena, step_ns, kl_time(step_ns)), or_dash(arena, busy, kl_percent(busy)),
-                  bytes_text(arena, account, (double)cache.live_bytes),
-                  bytes_text(arena, account && account->has_segments, (double)cache.stranded_bytes),
-                  bytes_text(arena, account, (double)cache.reserved_bytes),
-                  bytes_text(arena, account, account ? account->process_bytes : 0),
+                  bytes_text(arena, breakdown, (double)cache.live_bytes),
+                  bytes_text(arena, breakdown && breakdown->has_segments,
+                             (double)cache.inactive_split_bytes),
+                  bytes_text(arena, breakdown, (double)cache.reserved_bytes),
+                  bytes_text(arena, breakdown, breakdown ? breakdown->process_bytes : 0),
                   isnan(age_ns) ? "not yet" : kl_format(arena, "%.0f s ago", age_ns / KL_SECOND)));
 }
 
 /* Returns how many warnings there are. */
-static size_t put_findings(struct kl_page *page, struct kl_lookout *lookout, size_t most)
+static size_t put_findings(struct kl_terminal *page, struct kl_watcher *watcher, size_t most)
 {
     size_t count = 0;
-    for (size_t run = 0; run < lookout->reports.count; run++) {
-        struct kl_report *report = lookout->reports.item[run];
+    for (size_t run = 0; run < watcher->reports.count; run++) {
+        struct kl_report *report = watcher->reports.item[run];
         for (size_t index = 0; index < report->findings.count; index++) {
             const struct kl_finding *finding = &report->findings.item[index];
             if (finding->severity >= KL_WARNING && count++ < most)
-                kl_page_paragraph(page, finding->severity == KL_CRITICAL ? "Critical" : "Warning",
-                                  KL_PAGE_MARGIN,
-                                  kl_format(page->arena, "%s%s", kl_finding_prefix(report, finding),
-                                            finding->title));
+                kl_terminal_paragraph(
+                    page, finding->severity == KL_CRITICAL ? "Critical" : "Warning",
+                    KL_TERMINAL_MARGIN,
+                    kl_format(page->arena, "%s%s", kl_finding_prefix(report, finding),
+                              finding->title));
         }
     }
     return count;
 }
 
-void kl_render_screen(FILE *out, struct kl_lookout *lookout, const char *where, unsigned lines)
+void kl_render_screen(FILE *out, struct kl_watcher *watcher, const char *where, unsigned lines)
 {
     struct kl_arena arena = {0};
-    struct kl_page page = kl_page_on(out, &arena);
-    struct kl_page trial = {.arena = &arena};
-    size_t count = lookout->watched.count;
+    struct kl_terminal page = kl_terminal_on(out, &arena);
+    struct kl_terminal trial = {.arena = &arena};
+    size_t count = watcher->watched.count;
     size_t running = 0;
-    size_t studied = 0;
+    size_t analyzed = 0;
     for (size_t index = 0; index < count; index++) {
-        running += lookout->watched.item[index].ending == KL_STILL_RUNNING;
-        studied += lookout->watched.item[index].report != NULL;
+        running += watcher->watched.item[index].ending == KL_STILL_RUNNING;
+        analyzed += watcher->watched.item[index].report != NULL;
     }
-    size_t warnings = put_findings(&trial, lookout, MAX_FINDINGS);
+    size_t warnings = put_findings(&trial, watcher, MAX_FINDINGS);
     size_t room =
         lines > trial.lines + 2 * FINDING_LINES ? lines - trial.lines - 2 * FINDING_LINES : 1;
-    kl_page_heading(&page, count
-                               ? kl_format(&arena, "%zu of %zu process%s running in %s", running,
-                                           count + lookout->left_out, count == 1 ? "" : "es", where)
-                               : kl_format(&arena, "Waiting for a job to record in %s", where));
+    kl_terminal_heading(&page,
+                        count ? kl_format(&arena, "%zu of %zu process%s running in %s", running,
+                                          count + watcher->left_out, count == 1 ? "" : "es", where)
+                              : kl_format(&arena, "Waiting for a job to record in %s", where));
     if (count) {
-        kl_page_line(&page, "");
-        kl_page_heading(&page, kl_format(&arena, ROW, "Process", "State", "Steps", "Step", "Busy",
-                                         "Tensors", "Stranded", "Reserved", "Process", "Studied"));
+        kl_terminal_line(&page, "");
+        kl_terminal_heading(&page,
+                            kl_format(&arena, ROW, "Process", "State", "Steps", "Step", "Busy",
+                                      "Tensors", "Stranded", "Reserved", "Process", "Studied"));
     }
     for (size_t index = 0; index < count && index < room; index++)
-        put_process(&page, lookout, &lookout->watched.item[index]);
-    if (count + lookout->left_out > room)
-        kl_page_line(&page, kl_format(&arena, "and %zu more",
-                                      count + lookout->left_out - (count < room ? count : room)));
-    kl_page_line(&page, "");
-    put_findings(&page, lookout, MAX_FINDINGS);
-    if (studied && !warnings)
-        kl_page_line(&page, studied < count ? "No warning in the processes studied so far."
-                                            : "No warning.");
+        put_process(&page, watcher, &watcher->watched.item[index]);
+    if (count + watcher->left_out > room)
+        kl_terminal_line(&page,
+                         kl_format(&arena, "and %zu more",
+                                   count + watcher->left_out - (count < room ? count : room)));
+    kl_terminal_line(&page, "");
+    put_findings(&page, watcher, MAX_FINDINGS);
+    if (analyzed && !warnings)
+        kl_terminal_line(&page, analyzed < count ? "No warning in the processes studied so far."
+                                                 : "No warning.");
     kl_arena_free(&arena);
 }

@@ -6,11 +6,11 @@
 
 #include "decoder/findings/report/watch.h"
 
-/* In live_text.c. `where` says what is being watched. */
-void kl_render_screen(FILE *out, struct kl_lookout *lookout, const char *where, unsigned lines);
+/* In watch.c. `where` says what is being watched. */
+void kl_render_screen(FILE *out, struct kl_watcher *watcher, const char *where, unsigned lines);
 
-/* In metrics.c. Their names and labels are a promise: docs/watch.md. */
-void kl_render_metrics(FILE *out, const struct kl_lookout *lookout);
+/* In prometheus.c. Their names and labels are a promise: docs/watch.md. */
+void kl_render_metrics(FILE *out, const struct kl_watcher *watcher);
 
 /* The GPU's own steps where a study has them and the header has none; else NAN. */
 double kl_current_step_ns(const struct kl_watched *watched);

@@ -6,7 +6,7 @@
 
 #include "decoder/findings/report/whatif.h"
 
-void kl_render_forecast_text(FILE *out, struct kl_forecasts *forecasts, bool everything);
-void kl_render_forecast_json(FILE *out, const struct kl_forecasts *forecasts);
+void kl_render_whatif_text(FILE *out, struct kl_whatif_answers *answers, bool everything);
+void kl_render_whatif_json(FILE *out, const struct kl_whatif_answers *answers);
 
 #endif

@@ -35,8 +35,8 @@ static struct {
     uint32_t measurements;
     unsigned failures;
     struct {
-        enum kl_errand errand;
-        struct kl_surveyed *shape;
+        enum kl_action action;
+        struct kl_candidate *configuration;
         unsigned group;
         uint64_t since_ns;
         uint64_t since_ticks;
@@ -44,7 +44,7 @@ static struct {
     } held;
 } counters;
 
-static pthread_mutex_t survey_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t picker_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static uint64_t now_ns(void)
 {
@@ -54,7 +54,7 @@ static uint64_t now_ns(void)
 void kl_counters_open(const struct kl_config *config)
 {
     memset(&counters, 0, sizeof counters);
-    survey_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    picker_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     counters.sampling = config->pm_sampling;
     counters.budget_ns = config->counter_budget_ns;
     atomic_store(&counters.is_set, config->mode == KL_MODE_COUNTERS);
@@ -66,10 +66,10 @@ void kl_counters_start_if_set(unsigned device)
         return;
     if (!kl_timeline_is_on())
         kl_state_fact(KL_FACT_COUNTERS, "they need timeline mode, which did not start");
-    else if (!kl_survey_open())
-        kl_monitor_explain(kl_profiler_excuse(KL_PROFILER_NO_MEMORY));
+    else if (!kl_picker_open())
+        kl_perfmon_explain(kl_profiler_excuse(KL_PROFILER_NO_MEMORY));
     else
-        kl_monitor_start(counters.sampling, device);
+        kl_perfmon_start(counters.sampling, device);
 }
 
 static void stage(const struct kl_launch *launch, uint32_t number, unsigned counter, size_t index,
@@ -100,54 +100,54 @@ static void stage_arguments(const struct kl_launch *launch, uint32_t number, enu
 
 static void close_round(void)
 {
-    kl_monitor_close_round();
-    pthread_mutex_lock(&survey_lock);
-    kl_survey_close_round();
-    pthread_mutex_unlock(&survey_lock);
+    kl_perfmon_close_round();
+    pthread_mutex_lock(&picker_lock);
+    kl_picker_close_round();
+    pthread_mutex_unlock(&picker_lock);
 }
 
-static void leave_alone(struct kl_surveyed *shape)
+static void leave_alone(struct kl_candidate *configuration)
 {
-    pthread_mutex_lock(&survey_lock);
-    shape->is_left_alone = true;
-    pthread_mutex_unlock(&survey_lock);
+    pthread_mutex_lock(&picker_lock);
+    configuration->is_left_alone = true;
+    pthread_mutex_unlock(&picker_lock);
 }
 
 /* Only missing values may be one kernel's doing. The profiler is then started afresh. */
 static void fail(int result)
 {
     kl_range_profiler_close();
-    leave_alone(counters.held.shape);
+    leave_alone(counters.held.configuration);
     if (result == KL_CUPTI_NOT_PERMITTED || result == KL_CUPTI_HARDWARE_BUSY ||
         ++counters.failures >= MAX_FAILURES || !counters.measurements)
-        kl_monitor_give_up(result);
+        kl_perfmon_give_up(result);
 }
 
 static void open_round(const void *context, unsigned device)
 {
-    int result = kl_monitor_open_round(context, device);
+    int result = kl_perfmon_open_round(context, device);
     if (result != 0) {
-        kl_monitor_give_up(result);
-    } else if (!kl_monitor_round_context()) {
-        leave_alone(counters.held.shape);
+        kl_perfmon_give_up(result);
+    } else if (!kl_perfmon_round_context()) {
+        leave_alone(counters.held.configuration);
     } else {
-        pthread_mutex_lock(&survey_lock);
-        kl_survey_open_round(kl_range_profiler_groups(), device, now_ns());
-        pthread_mutex_unlock(&survey_lock);
+        pthread_mutex_lock(&picker_lock);
+        kl_picker_open_round(kl_range_profiler_groups(), device, now_ns());
+        pthread_mutex_unlock(&picker_lock);
     }
 }
 
 /* Asked again under the monitor's lock, since another thread may have run the errand, or the
  * monitor have ended the round. */
-static enum kl_errand next_errand(void)
+static enum kl_action next_action(void)
 {
-    pthread_mutex_lock(&survey_lock);
-    if (!kl_monitor_round_context())
-        kl_survey_close_round();
-    counters.held.errand = kl_survey_errand(counters.held.shape, now_ns());
-    counters.held.group = kl_survey_group();
-    pthread_mutex_unlock(&survey_lock);
-    return atomic_load(&kl_counters_are_on) ? counters.held.errand : KL_PASS;
+    pthread_mutex_lock(&picker_lock);
+    if (!kl_perfmon_round_context())
+        kl_picker_close_round();
+    counters.held.action = kl_picker_action(counters.held.configuration, now_ns());
+    counters.held.group = kl_picker_group();
+    pthread_mutex_unlock(&picker_lock);
+    return atomic_load(&kl_counters_are_on) ? counters.held.action : KL_PASS;
 }
 
 /* While the GPU works off its queue, the job loses nothing. */
@@ -158,7 +158,7 @@ static bool await_idle(const void *context)
     if (!kl_await_idle(context)) {
         kl_state_fact(KL_FACT_NOTE, "some kernels have no counters, since the GPU would not fall "
                                     "idle before them");
-        leave_alone(counters.held.shape);
+        leave_alone(counters.held.configuration);
         return false;
     }
     counters.held.since_ns += now_ns() - since_ns;
@@ -169,24 +169,24 @@ static bool await_idle(const void *context)
 static bool begin(const struct kl_launch *launch)
 {
     const void *context = kl_current_context();
-    enum kl_errand errand = context ? next_errand() : KL_PASS;
-    if (errand == KL_CLOSE_ROUND) {
+    enum kl_action action = context ? next_action() : KL_PASS;
+    if (action == KL_CLOSE_ROUND) {
         close_round();
-        errand = next_errand();
+        action = next_action();
     }
-    if (errand == KL_REHEARSE && kl_kernel_waits(kl_launch_name(launch))) {
-        leave_alone(counters.held.shape);
+    if (action == KL_TRIAL_RUN && kl_kernel_waits(kl_launch_name(launch))) {
+        leave_alone(counters.held.configuration);
         return false;
     }
-    if (errand == KL_PASS || !await_idle(context))
+    if (action == KL_PASS || !await_idle(context))
         return false;
-    if (errand == KL_OPEN_ROUND) {
+    if (action == KL_OPEN_ROUND) {
         open_round(context, launch->record.device);
-        errand = next_errand();
+        action = next_action();
     }
-    if (errand == KL_REHEARSE)
-        return kl_rehearsal_begin(launch->record.field[KL_STREAM]);
-    if (errand != KL_MEASURE || context != kl_monitor_round_context())
+    if (action == KL_TRIAL_RUN)
+        return kl_trial_run_begin(launch->record.field[KL_STREAM]);
+    if (action != KL_MEASURE || context != kl_perfmon_round_context())
         return false;
     int result = kl_range_profiler_begin(context, counters.held.group);
     if (result != 0)
@@ -220,7 +220,7 @@ static void end(void)
     kl_stage(KL_LOSS_CALLS, &record);
     kl_gate_open(&kl_work_gate);
     int cancel_state = counters.held.cancel_state;
-    kl_monitor_leave();
+    kl_perfmon_leave();
     kl_restore_cancellation(&cancel_state);
 }
 
@@ -232,14 +232,14 @@ bool kl_counters_hold(const struct kl_launch *launch)
         return false;
     if (measured && (uint32_t)launch->record.field[KL_LAUNCH_KERNEL])
         stage_arguments(launch, measured, KL_NEXT_ARGUMENT);
-    pthread_mutex_lock(&survey_lock);
-    struct kl_surveyed *shape = kl_survey_count(&launch->record);
-    enum kl_errand errand = kl_survey_errand(shape, now_ns());
-    pthread_mutex_unlock(&survey_lock);
-    if (errand == KL_PASS || !kl_monitor_enter())
+    pthread_mutex_lock(&picker_lock);
+    struct kl_candidate *configuration = kl_picker_count(&launch->record);
+    enum kl_action action = kl_picker_action(configuration, now_ns());
+    pthread_mutex_unlock(&picker_lock);
+    if (action == KL_PASS || !kl_perfmon_enter())
         return false;
     counters.held.cancel_state = kl_disable_cancellation();
-    counters.held.shape = shape;
+    counters.held.configuration = configuration;
     counters.held.since_ns = now_ns();
     counters.held.since_ticks = kl_ticks();
     if (kl_hold_work() && begin(launch))
@@ -248,16 +248,16 @@ bool kl_counters_hold(const struct kl_launch *launch)
     return false;
 }
 
-static void end_rehearsal(const struct kl_launch *launch, bool has_run)
+static void end_trial_run(const struct kl_launch *launch, bool has_run)
 {
-    double ns = kl_rehearsal_end(launch->record.field[KL_STREAM]);
+    double ns = kl_trial_run_end(launch->record.field[KL_STREAM]);
     if (ns <= 0)
         kl_state_fact(KL_FACT_NOTE, "some kernels have no counters, since they did not end by "
                                     "themselves within a second");
-    pthread_mutex_lock(&survey_lock);
-    counters.held.shape->is_left_alone = ns <= 0 || !has_run;
-    kl_survey_rehearsed(counters.held.shape, ns);
-    pthread_mutex_unlock(&survey_lock);
+    pthread_mutex_lock(&picker_lock);
+    counters.held.configuration->is_left_alone = ns <= 0 || !has_run;
+    kl_picker_timed(counters.held.configuration, ns);
+    pthread_mutex_unlock(&picker_lock);
 }
 
 static bool rules_out_patching(unsigned counter, double value)
@@ -269,14 +269,14 @@ static bool rules_out_patching(unsigned counter, double value)
 
 static void keep(const struct kl_launch *measured, const double *values)
 {
-    const struct kl_group *group = &kl_range_profiler_groups()->group[counters.held.group];
-    struct kl_surveyed *shape = counters.held.shape;
+    const struct kl_metric_group *group = &kl_range_profiler_groups()->group[counters.held.group];
+    struct kl_candidate *configuration = counters.held.configuration;
     struct kl_launch launch = *measured;
     bool waives = false;
     counters.failures = 0;
     counters.measurements++;
     launch.record.stack = kl_site_or_native();
-    if (counters.held.group == 0 && !shape->measured[0]) {
+    if (counters.held.group == 0 && !configuration->measured[0]) {
         stage_arguments(&launch, counters.measurements, KL_ARGUMENT);
         kl_self.measured_launch = counters.measurements;
     }
@@ -287,12 +287,12 @@ static void keep(const struct kl_launch *measured, const double *values)
             stage(&launch, counters.measurements, group->counter[index], 0, bits);
         waives |= rules_out_patching(group->counter[index], values[index]);
     }
-    pthread_mutex_lock(&survey_lock);
-    kl_survey_measured(shape, counters.held.group, group->patches ? shape->ns : values[0],
-                       now_ns());
+    pthread_mutex_lock(&picker_lock);
+    kl_picker_measured(configuration, counters.held.group,
+                       group->patches ? configuration->ns : values[0], now_ns());
     if (waives)
-        kl_survey_waive_patching(shape);
-    pthread_mutex_unlock(&survey_lock);
+        kl_picker_waive_patching(configuration);
+    pthread_mutex_unlock(&picker_lock);
 }
 
 static void end_measurement(const struct kl_launch *launch, bool has_run)
@@ -309,6 +309,6 @@ static void end_measurement(const struct kl_launch *launch, bool has_run)
 
 void kl_counters_let_go(const struct kl_launch *launch, bool has_run)
 {
-    (counters.held.errand == KL_REHEARSE ? end_rehearsal : end_measurement)(launch, has_run);
+    (counters.held.action == KL_TRIAL_RUN ? end_trial_run : end_measurement)(launch, has_run);
     end();
 }

@@ -9,7 +9,7 @@
 #define GATE_WAIT_NS (20 * KL_MS)
 /* The host may be this far ahead of the GPU. */
 #define IDLE_WAIT_NS (5 * KL_SECOND)
-#define REHEARSAL_WAIT_NS (1 * KL_SECOND)
+#define TRIAL_RUN_WAIT_NS (1 * KL_SECOND)
 #define LONGEST_LAUNCH_NS 200000
 #define SHORTEST_NS 1000.0
 
@@ -33,7 +33,7 @@ static struct {
     void *start;
     void *end;
     uint64_t begun_ns;
-} rehearsal;
+} trial_run;
 
 static void *find(const char *name, bool *is_whole)
 {
@@ -42,7 +42,7 @@ static void *find(const char *name, bool *is_whole)
     return function;
 }
 
-bool kl_solitude_load(void)
+bool kl_exclusive_launch_load(void)
 {
     bool is_whole = true;
     driver.current_context = find("cuCtxGetCurrent", &is_whole);
@@ -100,19 +100,19 @@ bool kl_await_idle(const void *context)
 
 static void destroy_events(void)
 {
-    if (rehearsal.start)
-        driver.destroy(rehearsal.start);
-    if (rehearsal.end)
-        driver.destroy(rehearsal.end);
-    rehearsal.start = NULL;
-    rehearsal.end = NULL;
+    if (trial_run.start)
+        driver.destroy(trial_run.start);
+    if (trial_run.end)
+        driver.destroy(trial_run.end);
+    trial_run.start = NULL;
+    trial_run.end = NULL;
 }
 
-bool kl_rehearsal_begin(uint64_t stream)
+bool kl_trial_run_begin(uint64_t stream)
 {
-    if (driver.create(&rehearsal.start, 0) == 0 && driver.create(&rehearsal.end, 0) == 0 &&
-        driver.record(rehearsal.start, stream) == 0) {
-        rehearsal.begun_ns = kl_clock_ns(CLOCK_MONOTONIC);
+    if (driver.create(&trial_run.start, 0) == 0 && driver.create(&trial_run.end, 0) == 0 &&
+        driver.record(trial_run.start, stream) == 0) {
+        trial_run.begun_ns = kl_clock_ns(CLOCK_MONOTONIC);
         return true;
     }
     destroy_events();
@@ -120,13 +120,13 @@ bool kl_rehearsal_begin(uint64_t stream)
 }
 
 /* On an idle GPU the events also time the launch itself, unless the launch waits for its kernel. */
-double kl_rehearsal_end(uint64_t stream)
+double kl_trial_run_end(uint64_t stream)
 {
-    double call_ns = (double)(kl_clock_ns(CLOCK_MONOTONIC) - rehearsal.begun_ns);
+    double call_ns = (double)(kl_clock_ns(CLOCK_MONOTONIC) - trial_run.begun_ns);
     float ms = 0;
-    bool has_ended = driver.record(rehearsal.end, stream) == 0 &&
-                     await(rehearsal.end, REHEARSAL_WAIT_NS) &&
-                     driver.elapsed(&ms, rehearsal.start, rehearsal.end) == 0;
+    bool has_ended = driver.record(trial_run.end, stream) == 0 &&
+                     await(trial_run.end, TRIAL_RUN_WAIT_NS) &&
+                     driver.elapsed(&ms, trial_run.start, trial_run.end) == 0;
     destroy_events();
     double ns = (double)ms * KL_MS - (call_ns < LONGEST_LAUNCH_NS ? call_ns : LONGEST_LAUNCH_NS);
     return has_ended ? (ns > SHORTEST_NS ? ns : SHORTEST_NS) : 0;

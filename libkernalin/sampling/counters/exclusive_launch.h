@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 /* False if the driver is too old. Uses the loader. */
-bool kl_solitude_load(void);
+bool kl_exclusive_launch_load(void);
 
 /* The rest are for one thread at a time, which is not inside the gate. */
 
@@ -24,7 +24,7 @@ void kl_within_context(const void *context, void (*run)(void));
 bool kl_await_idle(const void *context);
 
 /* Around one launch. The second gives its length, or 0 if it has not ended by itself. */
-bool kl_rehearsal_begin(uint64_t stream);
-double kl_rehearsal_end(uint64_t stream);
+bool kl_trial_run_begin(uint64_t stream);
+double kl_trial_run_end(uint64_t stream);
 
 #endif

@@ -17,9 +17,9 @@
 
 enum {
     SLOTS = 8192,
-    MAX_SHAPES = SLOTS / 2,
+    MAX_CONFIGURATIONS = SLOTS / 2,
     MAX_CHOSEN = 96,
-    MAX_ROUNDS_A_SHAPE = 3,
+    MAX_ROUNDS_A_CONFIGURATION = 3,
     QUIET_LAUNCHES = 2048,
     FEW_KERNELS = 8,
     /* A benchmark launches one shape again and again, and may be over before it has any weight. */
@@ -27,15 +27,15 @@ enum {
     PYTHON_STREAK = 8, /* an optimizer makes shorter ones */
     STREAK_FORESIGHT = 16,
     /* Where shapes keep changing, each must come back more often to be rehearsed. */
-    REHEARSALS_A_LAUNCH = 256,
+    TRIAL_RUNS_A_LAUNCH = 256,
     DEVICE_SHIFT = 58,
 };
 
-struct survey {
+struct picker {
     uint64_t launches;
     double work_ns;
-    uint64_t rehearsals;
-    const struct kl_surveyed *latest;
+    uint64_t trial_runs;
+    const struct kl_candidate *latest;
     uint64_t streak;
     unsigned kernels;
     uint64_t quiet_launches;
@@ -47,19 +47,19 @@ struct survey {
     unsigned group;
     uint64_t progress_ns;
     size_t chosen_count;
-    struct kl_surveyed *chosen[MAX_CHOSEN];
+    struct kl_candidate *chosen[MAX_CHOSEN];
 
     size_t count;
     uint16_t slot[SLOTS]; /* an index plus one */
-    struct kl_surveyed shape[MAX_SHAPES];
+    struct kl_candidate configuration[MAX_CONFIGURATIONS];
 };
 
-static struct survey *survey;
+static struct picker *picker;
 
-bool kl_survey_open(void)
+bool kl_picker_open(void)
 {
-    survey = kl_pages(sizeof *survey);
-    return survey != NULL;
+    picker = kl_pages(sizeof *picker);
+    return picker != NULL;
 }
 
 static uint64_t key_of(const struct kl_record *launch)
@@ -70,182 +70,190 @@ static uint64_t key_of(const struct kl_record *launch)
     return key >> (64 - DEVICE_SHIFT) | (uint64_t)launch->device << DEVICE_SHIFT;
 }
 
-static struct kl_surveyed *find_or_add(uint64_t key)
+static struct kl_candidate *find_or_add(uint64_t key)
 {
-    uint16_t *slot = &survey->slot[key % SLOTS];
-    while (*slot && survey->shape[*slot - 1].key != key)
-        slot = slot + 1 < survey->slot + SLOTS ? slot + 1 : survey->slot;
-    if (!*slot && survey->count < MAX_SHAPES) {
-        survey->shape[survey->count++].key = key;
-        *slot = (uint16_t)survey->count;
+    uint16_t *slot = &picker->slot[key % SLOTS];
+    while (*slot && picker->configuration[*slot - 1].key != key)
+        slot = slot + 1 < picker->slot + SLOTS ? slot + 1 : picker->slot;
+    if (!*slot && picker->count < MAX_CONFIGURATIONS) {
+        picker->configuration[picker->count++].key = key;
+        *slot = (uint16_t)picker->count;
     }
-    return *slot ? &survey->shape[*slot - 1] : NULL;
+    return *slot ? &picker->configuration[*slot - 1] : NULL;
 }
 
 static void note_novelty(void)
 {
-    survey->quiet_launches = 0;
-    survey->quiet_work_ns = 0;
+    picker->quiet_launches = 0;
+    picker->quiet_work_ns = 0;
 }
 
 /* A kernel has no id until its first launch, which also loads it, has returned. */
-struct kl_surveyed *kl_survey_count(const struct kl_record *launch)
+struct kl_candidate *kl_picker_count(const struct kl_record *launch)
 {
-    survey->launches++;
-    survey->quiet_launches++;
+    picker->launches++;
+    picker->quiet_launches++;
     if (!(uint32_t)launch->field[KL_LAUNCH_KERNEL]) {
-        survey->kernels++;
+        picker->kernels++;
         note_novelty();
         return NULL;
     }
-    struct kl_surveyed *shape = find_or_add(key_of(launch));
-    survey->streak = shape && shape == survey->latest ? survey->streak + 1 : 1;
-    survey->latest = shape;
-    if (!shape)
+    struct kl_candidate *configuration = find_or_add(key_of(launch));
+    picker->streak = configuration && configuration == picker->latest ? picker->streak + 1 : 1;
+    picker->latest = configuration;
+    if (!configuration)
         return NULL;
-    if (shape->launches++ && survey->launches - shape->last_seen > shape->longest_gap)
-        shape->longest_gap = survey->launches - shape->last_seen;
-    shape->last_seen = survey->launches;
-    survey->work_ns += shape->ns;
-    survey->quiet_work_ns += shape->ns;
-    return shape;
+    if (configuration->launches++ &&
+        picker->launches - configuration->last_seen > configuration->longest_gap)
+        configuration->longest_gap = picker->launches - configuration->last_seen;
+    configuration->last_seen = picker->launches;
+    picker->work_ns += configuration->ns;
+    picker->quiet_work_ns += configuration->ns;
+    return configuration;
 }
 
 /* A launch costs 10 to 30 ms. A patched kernel counts the same each time. */
-static bool lacks(const struct kl_surveyed *shape, unsigned group)
+static bool lacks(const struct kl_candidate *configuration, unsigned group)
 {
-    bool takes_two = !survey->plan->group[group].patches && (shape->is_heavy || group == 0);
-    return !shape->is_left_alone && shape->ns >= LEAST_NS && shape->measured[group] < 1 + takes_two;
+    bool takes_two = !picker->plan->group[group].patches && (configuration->is_heavy || group == 0);
+    return !configuration->is_left_alone && configuration->ns >= LEAST_NS &&
+           configuration->measured[group] < 1 + takes_two;
 }
 
-static bool is_in_streak(const struct kl_surveyed *shape)
+static bool is_in_streak(const struct kl_candidate *configuration)
 {
-    return shape == survey->latest &&
-           survey->streak >= (kl_python_is_readable() ? PYTHON_STREAK : STREAK);
+    return configuration == picker->latest &&
+           picker->streak >= (kl_python_is_readable() ? PYTHON_STREAK : STREAK);
 }
 
 /* 0 if there is nothing to be learnt. */
-static double share_to_measure(const struct kl_surveyed *shape)
+static double share_to_measure(const struct kl_candidate *configuration)
 {
-    bool is_wanting = !survey->plan;
-    for (unsigned group = 0; !is_wanting && group < survey->plan->count; group++)
-        is_wanting = lacks(shape, group);
-    if (!is_wanting || shape->is_left_alone || shape->ns < LEAST_NS ||
-        shape->rounds >= MAX_ROUNDS_A_SHAPE)
+    bool is_wanting = !picker->plan;
+    for (unsigned group = 0; !is_wanting && group < picker->plan->count; group++)
+        is_wanting = lacks(configuration, group);
+    if (!is_wanting || configuration->is_left_alone || configuration->ns < LEAST_NS ||
+        configuration->rounds >= MAX_ROUNDS_A_CONFIGURATION)
         return 0;
-    uint64_t launches = shape->launches + (is_in_streak(shape) ? STREAK_FORESIGHT : 0);
-    return shape->ns * (double)launches / survey->work_ns;
+    uint64_t launches =
+        configuration->launches + (is_in_streak(configuration) ? STREAK_FORESIGHT : 0);
+    return configuration->ns * (double)launches / picker->work_ns;
 }
 
-static bool has_settled(const struct kl_surveyed *shape)
+static bool has_settled(const struct kl_candidate *configuration)
 {
-    uint64_t enough = survey->kernels <= FEW_KERNELS ? 3 * survey->kernels : QUIET_LAUNCHES;
-    return is_in_streak(shape) || survey->quiet_launches >= enough ||
-           survey->quiet_work_ns >= QUIET_WORK_NS;
+    uint64_t enough = picker->kernels <= FEW_KERNELS ? 3 * picker->kernels : QUIET_LAUNCHES;
+    return is_in_streak(configuration) || picker->quiet_launches >= enough ||
+           picker->quiet_work_ns >= QUIET_WORK_NS;
 }
 
 static bool awaits_any(unsigned group)
 {
-    for (size_t index = 0; index < survey->chosen_count; index++) {
-        const struct kl_surveyed *shape = survey->chosen[index];
-        if (lacks(shape, group) && survey->launches - shape->last_seen <= 2 * shape->longest_gap)
+    for (size_t index = 0; index < picker->chosen_count; index++) {
+        const struct kl_candidate *configuration = picker->chosen[index];
+        if (lacks(configuration, group) &&
+            picker->launches - configuration->last_seen <= 2 * configuration->longest_gap)
             return true;
     }
     return false;
 }
 
-static enum kl_errand errand_in_round(const struct kl_surveyed *shape, uint64_t now_ns)
+static enum kl_action action_in_round(const struct kl_candidate *configuration, uint64_t now_ns)
 {
-    while (survey->group < survey->plan->count &&
-           (!awaits_any(survey->group) || now_ns > survey->progress_ns + PATIENCE_NS)) {
-        survey->group++;
-        survey->progress_ns = now_ns;
+    while (picker->group < picker->plan->count &&
+           (!awaits_any(picker->group) || now_ns > picker->progress_ns + PATIENCE_NS)) {
+        picker->group++;
+        picker->progress_ns = now_ns;
     }
-    if (survey->group == survey->plan->count)
+    if (picker->group == picker->plan->count)
         return KL_CLOSE_ROUND;
-    return shape && shape->round == survey->round && lacks(shape, survey->group) ? KL_MEASURE
-                                                                                 : KL_PASS;
+    return configuration && configuration->round == picker->round &&
+                   lacks(configuration, picker->group)
+               ? KL_MEASURE
+               : KL_PASS;
 }
 
-enum kl_errand kl_survey_errand(const struct kl_surveyed *shape, uint64_t now_ns)
+enum kl_action kl_picker_action(const struct kl_candidate *configuration, uint64_t now_ns)
 {
-    enum kl_errand errand = survey->in_round ? errand_in_round(shape, now_ns) : KL_PASS;
-    if (errand != KL_PASS || !shape || shape->is_left_alone)
-        return errand;
-    if (shape->ns <= 0) {
-        uint64_t least = survey->kernels <= FEW_KERNELS ? 1 : 2;
-        return shape->launches >= least + survey->rehearsals / REHEARSALS_A_LAUNCH ? KL_REHEARSE
-                                                                                   : KL_PASS;
+    enum kl_action action = picker->in_round ? action_in_round(configuration, now_ns) : KL_PASS;
+    if (action != KL_PASS || !configuration || configuration->is_left_alone)
+        return action;
+    if (configuration->ns <= 0) {
+        uint64_t least = picker->kernels <= FEW_KERNELS ? 1 : 2;
+        return configuration->launches >= least + picker->trial_runs / TRIAL_RUNS_A_LAUNCH
+                   ? KL_TRIAL_RUN
+                   : KL_PASS;
     }
-    return !survey->in_round && survey->round < UINT8_MAX && has_settled(shape) &&
-                   share_to_measure(shape) >= OPENING_SHARE
+    return !picker->in_round && picker->round < UINT8_MAX && has_settled(configuration) &&
+                   share_to_measure(configuration) >= OPENING_SHARE
                ? KL_OPEN_ROUND
                : KL_PASS;
 }
 
-unsigned kl_survey_group(void)
+unsigned kl_picker_group(void)
 {
-    return survey->group;
+    return picker->group;
 }
 
-void kl_survey_rehearsed(struct kl_surveyed *shape, double ns)
+void kl_picker_timed(struct kl_candidate *configuration, double ns)
 {
-    survey->rehearsals++;
-    survey->work_ns += ns * (double)shape->launches;
-    shape->ns = ns;
+    picker->trial_runs++;
+    picker->work_ns += ns * (double)configuration->launches;
+    configuration->ns = ns;
 }
 
 /* The heaviest stay in the list, in order. */
-static void offer(struct kl_surveyed *shape)
+static void offer(struct kl_candidate *configuration)
 {
-    double share = share_to_measure(shape);
-    size_t place = survey->chosen_count;
+    double share = share_to_measure(configuration);
+    size_t place = picker->chosen_count;
     if (share < LEAST_SHARE)
         return;
-    survey->chosen_count += place < MAX_CHOSEN;
-    for (; place && share_to_measure(survey->chosen[place - 1]) < share; place--) {
+    picker->chosen_count += place < MAX_CHOSEN;
+    for (; place && share_to_measure(picker->chosen[place - 1]) < share; place--) {
         if (place < MAX_CHOSEN)
-            survey->chosen[place] = survey->chosen[place - 1];
+            picker->chosen[place] = picker->chosen[place - 1];
     }
     if (place < MAX_CHOSEN)
-        survey->chosen[place] = shape;
+        picker->chosen[place] = configuration;
 }
 
-void kl_survey_open_round(const struct kl_plan *plan, unsigned device, uint64_t now_ns)
+void kl_picker_open_round(const struct kl_plan *plan, unsigned device, uint64_t now_ns)
 {
-    survey->plan = plan;
-    survey->in_round = true;
-    survey->round++;
-    survey->group = 0;
-    survey->progress_ns = now_ns;
-    survey->chosen_count = 0;
-    for (struct kl_surveyed *shape = survey->shape; shape < survey->shape + survey->count;
-         shape++) {
-        if (shape->key >> DEVICE_SHIFT == device)
-            offer(shape);
+    picker->plan = plan;
+    picker->in_round = true;
+    picker->round++;
+    picker->group = 0;
+    picker->progress_ns = now_ns;
+    picker->chosen_count = 0;
+    for (struct kl_candidate *configuration = picker->configuration;
+         configuration < picker->configuration + picker->count; configuration++) {
+        if (configuration->key >> DEVICE_SHIFT == device)
+            offer(configuration);
     }
-    for (size_t index = 0; index < survey->chosen_count; index++) {
-        struct kl_surveyed *shape = survey->chosen[index];
-        shape->is_heavy = share_to_measure(shape) >= HEAVY_SHARE;
-        shape->round = survey->round;
-        shape->rounds++;
+    for (size_t index = 0; index < picker->chosen_count; index++) {
+        struct kl_candidate *configuration = picker->chosen[index];
+        configuration->is_heavy = share_to_measure(configuration) >= HEAVY_SHARE;
+        configuration->round = picker->round;
+        configuration->rounds++;
     }
 }
 
-void kl_survey_measured(struct kl_surveyed *shape, unsigned group, double ns, uint64_t now_ns)
+void kl_picker_measured(struct kl_candidate *configuration, unsigned group, double ns,
+                        uint64_t now_ns)
 {
-    shape->ns = ns;
-    shape->measured[group]++;
-    survey->progress_ns = now_ns;
+    configuration->ns = ns;
+    configuration->measured[group]++;
+    picker->progress_ns = now_ns;
 }
 
-void kl_survey_waive_patching(struct kl_surveyed *shape)
+void kl_picker_waive_patching(struct kl_candidate *configuration)
 {
-    for (unsigned group = 0; group < survey->plan->count; group++)
-        shape->measured[group] |= survey->plan->group[group].patches;
+    for (unsigned group = 0; group < picker->plan->count; group++)
+        configuration->measured[group] |= picker->plan->group[group].patches;
 }
 
-void kl_survey_close_round(void)
+void kl_picker_close_round(void)
 {
-    survey->in_round = false;
+    picker->in_round = false;
 }

@@ -9,7 +9,7 @@
 
 #include "libkernalin/sampling/counters/metric_groups.h"
 
-struct kl_surveyed {
+struct kl_candidate {
     uint64_t key;
     uint64_t launches;
     uint64_t last_seen; /* these two count all launches */
@@ -22,27 +22,28 @@ struct kl_surveyed {
     uint8_t measured[KL_MAX_GROUPS];
 };
 
-enum kl_errand {
+enum kl_action {
     KL_PASS,
-    KL_REHEARSE,
+    KL_TRIAL_RUN,
     KL_OPEN_ROUND,
     KL_MEASURE,
     KL_CLOSE_ROUND,
 };
 
-bool kl_survey_open(void);
+bool kl_picker_open(void);
 
 /* NULL once there are too many shapes. */
-struct kl_surveyed *kl_survey_count(const struct kl_record *launch);
+struct kl_candidate *kl_picker_count(const struct kl_record *launch);
 
-/* `shape` may be NULL. A measurement is of kl_survey_group. */
-enum kl_errand kl_survey_errand(const struct kl_surveyed *shape, uint64_t now_ns);
-unsigned kl_survey_group(void);
+/* `configuration` may be NULL. A measurement is of kl_picker_group. */
+enum kl_action kl_picker_action(const struct kl_candidate *configuration, uint64_t now_ns);
+unsigned kl_picker_group(void);
 
-void kl_survey_rehearsed(struct kl_surveyed *shape, double ns);
-void kl_survey_open_round(const struct kl_plan *plan, unsigned device, uint64_t now_ns);
-void kl_survey_measured(struct kl_surveyed *shape, unsigned group, double ns, uint64_t now_ns);
-void kl_survey_waive_patching(struct kl_surveyed *shape);
-void kl_survey_close_round(void);
+void kl_picker_timed(struct kl_candidate *configuration, double ns);
+void kl_picker_open_round(const struct kl_plan *plan, unsigned device, uint64_t now_ns);
+void kl_picker_measured(struct kl_candidate *configuration, unsigned group, double ns,
+                        uint64_t now_ns);
+void kl_picker_waive_patching(struct kl_candidate *configuration);
+void kl_picker_close_round(void);
 
 #endif

@@ -72,13 +72,13 @@ static const struct metric metrics[] = {
 
 static const struct metric *const metrics_end = metrics + sizeof metrics / sizeof *metrics;
 
-static void add(struct kl_group *group, uint8_t counter, const char *name)
+static void add(struct kl_metric_group *group, uint8_t counter, const char *name)
 {
     group->counter[group->count] = counter;
     group->name[group->count++] = name;
 }
 
-static bool try_adding(const struct kl_chip *chip, struct kl_group *group,
+static bool try_adding(const struct kl_chip *chip, struct kl_metric_group *group,
                        const struct metric *first, const struct metric *end)
 {
     size_t before = group->count;
@@ -102,14 +102,14 @@ static void place(const struct kl_chip *chip, struct kl_plan *plan, const struct
                   const struct metric *end)
 {
     bool patches = strstr(first->name, "__sass_") != NULL;
-    for (struct kl_group *group = plan->group; group < plan->group + plan->count; group++) {
+    for (struct kl_metric_group *group = plan->group; group < plan->group + plan->count; group++) {
         if (group->patches == patches && try_adding(chip, group, first, end))
             return;
     }
     if (plan->count == KL_MAX_GROUPS)
         return;
-    struct kl_group *group = &plan->group[plan->count];
-    *group = (struct kl_group){.patches = patches};
+    struct kl_metric_group *group = &plan->group[plan->count];
+    *group = (struct kl_metric_group){.patches = patches};
     if (!patches)
         add(group, KL_COUNTER_NS, "gpu__time_duration.sum");
     plan->count += try_adding(chip, group, first, end);

@@ -10,7 +10,7 @@ enum {
     KL_MAX_GROUP_METRICS = 24,
 };
 
-struct kl_group {
+struct kl_metric_group {
     bool patches; /* the kernel's code */
     size_t count;
     const char *name[KL_MAX_GROUP_METRICS];
@@ -21,7 +21,7 @@ struct kl_group {
 /* The first group holds the DRAM's traffic and the tensor cores' share. */
 struct kl_plan {
     size_t count;
-    struct kl_group group[KL_MAX_GROUPS];
+    struct kl_metric_group group[KL_MAX_GROUPS];
 };
 
 /* What fits no group is left out. */

@@ -35,7 +35,7 @@ int __cxa_thread_atexit_impl(void (*destructor)(void *), void *object, void *mod
 extern void *__dso_handle __attribute__((visibility("hidden")));
 // NOLINTEND(bugprone-reserved-identifier)
 
-_Atomic bool kl_monitor_is_running;
+_Atomic bool kl_perfmon_is_running;
 _Atomic bool kl_counters_are_on;
 
 /* Under the lock. */
@@ -55,7 +55,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void yield_at_exit(void *unused)
 {
     (void)unused;
-    kl_monitor_yield();
+    kl_perfmon_yield();
 }
 
 /* CUPTI registers exit handlers as it goes, which run before any of ours, and a call that is under
@@ -68,7 +68,7 @@ static void watch_for_exit(void)
         __cxa_thread_atexit_impl(yield_at_exit, NULL, &__dso_handle);
 }
 
-bool kl_monitor_enter(void)
+bool kl_perfmon_enter(void)
 {
     watch_for_exit();
     struct timespec deadline = kl_deadline(CLOCK_REALTIME, LOCK_WAIT_NS);
@@ -82,13 +82,13 @@ static void unlock(void)
     pthread_mutex_unlock(&lock);
 }
 
-void kl_monitor_leave(void)
+void kl_perfmon_leave(void)
 {
     monitor.used_ns = kl_clock_ns(CLOCK_MONOTONIC);
     unlock();
 }
 
-void kl_monitor_explain(const char *why)
+void kl_perfmon_explain(const char *why)
 {
     kl_say("no hardware counters: %s. Recording the rest", why);
     kl_state_fact(KL_FACT_COUNTERS, why);
@@ -117,7 +117,7 @@ static int initialize(void)
     return result;
 }
 
-int kl_monitor_open_round(const void *context, unsigned device)
+int kl_perfmon_open_round(const void *context, unsigned device)
 {
     int result = initialize();
     kl_pm_sampler_close(true);
@@ -132,12 +132,12 @@ int kl_monitor_open_round(const void *context, unsigned device)
     return 0;
 }
 
-const void *kl_monitor_round_context(void)
+const void *kl_perfmon_round_context(void)
 {
     return monitor.round_context;
 }
 
-void kl_monitor_close_round(void)
+void kl_perfmon_close_round(void)
 {
     if (!monitor.round_context)
         return;
@@ -146,22 +146,22 @@ void kl_monitor_close_round(void)
     if (!monitor.has_had_round || monitor.sampling == KL_PM_ALWAYS)
         monitor.window_ns = kl_clock_ns(CLOCK_MONOTONIC) + AFTER_ROUND_NS;
     if (!monitor.has_had_round) /* for an exit on another thread than the first */
-        atexit(kl_monitor_yield);
+        atexit(kl_perfmon_yield);
     monitor.has_had_round = true;
-    if (atomic_load(&kl_monitor_is_running))
+    if (atomic_load(&kl_perfmon_is_running))
         kl_timeline_pause(false);
     mark(KL_MARK_ROUND_END);
 }
 
-void kl_monitor_give_up(int result)
+void kl_perfmon_give_up(int result)
 {
-    kl_monitor_close_round();
+    kl_perfmon_close_round();
     monitor.sampling = KL_PM_OFF;
     if (atomic_exchange(&kl_counters_are_on, false))
-        kl_monitor_explain(kl_profiler_excuse(result));
+        kl_perfmon_explain(kl_profiler_excuse(result));
 }
 
-static void note_no_pulses(int result)
+static void note_no_pm_samples(int result)
 {
     char note[256];
     snprintf(note, sizeof note, "no PM samples: %s", kl_profiler_excuse(result));
@@ -179,7 +179,7 @@ static void turn_window(uint64_t now_ns)
     int result = initialize();
     result = result ? result : kl_pm_sampler_open(monitor.device);
     if (result != 0)
-        note_no_pulses(result);
+        note_no_pm_samples(result);
     else
         monitor.window_ns = monitor.sampling == KL_PM_ALWAYS
                                 ? UINT64_MAX
@@ -193,7 +193,7 @@ static void tend(void)
         return;
     if (monitor.round_context) {
         if (now_ns - monitor.used_ns > ROUND_IDLE_NS && kl_hold_work()) {
-            kl_monitor_close_round();
+            kl_perfmon_close_round();
             kl_gate_open(&kl_work_gate);
         }
     } else if (monitor.sampling != KL_PM_OFF && now_ns >= monitor.window_ns) {
@@ -209,15 +209,15 @@ static void *run(void *unused)
 {
     kl_self.busy = true;
     kl_relax_capture_mode();
-    while (atomic_load(&kl_monitor_is_running) && may_stage()) {
+    while (atomic_load(&kl_perfmon_is_running) && may_stage()) {
         nanosleep(&(struct timespec){.tv_nsec = TICK_NS}, NULL);
-        if (!kl_monitor_enter())
+        if (!kl_perfmon_enter())
             continue;
-        if (atomic_load(&kl_monitor_is_running))
+        if (atomic_load(&kl_perfmon_is_running))
             tend();
         unlock();
     }
-    kl_monitor_yield();
+    kl_perfmon_yield();
     return unused;
 }
 
@@ -226,16 +226,16 @@ static void release(bool for_good)
 {
     int saved_errno = errno;
     bool was_busy = kl_self.busy;
-    if (!atomic_load(&kl_monitor_is_running) || kl_self.has_monitor || kl_self.calls_cupti ||
-        !kl_file_is_mine() || !kl_monitor_enter())
+    if (!atomic_load(&kl_perfmon_is_running) || kl_self.has_monitor || kl_self.calls_cupti ||
+        !kl_file_is_mine() || !kl_perfmon_enter())
         return;
     KL_DEFER_CANCELLATION();
     kl_self.busy = true;
     if (for_good) {
-        atomic_store(&kl_monitor_is_running, false);
+        atomic_store(&kl_perfmon_is_running, false);
         atomic_store(&kl_counters_are_on, false);
     }
-    kl_monitor_close_round();
+    kl_perfmon_close_round();
     if (kl_pm_sampler_is_open())
         monitor.window_ns = kl_clock_ns(CLOCK_MONOTONIC) + FIRST_WINDOW_NS;
     kl_pm_sampler_close(may_stage());
@@ -244,44 +244,44 @@ static void release(bool for_good)
     errno = saved_errno;
 }
 
-void kl_monitor_release(void)
+void kl_perfmon_release(void)
 {
     release(false);
 }
 
-void kl_monitor_yield(void)
+void kl_perfmon_yield(void)
 {
     release(true);
 }
 
-void kl_monitor_start(enum kl_pm_sampling sampling, unsigned device)
+void kl_perfmon_start(enum kl_pm_sampling sampling, unsigned device)
 {
     struct kl_cupti cupti;
     kl_arguments_load();
-    if (!kl_cupti_load(&cupti) || !kl_profiler_load(cupti.library) || !kl_solitude_load()) {
-        kl_monitor_explain(kl_profiler_excuse(KL_PROFILER_TOO_OLD));
+    if (!kl_cupti_load(&cupti) || !kl_profiler_load(cupti.library) || !kl_exclusive_launch_load()) {
+        kl_perfmon_explain(kl_profiler_excuse(KL_PROFILER_TOO_OLD));
         return;
     }
     monitor.sampling = sampling;
     monitor.device = device;
     monitor.window_ns =
         kl_clock_ns(CLOCK_MONOTONIC) + (sampling == KL_PM_ALWAYS ? 0 : FIRST_WINDOW_NS);
-    atomic_store(&kl_monitor_is_running, true);
+    atomic_store(&kl_perfmon_is_running, true);
     if (!kl_spawn("kernalin-pm", run)) {
-        atomic_store(&kl_monitor_is_running, false);
-        kl_monitor_explain("no thread could be started");
+        atomic_store(&kl_perfmon_is_running, false);
+        kl_perfmon_explain("no thread could be started");
         return;
     }
     watch_for_exit();
-    atexit(kl_monitor_yield);
+    atexit(kl_perfmon_yield);
     mark(KL_MARK_HOLD);
     kl_state_fact(KL_FACT_COUNTERS, KL_COUNTERS_ON);
     atomic_store(&kl_counters_are_on, true);
 }
 
-void kl_monitor_forget(void)
+void kl_perfmon_forget(void)
 {
-    atomic_store(&kl_monitor_is_running, false);
+    atomic_store(&kl_perfmon_is_running, false);
     atomic_store(&kl_counters_are_on, false);
     memset(&monitor, 0, sizeof monitor);
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

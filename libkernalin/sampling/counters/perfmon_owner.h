@@ -12,30 +12,30 @@
 #include "libkernalin/config.h"
 
 /* Whether calls must pass the gate, and whether launches are still being surveyed. */
-extern _Atomic bool kl_monitor_is_running;
+extern _Atomic bool kl_perfmon_is_running;
 extern _Atomic bool kl_counters_are_on;
 
 /* From a hook, once timeline mode has started on that device. */
-void kl_monitor_start(enum kl_pm_sampling sampling, unsigned device);
+void kl_perfmon_start(enum kl_pm_sampling sampling, unsigned device);
 
 /* Says on stderr and in the trace why there will be no counters. */
-void kl_monitor_explain(const char *why);
+void kl_perfmon_explain(const char *why);
 
 /* Takes the lock, unless another thread has it for long. A capture begins only under it. */
-bool kl_monitor_enter(void);
-void kl_monitor_leave(void);
+bool kl_perfmon_enter(void);
+void kl_perfmon_leave(void);
 
 /* These four under the lock. The first gives CUPTI's result. */
-int kl_monitor_open_round(const void *context, unsigned device);
-const void *kl_monitor_round_context(void); /* NULL between rounds */
-void kl_monitor_close_round(void);
-void kl_monitor_give_up(int result);
+int kl_perfmon_open_round(const void *context, unsigned device);
+const void *kl_perfmon_round_context(void); /* NULL between rounds */
+void kl_perfmon_close_round(void);
+void kl_perfmon_give_up(int result);
 
 /* Any thread: before a context ends, and before another tool's call goes on to CUPTI. */
-void kl_monitor_release(void);
-void kl_monitor_yield(void);
+void kl_perfmon_release(void);
+void kl_perfmon_yield(void);
 
 /* In a forked child. */
-void kl_monitor_forget(void);
+void kl_perfmon_forget(void);
 
 #endif

@@ -16,7 +16,7 @@ enum {
     BUFFER_BYTES = 16 << 20,
 };
 
-const char *const kl_pulse_metrics[KL_PULSE_SHARES] = {
+const char *const kl_pm_sample_metrics[KL_PM_SAMPLE_SHARES] = {
     "dram__read_throughput" OF_PEAK, "dram__write_throughput" OF_PEAK, "sm__cycles_active" OF_PEAK,
     "sm__pipe_tensor_cycles_active_realtime" OF_PEAK};
 
@@ -37,7 +37,7 @@ static int prepare(unsigned device)
     int result = kl_profiler.chip(&name);
     struct kl_chip chip = {KL_CUPTI_FOR_SAMPLING, name.name, NULL};
     if (result == 0 &&
-        kl_profiler_configure(&chip, kl_pulse_metrics, KL_PULSE_SHARES, &sampler.config))
+        kl_profiler_configure(&chip, kl_pm_sample_metrics, KL_PM_SAMPLE_SHARES, &sampler.config))
         sampler.host = kl_profiler_open_host(&chip);
     return result || sampler.host ? result : KL_CUPTI_NOT_SUPPORTED;
 }
@@ -64,8 +64,8 @@ static int start(void)
 {
     struct kl_cupti_sampling_size size = {KL_CUPTI_HEAD(kl_cupti_sampling_size, bytes),
                                           sampler.object,
-                                          kl_pulse_metrics,
-                                          KL_PULSE_SHARES,
+                                          kl_pm_sample_metrics,
+                                          KL_PM_SAMPLE_SHARES,
                                           MOST_SAMPLES,
                                           0};
     int result = configure();
@@ -129,22 +129,22 @@ static void stage(size_t index, const struct kl_anchor *now, uint64_t cupti_ns)
                                         index,
                                         0,
                                         0};
-    double percent[KL_PULSE_SHARES];
+    double percent[KL_PM_SAMPLE_SHARES];
     if (kl_profiler.sample_time(&time) != 0 || time.end - time.start > 10 * INTERVAL_NS ||
-        kl_profiler_evaluate(sampler.host, &sampler.results, index, kl_pulse_metrics,
-                             KL_PULSE_SHARES, percent) != 0)
+        kl_profiler_evaluate(sampler.host, &sampler.results, index, kl_pm_sample_metrics,
+                             KL_PM_SAMPLE_SHARES, percent) != 0)
         return;
     double age_ns = (double)(int64_t)(cupti_ns - on_cuptis_clock(&time));
     struct kl_record record = {
-        .kind = KL_PULSE,
-        .field_count = KL_PULSE_FIELDS,
+        .kind = KL_PM_SAMPLE,
+        .field_count = KL_PM_SAMPLE_FIELDS,
         .device = (uint8_t)sampler.device,
         .ticks = now->ticks,
-        .field[KL_PULSE_NS] = time.end - time.start,
-        .field[KL_PULSE_START] =
+        .field[KL_PM_SAMPLE_NS] = time.end - time.start,
+        .field[KL_PM_SAMPLE_START] =
             now->ticks - (uint64_t)(int64_t)(age_ns / kl_ns_per_tick(&kl_clock_start, now)),
     };
-    for (unsigned share = 0; share < KL_PULSE_SHARES; share++)
+    for (unsigned share = 0; share < KL_PM_SAMPLE_SHARES; share++)
         record.field[share] = percent[share] >= 0 && percent[share] < 200
                                   ? (uint64_t)(percent[share] * KL_WHOLE_SHARE / 100)
                                   : KL_UNKNOWN;

@@ -14,7 +14,7 @@ static struct {
     void *host;
 
     void *object; /* NULL while closed */
-    const struct kl_group *group;
+    const struct kl_metric_group *group;
     struct kl_image results;
 } profiler;
 
@@ -67,7 +67,7 @@ bool kl_range_profiler_suits(unsigned device)
 
 static int configure(void)
 {
-    const struct kl_group *group = profiler.group;
+    const struct kl_metric_group *group = profiler.group;
     struct kl_cupti_range_size size = {KL_CUPTI_HEAD(kl_cupti_range_size, bytes),
                                        profiler.object,
                                        group->name,
@@ -101,7 +101,7 @@ static int configure(void)
 /* With only a new configuration, every call succeeds and every value is NaN. */
 static int select_group(const void *context, unsigned group)
 {
-    const struct kl_group *wanted = &profiler.plan.group[group];
+    const struct kl_metric_group *wanted = &profiler.plan.group[group];
     if (profiler.object && profiler.group == wanted)
         return kl_profiler_clear(kl_profiler.range_clear, profiler.object, &profiler.results);
     kl_range_profiler_close();
@@ -123,7 +123,7 @@ int kl_range_profiler_begin(const void *context, unsigned group)
 
 int kl_range_profiler_end(double values[KL_MAX_GROUP_METRICS])
 {
-    const struct kl_group *group = profiler.group;
+    const struct kl_metric_group *group = profiler.group;
     struct kl_cupti_range_stop stop = {KL_CUPTI_HEAD(kl_cupti_range_stop, is_complete),
                                        .object = profiler.object};
     struct kl_cupti_range_decode decode = {KL_CUPTI_HEAD(kl_cupti_range_decode, dropped),

@@ -31,11 +31,11 @@ static struct {
     _Atomic uint32_t repeat_samples; /* up to SETTLING_SAMPLES */
     _Atomic uint64_t ration_ms; /* the clock, plus a period for each sample taken ahead of it */
     _Alignas(64) _Atomic uint32_t entry[SETS][WAYS];
-} shapes;
+} configurations;
 
-void kl_shapes_open(void)
+void kl_sample_rates_open(void)
 {
-    atomic_store(&shapes.novel_weight_us, MOST_WEIGHT_US);
+    atomic_store(&configurations.novel_weight_us, MOST_WEIGHT_US);
 }
 
 static inline bool can_be_timed(const struct kl_record *call)
@@ -48,7 +48,7 @@ static inline bool can_be_timed(const struct kl_record *call)
 }
 
 /* Native stacks are sampled, and would split one shape into many. */
-static inline uint64_t shape_of(const struct kl_record *call)
+static inline uint64_t configuration_of(const struct kl_record *call)
 {
     uint64_t what = call->kind <= KL_GRAPH ? call->field[KL_LAUNCH_KERNEL] : call->kind;
     uint64_t where = kl_python_is_readable() ? call->stack : 0;
@@ -57,41 +57,42 @@ static inline uint64_t shape_of(const struct kl_record *call)
                        call->field[KL_LAUNCH_GRID] ^ block << 20);
 }
 
-static inline uint32_t tag_of(uint64_t shape)
+static inline uint32_t tag_of(uint64_t configuration)
 {
-    return (uint32_t)(shape >> (32 + TAG_SHIFT)) | 1;
+    return (uint32_t)(configuration >> (32 + TAG_SHIFT)) | 1;
 }
 
-static inline _Atomic uint32_t *find(uint64_t shape, uint32_t *held)
+static inline _Atomic uint32_t *find(uint64_t configuration, uint32_t *held)
 {
-    _Atomic uint32_t *set = shapes.entry[shape % SETS];
+    _Atomic uint32_t *set = configurations.entry[configuration % SETS];
     for (unsigned way = 0; way < WAYS; way++) {
         *held = atomic_load_explicit(&set[way], memory_order_relaxed);
-        if (*held >> TAG_SHIFT == tag_of(shape))
+        if (*held >> TAG_SHIFT == tag_of(configuration))
             return &set[way];
     }
-    *held = tag_of(shape) << TAG_SHIFT;
+    *held = tag_of(configuration) << TAG_SHIFT;
     return NULL;
 }
 
 static inline bool has_settled(void)
 {
-    return atomic_load_explicit(&shapes.repeat_samples, memory_order_relaxed) >= SETTLING_SAMPLES;
+    return atomic_load_explicit(&configurations.repeat_samples, memory_order_relaxed) >=
+           SETTLING_SAMPLES;
 }
 
-void kl_shape_prefetch(const struct kl_record *call)
+void kl_sample_rate_prefetch(const struct kl_record *call)
 {
-    __builtin_prefetch(shapes.entry[shape_of(call) % SETS]);
+    __builtin_prefetch(configurations.entry[configuration_of(call) % SETS]);
 }
 
-uint32_t kl_shape_weight_us(const struct kl_record *call)
+uint32_t kl_sample_rate_weight_us(const struct kl_record *call)
 {
     uint32_t held = 0;
     if (!can_be_timed(call))
         return 0;
-    find(shape_of(call), &held);
+    find(configuration_of(call), &held);
     if ((held & SAMPLES_MASK) != SAMPLES_MASK)
-        return atomic_load_explicit(&shapes.novel_weight_us, memory_order_relaxed);
+        return atomic_load_explicit(&configurations.novel_weight_us, memory_order_relaxed);
     uint32_t weight_us = (held & WEIGHT_MASK) >> (has_settled() ? SETTLED_SHIFT : 0);
     return weight_us > LEAST_WEIGHT_US ? weight_us : LEAST_WEIGHT_US;
 }
@@ -99,21 +100,22 @@ uint32_t kl_shape_weight_us(const struct kl_record *call)
 static void ration(bool is_novel)
 {
     uint64_t now_ms = kl_clock_ns(CLOCK_MONOTONIC) / KL_MS;
-    uint64_t ration_ms = atomic_load_explicit(&shapes.ration_ms, memory_order_relaxed);
+    uint64_t ration_ms = atomic_load_explicit(&configurations.ration_ms, memory_order_relaxed);
     ration_ms = ration_ms > now_ms ? ration_ms : now_ms;
     bool is_spent = ration_ms - now_ms >= (uint64_t)NOVEL_BURST * NOVEL_PERIOD_MS;
     if (is_novel && !is_spent)
-        atomic_store_explicit(&shapes.ration_ms, ration_ms + NOVEL_PERIOD_MS, memory_order_relaxed);
-    atomic_store_explicit(&shapes.novel_weight_us, is_spent ? RATIONED_WEIGHT_US : MOST_WEIGHT_US,
-                          memory_order_relaxed);
+        atomic_store_explicit(&configurations.ration_ms, ration_ms + NOVEL_PERIOD_MS,
+                              memory_order_relaxed);
+    atomic_store_explicit(&configurations.novel_weight_us,
+                          is_spent ? RATIONED_WEIGHT_US : MOST_WEIGHT_US, memory_order_relaxed);
 }
 
-uint64_t kl_shape_count_sample(const struct kl_record *call)
+uint64_t kl_sample_rate_count_sample(const struct kl_record *call)
 {
     uint32_t held = 0;
-    uint64_t shape = shape_of(call);
-    _Atomic uint32_t *entry = find(shape, &held);
-    _Atomic uint32_t *set = shapes.entry[shape % SETS];
+    uint64_t configuration = configuration_of(call);
+    _Atomic uint32_t *entry = find(configuration, &held);
+    _Atomic uint32_t *set = configurations.entry[configuration % SETS];
     for (unsigned way = 0; way < WAYS && !entry; way++)
         entry = atomic_load_explicit(&set[way], memory_order_relaxed) ? NULL : &set[way];
     bool is_novel = (held & SAMPLES_MASK) != SAMPLES_MASK;
@@ -121,15 +123,15 @@ uint64_t kl_shape_count_sample(const struct kl_record *call)
         atomic_store_explicit(entry ? entry : &set[kl_hash_mix(0, kl_ticks()) % WAYS],
                               held + ONE_SAMPLE, memory_order_relaxed);
     else if (!has_settled())
-        atomic_fetch_add_explicit(&shapes.repeat_samples, 1, memory_order_relaxed);
+        atomic_fetch_add_explicit(&configurations.repeat_samples, 1, memory_order_relaxed);
     ration(is_novel);
-    return shape;
+    return configuration;
 }
 
-void kl_shape_learn(uint64_t shape, uint64_t elapsed_ns)
+void kl_sample_rate_learn(uint64_t configuration, uint64_t elapsed_ns)
 {
     uint32_t held = 0;
-    _Atomic uint32_t *entry = find(shape, &held);
+    _Atomic uint32_t *entry = find(configuration, &held);
     uint32_t before = held & WEIGHT_MASK;
     uint32_t now =
         elapsed_ns / 1000 < MOST_WEIGHT_US ? (uint32_t)(elapsed_ns / 1000) : MOST_WEIGHT_US;

@@ -13,16 +13,16 @@ enum {
     KL_TIMING_GAP_US = 2500 /* the mean weight that passes between two timed calls */
 };
 
-void kl_shapes_open(void);
+void kl_sample_rates_open(void);
 
 /* Only a hint, so the call's stack may be a guess. */
-void kl_shape_prefetch(const struct kl_record *call);
+void kl_sample_rate_prefetch(const struct kl_record *call);
 
 /* 0 for a call that is never timed. */
-uint32_t kl_shape_weight_us(const struct kl_record *call);
+uint32_t kl_sample_rate_weight_us(const struct kl_record *call);
 
 /* Returns the shape, to be given its result later. */
-uint64_t kl_shape_count_sample(const struct kl_record *call);
-void kl_shape_learn(uint64_t shape, uint64_t elapsed_ns);
+uint64_t kl_sample_rate_count_sample(const struct kl_record *call);
+void kl_sample_rate_learn(uint64_t configuration, uint64_t elapsed_ns);
 
 #endif

@@ -27,7 +27,7 @@ enum {
 struct pair {
     void *start;
     void *end;
-    uint64_t shape;
+    uint64_t configuration;
     struct kl_record timing;
 };
 
@@ -74,7 +74,7 @@ void kl_timing_open(bool wanted)
 {
     atomic_store(&timing.state, wanted ? UNLOADED : OFF);
     atomic_store(&timing.paused, false);
-    kl_shapes_open();
+    kl_sample_rates_open();
 }
 
 void kl_timing_pause(bool paused)
@@ -202,7 +202,7 @@ static struct kl_stopwatch *begin(const struct kl_record *call)
     /* The gaps are random, or they could fall in step with a loop. */
     kl_self.random = kl_hash_mix(kl_self.random, kl_ticks());
     kl_self.timing_credit_us += (int32_t)(kl_self.random % (2 * (uint64_t)KL_TIMING_GAP_US));
-    if (!kl_shape_weight_us(call) || kl_capture_is_open())
+    if (!kl_sample_rate_weight_us(call) || kl_capture_is_open())
         return NULL;
     if (kl_sheds(KL_SHED_STACKS) || !is_ready()) {
         kl_self.timing_credit_us = BACK_OFF_US;
@@ -217,7 +217,7 @@ static struct kl_stopwatch *begin(const struct kl_record *call)
     if (!make_event(&pair->start) || !make_event(&pair->end)) {
         kl_self.timing_credit_us = BACK_OFF_US;
     } else if (stopwatch->pending < PAIRS && may_record_on(stopwatch, stream)) {
-        pair->shape = kl_shape_count_sample(call);
+        pair->configuration = kl_sample_rate_count_sample(call);
         uint64_t ticks = kl_ticks();
         stopwatch->begun_ticks = timing.driver.record(pair->start, stream) == 0 ? ticks : 0;
     }
@@ -275,7 +275,7 @@ static bool collect_one(struct pair *pair)
         return result != KL_CU_NOT_READY;
     pair->timing.field[KL_WORK_NS] = (uint64_t)((double)elapsed_ms * KL_MS);
     pair->timing.ticks = kl_ticks();
-    kl_shape_learn(pair->shape, pair->timing.field[KL_WORK_NS]);
+    kl_sample_rate_learn(pair->configuration, pair->timing.field[KL_WORK_NS]);
     kl_stage(KL_LOSS_CALLS, &pair->timing);
     return true;
 }

@@ -21,7 +21,7 @@ struct kl_stopwatch *kl_timing_begin(const struct kl_record *call);
 /* NULL unless this call is to be timed. Then both of the next two must follow. */
 static inline struct kl_stopwatch *kl_timing_begin_if_due(const struct kl_record *call)
 {
-    kl_self.timing_credit_us -= (int32_t)kl_shape_weight_us(call);
+    kl_self.timing_credit_us -= (int32_t)kl_sample_rate_weight_us(call);
     return __builtin_expect(kl_self.timing_credit_us < 0, 0) ? kl_timing_begin(call) : NULL;
 }
 
