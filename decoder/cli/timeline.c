@@ -76,7 +76,7 @@ static size_t ask(const struct kl_traces *traces, uint64_t ms, jobs *asked)
     return running;
 }
 
-static const char *failed_alloc_of(enum kl_answer answer)
+static const char *error_of(enum kl_answer answer)
 {
     switch (answer) {
     case KL_ANSWER_ALREADY_ON:
@@ -116,7 +116,7 @@ static void follow(struct job *job, int64_t waited_ns, uint64_t ms)
     if (!job->is_done || is_on)
         return;
     if (answer != KL_ANSWER_NONE) {
-        kl_complain("process %u %s", job->pid, failed_alloc_of(answer));
+        kl_complain("process %u %s", job->pid, error_of(answer));
     } else if (runs) {
         write_request(job->path, 0);
         kl_complain("process %u did not answer; it may be stopped, or have an older recorder",

@@ -226,8 +226,8 @@ static const char *sentence_of(const struct scene *scene, struct kl_process_set 
 }
 
 /* The odd ones' groups come first. */
-static void table(const struct scene *scene, struct kl_process_set odd,
-                  struct kl_evidence_table *out)
+static void fill_table(const struct scene *scene, struct kl_process_set odd,
+                       struct kl_evidence_table *out)
 {
     const struct kl_process_set *members = &scene->ranks->members;
     size_t shown[MAX_GROUPS];
@@ -267,7 +267,7 @@ static struct kl_finding *add(struct scene *scene, enum kl_severity severity,
     kl_add_number(&finding->metrics, "waited_ns",
                   scene->waiters.count ? (double)process_at(scene, scene->waiters.item[0])->quiet_ns
                                        : NAN);
-    table(scene, odd, &finding->table);
+    fill_table(scene, odd, &finding->table);
     return finding;
 }
 

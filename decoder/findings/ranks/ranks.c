@@ -209,21 +209,21 @@ void kl_merge_findings(struct kl_report *report)
     struct kl_finding *all = report->findings.item;
     size_t kept = 0;
     for (size_t index = 0; index < report->findings.count; index++) {
-        struct shared *set = all[index].brief ? NULL : shared_of(&groups, &taken, &all[index]);
-        if (set)
-            *KL_PUSH(&set->processes) = all[index].process;
-        if (set && set->processes.count > 1)
+        struct shared *shared = all[index].brief ? NULL : shared_of(&groups, &taken, &all[index]);
+        if (shared)
+            *KL_PUSH(&shared->processes) = all[index].process;
+        if (shared && shared->processes.count > 1)
             continue;
-        if (set)
-            set->kept = kept;
+        if (shared)
+            shared->kept = kept;
         all[kept++] = all[index];
     }
     report->findings.count = kept;
     for (size_t index = 0; index < groups.count; index++) {
-        struct shared *set = kl_table_at(&groups, index);
-        *KL_PUSH(&report->arena.owned) = set->processes.item;
-        all[set->kept].processes = set->processes.item;
-        all[set->kept].process_count = set->processes.count;
+        struct shared *shared = kl_table_at(&groups, index);
+        *KL_PUSH(&report->arena.owned) = shared->processes.item;
+        all[shared->kept].processes = shared->processes.item;
+        all[shared->kept].process_count = shared->processes.count;
     }
     kl_table_free(&groups);
     kl_table_free(&taken);

@@ -226,8 +226,8 @@ static struct reason reason_for(const struct kl_ranks *ranks, const struct compa
                            own->advice, own->site};
 }
 
-static void table(struct kl_arena *arena, const struct comparison *found, const char *who,
-                  struct kl_evidence_table *out)
+static void fill_table(struct kl_arena *arena, const struct comparison *found, const char *who,
+                       struct kl_evidence_table *out)
 {
     out->caption = kl_format(arena, "A step of %s, beside the median rank's", who);
     for (unsigned category = 0; category <= KL_TIME_CATEGORIES; category++) {
@@ -277,7 +277,7 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
     kl_add_number(&finding->metrics, "usual_step_ns", round(found->usual.step_ns));
     kl_add_number(&finding->metrics, "wait_ns", round(found->slowest->wait_ns));
     kl_add_number(&finding->metrics, "usual_wait_ns", round(found->usual.wait_ns));
-    table(arena, found, first, &finding->table);
+    fill_table(arena, found, first, &finding->table);
 }
 
 struct kl_check kl_check_straggler(const struct kl_ranks *ranks)

@@ -249,8 +249,8 @@ static const char *calm_verdict(struct kl_report *report)
                      is_slowed ? ", which the tracing itself adds to" : "");
 }
 
-static bool any_stats(const struct kl_report *report,
-                      bool (*fits)(const struct kl_report *, const struct kl_kernel_stats *))
+static bool any_kernel(const struct kl_report *report,
+                       bool (*fits)(const struct kl_report *, const struct kl_kernel_stats *))
 {
     for (size_t process = 0; process < report->processes.count; process++) {
         const struct kl_summary *summary = &report->processes.item[process];
@@ -281,8 +281,8 @@ bool kl_is_chosen(const struct kl_report *report, const struct kl_kernel_stats *
 bool kl_choose_kernel(struct kl_report *report, const char *name)
 {
     report->kernel = name;
-    report->kernel_is_exact = any_stats(report, has_that_name);
-    return any_stats(report, kl_is_chosen);
+    report->kernel_is_exact = any_kernel(report, has_that_name);
+    return any_kernel(report, kl_is_chosen);
 }
 
 static void compare_ranks(struct kl_report *report)

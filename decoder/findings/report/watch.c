@@ -100,7 +100,7 @@ static void pay(struct kl_watcher *watcher)
     watcher->spent_ns = spent_ns;
 }
 
-static bool analysis_next(struct kl_watcher *watcher)
+static bool analyze_next(struct kl_watcher *watcher)
 {
     struct kl_watched *next = NULL;
     for (size_t index = 0; index < watcher->watched.count; index++) {
@@ -163,7 +163,7 @@ void kl_watcher_refresh(struct kl_watcher *watcher, bool is_thorough)
     for (size_t index = 0; index < watcher->watched.count; index++)
         read_header(&watched[index]);
     pay(watcher);
-    while ((is_thorough || watcher->credit_ns > 0) && analysis_next(watcher))
+    while ((is_thorough || watcher->credit_ns > 0) && analyze_next(watcher))
         continue;
     for (size_t first = 0, end = 0; first < watcher->watched.count; first = end) {
         while (end < watcher->watched.count && watched[end].run == watched[first].run)

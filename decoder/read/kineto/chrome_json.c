@@ -122,8 +122,8 @@ static int on_string(void *context, const unsigned char *text, size_t length)
 static int may_go_deeper(struct parser *parser)
 {
     if (parser->depth >= MAX_DEPTH)
-        parser->outcome.failed_alloc = "is nested more than 256 levels deep, which no profile is";
-    return !parser->outcome.failed_alloc;
+        parser->outcome.exceeded_limit = "is nested more than 256 levels deep, which no profile is";
+    return !parser->outcome.exceeded_limit;
 }
 
 static int on_object(void *context)
@@ -205,7 +205,7 @@ static size_t next_event(const unsigned char *bytes, size_t at, size_t end, unsi
 static bool feed(struct parser *parser, const unsigned char *bytes, size_t count, bool is_lost,
                  unsigned *seen)
 {
-    for (size_t at = 0; at < count && !parser->outcome.failed_alloc;) {
+    for (size_t at = 0; at < count && !parser->outcome.exceeded_limit;) {
         if (is_lost && (at = next_event(bytes, at, count, seen)) == count)
             break;
         if (is_lost)
@@ -231,15 +231,16 @@ struct kl_chrome_outcome kl_chrome_read(const char *path, kl_chrome_taker *take,
     start(&parser, "");
     int count = 0;
     for (uint64_t done = 0;
-         file && !parser.outcome.failed_alloc && (count = gzread(file, bytes, BUFFER_BYTES)) > 0;
+         file && !parser.outcome.exceeded_limit && (count = gzread(file, bytes, BUFFER_BYTES)) > 0;
          done += (uint64_t)count) {
         size_t mark = !done && count >= 3 && memcmp(bytes, BYTE_ORDER_MARK, 3) == 0 ? 3 : 0;
         is_lost = feed(&parser, bytes + mark, (size_t)count - mark, is_lost, &seen);
         parser.idle_bytes += (uint64_t)count;
         if (parser.idle_bytes > MAX_IDLE_BYTES)
-            parser.outcome.failed_alloc = "has 16 MiB in a row with no event, which no profile has";
+            parser.outcome.exceeded_limit =
+                "has 16 MiB in a row with no event, which no profile has";
         if (done > MAX_BYTES)
-            parser.outcome.failed_alloc = "is over 64 GiB unpacked, the most that is read";
+            parser.outcome.exceeded_limit = "is over 64 GiB unpacked, the most that is read";
     }
     parser.outcome.is_cut = !is_lost && parser.depth != 0;
     if (file)

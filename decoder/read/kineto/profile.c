@@ -75,9 +75,9 @@ const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_
     kineto->trace = trace;
     profile->links = KL_TABLE_OF(struct link);
     struct kl_chrome_outcome outcome = kl_kineto_read(kineto, path);
-    if (outcome.failed_alloc)
+    if (outcome.exceeded_limit)
         return kl_format(arena, "%s; export it again from torch.profiler, with fewer steps",
-                         outcome.failed_alloc);
+                         outcome.exceeded_limit);
     if (!kineto->spans.count && !kineto->runs.count)
         return outcome.is_cut ? "is JSON that is cut off before any event of torch.profiler's; "
                                 "export or copy it again"

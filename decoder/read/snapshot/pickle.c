@@ -276,7 +276,7 @@ static void make_tuple(struct machine *machine, size_t count)
     deepen(machine, depth);
 }
 
-static void note_failed_alloc(struct machine *machine, int opcode)
+static void reject_opcode(struct machine *machine, int opcode)
 {
     if (opcode && strchr(code_opcodes, opcode))
         fail(machine, "is a pickle of Python objects, and reading it would run code; a memory "
@@ -325,7 +325,7 @@ static inline bool step(struct machine *machine, int opcode)
     case TUPLE3:           make_tuple(machine, (size_t)(opcode - TUPLE1) + 1); break;
     case FRAME:            take(machine, 8); break;
     case STOP:             return false;
-    default:               note_failed_alloc(machine, opcode);
+    default:               reject_opcode(machine, opcode);
     }
     // clang-format on
     return true;
