@@ -173,7 +173,7 @@ RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
 	$(addprefix $(STANDIN)/old/libcupti.so.,11.8 12) \
-	$(BUILD)/sanitized/kernalin $(BUILD)/samples/driver_churn \
+	$(BUILD)/sanitized/kernalin $(BUILD)/reversed/kernalin $(BUILD)/samples/driver_churn \
 	$(addprefix $(BUILD)/hosts/,routes busy awkward metric_groups libnoise.so libinterposer.so libforeign.so \
 		libcupti_client.so throws libbad_disk.so) \
 	$(foreach kind,address thread,$(BUILD)/$(kind)/libkernalin.so $(BUILD)/$(kind)/awkward)
@@ -205,13 +205,19 @@ $(BUILD)/sanitized/kernalin: $(SANITIZED_DECODER) $(BUILD)/libkernalin.so
 	$(CC) $(SANITIZE) -o $@ $(SANITIZED_DECODER) $(DECODER_LIBS)
 	ln -sf ../libkernalin.so $(@D)/
 
+# The command with its rules' rows in the opposite order.
+$(BUILD)/reversed/kernalin: decoder/findings/rules.c $(filter-out %/findings/rules.c.o,$(SANITIZED_DECODER))
+	@mkdir -p $(@D)/decoder/findings
+	grep '^[A-Z]*_RULE' decoder/findings/rules.def | tac >$(@D)/decoder/findings/rules.def
+	$(CC) -I$(@D) $(TEST_FLAGS) $(SANITIZE) -o $@ $^ $(DECODER_LIBS)
+
 $(BUILD)/sanitized/%_test: $(BUILD)/sanitized/test/unit/%_test.c.o $(SANITIZED_READER)
 	$(CC) $(SANITIZE) -pthread -o $@ $^ $(DECODER_LIBS) -lcmocka
 
 $(BUILD)/sanitized/ring_test: $(RECORDER_SOURCES:%=$(BUILD)/sanitized/%.o)
 
 $(BUILD)/sanitized/ring_threads_test: test/unit/ring_test.c $(CORE_SOURCES) \
-	$(call files_under,decoder/base decoder/read,%.c) $(HEADERS)
+	$(call files_under,decoder/base decoder/frameworks decoder/read,%.c) $(HEADERS)
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -O1 -fsanitize=thread -fno-strict-aliasing -o $@ $(filter %.c,$^) \
 		$(DECODER_LIBS) -lcmocka

@@ -6,7 +6,8 @@
 #include <unistd.h>
 
 enum {
-    MAX_OUTPUT_BYTES = 1 << 18,
+    MAX_OUTPUT_BYTES = 64 << 20,
+    READ_BYTES = 1 << 16,
     NOT_RUN = 127,
 };
 
@@ -32,10 +33,14 @@ char *kl_output_of(struct kl_arena *arena, const char *const *arguments,
     if (child == 0)
         become(arguments, variables, ends[1]);
     close(ends[1]);
-    char *text = kl_new(MAX_OUTPUT_BYTES + 1, 1);
+    char *text = NULL;
+    size_t capacity = 0;
     size_t length = 0;
-    for (ssize_t count = 0; (count = read(ends[0], text + length, MAX_OUTPUT_BYTES - length)) > 0;)
-        length += (size_t)count;
+    for (ssize_t count = 1; count > 0 && length < MAX_OUTPUT_BYTES;) {
+        text = kl_grow(text, &capacity, length + READ_BYTES + 1, 1);
+        count = read(ends[0], text + length, READ_BYTES);
+        length += count > 0 ? (size_t)count : 0;
+    }
     close(ends[0]);
     int status = -1;
     if (child > 0)

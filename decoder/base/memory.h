@@ -27,6 +27,8 @@ void *kl_grow(void *items, size_t *capacity, size_t needed, size_t size);
              : kl_grow((list)->item, &(list)->capacity, (list)->count + 1, sizeof *(list)->item), \
      &(list)->item[(list)->count++])
 
+typedef KL_LIST(const char *) kl_sentences;
+
 #define KL_COUNT(array) (sizeof(array) / sizeof *(array))
 
 /* qsort, but an empty list may have no array. */

@@ -3,6 +3,7 @@
 
 #include "decoder/cli/cli.h"
 #include "decoder/cli/report.h"
+#include "decoder/render/json/diff.h"
 #include "decoder/render/text/diff.h"
 
 struct gates {

@@ -238,13 +238,13 @@ static void judge_trial(struct doctor *doctor, const char *version, const struct
     if (route && strcmp(route, "driver") == 0)
         limit = "this allocator backend shows only driver calls. Use backend:native to see "
                 "fragmentation";
-    else if (!route || strcmp(route, "tracker") != 0 || trial->lost[KL_LOSS_ALLOCATOR])
+    else if (!route || strcmp(route, "tracker") != 0 || trial->coverage.lost[KL_LOSS_ALLOCATOR])
         limit =
             "its segments cannot be followed, so fragmentation is not checked. Use a stock wheel "
             "of 2.2 or later";
-    else if (!trial->counts.launches)
+    else if (!trial->run.counts.launches)
         limit = "its launches were not seen. Look for another CUDA interposer in LD_PRELOAD";
-    else if (!trial->steps)
+    else if (!trial->steps.count)
         limit = "optimizer steps are not seen, so figures are given by the second";
     say(doctor, limit ? LIMITED : WORKS, "PyTorch",
         kl_format(&doctor->arena, "%s: %s.", version,
@@ -281,7 +281,7 @@ static bool record_trial(struct doctor *doctor, const char *mode, struct kl_repo
 
 static void judge_timeline(struct doctor *doctor, const struct kl_summary *trial)
 {
-    if (trial->counts.activities)
+    if (trial->run.counts.activities)
         say(doctor, WORKS, "Timeline mode", "CUPTI gave the trial's GPU times");
     else
         say(doctor, LIMITED, "Timeline mode",

@@ -2,7 +2,7 @@
 
 #include "decoder/cli/cli.h"
 #include "decoder/cli/traces.h"
-#include "decoder/render/safe_text.h"
+#include "decoder/render/json/dump.h"
 #include "decoder/render/text/dump.h"
 
 enum {
@@ -27,18 +27,19 @@ static void dump_trace(const char *path, struct kl_trace *trace, struct kl_event
                        size_t last)
 {
     struct kl_arena arena = {0};
-    struct kl_sites sites = kl_sites_new(trace, &arena);
+    struct kl_sites sites = kl_sites_new(trace, NULL, &arena);
     struct kl_event event;
     writer.sites = &sites;
-    if (!writer.json)
-        printf("# %s\n", kl_terminal_text(&arena, path));
+    if (writer.format->begin_file)
+        writer.format->begin_file(&writer, path);
     if (last)
         dump_last(trace, &writer, last);
     while (!last && !ferror(stdout) && kl_trace_next(trace, &event)) {
         if (!trace->windowing || event.signal == KL_HAPPENED || event.signal == KL_GAP)
             kl_render_event(&writer, &event);
     }
-    if (trace->unreadable_chunks || trace->staging_damaged || (trace->reader && !trace->has_header))
+    if (trace->unreadable_chunks || trace->end_is_damaged ||
+        (kl_has(trace, KL_ENDING) && !trace->has_header))
         kl_complain("%s: parts are damaged or cut off; the rest was read", path);
     kl_sites_free(&sites);
     kl_arena_free(&arena);
@@ -90,10 +91,12 @@ static int run(int count, char **arguments)
         traces.wanted_run = KL_ALL_RUNS;
     if (is_valid)
         kl_traces_find(&traces, count - optind, arguments + optind);
-    writer.json = as_json ? kl_json_open(stdout, false) : NULL;
+    writer.format = as_json ? &kl_events_as_json : &kl_events_as_text;
+    if (writer.format->open)
+        writer.format->open(&writer);
     bool done = dump_all(&traces, writer, last);
-    if (writer.json)
-        yajl_gen_free(writer.json);
+    if (writer.format->close)
+        writer.format->close(&writer);
     kl_traces_free(&traces);
     return done ? KL_EXIT_DONE : KL_EXIT_BAD_INPUT;
 }

@@ -63,6 +63,7 @@ static bool load_trace(struct kl_export *request, struct kl_loaded_trace *loaded
                        struct kl_model_options options)
 {
     const char *path = request->traces.files.item[index].path;
+    options.symbols = request->symbols;
     const char *error =
         kl_load_trace(loaded, path, request->traces.window, options, &request->traces.arena);
     if (error)
@@ -98,7 +99,7 @@ static bool export_perfetto(struct kl_export *request)
     struct kl_output output;
     if (!kl_output_open(&output, target_of(request, traces->files.item->path, ".pftrace"), traces))
         return false;
-    struct kl_perfetto perfetto = {.out = output.file};
+    struct kl_perfetto perfetto = {.out = output.file, .symbols = request->symbols};
     for (size_t index = 0; index < traces->files.count; index++) {
         struct kl_arena arena = {0};
         const char *path = traces->files.item[index].path;
@@ -179,7 +180,7 @@ static const struct format *read_options(struct kl_export *request, int count, c
 
 static int run(int count, char **arguments)
 {
-    struct kl_export request = {.most_events = UINT64_MAX};
+    struct kl_export request = {.symbols = kl_symbol_cache_new(), .most_events = UINT64_MAX};
     const struct format *format = read_options(&request, count, arguments);
     if (format && format->write == kl_export_tables) {
         request.traces.descends = true;
@@ -189,6 +190,7 @@ static int run(int count, char **arguments)
     if (format)
         kl_traces_find(&request.traces, count - optind, arguments + optind);
     bool done = format && request.traces.files.count && format->write(&request);
+    kl_symbol_cache_free(request.symbols);
     kl_traces_free(&request.traces);
     return done ? KL_EXIT_DONE : KL_EXIT_BAD_INPUT;
 }

@@ -6,6 +6,7 @@
 
 struct kl_export {
     struct kl_traces traces;
+    struct kl_symbol_cache *symbols;
     const char *output; /* may be NULL */
     uint64_t most_events;
     bool with_events;

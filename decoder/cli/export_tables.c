@@ -62,8 +62,9 @@ static enum outcome export_one(struct kl_export *request, const struct kl_trace_
         kl_output_share(&outputs[count]);
         files[count] = outputs[count].file;
     }
-    const char *error =
-        count == wanted ? kl_render_tables(files, file->path, id, traces->window, &arena) : NULL;
+    const char *error = count == wanted ? kl_render_tables(files, file->path, id, traces->window,
+                                                           request->symbols, &arena)
+                                        : NULL;
     enum outcome outcome = count < wanted ? UNWRITABLE : (error ? UNREADABLE : WRITTEN);
     if (error)
         kl_complain("%s: %s", file->path, error);

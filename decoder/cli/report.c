@@ -7,7 +7,9 @@
 #include "decoder/cli/output.h"
 #include "decoder/cli/when.h"
 #include "decoder/render/html/html.h"
+#include "decoder/render/json/report.h"
 #include "decoder/render/safe_text.h"
+#include "decoder/render/text/report.h"
 
 #define QUIET_SECONDS 0.4 /* a quicker decode shows no progress */
 

@@ -9,7 +9,7 @@
 #include "decoder/base/units.h"
 #include "decoder/cli/cli.h"
 #include "decoder/cli/traces.h"
-#include "decoder/read/ring/ending.h"
+#include "decoder/read/trace.h"
 
 #define POLL_NS (20 * KL_MS)
 /* CUPTI takes a few seconds to start in a large process, and waits for any capture to end. */

@@ -9,7 +9,7 @@
 #include "decoder/cli/cli.h"
 #include "decoder/cli/grouping.h"
 #include "decoder/cli/when.h"
-#include "decoder/read/kineto/chrome_json.h"
+
 #include "decoder/render/safe_text.h"
 
 enum {
@@ -63,9 +63,9 @@ static bool has_known_ending(const char *path)
 }
 
 /* A folder of results has other JSON too. */
-static bool is_profile(const char *path)
+static bool is_json_trace(const char *path)
 {
-    return (ends_with(path, ".json") || ends_with(path, ".json.gz")) && kl_chrome_peek(path);
+    return (ends_with(path, ".json") || ends_with(path, ".json.gz")) && kl_holds_trace_events(path);
 }
 
 static int oldest_first(const void *left, const void *right)
@@ -95,7 +95,7 @@ bool kl_traces_list(struct kl_traces *traces, const char *folder)
         struct kl_header header;
         struct stat status;
         if (stat(path, &status) == 0 && S_ISREG(status.st_mode) &&
-            (has_known_ending(path) || is_profile(path) || kl_trace_peek(path, &header)))
+            (has_known_ending(path) || is_json_trace(path) || kl_trace_peek(path, &header)))
             kl_traces_add(traces, path);
     }
     closedir(listing);

@@ -8,7 +8,8 @@
 #include "decoder/cli/grouping.h"
 #include "decoder/cli/output.h"
 #include "decoder/cli/server.h"
-#include "decoder/read/ring/ending.h"
+#include "decoder/read/trace.h"
+#include "decoder/render/export/prometheus.h"
 #include "decoder/render/text/watch.h"
 
 #define CLEAR_SCREEN "\033[H\033[J"

@@ -2,6 +2,7 @@
 
 #include "decoder/cli/cli.h"
 #include "decoder/cli/traces.h"
+#include "decoder/render/json/whatif.h"
 #include "decoder/render/text/whatif.h"
 
 struct request {

@@ -88,23 +88,25 @@ bool kl_read_steps(const char *text, struct kl_window *window)
 
 static void explain_absence(const struct kl_summary *process, struct kl_when when)
 {
-    bool in_steps = when.step >= process->first_step && when.step <= process->last_step;
-    bool in_time = when.ns >= process->first_ns && when.ns <= process->last_ns;
-    if (process->is_profile)
-        kl_complain("--at: %s is a profile, which shows no memory; leave --at out", process->path);
-    else if (when.kind == KL_WHEN_STEP && !process->last_step)
+    bool in_steps = when.step >= process->steps.first && when.step <= process->steps.last;
+    bool in_time = when.ns >= process->run.first_ns && when.ns <= process->run.last_ns;
+    if (!kl_provides(&process->source, KL_ALLOCATOR_EVENTS))
+        kl_complain("--at: %s is a %s, which shows no memory; leave --at out", process->path,
+                    process->source.name);
+    else if (when.kind == KL_WHEN_STEP && !process->steps.last)
         kl_complain("--at: %s shows no optimizer steps; give a time, or peak", process->path);
     else if (when.kind == KL_WHEN_STEP && !in_steps)
         kl_complain("--at: %s holds steps %llu to %llu; give one of those", process->path,
-                    (unsigned long long)process->first_step,
-                    (unsigned long long)process->last_step);
-    else if (when.kind == KL_WHEN_TIME && process->lacks_times)
+                    (unsigned long long)process->steps.first,
+                    (unsigned long long)process->steps.last);
+    else if (when.kind == KL_WHEN_TIME && !kl_provides(&process->source, KL_TIMES))
         kl_complain("--at: %s has no times; give peak or end", process->path);
     else if (when.kind == KL_WHEN_TIME && !in_time)
         kl_complain("--at: %s holds the time from %.3fs to %.3fs; give one in between, or end",
-                    process->path, (double)process->first_ns / KL_SECOND,
-                    (double)process->last_ns / KL_SECOND);
-    else if (when.kind == KL_WHEN_OOM && !process->lost_events && !process->unreadable_chunks)
+                    process->path, (double)process->run.first_ns / KL_SECOND,
+                    (double)process->run.last_ns / KL_SECOND);
+    else if (when.kind == KL_WHEN_OOM && !process->coverage.lost_events &&
+             !process->coverage.unreadable_chunks)
         kl_complain("--at: %s shows no request that was refused; try peak", process->path);
     else
         kl_complain("--at: %s does not show the memory at that moment; try %s", process->path,
@@ -116,7 +118,7 @@ bool kl_has_moment(const struct kl_report *report)
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         for (size_t device = 0; device < process->device_count; device++) {
-            if (process->device[device].breakdown)
+            if (process->device[device].memory.breakdown)
                 return true;
         }
     }

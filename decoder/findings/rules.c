@@ -1,37 +1,64 @@
+#include <assert.h>
+
 #include "decoder/findings/rule.h"
 
+#define DEVICE_RULE(name, function, area, needs, ...) \
+    {name, area, needs, {__VA_ARGS__}, .check = function},
+#define RANKS_RULE(name, function, needs) {name, KL_ABOUT_RANKS, needs, .compare = function},
 const struct kl_rule kl_rules[KL_RULE_COUNT] = {
-    {"gc-cycles", KL_ABOUT_MEMORY, .check = kl_check_gc_cycles},
-    {"leak", KL_ABOUT_MEMORY, .check = kl_check_leak},
-    {"oom", KL_ABOUT_MEMORY, .check = kl_check_oom},
-    {"pending-frees", KL_ABOUT_MEMORY, .check = kl_check_pending_frees},
-    {"stream-cache", KL_ABOUT_MEMORY, .check = kl_check_stream_cache},
-    {"graph-pools", KL_ABOUT_MEMORY, .check = kl_check_graph_pools},
-    {"fragmentation", KL_ABOUT_MEMORY, .check = kl_check_fragmentation},
-    {"launch-overhead", KL_ABOUT_TIME, .check = kl_check_launch_overhead},
-    {"host-sync", KL_ABOUT_TIME, .check = kl_check_host_sync},
-    {"pageable-copy", KL_ABOUT_TIME, .check = kl_check_pageable_copy},
-    {"host-starvation", KL_ABOUT_TIME, .check = kl_check_host_starvation},
-    {"allocation-churn", KL_ABOUT_TIME, .check = kl_check_allocation_churn},
-    {"tensor-cores-unused", KL_ABOUT_KERNELS, .check = kl_check_tensor_cores_unused},
-    {"register-spills", KL_ABOUT_KERNELS, .check = kl_check_register_spills},
-    {"bank-conflicts", KL_ABOUT_KERNELS, .check = kl_check_bank_conflicts},
-    {"uncoalesced-access", KL_ABOUT_KERNELS, .check = kl_check_uncoalesced_access},
-    {"cache-locality", KL_ABOUT_KERNELS, .check = kl_check_cache_locality},
-    {"divergence", KL_ABOUT_KERNELS, .check = kl_check_divergence},
-    {"low-occupancy", KL_ABOUT_KERNELS, .check = kl_check_low_occupancy},
-    {"dram-saturation", KL_ABOUT_KERNELS, .check = kl_check_dram_saturation},
-    {"hang", KL_ABOUT_RANKS, .compare = kl_check_hang},
-    {"straggler", KL_ABOUT_RANKS, .compare = kl_check_straggler},
-    {"stray-context", KL_ABOUT_RANKS, .compare = kl_check_stray_context},
+#include "decoder/findings/rules.def"
 };
+
+const struct kl_rule *kl_rule_named(const char *name)
+{
+    const struct kl_rule *rule = kl_rules;
+    while (rule < kl_rules + KL_RULE_COUNT - 1 && strcmp(rule->name, name) != 0)
+        rule++;
+    assert(strcmp(rule->name, name) == 0);
+    return rule;
+}
+
+/* The length of the longest chain of rules that it defers to. */
+static unsigned depth_of(const struct kl_rule *rule)
+{
+    unsigned depth = 0;
+    for (size_t index = 0; index < KL_MOST_DEFERRALS && rule->defers_to[index]; index++) {
+        unsigned chain = depth_of(kl_rule_named(rule->defers_to[index])) + 1;
+        depth = chain > depth ? chain : depth;
+    }
+    return depth;
+}
+
+struct turn {
+    const struct kl_rule *rule;
+    unsigned depth;
+};
+
+static int earliest_first(const void *left, const void *right)
+{
+    const struct turn *one = left;
+    const struct turn *other = right;
+    int order = KL_DESCENDING(other->rule->area, one->rule->area);
+    order = order ? order : KL_DESCENDING(other->depth, one->depth);
+    return order ? order : strcmp(one->rule->name, other->rule->name);
+}
+
+void kl_order_rules(const struct kl_rule *order[KL_RULE_COUNT])
+{
+    struct turn turns[KL_RULE_COUNT];
+    for (size_t index = 0; index < KL_RULE_COUNT; index++)
+        turns[index] = (struct turn){&kl_rules[index], depth_of(&kl_rules[index])};
+    kl_sort(turns, KL_RULE_COUNT, sizeof *turns, earliest_first);
+    for (size_t index = 0; index < KL_RULE_COUNT; index++)
+        order[index] = turns[index].rule;
+}
 
 struct kl_finding *kl_add_finding(const struct kl_rule_input *input, enum kl_severity severity,
                                   enum kl_evidence evidence, double gain_share)
 {
     struct kl_finding *finding = KL_PUSH(input->findings);
     *finding = (struct kl_finding){
-        .rule = input->rule,
+        .rule = input->rule->name,
         .severity = severity,
         .evidence = evidence,
         .process = input->process,
@@ -43,6 +70,9 @@ struct kl_finding *kl_add_finding(const struct kl_rule_input *input, enum kl_sev
 
 const struct kl_finding *kl_warning_of(const struct kl_rule_input *input, const char *rule)
 {
+    const struct kl_rule *other = kl_rule_named(rule);
+    assert(other == input->rule || other->area < input->rule->area ||
+           kl_is_among(rule, input->rule->defers_to, KL_MOST_DEFERRALS));
     for (size_t index = 0; index < input->findings->count; index++) {
         const struct kl_finding *finding = &input->findings->item[index];
         if (finding->process == input->process && finding->device == input->device_index &&
@@ -54,6 +84,6 @@ const struct kl_finding *kl_warning_of(const struct kl_rule_input *input, const 
 
 struct kl_check kl_partial_check(const struct kl_rule_input *input, const char *reason)
 {
-    return kl_warning_of(input, input->rule) ? (struct kl_check){KL_FOUND, ""}
-                                             : (struct kl_check){KL_UNAVAILABLE, reason};
+    return kl_warning_of(input, input->rule->name) ? (struct kl_check){KL_FOUND, ""}
+                                                   : (struct kl_check){KL_UNAVAILABLE, reason};
 }

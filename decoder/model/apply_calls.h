@@ -2,16 +2,18 @@
 #ifndef KL_MODEL_APPLY_CALLS_H
 #define KL_MODEL_APPLY_CALLS_H
 
-#include "decoder/model/model.h"
+#include "decoder/model/builder.h"
 
 /* `stack` stands in for the record's own. */
-void kl_apply_call(struct kl_model *model, struct kl_device_model *device,
+void kl_apply_call(struct kl_builder *builder, struct kl_device_builder *device,
                    const struct kl_event *event, uint32_t stack);
 
-void kl_apply_annotation(struct kl_model *model, const struct kl_event *event);
-void kl_apply_timing(struct kl_model *model, const struct kl_event *event);
-void kl_apply_counter(struct kl_model *model, const struct kl_event *event);
-void kl_apply_activity(struct kl_model *model, const struct kl_event *event);
-void kl_switch_timeline(struct kl_model *model, int64_t ns, bool is_on);
+void kl_apply_last_activity(struct kl_builder *builder, const struct kl_event *event,
+                            uint32_t stack);
+void kl_apply_annotation(struct kl_builder *builder, const struct kl_event *event);
+void kl_apply_timing(struct kl_builder *builder, const struct kl_event *event);
+void kl_apply_counter(struct kl_builder *builder, const struct kl_event *event);
+void kl_apply_activity(struct kl_builder *builder, const struct kl_event *event);
+void kl_switch_timeline(struct kl_builder *builder, int64_t ns, bool is_on);
 
 #endif

@@ -1,48 +1,46 @@
 #include "decoder/model/apply_charts.h"
 
-#include "decoder/model/devices.h"
-
-void kl_draw_state(const struct kl_model *model, struct kl_device_model *device, int64_t ns)
+void kl_draw_state(struct kl_device_builder *device, int64_t ns)
 {
-    if (!device->cache.series)
+    if (!device->memory.cache.series)
         return;
-    kl_usage_advance(device->cache.series, ns);
-    kl_usage_record(device->cache.series, &device->cache, kl_held_bytes(model, device),
-                    device->script.requests);
+    kl_usage_advance(device->memory.cache.series, ns);
+    kl_usage_record(device->memory.cache.series, &device->memory.cache,
+                    kl_held_bytes(&device->memory), device->memory.script.requests);
     device->series_is_stale = false;
 }
 
-void kl_draw_before(struct kl_model *model, const struct kl_event *event)
+void kl_draw_before(struct kl_builder *builder, const struct kl_event *event)
 {
     unsigned kind = event->record.kind;
     if (kind >= KL_DRIVER_ALLOC && kind <= KL_ALLOCATOR)
-        kl_usage_advance(kl_device_of(model, event->record.device)->cache.series, event->ns);
+        kl_usage_advance(kl_device_of(builder, event->record.device)->memory.cache.series,
+                         event->ns);
 }
 
 /* Between the driver's call and the allocator's event, a segment would pass for a library's. */
-static bool is_settled(const struct kl_model *model, const struct kl_device_model *device,
+static bool is_settled(const struct kl_builder *builder, const struct kl_device_builder *device,
                        const struct kl_record *record)
 {
     if (record->kind == KL_ALLOCATOR)
         return record->op <= KL_TENSOR_FREE_COMPLETED || record->op >= KL_ALLOCATOR_OOM;
-    const struct kl_names *names = &model->trace->names;
+    const struct kl_names *names = &builder->trace->names;
     return device->series_is_stale &&
-           (record->kind <= KL_SYNC ||
-            (!model->trace->snapshot && !kl_fact(names, KL_FACT_ALLOCATOR_ROUTE)) ||
-            kl_bypasses_cache(names));
+           (record->kind <= KL_SYNC || !kl_has(builder->trace, KL_ALLOCATOR_EVENTS) ||
+            !kl_ran_pytorch(builder->trace) || kl_bypasses_cache(names));
 }
 
-void kl_draw_after(struct kl_model *model, const struct kl_event *event)
+void kl_draw_after(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     if (record->device >= KL_MAX_DEVICES && record->kind >= KL_MARK) {
-        KL_EACH_DEVICE (model, device)
+        KL_EACH_DEVICE (builder, device)
             kl_charts_apply(&device->charts, event);
         return;
     }
-    struct kl_device_model *device = kl_device_of(model, record->device);
+    struct kl_device_builder *device = kl_device_of(builder, record->device);
     device->series_is_stale |= record->kind >= KL_DRIVER_ALLOC && record->kind <= KL_ALLOCATOR;
     kl_charts_apply(&device->charts, event);
-    if (is_settled(model, device, record))
-        kl_draw_state(model, device, event->ns);
+    if (is_settled(builder, device, record))
+        kl_draw_state(device, event->ns);
 }

@@ -2,13 +2,13 @@
 #ifndef KL_MODEL_APPLY_CHARTS_H
 #define KL_MODEL_APPLY_CHARTS_H
 
-#include "decoder/model/model.h"
+#include "decoder/model/builder.h"
 
 /* Around each event that happened. */
-void kl_draw_before(struct kl_model *model, const struct kl_event *event);
-void kl_draw_after(struct kl_model *model, const struct kl_event *event);
+void kl_draw_before(struct kl_builder *builder, const struct kl_event *event);
+void kl_draw_after(struct kl_builder *builder, const struct kl_event *event);
 
 /* Takes the state as it is now, whatever brought it about. */
-void kl_draw_state(const struct kl_model *model, struct kl_device_model *device, int64_t ns);
+void kl_draw_state(struct kl_device_builder *device, int64_t ns);
 
 #endif

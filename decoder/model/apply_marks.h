@@ -2,13 +2,13 @@
 #ifndef KL_MODEL_APPLY_MARKS_H
 #define KL_MODEL_APPLY_MARKS_H
 
-#include "decoder/model/model.h"
+#include "decoder/model/builder.h"
 
-void kl_apply_control(struct kl_model *model, const struct kl_event *event);
-void kl_apply_mark(struct kl_model *model, const struct kl_event *event);
-void kl_apply_capture(struct kl_model *model, const struct kl_event *event);
+void kl_apply_control(struct kl_builder *builder, const struct kl_event *event);
+void kl_apply_mark(struct kl_builder *builder, const struct kl_event *event);
+void kl_apply_capture(struct kl_builder *builder, const struct kl_event *event);
 
 /* The moment that the user named has come. */
-void kl_mark_choice(struct kl_model *model, int64_t ns);
+void kl_mark_choice(struct kl_builder *builder, int64_t ns);
 
 #endif

@@ -8,7 +8,7 @@ const char *kl_load_trace(struct kl_loaded_trace *loaded, const char *path, stru
     if (!loaded->trace)
         return error;
     kl_trace_limit(loaded->trace, window);
-    loaded->sites = kl_sites_new(loaded->trace, arena);
+    loaded->sites = kl_sites_new(loaded->trace, options.symbols, arena);
     options.sites = &loaded->sites;
     loaded->model = kl_model_build(loaded->trace, options);
     error = kl_against_window(loaded->trace, arena);

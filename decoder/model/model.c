@@ -1,12 +1,10 @@
 #include "decoder/model/model.h"
 
-#include <stdlib.h>
-
 #include "decoder/base/units.h"
 #include "decoder/model/apply_calls.h"
 #include "decoder/model/apply_charts.h"
 #include "decoder/model/apply_marks.h"
-#include "decoder/model/devices.h"
+#include "decoder/model/apply_memory.h"
 
 enum {
     EVENTS_PER_PROGRESS = 1 << 18,
@@ -14,73 +12,76 @@ enum {
     CUDA_DEINITIALIZED = 4,
 };
 
-static inline void note_work(struct kl_model *model, const struct kl_event *event)
+static inline void note_work(struct kl_builder *builder, const struct kl_event *event)
 {
-    model->last_work_ns = event->ns;
-    kl_end_period(model, kl_steady_tick(&model->steady, event->ns, event->record.kind <= KL_GRAPH));
+    builder->run.last_work_ns = event->ns;
+    kl_end_period(builder,
+                  kl_steady_tick(&builder->run.steady, event->ns, event->record.kind <= KL_GRAPH));
 }
 
-static void feed(struct kl_model *model, const struct kl_event *event, uint32_t stack)
+static void feed(struct kl_builder *builder, const struct kl_event *event, uint32_t stack)
 {
-    struct kl_device_model *device = kl_device_of(model, event->record.device);
-    note_work(model, event);
-    kl_last_activity_apply(model, event, stack);
-    device->graph_launches += event->record.kind == KL_GRAPH;
-    if (!model->options.ignores_time)
-        kl_apply_call(model, device, event, stack);
-    kl_churn_apply(&device->churn, event, stack);
+    struct kl_device_builder *device = kl_device_of(builder, event->record.device);
+    note_work(builder, event);
+    kl_apply_last_activity(builder, event, stack);
+    device->time->graph_launches += event->record.kind == KL_GRAPH;
+    if (!builder->options.ignores_time)
+        kl_apply_call(builder, device, event, stack);
+    kl_churn_apply(&device->memory.churn, event, stack);
     bool launches = event->record.kind == KL_LAUNCH || event->record.kind == KL_GRAPH;
-    device->growth.activity.launches += launches;
-    device->growth.activity.turns += event->record.kind == KL_SYNC;
-    device->growth.activity.passes +=
+    device->memory.growth.activity.launches += launches;
+    device->memory.growth.activity.turns += event->record.kind == KL_SYNC;
+    device->memory.growth.activity.passes +=
         kl_passes_enter(&device->passes, event->thread, event->record.stack);
-    kl_growth_tick(&device->growth, event->ns);
+    kl_growth_tick(&device->memory.growth, event->ns);
 }
 
-/* A profile has every kernel for the first time, however warm the job. So it takes a delay too. */
-static bool shows_loading(const struct kl_model *model, const struct kl_event *first_launch)
+/* In a file that starts mid-run every kernel is new, however warm the job. There a first launch
+ * counts as loading only if it comes after a delay. */
+static bool shows_loading(const struct kl_builder *builder, const struct kl_event *first_launch)
 {
-    return !model->trace->profile ||
-           (!model->steady.steps && first_launch->ns - model->last_work_ns > KL_MS);
+    return kl_has(builder->trace, KL_WHOLE_RUN) ||
+           (!builder->run.steady.steps && first_launch->ns - builder->run.last_work_ns > KL_MS);
 }
 
 /* Where stacks are sampled, a launch is put down to the latest stack seen for its kernel. */
-static void apply_launch(struct kl_model *model, const struct kl_event *event)
+static void apply_launch(struct kl_builder *builder, const struct kl_event *event)
 {
     uint32_t kernel = (uint32_t)event->record.field[KL_LAUNCH_KERNEL];
-    uint32_t *known = &model->kernel_stack[kernel < model->trace->names.capacity ? kernel : 0];
-    if (!*known && event->signal == KL_HAPPENED && shows_loading(model, event)) {
-        model->loaded_ns = event->ns;
-        kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
+    uint32_t *known = &builder->kernel_stack[kernel < builder->trace->names.capacity ? kernel : 0];
+    if (!*known && event->signal == KL_HAPPENED && shows_loading(builder, event)) {
+        builder->loaded_ns = event->ns;
+        kl_end_period(builder, kl_steady_unsettle(&builder->run.steady, event->ns));
     }
     if (!*known || event->record.stack)
         *known = (event->record.stack & KL_MAX_NAME_ID) + 1;
     if (event->signal != KL_HAPPENED)
         return;
-    model->counts.launches++;
-    kl_device_of(model, event->record.device)->launches++;
-    feed(model, event, kernel ? *known - 1 : event->record.stack);
+    builder->run.counts.launches++;
+    kl_device_of(builder, event->record.device)->time->launches++;
+    feed(builder, event, kernel ? *known - 1 : event->record.stack);
 }
 
-static void note_failed_alloc(struct kl_model *model, const struct kl_event *event)
+static void note_failed_alloc(struct kl_builder *builder, const struct kl_event *event)
 {
-    struct kl_device_model *device = kl_device_of(model, event->record.device);
-    if (!device->failed_alloc.by_driver)
-        device->earlier_failed_alloc = device->failed_alloc;
+    struct kl_device_builder *device = kl_device_of(builder, event->record.device);
+    if (!device->memory.failed_alloc.by_driver)
+        device->earlier_failed_alloc = device->memory.failed_alloc;
     const struct kl_failed_alloc *earlier = &device->earlier_failed_alloc;
-    device->failed_alloc = (struct kl_failed_alloc){
+    device->memory.failed_alloc = (struct kl_failed_alloc){
         .happened = true,
         .by_driver = event->record.kind == KL_DRIVER_ALLOC,
         .ns = event->ns,
         .bytes = event->record.field[KL_BYTES],
         .stack = event->record.stack,
         .native_stack = (uint32_t)event->record.field[KL_DRIVER_NATIVE_STACK],
-        .work_done = kl_work_done(model),
-        .launches_before = kl_all_launches(&model->counts),
-        .steps_before = model->steady.steps,
-        .allocs_before = model->counts.tensor_allocs,
-        .steps_with_one = earlier->steps_with_one +
-                          (!earlier->happened || earlier->steps_before != model->steady.steps),
+        .work_done = kl_work_done(&builder->run),
+        .launches_before = kl_all_launches(&builder->run.counts),
+        .steps_before = builder->run.steady.steps,
+        .allocs_before = builder->run.counts.tensor_allocs,
+        .steps_with_one =
+            earlier->steps_with_one +
+            (!earlier->happened || earlier->steps_before != builder->run.steady.steps),
     };
 }
 
@@ -89,309 +90,293 @@ static bool follows_allocator_loss(const struct kl_trace *trace, const struct kl
     return trace->lost[KL_LOSS_ALLOCATOR] && event->ns >= trace->first_loss_ns[KL_LOSS_ALLOCATOR];
 }
 
-static void apply_allocator(struct kl_model *model, const struct kl_event *event)
+static void apply_allocator(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
-    struct kl_device_model *device = kl_device_of(model, record->device);
-    if (follows_allocator_loss(model->trace, event) && device->cache.valid)
+    struct kl_device_builder *device = kl_device_of(builder, record->device);
+    if (follows_allocator_loss(builder->trace, event) && device->memory.cache.valid)
         kl_memory_lose_state(device);
-    kl_memory_allocator(model, device, event);
+    kl_memory_allocator(builder, device, event);
     if (event->signal == KL_RESTATED)
         return;
     if (record->op == KL_TENSOR_ALLOC || record->op == KL_REPORTED_ALLOC) {
-        model->counts.tensor_allocs++;
-        note_work(model, event);
+        builder->run.counts.tensor_allocs++;
+        note_work(builder, event);
     } else if (record->op == KL_ALLOCATOR_OOM || record->op == KL_REPORTED_OOM) {
-        note_failed_alloc(model, event);
+        note_failed_alloc(builder, event);
     }
-    kl_churn_apply(&device->churn, event, record->stack);
+    kl_churn_apply(&device->memory.churn, event, record->stack);
 }
 
-static void note_first_stack(struct kl_device_model *device, const struct kl_record *record)
+static void note_first_stack(struct kl_device_builder *device, const struct kl_record *record)
 {
-    device->first_stack = device->first_stack ? device->first_stack : record->stack;
-    device->holds_context = true;
+    device->memory.first_stack =
+        device->memory.first_stack ? device->memory.first_stack : record->stack;
+    device->memory.holds_context = true;
 }
 
-static void apply_driver_memory(struct kl_model *model, const struct kl_event *event)
+static void apply_driver_memory(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     struct kl_driver_change change =
-        kl_driver_memory_apply(&model->driver_memory, event, kl_work_done(model));
-    struct kl_device_model *device = kl_device_of(model, change.device);
+        kl_driver_memory_apply(&builder->memory.driver_memory, event, kl_work_done(&builder->run));
+    struct kl_device_builder *device = kl_device_of(builder, change.device);
     if (change.device < KL_MAX_DEVICES && kl_space_domain(change.space) != KL_DOMAIN_HOST)
         note_first_stack(device, record);
-    kl_memory_driver_call(model, device, event);
-    kl_addresses_apply(&model->addresses, event);
-    model->uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
+    kl_memory_driver_call(device, event);
+    kl_addresses_apply(&builder->addresses, event);
+    builder->memory.uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
     if (event->signal == KL_RESTATED)
         return;
     bool allocates = record->kind == KL_DRIVER_ALLOC;
     bool takes_memory =
         change.space == KL_SPACE_ARRAY || (change.bytes && change.space != KL_SPACE_REGISTERED);
-    model->counts.driver_allocs += allocates && takes_memory;
-    model->counts.driver_frees += !allocates && takes_memory;
+    builder->run.counts.driver_allocs += allocates && takes_memory;
+    builder->run.counts.driver_frees += !allocates && takes_memory;
     /* Whoever was refused has freed something and got what it wanted. */
-    if (allocates && device->failed_alloc.by_driver && change.bytes >= device->failed_alloc.bytes)
-        device->failed_alloc = device->earlier_failed_alloc;
-    note_work(model, event);
-    kl_apply_call(model, device, event, record->stack);
-    kl_churn_driver_call(&device->churn, event, change);
+    if (allocates && device->memory.failed_alloc.by_driver &&
+        change.bytes >= device->memory.failed_alloc.bytes)
+        device->memory.failed_alloc = device->earlier_failed_alloc;
+    note_work(builder, event);
+    kl_apply_call(builder, device, event, record->stack);
+    kl_churn_driver_call(&device->memory.churn, event, change);
 }
 
-/* A profile has the calls, but no addresses or sizes. */
-static void apply_profiled_memory(struct kl_model *model, const struct kl_event *event)
+static void apply_unsized_memory_call(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
-    ++*(record->kind == KL_DRIVER_ALLOC ? &model->counts.driver_allocs
-                                        : &model->counts.driver_frees);
-    note_work(model, event);
-    kl_apply_call(model, kl_device_of(model, record->device), event, record->stack);
+    ++*(record->kind == KL_DRIVER_ALLOC ? &builder->run.counts.driver_allocs
+                                        : &builder->run.counts.driver_frees);
+    note_work(builder, event);
+    kl_apply_call(builder, kl_device_of(builder, record->device), event, record->stack);
 }
 
-static void apply_sample(struct kl_model *model, const struct kl_event *event)
+static void apply_sample(struct kl_builder *builder, const struct kl_event *event)
 {
-    struct kl_device_model *device = kl_device_of(model, event->record.device);
+    struct kl_device_builder *device = kl_device_of(builder, event->record.device);
     uint64_t bytes = event->record.field[KL_SAMPLE_PROCESS_BYTES];
-    model->counts.samples++;
-    device->utilization = event->record.field[KL_SAMPLE_GPU_UTILIZATION];
-    if (bytes != KL_UNKNOWN && bytes > device->peak_process_bytes)
-        device->peak_process_bytes = bytes;
-    kl_memory_sample(model, device, event);
-    kl_timeline_sample(&device->timeline, event);
+    builder->run.counts.samples++;
+    device->time->utilization = event->record.field[KL_SAMPLE_GPU_UTILIZATION];
+    if (bytes != KL_UNKNOWN && bytes > device->memory.peak_process_bytes)
+        device->memory.peak_process_bytes = bytes;
+    kl_memory_sample(builder, device, event);
+    kl_timeline_sample(device->timeline, event);
 }
 
-static void apply_not_run(struct kl_model *model, const struct kl_event *event)
+static void apply_not_run(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     if (record->flags & KL_UNFINISHED) {
-        if (model->unfinished_count < KL_MAX_UNFINISHED)
-            model->unfinished[model->unfinished_count++] = *event;
+        if (builder->run.unfinished_count < KL_MAX_UNFINISHED)
+            builder->run.unfinished[builder->run.unfinished_count++] = *event;
         return;
     }
     if (record->result == 0) {
-        model->counts.captured_launches += record->kind == KL_LAUNCH;
-        kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
+        builder->run.counts.captured_launches += record->kind == KL_LAUNCH;
+        kl_end_period(builder, kl_steady_unsettle(&builder->run.steady, event->ns));
         return;
     }
     if (record->kind == KL_GRAPH && record->op == KL_GRAPH_END_CAPTURE)
-        kl_apply_capture(model, event);
+        kl_apply_capture(builder, event);
     /* Libraries routinely let go of their contexts after the driver has shut down. */
-    model->counts.failed_calls += record->result != CUDA_DEINITIALIZED;
+    builder->run.counts.failed_calls += record->result != CUDA_DEINITIALIZED;
     if (record->kind == KL_DRIVER_ALLOC && record->result == CUDA_OUT_OF_MEMORY &&
         kl_space_domain(record->op) != KL_DOMAIN_HOST) {
-        kl_memory_driver_failure(model, kl_device_of(model, record->device), event);
-        note_failed_alloc(model, event);
+        kl_memory_driver_failure(kl_device_of(builder, record->device), event);
+        note_failed_alloc(builder, event);
     }
 }
 
-static void apply_work(struct kl_model *model, const struct kl_event *event, uint64_t *count)
+static void apply_work(struct kl_builder *builder, const struct kl_event *event, uint64_t *count)
 {
     ++*count;
-    feed(model, event, event->record.stack);
+    feed(builder, event, event->record.stack);
 }
 
-static void apply_record(struct kl_model *model, const struct kl_event *event)
+/* Whose launches the budget only counted is not known, so each GPU that has had some gets them. */
+static void apply_cost(struct kl_builder *builder, const struct kl_event *event)
+{
+    const struct kl_counts *counts = &builder->run.counts;
+    uint64_t before = counts->shed_launches;
+    kl_end_period(builder, kl_recorder_cost_apply(&builder->run, event));
+    KL_EACH_DEVICE (builder, device) {
+        if (device->time->launches)
+            device->memory.growth.activity.launches += counts->shed_launches - before;
+    }
+}
+
+static void apply_record(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     switch (record->kind) {
     case KL_ALLOCATOR:
-        apply_allocator(model, event);
+        apply_allocator(builder, event);
         break;
     case KL_LAUNCH:
-        apply_launch(model, event);
+        apply_launch(builder, event);
         break;
     case KL_GRAPH:
         if (record->op == KL_GRAPH_LAUNCH)
-            apply_work(model, event, &model->counts.graph_launches);
+            apply_work(builder, event, &builder->run.counts.graph_launches);
         else
-            kl_apply_capture(model, event);
+            kl_apply_capture(builder, event);
         break;
     case KL_COPY:
-        apply_work(model, event, &model->counts.copies);
+        apply_work(builder, event, &builder->run.counts.copies);
         break;
     case KL_MEMSET:
-        apply_work(model, event, &model->counts.memsets);
+        apply_work(builder, event, &builder->run.counts.memsets);
         break;
     case KL_SYNC:
         if (record->op == KL_SYNC_EVENT)
-            kl_script_waited(&kl_device_of(model, record->device)->script);
+            kl_script_waited(&kl_device_of(builder, record->device)->memory.script);
         if (record->op != KL_SYNC_STREAM_WAIT)
-            apply_work(model, event, &model->counts.syncs);
+            apply_work(builder, event, &builder->run.counts.syncs);
         break;
     case KL_DRIVER_ALLOC:
     case KL_DRIVER_FREE:
-        (model->trace->profile ? apply_profiled_memory : apply_driver_memory)(model, event);
+        if (kl_has(builder->trace, KL_DRIVER_MEMORY))
+            apply_driver_memory(builder, event);
+        else
+            apply_unsized_memory_call(builder, event);
         break;
     case KL_CONTEXT:
-        if (record->device < KL_MAX_DEVICES && model->device[record->device] &&
+        if (record->device < KL_MAX_DEVICES && builder->device[record->device] &&
             (record->op == KL_CONTEXT_CREATE || record->op == KL_CONTEXT_RETAIN))
-            note_first_stack(model->device[record->device], record);
-        model->loaded_ns = event->ns;
-        kl_driver_memory_apply(&model->driver_memory, event, kl_work_done(model));
+            note_first_stack(builder->device[record->device], record);
+        builder->loaded_ns = event->ns;
+        kl_driver_memory_apply(&builder->memory.driver_memory, event, kl_work_done(&builder->run));
         break;
     case KL_CONTROL:
-        kl_apply_control(model, event);
+        kl_apply_control(builder, event);
         break;
     case KL_MARK:
         if (record->op <= KL_MARK_BACKWARD || record->op >= KL_MARK_PEERS_BEGIN)
-            kl_last_activity_apply(model, event, record->stack);
-        kl_apply_mark(model, event);
+            kl_apply_last_activity(builder, event, record->stack);
+        kl_apply_mark(builder, event);
         break;
     case KL_IPC:
-        model->uses_legacy_ipc |= record->op == KL_IPC_EXPORT_MEMORY;
+        builder->memory.uses_legacy_ipc |= record->op == KL_IPC_EXPORT_MEMORY;
         break;
     case KL_TIMING:
-        kl_apply_timing(model, event);
+        kl_apply_timing(builder, event);
         break;
     case KL_ACTIVITY:
-        kl_apply_activity(model, event);
+        kl_apply_activity(builder, event);
         break;
     case KL_ANNOTATION:
-        kl_apply_annotation(model, event);
+        kl_apply_annotation(builder, event);
         break;
     case KL_COUNTER:
-        kl_apply_counter(model, event);
+        kl_apply_counter(builder, event);
         break;
     case KL_PM_SAMPLE:
-        model->counts.pm_samples++;
-        kl_counters_pm_sample(&kl_device_of(model, record->device)->counters, record);
+        builder->run.counts.pm_samples++;
+        kl_counters_pm_sample(&kl_device_of(builder, record->device)->counters, record);
         break;
     case KL_COST:
-        kl_recorder_cost_apply(model, event);
+        apply_cost(builder, event);
         break;
     default:
-        apply_sample(model, event);
+        apply_sample(builder, event);
     }
 }
 
-static void lose_state(struct kl_model *model)
+static void lose_state(struct kl_builder *builder)
 {
-    model->state_is_unknown = true;
-    model->driver_memory_has_gap = true;
-    KL_EACH_DEVICE (model, device)
+    builder->memory.state_is_unknown = true;
+    builder->memory.driver_memory_has_gap = true;
+    KL_EACH_DEVICE (builder, device)
         kl_memory_lose_state(device);
 }
 
-static void apply_signal(struct kl_model *model, enum kl_signal signal)
+static void apply_signal(struct kl_builder *builder, enum kl_signal signal)
 {
-    model->awaits_first_event = true;
+    builder->awaits_first_event = true;
     if (signal == KL_GAP || signal == KL_STATE_ENDS_PARTIAL)
-        lose_state(model);
+        lose_state(builder);
     if (signal != KL_STATE_BEGINS)
         return;
-    model->state_is_unknown = false;
-    model->conf = kl_default_conf();
-    kl_driver_memory_clear(&model->driver_memory);
-    model->addresses.count = 0;
-    KL_EACH_DEVICE (model, device)
-        kl_memory_begin_state(model, device);
+    builder->memory.state_is_unknown = false;
+    builder->memory.conf = kl_default_conf();
+    kl_driver_memory_clear(&builder->memory.driver_memory);
+    builder->addresses.count = 0;
+    KL_EACH_DEVICE (builder, device)
+        kl_memory_begin_state(builder, device);
 }
 
 /* The first event of the trace, or after a gap or a keyframe, dates what came before it. */
-static void resume(struct kl_model *model, const struct kl_event *event)
+static void resume(struct kl_builder *builder, const struct kl_event *event)
 {
-    model->awaits_first_event = false;
-    if (!model->counts.events)
-        model->first_ns = event->ns;
-    kl_end_period(model, kl_steady_unsettle(&model->steady, event->ns));
-    kl_recorder_cost_resume(model, event->ns);
+    builder->awaits_first_event = false;
+    if (!builder->run.counts.events)
+        builder->run.first_ns = event->ns;
+    kl_end_period(builder, kl_steady_unsettle(&builder->run.steady, event->ns));
+    bool is_the_start = !builder->run.counts.events && !kl_starts_mid_run(builder->trace) &&
+                        !builder->memory.state_is_unknown;
+    kl_end_period(builder, kl_recorder_cost_resume(&builder->run, event->ns, is_the_start));
     /* After a loss the recorder's own keyframes are wrong too. */
-    if (follows_allocator_loss(model->trace, event))
-        lose_state(model);
-    KL_EACH_DEVICE (model, device)
-        kl_memory_resume(model, device, event->ns);
+    if (follows_allocator_loss(builder->trace, event))
+        lose_state(builder);
+    KL_EACH_DEVICE (builder, device)
+        kl_memory_resume(builder, device, event->ns);
 }
 
-static inline void apply(struct kl_model *model, const struct kl_event *event)
+static inline void apply(struct kl_builder *builder, const struct kl_event *event)
 {
     if (event->signal == KL_HAPPENED) {
-        if (__builtin_expect(model->awaits_first_event, 0))
-            resume(model, event);
-        if (__builtin_expect(event->ns > model->mark_after_ns, 0))
-            kl_mark_choice(model, model->options.when.ns);
-        /* A snapshot's other events are inferred. */
-        model->counts.events += !model->trace->snapshot || event->record.kind == KL_ALLOCATOR;
-        if (event->ns > model->last_ns)
-            model->last_ns = event->ns;
+        if (__builtin_expect(builder->awaits_first_event, 0))
+            resume(builder, event);
+        if (__builtin_expect(event->ns > builder->mark_after_ns, 0))
+            kl_mark_choice(builder, builder->options.when.ns);
+        /* In a file with no calls, the reader has inferred all but the allocator's events. */
+        builder->run.counts.events +=
+            kl_has(builder->trace, KL_DRIVER_CALLS) || event->record.kind == KL_ALLOCATOR;
+        if (event->ns > builder->run.last_ns)
+            builder->run.last_ns = event->ns;
     } else if (event->signal != KL_RESTATED) {
-        apply_signal(model, event->signal);
+        apply_signal(builder, event->signal);
         return;
     }
     if (kl_record_ran(&event->record))
-        apply_record(model, event);
+        apply_record(builder, event);
     else
-        apply_not_run(model, event);
+        apply_not_run(builder, event);
 }
 
-static __attribute__((noinline)) void apply_watched(struct kl_model *model,
+static __attribute__((noinline)) void apply_watched(struct kl_builder *builder,
                                                     const struct kl_event *event)
 {
-    const struct kl_model_options *options = &model->options;
+    const struct kl_model_options *options = &builder->options;
     bool is_drawn = options->drawn_blocks && event->signal == KL_HAPPENED;
-    if (is_drawn && !model->awaits_first_event)
-        kl_draw_before(model, event);
-    apply(model, event);
+    if (is_drawn && !builder->awaits_first_event)
+        kl_draw_before(builder, event);
+    apply(builder, event);
     if (is_drawn)
-        kl_draw_after(model, event);
+        kl_draw_after(builder, event);
     if (options->on_event && event->signal == KL_HAPPENED)
-        options->on_event(options->context, model, event);
+        options->on_event(options->context, &builder->model, event);
 }
 
 struct kl_model *kl_model_build(struct kl_trace *trace, struct kl_model_options options)
 {
-    struct kl_model *model = kl_new(1, sizeof *model);
-    model->trace = trace;
-    model->options = options;
-    model->mark_after_ns = options.when.kind == KL_WHEN_TIME ? options.when.ns : INT64_MAX;
-    model->conf = kl_default_conf();
-    model->release = kl_parse_release(kl_fact(&trace->names, KL_FACT_TORCH_VERSION));
-    model->follows_collector = kl_fact(&trace->names, KL_FACT_COLLECTOR) != NULL;
-    model->awaits_first_event = true;
-    model->kernel_stack = kl_new(trace->names.capacity + 1, sizeof *model->kernel_stack);
-    model->driver_memory_has_gap = trace->lost[KL_LOSS_DRIVER_MEMORY] != 0;
-    model->knows_mode = model->is_traced = trace->profile != NULL;
-    kl_recorder_cost_open(model);
-    kl_driver_memory_init(&model->driver_memory);
-    kl_threads_init(&model->threads, &trace->names);
-    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
-        if (kl_device(&trace->names, index))
-            kl_device_of(model, index);
-    }
-
+    struct kl_builder *builder = kl_builder_new(trace, options);
     struct kl_event event;
     for (uint64_t count = 1; kl_trace_next(trace, &event); count++) {
         if (options.drawn_blocks || options.on_event)
-            apply_watched(model, &event);
+            apply_watched(builder, &event);
         else
-            apply(model, &event);
+            apply(builder, &event);
         if (count % EVENTS_PER_PROGRESS == 0 && options.progress)
             options.progress(options.context, trace->progress);
     }
 
-    kl_recorder_cost_close(model);
-    kl_end_period(model, kl_steady_finish(&model->steady, model->last_work_ns));
-    KL_EACH_DEVICE (model, device) {
-        kl_memory_close(model, device);
-        kl_timeline_finish(&device->timeline);
+    kl_end_period(builder, kl_recorder_cost_close(&builder->run));
+    kl_end_period(builder, kl_steady_finish(&builder->run.steady, builder->run.last_work_ns));
+    KL_EACH_DEVICE (builder, device) {
+        kl_memory_close(builder, device);
+        kl_timeline_finish(device->timeline);
     }
-    kl_driver_memory_clear(&model->driver_memory);
-    return model;
-}
-
-void kl_model_free(struct kl_model *model)
-{
-    KL_EACH_DEVICE (model, device) {
-        kl_memory_free(device);
-        kl_churn_free(&device->churn);
-        kl_timeline_free(&device->timeline);
-        kl_counters_free(&device->counters);
-        free(device);
-    }
-    kl_driver_memory_free(&model->driver_memory);
-    kl_threads_free(&model->threads);
-    free(model->addresses.item);
-    free(model->steps_ns.item);
-    free(model->kernel_stack);
-    free(model);
+    kl_driver_memory_clear(&builder->memory.driver_memory);
+    return &builder->model;
 }

@@ -136,6 +136,24 @@ const char *kl_fact(const struct kl_names *names, enum kl_fact_key key)
     return id ? kl_string(names, names->by_id[id].fact.text) : NULL;
 }
 
+const struct kl_framework_row *kl_stack_means(const struct kl_names *names, uint32_t stack,
+                                              enum kl_meaning meaning)
+{
+    const struct kl_framework_row *row = NULL;
+    for (const struct kl_name *frame = NULL; !row && (frame = kl_frame(names, stack));
+         stack = frame->frame.caller)
+        row = kl_frame_means(kl_string(names, frame->frame.file),
+                             kl_string(names, frame->frame.function), meaning);
+    return row;
+}
+
+const struct kl_framework_row *kl_launch_means(const struct kl_names *names, uint64_t kernel,
+                                               enum kl_meaning meaning)
+{
+    const struct kl_name *name = kl_name(names, kernel, KL_NAME_KERNEL);
+    return name ? kl_kernel_means(kl_string(names, name->kernel.name), meaning) : NULL;
+}
+
 bool kl_bypasses_cache(const struct kl_names *names)
 {
     const char *route = kl_fact(names, KL_FACT_ALLOCATOR_ROUTE);

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 
 #include "decoder/base/memory.h"
+#include "decoder/frameworks/frameworks.h"
 #include "libkernalin/format/names.h"
 #include "libkernalin/format/record.h"
 
@@ -53,6 +54,14 @@ static inline bool kl_is_native(const struct kl_names *names, uint32_t stack)
 {
     return kl_name(names, stack, KL_NAME_NATIVE_FRAME) != NULL;
 }
+
+/* The row of the innermost frame that has this meaning, or NULL. */
+const struct kl_framework_row *kl_stack_means(const struct kl_names *names, uint32_t stack,
+                                              enum kl_meaning meaning);
+
+/* The same for a kernel, by its name as recorded. */
+const struct kl_framework_row *kl_launch_means(const struct kl_names *names, uint64_t kernel,
+                                               enum kl_meaning meaning);
 
 /* Whether PyTorch ran on a backend that goes to the driver for each tensor. */
 bool kl_bypasses_cache(const struct kl_names *names);

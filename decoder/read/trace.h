@@ -5,6 +5,7 @@
 #define KL_READ_TRACE_H
 
 #include "decoder/read/names.h"
+#include "decoder/read/source.h"
 #include "libkernalin/format/file.h"
 
 enum kl_ending {
@@ -33,10 +34,12 @@ struct kl_event {
 };
 
 struct kl_trace {
-    bool has_header; /* else the identity is zeros, and the losses are unknown */
+    struct kl_source source;
+    bool has_header; /* else the losses are unknown, as is most of the identity */
     bool header_was_mended;
     struct kl_identity identity; /* its texts are terminated */
     struct kl_job job;           /* zeros if unknown */
+    int rank;                    /* -1 if there is none */
     enum kl_ending ending;
     int exit_status; /* -1 if unknown */
     bool recorder_stopped;
@@ -49,25 +52,24 @@ struct kl_trace {
     struct kl_history history; /* no buckets if it could not be read */
     struct kl_names names;
 
-    /* What a snapshot may lack, and which release of PyTorch its schema suggests. */
-    bool lacks_times;
-    bool lacks_settings;
-    unsigned likely_release;
+    /* What a file that states neither suggests. */
+    unsigned likely_release; /* of PyTorch */
+    bool ran_on_windows;
 
     bool has_profiler_steps; /* a profile's steps are its own, and not the optimizer's */
 
-    /* These grow as it is read. In a profile they mean invalid JSON, and a cut. */
-    uint64_t unreadable_chunks;
-    bool staging_damaged;
-    double progress; /* 0 to 1 */
+    /* These change as it is read. */
+    uint64_t unreadable_chunks; /* or places, in a file that has no chunks */
+    bool end_is_damaged;        /* or is cut off */
+    bool lacks_calls;           /* for that reason, and from any part of the run */
+    double progress;            /* 0 to 1 */
 
     bool opens_late; /* by the user's window, as is the next */
     bool closes_early;
     struct kl_windowing *windowing; /* NULL without one */
 
-    struct kl_reader *reader; /* only one of these is set */
-    struct kl_snapshot *snapshot;
-    struct kl_profile *profile;
+    const struct kl_reader *reader;
+    void *reader_state;
 };
 
 static inline bool kl_starts_mid_run(const struct kl_trace *trace)
@@ -75,12 +77,24 @@ static inline bool kl_starts_mid_run(const struct kl_trace *trace)
     return trace->wrapped || trace->opens_late;
 }
 
-/* -1 if there is none. */
-static inline int kl_rank_of(const struct kl_trace *trace)
+static inline bool kl_has(const struct kl_trace *trace, unsigned capabilities)
 {
-    return (trace->has_header || trace->profile) && trace->identity.rank >= 0 ? trace->identity.rank
-                                                                              : -1;
+    return kl_provides(&trace->source, capabilities);
 }
+
+static inline bool kl_ran_pytorch(const struct kl_trace *trace)
+{
+    return trace->source.is_from_pytorch || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
+}
+
+/* Where calls are missing, the GPU seems idle and the CPU seems to make none. */
+static inline bool kl_has_every_call(const struct kl_trace *trace)
+{
+    return !trace->lost[KL_LOSS_CALLS] && !trace->unreadable_chunks && !trace->lacks_calls;
+}
+
+/* From its start alone: whether a JSON file is worth opening. */
+bool kl_holds_trace_events(const char *path);
 
 /* NULL on failure, and in `error` the cause and the cure, to follow the path in a sentence. */
 struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const char **error);
@@ -91,10 +105,18 @@ void kl_trace_keep_latest(struct kl_trace *trace);
 bool kl_trace_next(struct kl_trace *trace, struct kl_event *event);
 void kl_trace_close(struct kl_trace *trace);
 
-/* Just the header, unless it is damaged. */
+/* Once it has been read: adds a sentence for each part that was damaged or cut off. */
+void kl_describe_damage(const struct kl_trace *trace, struct kl_arena *arena,
+                        kl_sentences *sentences);
+
+/* The rest are for following a job by its ring file's header alone. */
+
+/* False if it is damaged, or the file has none. */
 bool kl_trace_peek(const char *path, struct kl_header *header);
 
 /* The latest sign of life. */
 const struct kl_anchor *kl_heartbeat(const struct kl_header *header);
+
+enum kl_ending kl_ending_of(const struct kl_header *header);
 
 #endif

@@ -1,6 +1,7 @@
 #include "decoder/read/window.h"
 
 #include "decoder/base/units.h"
+#include "decoder/read/reader.h"
 
 /* CUPTI's records come late. Those of the window's calls are looked for this long after it. */
 #define LATE_NS (5 * KL_SECOND)
@@ -121,7 +122,7 @@ bool kl_window_next(struct kl_trace *trace, struct kl_event *event)
         state->has_held = false;
         if (was_held)
             *event = state->held;
-        else if (!kl_trace_next_of_all(trace, event) ||
+        else if (!trace->reader->next(trace, event) ||
                  (state->closed_ns && event->ns > state->closed_ns + LATE_NS))
             return false;
         if (event->signal != KL_HAPPENED && !state->closed_ns)
@@ -155,7 +156,7 @@ const char *kl_against_window(const struct kl_trace *trace, struct kl_arena *are
     if (is_by_steps)
         return kl_format(arena, "holds steps %llu to %llu; give some of those",
                          (unsigned long long)state->first_step, (unsigned long long)state->steps);
-    if (trace->lacks_times)
+    if (!kl_has(trace, KL_TIMES))
         return "has no times; leave --from and --to out";
     return kl_format(arena, "has no event in that time; its first is at %.3fs%s",
                      (double)state->first_ns / KL_SECOND,

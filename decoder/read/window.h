@@ -27,6 +27,5 @@ const char *kl_against_window(const struct kl_trace *trace, struct kl_arena *are
 
 /* For trace.c. */
 bool kl_window_next(struct kl_trace *trace, struct kl_event *event);
-bool kl_trace_next_of_all(struct kl_trace *trace, struct kl_event *event);
 
 #endif

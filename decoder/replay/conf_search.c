@@ -100,7 +100,7 @@ struct kl_ranking kl_search_confs(const struct kl_whatif *whatif, bool briefly)
 {
     struct kl_ranking ranking = {
         kl_arena_new(whatif->arena, (KL_COUNT(candidates) + 1) * sizeof *ranking.item), 1};
-    unsigned release = whatif->model->release; /* unknown rules the newer settings out */
+    unsigned release = whatif->memory->process->release; /* unknown rules the newer settings out */
     ranking.item[0] =
         (struct kl_prediction){whatif->recorded_text, whatif->recorded_conf, .is_recorded = true};
     for (const struct candidate *next = candidates; next < candidates + KL_COUNT(candidates);

@@ -9,7 +9,7 @@
 
 struct replay {
     struct kl_allocator allocator; /* first, for await_streams */
-    const struct kl_model *model;
+    const struct kl_trace *trace;
     const struct kl_replay_script *script;
     const struct kl_trial *trial;
     uint64_t total_bytes;
@@ -196,7 +196,7 @@ static void open_state(struct replay *replay)
 static void change_settings(struct replay *replay, uint64_t id)
 {
     struct kl_arena arena = {0};
-    const char *text = kl_string(&replay->model->trace->names, id);
+    const char *text = kl_string(&replay->trace->names, id);
     uint64_t page_bytes = replay->allocator.conf.large_segment_bytes;
     kl_conf_apply(&replay->allocator.conf, text ? text : "", replay->trial->release, true, &arena);
     if (replay->allocator.placement.ranges_made)
@@ -355,15 +355,15 @@ static void follow_curve(struct replay *replay, const struct kl_curve *curve)
     }
 }
 
-struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device_model *device,
+struct kl_outcome kl_replay(const struct kl_trace *trace, const struct kl_device_memory *memory,
                             const struct kl_trial *trial)
 {
     struct replay *replay = kl_new(1, sizeof *replay);
     const struct kl_allocator *allocator = &replay->allocator;
-    replay->model = model;
-    replay->script = &device->script;
+    replay->trace = trace;
+    replay->script = &memory->script;
     replay->trial = trial;
-    replay->total_bytes = device->total_bytes;
+    replay->total_bytes = memory->total_bytes;
     set_up(replay);
     for (uint64_t head = 0;
          !replay->outcome.fails_anew && (head = kl_spool_get(&replay->cursor));) {

@@ -3,7 +3,7 @@
 #ifndef KL_REPLAY_REPLAY_H
 #define KL_REPLAY_REPLAY_H
 
-#include "decoder/model/model.h"
+#include "decoder/model/memory/memory.h"
 
 /* Changes to the program itself, to measure what a habit of its costs. */
 enum kl_supposition {
@@ -50,7 +50,7 @@ struct kl_outcome {
     uint64_t digest;
 };
 
-struct kl_outcome kl_replay(const struct kl_model *model, const struct kl_device_model *device,
+struct kl_outcome kl_replay(const struct kl_trace *trace, const struct kl_device_memory *memory,
                             const struct kl_trial *trial);
 
 #endif

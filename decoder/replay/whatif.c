@@ -8,53 +8,41 @@ enum {
     MAX_THREADS = 8,    /* the job under study may be running on the other cores */
 };
 
-const char *kl_against_replay(const struct kl_model *model, const struct kl_device_model *device)
+const char *kl_against_replay(const struct kl_trace *trace, const struct kl_device_memory *memory)
 {
-    if (model->trace->profile)
+    if (!kl_has(trace, KL_ALLOCATOR_EVENTS))
         return "a profile does not show the allocator's segments; record the job with `kernalin "
                "run`";
-    if (kl_bypasses_cache(&model->trace->names))
+    if (kl_bypasses_cache(&trace->names))
         return "this allocator backend does not show its segments; use backend:native to see them";
-    if (device->cache.reports_only)
+    if (memory->cache.reports_only)
         return "this PyTorch build does not show its segments; a stock wheel of 2.2 or later does";
-    if (device->script.requests)
+    if (memory->script.requests)
         return NULL;
-    if (model->trace->snapshot)
+    if (kl_has(trace, KL_FINAL_SEGMENTS))
         return "the snapshot has no events; call torch.cuda.memory._record_memory_history() before "
                "the work that it should cover";
-    if (device->cache.was_ever_invalid)
+    if (memory->cache.was_ever_invalid)
         return "allocator events are missing; record again, with a larger KERNALIN_RING_SIZE if "
                "they were lost";
-    return device->script.has_begun ? "the part of the run that the trace holds allocates nothing"
+    return memory->script.has_begun ? "the part of the run that the trace holds allocates nothing"
                                     : "the job did not use PyTorch's caching allocator";
-}
-
-static bool ran_on_windows(const struct kl_trace *trace)
-{
-    for (size_t id = 0; trace->snapshot && id < trace->names.capacity; id++) {
-        const struct kl_name *frame = kl_name(&trace->names, id, KL_NAME_PYTHON_FRAME);
-        const char *file = frame ? kl_string(&trace->names, frame->frame.file) : NULL;
-        if (file && strstr(file, "\\torch\\"))
-            return true;
-    }
-    return false;
 }
 
 /* What the segments show counts for more than what the settings say. */
 static void settle_expandable(struct kl_whatif *whatif)
 {
-    const struct kl_model *model = whatif->model;
-    const struct kl_replay_script *script = &whatif->device->script;
+    const struct kl_replay_script *script = &whatif->memory->script;
     bool was_asked = script->conf.expandable;
     if (!script->changes_settings && script->peak_reserved_bytes && script->pools.count == 1)
-        whatif->recorded_conf.expandable = whatif->device->cache.expandable;
-    if (ran_on_windows(model->trace))
+        whatif->recorded_conf.expandable = whatif->memory->cache.expandable;
+    if (whatif->trace->ran_on_windows)
         whatif->against_expandable = "PyTorch does not support it on Windows";
     else if (was_asked && !whatif->recorded_conf.expandable)
         whatif->against_expandable = "it is set already, but this build ignored it";
-    else if (model->uses_legacy_ipc && !was_asked)
+    else if (whatif->memory->process->uses_legacy_ipc && !was_asked)
         whatif->against_expandable = "this job shares memory through CUDA IPC, which it can break";
-    else if (kl_fact(&model->trace->names, KL_FACT_MEMORY_SAVER) && !was_asked)
+    else if (kl_fact(&whatif->trace->names, KL_FACT_MEMORY_SAVER) && !was_asked)
         whatif->against_expandable = "torch_memory_saver refuses it";
 }
 
@@ -63,7 +51,7 @@ static void try_baseline(struct kl_whatif *whatif, unsigned release, uint64_t li
     struct kl_trial trial = {release, &whatif->recorded_conf, .limit_bytes = limit_bytes};
     if (whatif->baseline.matches)
         return;
-    struct kl_outcome outcome = kl_replay(whatif->model, whatif->device, &trial);
+    struct kl_outcome outcome = kl_replay(whatif->trace, whatif->memory, &trial);
     if (!whatif->release || outcome.matches ||
         outcome.matched_requests > whatif->baseline.matched_requests) {
         whatif->release = release;
@@ -75,12 +63,13 @@ static void try_baseline(struct kl_whatif *whatif, unsigned release, uint64_t li
 static void find_baseline(struct kl_whatif *whatif)
 {
     static const unsigned policies[] = {211, 213, 207, 204, 212};
-    const struct kl_model *model = whatif->model;
-    unsigned likely = model->release ? model->release : model->trace->likely_release;
-    for (size_t index = !likely; index <= (model->release ? 0 : KL_COUNT(policies)); index++) {
+    unsigned likely = whatif->memory->process->release ? whatif->memory->process->release
+                                                       : whatif->trace->likely_release;
+    for (size_t index = !likely;
+         index <= (whatif->memory->process->release ? 0 : KL_COUNT(policies)); index++) {
         unsigned release = index ? policies[index - 1] : likely;
         try_baseline(whatif, release, 0);
-        if (model->trace->snapshot && whatif->limit_bytes)
+        if (!kl_has(whatif->trace, KL_MEMORY_LIMIT) && whatif->limit_bytes)
             try_baseline(whatif, release, whatif->limit_bytes);
     }
 }
@@ -93,8 +82,8 @@ static struct kl_trial trial_for(const struct kl_whatif *whatif, const struct kl
 
 void kl_whatif_begin(struct kl_whatif *whatif)
 {
-    const struct kl_replay_script *script = &whatif->device->script;
-    const char *text = kl_string(&whatif->model->trace->names, script->settings);
+    const struct kl_replay_script *script = &whatif->memory->script;
+    const char *text = kl_string(&whatif->trace->names, script->settings);
     whatif->recorded_text = kl_keep(whatif->arena, text ? text : "");
     whatif->recorded_conf = script->conf;
     whatif->opens_mid_run = script->opening_segments.count != 0;
@@ -125,8 +114,8 @@ const char *kl_prepare(const struct kl_whatif *whatif, const char *text,
                        struct kl_prediction *prediction)
 {
     *prediction = (struct kl_prediction){.text = text, .conf = kl_default_conf()};
-    const char *error =
-        kl_conf_apply(&prediction->conf, text, whatif->model->release, false, whatif->arena);
+    const char *error = kl_conf_apply(&prediction->conf, text, whatif->memory->process->release,
+                                      false, whatif->arena);
     if (!error && prediction->conf.async_backend)
         error = "backend:cudaMallocAsync hands memory to the driver's own pools, which cannot be "
                 "replayed; try it in a run";
@@ -155,7 +144,7 @@ static struct kl_trial trial_of(const struct kl_whatif *whatif,
 static bool is_as_control(const struct kl_whatif *whatif, struct kl_conf conf)
 {
     uint64_t largest = whatif->control.largest_piece_bytes;
-    if (whatif->device->script.changes_settings || conf.max_split_bytes <= largest)
+    if (whatif->memory->script.changes_settings || conf.max_split_bytes <= largest)
         return false;
     conf.max_split_bytes = KL_NO_MAX_SPLIT;
     return lay_out_alike(&conf, &whatif->recorded_conf);
@@ -172,7 +161,7 @@ static void predict_one(void *context, size_t index)
     else if (!prediction->is_recorded && is_as_control(whatif, prediction->conf))
         prediction->outcome = whatif->control;
     else
-        prediction->outcome = kl_replay(whatif->model, whatif->device, &trial);
+        prediction->outcome = kl_replay(whatif->trace, whatif->memory, &trial);
     prediction->other_way = prediction->outcome;
 }
 
@@ -187,7 +176,7 @@ void kl_bound(const struct kl_whatif *whatif, struct kl_prediction *prediction)
     trial.places_other_way = true;
     if (!prediction->outcome.matches && !prediction->conf.expandable &&
         kl_policy_of(whatif->release).ties == KL_TIES_BY_ADDRESS)
-        prediction->other_way = kl_replay(whatif->model, whatif->device, &trial);
+        prediction->other_way = kl_replay(whatif->trace, whatif->memory, &trial);
 }
 
 void kl_trace_curve(const struct kl_whatif *whatif, const struct kl_prediction *prediction,
@@ -195,21 +184,21 @@ void kl_trace_curve(const struct kl_whatif *whatif, const struct kl_prediction *
 {
     struct kl_trial trial = trial_of(whatif, prediction);
     trial.curve = curve;
-    kl_replay(whatif->model, whatif->device, &trial);
+    kl_replay(whatif->trace, whatif->memory, &trial);
 }
 
 struct kl_outcome kl_suppose(const struct kl_whatif *whatif, unsigned suppositions)
 {
     struct kl_trial trial = trial_for(whatif, &whatif->recorded_conf);
     trial.suppositions = suppositions;
-    return kl_replay(whatif->model, whatif->device, &trial);
+    return kl_replay(whatif->trace, whatif->memory, &trial);
 }
 
 uint64_t kl_saved_bytes(const struct kl_whatif *whatif, const struct kl_outcome *outcome)
 {
     uint64_t before = whatif->control.peak_reserved_bytes;
-    if (before > whatif->device->script.peak_reserved_bytes)
-        before = whatif->device->script.peak_reserved_bytes;
+    if (before > whatif->memory->script.peak_reserved_bytes)
+        before = whatif->memory->script.peak_reserved_bytes;
     return !outcome->fails_anew && outcome->peak_reserved_bytes < before
                ? before - outcome->peak_reserved_bytes
                : 0;

@@ -14,8 +14,8 @@ struct kl_prediction {
 };
 
 struct kl_whatif {
-    const struct kl_model *model;
-    const struct kl_device_model *device;
+    const struct kl_trace *trace;
+    const struct kl_device_memory *memory;
     struct kl_arena *arena;
     uint64_t limit_bytes; /* as the user gave it, or 0 */
 
@@ -33,7 +33,7 @@ struct kl_whatif {
 };
 
 /* Why there is nothing to replay, or NULL. */
-const char *kl_against_replay(const struct kl_model *model, const struct kl_device_model *device);
+const char *kl_against_replay(const struct kl_trace *trace, const struct kl_device_memory *memory);
 
 /* The first four fields are set. */
 void kl_whatif_begin(struct kl_whatif *whatif);

@@ -2,6 +2,7 @@
 
 #include "decoder/base/table.h"
 #include "decoder/base/units.h"
+#include "decoder/frameworks/frameworks.h"
 #include "decoder/model/stacks/demangle.h"
 #include "decoder/render/safe_text.h"
 #include "decoder/replay/free_lists.h"
@@ -132,6 +133,42 @@ static void quantities_have_three_digits(void **unused)
     assert_string_equal(kl_percent(0.004).text, "0.4%");
 }
 
+static void every_framework_row_can_match_or_has_a_fix(void **unused)
+{
+    for (unsigned meaning = 0; meaning < KL_MEANINGS; meaning++) {
+        const struct kl_framework_row *row = kl_framework_rows[meaning];
+        assert_non_null(row);
+        assert_non_null(row->framework);
+        for (; row->framework; row++)
+            assert_true(row->test[0].subject ? *row->test[0].text
+                                             : row->fix && !row->test[1].subject);
+    }
+}
+
+static void a_framework_row_matches_where_both_its_tests_hold(void **unused)
+{
+    assert_non_null(kl_frame_means("/env/torch/nn/modules/linear.py", "__init__", KL_MODEL_SET_UP));
+    assert_null(kl_frame_means("/home/train.py", "__init__", KL_MODEL_SET_UP));
+    assert_null(kl_frame_means("/env/torch/nn/modules/linear.py", NULL, KL_MODEL_SET_UP));
+    assert_null(kl_frame_means(NULL, "loads", KL_MODEL_SET_UP));
+    assert_null(kl_range_means("load", KL_MODEL_SET_UP));
+    assert_string_equal(kl_library_means("libcudnn_ops.so.9", KL_NAMED_LIBRARY)->framework,
+                        "cuDNN");
+}
+
+static void a_fix_is_the_frames_own_then_the_frameworks_then_cudas(void **unused)
+{
+    struct kl_arena arena = {0};
+    const struct kl_framework_row row = {"Other", .fix = "Change {line} so"};
+    assert_string_equal(kl_fix_of(&arena, &row, KL_PAGEABLE_UPLOAD, KL_PYTORCH, "%s.py:3"),
+                        "Change %s.py:3 so");
+    assert_non_null(
+        strstr(kl_fix_of(&arena, NULL, KL_PAGEABLE_UPLOAD, KL_PYTORCH, ""), "pin_memory"));
+    assert_non_null(
+        strstr(kl_fix_of(&arena, NULL, KL_PAGEABLE_UPLOAD, "Other", ""), "cudaMallocHost"));
+    kl_arena_free(&arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -139,6 +176,9 @@ int main(void)
         cmocka_unit_test(free_lists_keep_the_order_of_best_fit),
         cmocka_unit_test(kernel_names_are_shortened),
         cmocka_unit_test(a_name_that_explodes_is_cut_short),
+        cmocka_unit_test(every_framework_row_can_match_or_has_a_fix),
+        cmocka_unit_test(a_framework_row_matches_where_both_its_tests_hold),
+        cmocka_unit_test(a_fix_is_the_frames_own_then_the_frameworks_then_cudas),
         cmocka_unit_test(text_stays_text),
         cmocka_unit_test(quantities_have_three_digits),
     };

@@ -45,11 +45,6 @@ static uint64_t enrol(struct kl_table *families, const struct kl_kernel_stats *s
     return family->key;
 }
 
-static bool was_warned_of(const struct kl_rule_input *input, const struct kl_kernel_stats *stats)
-{
-    return input->is_warned_of[stats - input->kernels->stats];
-}
-
 static const char *name_of(const struct kl_rule_input *input, const struct kl_kernel_stats *stats)
 {
     return stats->name ? kl_clip(input->arena, stats->name, NAME_COLUMNS) : "an unnamed kernel";
@@ -170,8 +165,8 @@ static size_t report_all(const struct kl_rule_input *input, struct kl_table *fam
                                       : family->gain_share < INFO_SHARE)
             continue;
         bool warns = report(input, family);
-        for (size_t stats = 0; warns && stats < input->kernels->count; stats++)
-            input->is_warned_of[stats] |= family_of[stats] == family->key;
+        for (size_t kernel = 0; warns && kernel < input->kernels->count; kernel++)
+            input->kernels->stats[kernel].is_warned_of |= family_of[kernel] == family->key;
         count++;
     }
     kl_table_free(families);
@@ -190,7 +185,7 @@ const char *kl_why_no_counters(const struct kl_rule_input *input)
         [KL_WAITS] = "is in collectives, which are left alone",
     };
     const double *share = input->kernels->withheld_share;
-    const char *state = kl_fact(&input->model->trace->names, KL_FACT_COUNTERS);
+    const char *state = kl_fact(&input->trace->names, KL_FACT_COUNTERS);
     unsigned most = KL_NOT_MEASURED;
     if (!state)
         return KL_NEEDS_COUNTERS;
@@ -210,10 +205,9 @@ static struct kl_check without_finding(const struct kl_rule_input *input,
     const double *share = input->kernels->withheld_share;
     double seen_share = share[KL_JUDGED] / (1 - share[KL_WAITS]);
     if (!(seen_share >= LEAST_SEEN_SHARE))
-        return (struct kl_check){kl_fact(&input->model->trace->names, KL_FACT_COUNTERS)
-                                     ? KL_UNAVAILABLE
-                                     : KL_NOTHING_TO_CHECK,
-                                 kl_why_no_counters(input)};
+        return (struct kl_check){
+            kl_fact(&input->trace->names, KL_FACT_COUNTERS) ? KL_UNAVAILABLE : KL_NOTHING_TO_CHECK,
+            kl_why_no_counters(input)};
     if (seen_share * (1 - unseen_part) < LEAST_SEEN_SHARE)
         return (struct kl_check){
             KL_UNAVAILABLE,
@@ -243,10 +237,10 @@ struct kl_check kl_check_kernels(const struct kl_rule_input *input,
             verdict = rule->suspect(input, stats, &diagnosis) ? KL_FAULTY : KL_HEALTHY;
         }
         if (verdict != KL_FAULTY || !(diagnosis.is_fact || diagnosis.gain >= LEAST_GAIN) ||
-            ((rule->yields || stats->is_vendors) && was_warned_of(input, stats)))
+            ((rule->yields || stats->is_vendors) && stats->is_warned_of))
             continue;
         stats->is_wasteful |= !rule->yields;
-        diagnosis.is_minor |= was_warned_of(input, stats);
+        diagnosis.is_minor |= stats->is_warned_of;
         family_of[stats - kernels->stats] = enrol(&families, stats, &diagnosis);
     }
     if (report_all(input, &families, family_of))

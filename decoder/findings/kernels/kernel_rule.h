@@ -5,7 +5,7 @@
 #include <math.h>
 
 #include "decoder/findings/kernels/roofline.h"
-#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/wording.h"
 
 struct kl_diagnosis {
     double gain;     /* the part of the shape's time; NAN if unknown */

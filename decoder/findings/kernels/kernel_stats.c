@@ -121,7 +121,7 @@ static bool is_work(const struct kl_call_group *group, bool sees_nodes)
 static void choose_base(struct builder *builder, bool sees_nodes)
 {
     const struct kl_time_view *view = builder->input->time;
-    const struct kl_table *groups = &builder->input->device->timeline.groups;
+    const struct kl_table *groups = &builder->input->gpu->groups;
     struct kl_kernel_list *kernels = builder->kernels;
     double work_ns[KL_TIME_CLASSES + 1] = {0};
     double waited_ns = 0;
@@ -137,10 +137,10 @@ static void choose_base(struct builder *builder, bool sees_nodes)
      */
     kernels->shares_are_of_work =
         view->basis < KL_BASIS_TIMED ||
-        (!builder->input->model->steady.steps && work_ns[view->index] < work_ns[KL_TIME_WARM_UP]);
+        (!builder->input->run->steady.steps && work_ns[view->index] < work_ns[KL_TIME_WARM_UP]);
     builder->base_ns = kernels->shares_are_of_work ? work_ns[KL_TIME_CLASSES] : view->total_ns;
     kernels->overlap = work_ns[view->index] > OVERLAP_FACTOR * view->busy_share * view->total_ns;
-    kernels->has_one_stream = !builder->input->device->timeline.side_launches;
+    kernels->has_one_stream = !builder->input->gpu->side_launches;
     kernels->most_gain_share = kernels->shares_are_of_work || view->busy_share >= BUSY_ENOUGH_SHARE
                                    ? 1
                                    : waited_ns / view->total_ns;
@@ -213,18 +213,6 @@ static void take_counters(struct builder *builder, struct kl_kernel_stats *stats
         gathered->stats = stats;
 }
 
-/* Those whose source the user does not have, or does not write. */
-static bool is_vendors(const char *signature)
-{
-    static const char *const marks[] = {
-        "at::",  "at_cuda_detail", "c10::",        "cutlass",       "cublas",   "cudnn",
-        "nvjet", "xmma",           "ampere_",      "volta_",        "turing_",  "magma",
-        "cub::", "thrust::",       "flash::",      "fmha",          "triton_",  "gemv2",
-        "gemvx", "gemmk1",         "splitKreduce", "cufft",         "cusparse", "cupy_",
-        "nccl",  "_fusion",        "convolve_s",   "softmax_warp_", NULL};
-    return kl_contains_any(signature, marks);
-}
-
 static double attribute(const struct kl_name *kernel, int32_t value)
 {
     return kernel && value >= 0 ? (double)value : NAN;
@@ -258,7 +246,7 @@ static void describe(struct builder *builder, const struct weighed *weighed,
         .shared_bytes = attribute(name, kernel.static_shared_bytes) + launch->shared_bytes,
         .local_bytes = attribute(name, kernel.local_bytes),
     };
-    stats->is_vendors = is_vendors(stats->signature);
+    stats->is_vendors = kl_kernel_means(stats->signature, KL_VENDOR_KERNEL) != NULL;
     stats->occupancy = kl_occupancy_of(builder->kernels->limits, name ? &kernel : NULL,
                                        stats->threads, launch->shared_bytes);
     stats->waves = stats->blocks / stats->occupancy.blocks / builder->kernels->multiprocessors;
@@ -322,10 +310,10 @@ static void take_card(struct builder *builder)
 
 const struct kl_kernel_list *kl_kernel_list_of(const struct kl_rule_input *input)
 {
-    const struct kl_table *groups = &input->device->timeline.groups;
-    const struct kl_table *launches = &input->device->counters.launches;
+    const struct kl_table *groups = &input->gpu->groups;
+    const struct kl_table *launches = &input->counters->launches;
     struct builder builder = {input,
-                              &input->model->trace->names,
+                              &input->trace->names,
                               KL_TABLE_OF(struct gathered),
                               KL_TABLE_OF(struct weighed),
                               kl_arena_new(input->arena, sizeof *builder.kernels),
@@ -333,7 +321,7 @@ const struct kl_kernel_list *kl_kernel_list_of(const struct kl_rule_input *input
     take_card(&builder);
     for (size_t index = 0; index < launches->count; index++)
         gather(&builder, kl_table_at(launches, index));
-    choose_base(&builder, input->time->index == KL_TIME_EXACT || input->model->is_traced);
+    choose_base(&builder, input->time->index == KL_TIME_EXACT || input->run->is_traced);
     for (size_t index = 0; index < groups->count; index++) {
         if (kl_call_group_at(groups, index)->name.role == KL_ROLE_KERNEL)
             weigh(&builder, kl_call_group_at(groups, index));

@@ -67,6 +67,7 @@ struct kl_kernel_stats {
     double unit_share[KL_UNITS];
     double roof_share;
     bool is_wasteful; /* a rule has found that it could do the same work with less */
+    bool is_warned_of;
 };
 
 static inline bool kl_is_fully_tuned(const struct kl_kernel_stats *stats)

@@ -15,11 +15,7 @@ enum family {
 
 static bool is_product(const char *name)
 {
-    static const char *const products[] = {"gemm",   "Gemm",    "GEMM",     "matmul", "MatMul",
-                                           "Matmul", "mat_mul", "fprop",    "dgrad",  "wgrad",
-                                           "conv2d", "conv3d",  "convolve", NULL};
-    static const char *const thin[] = {"gemv", "Gemv", "gemmk1", "depthwise", "Depthwise", NULL};
-    return kl_contains_any(name, products) && !kl_contains_any(name, thin);
+    return kl_kernel_means(name, KL_MATMUL) && !kl_kernel_means(name, KL_THIN_MATMUL);
 }
 
 static bool is_unaligned(const char *name)

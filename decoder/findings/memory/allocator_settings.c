@@ -10,10 +10,10 @@
 const struct kl_whatif *kl_whatif_of(const struct kl_rule_input *input)
 {
     struct kl_replays *replays = input->replays;
-    uint64_t ceiling = input->device->script.first_ceiling_bytes;
-    if (!replays->has_begun && !kl_against_replay(input->model, input->device)) {
+    uint64_t ceiling = input->memory->script.first_ceiling_bytes;
+    if (!replays->has_begun && !kl_against_replay(input->trace, input->memory)) {
         replays->whatif = (struct kl_whatif){
-            input->model, input->device, input->arena,
+            input->trace, input->memory, input->arena,
             .limit_bytes = ceiling && input->limit_bytes > ceiling ? 0 : input->limit_bytes};
         kl_whatif_begin(&replays->whatif);
     }
@@ -106,7 +106,7 @@ const char *kl_unhelpful_settings(const struct kl_rule_input *input, bool at_fai
                            judge(input, "roundup_power2_divisions", at_failure),
                            judge(input, "garbage_collection_threshold", at_failure), more};
     const char *list = NULL;
-    if (input->device->cache.expandable)
+    if (input->memory->cache.expandable)
         items[0] = "expandable_segments (already on)";
     else if (obstacle)
         items[0] = kl_format(input->arena, "expandable_segments (%s)", obstacle);
@@ -127,7 +127,7 @@ void kl_add_setting_metrics(const struct kl_rule_input *input,
     kl_add_number(metrics, "saved_bytes",
                   prediction ? (double)kl_saved_bytes(whatif, &prediction->outcome) : NAN);
     kl_add_number(metrics, "replay_error_bytes",
-                  whatif->model ? (double)whatif->baseline.peak_reserved_bytes -
-                                      (double)input->device->script.peak_reserved_bytes
-                                : NAN);
+                  whatif->memory ? (double)whatif->baseline.peak_reserved_bytes -
+                                       (double)input->memory->script.peak_reserved_bytes
+                                 : NAN);
 }

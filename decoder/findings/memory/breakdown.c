@@ -5,7 +5,6 @@
 #include "decoder/findings/memory/memory_rule.h"
 #include "decoder/model/memory/owners.h"
 
-#define CACHE_LIBRARY "libc10_cuda"
 /* A first screen names only what is at least this share of the whole. */
 #define MINOR_SHARE 0.01
 
@@ -21,30 +20,23 @@ struct known_library {
 
 const char *kl_library_name(const struct kl_rule_input *input, uint32_t native_stack)
 {
-    static const char *const names[][2] = {
-        {"libnccl", "NCCL"},         {"libcublas", "cuBLAS"},     {"libcudnn", "cuDNN"},
-        {"libcufft", "cuFFT"},       {"libcusolver", "cuSOLVER"}, {"libcusparse", "cuSPARSE"},
-        {"libcurand", "cuRAND"},     {"libnvshmem", "NVSHMEM"},   {"libnvinfer", "TensorRT"},
-        {"libcutensor", "cuTENSOR"}, {"xla_cuda", "XLA"},         {"libcupti", "CUPTI"},
-        {CACHE_LIBRARY, "PyTorch"},
-    };
     const char *module = kl_library_of(input->sites, native_stack);
-    for (size_t index = 0; module && index < KL_COUNT(names); index++) {
-        if (strncmp(module, names[index][0], strlen(names[index][0])) == 0)
-            return names[index][1];
-    }
+    const struct kl_framework_row *row = kl_library_means(module, KL_NAMED_LIBRARY);
+    if (row)
+        return row->framework;
     if (module)
         return module;
     if (native_stack)
         return "ctypes";
-    return kl_bypasses_cache(&input->model->trace->names) ? "PyTorch" : "an unknown library";
+    return kl_bypasses_cache(&input->trace->names) ? KL_PYTORCH : "an unknown library";
 }
 
-const struct kl_moment *kl_failure_moment(const struct kl_device_model *device)
+const struct kl_moment *kl_failure_moment(const struct kl_rule_input *input)
 {
-    const struct kl_failed_alloc *failed_alloc = &device->failed_alloc;
+    const struct kl_failed_alloc *failed_alloc = &input->memory->failed_alloc;
     const struct kl_moment *moment =
-        &device->cache.moment[failed_alloc->by_driver ? KL_AT_DRIVER_FAILURE : KL_AT_FAILURE];
+        &input->memory->cache
+             .moment[failed_alloc->by_driver ? KL_AT_DRIVER_FAILURE : KL_AT_FAILURE];
     return failed_alloc->happened && moment->ordinal && moment->is_whole &&
                    moment->ns == failed_alloc->ns
                ? moment
@@ -66,7 +58,7 @@ static void add_libraries(const struct kl_rule_input *input, const struct kl_mom
     for (size_t index = 0; index < moment->foreign.count; index++) {
         const struct kl_foreign *foreign = &moment->foreign.item[index];
         const char *name = kl_library_name(input, foreign->native_stack);
-        if (input->device->cache.reports_only && strcmp(name, "PyTorch") == 0)
+        if (input->memory->cache.reports_only && strcmp(name, KL_PYTORCH) == 0)
             continue;
         struct known_library *entry = kl_table_get(&known, kl_hash_bytes(0, name, strlen(name)));
         struct kl_library *library = &entry->library;
@@ -93,7 +85,7 @@ static void add_untracked(const struct kl_rule_input *input, const struct kl_mom
                           struct kl_gpu_breakdown *breakdown)
 {
     const struct kl_untracked_reading *reading =
-        kl_reading_near(&input->device->untracked, moment->ns);
+        kl_reading_near(&input->memory->untracked, moment->ns);
     double held = (double)moment->usage.reserved_bytes + breakdown->library_bytes;
     if (reading) {
         breakdown->used_bytes = held + (double)(reading->context_bytes + reading->remainder_bytes +
@@ -154,7 +146,7 @@ static void add_cache_rows(const struct kl_rule_input *input,
             add_bytes(input, table, rows[index].label, (double)rows[index].bytes,
                       rows[index].remark);
     }
-    if (input->device->cache.reports_only)
+    if (input->memory->cache.reports_only)
         add_bytes(input, table, "reserved, not in use",
                   (double)usage->reserved_bytes - (double)kl_used_bytes(usage), NULL);
     add_bytes(input, table, "= reserved by PyTorch", (double)usage->reserved_bytes,
@@ -200,10 +192,12 @@ static void add_total_row(const struct kl_rule_input *input,
 
 static void add_unknown_row(const struct kl_rule_input *input, struct kl_evidence_table *table)
 {
-    bool is_snapshot = input->model->trace->snapshot != NULL;
-    add_bytes(input, table, is_snapshot ? "outside PyTorch" : "context, other processes", NAN,
-              is_snapshot ? "a snapshot does not record it"
-                          : "the trace has no usable counter sample");
+    if (kl_has(input->trace, KL_DRIVER_MEMORY))
+        add_bytes(input, table, "context, other processes", NAN,
+                  "the trace has no usable counter sample");
+    else
+        add_bytes(input, table, "outside PyTorch", NAN,
+                  kl_format(input->arena, "a %s does not record it", input->trace->source.name));
 }
 
 static void add_untracked_rows(const struct kl_rule_input *input,
@@ -221,7 +215,7 @@ static void add_untracked_rows(const struct kl_rule_input *input,
     } else {
         add_bytes(input, table, "context", breakdown->context_bytes, "and the code loaded into it");
         add_bytes(input, table, "unexplained", breakdown->remainder_bytes,
-                  input->model->driver_memory.uses_pools[input->device_index]
+                  input->memory->process->driver_memory.uses_pools[input->device_index]
                       ? "includes what stream-ordered pools keep"
                       : NULL);
         add_bytes(input, table, "= this process", breakdown->process_bytes, "as in nvidia-smi");
@@ -268,11 +262,12 @@ void kl_add_brief_breakdown_rows(const struct kl_rule_input *input,
 static const char *caption_of(const struct kl_rule_input *input, const struct kl_moment *moment,
                               const char *when)
 {
-    const struct kl_trace *trace = input->model->trace;
-    if (trace->lacks_times)
+    const struct kl_trace *trace = input->trace;
+    if (!kl_has(trace, KL_TIMES))
         return kl_format(input->arena, "%s (GPU %u)", when, input->device_index);
     return kl_format(input->arena, "%s (GPU %u, %s into the %s)", when, input->device_index,
-                     kl_time((double)moment->ns).text, trace->snapshot ? "snapshot" : "run");
+                     kl_time((double)moment->ns).text,
+                     kl_has(trace, KL_WHOLE_RUN) ? "run" : trace->source.name);
 }
 
 void kl_add_cache_rows(const struct kl_rule_input *input, const struct kl_moment *moment,
@@ -285,17 +280,17 @@ void kl_add_cache_rows(const struct kl_rule_input *input, const struct kl_moment
 static void add_owners(const struct kl_rule_input *input, const struct kl_moment *moment,
                        struct kl_evidence_table *table)
 {
-    const struct kl_trace *trace = input->model->trace;
-    struct kl_lines owners = kl_owners_at(moment, !input->device->cache.reports_only, input->sites);
+    const struct kl_trace *trace = input->trace;
+    struct kl_lines owners = kl_owners_at(moment, !input->memory->cache.reports_only, input->sites);
     table->blamed_line_caption = "Largest owners";
     for (size_t index = 0; index < owners.count && index < KL_MAX_BLAMED_LINES; index++) {
         const double *value = owners.line[index].value;
         double age_ns =
-            trace->lacks_times ? NAN : value[KL_OWNER_SUMMED_AGE_NS] / value[KL_OWNER_BLOCKS];
+            kl_has(trace, KL_TIMES) ? value[KL_OWNER_SUMMED_AGE_NS] / value[KL_OWNER_BLOCKS] : NAN;
         const char *summary = kl_holding_text(input, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]);
         if (!isnan(age_ns))
             summary = kl_format(input->arena, "%s, %s%s old", summary,
-                                trace->snapshot && trace->wrapped ? "at least " : "",
+                                !kl_has(trace, KL_WHOLE_RUN) && trace->wrapped ? "at least " : "",
                                 kl_time(age_ns).text);
         if (value[KL_OWNER_WORKSPACE_BYTES] > 0)
             summary = kl_format(input->arena, "%s; %s is cuBLAS workspace", summary,
@@ -311,14 +306,13 @@ struct kl_gpu_breakdown *kl_gpu_breakdown_at(const struct kl_rule_input *input,
                                              const struct kl_moment *moment, const char *name,
                                              const char *caption)
 {
-    const struct kl_device_model *device = input->device;
-    const struct kl_trace *trace = input->model->trace;
+    const struct kl_trace *trace = input->trace;
     struct kl_gpu_breakdown *breakdown = kl_arena_new(input->arena, sizeof *breakdown);
     *breakdown = (struct kl_gpu_breakdown){
         .moment = name,
-        .at_ns = trace->lacks_times ? NAN : (double)moment->ns,
+        .at_ns = kl_has(trace, KL_TIMES) ? (double)moment->ns : NAN,
         .has_cache = kl_uses_cache(input),
-        .has_segments = !device->cache.reports_only,
+        .has_segments = !input->memory->cache.reports_only,
         .cache = moment->usage,
         .library_bytes = NAN,
         .context_bytes = NAN,
@@ -326,10 +320,10 @@ struct kl_gpu_breakdown *kl_gpu_breakdown_at(const struct kl_rule_input *input,
         .process_bytes = NAN,
         .used_bytes = NAN,
         .free_bytes = NAN,
-        .total_bytes = device->total_bytes ? (double)device->total_bytes : NAN,
+        .total_bytes = input->memory->total_bytes ? (double)input->memory->total_bytes : NAN,
         .table.caption = caption_of(input, moment, caption),
     };
-    if (!trace->snapshot)
+    if (kl_has(trace, KL_DRIVER_MEMORY))
         add_libraries(input, moment, breakdown);
     add_untracked(input, moment, breakdown);
     if (breakdown->has_cache)

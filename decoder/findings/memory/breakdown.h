@@ -53,7 +53,7 @@ void kl_add_cache_rows(const struct kl_rule_input *input, const struct kl_moment
                        const char *when, struct kl_evidence_table *table);
 
 /* The moment of the device's last refusal, or NULL if the trace does not show its state. */
-const struct kl_moment *kl_failure_moment(const struct kl_device_model *device);
+const struct kl_moment *kl_failure_moment(const struct kl_rule_input *input);
 
 /* "cuBLAS" for its files, and the file's own name for a library that has no other. */
 const char *kl_library_name(const struct kl_rule_input *input, uint32_t native_stack);

@@ -41,14 +41,14 @@ static const struct kl_moment *moment_of(const struct kl_rule_input *input, enum
 {
     static const enum kl_moment_kind moments[] = {KL_AT_PEAK, KL_AT_RETRY, KL_AT_FAILURE,
                                                   KL_AT_PEAK};
-    return &input->device->cache.moment[moments[kind]];
+    return &input->memory->cache.moment[moments[kind]];
 }
 
 /* No allocator can reserve less than was in use. After a wrap, the most may have come earlier. */
 static uint64_t avoidable_of(const struct kl_rule_input *input, uint64_t bytes)
 {
-    const struct kl_cache *cache = &input->device->cache;
-    const struct kl_trace *trace = input->model->trace;
+    const struct kl_cache *cache = &input->memory->cache;
+    const struct kl_trace *trace = input->trace;
     uint64_t needed = cache->peak_used_bytes > cache->earlier_used_bytes
                           ? cache->peak_used_bytes
                           : cache->earlier_used_bytes;
@@ -62,9 +62,9 @@ static uint64_t avoidable_of(const struct kl_rule_input *input, uint64_t bytes)
     return bytes < avoidable ? bytes : avoidable;
 }
 
-static int64_t warm_up_end_ns(const struct kl_model *model)
+static int64_t warm_up_end_ns(const struct kl_rule_input *input)
 {
-    const struct kl_trace *trace = model->trace;
+    const struct kl_trace *trace = input->trace;
     for (size_t index = 0; kl_starts_mid_run(trace) && index < trace->history.bucket_count;
          index++) {
         if (trace->history.bucket[index].steps)
@@ -72,26 +72,25 @@ static int64_t warm_up_end_ns(const struct kl_model *model)
                                      trace->ns_per_tick,
                                  0x1p62);
     }
-    return model->second_step_ns;
+    return input->run->second_step_ns;
 }
 
 /* With no steps to go by, warm-up is the first tenth of the allocator's events. */
 static bool grew_after_warm_up(const struct kl_rule_input *input, uint64_t saved_bytes)
 {
     const struct kl_moment *peak = moment_of(input, IDLE_AT_PEAK);
-    int64_t settled_ns = warm_up_end_ns(input->model);
+    int64_t settled_ns = warm_up_end_ns(input);
     uint64_t count = 0;
     uint64_t bytes = 0;
     for (size_t index = 0; index < peak->segments.count; index++) {
         const struct kl_segment *segment = &peak->segments.item[index];
-        bool is_late = input->model->steady.steps
-                           ? settled_ns && segment->born_ns > settled_ns
-                           : segment->born > input->device->cache.ordinal / 10;
+        bool is_late = input->run->steady.steps ? settled_ns && segment->born_ns > settled_ns
+                                                : segment->born > input->memory->cache.ordinal / 10;
         count += is_late && segment->bytes > KL_SMALL_SEGMENT_BYTES;
         bytes += is_late ? segment->bytes : 0;
     }
     return count >= LEAST_LATE_SEGMENTS && 2 * bytes >= saved_bytes &&
-           input->device->script.requests >= LEAST_REQUESTS;
+           input->memory->script.requests >= LEAST_REQUESTS;
 }
 
 static uint64_t saved_by(const struct kl_rule_input *input, const struct kl_prediction *setting)
@@ -102,7 +101,7 @@ static uint64_t saved_by(const struct kl_rule_input *input, const struct kl_pred
 static bool find_idle(const struct kl_rule_input *input, struct case_against *found)
 {
     const struct kl_cache_breakdown *peak = &moment_of(input, IDLE_AT_PEAK)->usage;
-    uint64_t reserved = input->device->cache.peak_reserved_bytes;
+    uint64_t reserved = input->memory->cache.peak_reserved_bytes;
     /* Rounding up is a setting's doing too, and another setting can undo it. */
     uint64_t ceiling = avoidable_of(input, peak->inactive_split_bytes + peak->reusable_bytes) +
                        peak->rounding_bytes;
@@ -120,10 +119,10 @@ static bool find_idle(const struct kl_rule_input *input, struct case_against *fo
 static bool build_case(const struct kl_rule_input *input, struct case_against *found)
 {
     const struct kl_moment *retry = moment_of(input, INACTIVE_SPLIT_AT_RETRY);
-    uint64_t reserved = input->device->cache.peak_reserved_bytes;
+    uint64_t reserved = input->memory->cache.peak_reserved_bytes;
     uint64_t inactive_split =
         avoidable_of(input, moment_of(input, INACTIVE_SPLIT_AT_PEAK)->usage.inactive_split_bytes);
-    if (kl_oom_was_of(input, input->rule))
+    if (kl_oom_was_of(input, input->rule->name))
         *found = (struct case_against){
             INACTIVE_SPLIT_AT_FAILURE, KL_INFO,
             moment_of(input, INACTIVE_SPLIT_AT_FAILURE)->usage.inactive_split_bytes, NULL};
@@ -162,7 +161,7 @@ static void add_metrics(const struct kl_rule_input *input, const struct case_aga
     static const char *const moments[] = {"peak", "retry", "oom", "peak"};
     const struct kl_moment *moment = moment_of(input, found->kind);
     kl_add_text(metrics, "moment", moments[found->kind]);
-    kl_add_number(metrics, "at_ns", input->model->trace->lacks_times ? NAN : (double)moment->ns);
+    kl_add_number(metrics, "at_ns", kl_has(input->trace, KL_TIMES) ? (double)moment->ns : NAN);
     kl_add_number(metrics, "gain_bytes", (double)gain_bytes);
     kl_add_number(metrics, "reserved_bytes", (double)moment->usage.reserved_bytes);
     kl_add_number(metrics, "live_bytes", (double)moment->usage.live_bytes);
@@ -257,7 +256,7 @@ static void report(const struct kl_rule_input *input, const struct case_against 
     uint64_t gain = saved ? saved : found->ceiling_bytes;
     struct kl_finding *finding =
         kl_add_finding(input, is_symptom(input) ? KL_INFO : found->severity, KL_MEASURED,
-                       (double)gain / (double)input->device->cache.peak_reserved_bytes);
+                       (double)gain / (double)input->memory->cache.peak_reserved_bytes);
     add_metrics(input, found, gain, &finding->metrics);
     kl_add_cache_rows(input, moment, captions[found->kind], &finding->table);
     if (found->kind == IDLE_AT_PEAK)

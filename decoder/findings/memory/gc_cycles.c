@@ -26,8 +26,8 @@ enum value {
 static struct kl_lines stale_lines(const struct kl_rule_input *input,
                                    const struct kl_moment *moment)
 {
-    const struct kl_table *bursts = &input->device->bursts;
-    uint64_t least_bursts = input->model->follows_collector ? 1 : LEAST_SUSPECTED_BURSTS;
+    const struct kl_table *bursts = &input->memory->bursts;
+    uint64_t least_bursts = input->memory->process->follows_collector ? 1 : LEAST_SUSPECTED_BURSTS;
     struct kl_table sums_by_stack = KL_STACK_TOTALS;
     for (size_t index = 0; index < moment->blocks.count; index++) {
         const struct kl_cache_block *block = &moment->blocks.item[index];
@@ -74,8 +74,8 @@ static void add_lines(const struct kl_rule_input *input, const struct kl_lines *
 
 static bool find(const struct kl_rule_input *input)
 {
-    const struct kl_moment *peak = &input->device->cache.moment[KL_AT_PEAK];
-    bool is_seen = input->model->follows_collector;
+    const struct kl_moment *peak = &input->memory->cache.moment[KL_AT_PEAK];
+    bool is_seen = input->memory->process->follows_collector;
     struct kl_lines lines = stale_lines(input, peak);
     uint64_t stale = (uint64_t)lines.total[STALE_BYTES];
     uint64_t used = kl_used_bytes(&peak->usage);
@@ -109,17 +109,18 @@ static bool find(const struct kl_rule_input *input)
 
 struct kl_check kl_check_gc_cycles(const struct kl_rule_input *input)
 {
-    const struct kl_model *model = input->model;
-    bool has_signal = model->follows_collector || model->round;
+    bool has_signal = input->memory->process->follows_collector || input->run->round;
     if (!kl_sees_cache(input) || kl_has_only_last_state(input))
         return kl_cache_check(input, false);
     if (has_signal)
         return kl_cache_check(input, find(input));
-    if (!model->trace->snapshot && !kl_fact(&model->trace->names, KL_FACT_PYTHON_VERSION))
+    if (!kl_has(input->trace, KL_PYTHON_GC))
+        return (struct kl_check){
+            KL_UNAVAILABLE,
+            kl_format(input->arena, "this %s shows no steps; record the job with `kernalin run`",
+                      input->trace->source.name)};
+    if (!kl_fact(&input->trace->names, KL_FACT_PYTHON_VERSION))
         return (struct kl_check){KL_NOTHING_TO_CHECK, "the job did not run Python"};
-    return (struct kl_check){
-        KL_UNAVAILABLE, model->trace->snapshot
-                            ? "this snapshot shows no steps; record the job with `kernalin run`"
-                            : "the trace shows neither steps nor Python's collector; record "
-                              "it again on CPython 3.9 to 3.14"};
+    return (struct kl_check){KL_UNAVAILABLE, "the trace shows neither steps nor Python's "
+                                             "collector; record it again on CPython 3.9 to 3.14"};
 }

@@ -28,7 +28,7 @@ static struct holdings holdings_at(const struct kl_rule_input *input,
     struct kl_table seen = KL_TABLE_OF(uint64_t);
     for (size_t index = 0; index < moment->segments.count; index++) {
         const struct kl_segment *segment = &moment->segments.item[index];
-        const struct kl_pool_use *use = kl_table_find(&input->device->pools.uses, segment->pool);
+        const struct kl_pool_use *use = kl_table_find(&input->memory->pools.uses, segment->pool);
         held.reserved_bytes += segment->pool ? segment->bytes : 0;
         if (!segment->pool || !use || kl_table_find(&seen, segment->pool))
             continue;
@@ -55,7 +55,7 @@ static const char *describe(const struct kl_rule_input *input, const struct hold
         text = kl_format(input->arena, "%s over %s capture%s", text,
                          kl_number((double)held->captures).text, kl_plural(held->captures));
     return kl_format(input->arena, "%s, of which at most %s was ever in use at once", text,
-                     kl_bytes(input->device->pools.peak_used_bytes).text);
+                     kl_bytes(input->memory->pools.peak_used_bytes).text);
 }
 
 static const char *advise(const struct kl_rule_input *input, const struct holdings *held,
@@ -80,21 +80,21 @@ static bool has_fix(const struct kl_rule_input *input, const struct holdings *he
     if (held->predates_window)
         return false;
     return held->ascends ||
-           (held->pools > 1 && (held->captures > 1 || input->model->trace->snapshot));
+           (held->pools > 1 && (held->captures > 1 || !kl_has(input->trace, KL_DRIVER_CALLS)));
 }
 
 static struct kl_check find(const struct kl_rule_input *input)
 {
-    const struct kl_cache *cache = &input->device->cache;
+    const struct kl_cache *cache = &input->memory->cache;
     const struct kl_moment *moment =
-        &cache->moment[kl_oom_was_of(input, input->rule) ? KL_AT_FAILURE : KL_AT_PEAK];
+        &cache->moment[kl_oom_was_of(input, input->rule->name) ? KL_AT_FAILURE : KL_AT_PEAK];
     struct holdings held = holdings_at(input, moment);
-    uint64_t needed = input->device->pools.peak_used_bytes;
+    uint64_t needed = input->memory->pools.peak_used_bytes;
     uint64_t gain = held.reserved_bytes > needed ? held.reserved_bytes - needed : 0;
     if (!kl_is_at_least(gain, INFO_SHARE, INFO_BYTES, cache->peak_reserved_bytes))
         return kl_cache_check(input, false);
 
-    bool warns = has_fix(input, &held) && !kl_oom_was_of(input, input->rule) &&
+    bool warns = has_fix(input, &held) && !kl_oom_was_of(input, input->rule->name) &&
                  kl_is_at_least(gain, WARNING_SHARE, WARNING_BYTES, cache->peak_reserved_bytes);
     struct kl_finding *finding = kl_add_finding(input, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
                                                 (double)gain / (double)cache->peak_reserved_bytes);
@@ -103,8 +103,9 @@ static struct kl_check find(const struct kl_rule_input *input)
     kl_add_number(&finding->metrics, "needed_bytes", held.predates_window ? NAN : (double)needed);
     kl_add_number(&finding->metrics, "pools", (double)held.pools);
     kl_add_number(&finding->metrics, "captures",
-                  held.predates_window || input->model->trace->snapshot ? NAN
-                                                                        : (double)held.captures);
+                  held.predates_window || !kl_has(input->trace, KL_DRIVER_CALLS)
+                      ? NAN
+                      : (double)held.captures);
     kl_add_cache_rows(input, moment, moment == cache->moment ? "At the peak" : "At the failure",
                       &finding->table);
     kl_add_segment_creators(input, moment, KL_PRIVATE_SEGMENTS, &finding->table);

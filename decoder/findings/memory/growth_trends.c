@@ -180,7 +180,7 @@ static size_t last_span(const struct kl_growth *growth)
 /* Where PyTorch hides its segments they pass for foreign memory, and a cache grows by design. */
 static struct kl_table window_curves(const struct kl_rule_input *input)
 {
-    const struct kl_growth *growth = &input->device->growth;
+    const struct kl_growth *growth = &input->memory->growth;
     struct kl_table curves = KL_TABLE_OF(struct curve);
     if (!growth->span_count)
         return curves;
@@ -188,7 +188,7 @@ static struct kl_table window_curves(const struct kl_rule_input *input)
     size_t middle = last / 2;
     for (size_t index = 0; index < growth->rows.count; index++) {
         const struct kl_growth_row *row = &growth->rows.item[index];
-        if (!row->floors || (row->is_foreign && input->device->cache.reports_only))
+        if (!row->floors || (row->is_foreign && input->memory->cache.reports_only))
             continue;
         double gain = (double)row->floors[last].bytes - (double)row->floors[middle].bytes;
         struct curve *curve = curve_of(input, &curves, row->stack, row->is_foreign, gain);
@@ -204,15 +204,15 @@ static struct kl_table window_curves(const struct kl_rule_input *input)
 /* While stacks are shed, small tensors that are replaced pass from their line to none, and back. */
 static bool may_have_moved(const struct kl_rule_input *input, const struct stretch *stretch)
 {
-    const struct kl_growth_span *span = input->device->growth.span;
-    return kl_shedding_ns(&input->model->recorder_cost) > 0 &&
+    const struct kl_growth_span *span = input->memory->growth.span;
+    return kl_shedding_ns(&input->run->recorder_cost) > 0 &&
            2 * (double)(span[stretch->last].least_bytes - span[stretch->from].least_bytes) <
                stretch->grown_bytes;
 }
 
 void kl_trends_in_window(const struct kl_rule_input *input, kl_trends *trends)
 {
-    const struct kl_growth *growth = &input->device->growth;
+    const struct kl_growth *growth = &input->memory->growth;
     struct kl_table curves = window_curves(input);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);
@@ -309,7 +309,7 @@ static struct kl_table birth_curves(const struct kl_rule_input *input,
     kl_table_free(&stacks);
     for (size_t index = 0; index < moment->foreign.count; index++) {
         const struct kl_foreign *foreign = &moment->foreign.item[index];
-        if (!input->device->cache.reports_only)
+        if (!input->memory->cache.reports_only)
             add_birth(curve_of(input, &curves, foreign->stack, true, (double)foreign->bytes),
                       share_of(axis, foreign->born_work, foreign->born_ns), foreign->bytes);
     }
@@ -322,7 +322,7 @@ static bool window_agrees(const struct kl_rule_input *input, const struct curve 
                           const struct stretch *stretch, const struct kl_table *window,
                           double slice_ns)
 {
-    const struct kl_growth *growth = &input->device->growth;
+    const struct kl_growth *growth = &input->memory->growth;
     const struct curve *during = kl_table_find(window, before->key);
     double blocks = before->blocks[stretch->last] - before->blocks[stretch->from];
     double pause_ns =
@@ -339,11 +339,11 @@ static bool window_agrees(const struct kl_rule_input *input, const struct curve 
 
 void kl_trends_before_window(const struct kl_rule_input *input, kl_trends *trends)
 {
-    const struct kl_moment *opening = &input->device->cache.moment[KL_AT_OPENING];
-    const struct kl_steady *steady = &input->model->steady;
-    if (!input->model->trace->wrapped || input->model->trace->snapshot || !opening->ordinal)
+    const struct kl_moment *opening = &input->memory->cache.moment[KL_AT_OPENING];
+    const struct kl_steady *steady = &input->run->steady;
+    if (!input->trace->wrapped || !kl_has(input->trace, KL_WHOLE_RUN) || !opening->ordinal)
         return;
-    const struct kl_trace *trace = input->model->trace;
+    const struct kl_trace *trace = input->trace;
     struct axis axis = {BY_STEPS, trace, 0, steps_until(trace, opening->ns)};
     if (axis.end < BIRTH_SLICES || !steady->lengths.count)
         axis = (struct axis){BY_WORKING_TIME, trace, 0, working_ns(trace, opening->ns)};
@@ -360,7 +360,7 @@ void kl_trends_before_window(const struct kl_rule_input *input, kl_trends *trend
         if (!trend)
             continue;
         trend->ns = (double)(stretch.last - stretch.from) * slice_ns;
-        trend->activity = trend->quietest = input->device->growth.activity;
+        trend->activity = trend->quietest = input->memory->growth.activity;
         if (axis.unit == BY_STEPS)
             trend->steps = (double)(stretch.last - stretch.from) * axis.end / (BIRTH_SLICES - 1);
         else if (steady->lengths.count)
@@ -400,12 +400,12 @@ static struct birth phase_start(const struct kl_moment *failure, int64_t last_st
 void kl_trends_after_steps(const struct kl_rule_input *input, const struct kl_moment *failure,
                            kl_trends *trends)
 {
-    const struct kl_growth *growth = &input->device->growth;
+    const struct kl_growth *growth = &input->memory->growth;
     if (!growth->by_steps || failure->ns <= growth->last_step_ns)
         return;
     struct birth start = phase_start(failure, growth->last_step_ns);
     struct axis axis = {BY_WORK, NULL, (double)start.work,
-                        (double)input->device->failed_alloc.work_done};
+                        (double)input->memory->failed_alloc.work_done};
     struct kl_table curves = birth_curves(input, failure, &axis);
     for (size_t index = 0; index < curves.count; index++) {
         const struct curve *curve = kl_table_at(&curves, index);

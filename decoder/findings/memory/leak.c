@@ -6,6 +6,7 @@
 #include "decoder/findings/memory/breakdown.h"
 #include "decoder/findings/memory/growth_trends.h"
 #include "decoder/findings/memory/memory_rule.h"
+#include "decoder/model/run/forward_passes.h"
 
 /* Keeping each step's loss costs 512 bytes a step, and harms no run. This rate fills a card within
  * a long one. */
@@ -31,18 +32,18 @@ enum verdict {
 
 static bool ran_its_course(const struct kl_rule_input *input)
 {
-    const struct kl_trace *trace = input->model->trace;
-    return !trace->snapshot && !input->device->failed_alloc.happened &&
-           trace->ending == KL_ENDED_EXIT && trace->exit_status <= 0;
+    const struct kl_trace *trace = input->trace;
+    return !input->memory->failed_alloc.happened && trace->ending == KL_ENDED_EXIT &&
+           trace->exit_status <= 0;
 }
 
 /* Each has a parameter, which was made outside the passes. */
 static double most_layers(const struct kl_rule_input *input)
 {
-    const struct kl_moment *peak = &input->device->cache.moment[KL_AT_PEAK];
+    const struct kl_moment *peak = &input->memory->cache.moment[KL_AT_PEAK];
     double count = 0;
     for (size_t index = 0; index < peak->blocks.count; index++)
-        count += !kl_is_in_pass(&input->model->trace->names, peak->blocks.item[index].stack);
+        count += !kl_is_in_pass(&input->trace->names, peak->blocks.item[index].stack);
     return peak->is_whole ? count : INFINITY;
 }
 
@@ -52,7 +53,7 @@ static bool repeats_passes(const struct kl_rule_input *input, const struct kl_tr
 {
     if (trend->quietest.passes || trend->activity.turns)
         return trend->quietest.passes;
-    if (!input->model->trace->snapshot && trend->ns > LONGER_THAN_A_PASS_NS)
+    if (kl_has(input->trace, KL_DRIVER_CALLS) && trend->ns > LONGER_THAN_A_PASS_NS)
         return true;
     return (ran_its_course(input) || trend->stack_blocks >= MORE_BLOCKS_THAN_LAYERS) &&
            trend->stack_blocks > MOST_BLOCKS_OF_A_LINE * most_layers(input);
@@ -63,10 +64,10 @@ static bool repeats_passes(const struct kl_rule_input *input, const struct kl_tr
 static enum verdict judge_without_steps(const struct kl_rule_input *input,
                                         const struct kl_trend *trend, size_t line_count)
 {
-    const struct kl_trace *trace = input->model->trace;
+    const struct kl_trace *trace = input->trace;
     if (trend->grown_blocks < KL_LEAST_BLOCKS_WITHOUT_STEPS ||
         kl_is_set_up(&trace->names, trend->stack) ||
-        (!trace->snapshot && !trend->quietest.launches))
+        (kl_has(trace, KL_DRIVER_CALLS) && !trend->quietest.launches))
         return NO_LEAK;
     if (trend->is_foreign)
         return LEAK;
@@ -76,7 +77,7 @@ static enum verdict judge_without_steps(const struct kl_rule_input *input,
         line_count == 1 &&
         (double)(trend->activity.launches + trend->activity.frees) < 1.5 * trend->grown_blocks;
     bool loops =
-        trend->quietest.turns || (!trace->snapshot && trend->ns > KL_SECOND) ||
+        trend->quietest.turns || (kl_has(trace, KL_DRIVER_CALLS) && trend->ns > KL_SECOND) ||
         (!only_fills && (ran_its_course(input) || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
     return loops ? LEAK : CANNOT_TELL;
 }
@@ -119,10 +120,10 @@ static int largest_first(const void *left, const void *right)
 /* Idle cache is given back before the job runs out, so it counts as room. */
 static double room_left_bytes(const struct kl_rule_input *input, bool is_foreign)
 {
-    const struct kl_cache *cache = &input->device->cache;
+    const struct kl_cache *cache = &input->memory->cache;
     const struct kl_moment *moment =
         &cache->moment[is_foreign && kl_uses_cache(input) ? KL_AT_END : KL_AT_PEAK];
-    if (kl_ended_at(input->model, &input->device->failed_alloc))
+    if (kl_ended_at(input, &input->memory->failed_alloc))
         return 0;
     if (!moment->ordinal || !moment->is_whole)
         return NAN;
@@ -184,10 +185,9 @@ static const char *outlook(const struct kl_rule_input *input, const struct total
 static const char *advise(const struct kl_rule_input *input, const kl_trends *leaks,
                           const char *where)
 {
-    const struct kl_model *model = input->model;
-    bool only_infers = !model->trace->snapshot && !model->backward_passes &&
-                       kl_is_in_pass(&model->trace->names, leaks->item[0].stack);
-    if (leaks->item[0].is_foreign && !kl_bypasses_cache(&input->model->trace->names))
+    bool only_infers = kl_has(input->trace, KL_DRIVER_CALLS) && !input->run->backward_passes &&
+                       kl_is_in_pass(&input->trace->names, leaks->item[0].stack);
+    if (leaks->item[0].is_foreign && !kl_bypasses_cache(&input->trace->names))
         return kl_format(input->arena, "Free what %s takes from the driver, or allocate it once.",
                          where);
     return kl_format(
@@ -206,7 +206,7 @@ static void report(const struct kl_rule_input *input, const kl_trends *leaks,
                    const struct totals *sum)
 {
     const struct kl_trend *top = leaks->item;
-    const struct kl_moment *peak = &input->device->cache.moment[KL_AT_PEAK];
+    const struct kl_moment *peak = &input->memory->cache.moment[KL_AT_PEAK];
     double room = room_left_bytes(input, top->is_foreign);
     double whole = fmax((double)peak->usage.reserved_bytes, sum->held_bytes);
     bool warns = sum->held_bytes >= WARNING_BYTES || (sum->held_bytes >= LEAST_WARNING_BYTES &&
@@ -263,8 +263,8 @@ static double sift(const struct kl_rule_input *input, kl_trends *trends)
 
 struct kl_check kl_check_leak(const struct kl_rule_input *input)
 {
-    const struct kl_growth *growth = &input->device->growth;
-    const struct kl_moment *failure = kl_failure_moment(input->device);
+    const struct kl_growth *growth = &input->memory->growth;
+    const struct kl_moment *failure = kl_failure_moment(input);
     kl_trends trends = {0};
     if (kl_has_only_last_state(input))
         return kl_cache_check(input, false);
@@ -279,7 +279,7 @@ struct kl_check kl_check_leak(const struct kl_rule_input *input)
         report(input, &trends, &sum);
     free(trends.item);
 
-    if (growth->is_frozen || input->model->trace->lost[KL_LOSS_DRIVER_MEMORY])
+    if (growth->is_frozen || input->trace->lost[KL_LOSS_DRIVER_MEMORY])
         return kl_partial_check(input, KL_MISSING_EVENTS);
     if (found)
         return (struct kl_check){KL_FOUND, ""};

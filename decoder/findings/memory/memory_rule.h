@@ -1,25 +1,14 @@
-/* Judgements and wording that more than one rule needs. */
+/* What the rules about memory share. */
 #ifndef KL_FINDINGS_MEMORY_MEMORY_RULE_H
 #define KL_FINDINGS_MEMORY_MEMORY_RULE_H
 
-#include "decoder/findings/time/steady_time.h"
+#include "decoder/findings/wording.h"
 #include "decoder/model/memory/owners.h"
-
-#define KL_MISSING_EVENTS                                                                        \
-    "allocation events are missing, so memory is not known from there on; record again, with a " \
-    "larger KERNALIN_RING_SIZE if they were lost"
-#define KL_SNAPSHOT_HAS_NO_CALLS \
-    "a snapshot shows no calls to the driver; record the job with `kernalin run`"
-#define KL_NEEDS_RANKS "it takes several ranks of one run; give the folder that has them"
-#define KL_NEEDS_COUNTERS "record with KERNALIN_MODE=counters"
-
-/* Something that had stopped before half of the run was over is start-up, whatever it cost. */
-bool kl_persists(const struct kl_model *model, int64_t latest_ns);
 
 /* Whether the job did more work after a refusal, and whether it died of it. Programs do catch them.
  */
-bool kl_worked_on(const struct kl_model *model, const struct kl_failed_alloc *failed_alloc);
-bool kl_ended_at(const struct kl_model *model, const struct kl_failed_alloc *failed_alloc);
+bool kl_worked_on(const struct kl_rule_input *input, const struct kl_failed_alloc *failed_alloc);
+bool kl_ended_at(const struct kl_rule_input *input, const struct kl_failed_alloc *failed_alloc);
 
 /* What the memory fraction, or the limit given, lets PyTorch reserve; infinite if there is none. */
 double kl_cap_bytes(const struct kl_rule_input *input);
@@ -49,18 +38,9 @@ static inline bool kl_is_at_least(uint64_t bytes, double share, uint64_t floor_b
     return bytes >= floor_bytes && (double)bytes >= share * (double)of_bytes;
 }
 
-/* How many of the lines are worth a row. */
-size_t kl_shown_count(const struct kl_lines *lines);
-
-/* "5.86 GiB in 6 blocks". */
-const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double blocks);
-
 void kl_add_segment_creators(const struct kl_rule_input *input, const struct kl_moment *moment,
                              enum kl_segment_choice choice, struct kl_evidence_table *table);
 
 const char *kl_pending_advice(const struct kl_rule_input *input, const struct kl_site *site);
-
-/* "train.py:12", with the library line or backward node that did the work. */
-const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site);
 
 #endif

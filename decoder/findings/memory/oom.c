@@ -61,8 +61,8 @@ static struct wording word_capacity(const struct kl_rule_input *input,
                              top->metrics.item[0].number < (double)found->failed_alloc->bytes;
     struct kl_site site = request_dominates ? asker : top->site;
     double excess = found->knows_limit ? excess_bytes(found) : NAN;
-    bool is_loading = !input->model->backward_passes && site.key == asker.key &&
-                      kl_is_set_up(&input->model->trace->names, found->failed_alloc->stack);
+    bool is_loading = !input->run->backward_passes && site.key == asker.key &&
+                      kl_is_set_up(&input->trace->names, found->failed_alloc->stack);
     const char *advice =
         kl_format(arena, "Use less memory, starting at %s: %s.", kl_site_text(arena, &site),
                   is_loading ? "what it sets up does not fit, so narrow, quantize or shard that"
@@ -115,7 +115,7 @@ static struct wording word_pending(const struct kl_rule_input *input,
 {
     const struct kl_moment *moment = found->moment->usage.pending_bytes
                                          ? found->moment
-                                         : &input->device->cache.moment[KL_AT_BACKLOG];
+                                         : &input->memory->cache.moment[KL_AT_BACKLOG];
     struct kl_lines waiters = kl_waiters_at(moment, input->sites);
     struct kl_site site = waiters.count ? waiters.line[0].site : asker;
     return (struct wording){
@@ -182,7 +182,7 @@ static struct wording word_neighbour(const struct kl_rule_input *input,
                                      const struct kl_oom_case *found, struct kl_site asker)
 {
     const char *who = "other processes held";
-    if (input->model->trace->snapshot)
+    if (!kl_has(input->trace, KL_DRIVER_MEMORY))
         who = "other processes or libraries held at least";
     else if (found->is_estimate)
         who = "other processes seem to have held";
@@ -198,7 +198,7 @@ static struct wording word_neighbour(const struct kl_rule_input *input,
 
 static const char *request_text(const struct kl_rule_input *input, const struct kl_site *asker)
 {
-    const struct kl_failed_alloc *failed_alloc = &input->device->failed_alloc;
+    const struct kl_failed_alloc *failed_alloc = &input->memory->failed_alloc;
     const char *where = kl_site_text(input->arena, asker);
     if (failed_alloc->by_driver && kl_uses_cache(input))
         where = kl_format(input->arena, "%s at %s",
@@ -233,11 +233,11 @@ static void add_metrics(const struct kl_rule_input *input, const struct kl_oom_c
     bool knows = breakdown && found->knows_limit;
     kl_add_text(metrics, "cause", breakdown ? cause_names[found->cause] : NULL);
     kl_add_number(metrics, "cause_bytes", breakdown && found->cause ? found->cause_bytes : NAN);
-    kl_add_number(metrics, "request_bytes", (double)input->device->failed_alloc.bytes);
+    kl_add_number(metrics, "request_bytes", (double)input->memory->failed_alloc.bytes);
     kl_add_number(metrics, "shortfall_bytes", knows ? found->shortfall_bytes : NAN);
     kl_add_number(metrics, "limit_bytes", knows ? found->limit_bytes : NAN);
     kl_add_number(metrics, "at_ns",
-                  breakdown ? breakdown->at_ns : (double)input->device->failed_alloc.ns);
+                  breakdown ? breakdown->at_ns : (double)input->memory->failed_alloc.ns);
     kl_add_number(metrics, "live_bytes", breakdown ? (double)breakdown->cache.live_bytes : NAN);
     kl_add_number(metrics, "reserved_bytes",
                   breakdown ? (double)breakdown->cache.reserved_bytes : NAN);
@@ -248,10 +248,10 @@ static void add_metrics(const struct kl_rule_input *input, const struct kl_oom_c
 static enum kl_severity severity_of(const struct kl_rule_input *input,
                                     const struct kl_oom_case *found)
 {
-    const struct kl_failed_alloc *failed_alloc = &input->device->failed_alloc;
-    if (kl_ended_at(input->model, failed_alloc))
+    const struct kl_failed_alloc *failed_alloc = &input->memory->failed_alloc;
+    if (kl_ended_at(input, failed_alloc))
         return KL_CRITICAL;
-    return found->cause != KL_CAPACITY || !kl_worked_on(input->model, failed_alloc) ||
+    return found->cause != KL_CAPACITY || !kl_worked_on(input, failed_alloc) ||
                    failed_alloc->steps_with_one >= HABITUAL_STEPS
                ? KL_WARNING
                : KL_INFO;
@@ -259,8 +259,8 @@ static enum kl_severity severity_of(const struct kl_rule_input *input,
 
 static void report(const struct kl_rule_input *input)
 {
-    const struct kl_failed_alloc *failed_alloc = &input->device->failed_alloc;
-    const struct kl_moment *moment = kl_failure_moment(input->device);
+    const struct kl_failed_alloc *failed_alloc = &input->memory->failed_alloc;
+    const struct kl_moment *moment = kl_failure_moment(input);
     struct kl_oom_case found = moment ? kl_oom_case_of(input, moment) : (struct kl_oom_case){0};
     enum kl_severity severity = severity_of(input, &found);
     const char *opening =
@@ -281,20 +281,19 @@ static void report(const struct kl_rule_input *input)
     add_metrics(input, &found, &finding->metrics);
     kl_add_flag(&finding->metrics, "fatal", severity == KL_CRITICAL);
     kl_add_number(&finding->metrics, "refusals",
-                  failed_alloc->by_driver ? NAN : (double)input->device->cache.failures);
+                  failed_alloc->by_driver ? NAN : (double)input->memory->cache.failures);
 }
 
 struct kl_check kl_check_oom(const struct kl_rule_input *input)
 {
-    const struct kl_model *model = input->model;
-    if (input->device->failed_alloc.happened) {
+    if (input->memory->failed_alloc.happened) {
         report(input);
         return (struct kl_check){KL_FOUND, ""};
     }
     if (kl_has_only_last_state(input))
         return kl_cache_check(input, false);
-    if (model->trace->lost[KL_LOSS_ALLOCATOR] || model->trace->lost[KL_LOSS_DRIVER_MEMORY] ||
-        model->trace->unreadable_chunks || model->trace->recorder_stopped)
+    if (input->trace->lost[KL_LOSS_ALLOCATOR] || input->trace->lost[KL_LOSS_DRIVER_MEMORY] ||
+        input->trace->unreadable_chunks || input->trace->recorder_stopped)
         return (struct kl_check){KL_UNAVAILABLE, KL_MISSING_EVENTS};
     return (struct kl_check){KL_CLEAN, ""};
 }

@@ -22,9 +22,10 @@ static void measure(const struct kl_rule_input *input, struct kl_oom_case *found
     const struct kl_failed_alloc *failed_alloc = found->failed_alloc;
     double reserved = (double)found->moment->usage.reserved_bytes;
     double request = (double)failed_alloc->bytes;
-    double wanted = failed_alloc->by_driver
-                        ? request
-                        : (double)kl_segment_bytes(&input->model->conf, failed_alloc->bytes);
+    double wanted =
+        failed_alloc->by_driver
+            ? request
+            : (double)kl_segment_bytes(&input->memory->process->conf, failed_alloc->bytes);
     double on_card = found->breakdown->free_bytes;
     double under_cap = failed_alloc->by_driver ? INFINITY : kl_cap_bytes(input) - reserved;
     double obtainable = or_zero(fmin(on_card, under_cap));
@@ -32,7 +33,7 @@ static void measure(const struct kl_rule_input *input, struct kl_oom_case *found
     found->knows_limit = obtainable < wanted && !(isnan(on_card) && isinf(under_cap));
     if (!found->knows_limit && !failed_alloc->by_driver && !isnan(on_card)) {
         found->is_capped = true;
-        obtainable = fmin((double)input->device->cache.peak_reserved_bytes - reserved, wanted - 1);
+        obtainable = fmin((double)input->memory->cache.peak_reserved_bytes - reserved, wanted - 1);
     } else if (!found->knows_limit) {
         obtainable = 0;
     }
@@ -48,10 +49,10 @@ static void measure(const struct kl_rule_input *input, struct kl_oom_case *found
 static double neighbour_bytes(const struct kl_rule_input *input, struct kl_oom_case *found)
 {
     const struct kl_gpu_breakdown *breakdown = found->breakdown;
-    bool keeps_pools = input->model->driver_memory.uses_pools[input->device_index];
+    bool keeps_pools = input->memory->process->driver_memory.uses_pools[input->device_index];
     if (!isnan(breakdown->neighbour_bytes))
         return breakdown->neighbour_bytes + (keeps_pools ? 0 : or_zero(breakdown->remainder_bytes));
-    if (input->model->trace->snapshot)
+    if (!kl_has(input->trace, KL_DRIVER_MEMORY))
         return or_zero((double)input->limit_bytes - found->limit_bytes - LARGEST_CONTEXT_BYTES);
     /* With no counters at all, a denial still shows that less was free than was asked for. */
     double outside = isnan(breakdown->remainder_bytes)
@@ -65,7 +66,7 @@ static double neighbour_bytes(const struct kl_rule_input *input, struct kl_oom_c
 static bool pending_frees_explain(const struct kl_rule_input *input,
                                   const struct kl_oom_case *found)
 {
-    const struct kl_cache *cache = &input->device->cache;
+    const struct kl_cache *cache = &input->memory->cache;
     double pending = (double)cache->moment[KL_AT_BACKLOG].usage.pending_bytes;
     const struct kl_whatif *whatif =
         pending >= SIGNIFICANT_SHARE * found->limit_bytes ? kl_whatif_of(input) : NULL;
@@ -93,7 +94,7 @@ static void weigh(const struct kl_rule_input *input, struct kl_oom_case *found,
     bytes[KL_PENDING_FREES] = (double)usage->pending_bytes;
     /* Whole segments are left only if a capture forbade the flush. */
     bytes[KL_GRAPH_POOLS] = (double)(usage->private_bytes + usage->reusable_bytes);
-    bytes[KL_FRAGMENTATION] = input->device->cache.reports_only
+    bytes[KL_FRAGMENTATION] = input->memory->cache.reports_only
                                   ? idle
                                   : (double)(usage->inactive_split_bytes + usage->rounding_bytes);
 }
@@ -115,7 +116,7 @@ static void choose(const struct kl_rule_input *input, struct kl_oom_case *found)
     /* A job that has had this much in use before is not too large for the card. */
     bool has_fitted = !found->failed_alloc->by_driver &&
                       found->moment->usage.live_bytes + found->failed_alloc->bytes <=
-                          input->device->cache.peak_live_bytes;
+                          input->memory->cache.peak_live_bytes;
     bool is_significant = found->cause_bytes >= SIGNIFICANT_SHARE * whole || has_fitted;
     if (together < found->shortfall_bytes || !is_significant ||
         found->cause_bytes < kl_growth_found(input))
@@ -124,12 +125,12 @@ static void choose(const struct kl_rule_input *input, struct kl_oom_case *found)
 
 struct kl_oom_case kl_oom_case_of(const struct kl_rule_input *input, const struct kl_moment *moment)
 {
-    struct kl_oom_case found = {&input->device->failed_alloc, moment,
+    struct kl_oom_case found = {&input->memory->failed_alloc, moment,
                                 .breakdown =
                                     kl_gpu_breakdown_at(input, moment, "oom", "At the failure")};
     found.by_library =
         found.failed_alloc->by_driver &&
-        strcmp(kl_library_name(input, found.failed_alloc->native_stack), "PyTorch") != 0;
+        strcmp(kl_library_name(input, found.failed_alloc->native_stack), KL_PYTORCH) != 0;
     measure(input, &found);
     choose(input, &found);
     found.is_estimate |= found.cause == KL_OTHER_PROCESS &&
@@ -138,7 +139,7 @@ struct kl_oom_case kl_oom_case_of(const struct kl_rule_input *input, const struc
         return found;
     if (found.cause == KL_FRAGMENTATION && pending_frees_explain(input, &found)) {
         found.cause = KL_PENDING_FREES;
-        found.cause_bytes = (double)input->device->cache.moment[KL_AT_BACKLOG].usage.pending_bytes;
+        found.cause_bytes = (double)input->memory->cache.moment[KL_AT_BACKLOG].usage.pending_bytes;
     }
     const struct kl_prediction *best = kl_best_setting(input, false);
     if (best && kl_gets_past_failure(&best->outcome) && kl_gets_past_failure(&best->other_way))

@@ -43,7 +43,7 @@ static double longest_wait_ns(const struct kl_moment *moment)
 
 static bool find(const struct kl_rule_input *input)
 {
-    const struct kl_cache *cache = &input->device->cache;
+    const struct kl_cache *cache = &input->memory->cache;
     const struct kl_moment *backlog = &cache->moment[KL_AT_BACKLOG];
     uint64_t reserved = cache->peak_reserved_bytes;
     uint64_t pending = backlog->usage.pending_bytes;
@@ -57,7 +57,7 @@ static bool find(const struct kl_rule_input *input)
     struct kl_lines waiters = kl_waiters_at(backlog, input->sites);
     bool warns = kl_is_at_least(gain, WARNING_SHARE, WARNING_BYTES, reserved) && waiters.count &&
                  waiters.line[0].value[KL_OWNER_BLOCKS] >= WARNING_BLOCKS &&
-                 !kl_oom_was_of(input, input->rule);
+                 !kl_oom_was_of(input, input->rule->name);
     double wait_ns = longest_wait_ns(backlog);
     struct kl_finding *finding = kl_add_finding(input, warns ? KL_WARNING : KL_INFO, KL_MEASURED,
                                                 (double)gain / (double)reserved);

@@ -18,14 +18,14 @@ enum {
 
 static bool find(const struct kl_rule_input *input)
 {
-    const struct kl_moment *peak = &input->device->cache.moment[KL_AT_PEAK];
-    uint64_t reserved = input->device->cache.peak_reserved_bytes;
+    const struct kl_moment *peak = &input->memory->cache.moment[KL_AT_PEAK];
+    uint64_t reserved = input->memory->cache.peak_reserved_bytes;
     struct kl_idle_streams idle = kl_idle_streams_at(peak);
     if (idle.count < INFO_STREAMS || !kl_is_at_least(idle.bytes, INFO_SHARE, INFO_BYTES, reserved))
         return false;
     /* A rebuilt opening has lost what was cached before the window, so it would show no gain. */
     uint64_t ceiling = idle.bytes - idle.bytes / idle.count;
-    uint64_t gain = input->device->script.opening_segments.count
+    uint64_t gain = input->memory->script.opening_segments.count
                         ? ceiling
                         : kl_supposed_gain(input, KL_ONE_STREAM, ceiling);
     gain = gain < idle.bytes ? gain : idle.bytes;

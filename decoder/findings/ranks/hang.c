@@ -2,8 +2,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/wording.h"
 
 /* No wait is judged before it is this long, this many steps, and twice any pause that ended. */
 #define LEAST_WAIT_NS (2.0 * KL_SECOND)
@@ -44,19 +44,19 @@ struct scene {
 
 static const struct kl_summary *process_at(const struct scene *scene, size_t index)
 {
-    return &scene->ranks->report->processes.item[index];
+    return &scene->ranks->processes->item[index];
 }
 
 static double end_of(const struct kl_summary *process)
 {
-    return process->ending == KL_STILL_RUNNING
+    return process->end.ending == KL_STILL_RUNNING
                ? INFINITY
-               : (double)process->origin_ns + (double)process->heartbeat_ns;
+               : (double)process->run.origin_ns + (double)process->end.heartbeat_ns;
 }
 
 static double latest_end_of(const struct kl_summary *process)
 {
-    if (process->ending != KL_ENDED_KILLED)
+    if (process->end.ending != KL_ENDED_KILLED)
         return end_of(process);
     bool is_mapped = process->identity.durability == KL_DURABLE_ON_RETURN;
     return end_of(process) + (is_mapped ? MAPPED_BEAT_NS : FLUSHED_BEAT_NS);
@@ -64,22 +64,22 @@ static double latest_end_of(const struct kl_summary *process)
 
 static bool has_paused(const struct scene *scene, const struct kl_summary *process, double factor)
 {
-    return (double)process->quiet_ns >=
-           fmax(factor * scene->patience_ns, 2 * (double)process->longest_pause_ns);
+    return (double)process->end.quiet_ns >=
+           fmax(factor * scene->patience_ns, 2 * (double)process->end.longest_pause_ns);
 }
 
 static enum state state_of(const struct scene *scene, const struct kl_summary *process)
 {
-    bool has_failed = process->ending == KL_ENDED_EXIT && process->exit_status > 0;
-    if (process->wait.what &&
-        (has_failed ? process->wait.is_for_peers || has_paused(scene, process, 1)
-                    : process->ending != KL_ENDED_EXIT && has_paused(scene, process, 1)))
+    bool has_failed = process->end.ending == KL_ENDED_EXIT && process->end.exit_status > 0;
+    if (process->end.wait.what &&
+        (has_failed ? process->end.wait.is_for_peers || has_paused(scene, process, 1)
+                    : process->end.ending != KL_ENDED_EXIT && has_paused(scene, process, 1)))
         return WAITS;
-    if (process->ending == KL_ENDED_EXIT)
+    if (process->end.ending == KL_ENDED_EXIT)
         return has_failed ? FAILED : EXITED;
     if (has_paused(scene, process, 1))
         return IS_QUIET;
-    return process->ending == KL_ENDED_KILLED ? WAS_KILLED : WORKS;
+    return process->end.ending == KL_ENDED_KILLED ? WAS_KILLED : WORKS;
 }
 
 static double median_by(const struct scene *scene, double (*figure)(const struct kl_summary *))
@@ -98,17 +98,17 @@ static double median_by(const struct scene *scene, double (*figure)(const struct
 
 static double step_length_of(const struct kl_summary *process)
 {
-    return process->median_step_ns;
+    return process->steps.median_ns;
 }
 
 static double step_of(const struct kl_summary *process)
 {
-    return (double)process->last_step;
+    return (double)process->steps.last;
 }
 
 static double launches_of(const struct kl_summary *process)
 {
-    return process->wrapped ? NAN : (double)kl_all_launches(&process->counts);
+    return process->coverage.wrapped ? NAN : (double)kl_all_launches(&process->run.counts);
 }
 
 /* A wait for other ranks was in vain if one is seen to be, or if all wait but one that has exited.
@@ -121,21 +121,20 @@ static bool waits_were_in_vain(const struct scene *scene)
         size_t index = members->item[place];
         if (scene->state[index] == WAITS)
             return true;
-        waiting += scene->state[index] == WAS_KILLED && process_at(scene, index)->wait.is_for_peers;
+        waiting +=
+            scene->state[index] == WAS_KILLED && process_at(scene, index)->end.wait.is_for_peers;
     }
     return scene->state[scene->first_to_end] == EXITED && waiting + 1 == members->count;
 }
 
 static struct scene scene_of(const struct kl_ranks *ranks)
 {
-    struct kl_report *report = ranks->report;
-    struct scene scene = {
-        ranks,
-        &report->arena,
-        kl_arena_new(&report->arena, report->processes.count * sizeof *scene.state),
-        kl_arena_new(&report->arena, report->processes.count),
-        kl_new_process_set(report),
-        .first_to_end = ranks->members.item[0]};
+    struct scene scene = {ranks,
+                          ranks->arena,
+                          kl_arena_new(ranks->arena, ranks->processes->count * sizeof *scene.state),
+                          kl_arena_new(ranks->arena, ranks->processes->count),
+                          kl_new_process_set(ranks->arena, ranks->processes),
+                          .first_to_end = ranks->members.item[0]};
     scene.patience_ns = fmax(LEAST_WAIT_NS, LEAST_WAIT_STEPS * median_by(&scene, step_length_of));
     scene.usual_step = median_by(&scene, step_of);
     scene.usual_launches = median_by(&scene, launches_of);
@@ -150,7 +149,7 @@ static struct scene scene_of(const struct kl_ranks *ranks)
     for (size_t place = 0; place < ranks->members.count; place++) {
         size_t index = ranks->members.item[place];
         if (in_vain && scene.state[index] == WAS_KILLED && index != scene.first_to_end &&
-            process_at(&scene, index)->wait.is_for_peers)
+            process_at(&scene, index)->end.wait.is_for_peers)
             scene.state[index] = WAITS;
         if (scene.state[index] == WAITS)
             scene.waiters.item[scene.waiters.count++] = index;
@@ -161,7 +160,7 @@ static struct scene scene_of(const struct kl_ranks *ranks)
 static struct kl_site site_of(const struct scene *scene, size_t index)
 {
     const struct kl_summary *process = process_at(scene, index);
-    return scene->state[index] == WAITS ? process->wait.site : process->last_site;
+    return scene->state[index] == WAITS ? process->end.wait.site : process->end.last_site;
 }
 
 /* "exited after step 99, last at train.py:61", of one rank or of several. */
@@ -170,18 +169,18 @@ static const char *doing_text(const struct scene *scene, size_t index, bool are_
     const struct kl_summary *process = process_at(scene, index);
     struct kl_site site = site_of(scene, index);
     const char *where = kl_site_text(scene->arena, &site);
-    const char *step = process->last_step ? kl_format(scene->arena, " after step %s",
-                                                      kl_number(step_of(process)).text)
-                                          : "";
-    struct kl_quantity quiet = kl_time((double)process->quiet_ns);
-    const char *has = process->ending != KL_STILL_RUNNING ? "" : (are_many ? "have " : "has ");
+    const char *step = process->steps.last ? kl_format(scene->arena, " after step %s",
+                                                       kl_number(step_of(process)).text)
+                                           : "";
+    struct kl_quantity quiet = kl_time((double)process->end.quiet_ns);
+    const char *has = process->end.ending != KL_STILL_RUNNING ? "" : (are_many ? "have " : "has ");
     switch (scene->state[index]) {
     case WAITS:
         if (!has_paused(scene, process, 1))
             return kl_format(scene->arena, "ended%s while waiting %s at %s", step,
-                             process->wait.what, where);
+                             process->end.wait.what, where);
         return kl_format(scene->arena, "%swaited %s %s at %s%s", has, quiet.text,
-                         process->wait.what, where, step);
+                         process->end.wait.what, where, step);
     case IS_QUIET:
         return kl_format(scene->arena, "%smade no CUDA call for %s%s, last at %s", has, quiet.text,
                          step, where);
@@ -192,8 +191,8 @@ static const char *doing_text(const struct scene *scene, size_t index, bool are_
     case EXITED:
         return kl_format(scene->arena, "exited%s, last at %s", step, where);
     case FAILED:
-        return kl_format(scene->arena, "failed with status %d%s, last at %s", process->exit_status,
-                         step, where);
+        return kl_format(scene->arena, "failed with status %d%s, last at %s",
+                         process->end.exit_status, step, where);
     default:
         return kl_format(scene->arena, "%s killed%s, last at %s", are_many ? "were" : "was", step,
                          where);
@@ -204,14 +203,14 @@ static bool are_alike(const struct scene *scene, size_t one, size_t other)
 {
     return scene->state[one] == scene->state[other] &&
            (scene->state[one] == WORKS ||
-            (process_at(scene, one)->last_step == process_at(scene, other)->last_step &&
+            (process_at(scene, one)->steps.last == process_at(scene, other)->steps.last &&
              site_of(scene, one).key == site_of(scene, other).key));
 }
 
 static struct kl_process_set those_like(const struct scene *scene, size_t model)
 {
     const struct kl_process_set *members = &scene->ranks->members;
-    struct kl_process_set set = kl_new_process_set(scene->ranks->report);
+    struct kl_process_set set = kl_new_process_set(scene->ranks->arena, scene->ranks->processes);
     for (size_t place = 0; place < members->count; place++) {
         if (are_alike(scene, model, members->item[place]))
             set.item[set.count++] = members->item[place];
@@ -221,7 +220,8 @@ static struct kl_process_set those_like(const struct scene *scene, size_t model)
 
 static const char *sentence_of(const struct scene *scene, struct kl_process_set set)
 {
-    return kl_format(scene->arena, "%s %s", kl_process_set_text(scene->ranks->report, set, false),
+    return kl_format(scene->arena, "%s %s",
+                     kl_process_set_text(scene->ranks->arena, scene->ranks->processes, set, false),
                      doing_text(scene, set.item[0], set.count > 1));
 }
 
@@ -258,15 +258,17 @@ static struct kl_finding *add(struct scene *scene, enum kl_severity severity,
     finding->site = site_of(scene, odd.item[0]);
     finding->brief = sentence_of(scene, alike);
     finding->title = kl_format(scene->arena, "Hang: %s.", finding->brief);
-    finding->advice = kl_format(scene->arena, "%s: %s",
-                                kl_process_set_text(scene->ranks->report, odd, true), advice);
-    kl_add_number(&finding->metrics, "last_step", first->last_step ? step_of(first) : NAN);
+    finding->advice = kl_format(
+        scene->arena, "%s: %s",
+        kl_process_set_text(scene->ranks->arena, scene->ranks->processes, odd, true), advice);
+    kl_add_number(&finding->metrics, "last_step", first->steps.last ? step_of(first) : NAN);
     kl_add_number(&finding->metrics, "usual_last_step",
                   scene->usual_step > 0 ? scene->usual_step : NAN);
     kl_add_number(&finding->metrics, "waiting_ranks", (double)scene->waiters.count);
     kl_add_number(&finding->metrics, "waited_ns",
-                  scene->waiters.count ? (double)process_at(scene, scene->waiters.item[0])->quiet_ns
-                                       : NAN);
+                  scene->waiters.count
+                      ? (double)process_at(scene, scene->waiters.item[0])->end.quiet_ns
+                      : NAN);
     fill_table(scene, odd, &finding->table);
     return finding;
 }
@@ -301,8 +303,9 @@ static size_t usual_waiter(const struct scene *scene)
     size_t votes = 0;
     for (size_t place = 0; place < scene->waiters.count; place++) {
         size_t index = scene->waiters.item[place];
-        if (!votes || (votes == 1 && scene->waiters.count == 2 &&
-                       process_at(scene, index)->last_step > process_at(scene, leader)->last_step))
+        if (!votes ||
+            (votes == 1 && scene->waiters.count == 2 &&
+             process_at(scene, index)->steps.last > process_at(scene, leader)->steps.last))
             leader = index;
         votes = are_alike(scene, leader, index) ? votes + 1 : votes - 1;
     }
@@ -311,12 +314,12 @@ static size_t usual_waiter(const struct scene *scene)
 
 static bool is_gone(const struct scene *scene, size_t index)
 {
-    return process_at(scene, index)->ending != KL_STILL_RUNNING;
+    return process_at(scene, index)->end.ending != KL_STILL_RUNNING;
 }
 
 static void judge_all_waiting(struct scene *scene, enum kl_severity severity)
 {
-    const char *missing = scene->ranks->report->missing_text;
+    const char *missing = scene->ranks->job->missing_text;
     struct kl_finding *finding =
         add(scene, severity, scene->waiters, missing ? "missing" : "all-waiting",
             missing ? "find out why the others never started, or left their traces elsewhere."
@@ -333,7 +336,7 @@ static void excuse_later_deaths(struct scene *scene)
 {
     const struct kl_process_set *members = &scene->ranks->members;
     const struct kl_summary *first = process_at(scene, scene->first_to_end);
-    if (scene->state[scene->first_to_end] != WAITS || first->ending != KL_ENDED_EXIT)
+    if (scene->state[scene->first_to_end] != WAITS || first->end.ending != KL_ENDED_EXIT)
         return;
     enum state state = has_paused(scene, first, 1) ? WORKS : WAS_ABSENT;
     for (size_t place = 0; place < members->count; place++) {
@@ -346,7 +349,7 @@ static void judge_most_waiting(struct scene *scene)
 {
     const struct kl_process_set *members = &scene->ranks->members;
     size_t usual = usual_waiter(scene);
-    struct kl_process_set odd = kl_new_process_set(scene->ranks->report);
+    struct kl_process_set odd = kl_new_process_set(scene->ranks->arena, scene->ranks->processes);
     bool all_wait = scene->waiters.count == members->count;
     bool is_certain = is_gone(scene, usual);
     excuse_later_deaths(scene);
@@ -390,7 +393,7 @@ static bool is_behind(const struct scene *scene, const struct kl_summary *proces
 static void judge_few_stuck(struct scene *scene)
 {
     const struct kl_process_set *members = &scene->ranks->members;
-    struct kl_process_set stuck = kl_new_process_set(scene->ranks->report);
+    struct kl_process_set stuck = kl_new_process_set(scene->ranks->arena, scene->ranks->processes);
     for (size_t place = 0; place < members->count; place++) {
         size_t index = members->item[place];
         if (scene->state[index] == WAITS ||
@@ -413,7 +416,7 @@ static void judge_few_stuck(struct scene *scene)
 static void judge_deaths(struct scene *scene)
 {
     const struct kl_process_set *members = &scene->ranks->members;
-    struct kl_process_set dead = kl_new_process_set(scene->ranks->report);
+    struct kl_process_set dead = kl_new_process_set(scene->ranks->arena, scene->ranks->processes);
     size_t first = scene->first_to_end;
     double second_end_ns = INFINITY;
     size_t failures = 0;
@@ -441,15 +444,9 @@ static void judge_deaths(struct scene *scene)
 
 struct kl_check kl_check_hang(const struct kl_ranks *ranks)
 {
-    size_t before = ranks->report->findings.count;
+    size_t before = ranks->findings->count;
     for (size_t index = 0; index < ranks->members.count; index++) {
-        const struct kl_summary *process = kl_member(ranks, index);
-        if (!process->has_header)
-            return (struct kl_check){
-                KL_NOTHING_TO_CHECK,
-                "a profile does not show how a rank ended; record the job with "
-                "`kernalin run`"};
-        if (process->is_cut_short)
+        if (kl_member(ranks, index)->coverage.is_cut_short)
             return (struct kl_check){KL_NOTHING_TO_CHECK,
                                      "the window leaves out the end of the run"};
     }
@@ -460,5 +457,5 @@ struct kl_check kl_check_hang(const struct kl_ranks *ranks)
         judge_few_stuck(&scene);
         judge_deaths(&scene);
     }
-    return (struct kl_check){ranks->report->findings.count > before ? KL_FOUND : KL_CLEAN, ""};
+    return (struct kl_check){ranks->findings->count > before ? KL_FOUND : KL_CLEAN, ""};
 }

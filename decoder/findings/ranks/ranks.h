@@ -1,48 +1,39 @@
-/* A job's ranks, for the rules that compare them. Such a rule reads the summaries of a whole
- * report.
+/* A job's ranks, for the rules that compare them. Such a rule reads only the processes' summaries.
  */
 #ifndef KL_FINDINGS_RANKS_RANKS_H
 #define KL_FINDINGS_RANKS_RANKS_H
 
-#include "decoder/findings/report/report.h"
+#include "decoder/findings/summary/process_set.h"
 
-/* Indices into a report's processes, in its arena. */
-struct kl_process_set {
-    size_t *item;
-    size_t count;
+/* Zeros unless the processes are of one job. */
+struct kl_job_summary {
+    struct kl_job identity;
+    const double *missing_ranks;
+    size_t missing_count;
+    const char *missing_text; /* "ranks 3, 7"; NULL if there are none */
 };
 
 struct kl_ranks {
-    struct kl_report *report;
-    const char *rule;
+    const struct kl_rule *rule;
+    const struct kl_processes *processes;
+    bool spans_runs;   /* so the processes are not ranks of one job */
+    bool is_whole_run; /* and not some files of it */
+    struct kl_arena *arena;
+    kl_findings *findings;
+    struct kl_job_summary *job;
     struct kl_process_set members; /* each rank's busiest process, by rank */
 };
 
-/* Also sets the report's job, and its missing ranks. */
-struct kl_ranks kl_ranks_of(struct kl_report *report);
+/* Fills in `members`, and what `job` points to. */
+void kl_find_ranks(struct kl_ranks *ranks);
 
 static inline const struct kl_summary *kl_member(const struct kl_ranks *ranks, size_t index)
 {
-    return &ranks->report->processes.item[ranks->members.item[index]];
+    return &ranks->processes->item[ranks->members.item[index]];
 }
-
-/* Empty, with room for every process. */
-struct kl_process_set kl_new_process_set(struct kl_report *report);
-
-/* "ranks 1-3, 7", "all 8 ranks" or "process 4242"; with a capital if it `opens` a sentence. */
-const char *kl_process_set_text(struct kl_report *report, struct kl_process_set set, bool opens);
-
-/* The upper one of an even count. It reorders the values. NAN if there are none. */
-double kl_median(double *values, size_t count);
-
-/* The device on which a process does most; NULL if it has none. */
-const struct kl_device_summary *kl_main_device(const struct kl_summary *process);
 
 /* About those processes, and good until the next is added. */
 struct kl_finding *kl_add_rank_finding(const struct kl_ranks *ranks, enum kl_severity severity,
                                        struct kl_process_set set, const char *cause);
-
-/* Leaves one finding for each that several processes share. They must be sorted. */
-void kl_merge_findings(struct kl_report *report);
 
 #endif

@@ -3,8 +3,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/wording.h"
 
 /* Of a step. Ranks of a healthy job arrive at a collective a few percent apart. */
 #define LEAST_WAIT_SHARE 0.10
@@ -34,11 +34,12 @@ static struct figures figures_of(const struct kl_summary *process)
 {
     const struct kl_device_summary *device = kl_main_device(process);
     const struct kl_time_summary *time = device ? device->time : NULL;
-    bool has_steps = process->steady_steps >= LEAST_STEPS || (process->is_profile && time);
+    bool has_steps = process->steps.steady >= LEAST_STEPS ||
+                     (!kl_provides(&process->source, KL_WHOLE_RUN) && time);
     bool has_categories =
         has_steps && time && time->basis >= KL_BASIS_COUNTERS && time->pace.stepped;
     double scale = has_categories ? time->pace.ns / time->total_ns : NAN;
-    struct figures figures = {has_steps ? process->median_step_ns : NAN,
+    struct figures figures = {has_steps ? process->steps.median_ns : NAN,
                               .launches = has_categories ? time->launches * scale : NAN};
     for (unsigned category = 0; category < KL_TIME_CATEGORIES; category++)
         figures.category_ns[category] = has_categories ? time->category_ns[category] * scale : NAN;
@@ -109,7 +110,8 @@ static struct comparison compare(const struct kl_ranks *ranks, const struct figu
 {
     size_t count = ranks->members.count;
     size_t slowest = 0;
-    struct comparison found = {by_waits, .slow = kl_new_process_set(ranks->report)};
+    struct comparison found = {by_waits,
+                               .slow = kl_new_process_set(ranks->arena, ranks->processes)};
     for (size_t index = 1; index < count; index++) {
         if (excess_of(&found, &all[index]) > excess_of(&found, &all[slowest]) ||
             isnan(excess_of(&found, &all[slowest])))
@@ -151,7 +153,7 @@ static enum kl_time_category grown_category(const struct comparison *found)
 }
 
 /* The rank's own warning about that part. It becomes this one's reason, and no second warning. */
-static struct kl_finding *own_finding(struct kl_report *report, size_t process,
+static struct kl_finding *own_finding(const struct kl_ranks *ranks, size_t process,
                                       enum kl_time_category category)
 {
     static const char *const rules[KL_TIME_CATEGORIES + 1] = {
@@ -160,8 +162,8 @@ static struct kl_finding *own_finding(struct kl_report *report, size_t process,
         [KL_IDLE_SYNCS] = "host-sync",
         [KL_IDLE_ALLOCATOR] = "allocation-churn",
         [KL_IDLE_NO_CALLS] = "host-starvation"};
-    for (size_t index = 0; index < report->findings.count && rules[category]; index++) {
-        struct kl_finding *finding = &report->findings.item[index];
+    for (size_t index = 0; index < ranks->findings->count && rules[category]; index++) {
+        struct kl_finding *finding = &ranks->findings->item[index];
         if (finding->process == process && strcmp(finding->rule, rules[category]) == 0)
             return finding;
     }
@@ -173,6 +175,7 @@ struct reason {
     const char *why;
     const char *advice;
     struct kl_site site;
+    bool states_gain; /* the advice does */
 };
 
 static struct reason compute_reason(struct kl_arena *arena, const struct comparison *found,
@@ -192,19 +195,19 @@ static struct reason compute_reason(struct kl_arena *arena, const struct compari
                                          kl_number(found->usual.launches).text),
                                .advice = "Share that work out, or do it less often."};
     return (struct reason){"slower-kernels", "its kernels take longer",
-                           "Even out the batches' sizes; if they are even, try another GPU.",
-                           time->lines.item[0].site};
+                           .advice =
+                               "Even out the batches' sizes; if they are even, try another GPU.",
+                           .site = time->lines.item[0].site};
 }
 
 static struct reason reason_for(const struct kl_ranks *ranks, const struct comparison *found)
 {
-    struct kl_report *report = ranks->report;
-    struct kl_arena *arena = &report->arena;
+    struct kl_arena *arena = ranks->arena;
     size_t process = found->slow.item[0];
     enum kl_time_category category = grown_category(found);
-    struct kl_finding *own = own_finding(report, process, category);
+    struct kl_finding *own = own_finding(ranks, process, category);
     if (category == KL_BUSY_COMPUTE)
-        return compute_reason(arena, found, kl_main_device(&report->processes.item[process])->time);
+        return compute_reason(arena, found, kl_main_device(&ranks->processes->item[process])->time);
     if (category == KL_TIME_CATEGORIES)
         return (struct reason){
             "unknown", NULL,
@@ -217,13 +220,13 @@ static struct reason reason_for(const struct kl_ranks *ranks, const struct compa
         return (struct reason){"host", why,
                                .advice = "Look at what else runs on its host's cores."};
     for (size_t index = 0; index < found->slow.count; index++) {
-        struct kl_finding *same = own_finding(report, found->slow.item[index], category);
+        struct kl_finding *same = own_finding(ranks, found->slow.item[index], category);
         if (same)
             same->severity = KL_INFO;
     }
     return (struct reason){own->rule,
                            kl_format(arena, "%s, at %s", why, kl_site_text(arena, &own->site)),
-                           own->advice, own->site};
+                           own->advice, own->site, .states_gain = true};
 }
 
 static void fill_table(struct kl_arena *arena, const struct comparison *found, const char *who,
@@ -246,11 +249,11 @@ static void fill_table(struct kl_arena *arena, const struct comparison *found, c
 
 static void report(const struct kl_ranks *ranks, const struct comparison *found)
 {
-    struct kl_arena *arena = &ranks->report->arena;
+    struct kl_arena *arena = ranks->arena;
     struct reason reason = reason_for(ranks, found);
-    const char *who = kl_process_set_text(ranks->report, found->slow, false);
-    const char *first =
-        kl_process_set_text(ranks->report, (struct kl_process_set){found->slow.item, 1}, false);
+    const char *who = kl_process_set_text(ranks->arena, ranks->processes, found->slow, false);
+    const char *first = kl_process_set_text(ranks->arena, ranks->processes,
+                                            (struct kl_process_set){found->slow.item, 1}, false);
     struct kl_finding *finding = kl_add_rank_finding(ranks, KL_WARNING, found->slow, reason.cause);
     double step_ns = fmax(found->slowest->step_ns, found->excess_ns);
     const char *what = found->by_waits
@@ -259,14 +262,16 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
                            : kl_format(arena, "a step of %s takes %s, and the others' %s", who,
                                        kl_time(step_ns).text, kl_time(found->usual.step_ns).text);
     finding->evidence =
-        kl_member(ranks, 0)->is_profile || !found->by_waits ? KL_MEASURED : KL_ESTIMATED;
+        kl_provides(&kl_member(ranks, 0)->source, KL_EXACT_GPU_TIMES) || !found->by_waits
+            ? KL_MEASURED
+            : KL_ESTIMATED;
     finding->gain_share = found->excess_ns / step_ns;
     finding->site = reason.site;
     finding->title = kl_format(arena, "Straggler: %s%s%s.", what, reason.why ? "; " : "",
                                reason.why ? reason.why : "");
     finding->brief = kl_format(arena, "%s %s slow", who, found->slow.count > 1 ? "are" : "is");
     finding->advice = kl_format(arena, "On %s: %s", first, reason.advice);
-    if (!strstr(reason.advice, "Wins"))
+    if (!reason.states_gain)
         finding->advice = kl_format(arena, "%s Wins up to %s a step.", finding->advice,
                                     kl_time(found->excess_ns).text);
     if (found->by_waits)
@@ -283,7 +288,7 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
 struct kl_check kl_check_straggler(const struct kl_ranks *ranks)
 {
     size_t count = ranks->members.count;
-    struct figures *all = kl_arena_new(&ranks->report->arena, count * sizeof *all);
+    struct figures *all = kl_arena_new(ranks->arena, count * sizeof *all);
     size_t with_waits = 0;
     for (size_t index = 0; index < count; index++) {
         all[index] = figures_of(kl_member(ranks, index));

@@ -2,8 +2,8 @@
  * rank may number the devices in its own way, so they are joined by UUID. */
 #include <math.h>
 
-#include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/wording.h"
 
 /* Loading a checkpoint to the wrong device takes a few kernels too. */
 #define MOST_WORK_SHARE 0.01
@@ -29,7 +29,7 @@ static struct card *card_of(struct kl_table *cards, const struct kl_device_summa
 
 static double bytes_of(const struct kl_device_summary *device)
 {
-    return fmax(fmax(device->peak_process_bytes, device->peak_driver_bytes), 0);
+    return fmax(fmax(device->memory.peak_process_bytes, device->memory.peak_driver_bytes), 0);
 }
 
 static void note_rank(const struct kl_ranks *ranks, size_t place, struct kl_table *cards)
@@ -44,13 +44,14 @@ static void note_rank(const struct kl_ranks *ranks, size_t place, struct kl_tabl
         if (device == home) {
             card->owner = process;
             card->owned = device;
-        } else if (device->launches <= MOST_LAUNCHES && device->holds_context &&
+        } else if (device->launches <= MOST_LAUNCHES && device->memory.holds_context &&
                    !device->works_steadily &&
                    (double)device->launches <= MOST_WORK_SHARE * (double)home->launches) {
-            card->strays = card->strays.item ? card->strays : kl_new_process_set(ranks->report);
+            card->strays = card->strays.item ? card->strays
+                                             : kl_new_process_set(ranks->arena, ranks->processes);
             card->strays.item[card->strays.count++] = ranks->members.item[place];
             card->bytes += bytes_of(device);
-            card->lacks_contexts |= isnan(device->peak_process_bytes);
+            card->lacks_contexts |= isnan(device->memory.peak_process_bytes);
             if (!card->largest || bytes_of(device) > bytes_of(card->largest))
                 card->largest = device;
         }
@@ -59,20 +60,20 @@ static void note_rank(const struct kl_ranks *ranks, size_t place, struct kl_tabl
 
 static void report(const struct kl_ranks *ranks, const struct card *card)
 {
-    struct kl_arena *arena = &ranks->report->arena;
-    size_t owner = (size_t)(card->owner - ranks->report->processes.item);
-    const char *who = kl_process_set_text(ranks->report, card->strays, false);
-    const char *whose =
-        kl_process_set_text(ranks->report, (struct kl_process_set){&owner, 1}, false);
-    const char *where = kl_site_text(arena, &card->largest->first_site);
+    struct kl_arena *arena = ranks->arena;
+    size_t owner = (size_t)(card->owner - ranks->processes->item);
+    const char *who = kl_process_set_text(ranks->arena, ranks->processes, card->strays, false);
+    const char *whose = kl_process_set_text(ranks->arena, ranks->processes,
+                                            (struct kl_process_set){&owner, 1}, false);
+    const char *where = kl_site_text(arena, &card->largest->memory.first_site);
     bool are_many = card->strays.count > 1;
     const char *size = kl_keep(arena, kl_bytes_clamped(card->bytes).text);
     if (card->lacks_contexts)
         size = card->bytes > 0 ? kl_format(arena, "%s and a context each", size) : "a context each";
     struct kl_finding *finding = kl_add_rank_finding(ranks, KL_WARNING, card->strays, "other-gpu");
     finding->device = card->largest->index;
-    finding->gain_share = fmax(card->bytes / card->owned->total_bytes, 0);
-    finding->site = card->largest->first_site;
+    finding->gain_share = fmax(card->bytes / card->owned->memory.total_bytes, 0);
+    finding->site = card->largest->memory.first_site;
     finding->brief =
         kl_format(arena, "%s hold%s memory on the GPU of %s", who, are_many ? "" : "s", whose);
     finding->title = kl_format(arena,

@@ -3,8 +3,8 @@
 #include <math.h>
 
 #include "decoder/findings/kernels/roofline.h"
-#include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/wording.h"
 
 /* Two runs of one job differ by about this much, which nothing within either of them shows. */
 #define RUN_TO_RUN_SHARE 0.02
@@ -37,25 +37,25 @@ static struct side side_of(const struct kl_report *report)
     struct side side = {report->processes.item, .figure = {NAN, NAN, NAN, NAN, NAN, NAN}};
     for (const struct kl_summary *process = side.process;
          process < report->processes.item + report->processes.count; process++) {
-        if (process->median_step_ns > side.process->median_step_ns ||
-            (isnan(side.process->median_step_ns) &&
-             (!isnan(process->median_step_ns) ||
-              process->counts.events > side.process->counts.events)))
+        if (process->steps.median_ns > side.process->steps.median_ns ||
+            (isnan(side.process->steps.median_ns) &&
+             (!isnan(process->steps.median_ns) ||
+              process->run.counts.events > side.process->run.counts.events)))
             side.process = process;
         for (size_t index = 0; index < process->device_count; index++) {
             const struct kl_device_summary *device = &process->device[index];
             side.figure[KL_PEAK_MEMORY] =
-                fmax(side.figure[KL_PEAK_MEMORY], device->peak_reserved_bytes);
+                fmax(side.figure[KL_PEAK_MEMORY], device->memory.peak_reserved_bytes);
             side.figure[KL_PEAK_TENSORS] =
-                fmax(side.figure[KL_PEAK_TENSORS], device->peak_requested_bytes);
+                fmax(side.figure[KL_PEAK_TENSORS], device->memory.peak_requested_bytes);
         }
     }
     side.device = kl_main_device(side.process);
     side.time = side.device ? side.device->time : NULL;
-    side.figure[KL_STEP_TIME] = side.process->median_step_ns;
-    side.figure[KL_P95_STEP_TIME] = side.process->p95_step_ns;
+    side.figure[KL_STEP_TIME] = side.process->steps.median_ns;
+    side.figure[KL_P95_STEP_TIME] = side.process->steps.p95_ns;
     side.figure[KL_BUSY_SHARE] = side.device ? side.device->busy_share : NAN;
-    if (side.time && side.time->pace.stepped && !side.process->lost[KL_LOSS_CALLS])
+    if (side.time && side.time->pace.stepped && !side.process->coverage.lost[KL_LOSS_CALLS])
         side.figure[KL_STEP_LAUNCHES] =
             round(10 * side.time->launches / side.time->total_ns * side.time->pace.ns) / 10;
     return side;
@@ -63,15 +63,15 @@ static struct side side_of(const struct kl_report *report)
 
 static double median_noise_ns(const struct kl_summary *process)
 {
-    double steps = fmin((double)process->steady_steps, MOST_INDEPENDENT_STEPS);
-    return steps >= LEAST_STEPS ? MEDIAN_INTERVAL * process->step_spread_ns / sqrt(steps) : NAN;
+    double steps = fmin((double)process->steps.steady, MOST_INDEPENDENT_STEPS);
+    return steps >= LEAST_STEPS ? MEDIAN_INTERVAL * process->steps.spread_ns / sqrt(steps) : NAN;
 }
 
 /* A p95 rests on a twentieth of the steps. */
 static double tail_noise_ns(const struct kl_summary *process)
 {
-    return process->steady_steps >= LEAST_TAIL_STEPS
-               ? (process->p95_step_ns - process->median_step_ns) / 2 + median_noise_ns(process)
+    return process->steps.steady >= LEAST_TAIL_STEPS
+               ? (process->steps.p95_ns - process->steps.median_ns) / 2 + median_noise_ns(process)
                : NAN;
 }
 
@@ -90,9 +90,9 @@ static void compare_measures(struct kl_comparison *comparison, const struct side
     const struct kl_summary *before = sides[0].process;
     const struct kl_summary *after = sides[1].process;
     double noise[KL_MEASURES] = {
-        at_least(hypot(median_noise_ns(before), median_noise_ns(after)) / before->median_step_ns,
+        at_least(hypot(median_noise_ns(before), median_noise_ns(after)) / before->steps.median_ns,
                  RUN_TO_RUN_SHARE),
-        at_least(hypot(tail_noise_ns(before), tail_noise_ns(after)) / before->p95_step_ns,
+        at_least(hypot(tail_noise_ns(before), tail_noise_ns(after)) / before->steps.p95_ns,
                  RUN_TO_RUN_SHARE),
         [KL_STEP_LAUNCHES] = COUNT_NOISE,
         [KL_BUSY_SHARE] = ESTIMATE_NOISE / 2 / sides[0].figure[KL_BUSY_SHARE],
@@ -249,12 +249,12 @@ static void find_caveats(struct kl_comparison *comparison, const struct side sid
                    !same_text(sides[0].device->name, sides[1].device->name),
                "The runs were on different kinds of GPU.");
     add_caveat(comparison,
-               before->is_profile != after->is_profile ||
-                   !before->counts.activities != !after->counts.activities,
+               (before->source.capabilities ^ after->source.capabilities) & KL_EXACT_GPU_TIMES ||
+                   !before->run.counts.activities != !after->run.counts.activities,
                "Only one of the runs had CUPTI on, which slows the host.");
     add_caveat(comparison,
-               before->step_source && after->step_source &&
-                   !same_text(before->step_source, after->step_source),
+               before->steps.source && after->steps.source &&
+                   !same_text(before->steps.source, after->steps.source),
                "The runs' steps were found in different ways, and may not be the same unit.");
     add_caveat(comparison,
                comparison->before->processes.count != comparison->after->processes.count,

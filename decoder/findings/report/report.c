@@ -5,8 +5,8 @@
 
 #include "decoder/base/parallel.h"
 #include "decoder/findings/memory/allocator_settings.h"
-#include "decoder/findings/memory/memory_rule.h"
-#include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/report/merge.h"
+#include "decoder/findings/wording.h"
 
 /* A GPU less busy than this is not called healthy, even when no rule can say why. */
 #define HEALTHY_BUSY_SHARE 0.75
@@ -18,24 +18,30 @@ enum {
     MANY_FILES = 16
 };
 
-static bool was_used(const struct kl_model *model, const struct kl_device_model *device)
+static bool was_used(const struct kl_rule_input *input)
 {
-    return device &&
-           (device->launches || device->cache.has_sequence || device->timeline.groups.count > 1 ||
-            device->peak_held_bytes || device->failed_alloc.happened || model->trace->snapshot ||
-            model->trace->unreadable_chunks);
+    const struct kl_device_memory *memory = input->memory;
+    return input->gpu->launches || input->gpu->groups.count > 1 || memory->cache.has_sequence ||
+           memory->peak_held_bytes || memory->failed_alloc.happened ||
+           kl_has(input->trace, KL_FINAL_SEGMENTS) || input->trace->unreadable_chunks;
 }
 
-static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_rule_input *input)
+static struct kl_check check_for(struct kl_lack lack)
 {
-    bool has_shed = kl_shedding_ns(&input->model->recorder_cost) > 0;
-    if (!was_used(input->model, input->device))
+    return (struct kl_check){lack.limits_verdict ? KL_UNAVAILABLE : KL_NOTHING_TO_CHECK,
+                             lack.reason};
+}
+
+static struct kl_check run_rule(const struct kl_rule_input *input)
+{
+    const struct kl_rule *rule = input->rule;
+    bool has_shed = kl_shedding_ns(&input->run->recorder_cost) > 0;
+    if (!was_used(input))
         return (struct kl_check){KL_NOTHING_TO_CHECK, has_shed ? NO_WINDOW : NO_WORK};
-    if (rule->area == KL_ABOUT_MEMORY && input->model->trace->profile)
-        return (struct kl_check){
-            KL_NOTHING_TO_CHECK,
-            "a profile does not show whose memory it is; record the job with `kernalin run`"};
-    const char *tool = kl_fact(&input->model->trace->names, KL_FACT_INTRUSIVE_TOOL);
+    struct kl_lack lack = kl_lack_of(&input->trace->source, rule->needs);
+    if (lack.reason)
+        return check_for(lack);
+    const char *tool = kl_fact(&input->trace->names, KL_FACT_INTRUSIVE_TOOL);
     if (rule->area == KL_ABOUT_TIME && tool)
         return (struct kl_check){
             KL_UNAVAILABLE,
@@ -49,20 +55,23 @@ static struct kl_check run_rule(const struct kl_rule *rule, const struct kl_rule
     return check;
 }
 
-static void examine(struct kl_report *report, struct kl_rule_input input,
-                    struct kl_device_results *results)
+static void check_device(struct kl_report *report, struct kl_rule_input input,
+                         struct kl_device_results *results)
 {
-    struct kl_time_view time = kl_time_view_of(input.device);
+    struct kl_time_view time = kl_time_view_of(input.trace, input.gpu);
     input.time = &time;
     input.replays = &results->replays;
     input.kernels = results->kernels = kl_kernel_list_of(&input);
-    input.is_warned_of = kl_arena_new(input.arena, input.kernels->count + 1);
-    for (size_t rule = 0; rule < KL_RULE_COUNT && kl_rules[rule].check; rule++) {
-        input.rule = kl_rules[rule].name;
-        results->check[rule] = run_rule(&kl_rules[rule], &input);
-        if (was_used(input.model, input.device)
-                ? results->check[rule].status >= report->check[rule].status
-                : !report->check[rule].reason)
+    const struct kl_rule *order[KL_RULE_COUNT];
+    kl_order_rules(order);
+    for (size_t turn = 0; turn < KL_RULE_COUNT; turn++) {
+        input.rule = order[turn];
+        if (!input.rule->check)
+            continue;
+        size_t rule = (size_t)(input.rule - kl_rules);
+        results->check[rule] = run_rule(&input);
+        if (was_used(&input) ? results->check[rule].status >= report->check[rule].status
+                             : !report->check[rule].reason)
             report->check[rule] = results->check[rule];
     }
 }
@@ -70,7 +79,8 @@ static void examine(struct kl_report *report, struct kl_rule_input input,
 void kl_report_add(struct kl_report *report, const char *path, kl_progress *progress, void *context)
 {
     struct kl_loaded_trace loaded;
-    struct kl_model_options options = {report->when, .progress = progress, .context = context};
+    struct kl_model_options options = {report->when, .symbols = report->symbols,
+                                       .progress = progress, .context = context};
     const char *error = kl_load_trace(&loaded, path, report->window, options, &report->arena);
     if (error) {
         *KL_PUSH(&report->unread) = (struct kl_unread){kl_keep(&report->arena, path), error};
@@ -84,7 +94,8 @@ void kl_report_analyze(struct kl_report *report, struct kl_loaded_trace *loaded,
 {
     const struct kl_model *model = loaded->model;
     struct kl_rule_input input = {
-        .model = model,
+        .trace = model->trace,
+        .run = model->run,
         .process = report->processes.count,
         .limit_bytes = report->limit_bytes,
         .sites = &loaded->sites,
@@ -92,12 +103,11 @@ void kl_report_analyze(struct kl_report *report, struct kl_loaded_trace *loaded,
         .findings = &report->findings,
     };
     struct kl_device_results *device_results = kl_new(KL_MAX_DEVICES, sizeof *device_results);
-    for (input.device_index = 0; input.device_index < KL_MAX_DEVICES; input.device_index++) {
-        input.device = model->device[input.device_index];
-        if (input.device)
-            examine(report, input, &device_results[input.device_index]);
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
+        if (model->device[index])
+            check_device(report, kl_input_for(input, model->device[index]), &device_results[index]);
     }
-    kl_summarize(KL_PUSH(&report->processes), path, input, device_results);
+    kl_summarize(KL_PUSH(&report->processes), path, model, input, device_results);
     free(device_results);
 }
 
@@ -128,7 +138,7 @@ struct batch {
     bool trims;
 };
 
-/* A large job's ranks would each keep a thousand shapes that are never shown. */
+/* A large job's ranks would each keep a thousand kernels that are never shown. */
 static void trim_kernels(struct kl_report *part)
 {
     for (size_t device = 0; part->processes.count && device < part->processes.item->device_count;
@@ -153,9 +163,10 @@ void kl_report_add_all(struct kl_report *report, const char *const *paths, size_
 {
     struct batch batch = {kl_new(count, sizeof *batch.parts),   paths, count, 0, progress, context,
                           count > MANY_FILES && !report->kernel};
+    struct kl_symbol_cache *symbols = kl_symbol_cache_new();
     for (size_t index = 0; index < count; index++)
-        batch.parts[index] =
-            (struct kl_report){report->when, report->limit_bytes, .window = report->window};
+        batch.parts[index] = (struct kl_report){report->when, report->limit_bytes,
+                                                .window = report->window, .symbols = symbols};
     kl_parallel_for(count, SIZE_MAX, add_part, &batch);
     for (struct kl_report *part = batch.parts; part < batch.parts + count; part++) {
         kl_report_join(report, part);
@@ -164,6 +175,7 @@ void kl_report_add_all(struct kl_report *report, const char *const *paths, size_
         part->arena.owned.count = 0;
         kl_report_free(part);
     }
+    kl_symbol_cache_free(symbols);
     free(batch.parts);
 }
 
@@ -181,7 +193,8 @@ const char *kl_process_set_prefix(struct kl_report *report, struct kl_process_se
 {
     if (report->processes.count < 2)
         return "";
-    return kl_format(&report->arena, "%s: ", kl_process_set_text(report, set, true));
+    return kl_format(&report->arena,
+                     "%s: ", kl_process_set_text(&report->arena, &report->processes, set, true));
 }
 
 const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process)
@@ -285,15 +298,35 @@ bool kl_choose_kernel(struct kl_report *report, const char *name)
     return any_kernel(report, kl_is_chosen);
 }
 
+static struct kl_check run_ranks_rule(const struct kl_ranks *ranks)
+{
+    if (ranks->members.count < 2)
+        return (struct kl_check){KL_NOTHING_TO_CHECK, KL_NEEDS_RANKS};
+    for (size_t index = 0; index < ranks->members.count; index++) {
+        struct kl_lack lack = kl_lack_of(&kl_member(ranks, index)->source, ranks->rule->needs);
+        if (lack.reason)
+            return check_for(lack);
+    }
+    return ranks->rule->compare(ranks);
+}
+
 static void compare_ranks(struct kl_report *report)
 {
-    struct kl_ranks ranks = kl_ranks_of(report);
-    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
-        ranks.rule = kl_rules[rule].name;
-        if (kl_rules[rule].compare)
-            report->check[rule] = ranks.members.count > 1
-                                      ? kl_rules[rule].compare(&ranks)
-                                      : (struct kl_check){KL_NOTHING_TO_CHECK, KL_NEEDS_RANKS};
+    struct kl_ranks ranks = {
+        .processes = &report->processes,
+        .spans_runs = report->spans_runs,
+        .is_whole_run = report->is_whole_run,
+        .arena = &report->arena,
+        .findings = &report->findings,
+        .job = &report->job,
+    };
+    const struct kl_rule *order[KL_RULE_COUNT];
+    kl_order_rules(order);
+    kl_find_ranks(&ranks);
+    for (size_t turn = 0; turn < KL_RULE_COUNT; turn++) {
+        ranks.rule = order[turn];
+        if (ranks.rule->compare)
+            report->check[ranks.rule - kl_rules] = run_ranks_rule(&ranks);
     }
 }
 

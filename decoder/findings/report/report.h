@@ -2,7 +2,7 @@
 #ifndef KL_FINDINGS_REPORT_REPORT_H
 #define KL_FINDINGS_REPORT_REPORT_H
 
-#include "decoder/findings/summary/summary.h"
+#include "decoder/findings/ranks/ranks.h"
 #include "decoder/model/loaded_trace.h"
 
 struct kl_unread {
@@ -12,13 +12,14 @@ struct kl_unread {
 
 /* A zeroed one is ready for use. */
 struct kl_report {
-    struct kl_when when; /* these five may be set before the first trace is added */
+    struct kl_when when; /* these six may be set before the first trace is added */
     uint64_t limit_bytes;
     struct kl_window window;
-    bool spans_runs;   /* so its processes are not ranks of one job */
-    bool is_whole_run; /* and not some files of it */
+    bool spans_runs;                 /* so its processes are not ranks of one job */
+    bool is_whole_run;               /* and not some files of it */
+    struct kl_symbol_cache *symbols; /* may be NULL */
     struct kl_arena arena;
-    KL_LIST(struct kl_summary) processes;
+    struct kl_processes processes;
     KL_LIST(struct kl_unread) unread;
     kl_findings findings;
     struct kl_check check[KL_RULE_COUNT];
@@ -26,10 +27,7 @@ struct kl_report {
     const char *kernel; /* that the user asks about, or NULL */
     bool kernel_is_exact;
 
-    struct kl_job job;
-    const double *missing_ranks;
-    size_t missing_count;
-    const char *missing_text; /* "ranks 3, 7"; NULL if there are none */
+    struct kl_job_summary job;
 
     const char *verdict;
     const struct kl_evidence_table *table; /* what backs the verdict; may be NULL */
@@ -58,7 +56,7 @@ void kl_report_conclude(struct kl_report *report);
 void kl_report_free(struct kl_report *report);
 
 /* "Rank 3: " where there are several processes, else nothing. */
-struct kl_process_set;
+
 const char *kl_process_set_prefix(struct kl_report *report, struct kl_process_set set);
 const char *kl_process_prefix(struct kl_report *report, const struct kl_summary *process);
 const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding *finding);

@@ -15,9 +15,9 @@ struct kl_table kl_memory_by_stack(const struct kl_loaded_trace *loaded,
                                    const struct kl_device_model *device)
 {
     struct kl_table weights = KL_TABLE_OF(struct kl_flame_row);
-    const struct kl_moment *peak = &device->cache.moment[KL_AT_PEAK];
-    if (!peak->ordinal && loaded->trace->snapshot)
-        peak = &device->cache.moment[KL_AT_END];
+    const struct kl_moment *peak = &device->memory->cache.moment[KL_AT_PEAK];
+    if (!peak->ordinal && kl_has(loaded->trace, KL_FINAL_SEGMENTS))
+        peak = &device->memory->cache.moment[KL_AT_END];
     if (!peak->ordinal || !peak->is_whole)
         return weights;
     for (size_t index = 0; index < peak->blocks.count; index++) {
@@ -26,7 +26,8 @@ struct kl_table kl_memory_by_stack(const struct kl_loaded_trace *loaded,
             add(&weights, block->stack, NULL, (double)block->requested_bytes, 1);
     }
     /* Where PyTorch hides its segments, they would be counted a second time. */
-    for (size_t index = 0; index < peak->foreign.count && !device->cache.reports_only; index++)
+    for (size_t index = 0; index < peak->foreign.count && !device->memory->cache.reports_only;
+         index++)
         add(&weights, peak->foreign.item[index].stack, "[from the driver]",
             (double)peak->foreign.item[index].bytes, 1);
     return weights;
@@ -36,10 +37,10 @@ struct kl_table kl_time_by_stack(struct kl_loaded_trace *loaded,
                                  const struct kl_device_model *device)
 {
     struct kl_table weights = KL_TABLE_OF(struct kl_flame_row);
-    const struct kl_table *groups = &device->timeline.groups;
-    struct kl_time_view view = kl_time_view_of(device);
+    const struct kl_table *groups = &device->time->groups;
+    struct kl_time_view view = kl_time_view_of(loaded->trace, device->time);
     enum kl_time_class time_class = kl_listed_class(&view);
-    if (!kl_lengths_are_known(&device->timeline, time_class))
+    if (!kl_lengths_are_known(device->time, time_class))
         return weights;
     for (size_t index = 0; index < groups->count; index++) {
         const struct kl_call_group *group = kl_call_group_at(groups, index);

@@ -4,8 +4,6 @@
 #include <stdlib.h>
 #include <time.h>
 
-#include "decoder/read/ring/ending.h"
-
 /* Of one core, for everything that the command does. */
 #define CPU_SHARE 0.03
 #define MOST_CREDIT_NS (0.5 * KL_SECOND)
@@ -111,7 +109,9 @@ static bool analyze_next(struct kl_watcher *watcher)
     if (!next)
         return false;
     kl_report_free(&next->analysis);
-    next->analysis = (struct kl_report){.when.kind = KL_WHEN_END, .window.is_latest = true};
+    watcher->symbols = watcher->symbols ? watcher->symbols : kl_symbol_cache_new();
+    next->analysis = (struct kl_report){
+        .when.kind = KL_WHEN_END, .window.is_latest = true, .symbols = watcher->symbols};
     next->analyzed_ns = watcher->now_ns;
     next->analyzed_active_ns = next->stats.active_ns;
     next->analyzed_ending = next->ending;
@@ -125,12 +125,12 @@ static void bring_up_to_date(struct kl_summary *process, const struct kl_watched
 {
     bool has_moved = watched->stats.active_ns != watched->analyzed_active_ns;
     if (has_moved || watched->ending != watched->analyzed_ending) {
-        process->ending = KL_STILL_RUNNING;
-        process->wait = (struct kl_wait){0};
-        process->quiet_ns = 0;
-        process->last_step = watched->stats.steps;
-    } else if (watched->quiet_ns > (double)process->quiet_ns) {
-        process->quiet_ns = (int64_t)watched->quiet_ns;
+        process->end.ending = KL_STILL_RUNNING;
+        process->end.wait = (struct kl_wait){0};
+        process->end.quiet_ns = 0;
+        process->steps.last = watched->stats.steps;
+    } else if (watched->quiet_ns > (double)process->end.quiet_ns) {
+        process->end.quiet_ns = (int64_t)watched->quiet_ns;
     }
 }
 
@@ -176,4 +176,13 @@ void kl_watcher_free(struct kl_watcher *watcher)
 {
     kl_watcher_follow(watcher, NULL, 0);
     free((void *)watcher->reports.item);
+    kl_symbol_cache_free(watcher->symbols);
+}
+
+double kl_current_step_ns(const struct kl_watched *watched)
+{
+    const struct kl_summary *process = kl_summary_of(watched);
+    if (watched->stats.step_ns && watched->ending == KL_STILL_RUNNING)
+        return (double)watched->stats.step_ns;
+    return process ? process->steps.median_ns : NAN;
 }

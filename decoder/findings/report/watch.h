@@ -31,6 +31,7 @@ struct kl_watcher {
     KL_LIST(struct kl_watched) watched; /* those of one run are together */
     size_t left_out;
     KL_LIST(struct kl_report *) reports;
+    struct kl_symbol_cache *symbols; /* made when first needed */
     double now_ns;
     double credit_ns;
     double spent_ns;
@@ -53,5 +54,8 @@ static inline const struct kl_summary *kl_summary_of(const struct kl_watched *wa
 {
     return watched->analysis.processes.count ? watched->analysis.processes.item : NULL;
 }
+
+/* From the header while the job runs, and else from its analysis. NAN if neither has steps. */
+double kl_current_step_ns(const struct kl_watched *watched);
 
 #endif

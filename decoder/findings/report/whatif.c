@@ -3,7 +3,7 @@
 #include <assert.h>
 #include <stdlib.h>
 
-#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/wording.h"
 #include "decoder/model/loaded_trace.h"
 
 const char *kl_conf_name(const char *text)
@@ -36,7 +36,7 @@ static void remark_on(const struct kl_whatif *whatif, struct kl_scenario *scenar
     bool collects = conf->collection_threshold > 0;
     bool limits_splits = conf->max_split_bytes != KL_NO_MAX_SPLIT;
     say(remarks, collects && !outcome->has_cap,
-        whatif->model->trace->snapshot
+        !kl_has(whatif->trace, KL_MEMORY_LIMIT)
             ? "garbage_collection_threshold does nothing without a memory fraction, which a "
               "snapshot does not record; give the cap with --memory-limit."
             : "garbage_collection_threshold does nothing without a memory fraction, and this job "
@@ -84,7 +84,7 @@ static const char *outcome_text_of(const struct kl_whatif *whatif,
         return kl_format(whatif->arena, "%sruns out of memory, asking for %s at %s",
                          outcome->fails_anew ? "" : "still ", kl_bytes(outcome->failed_bytes).text,
                          kl_site_text(whatif->arena, &scenario->failed_site));
-    if (whatif->device->script.failed_allocs && outcome->limit_bytes != UINT64_MAX)
+    if (whatif->memory->script.failed_allocs && outcome->limit_bytes != UINT64_MAX)
         return kl_format(whatif->arena, "gets the request that failed, with %s to spare",
                          kl_bytes(outcome->spare_bytes).text);
     if (outcome->limit_bytes == UINT64_MAX)
@@ -94,7 +94,7 @@ static const char *outcome_text_of(const struct kl_whatif *whatif,
 
 static const char *accuracy_of(const struct kl_whatif *whatif)
 {
-    const struct kl_replay_script *script = &whatif->device->script;
+    const struct kl_replay_script *script = &whatif->memory->script;
     const struct kl_outcome *baseline = &whatif->baseline;
     double recorded = (double)script->peak_reserved_bytes;
     if (baseline->matches)
@@ -116,13 +116,13 @@ static const char *accuracy_of(const struct kl_whatif *whatif)
 
 static void add_limit_caveat(const struct kl_whatif *whatif, kl_sentences *caveats)
 {
-    const struct kl_device_model *device = whatif->device;
-    const struct kl_replay_script *script = &device->script;
+    const struct kl_device_memory *memory = whatif->memory;
+    const struct kl_replay_script *script = &memory->script;
     if (whatif->limit_bytes) {
         say(caveats, true,
             "The limit is on what PyTorch reserves, as a memory fraction is. A card also needs "
             "room for the context and other libraries.");
-    } else if (!device->total_bytes && !script->first_ceiling_bytes) {
+    } else if (!memory->total_bytes && !script->first_ceiling_bytes) {
         say(caveats, true,
             script->met_limit
                 ? "The job met a limit that this file does not record, so its peak stands in for "
@@ -137,8 +137,7 @@ static void add_limit_caveat(const struct kl_whatif *whatif, kl_sentences *cavea
 
 static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
 {
-    const struct kl_model *model = whatif->model;
-    const struct kl_replay_script *script = &whatif->device->script;
+    const struct kl_replay_script *script = &whatif->memory->script;
     say(caveats, script->last_failed,
         "The trace ends at the failure. A fit proves only that this request would have been "
         "served, not that the rest of the job would.");
@@ -159,16 +158,16 @@ static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
     say(caveats, script->forced_frees,
         "Some frees completed only because a flush waited for them. When they would have "
         "otherwise is not known.");
-    say(caveats, model->trace->lacks_settings,
+    say(caveats, !kl_has(whatif->trace, KL_ALLOCATOR_SETTINGS),
         "This snapshot does not say what the settings were, so they are taken from its segments.");
-    say(caveats, model->release > KL_NEWEST_RELEASE,
+    say(caveats, whatif->memory->process->release > KL_NEWEST_RELEASE,
         "This PyTorch is newer than any that the replay has been checked against.");
 }
 
 static const char *describe(const struct kl_whatif *whatif, const struct kl_scenario *scenario)
 {
     const struct kl_outcome *outcome = &scenario->prediction.outcome;
-    uint64_t recorded = whatif->device->script.peak_reserved_bytes;
+    uint64_t recorded = whatif->memory->script.peak_reserved_bytes;
     uint64_t change = (uint64_t)llabs(scenario->change_bytes);
     const char *name = kl_conf_name(scenario->prediction.text);
     if (outcome->failed_allocs)
@@ -239,16 +238,16 @@ static const char *answer_question(struct kl_whatif_answer *answer, const struct
 static void add_device(struct kl_whatif_answers *answers, const char *path,
                        struct kl_whatif *whatif, const struct kl_question *question)
 {
-    const struct kl_trace *trace = whatif->model->trace;
-    const struct kl_replay_script *script = &whatif->device->script;
-    struct kl_sites sites = kl_sites_new(trace, &answers->arena);
+    const struct kl_trace *trace = whatif->trace;
+    const struct kl_replay_script *script = &whatif->memory->script;
+    struct kl_sites sites = kl_sites_new(trace, NULL, &answers->arena);
     struct kl_whatif_answer *answer = KL_PUSH(&answers->list);
     kl_whatif_begin(whatif);
     *answer = (struct kl_whatif_answer){
         .path = path,
         .rank = trace->has_header ? trace->identity.rank : -1,
         .pid = trace->has_header ? (int64_t)trace->identity.pid : -1,
-        .device = whatif->device->index,
+        .device = whatif->memory->index,
         .torch_version = kl_keep(whatif->arena, kl_fact(&trace->names, KL_FACT_TORCH_VERSION)),
         .events = script->events,
         .recorded_text = whatif->recorded_text,
@@ -279,11 +278,11 @@ void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
                       (struct kl_model_options){.ignores_time = true}, &answers->arena);
     const struct kl_model *model = error ? NULL : loaded.model;
     for (int index = KL_MAX_DEVICES; model && index-- && !answers->mistake;) {
-        struct kl_whatif whatif = {model, model->device[index], &answers->arena,
-                                   .limit_bytes = question->limit_bytes};
-        if (!whatif.device || (question->device >= 0 && question->device != index))
+        if (!model->device[index] || (question->device >= 0 && question->device != index))
             continue;
-        const char *obstacle = kl_against_replay(model, whatif.device);
+        struct kl_whatif whatif = {model->trace, model->device[index]->memory, &answers->arena,
+                                   .limit_bytes = question->limit_bytes};
+        const char *obstacle = kl_against_replay(whatif.trace, whatif.memory);
         if (obstacle)
             error = kl_format(&answers->arena, "cannot be replayed: %s", obstacle);
         else

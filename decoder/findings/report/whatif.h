@@ -5,8 +5,6 @@
 #include "decoder/findings/report/report.h"
 #include "decoder/replay/conf_search.h"
 
-typedef KL_LIST(const char *) kl_sentences;
-
 struct kl_scenario {
     struct kl_prediction prediction;
     int64_t change_bytes;     /* from the recorded peak */

@@ -1,5 +1,7 @@
 #include "decoder/findings/summary/caveats.h"
 
+#include <stdlib.h>
+
 enum {
     MAX_NOTES = 32
 };
@@ -13,7 +15,7 @@ static void add_note(struct kl_summary *summary, const char *note)
 void kl_note_limit(struct kl_summary *summary, const struct kl_rule_input *input)
 {
     bool is_over =
-        input->limit_bytes && input->device->cache.peak_reserved_bytes > input->limit_bytes;
+        input->limit_bytes && input->memory->cache.peak_reserved_bytes > input->limit_bytes;
     const struct kl_whatif *whatif = is_over ? kl_whatif_of(input) : NULL;
     if (whatif)
         add_note(summary,
@@ -25,44 +27,16 @@ void kl_note_limit(struct kl_summary *summary, const struct kl_rule_input *input
                                                       : "flushes its cache and fits"));
 }
 
-static void note_profile(struct kl_summary *summary, const struct kl_trace *trace,
-                         struct kl_arena *arena)
-{
-    if (trace->staging_damaged)
-        add_note(summary, "The profile is cut off, and was read as far as it goes. Steps that lack "
-                          "their GPU work are left out.");
-    if (trace->unreadable_chunks)
-        add_note(summary,
-                 kl_format(arena, "The profile is not valid JSON in %s place%s; the rest was read.",
-                           kl_number((double)trace->unreadable_chunks).text,
-                           kl_plural(trace->unreadable_chunks)));
-    if (!summary->counts.activities && !trace->staging_damaged)
-        add_note(summary, "The profile has no GPU work; profile with ProfilerActivity.CUDA.");
-}
-
 static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,
                         struct kl_arena *arena)
 {
-    if (!trace->has_header && !trace->snapshot)
-        add_note(summary,
-                 "The file's header is damaged: its process and its last events are unknown.");
-    if (trace->header_was_mended)
-        add_note(summary, "The file's header is damaged, but nothing was lost by it.");
-    if (trace->unreadable_chunks)
-        add_note(summary, kl_format(arena, "%s chunk%s %s; the rest was read.",
-                                    kl_number((double)trace->unreadable_chunks).text,
-                                    trace->unreadable_chunks == 1 ? " was" : "s were",
-                                    trace->ending == KL_STILL_RUNNING
-                                        ? "damaged, or overwritten while being read"
-                                        : "damaged or cut off"));
-    if (trace->staging_damaged)
-        add_note(summary,
-                 "Some of the file's last events are damaged or cut off; the rest was read.");
-    if (trace->recorder_stopped)
-        add_note(summary, "Recording stopped early, as the job's stderr says; the job went on.");
-    if (trace->ending == KL_ENDED_KILLED && trace->identity.durability == KL_DURABLE_ON_FLUSH)
-        add_note(summary,
-                 "Events were staged in memory, so the last quarter second may be missing.");
+    kl_sentences damage = {0};
+    kl_describe_damage(trace, arena, &damage);
+    for (size_t index = 0; index < damage.count; index++)
+        add_note(summary, damage.item[index]);
+    free((void *)damage.item);
+    if (trace->source.if_no_gpu_work && !summary->run.counts.activities && !trace->end_is_damaged)
+        add_note(summary, trace->source.if_no_gpu_work);
 }
 
 static void note_losses(struct kl_summary *summary, const struct kl_trace *trace,
@@ -77,9 +51,9 @@ static void note_losses(struct kl_summary *summary, const struct kl_trace *trace
             "driver functions are newer than this version and were not recorded",
     };
     for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
-        summary->lost[cause] = trace->lost[cause];
-        summary->lost_events += cause <= KL_LOSS_DRIVER_MEMORY ? trace->lost[cause] : 0;
-        if (trace->lost[cause] && !trace->reader)
+        summary->coverage.lost[cause] = trace->lost[cause];
+        summary->coverage.lost_events += cause <= KL_LOSS_DRIVER_MEMORY ? trace->lost[cause] : 0;
+        if (trace->lost[cause] && !trace->has_header)
             add_note(summary,
                      "The file has more distinct stacks than are kept, so some lines are unknown.");
         else if (trace->lost[cause])
@@ -92,11 +66,11 @@ static void note_losses(struct kl_summary *summary, const struct kl_trace *trace
 
 static void note_shedding(struct kl_summary *summary, struct kl_arena *arena)
 {
-    const struct kl_recorder_cost *recorder_cost = &summary->recorder_cost;
+    const struct kl_recorder_cost *recorder_cost = &summary->run.recorder_cost;
     double shed_ns = kl_shedding_ns(recorder_cost);
     if (shed_ns <= 0)
         return;
-    uint64_t launches = summary->counts.shed_launches;
+    uint64_t launches = summary->run.counts.shed_launches;
     add_note(
         summary,
         kl_format(arena,
@@ -125,7 +99,7 @@ static void take_facts(struct kl_summary *summary, const struct kl_names *names,
 void kl_take_notes(struct kl_summary *summary, const struct kl_trace *trace, struct kl_arena *arena)
 {
     summary->note = kl_arena_new(arena, MAX_NOTES * sizeof *summary->note);
-    (trace->profile ? note_profile : note_damage)(summary, trace, arena);
+    note_damage(summary, trace, arena);
     note_losses(summary, trace, arena);
     note_shedding(summary, arena);
     take_facts(summary, &trace->names, arena);

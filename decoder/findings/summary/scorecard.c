@@ -1,6 +1,7 @@
 #include "decoder/findings/summary/scorecard.h"
 
 #include "decoder/findings/kernels/kernel_rule.h"
+#include "decoder/findings/memory/memory_rule.h"
 
 /* Over the judged kernels, each as often as it ran. NAN if none has both terms. */
 static double ratio_of(const struct kl_rule_input *input,
@@ -56,7 +57,7 @@ static void spills(const struct kl_kernel_stats *stats, double term[2])
 /* Whole free segments are waste only at the peak, which a dump without history does not show. */
 static double unused_share(const struct kl_rule_input *input)
 {
-    const struct kl_cache *cache = &input->device->cache;
+    const struct kl_cache *cache = &input->memory->cache;
     bool has_peak = !kl_has_only_last_state(input);
     const struct kl_moment *moment = &cache->moment[has_peak ? KL_AT_PEAK : KL_AT_END];
     uint64_t unused =
@@ -68,7 +69,7 @@ static double unused_share(const struct kl_rule_input *input)
 
 static double allocations_a_second(const struct kl_rule_input *input)
 {
-    const struct kl_table *groups = &input->device->timeline.groups;
+    const struct kl_table *groups = &input->gpu->groups;
     double calls = 0;
     for (size_t index = 0; index < groups->count; index++) {
         const struct kl_call_group *group = kl_call_group_at(groups, index);
@@ -102,9 +103,7 @@ void kl_score_device(const struct kl_rule_input *input, const struct kl_check *c
                      struct kl_score scores[KL_SCORES])
 {
     for (size_t index = 0; index < KL_SCORES; index++) {
-        const struct kl_check *check = checks;
-        while (strcmp(kl_rules[check - checks].name, dimensions[index].rule) != 0)
-            check++;
+        const struct kl_check *check = &checks[kl_rule_named(dimensions[index].rule) - kl_rules];
         bool is_of_kernels = dimensions[index].terms != NULL;
         bool has_answer = check->status == KL_CLEAN || check->status == KL_FOUND;
         double value = is_of_kernels ? ratio_of(input, dimensions[index].terms)

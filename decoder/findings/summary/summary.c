@@ -14,22 +14,21 @@ static double known(uint64_t value)
 }
 
 /* Without PyTorch's allocator, what the driver was asked for is all there is. */
-static void summarize_peaks(const struct kl_rule_input *input, struct kl_device_summary *out)
+static void summarize_peaks(const struct kl_rule_input *input, struct kl_memory_summary *out)
 {
-    const struct kl_model *model = input->model;
-    const struct kl_cache *cache = &input->device->cache;
-    const char *route = kl_fact(&model->trace->names, KL_FACT_ALLOCATOR_ROUTE);
-    bool uses_pools = model->driver_memory.uses_pools[out->index];
+    const struct kl_cache *cache = &input->memory->cache;
+    const char *route = kl_fact(&input->trace->names, KL_FACT_ALLOCATOR_ROUTE);
+    bool uses_pools = input->memory->process->driver_memory.uses_pools[input->device_index];
     out->peak_driver_bytes =
-        model->driver_memory_has_gap || model->trace->snapshot || model->trace->profile
+        input->memory->process->driver_memory_has_gap || !kl_has(input->trace, KL_DRIVER_MEMORY)
             ? NAN
-            : (double)model->driver_memory.peak_bytes[out->index];
+            : (double)input->memory->process->driver_memory.peak_bytes[input->device_index];
     out->peak_requested_bytes = NAN;
     out->peak_allocated_bytes = NAN;
     out->peak_reserved_bytes = NAN;
     if (kl_has_only_last_state(input))
         return;
-    if (!kl_uses_cache(input) && (!route || kl_bypasses_cache(&model->trace->names))) {
+    if (!kl_uses_cache(input) && (!route || kl_bypasses_cache(&input->trace->names))) {
         out->peak_requested_bytes = out->peak_driver_bytes;
         out->peak_reserved_bytes = uses_pools ? NAN : out->peak_driver_bytes;
     } else if (!cache->was_ever_invalid) {
@@ -48,26 +47,25 @@ static const struct kl_gpu_breakdown *breakdown_if_whole(const struct kl_rule_in
                : NULL;
 }
 
-static const struct kl_gpu_breakdown *breakdown_of(const struct kl_rule_input *input)
+static const struct kl_gpu_breakdown *breakdown_of(const struct kl_rule_input *input,
+                                                   struct kl_when when)
 {
-    const struct kl_model *model = input->model;
-    const struct kl_moment *moment = input->device->cache.moment;
-    const struct kl_moment *failure = kl_failure_moment(input->device);
+    const struct kl_moment *moment = input->memory->cache.moment;
+    const struct kl_moment *failure = kl_failure_moment(input);
     bool has_peak = !kl_has_only_last_state(input);
-    bool is_free = model->options.when.kind == KL_WHEN_IT_MATTERS;
-    if (model->options.when.kind == KL_WHEN_OOM ||
-        (is_free && failure && kl_ended_at(model, &input->device->failed_alloc)))
+    bool is_free = when.kind == KL_WHEN_IT_MATTERS;
+    if (when.kind == KL_WHEN_OOM ||
+        (is_free && failure && kl_ended_at(input, &input->memory->failed_alloc)))
         return breakdown_if_whole(input, failure, "oom", "At the failure");
-    if (model->options.when.kind == KL_WHEN_END || (is_free && !has_peak))
+    if (when.kind == KL_WHEN_END || (is_free && !has_peak))
         return breakdown_if_whole(input, &moment[KL_AT_END], "end", "At the end");
-    if (model->options.when.kind == KL_WHEN_STEP)
+    if (when.kind == KL_WHEN_STEP)
         return breakdown_if_whole(input, &moment[KL_AT_CHOICE], "step",
                                   kl_format(input->arena, "As optimizer step %s begins",
-                                            kl_number((double)model->options.when.step).text));
-    if (model->options.when.kind == KL_WHEN_TIME)
+                                            kl_number((double)when.step).text));
+    if (when.kind == KL_WHEN_TIME)
         return breakdown_if_whole(input,
-                                  model->options.when.ns < model->first_ns &&
-                                          kl_starts_mid_run(model->trace)
+                                  when.ns < input->run->first_ns && kl_starts_mid_run(input->trace)
                                       ? NULL
                                       : &moment[KL_AT_CHOICE],
                                   "time", "At the time given");
@@ -77,18 +75,18 @@ static const struct kl_gpu_breakdown *breakdown_of(const struct kl_rule_input *i
 /* An estimate is given only where something bounds it. */
 static void summarize_span(const struct kl_rule_input *input, struct kl_device_summary *out)
 {
-    const struct kl_timeline *timeline = &input->device->timeline;
+    const struct kl_device_time *gpu = input->gpu;
     const struct kl_time_view *view = input->time;
-    out->is_exact = !timeline->has_estimates;
-    bool is_known = out->time && kl_shedding_ns(&input->model->recorder_cost) <= 0 &&
+    out->is_exact = !gpu->has_estimates;
+    bool is_known = out->time && kl_shedding_ns(&input->run->recorder_cost) <= 0 &&
                     (out->is_exact || view->basis >= KL_BASIS_COUNTERS);
     double rebuilt_ns = 0;
     for (unsigned part = 0; part < KL_BUSY_CATEGORIES; part++)
         rebuilt_ns += view->totals->category_ns[part];
-    out->span_ns = is_known ? (double)(timeline->last_end_ns - timeline->first_start_ns) : NAN;
-    out->busy_ns = is_known ? fmin(round(timeline->busy_ns + (view->busy_scale - 1) * rebuilt_ns),
-                                   out->span_ns)
-                            : NAN;
+    out->span_ns = is_known ? (double)(gpu->last_end_ns - gpu->first_start_ns) : NAN;
+    out->busy_ns =
+        is_known ? fmin(round(gpu->busy_ns + (view->busy_scale - 1) * rebuilt_ns), out->span_ns)
+                 : NAN;
 }
 
 /* The GPU's own steps, where they are known: those of the device that has most. */
@@ -98,57 +96,68 @@ static void take_steps(struct kl_summary *summary, const struct kl_rule_input *i
     if (!time || !time->pace.stepped || time->steps <= *most_steps)
         return;
     *most_steps = time->steps;
-    if (!input->model->steady.steps) {
-        summary->step_source = "launch-pattern";
-        summary->steps = summary->steady_steps = (uint64_t)time->steps;
-    } else if (input->time->basis < KL_BASIS_TIMED || input->model->trace->profile) {
+    if (!input->run->steady.steps) {
+        summary->steps.source = "launch-pattern";
+        summary->steps.count = summary->steps.steady = (uint64_t)time->steps;
+    } else if (input->time->basis < KL_BASIS_TIMED || input->trace->source.times_steps_on_cpu) {
         return;
     }
-    summary->median_step_ns = time->median_step_ns;
-    summary->p95_step_ns = time->p95_step_ns;
-    summary->step_spread_ns = time->step_spread_ns;
+    summary->steps.median_ns = time->median_step_ns;
+    summary->steps.p95_ns = time->p95_step_ns;
+    summary->steps.spread_ns = time->step_spread_ns;
 }
 
-static void summarize_device(const struct kl_rule_input *input, struct kl_device_summary *out)
+static struct kl_memory_summary summarize_memory(const struct kl_rule_input *input,
+                                                 struct kl_when when)
 {
-    const struct kl_names *names = &input->model->trace->names;
-    const struct kl_device_model *device = input->device;
+    const struct kl_device_memory *memory = input->memory;
+    bool is_shown = kl_has(input->trace, KL_ALLOCATOR_EVENTS);
+    struct kl_memory_summary out = {
+        .total_bytes = known(memory->total_bytes),
+        .peak_process_bytes = known(memory->peak_process_bytes),
+        .memory_fraction = memory->memory_fraction > 0 ? memory->memory_fraction : NAN,
+        .retries = is_shown ? (double)memory->cache.retries : NAN,
+        .failed_allocs = is_shown ? (double)memory->cache.failures : NAN,
+        .holds_context = memory->holds_context || memory->peak_process_bytes,
+        .first_site = kl_site_of(input->sites, memory->first_stack),
+        .breakdown = is_shown ? breakdown_of(input, when) : NULL,
+    };
+    summarize_peaks(input, &out);
+    return out;
+}
+
+static void summarize_device(const struct kl_rule_input *input, struct kl_when when,
+                             struct kl_device_summary *out)
+{
+    const struct kl_names *names = &input->trace->names;
     const struct kl_device *card = kl_device(names, input->device_index);
     *out = (struct kl_device_summary){
         .index = input->device_index,
         .name = card ? kl_keep(input->arena, kl_string(names, card->name)) : NULL,
         .uuid = card ? kl_keep(input->arena, kl_string(names, card->uuid)) : NULL,
-        .launches = device->launches + device->graph_launches,
-        .works_steadily = input->time->totals->launches > 0 && input->model->steady.steps,
-        .holds_context = device->holds_context || device->peak_process_bytes,
-        .first_site = kl_site_of(input->sites, device->first_stack),
-        .total_bytes = known(card ? card->total_bytes : 0),
-        .peak_process_bytes = known(device->peak_process_bytes),
-        .memory_fraction = device->memory_fraction > 0 ? device->memory_fraction : NAN,
+        .memory = summarize_memory(input, when),
+        .launches = input->gpu->launches + input->gpu->graph_launches,
+        .works_steadily = input->time->totals->launches > 0 && input->run->steady.steps,
         .busy_share = input->time->busy_share,
         .time = kl_time_summary_of(input),
-        .retries = input->model->trace->profile ? NAN : (double)device->cache.retries,
-        .failed_allocs = input->model->trace->profile ? NAN : (double)device->cache.failures,
-        .breakdown = input->model->trace->profile ? NULL : breakdown_of(input),
         .kernels = input->kernels,
-        .pm_sample_ns = device->counters.pm_sample_ns[KL_PM_SAMPLE_SM],
+        .pm_sample_ns = input->counters->pm_sample_ns[KL_PM_SAMPLE_SM],
     };
     for (unsigned share = 0; share < KL_PM_SAMPLE_SHARES; share++)
         out->pm_sample_share[share] =
-            device->counters.pm_sample_busy_ns[share] / device->counters.pm_sample_ns[share];
-    summarize_peaks(input, out);
+            input->counters->pm_sample_busy_ns[share] / input->counters->pm_sample_ns[share];
+
     summarize_span(input, out);
 }
 
 static void take_unfinished(struct kl_summary *summary, const struct kl_rule_input *input)
 {
-    const struct kl_model *model = input->model;
-    for (size_t index = 0; index < model->unfinished_count; index++) {
-        const struct kl_event *event = &model->unfinished[index];
+    for (size_t index = 0; index < input->run->unfinished_count; index++) {
+        const struct kl_event *event = &input->run->unfinished[index];
         struct kl_record *record = kl_arena_new(input->arena, sizeof *record);
-        int64_t waited_ns = model->trace->heartbeat_ns - event->ns;
+        int64_t waited_ns = input->trace->heartbeat_ns - event->ns;
         *record = event->record;
-        summary->unfinished[summary->unfinished_count++] =
+        summary->end.unfinished[summary->end.unfinished_count++] =
             (struct kl_unfinished_call){record, event->thread, waited_ns > 0 ? waited_ns : 0,
                                         kl_site_of(input->sites, record->stack)};
     }
@@ -156,7 +165,7 @@ static void take_unfinished(struct kl_summary *summary, const struct kl_rule_inp
 
 static bool launches_collectives(const struct kl_device_model *device)
 {
-    const struct kl_table *groups = &device->timeline.groups;
+    const struct kl_table *groups = &device->time->groups;
     for (size_t index = 0; index < groups->count; index++) {
         if (kl_call_group_at(groups, index)->name.traits & KL_COMMUNICATES)
             return true;
@@ -164,40 +173,41 @@ static bool launches_collectives(const struct kl_device_model *device)
     return false;
 }
 
-static void take_last_activity(struct kl_summary *summary, const struct kl_rule_input *input)
+static void take_last_activity(struct kl_summary *summary, const struct kl_model *model,
+                               const struct kl_rule_input *input)
 {
     static const char *const calls[KL_SYNC + 1] = {
         NULL,        "in a launch", "in a graph's launch",
         "in a copy", "in a memset", "in a synchronization"};
-    const struct kl_model *model = input->model;
-    const struct kl_last_activity *last_activity = &model->last_activity;
+    const struct kl_last_activity *last_activity = &input->run->last_activity;
     int64_t active_ns = last_activity->active_ns;
     summary->communicates = last_activity->has_peers;
-    summary->longest_pause_ns = last_activity->longest_pause_ns;
-    summary->last_site = kl_site_of(input->sites, last_activity->last_stack);
+    summary->end.longest_pause_ns = last_activity->longest_pause_ns;
+    summary->end.last_site = kl_site_of(input->sites, last_activity->last_stack);
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
         const struct kl_device_model *device = model->device[index];
         if (!device || !launches_collectives(device))
             continue;
         summary->communicates = true;
-        if (device->utilization != KL_UNKNOWN &&
-            (double)device->utilization >= SPINNING_SHARE * KL_WHOLE_SHARE)
-            summary->wait = (struct kl_wait){"behind a collective", false, summary->last_site};
+        if (device->time->utilization != KL_UNKNOWN &&
+            (double)device->time->utilization >= SPINNING_SHARE * KL_WHOLE_SHARE)
+            summary->end.wait =
+                (struct kl_wait){"behind a collective", false, summary->end.last_site};
     }
-    for (size_t index = 0; index < model->unfinished_count; index++) {
-        const struct kl_event *call = &model->unfinished[index];
+    for (size_t index = 0; index < input->run->unfinished_count; index++) {
+        const struct kl_event *call = &input->run->unfinished[index];
         active_ns = call->ns > active_ns ? call->ns : active_ns;
-        summary->wait = (struct kl_wait){call->record.kind <= KL_SYNC ? calls[call->record.kind]
-                                                                      : "in a call to the driver",
-                                         false, summary->unfinished[index].site};
+        summary->end.wait = (struct kl_wait){
+            call->record.kind <= KL_SYNC ? calls[call->record.kind] : "in a call to the driver",
+            false, summary->end.unfinished[index].site};
     }
     if (last_activity->awaits_peers)
-        summary->wait = (struct kl_wait){"for other ranks", true,
-                                         kl_site_of(input->sites, last_activity->peers_stack)};
+        summary->end.wait = (struct kl_wait){"for other ranks", true,
+                                             kl_site_of(input->sites, last_activity->peers_stack)};
     /* With a part of the trace missing, it may have gone on unseen. */
-    if (model->trace->heartbeat_ns > active_ns && !model->trace->recorder_stopped &&
-        !model->trace->staging_damaged && !model->trace->unreadable_chunks)
-        summary->quiet_ns = model->trace->heartbeat_ns - active_ns;
+    if (input->trace->heartbeat_ns > active_ns && !input->trace->recorder_stopped &&
+        !input->trace->end_is_damaged && !input->trace->unreadable_chunks)
+        summary->end.quiet_ns = input->trace->heartbeat_ns - active_ns;
 }
 
 static size_t count_devices(const struct kl_model *model)
@@ -208,68 +218,90 @@ static size_t count_devices(const struct kl_model *model)
     return count;
 }
 
-void kl_summarize(struct kl_summary *summary, const char *path, struct kl_rule_input input,
+static struct kl_run_summary summarize_run(const struct kl_trace *trace, const struct kl_run *run)
+{
+    return (struct kl_run_summary){
+        .counts = run->counts,
+        .origin_ns = trace->origin_ns,
+        .first_ns = run->first_ns,
+        .last_ns = run->last_ns,
+        .history = trace->history,
+        .ns_per_tick = trace->ns_per_tick,
+        .recorder_cost = run->recorder_cost,
+        .cost_share = kl_cost_share(run),
+        .shed_steady_ns = run->steady.shed_ns,
+        .held_ns = run->held_ns,
+    };
+}
+
+/* By the CPU's clock. take_steps puts the GPU's in their place, where those are known. */
+static struct kl_steps_summary summarize_steps(const struct kl_trace *trace,
+                                               const struct kl_run *run)
+{
+    const struct kl_histogram *lengths = &run->steady.lengths;
+    const char *source = trace->has_profiler_steps ? "profiler" : "optimizer";
+    return (struct kl_steps_summary){
+        .source = run->steady.steps ? source : NULL,
+        .count = trace->has_profiler_steps ? lengths->count : run->steady.steps,
+        .first = run->first_step,
+        .last = run->last_step,
+        .steady = lengths->count,
+        .median_ns = lengths->count ? round(kl_quantile(lengths, 0.5)) : NAN,
+        .p95_ns = lengths->count ? round(kl_quantile(lengths, 0.95)) : NAN,
+        .spread_ns = kl_quantile(lengths, 0.75) - kl_quantile(lengths, 0.25),
+    };
+}
+
+struct kl_rule_input kl_input_for(struct kl_rule_input input, const struct kl_device_model *device)
+{
+    input.device_index = device->index;
+    input.memory = device->memory;
+    input.gpu = device->time;
+    input.counters = device->counters;
+    return input;
+}
+
+void kl_summarize(struct kl_summary *summary, const char *path, const struct kl_model *model,
+                  struct kl_rule_input input,
                   struct kl_device_results device_results[KL_MAX_DEVICES])
 {
-    const struct kl_model *model = input.model;
     const struct kl_trace *trace = model->trace;
-    const struct kl_steady *steady = &model->steady;
     struct kl_arena *arena = input.arena;
     *summary = (struct kl_summary){
         .path = kl_keep(arena, path),
-        .is_snapshot = trace->snapshot != NULL,
-        .is_profile = trace->profile != NULL,
-        .lacks_times = trace->lacks_times,
-        .has_header = trace->has_header,
+        .source = trace->source,
         .identity = trace->identity,
         .job = trace->job,
-        .rank = kl_rank_of(trace),
-        .origin_ns = trace->origin_ns,
-        .heartbeat_ns = trace->heartbeat_ns,
-        .is_limited = trace->opens_late || trace->closes_early,
-        .is_cut_short = trace->closes_early,
-        .ending = trace->ending,
-        .exit_status = trace->exit_status,
-        .wrapped = trace->wrapped,
-        .unreadable_chunks = trace->unreadable_chunks,
-        .counts = model->counts,
-        .held_ns = model->held_ns,
-        .recorder_cost = model->recorder_cost,
-        .shed_steady_ns = steady->shed_ns,
-        .cost_share = kl_cost_share(model),
-        .first_ns = model->first_ns,
-        .last_ns = model->last_ns,
-        .step_source =
-            steady->steps ? (trace->has_profiler_steps ? "profiler" : "optimizer") : NULL,
-        .steps = trace->has_profiler_steps ? steady->lengths.count : steady->steps,
-        .first_step = model->first_step,
-        .last_step = model->last_step,
-        .steady_steps = steady->lengths.count,
-        .median_step_ns = steady->lengths.count ? round(kl_quantile(&steady->lengths, 0.5)) : NAN,
-        .p95_step_ns = steady->lengths.count ? round(kl_quantile(&steady->lengths, 0.95)) : NAN,
-        .step_spread_ns = kl_quantile(&steady->lengths, 0.75) - kl_quantile(&steady->lengths, 0.25),
-        .settings = kl_keep(arena, kl_settings(model)),
-        .history = trace->history,
-        .ns_per_tick = trace->ns_per_tick,
+        .rank = trace->rank,
+        .settings = kl_keep(arena, kl_string(&trace->names, kl_settings_id(model->memory))),
+        .coverage = {.has_header = trace->has_header,
+                     .wrapped = trace->wrapped,
+                     .unreadable_chunks = trace->unreadable_chunks,
+                     .is_limited = trace->opens_late || trace->closes_early,
+                     .is_cut_short = trace->closes_early},
+        .run = summarize_run(trace, model->run),
+        .steps = summarize_steps(trace, model->run),
+        .end = {trace->ending, trace->exit_status, .heartbeat_ns = trace->heartbeat_ns},
         .device = kl_arena_new(arena, count_devices(model) * sizeof *summary->device),
     };
     kl_take_notes(summary, trace, arena);
     take_unfinished(summary, &input);
-    take_last_activity(summary, &input);
+    take_last_activity(summary, model, &input);
     double most_steps = 0;
-    for (input.device_index = 0; input.device_index < KL_MAX_DEVICES; input.device_index++) {
-        input.device = model->device[input.device_index];
-        if (!input.device)
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
+        if (!model->device[index])
             continue;
-        struct kl_time_view time = kl_time_view_of(input.device);
+        struct kl_device_results *results = &device_results[index];
+        struct kl_device_summary *device = &summary->device[summary->device_count++];
+        struct kl_time_view time = kl_time_view_of(trace, model->device[index]->time);
+        input = kl_input_for(input, model->device[index]);
         input.time = &time;
-        struct kl_device_results *results = &device_results[input.device_index];
         input.kernels = results->kernels;
-        summarize_device(&input, &summary->device[summary->device_count]);
-        kl_score_device(&input, results->check, summary->device[summary->device_count].score);
-        summary->measured_launches += (double)input.device->counters.launches.count;
-        take_steps(summary, &input, summary->device[summary->device_count++].time, &most_steps);
         input.replays = &results->replays;
+        summarize_device(&input, model->when, device);
+        kl_score_device(&input, results->check, device->score);
+        summary->run.measured_launches += (double)input.counters->launches.count;
+        take_steps(summary, &input, device->time, &most_steps);
         kl_note_limit(summary, &input);
     }
 }

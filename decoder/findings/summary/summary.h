@@ -7,16 +7,10 @@
 #include "decoder/findings/memory/breakdown.h"
 #include "decoder/findings/summary/scorecard.h"
 #include "decoder/findings/summary/time_summary.h"
+#include "decoder/model/model.h"
 
-/* An unknown figure is NAN. */
-struct kl_device_summary {
-    unsigned index;
-    const char *name;
-    const char *uuid;
-    uint64_t launches; /* of kernels and graphs */
-    bool works_steadily;
-    bool holds_context;
-    struct kl_site first_site;
+/* Throughout, an unknown figure is NAN. */
+struct kl_memory_summary {
     double total_bytes;
     double peak_requested_bytes;
     double peak_allocated_bytes;
@@ -24,19 +18,31 @@ struct kl_device_summary {
     double peak_driver_bytes;
     double peak_process_bytes;
     double memory_fraction;
+    double retries;
+    double failed_allocs;
+    bool holds_context;
+    struct kl_site first_site;
+    const struct kl_gpu_breakdown *breakdown; /* at the moment asked for; NULL if that is unknown */
+};
+
+struct kl_device_summary {
+    unsigned index;
+    const char *name;
+    const char *uuid;
+    struct kl_memory_summary memory;
+
+    uint64_t launches; /* of kernels and graphs */
+    bool works_steadily;
     double busy_share;
     double span_ns;
     double busy_ns;
     bool is_exact;                      /* of those two */
     const struct kl_time_summary *time; /* NULL if it had no work */
+
     const struct kl_kernel_list *kernels;
-    struct kl_score score[KL_SCORES];
     double pm_sample_ns;
     double pm_sample_share[KL_PM_SAMPLE_SHARES];
-    double retries;
-    double failed_allocs;
-    const struct kl_gpu_breakdown
-        *breakdown; /* at the moment asked for; NULL if the trace lacks it */
+    struct kl_score score[KL_SCORES];
 };
 
 struct kl_unfinished_call {
@@ -53,62 +59,77 @@ struct kl_wait {
     struct kl_site site;
 };
 
-struct kl_summary {
-    const char *path;
-    bool is_snapshot;
-    bool is_profile;
-    bool lacks_times;
+/* How much of the run the file holds. */
+struct kl_coverage {
     bool has_header;
-    struct kl_identity identity;
-    struct kl_job job;
-    int rank; /* -1 if there is none */
-    enum kl_ending ending;
-    int exit_status; /* -1 if unknown */
     bool wrapped;
     uint64_t lost[KL_LOSS_CAUSES];
     uint64_t lost_events;
     uint64_t unreadable_chunks;
+    bool is_limited;   /* by the user's window */
+    bool is_cut_short; /* and that ends before the trace does */
+};
+
+struct kl_run_summary {
     struct kl_counts counts;
-    double measured_launches;
-    double held_ns;
+    int64_t origin_ns;
+    int64_t first_ns;
+    int64_t last_ns;
+    struct kl_history history;
+    double ns_per_tick; /* of that */
+
+    /* What recording cost. */
     struct kl_recorder_cost recorder_cost;
     double cost_share;
     int64_t shed_steady_ns;
-    int64_t first_ns;
-    int64_t last_ns;
-    int64_t origin_ns;
-    int64_t heartbeat_ns;
-    bool is_limited;   /* by the user's window */
-    bool is_cut_short; /* and that ends before the trace does */
+    double measured_launches;
+    double held_ns;
+};
 
-    bool communicates;
-    int64_t quiet_ns; /* from its last call to its last sign of life */
+struct kl_steps_summary {
+    const char *source; /* NULL if there are none */
+    uint64_t count;
+    uint64_t first;
+    uint64_t last;
+    uint64_t steady;
+    double median_ns;
+    double p95_ns;
+    double spread_ns; /* between the quartiles */
+};
+
+/* How the process ended, or what it is doing now. */
+struct kl_end_summary {
+    enum kl_ending ending;
+    int exit_status; /* -1 if unknown */
+    int64_t heartbeat_ns;
+    int64_t quiet_ns; /* from its last call to that */
     int64_t longest_pause_ns;
     struct kl_site last_site;
     struct kl_wait wait;
-
-    const char *step_source; /* NULL if there are none */
-    uint64_t steps;
-    uint64_t first_step;
-    uint64_t last_step;
-    uint64_t steady_steps;
-    double median_step_ns;
-    double p95_step_ns;
-    double step_spread_ns; /* between the quartiles */
-    const char *fact[KL_FACT_KEYS];
-    const char *settings;
-    struct kl_history history;
-    double ns_per_tick;
-
-    size_t device_count;
-    struct kl_device_summary *device;
     size_t unfinished_count;
     struct kl_unfinished_call unfinished[KL_MAX_UNFINISHED];
+};
+
+struct kl_summary {
+    const char *path;
+    struct kl_source source;
+    struct kl_identity identity;
+    struct kl_job job;
+    int rank; /* -1 if there is none */
+    bool communicates;
+    const char *fact[KL_FACT_KEYS];
+    const char *settings;
+
+    struct kl_coverage coverage;
+    struct kl_run_summary run;
+    struct kl_steps_summary steps;
+    struct kl_end_summary end;
+    size_t device_count;
+    struct kl_device_summary *device;
     size_t note_count;
     const char **note; /* limits of the evidence, as sentences */
 };
 
-/* The inquiry's device and rule are not used. */
 /* What the rules have left of their work on one device. */
 struct kl_device_results {
     struct kl_replays replays;
@@ -116,7 +137,12 @@ struct kl_device_results {
     struct kl_check check[KL_RULE_COUNT];
 };
 
-void kl_summarize(struct kl_summary *summary, const char *path, struct kl_rule_input input,
+/* The same input, about that device. */
+struct kl_rule_input kl_input_for(struct kl_rule_input input, const struct kl_device_model *device);
+
+/* The input is about no device yet. */
+void kl_summarize(struct kl_summary *summary, const char *path, const struct kl_model *model,
+                  struct kl_rule_input input,
                   struct kl_device_results device_results[KL_MAX_DEVICES]);
 
 #endif

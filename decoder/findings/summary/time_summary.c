@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/wording.h"
 
 #define SLOW_FACTOR 1.5
 #define LEAST_SLOW_NS (1.0 * KL_MS)
@@ -60,7 +60,7 @@ const char *kl_work_name(struct kl_sites *sites, const struct kl_call_key *name,
 static void add_to_ranges(const struct kl_rule_input *input, struct kl_table *by_key,
                           const struct kl_call_group *group, const struct kl_top_row *work)
 {
-    const struct kl_table *paths = &input->model->threads.paths;
+    const struct kl_table *paths = &input->run->threads.paths;
     uint32_t seen[KL_MAX_RANGE_DEPTH];
     size_t count = 0;
     for (uint32_t id = group->name.range; id && count < KL_MAX_RANGE_DEPTH;) {
@@ -91,9 +91,8 @@ static void take_top(const struct kl_rule_input *input, struct kl_table *by_key,
         const struct total *total = kl_table_at(by_key, top->count);
         struct kl_top_row *row = &top->item[top->count];
         *row = total->row;
-        row->name = are_ranges
-                        ? kl_keep(input->arena, kl_string(&input->model->trace->names, total->key))
-                        : kl_work_name(input->sites, &total->largest->name, false);
+        row->name = are_ranges ? kl_keep(input->arena, kl_string(&input->trace->names, total->key))
+                               : kl_work_name(input->sites, &total->largest->name, false);
         row->signature =
             are_ranges ? NULL : kl_work_name(input->sites, &total->largest->name, true);
     }
@@ -122,9 +121,9 @@ enum kl_time_class kl_listed_class(const struct kl_time_view *view)
     return view->totals->launches > 0 ? view->index : KL_TIME_WARM_UP;
 }
 
-bool kl_lengths_are_known(const struct kl_timeline *timeline, enum kl_time_class time_class)
+bool kl_lengths_are_known(const struct kl_device_time *gpu, enum kl_time_class time_class)
 {
-    const struct kl_table *groups = &timeline->groups;
+    const struct kl_table *groups = &gpu->groups;
     double launches = 0;
     double timed = 0;
     for (size_t index = 0; index < groups->count; index++) {
@@ -141,10 +140,10 @@ bool kl_lengths_are_known(const struct kl_timeline *timeline, enum kl_time_class
 
 static void list_rows(const struct kl_rule_input *input, struct kl_time_summary *summary)
 {
-    const struct kl_table *groups = &input->device->timeline.groups;
+    const struct kl_table *groups = &input->gpu->groups;
     enum kl_time_class time_class = kl_listed_class(input->time);
     summary->lists_are_warm_up = time_class == KL_TIME_WARM_UP;
-    if (!kl_lengths_are_known(&input->device->timeline, time_class))
+    if (!kl_lengths_are_known(input->gpu, time_class))
         return;
     struct kl_table kernels = KL_TABLE_OF(struct total);
     struct kl_table lines = kernels;
@@ -156,7 +155,7 @@ static void list_rows(const struct kl_rule_input *input, struct kl_time_summary 
             continue;
         struct kl_top_row work = work_of(input, group, time_class);
         summary->work_ns += work.ns;
-        add_to(&kernels, kernel_key(&input->model->trace->names, &group->name), group, &work);
+        add_to(&kernels, kernel_key(&input->trace->names, &group->name), group, &work);
         add_to(&lines, work.site.key, group, &work);
         add_to_ranges(input, &ranges, group, &work);
     }
@@ -179,8 +178,7 @@ static struct kl_slow_step compare(const struct kl_rule_input *input, const stru
     if (step->worst_category == slow.category &&
         step->worst_ns >= LEAST_NAMED_SHARE * slow.extra_ns)
         slow.site = kl_site_of(
-            input->sites,
-            kl_call_group_at(&input->device->timeline.groups, step->worst_group)->name.stack);
+            input->sites, kl_call_group_at(&input->gpu->groups, step->worst_group)->name.stack);
     return slow;
 }
 
@@ -213,8 +211,8 @@ const struct kl_time_summary *kl_time_summary_of(const struct kl_rule_input *inp
     const struct kl_time_view *view = input->time;
     const struct kl_time_totals *totals = view->totals;
     const struct kl_histogram *steps = &totals->steps.lengths;
-    const struct kl_timeline *timeline = &input->device->timeline;
-    if (timeline->first_start_ns > timeline->last_end_ns)
+    const struct kl_device_time *gpu = input->gpu;
+    if (gpu->first_start_ns > gpu->last_end_ns)
         return NULL;
     struct kl_time_summary *summary = kl_arena_new(input->arena, sizeof *summary);
     *summary = (struct kl_time_summary){
@@ -230,7 +228,7 @@ const struct kl_time_summary *kl_time_summary_of(const struct kl_rule_input *inp
         .throttle_cause = kl_throttle_cause(input),
         .throttled_share = totals->throttled.ns / totals->read_ns,
         .throttled_mhz = round(totals->throttled.mhz_ns / totals->throttled.ns),
-        .top_mhz = (double)timeline->top_mhz,
+        .top_mhz = (double)gpu->top_mhz,
         .work_ns = NAN,
     };
     for (unsigned category = 0; category < KL_TIME_CATEGORIES; category++)

@@ -64,7 +64,7 @@ struct kl_time_summary {
 
 /* Whose work the lists are of, and whether enough of it was timed. */
 enum kl_time_class kl_listed_class(const struct kl_time_view *view);
-bool kl_lengths_are_known(const struct kl_timeline *timeline, enum kl_time_class time_class);
+bool kl_lengths_are_known(const struct kl_device_time *gpu, enum kl_time_class time_class);
 
 /* A kernel's name, or NULL; other work is named in square brackets. */
 const char *kl_work_name(struct kl_sites *sites, const struct kl_call_key *name, bool whole);

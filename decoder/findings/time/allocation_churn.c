@@ -46,7 +46,7 @@ static const struct wording wordings[KL_CHURN_CAUSES] = {
 static double exposed_share(const struct kl_rule_input *input, double host_ns)
 {
     double busy = input->time->busy_share;
-    return fmin(host_ns / (double)input->model->steady.steady_ns, isnan(busy) ? 1 : 1 - busy);
+    return fmin(host_ns / (double)input->run->steady.steady_ns, isnan(busy) ? 1 : 1 - busy);
 }
 
 static struct kl_finding *add_finding(const struct kl_rule_input *input, bool warns, double share,
@@ -65,7 +65,7 @@ static struct kl_finding *add_finding(const struct kl_rule_input *input, bool wa
 static void add_cycle_metrics(const struct kl_rule_input *input, const double *value,
                               struct kl_metrics *metrics)
 {
-    double steady_ns = (double)input->model->steady.steady_ns;
+    double steady_ns = (double)input->run->steady.steady_ns;
     kl_add_rate(input, metrics, "host_ms", value[KL_CHURN_NS] / KL_MS / steady_ns);
     kl_add_rate(input, metrics, "driver_allocs", value[KL_CHURN_ALLOCS] / steady_ns);
     kl_add_rate(input, metrics, "driver_frees", value[KL_CHURN_FREES] / steady_ns);
@@ -75,7 +75,7 @@ static void add_cycle_metrics(const struct kl_rule_input *input, const double *v
 static const char *cycle_summary(const struct kl_rule_input *input, const double *value)
 {
     struct kl_pace pace = input->time->pace;
-    double scale = pace.ns / (double)input->model->steady.steady_ns;
+    double scale = pace.ns / (double)input->run->steady.steady_ns;
     return kl_format(input->arena, "%s driver allocations and %s frees %s, %s",
                      kl_number(value[KL_CHURN_ALLOCS] * scale).text,
                      kl_number(value[KL_CHURN_FREES] * scale).text, pace.per,
@@ -88,7 +88,7 @@ static void keep_persistent(const struct kl_rule_input *input, struct kl_lines *
     size_t kept = 0;
     memset(lines->total, 0, sizeof lines->total);
     for (size_t index = 0; index < lines->count; index++) {
-        if (!kl_persists(input->model, lines->line[index].latest_ns))
+        if (!kl_persists(input, lines->line[index].latest_ns))
             continue;
         for (unsigned value = 0; value < KL_TOTAL_VALUES; value++)
             lines->total[value] += lines->line[index].value[value];
@@ -114,8 +114,8 @@ static const char *advise(const struct kl_rule_input *input, enum kl_churn_cause
 
 static bool has_memory_warning(const struct kl_rule_input *input)
 {
-    for (const struct kl_rule *rule = kl_rules; rule->area == KL_ABOUT_MEMORY; rule++) {
-        if (kl_warning_of(input, rule->name))
+    for (const struct kl_rule *rule = kl_rules; rule < kl_rules + KL_RULE_COUNT; rule++) {
+        if (rule->area == KL_ABOUT_MEMORY && kl_warning_of(input, rule->name))
             return true;
     }
     return false;
@@ -124,7 +124,7 @@ static bool has_memory_warning(const struct kl_rule_input *input)
 static bool check_cycles(const struct kl_rule_input *input, enum kl_churn_cause cause)
 {
     const struct wording *wording = &wordings[cause];
-    struct kl_lines lines = kl_lines_of(&input->device->churn.kept[cause], input->sites);
+    struct kl_lines lines = kl_lines_of(&input->memory->churn.kept[cause], input->sites);
     keep_persistent(input, &lines);
     double share = exposed_share(input, lines.total[KL_CHURN_NS]);
     if (lines.total[KL_CHURN_ROUNDS] < LEAST_ROUNDS || share < INFO_SHARE)
@@ -159,7 +159,7 @@ static bool check_cycles(const struct kl_rule_input *input, enum kl_churn_cause 
 /* Nearly every kernel has an output, so a line that also launches belongs to launch-overhead. */
 static bool check_cached(const struct kl_rule_input *input)
 {
-    struct kl_lines lines = kl_lines_of(&input->device->churn.kept[KL_CACHED], input->sites);
+    struct kl_lines lines = kl_lines_of(&input->memory->churn.kept[KL_CACHED], input->sites);
     if (!lines.count || !lines.line[0].site.key)
         return false;
     const struct kl_line *top = &lines.line[0];
@@ -171,7 +171,7 @@ static bool check_cached(const struct kl_rule_input *input)
     bool warns = share >= CACHED_WARNING_SHARE && allocs > 2 * top->value[KL_CACHED_LAUNCHES] &&
                  !kl_warning_of(input, "launch-overhead");
     struct kl_pace pace = input->time->pace;
-    double rate = allocs / (double)input->model->steady.steady_ns;
+    double rate = allocs / (double)input->run->steady.steady_ns;
     const char *where = kl_site_text(input->arena, &top->site);
     struct kl_finding *finding = add_finding(input, warns, share, "allocation-rate", KL_ESTIMATED);
     kl_add_rate(input, &finding->metrics, "tensor_allocs", rate);
@@ -189,39 +189,39 @@ static bool check_cached(const struct kl_rule_input *input)
     return true;
 }
 
-enum profiled_value {
-    PROFILED_GAIN_NS,
-    PROFILED_ALLOCS,
-    PROFILED_FREES,
+enum counted_value {
+    COUNTED_GAIN_NS,
+    COUNTED_ALLOCS,
+    COUNTED_FREES,
 };
 
-static bool total_profiled(const struct kl_rule_input *input, const struct kl_call_group *group,
-                           const struct kl_call_sums *sums, double value[KL_TOTAL_VALUES])
+static bool total_counted(const struct kl_rule_input *input, const struct kl_call_group *group,
+                          const struct kl_call_sums *sums, double value[KL_TOTAL_VALUES])
 {
     (void)input;
-    value[PROFILED_GAIN_NS] = sums->idle_ns;
-    value[group->name.traits & KL_RELEASES ? PROFILED_FREES : PROFILED_ALLOCS] = sums->calls;
+    value[COUNTED_GAIN_NS] = sums->idle_ns;
+    value[group->name.traits & KL_RELEASES ? COUNTED_FREES : COUNTED_ALLOCS] = sums->calls;
     return group->name.role == KL_ROLE_MEMORY && sums->calls > 0;
 }
 
-static const char *describe_profiled(const struct kl_rule_input *input,
-                                     const double value[KL_TOTAL_VALUES],
-                                     const struct kl_call_group *group, struct kl_metrics *metrics)
+static const char *describe_counted(const struct kl_rule_input *input,
+                                    const double value[KL_TOTAL_VALUES],
+                                    const struct kl_call_group *group, struct kl_metrics *metrics)
 {
     (void)group;
-    kl_add_rate(input, metrics, "driver_allocs", value[PROFILED_ALLOCS] / input->time->total_ns);
-    kl_add_rate(input, metrics, "driver_frees", value[PROFILED_FREES] / input->time->total_ns);
-    return kl_rate_text(input, value[PROFILED_ALLOCS] + value[PROFILED_FREES], "driver call");
+    kl_add_rate(input, metrics, "driver_allocs", value[COUNTED_ALLOCS] / input->time->total_ns);
+    kl_add_rate(input, metrics, "driver_frees", value[COUNTED_FREES] / input->time->total_ns);
+    return kl_rate_text(input, value[COUNTED_ALLOCS] + value[COUNTED_FREES], "driver call");
 }
 
 /* With no sizes to go by, it takes both allocations and frees in every step. */
-static struct kl_check check_profile(const struct kl_rule_input *input)
+static struct kl_check check_by_call_counts(const struct kl_rule_input *input)
 {
     double steps = (double)input->time->totals->steps.lengths.count;
     if (!kl_knows_busy_time(input))
         return kl_time_check(input, false);
-    struct kl_lines lines = kl_time_lines(input, total_profiled);
-    double rounds = fmin(lines.total[PROFILED_ALLOCS], lines.total[PROFILED_FREES]);
+    struct kl_lines lines = kl_time_lines(input, total_counted);
+    double rounds = fmin(lines.total[COUNTED_ALLOCS], lines.total[COUNTED_FREES]);
     double share = kl_gain_share(input, lines.total);
     if (rounds < LEAST_ROUNDS || share < INFO_SHARE)
         return kl_time_check(input, false);
@@ -229,12 +229,12 @@ static struct kl_check check_profile(const struct kl_rule_input *input)
         return (struct kl_check){KL_UNAVAILABLE, "a profile has no sizes to tell churn from "
                                                  "start-up by; record the job with `kernalin run`"};
     struct kl_finding *finding =
-        kl_add_time_finding(input, share >= WARNING_SHARE, &lines, describe_profiled);
+        kl_add_time_finding(input, share >= WARNING_SHARE, &lines, describe_counted);
     kl_add_text(&finding->metrics, "cause", "driver");
     finding->title = kl_format(
         input->arena,
         "Allocation churn: memory goes back to the driver and is asked for again: %s, at %s.",
-        kl_rate_text(input, lines.total[PROFILED_ALLOCS], "allocation"),
+        kl_rate_text(input, lines.total[COUNTED_ALLOCS], "allocation"),
         kl_lines_text(input, finding));
     finding->advice = kl_format(input->arena,
                                 "Drop any empty_cache() call in the loop; if there is none, "
@@ -245,28 +245,27 @@ static struct kl_check check_profile(const struct kl_rule_input *input)
 
 struct kl_check kl_check_allocation_churn(const struct kl_rule_input *input)
 {
-    const struct kl_model *model = input->model;
     bool found = false;
-    if (model->trace->snapshot)
-        return (struct kl_check){KL_UNAVAILABLE, KL_SNAPSHOT_HAS_NO_CALLS};
-    if (model->trace->profile)
-        return check_profile(input);
-    if (model->steady.steady_ns) {
+
+    if (!kl_has(input->trace, KL_DRIVER_MEMORY))
+        return check_by_call_counts(input);
+    if (input->run->steady.steady_ns) {
         for (unsigned cause = 0; cause < KL_CHURN_CAUSES; cause++)
             found |= check_cycles(input, cause);
         found |= check_cached(input);
     }
-    if (model->driver_memory_has_gap || model->trace->lost[KL_LOSS_ALLOCATOR])
+    if (input->memory->process->driver_memory_has_gap || input->trace->lost[KL_LOSS_ALLOCATOR])
         return kl_partial_check(input, "allocation events are missing; record again, with "
                                        "a larger KERNALIN_RING_SIZE if they were lost");
-    if (input->device->cache.reports_only && model->counts.driver_frees >= LEAST_ROUNDS)
+    if (input->memory->cache.reports_only && input->run->counts.driver_frees >= LEAST_ROUNDS)
         return kl_partial_check(input, "this PyTorch build does not show why it frees memory; a "
                                        "stock wheel of 2.2 or later does");
     if (found)
         return (struct kl_check){KL_FOUND, ""};
-    bool has_settled = model->steady.steps ? model->steady.lengths.count >= LEAST_ROUNDS ||
-                                                 model->steady.steady_ns >= KL_SECOND
-                                           : model->steady.steady_ns > 0;
+    bool has_settled = input->run->steady.steps
+                           ? input->run->steady.lengths.count >= LEAST_ROUNDS ||
+                                 input->run->steady.steady_ns >= KL_SECOND
+                           : input->run->steady.steady_ns > 0;
     if (!has_settled)
         return (struct kl_check){KL_UNAVAILABLE,
                                  "the run ended during warm-up; let it run for five steps or more"};

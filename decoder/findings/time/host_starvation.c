@@ -26,7 +26,7 @@ static bool pauses_long(const struct kl_call_sums *sums)
 /* Long pauses before a few of an operator's calls, where that runs cuDNN's attention. */
 static bool builds_plans(const struct kl_rule_input *input, const struct kl_call_group *stalled)
 {
-    const struct kl_table *groups = &input->device->timeline.groups;
+    const struct kl_table *groups = &input->gpu->groups;
     double stalls = 0;
     double launches = 0;
     if (!stalled->name.stack || !pauses_long(&stalled->sums[input->time->index]))
@@ -40,7 +40,7 @@ static bool builds_plans(const struct kl_rule_input *input, const struct kl_call
                                ? kl_kernel_name(input->sites, (uint32_t)group->name.what, false)
                                : NULL;
         stalls += pauses_long(sums) ? sums->stalls : 0;
-        launches += name && strstr(name, "cudnn") && strstr(name, "sdpa") ? sums->calls : 0;
+        launches += kl_kernel_means(name, KL_PLANNED_ATTENTION) ? sums->calls : 0;
     }
     return launches > 2 * stalls;
 }
@@ -53,7 +53,7 @@ static bool total_group(const struct kl_rule_input *input, const struct kl_call_
     value[PLANS_NS] = builds_plans(input, group) ? value[GAIN_NS] : 0;
     /* Any other pause within a backward pass is the framework's own work. */
     return sums->stall_ns > 0 &&
-           (input->model->trace->profile || kl_persists(input->model, sums->latest_stall_ns)) &&
+           (!kl_has(input->trace, KL_WHOLE_RUN) || kl_persists(input, sums->latest_stall_ns)) &&
            (value[PLANS_NS] > 0 || !kl_site_of(input->sites, group->name.stack).backward_node);
 }
 
@@ -72,7 +72,7 @@ static void keep_recurring(const struct kl_rule_input *input, struct kl_lines *l
     for (const struct kl_line *line = lines->line; line < lines->line + lines->count; line++) {
         bool loads = is_loader(kl_group_of_line(input, line));
         if (line->value[STALLS] < (loads ? LEAST_LOADER_STALLS : LEAST_STALLS) &&
-            !(input->model->trace->profile && steps > 0 && line->value[STALLS] >= steps &&
+            !(!kl_has(input->trace, KL_WHOLE_RUN) && steps > 0 && line->value[STALLS] >= steps &&
               (loads || steps > 1)))
             continue;
         lines->total[GAIN_NS] += line->value[GAIN_NS];
@@ -121,7 +121,8 @@ static const char *top_gain_text(const struct kl_rule_input *input,
         input, kl_metric_of(&finding->table.blamed_line[0].metrics, "gain_share")->number);
 }
 
-static void explain_loader(const struct kl_rule_input *input, struct kl_finding *finding)
+static void explain_loader(const struct kl_rule_input *input, struct kl_finding *finding,
+                           uint32_t stack)
 {
     bool bursts = comes_in_bursts(input, finding->gain_share);
     const char *where =
@@ -133,19 +134,17 @@ static void explain_loader(const struct kl_rule_input *input, struct kl_finding 
                                "waits for the DataLoader%s%s.",
                                kl_percent(finding->gain_share).text, where,
                                bursts ? ", in a few slow steps" : "");
-    finding->advice =
-        kl_format(input->arena, "Give the DataLoader%s %s. Wins up to %s.", where,
-                  bursts ? "persistent_workers=True if those steps begin epochs, or else more "
-                           "workers and a larger prefetch_factor"
-                         : "more workers (num_workers), or less to do for each sample",
-                  top_gain_text(input, finding));
+    finding->advice = kl_format(
+        input->arena, "%s. Wins up to %s.",
+        kl_fix_at(input, bursts ? KL_LOADER_STALLS_AT_TIMES : KL_DATA_LOADING, stack, where),
+        top_gain_text(input, finding));
 }
 
 static void explain_host_work(const struct kl_rule_input *input, struct kl_finding *finding,
                               const struct kl_call_group *group)
 {
     const struct kl_call_group *before =
-        kl_call_group_at(&input->device->timeline.groups, group->stalled_after);
+        kl_call_group_at(&input->gpu->groups, group->stalled_after);
     struct kl_site from = kl_site_of(input->sites, before->name.stack);
     const char *to = kl_site_text(input->arena, &finding->site);
     const char *where =
@@ -159,27 +158,27 @@ static void explain_host_work(const struct kl_rule_input *input, struct kl_findi
     finding->advice = kl_format(
         input->arena,
         "Speed up what the host does %s, or move it to a worker that runs ahead%s. Wins up to %s.",
-        where, input->model->steady.steps ? "" : ", unless it is waiting for requests",
+        where, input->run->steady.steps ? "" : ", unless it is waiting for requests",
         top_gain_text(input, finding));
 }
 
 static void explain_plans(const struct kl_rule_input *input, struct kl_finding *finding,
-                          double share)
+                          uint32_t stack, double share)
 {
+    const char *where = kl_site_text(input->arena, &finding->site);
     finding->title =
         kl_format(input->arena,
                   "Host starvation: the GPU is idle %s of the time in long pauses "
                   "before cuDNN's attention at %s, which builds a plan for each new shape.",
-                  kl_percent(share).text, kl_site_text(input->arena, &finding->site));
-    finding->advice = kl_format(input->arena,
-                                "If lengths change, pad them to a few sizes, or call "
-                                "torch.backends.cuda.enable_cudnn_sdp(False). Wins up to %s.",
+                  kl_percent(share).text, where);
+    finding->advice = kl_format(input->arena, "%s. Wins up to %s.",
+                                kl_fix_at(input, KL_PLANNED_ATTENTION, stack, where),
                                 kl_time_gain_text(input, share));
 }
 
 struct kl_check kl_check_host_starvation(const struct kl_rule_input *input)
 {
-    if (!kl_knows_busy_time(input) || input->model->trace->lost[KL_LOSS_CALLS])
+    if (!kl_knows_busy_time(input) || input->trace->lost[KL_LOSS_CALLS])
         return kl_time_check(input, false);
     struct kl_lines lines = kl_time_lines(input, total_group);
     keep_recurring(input, &lines);
@@ -196,13 +195,13 @@ struct kl_check kl_check_host_starvation(const struct kl_rule_input *input)
                              : kl_gain_share(input, lines.line[0].value);
     bool is_large = one_share >= KL_TIME_WARNING_SHARE;
     bool is_a_fault =
-        plans || is_loader(group) || input->model->steady.steps || has_even_steps(input);
+        plans || is_loader(group) || input->run->steady.steps || has_even_steps(input);
     struct kl_finding *finding =
         kl_add_time_finding(input, is_a_fault && is_large, &lines, describe);
     if (plans)
-        explain_plans(input, finding, one_share);
+        explain_plans(input, finding, group->name.stack, one_share);
     else if (is_loader(group))
-        explain_loader(input, finding);
+        explain_loader(input, finding, group->name.stack);
     else
         explain_host_work(input, finding, group);
     finding->wont_help = "a faster GPU, or fewer launches: nothing is being launched.";

@@ -46,7 +46,7 @@ static const struct kl_call_group *next_of(const struct kl_rule_input *input,
                                            const struct kl_call_group *group)
 {
     return group->successor && group->successor_votes >= LEAST_VOTES
-               ? kl_call_group_at(&input->device->timeline.groups, group->successor)
+               ? kl_call_group_at(&input->gpu->groups, group->successor)
                : NULL;
 }
 
@@ -96,21 +96,17 @@ static const char *advise(const struct kl_rule_input *input, const struct kl_lin
     const char *where = kl_site_text(input->arena, &top->site);
     const char *gain =
         kl_time_gain_text(input, kl_gain_share(input, is_spread ? lines->total : top->value));
-    bool is_pytorch = kl_is_pytorch(input);
+    uint32_t stack = kl_group_of_line(input, top)->name.stack;
     if (is_spread)
-        return kl_format(
-            input->arena,
-            "The launches are spread over many lines, led by %s: replay the whole loop "
-            "as a CUDA graph%s. Wins up to %s.",
-            where, is_pytorch ? " (torch.compile with mode=\"reduce-overhead\")" : "", gain);
+        return kl_format(input->arena,
+                         "The launches are spread over many lines, led by %s: %s. Wins up to %s.",
+                         where, kl_fix_at(input, KL_SMALL_KERNELS_THROUGHOUT, stack, where), gain);
     const char *all = kl_shown_count(lines) > 1
                           ? kl_format(input->arena, ", or %s for all the lines",
                                       kl_percent(kl_gain_share(input, lines->total)).text)
                           : "";
-    return kl_format(
-        input->arena,
-        "Fuse or batch the kernels of %s%s, or replay them as a CUDA graph. Wins up to %s%s.",
-        where, is_pytorch ? " (torch.compile)" : "", gain, all);
+    return kl_format(input->arena, "%s. Wins up to %s%s.",
+                     kl_fix_at(input, KL_SMALL_KERNELS_AT_LINE, stack, where), gain, all);
 }
 
 static const char *repeats_text(const struct kl_rule_input *input,
@@ -148,9 +144,9 @@ static void report(const struct kl_rule_input *input, const struct kl_lines *lin
 
 struct kl_check kl_check_launch_overhead(const struct kl_rule_input *input)
 {
-    const struct kl_trace *trace = input->model->trace;
-    if (!trace->snapshot && !trace->profile && kl_has_every_call(trace) &&
-        input->device->launches < LEAST_LAUNCHES)
+    const struct kl_trace *trace = input->trace;
+    if (kl_has(trace, KL_WHOLE_RUN) && kl_has_every_call(trace) &&
+        input->gpu->launches < LEAST_LAUNCHES)
         return (struct kl_check){KL_CLEAN, ""};
     if (input->time->basis == KL_BASIS_NONE)
         return kl_time_check(input, false);

@@ -35,17 +35,17 @@ static bool total_but_set_up(const struct kl_rule_input *input, const struct kl_
                              const struct kl_call_sums *sums, double value[KL_TOTAL_VALUES])
 {
     return total_group(input, group, sums, value) &&
-           !kl_is_set_up(&input->model->trace->names, group->name.stack);
+           !kl_is_set_up(&input->trace->names, group->name.stack);
 }
 
 /* Putting a model on the GPU happens once, unless far more was moved than the GPU ever held. */
 static struct kl_lines repeated_copies(const struct kl_rule_input *input)
 {
     struct kl_lines all = kl_time_lines(input, total_group);
-    if (input->model->trace->profile)
+    if (!kl_has(input->trace, KL_ALLOCATOR_EVENTS))
         return all;
     struct kl_lines rest = kl_time_lines(input, total_but_set_up);
-    double held = (double)input->device->cache.moment[KL_AT_PEAK].usage.reserved_bytes;
+    double held = (double)input->memory->cache.moment[KL_AT_PEAK].usage.reserved_bytes;
     return all.total[BYTES] - rest.total[BYTES] > 2 * held ? all : rest;
 }
 
@@ -68,25 +68,13 @@ static const char *describe(const struct kl_rule_input *input, const double valu
 static const char *fix_for(const struct kl_rule_input *input, const struct kl_line *top,
                            const char *where)
 {
-    if (!kl_is_pytorch(input))
-        return kl_format(input->arena,
-                         "Take the host buffer of %s from cudaMallocHost, and copy it "
-                         "asynchronously on a stream of its own",
-                         where);
-    if (kl_group_of_line(input, top)->name.traits & KL_TO_HOST)
-        return kl_format(input->arena,
-                         "At %s, copy into a pinned tensor of the same dtype with "
-                         "non_blocking=True, on a stream of its own, and read it later",
-                         where);
-    if (top->value[BYTES] < KL_SMALL_COPY_BYTES * top->value[COPIES])
-        return kl_format(input->arena,
-                         "Make the tensors of %s on the GPU or only once, or pin them and pass "
-                         "non_blocking=True",
-                         where);
-    return kl_format(input->arena,
-                     "Pin the memory that %s copies (pin_memory=True), and copy it with "
-                     "non_blocking=True on a stream of its own",
-                     where);
+    const struct kl_call_key *call = &kl_group_of_line(input, top)->name;
+    enum kl_meaning meaning = KL_PAGEABLE_UPLOAD;
+    if (call->traits & KL_TO_HOST)
+        meaning = KL_PAGEABLE_DOWNLOAD;
+    else if (top->value[BYTES] < KL_SMALL_COPY_BYTES * top->value[COPIES])
+        meaning = KL_SMALL_PAGEABLE_UPLOAD;
+    return kl_fix_at(input, meaning, call->stack, where);
 }
 
 static void report(const struct kl_rule_input *input, const struct kl_lines *lines, double share)
@@ -121,8 +109,7 @@ static void report(const struct kl_rule_input *input, const struct kl_lines *lin
 
 struct kl_check kl_check_pageable_copy(const struct kl_rule_input *input)
 {
-    const struct kl_model *model = input->model;
-    if (!model->trace->snapshot && (model->driver_memory_has_gap || model->state_is_unknown))
+    if (input->memory->process->driver_memory_has_gap || input->memory->process->state_is_unknown)
         return (struct kl_check){KL_UNAVAILABLE, KL_MISSING_EVENTS};
     if (!kl_knows_busy_time(input))
         return kl_time_check(input, false);

@@ -96,9 +96,9 @@ static void reconcile(struct kl_time_view *view)
         fmax(view->total_ns - sum_of(category_ns, 0, KL_IDLE_UNEXPLAINED), 0);
 }
 
-struct kl_time_view kl_time_view_of(const struct kl_device_model *device)
+struct kl_time_view kl_time_view_of(const struct kl_trace *trace, const struct kl_device_time *gpu)
 {
-    const struct kl_time_totals *totals = device->timeline.totals;
+    const struct kl_time_totals *totals = gpu->totals;
     double exact_ns = sum_of(totals[KL_TIME_EXACT].category_ns, 0, KL_TIME_CATEGORIES);
     double estimated_ns = sum_of(totals[KL_TIME_ESTIMATED].category_ns, 0, KL_TIME_CATEGORIES);
     bool is_exact = exact_ns >= ENOUGH_EXACT_NS || exact_ns > estimated_ns;
@@ -111,8 +111,7 @@ struct kl_time_view kl_time_view_of(const struct kl_device_model *device)
         .busy_share = NAN,
     };
     view.totals = &totals[view.index];
-    view.basis =
-        kl_fact(device->timeline.names, KL_FACT_INTRUSIVE_TOOL) ? KL_BASIS_NONE : basis_of(&view);
+    view.basis = kl_fact(&trace->names, KL_FACT_INTRUSIVE_TOOL) ? KL_BASIS_NONE : basis_of(&view);
     memcpy(view.category_ns, view.totals->category_ns, sizeof view.category_ns);
     const struct kl_histogram *steps = &view.totals->steps.lengths;
     if (steps->count && 2 * (double)steps->sum >= view.total_ns)
@@ -161,8 +160,7 @@ const char *kl_throttle_cause(const struct kl_rule_input *input)
         return "heat";
     if (throttled->reasons & KL_THROTTLE_HARDWARE)
         return "hardware slowdown";
-    return throttled->mhz_ns / throttled->ns <
-                   CAPPED_CLOCK_SHARE * (double)input->device->timeline.top_mhz
+    return throttled->mhz_ns / throttled->ns < CAPPED_CLOCK_SHARE * (double)input->gpu->top_mhz
                ? "power cap"
                : NULL;
 }
@@ -175,11 +173,11 @@ static const char *caption_of(const struct kl_rule_input *input)
     if (!steps->count)
         return kl_format(input->arena, "Steady state (GPU %u, %s with no steps%s)",
                          input->device_index, kl_time(view->total_ns).text, evidence);
-    return kl_format(
-        input->arena, "Steady state (GPU %u, %s step%s%s: median %s, p95 %s%s)",
-        input->device_index, kl_number((double)steps->count).text, kl_plural(steps->count),
-        input->model->steady.steps ? "" : " by launch pattern",
-        kl_time(kl_quantile(steps, 0.5)).text, kl_time(kl_quantile(steps, 0.95)).text, evidence);
+    return kl_format(input->arena, "Steady state (GPU %u, %s step%s%s: median %s, p95 %s%s)",
+                     input->device_index, kl_number((double)steps->count).text,
+                     kl_plural(steps->count), input->run->steady.steps ? "" : " by launch pattern",
+                     kl_time(kl_quantile(steps, 0.5)).text, kl_time(kl_quantile(steps, 0.95)).text,
+                     evidence);
 }
 
 static void add_condition_rows(const struct kl_rule_input *input, struct kl_evidence_table *table)
@@ -192,7 +190,7 @@ static void add_condition_rows(const struct kl_rule_input *input, struct kl_evid
                    kl_keep(input->arena, kl_percent(throttled->ns / view->totals->read_ns).text),
                    kl_format(input->arena, "by %s, to %s MHz; the most seen is %s", cause,
                              kl_number(round(throttled->mhz_ns / throttled->ns)).text,
-                             kl_number((double)input->device->timeline.top_mhz).text));
+                             kl_number((double)input->gpu->top_mhz).text));
     if (view->neighbour_share > 0)
         kl_add_row(table, "(busy for another process)",
                    kl_keep(input->arena, kl_percent(view->neighbour_share).text),

@@ -34,7 +34,7 @@ struct kl_time_view {
     double neighbour_share; /* of the time; 0 unless it shows clearly */
 };
 
-struct kl_time_view kl_time_view_of(const struct kl_device_model *device);
+struct kl_time_view kl_time_view_of(const struct kl_trace *trace, const struct kl_device_time *gpu);
 
 /* NULL for none. */
 const char *kl_basis_name(enum kl_basis basis);

@@ -2,9 +2,16 @@
 
 #include <math.h>
 
+bool kl_persists(const struct kl_rule_input *input, int64_t latest_ns)
+{
+    const struct kl_steady *steady = &input->run->steady;
+    int64_t end_ns = steady->is_shed ? steady->kept_until_ns : input->run->last_work_ns;
+    return 2 * (end_ns - latest_ns) <= steady->steady_ns + steady->shed_ns;
+}
+
 struct kl_lines kl_time_lines(const struct kl_rule_input *input, kl_group_totaller *totaller)
 {
-    const struct kl_table *groups = &input->device->timeline.groups;
+    const struct kl_table *groups = &input->gpu->groups;
     struct kl_table rows = KL_STACK_TOTALS;
     for (uint32_t index = 0; index < groups->count; index++) {
         const struct kl_call_group *group = kl_call_group_at(groups, index);
@@ -81,35 +88,22 @@ const char *kl_lines_text(const struct kl_rule_input *input, const struct kl_fin
                                : "other lines");
 }
 
-static const char *what_is_lacking(const struct kl_model *model)
+static const char *what_is_lacking(const struct kl_rule_input *input)
 {
-    const struct kl_trace *trace = model->trace;
-    if (trace->snapshot)
-        return KL_SNAPSHOT_HAS_NO_CALLS;
-    if (trace->profile && (trace->unreadable_chunks || trace->staging_damaged))
-        return "part of the profile is missing; export or copy it again";
-    if (trace->profile)
-        return "the profile has no whole step with its GPU work; profile several, with "
-               "ProfilerActivity.CUDA";
+    const struct kl_trace *trace = input->trace;
     if (trace->lost[KL_LOSS_CALLS])
         return "launches were lost; a larger KERNALIN_RING_SIZE, up to 64M, stages more of them";
-    if (trace->unreadable_chunks)
-        return "part of the trace is unreadable; copy or record it again";
-    if (!model->counts.samples && !model->counts.timings &&
-        model->last_ns - model->first_ns > KL_SECOND)
+    if (!kl_has_every_call(trace))
+        return trace->source.if_damaged;
+    if (!kl_has(trace, KL_EXACT_GPU_TIMES) && !input->run->counts.samples &&
+        !input->run->counts.timings && input->run->last_ns - input->run->first_ns > KL_SECOND)
         return "the trace has no timed kernels or counter samples; `kernalin doctor` says why";
-    return "too little time after warm-up; let the loop run for two seconds or more";
-}
-
-bool kl_has_every_call(const struct kl_trace *trace)
-{
-    return !trace->lost[KL_LOSS_CALLS] && !trace->unreadable_chunks &&
-           !(trace->profile && trace->staging_damaged);
+    return trace->source.if_too_short;
 }
 
 struct kl_check kl_time_check(const struct kl_rule_input *input, bool found)
 {
-    if (!kl_knows_busy_time(input) || !kl_has_every_call(input->model->trace))
-        return kl_partial_check(input, what_is_lacking(input->model));
+    if (!kl_knows_busy_time(input) || !kl_has_every_call(input->trace))
+        return kl_partial_check(input, what_is_lacking(input));
     return (struct kl_check){found ? KL_FOUND : KL_CLEAN, ""};
 }

@@ -2,7 +2,8 @@
 #ifndef KL_FINDINGS_TIME_TIME_RULE_H
 #define KL_FINDINGS_TIME_TIME_RULE_H
 
-#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/time/steady_time.h"
+#include "decoder/findings/wording.h"
 
 /* The bar for a warning is twice what the estimates are meant to be good to. */
 #define KL_TIME_WARNING_SHARE 0.10
@@ -19,8 +20,11 @@ struct kl_lines kl_time_lines(const struct kl_rule_input *input, kl_group_totall
 static inline const struct kl_call_group *kl_group_of_line(const struct kl_rule_input *input,
                                                            const struct kl_line *line)
 {
-    return kl_call_group_at(&input->device->timeline.groups, line->detail);
+    return kl_call_group_at(&input->gpu->groups, line->detail);
 }
+
+/* Something that had stopped before half of the run was over is start-up, whatever it cost. */
+bool kl_persists(const struct kl_rule_input *input, int64_t latest_ns);
 
 /* Of steady time. */
 double kl_gain_share(const struct kl_rule_input *input, const double value[KL_TOTAL_VALUES]);
@@ -48,16 +52,6 @@ static inline bool kl_knows_busy_time(const struct kl_rule_input *input)
 {
     return input->time->basis >= KL_BASIS_COUNTERS;
 }
-
-/* If not, the advice is in CUDA's own terms. */
-static inline bool kl_is_pytorch(const struct kl_rule_input *input)
-{
-    const struct kl_trace *trace = input->model->trace;
-    return trace->profile || kl_fact(&trace->names, KL_FACT_ALLOCATOR_ROUTE);
-}
-
-/* Where calls are missing, the GPU seems idle and the host seems to make none. */
-bool kl_has_every_call(const struct kl_trace *trace);
 
 struct kl_check kl_time_check(const struct kl_rule_input *input, bool found);
 

@@ -36,7 +36,7 @@ static struct kl_lines finish(struct kl_table *sums_by_stack, struct kl_sites *s
     return lines;
 }
 
-static struct kl_table totals_blocks(const struct kl_moment *moment, bool pending)
+static struct kl_table total_blocks(const struct kl_moment *moment, bool pending)
 {
     struct kl_table sums_by_stack = KL_STACK_TOTALS;
     for (size_t index = 0; index < moment->blocks.count; index++) {
@@ -50,7 +50,7 @@ static struct kl_table totals_blocks(const struct kl_moment *moment, bool pendin
 struct kl_lines kl_owners_at(const struct kl_moment *moment, bool with_foreign,
                              struct kl_sites *sites)
 {
-    struct kl_table sums_by_stack = totals_blocks(moment, false);
+    struct kl_table sums_by_stack = total_blocks(moment, false);
     for (size_t index = 0; with_foreign && index < moment->foreign.count; index++) {
         const struct kl_foreign *foreign = &moment->foreign.item[index];
         struct kl_cache_block block = {.requested_bytes = foreign->bytes,
@@ -63,7 +63,7 @@ struct kl_lines kl_owners_at(const struct kl_moment *moment, bool with_foreign,
 
 struct kl_lines kl_waiters_at(const struct kl_moment *moment, struct kl_sites *sites)
 {
-    struct kl_table sums_by_stack = totals_blocks(moment, true);
+    struct kl_table sums_by_stack = total_blocks(moment, true);
     return finish(&sums_by_stack, sites);
 }
 

@@ -1,7 +1,6 @@
 #include "decoder/model/run/forward_passes.h"
 
 #include <stdlib.h>
-#include <string.h>
 
 enum side {
     UNSEEN,
@@ -23,9 +22,9 @@ bool kl_is_in_pass(const struct kl_names *names, uint32_t stack)
 {
     for (const struct kl_name *frame = NULL; (frame = kl_frame(names, stack));
          stack = frame->frame.caller) {
-        const char *function = kl_string(names, frame->frame.function);
         if (frame->kind == KL_NAME_BACKWARD_NODE ||
-            (function && (strcmp(function, "forward") == 0 || strcmp(function, "_call_impl") == 0)))
+            kl_frame_means(kl_string(names, frame->frame.file),
+                           kl_string(names, frame->frame.function), KL_FORWARD_PASS))
             return true;
     }
     return false;

@@ -4,7 +4,7 @@
 
 #include "decoder/read/trace.h"
 
-struct kl_model;
+struct kl_run;
 
 struct kl_last_activity {
     int64_t active_ns;   /* its last call or mark */
@@ -12,6 +12,7 @@ struct kl_last_activity {
     uint32_t backward_stack;
     int64_t longest_pause_ns; /* between two calls, since the second step */
 
+    uint32_t main_thread;
     bool has_peers;
     bool awaits_peers;
     uint32_t peers_thread;
@@ -19,7 +20,15 @@ struct kl_last_activity {
     int64_t peers_since_ns;
 };
 
-/* For model.c: work, a wait or a mark that ran. */
-void kl_last_activity_apply(struct kl_model *model, const struct kl_event *event, uint32_t stack);
+/* A stretch in which the thread that drives the GPU waited for other ranks. */
+struct kl_peer_wait {
+    int64_t begin_ns;
+    int64_t end_ns; /* 0 if there is none */
+    uint32_t stack;
+};
+
+/* Takes work, a sync or a mark that ran. Returns the stretch that it ends. */
+struct kl_peer_wait kl_last_activity_apply(struct kl_run *run, const struct kl_event *event,
+                                           uint32_t stack);
 
 #endif

@@ -4,86 +4,76 @@
 #include <stdlib.h>
 
 #include "decoder/base/units.h"
-#include "decoder/model/devices.h"
+#include "decoder/model/run/run.h"
 
 #define MOST_SHED_CALLS (1ULL << 40)
 
-void kl_recorder_cost_open(struct kl_model *model)
+void kl_recorder_cost_open(struct kl_recorder_cost *cost, const struct kl_names *names)
 {
-    const char *millionths = kl_fact(&model->trace->names, KL_FACT_BUDGET);
-    model->recorder_cost.budget_share =
-        millionths ? (double)strtoul(millionths, NULL, 10) / 1e6 : 0;
+    const char *millionths = kl_fact(names, KL_FACT_BUDGET);
+    cost->budget_share = millionths ? (double)strtoul(millionths, NULL, 10) / 1e6 : 0;
 }
 
 /* No period is steady time unless all of it was recorded. */
-static void enter_level(struct kl_model *model, enum kl_shed_level level, int64_t ns)
+static enum kl_period_end enter_level(struct kl_run *run, enum kl_shed_level level, int64_t ns)
 {
-    struct kl_recorder_cost *recorder_cost = &model->recorder_cost;
-    if (ns > recorder_cost->since_ns) {
-        recorder_cost->shed_ns[recorder_cost->level] += (double)(ns - recorder_cost->since_ns);
-        recorder_cost->since_ns = ns;
+    struct kl_recorder_cost *cost = &run->recorder_cost;
+    if (ns > cost->since_ns) {
+        cost->shed_ns[cost->level] += (double)(ns - cost->since_ns);
+        cost->since_ns = ns;
     }
-    if (level >= KL_SHED_WORK && recorder_cost->level < KL_SHED_WORK)
-        kl_threads_leave_ranges(&model->threads);
-    recorder_cost->level = level;
-    if (model->steady.is_shed != (level != KL_SHED_NOTHING))
-        kl_end_period(model, kl_steady_shed(&model->steady, ns, level != KL_SHED_NOTHING));
+    if (level >= KL_SHED_WORK && cost->level < KL_SHED_WORK)
+        kl_threads_leave_ranges(&run->threads);
+    cost->level = level;
+    if (run->steady.is_shed == (level != KL_SHED_NOTHING))
+        return KL_PERIOD_GOES_ON;
+    return kl_steady_shed(&run->steady, ns, level != KL_SHED_NOTHING);
 }
 
-void kl_recorder_cost_resume(struct kl_model *model, int64_t ns)
+enum kl_period_end kl_recorder_cost_resume(struct kl_run *run, int64_t ns, bool is_the_start)
 {
-    struct kl_recorder_cost *recorder_cost = &model->recorder_cost;
-    bool is_the_start =
-        !model->counts.events && !kl_starts_mid_run(model->trace) && !model->state_is_unknown;
-    recorder_cost->since_ns = recorder_cost->recorded_ns = ns;
-    if (recorder_cost->budget_share > 0 && !is_the_start)
-        enter_level(model, KL_SHED_STACKS, ns);
+    struct kl_recorder_cost *cost = &run->recorder_cost;
+    cost->since_ns = cost->recorded_ns = ns;
+    if (cost->budget_share > 0 && !is_the_start)
+        return enter_level(run, KL_SHED_STACKS, ns);
+    return KL_PERIOD_GOES_ON;
 }
 
-/* Whose launches they were is not known, so each device that has had some is taken to go on. */
-static void count_shed_launches(struct kl_model *model, uint64_t count, int64_t ns)
+enum kl_period_end kl_recorder_cost_apply(struct kl_run *run, const struct kl_event *event)
 {
-    model->counts.shed_launches += count;
-    model->last_work_ns = model->last_activity.active_ns = ns;
-    KL_EACH_DEVICE (model, device)
-        device->growth.activity.launches += device->launches ? count : 0;
-}
-
-void kl_recorder_cost_apply(struct kl_model *model, const struct kl_event *event)
-{
-    struct kl_recorder_cost *recorder_cost = &model->recorder_cost;
+    struct kl_recorder_cost *cost = &run->recorder_cost;
     const struct kl_record *record = &event->record;
-    bool is_stepping =
-        model->steady.steps >= 2 && recorder_cost->recorded_ns >= model->second_step_ns;
-    recorder_cost->is_measured = true;
+    bool is_stepping = run->steady.steps >= 2 && cost->recorded_ns >= run->second_step_ns;
+    cost->is_measured = true;
     for (unsigned field = 0; field < KL_COST_FIELDS; field++) {
-        recorder_cost->sum[field] += (double)record->field[field];
-        recorder_cost->stepping_cost_ns +=
+        cost->sum[field] += (double)record->field[field];
+        cost->stepping_cost_ns +=
             is_stepping && field < KL_COST_PARTS ? (double)record->field[field] : 0;
     }
-    recorder_cost->stepping_ns +=
-        is_stepping ? (double)(event->ns - recorder_cost->recorded_ns) : 0;
-    recorder_cost->recorded_ns = event->ns;
+    cost->stepping_ns += is_stepping ? (double)(event->ns - cost->recorded_ns) : 0;
+    cost->recorded_ns = event->ns;
     uint64_t shed = record->field[KL_COST_SHED_LAUNCHES];
-    if (shed && shed < MOST_SHED_CALLS)
-        count_shed_launches(model, shed, event->ns);
-    enter_level(model, record->op < KL_SHED_WAITS ? record->op : KL_SHED_WAITS, event->ns);
+    if (shed && shed < MOST_SHED_CALLS) {
+        run->counts.shed_launches += shed;
+        run->last_work_ns = run->last_activity.active_ns = event->ns;
+    }
+    return enter_level(run, record->op < KL_SHED_WAITS ? record->op : KL_SHED_WAITS, event->ns);
 }
 
-void kl_recorder_cost_close(struct kl_model *model)
+enum kl_period_end kl_recorder_cost_close(struct kl_run *run)
 {
-    enter_level(model, model->recorder_cost.level, model->last_ns);
+    return enter_level(run, run->recorder_cost.level, run->last_ns);
 }
 
-double kl_cost_share(const struct kl_model *model)
+double kl_cost_share(const struct kl_run *run)
 {
-    const struct kl_recorder_cost *recorder_cost = &model->recorder_cost;
+    const struct kl_recorder_cost *cost = &run->recorder_cost;
     double cost_ns = 0;
-    if (recorder_cost->stepping_ns >= KL_SECOND)
-        return recorder_cost->stepping_cost_ns / recorder_cost->stepping_ns;
+    if (cost->stepping_ns >= KL_SECOND)
+        return cost->stepping_cost_ns / cost->stepping_ns;
     for (unsigned part = 0; part < KL_COST_PARTS; part++)
-        cost_ns += recorder_cost->sum[part];
-    return recorder_cost->is_measured && model->last_ns > model->first_ns
-               ? cost_ns / (double)(model->last_ns - model->first_ns)
+        cost_ns += cost->sum[part];
+    return cost->is_measured && run->last_ns > run->first_ns
+               ? cost_ns / (double)(run->last_ns - run->first_ns)
                : NAN;
 }

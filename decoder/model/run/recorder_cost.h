@@ -2,9 +2,10 @@
 #ifndef KL_MODEL_RUN_RECORDER_COST_H
 #define KL_MODEL_RUN_RECORDER_COST_H
 
+#include "decoder/model/run/warm_up.h"
 #include "decoder/read/trace.h"
 
-struct kl_model;
+struct kl_run;
 
 struct kl_recorder_cost {
     double budget_share; /* 0 if there is none */
@@ -20,19 +21,21 @@ struct kl_recorder_cost {
     int64_t recorded_ns;
 };
 
-static inline double kl_shedding_ns(const struct kl_recorder_cost *recorder_cost)
+static inline double kl_shedding_ns(const struct kl_recorder_cost *cost)
 {
-    return recorder_cost->shed_ns[KL_SHED_STACKS] + recorder_cost->shed_ns[KL_SHED_WORK] +
-           recorder_cost->shed_ns[KL_SHED_WAITS];
+    return cost->shed_ns[KL_SHED_STACKS] + cost->shed_ns[KL_SHED_WORK] +
+           cost->shed_ns[KL_SHED_WAITS];
 }
 
 /* On the job's own threads, as a share of the time. NAN if unknown. */
-double kl_cost_share(const struct kl_model *model);
+double kl_cost_share(const struct kl_run *run);
 
-/* For model.c. After a wrap or a gap, anything may have been shed until a record says. */
-void kl_recorder_cost_open(struct kl_model *model);
-void kl_recorder_cost_resume(struct kl_model *model, int64_t ns);
-void kl_recorder_cost_apply(struct kl_model *model, const struct kl_event *event);
-void kl_recorder_cost_close(struct kl_model *model);
+void kl_recorder_cost_open(struct kl_recorder_cost *cost, const struct kl_names *names);
+
+/* These three return how the current period ends. After a wrap or a gap the budget may have left
+ * anything out, until a record says otherwise. */
+enum kl_period_end kl_recorder_cost_resume(struct kl_run *run, int64_t ns, bool is_the_start);
+enum kl_period_end kl_recorder_cost_apply(struct kl_run *run, const struct kl_event *event);
+enum kl_period_end kl_recorder_cost_close(struct kl_run *run);
 
 #endif

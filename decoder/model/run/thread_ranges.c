@@ -1,7 +1,5 @@
 #include "decoder/model/run/thread_ranges.h"
 
-#define LOADER_RANGE "enumerate(DataLoader)"
-
 enum {
     MAX_PATHS = 1 << 14,
     MAX_NODE_DEPTH = 64, /* of Python that a backward node runs */
@@ -57,7 +55,7 @@ void kl_threads_annotate(struct kl_threads *threads, const struct kl_event *even
         thread->path[thread->depth++] = outer;
     thread->path[thread->depth++] =
         name ? path_within(threads, outer, (uint32_t)record->field[KL_VALUE]) : outer;
-    if (name && !thread->input_depth && strncmp(name, LOADER_RANGE, sizeof LOADER_RANGE - 1) == 0) {
+    if (!thread->input_depth && kl_range_means(name, KL_DATA_LOADING)) {
         thread->input_depth = thread->depth;
         thread->input_stack = record->stack;
         thread->input_since_ns = event->ns;

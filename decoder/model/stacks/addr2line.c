@@ -14,7 +14,9 @@
 
 enum {
     MAX_NOTE_BYTES = 4096,
-    MAX_ANSWERS = 1 << 14,
+    MAX_ANSWERS = 1 << 16,
+    MAX_ADDRESSES_A_RUN = 4096, /* far below the limit on a command line */
+    MAX_RUNS = 256, /* each is a process; a trace should not be able to ask for millions */
 };
 
 struct answer {
@@ -22,12 +24,29 @@ struct answer {
     const char *text; /* NULL if addr2line failed */
 };
 
-/* A job's ranks all ask about the same places, and each question costs a process. */
-static struct {
+struct kl_symbol_cache {
     pthread_mutex_t lock;
-    struct kl_table table;
+    struct kl_table answers;
     struct kl_arena arena;
-} answers = {PTHREAD_MUTEX_INITIALIZER, .table.entry_bytes = sizeof(struct answer)};
+};
+
+struct kl_symbol_cache *kl_symbol_cache_new(void)
+{
+    struct kl_symbol_cache *cache = kl_new(1, sizeof *cache);
+    pthread_mutex_init(&cache->lock, NULL);
+    cache->answers = KL_TABLE_OF(struct answer);
+    return cache;
+}
+
+void kl_symbol_cache_free(struct kl_symbol_cache *cache)
+{
+    if (!cache)
+        return;
+    pthread_mutex_destroy(&cache->lock);
+    kl_table_free(&cache->answers);
+    kl_arena_free(&cache->arena);
+    free(cache);
+}
 
 static void read_build_id(int fd, const Elf64_Ehdr *header, char *hex)
 {
@@ -76,38 +95,86 @@ static bool parse_place(char **output, const char *module, struct kl_place *plac
     return true;
 }
 
-static char *look_up(struct kl_arena *arena, const char *module, const struct stat *status,
-                     uint32_t offset)
+/* The byte before a return address is in the call. */
+static uint32_t call_offset(const struct kl_frame *frame)
 {
-    const char *command[] = {"addr2line", "-f", "-i", "-e", module, kl_format(arena, "%#x", offset),
-                             NULL};
-    uint64_t key = kl_hash_bytes(offset, module, strlen(module));
-    key = kl_hash_bytes(key, &status->st_ctim, sizeof status->st_ctim);
-    pthread_mutex_lock(&answers.lock);
-    const struct answer *known = kl_table_find(&answers.table, key);
-    char *text = known && known->text ? kl_format(arena, "%s", known->text) : NULL;
-    pthread_mutex_unlock(&answers.lock);
-    if (known)
-        return text;
-    text = kl_output_of(arena, command, NULL);
-    pthread_mutex_lock(&answers.lock);
-    if (answers.table.count < MAX_ANSWERS)
-        ((struct answer *)kl_table_get(&answers.table, key))->text = kl_keep(&answers.arena, text);
-    pthread_mutex_unlock(&answers.lock);
+    return frame->line - 1;
+}
+
+static uint64_t key_of(uint64_t module_key, uint32_t offset)
+{
+    return kl_hash_bytes(module_key, &offset, sizeof offset);
+}
+
+/* Each answer follows a line with its address. No function's name or path begins as that does. */
+static void keep_answers(struct kl_symbol_cache *cache, uint64_t module_key, const char *output)
+{
+    while (output && strncmp(output, "0x", 2) == 0) {
+        char *text = NULL;
+        uint32_t offset = (uint32_t)strtoull(output, &text, 16);
+        const char *next = strstr(text, "\n0x");
+        int length = (int)(next ? (size_t)(next - text) : strlen(text));
+        struct answer *answer = kl_table_find(&cache->answers, key_of(module_key, offset));
+        if (answer && length)
+            answer->text = kl_format(&cache->arena, "%.*s", length - 1, text + 1);
+        output = next ? next + 1 : NULL;
+    }
+}
+
+/* Asks about the frame, and with it about the trace's other frames in that module. */
+static void run_addr2line(struct kl_symbol_cache *cache, const struct kl_names *names,
+                          const struct kl_frame *frame, uint64_t module_key)
+{
+    const char *command[MAX_ADDRESSES_A_RUN + 7] = {
+        "addr2line", "-a", "-f", "-i", "-e", kl_string(names, frame->file)};
+    struct kl_arena arena = {0};
+    size_t count = 6;
+    for (size_t id = 0; id < names->capacity && count + 1 < KL_COUNT(command); id++) {
+        /* No name has the id 0, which leaves the first place for the frame itself. */
+        const struct kl_name *name = kl_name(names, id, KL_NAME_NATIVE_FRAME);
+        const struct kl_frame *other = id ? (name ? &name->frame : NULL) : frame;
+        if (!other || other->file != frame->file ||
+            kl_table_find(&cache->answers, key_of(module_key, call_offset(other))))
+            continue;
+        kl_table_get(&cache->answers, key_of(module_key, call_offset(other)));
+        command[count++] = kl_format(&arena, "%#x", call_offset(other));
+    }
+    keep_answers(cache, module_key, kl_output_of(&arena, command, NULL));
+    kl_arena_free(&arena);
+}
+
+/* The lock is held while addr2line runs, since a job's other ranks want the same answers. */
+static char *look_up(struct kl_symbolizer *symbolizer, struct kl_arena *arena,
+                     const struct kl_frame *frame, uint64_t module_key)
+{
+    struct kl_symbol_cache *cache = symbolizer->cache;
+    uint64_t key = key_of(module_key, call_offset(frame));
+    pthread_mutex_lock(&cache->lock);
+    if (!kl_table_find(&cache->answers, key) && symbolizer->runs++ < MAX_RUNS) {
+        if (cache->answers.count > MAX_ANSWERS) {
+            kl_table_clear(&cache->answers);
+            kl_arena_free(&cache->arena);
+        }
+        run_addr2line(cache, symbolizer->names, frame, module_key);
+    }
+    const struct answer *answer = kl_table_find(&cache->answers, key);
+    char *text = answer && answer->text ? kl_format(arena, "%s", answer->text) : NULL;
+    pthread_mutex_unlock(&cache->lock);
     return text;
 }
 
-size_t kl_symbolize(struct kl_arena *arena, const struct kl_names *names,
-                    const struct kl_frame *frame, time_t recorded, struct kl_place *places,
-                    size_t capacity)
+size_t kl_symbolize(struct kl_symbolizer *symbolizer, struct kl_arena *arena,
+                    const struct kl_frame *frame, struct kl_place *places, size_t capacity)
 {
-    const char *module = kl_keep(arena, kl_string(names, frame->file));
-    const char *build_id = kl_string(names, frame->function);
+    const char *module = kl_keep(arena, kl_string(symbolizer->names, frame->file));
+    const char *build_id = kl_string(symbolizer->names, frame->function);
     struct stat status;
-    if (!module || !build_id || !is_module_that_ran(module, build_id, recorded, &status))
+    if (!module || !build_id ||
+        !is_module_that_ran(module, build_id, symbolizer->recorded, &status))
         return 0;
-    /* The byte before a return address is in the call. */
-    char *output = look_up(arena, module, &status, frame->line - 1);
+    uint64_t module_key = kl_hash_bytes(kl_hash_bytes(0, module, strlen(module)), &status.st_ctim,
+                                        sizeof status.st_ctim);
+    char *output = look_up(symbolizer, arena, frame, module_key);
     size_t count = 0;
     while (count < capacity && parse_place(&output, module, &places[count]))
         count++;

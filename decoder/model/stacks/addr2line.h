@@ -1,4 +1,4 @@
-/* Source lines for native frames, from binutils' addr2line. */
+/* Source lines for native frames, from binutils' addr2line. It is run once for each module. */
 #ifndef KL_MODEL_STACKS_ADDR2LINE_H
 #define KL_MODEL_STACKS_ADDR2LINE_H
 
@@ -12,10 +12,21 @@ struct kl_place {
     uint32_t line; /* 0 if unknown */
 };
 
+/* addr2line's answers, for traces that ran the same modules to share. Any thread may use it. */
+struct kl_symbol_cache *kl_symbol_cache_new(void);
+void kl_symbol_cache_free(struct kl_symbol_cache *cache); /* takes NULL */
+
+/* For one trace. */
+struct kl_symbolizer {
+    struct kl_symbol_cache *cache;
+    const struct kl_names *names;
+    time_t recorded;
+    unsigned runs;
+};
+
 /* The places that one return address stands for, innermost first: more than one where calls were
  * inlined. None if the module is gone, or is not the one that ran. Functions are still mangled. */
-size_t kl_symbolize(struct kl_arena *arena, const struct kl_names *names,
-                    const struct kl_frame *frame, time_t recorded, struct kl_place *places,
-                    size_t capacity);
+size_t kl_symbolize(struct kl_symbolizer *symbolizer, struct kl_arena *arena,
+                    const struct kl_frame *frame, struct kl_place *places, size_t capacity);
 
 #endif

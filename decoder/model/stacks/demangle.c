@@ -4,8 +4,11 @@
 #include <libiberty/demangle.h>
 #include <setjmp.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "decoder/frameworks/frameworks.h"
 
 enum {
     MAX_SYMBOL_BYTES = 8192, /* the demangler recurses about once a byte */
@@ -61,22 +64,11 @@ static bool is_word_letter(char letter)
     return isalnum((unsigned char)letter) || letter == '_';
 }
 
-/* Plain types, and PyTorch's plumbing between a kernel and the operation that it applies. */
 static bool says_little(struct word word)
 {
-    static const char dull[] =
-        " anonymous namespace lambda operator const unsigned signed long short int char bool void "
-        "float double true false array Array BFloat16 Half TensorIterator TensorIteratorBase "
-        "BinaryFunctor AUnaryFunctor BUnaryFunctor gpu_kernel_impl gpu_kernel_impl_nocast ReduceOp "
-        "func_wrapper_t TensorListMetadata TensorListScalarListMetadata ";
-    if (isdigit((unsigned char)*word.start))
-        return true;
-    for (const char *at = dull;
-         (at = memmem(at + 1, strlen(at + 1), word.start, (size_t)word.length));) {
-        if (at[-1] == ' ' && at[word.length] == ' ')
-            return true;
-    }
-    return false;
+    char text[MAX_SHORT_BYTES];
+    snprintf(text, sizeof text, "%.*s", word.length, word.start);
+    return isdigit((unsigned char)*word.start) || kl_kernel_means(text, KL_GENERIC_WORD);
 }
 
 static const char *shorten(struct kl_arena *arena, const char *name)

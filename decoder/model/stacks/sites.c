@@ -4,8 +4,7 @@
 #include "decoder/model/stacks/demangle.h"
 
 enum {
-    MAX_INLINED = 8,
-    MAX_SYMBOLIZED = 2000, /* each is a process; a trace should not be able to ask for millions */
+    MAX_INLINED = 8
 };
 
 /* Whose code a frame is, from the least useful to blame to the most. */
@@ -40,10 +39,20 @@ enum name_form {
     FORM_TYPE,
 };
 
-struct kl_sites kl_sites_new(const struct kl_trace *trace, struct kl_arena *arena)
+struct kl_sites kl_sites_new(const struct kl_trace *trace, struct kl_symbol_cache *symbols,
+                             struct kl_arena *arena)
 {
-    return (struct kl_sites){trace, arena, KL_TABLE_OF(struct known_site),
-                             KL_TABLE_OF(struct known_address), KL_TABLE_OF(struct known_name)};
+    struct kl_symbol_cache *own_symbols = symbols ? NULL : kl_symbol_cache_new();
+    return (struct kl_sites){
+        .trace = trace,
+        .arena = arena,
+        .by_stack = KL_TABLE_OF(struct known_site),
+        .by_address = KL_TABLE_OF(struct known_address),
+        .by_name = KL_TABLE_OF(struct known_name),
+        .symbolizer = {symbols ? symbols : own_symbols, &trace->names,
+                       .recorded = (time_t)(trace->identity.start.wall_ns / KL_SECOND)},
+        .own_symbols = own_symbols,
+    };
 }
 
 void kl_sites_free(struct kl_sites *sites)
@@ -51,6 +60,7 @@ void kl_sites_free(struct kl_sites *sites)
     kl_table_free(&sites->by_stack);
     kl_table_free(&sites->by_address);
     kl_table_free(&sites->by_name);
+    kl_symbol_cache_free(sites->own_symbols);
 }
 
 static const char *text_of(struct kl_sites *sites, uint32_t id, enum name_form form)
@@ -89,11 +99,6 @@ static const char *with_slashes(struct kl_arena *arena, const char *path)
     return copy;
 }
 
-static bool starts_with(const char *text, const char *start)
-{
-    return strncmp(text, start, strlen(start)) == 0;
-}
-
 static const char *package_path(const char *file)
 {
     const char *found = strstr(file, "/site-packages/");
@@ -102,36 +107,12 @@ static const char *package_path(const char *file)
     return found ? strchr(found + 1, '/') + 1 : NULL;
 }
 
-static bool is_in_torch(const char *file)
-{
-    static const char *const places[] = {"/torch/nn/",   "/torch/optim/", "/torch/autograd/",
-                                         "/torch/cuda/", "/torch/utils/", "/torch/distributed/",
-                                         "/torch/amp/",  "/torch/_",      "/torch/functional.py"};
-    for (size_t index = 0; index < KL_COUNT(places); index++) {
-        if (strstr(file, places[index]))
-            return true;
-    }
-    return false;
-}
-
 /* torch.profiler takes the folders of sys.path off, so a package is known only by its name. */
 static enum owner relative_owner(const char *file)
 {
-    static const char *const runtime[] = {
-        "torch/",   "triton/", "threading.py",     "contextlib.py", "runpy.py", "functools.py",
-        "queue.py", "copy.py", "multiprocessing/", "concurrent/",   "asyncio/", "logging/"};
-    static const char *const libraries[] = {
-        "transformers/", "diffusers/", "accelerate/",        "deepspeed/", "torchvision/",
-        "timm/",         "lightning/", "pytorch_lightning/", "peft/",      "tqdm/"};
-    for (size_t index = 0; index < KL_COUNT(runtime); index++) {
-        if (starts_with(file, runtime[index]))
-            return OWNER_RUNTIME;
-    }
-    for (size_t index = 0; index < KL_COUNT(libraries); index++) {
-        if (starts_with(file, libraries[index]))
-            return OWNER_LIBRARY;
-    }
-    return OWNER_USER;
+    if (kl_file_means(file, KL_RUNTIME_PACKAGE) || kl_file_means(file, KL_RUNTIME_IMPORT))
+        return OWNER_RUNTIME;
+    return kl_file_means(file, KL_LIBRARY_IMPORT) ? OWNER_LIBRARY : OWNER_USER;
 }
 
 static enum owner python_owner(const struct kl_sites *sites, const char *file)
@@ -139,40 +120,21 @@ static enum owner python_owner(const struct kl_sites *sites, const char *file)
     const char *torch_folder = kl_fact(&sites->trace->names, KL_FACT_TORCH_FOLDER);
     file = with_slashes(sites->arena, file);
     const char *package = package_path(file);
-    if (torch_folder && starts_with(file, torch_folder))
+    if (torch_folder && strncmp(file, torch_folder, strlen(torch_folder)) == 0)
         return OWNER_RUNTIME;
     if (package)
-        return starts_with(package, "torch/") || starts_with(package, "triton/") ? OWNER_RUNTIME
-                                                                                 : OWNER_LIBRARY;
+        return kl_file_means(package, KL_RUNTIME_PACKAGE) ? OWNER_RUNTIME : OWNER_LIBRARY;
     /* Without a recording's word for it, PyTorch outside site-packages is known by its folders. */
-    if (!torch_folder && is_in_torch(file))
+    if (!torch_folder && kl_file_means(file, KL_TORCH_SOURCE))
         return OWNER_RUNTIME;
-    if (sites->trace->profile && *file != '/' && *file != '<')
+    if (!kl_has(sites->trace, KL_FULL_PATHS) && *file != '/' && *file != '<')
         return relative_owner(file);
-    if (strstr(file, "/lib/python3") || strstr(file, "/Lib/") || strstr(file, "/lib64/python3") ||
-        strstr(file, "/torchinductor_") || strstr(file, "/torch_compile_cache/"))
+    if (kl_file_means(file, KL_RUNTIME_FILE))
         return OWNER_RUNTIME;
-    /* "python -c" and a prompt are the user's, but so named are many things made by exec. */
-    if (file[0] == '<')
-        return starts_with(file, "<ipython") || starts_with(file, "<stdin") ||
-                       starts_with(file, "<python-input")
-                   ? OWNER_USER
-                   : (strcmp(file, "<string>") == 0 ? OWNER_LIBRARY : OWNER_RUNTIME);
-    return OWNER_USER;
-}
-
-static bool is_runtime_module(const char *module)
-{
-    static const char *const prefixes[] = {
-        "libcuda",   "libcublas", "libcudnn", "libcufft",   "libcurand",  "libcusolver",
-        "libcuspar", "libcupti",  "libnccl",  "libnv",      "libtorch",   "libc10",
-        "libc.so",   "ld-linux",  "libstdc+", "libgomp",    "libpthread", "libpython",
-        "python",    "libffi",    "_ctypes",  "libkernalin"};
-    for (size_t index = 0; index < KL_COUNT(prefixes); index++) {
-        if (starts_with(base_name(module), prefixes[index]))
-            return true;
-    }
-    return false;
+    if (file[0] != '<' || kl_file_means(file, KL_INTERACTIVE_INPUT))
+        return OWNER_USER;
+    /* Code from "python -c" is the user's, but much that exec() makes has the same name. */
+    return strcmp(file, "<string>") == 0 ? OWNER_LIBRARY : OWNER_RUNTIME;
 }
 
 static struct known_address symbolized(struct kl_sites *sites, const struct kl_frame *frame)
@@ -182,10 +144,9 @@ static struct known_address symbolized(struct kl_sites *sites, const struct kl_f
         kl_table_get(&sites->by_address, (uint64_t)frame->file << 32 | frame->line);
     if (known->count || !module)
         return *known;
-    if (!is_runtime_module(module) && sites->by_address.count <= MAX_SYMBOLIZED)
-        known->count = kl_symbolize(sites->arena, &sites->trace->names, frame,
-                                    (time_t)(sites->trace->identity.start.wall_ns / KL_SECOND),
-                                    known->place, MAX_INLINED);
+    if (!kl_library_means(base_name(module), KL_RUNTIME_LIBRARY))
+        known->count =
+            kl_symbolize(&sites->symbolizer, sites->arena, frame, known->place, MAX_INLINED);
     if (!known->count)
         known->place[known->count++] = (struct kl_place){module, NULL, 0};
     for (struct kl_place *place = known->place; place < known->place + known->count; place++)
@@ -194,10 +155,11 @@ static struct known_address symbolized(struct kl_sites *sites, const struct kl_f
     return *known;
 }
 
-/* A profile's are not mangled, and some would pass for a mangled type. */
+/* Some plain names would pass for a mangled type, so the reader says which they are. */
 static const char *node_name(struct kl_sites *sites, uint32_t id)
 {
-    const char *name = text_of(sites, id, sites->trace->profile ? FORM_PLAIN : FORM_TYPE);
+    const char *name =
+        text_of(sites, id, sites->trace->source.has_mangled_nodes ? FORM_TYPE : FORM_PLAIN);
     const char *colon = name ? strrchr(name, ':') : NULL;
     return colon ? colon + 1 : name;
 }
@@ -222,9 +184,9 @@ const char *kl_library_of(struct kl_sites *sites, uint32_t native_stack)
          native_stack = name->frame.caller) {
         const char *path = text_of(sites, name->frame.file, FORM_PLAIN);
         const char *module = path ? base_name(path) : "";
-        if (!*module || starts_with(module, "libffi") || starts_with(module, "_ctypes"))
+        if (!*module || kl_library_means(module, KL_FOREIGN_FUNCTION_CALL))
             return NULL;
-        if (!starts_with(module, "libcudart"))
+        if (!kl_library_means(module, KL_CUDA_RUNTIME))
             return module;
     }
     return NULL;
@@ -248,21 +210,9 @@ static void consider(struct search *search, struct kl_place place, enum owner ow
     search->site.place = place;
 }
 
-static bool is_runtime_header(const char *file)
-{
-    static const char *const folders[] = {"/usr/include/",  "/include/c10/",    "/include/ATen/",
-                                          "/include/cccl/", "/include/thrust/", "/include/cub/",
-                                          "/include/crt/",  "/include/cuda"};
-    for (size_t index = 0; index < KL_COUNT(folders); index++) {
-        if (strstr(file, folders[index]))
-            return true;
-    }
-    return false;
-}
-
 bool kl_is_users(const struct kl_sites *sites, const struct kl_place *place)
 {
-    return place->line && place->file && !is_runtime_header(place->file) &&
+    return place->line && place->file && !kl_file_means(place->file, KL_RUNTIME_HEADER) &&
            python_owner(sites, place->file) == OWNER_USER;
 }
 
@@ -272,11 +222,11 @@ static enum owner native_owner(struct search *search, const struct kl_place *pla
 {
     const char *function = place->function;
     bool was_after_stub = search->after_device_stub;
-    search->after_device_stub = strstr(function, "__device_stub_") != NULL;
+    search->after_device_stub = kl_frame_means(NULL, function, KL_KERNEL_STUB) != NULL;
     if (search->after_device_stub || was_after_stub)
         return OWNER_RUNTIME;
     if (place->line)
-        return is_runtime_header(place->file) ? OWNER_RUNTIME : OWNER_USER;
+        return kl_file_means(place->file, KL_RUNTIME_HEADER) ? OWNER_RUNTIME : OWNER_USER;
     return *function == '+' || strstr(function, "cuda") || strcmp(function, "_start") == 0
                ? OWNER_RUNTIME
                : OWNER_LIBRARY;

@@ -27,9 +27,13 @@ struct kl_sites {
     struct kl_table by_stack;
     struct kl_table by_address;
     struct kl_table by_name;
+    struct kl_symbolizer symbolizer;
+    struct kl_symbol_cache *own_symbols;
 };
 
-struct kl_sites kl_sites_new(const struct kl_trace *trace, struct kl_arena *arena);
+/* `symbols` may be NULL. */
+struct kl_sites kl_sites_new(const struct kl_trace *trace, struct kl_symbol_cache *symbols,
+                             struct kl_arena *arena);
 void kl_sites_free(struct kl_sites *sites);
 
 struct kl_site kl_site_of(struct kl_sites *sites, uint32_t stack);

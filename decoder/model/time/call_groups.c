@@ -1,7 +1,5 @@
 #include "decoder/model/time/call_groups.h"
 
-#include <string.h>
-
 #include "libkernalin/format/hash.h"
 
 enum {
@@ -15,19 +13,6 @@ static inline uint64_t key_of(const struct kl_call_key *name)
                      (uint64_t)name->traits << 32 ^ name->stack;
     return kl_hash_mix(kl_hash_mix(place, name->size << 20 ^ name->size >> 44),
                        name->what ^ name->block << 24 ^ (uint64_t)name->shared_units << 40);
-}
-
-static bool communicates(const struct kl_names *names, uint64_t kernel)
-{
-    static const char *const marks[] = {"ncclKernel", "ncclDevKernel", "ncclSymk", "ncclSymDev",
-                                        "cross_device_reduce"};
-    const struct kl_name *name = kl_name(names, kernel, KL_NAME_KERNEL);
-    const char *text = name ? kl_string(names, name->kernel.name) : NULL;
-    for (size_t index = 0; text && index < KL_COUNT(marks); index++) {
-        if (strstr(text, marks[index]))
-            return true;
-    }
-    return false;
 }
 
 static uint64_t power_of_two_below(double size)
@@ -50,7 +35,7 @@ add(struct kl_table *groups, const struct kl_names *names, struct kl_call_key na
     struct kl_call_group *group = kl_table_get(groups, key_of(&name));
     group->name = name;
     group->is_native = kl_is_native(names, name.stack);
-    if (name.role == KL_ROLE_KERNEL && communicates(names, name.what))
+    if (name.role == KL_ROLE_KERNEL && kl_launch_means(names, name.what, KL_COLLECTIVE))
         group->name.traits |= KL_COMMUNICATES;
     return group;
 }

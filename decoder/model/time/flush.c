@@ -25,10 +25,11 @@ static enum kl_time_class class_of_open_period(const struct kl_timeline *timelin
 static void drop_all(struct kl_timeline *timeline)
 {
     for (unsigned time_class = KL_TIME_ESTIMATED; time_class < KL_TIME_CLASSES; time_class++) {
-        timeline->totals[KL_TIME_WARM_UP].launches += timeline->totals[time_class].launches;
-        timeline->totals[time_class] = (struct kl_time_totals){0};
-        for (size_t index = 0; index < timeline->groups.count; index++) {
-            struct kl_call_sums *sums = kl_call_group_at(&timeline->groups, index)->sums;
+        timeline->time.totals[KL_TIME_WARM_UP].launches +=
+            timeline->time.totals[time_class].launches;
+        timeline->time.totals[time_class] = (struct kl_time_totals){0};
+        for (size_t index = 0; index < timeline->time.groups.count; index++) {
+            struct kl_call_sums *sums = kl_call_group_at(&timeline->time.groups, index)->sums;
             sums[KL_TIME_WARM_UP].calls += sums[time_class].calls;
             sums[KL_TIME_WARM_UP].runs += sums[time_class].runs;
             sums[KL_TIME_WARM_UP].measured_ns += sums[time_class].measured_ns;
@@ -117,14 +118,14 @@ void kl_flush_calls(struct kl_timeline *timeline, size_t count, bool to_the_end)
     sort_runs(timeline);
     if (!timeline->has_steps)
         kl_detect_steps(timeline);
-    else if (!timeline->is_profile)
+    else if (!timeline->source->times_steps_on_cpu)
         find_lags(timeline);
     struct kl_swept swept = kl_sweep(timeline, count, to_the_end);
 
     for (size_t index = 0; timeline->on_interval && index < swept.runs; index++)
         timeline->on_interval(
             timeline->context, timeline->device, &timeline->runs.item[index],
-            kl_call_group_at(&timeline->groups, timeline->runs.item[index].group));
+            kl_call_group_at(&timeline->time.groups, timeline->runs.item[index].group));
     size_t read = 0;
     while (read < timeline->readings.count && timeline->readings.item[read].end_ns <= until_ns)
         read++;

@@ -5,7 +5,7 @@
 #ifndef KL_MODEL_TIME_FLUSH_H
 #define KL_MODEL_TIME_FLUSH_H
 
-#include "decoder/model/time/timeline.h"
+#include "decoder/model/time/timeline_state.h"
 
 /* Settles the first `count` calls and drops them. With `to_the_end`, nothing more will come. */
 void kl_flush_calls(struct kl_timeline *timeline, size_t count, bool to_the_end);

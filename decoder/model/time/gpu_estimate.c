@@ -54,7 +54,7 @@ static inline bool is_rebuilt(const struct kl_call *call)
 static inline const struct kl_call_group *estimated(struct kl_timeline *timeline,
                                                     const struct kl_call *call)
 {
-    struct kl_call_group *group = kl_call_group_at(&timeline->groups, call->group);
+    struct kl_call_group *group = kl_call_group_at(&timeline->time.groups, call->group);
     if (group->batch != timeline->batch) {
         group->batch = timeline->batch;
         kl_durations_estimate(&timeline->durations, timeline->multiprocessors, group);
@@ -179,7 +179,7 @@ static double read_stretch(struct kl_timeline *timeline, struct stretch *stretch
         }
         merge_loads(&load[1], &load[0]);
         if (reading->end_ns <= until_ns)
-            add_reading(&timeline->totals[state->stretch_class], reading, &load[1]);
+            add_reading(&timeline->time.totals[state->stretch_class], reading, &load[1]);
         if (isnan(reading->busy_ns) || fabs(load[1].calls - reading->calls) > 2)
             continue;
         merge_loads(&all, &load[1]);
@@ -325,7 +325,7 @@ static inline void add_run(struct kl_timeline *timeline, size_t index, double le
     *KL_PUSH(&timeline->runs) = (struct kl_gpu_interval){
         start_ns, *free_ns, kl_submitted_ns(call), call->group, kl_category_of(&group->name),
         false};
-    timeline->has_estimates = true;
+    timeline->time.has_estimates = true;
 }
 
 void kl_estimate_intervals(struct kl_timeline *timeline, size_t count, int64_t until_ns)

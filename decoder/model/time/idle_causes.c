@@ -61,7 +61,7 @@ struct slack {
 
 static inline struct kl_call_sums *sums_of(const struct walk *walk, uint32_t group)
 {
-    return &kl_call_group_at(&walk->timeline->groups, group)->sums[walk->period->time_class];
+    return &kl_call_group_at(&walk->timeline->time.groups, group)->sums[walk->period->time_class];
 }
 
 static inline void add_part(struct walk *walk, enum kl_time_category category, double ns)
@@ -94,10 +94,10 @@ static inline void start_run(struct walk *walk, const struct kl_gpu_interval *ru
     sweep->usual_run_ns = sweep->usual_run_ns > 0
                               ? sweep->usual_run_ns + (ns - sweep->usual_run_ns) / USUAL_RUN_WEIGHT
                               : ns;
-    if (run->start_ns < timeline->first_start_ns)
-        timeline->first_start_ns = run->start_ns;
-    if (run->end_ns > timeline->last_end_ns)
-        timeline->last_end_ns = run->end_ns;
+    if (run->start_ns < timeline->time.first_start_ns)
+        timeline->time.first_start_ns = run->start_ns;
+    if (run->end_ns > timeline->time.last_end_ns)
+        timeline->time.last_end_ns = run->end_ns;
     if (run->is_exact) {
         sums_of(walk, run->group)->runs += 1;
         sums_of(walk, run->group)->measured_ns += ns;
@@ -108,12 +108,12 @@ static inline void start_run(struct walk *walk, const struct kl_gpu_interval *ru
 static inline bool is_between_queued(struct walk *walk, double ns)
 {
     const struct kl_gpu_interval *next = walk->run;
-    int64_t since_ns = walk->timeline->last_end_ns;
+    int64_t since_ns = walk->timeline->time.last_end_ns;
     if (next == walk->runs_end || next->submitted_ns > since_ns)
         return false;
     if (next->start_ns - since_ns <= MAX_SPACING_NS) {
         const struct kl_call_key *name =
-            &kl_call_group_at(&walk->timeline->groups, next->group)->name;
+            &kl_call_group_at(&walk->timeline->time.groups, next->group)->name;
         add_part(walk, KL_IDLE_LAUNCHES, ns);
         if (name->role == KL_ROLE_KERNEL && !(name->traits & KL_IN_GRAPH))
             sums_of(walk, next->group)->idle_ns += ns;
@@ -135,7 +135,7 @@ static inline struct slack advance(struct walk *walk, int64_t to_ns)
         int64_t edge_ns =
             walk->run < walk->runs_end && walk->run->start_ns < to_ns ? walk->run->start_ns : to_ns;
         for (unsigned category = 0;
-             category < KL_BUSY_CATEGORIES && walk->timeline->last_end_ns > sweep->now_ns;
+             category < KL_BUSY_CATEGORIES && walk->timeline->time.last_end_ns > sweep->now_ns;
              category++) {
             int64_t end_ns =
                 sweep->busy_until_ns[category] < edge_ns ? sweep->busy_until_ns[category] : edge_ns;
@@ -143,7 +143,7 @@ static inline struct slack advance(struct walk *walk, int64_t to_ns)
                 continue;
             double ns = (double)(end_ns - sweep->now_ns);
             add_part(walk, category, ns);
-            walk->timeline->busy_ns += ns;
+            walk->timeline->time.busy_ns += ns;
             sweep->now_ns = end_ns;
             if (category == KL_BUSY_COPIES) {
                 sums_of(walk, sweep->copy_group)->shared_ns += ns;
@@ -214,7 +214,7 @@ static inline void charge(struct walk *walk, enum activity activity, uint32_t gr
     /* A loader's workers run ahead already, and no lead makes them faster. */
     const struct kl_lead *lead = &walk->sweep->lead[KL_LEAD_SYNCS];
     if (activity == STALLING &&
-        kl_call_group_at(&walk->timeline->groups, group)->name.role != KL_ROLE_INPUT)
+        kl_call_group_at(&walk->timeline->time.groups, group)->name.role != KL_ROLE_INPUT)
         sums_of(walk, lead->group)->exposed_ns += fmin(lead->ns, idle_ns);
     bool is_own = activity == STALLING || activity >= HELD_UP;
     double left_ns = draw_on_leads(walk, idle_ns, !is_own);
@@ -256,7 +256,7 @@ static void close_period(struct walk *walk)
     if (period->time_class == KL_TIME_WARM_UP)
         memset(walk->sweep->lead, 0, sizeof walk->sweep->lead);
     walk->period++;
-    walk->totals = &walk->timeline->totals[walk->period->time_class];
+    walk->totals = &walk->timeline->time.totals[walk->period->time_class];
 }
 
 /* Like an optimizer's, such a step ends when the GPU has run what was submitted before. */
@@ -317,13 +317,13 @@ static void stall(struct walk *walk, int64_t to_ns, uint32_t group)
     spend(walk, to_ns, STALLING, group);
     sums_of(walk, group)->stalls += 1;
     sums_of(walk, group)->latest_stall_ns = to_ns;
-    kl_call_group_at(&walk->timeline->groups, group)->stalled_after = walk->sweep->last_group;
+    kl_call_group_at(&walk->timeline->time.groups, group)->stalled_after = walk->sweep->last_group;
 }
 
 static inline void vote_for_successor(struct walk *walk, uint32_t group)
 {
     struct kl_call_group *before =
-        kl_call_group_at(&walk->timeline->groups, walk->sweep->last_launch);
+        kl_call_group_at(&walk->timeline->time.groups, walk->sweep->last_launch);
     if (!before->successor_votes)
         before->successor = group;
     if (before->successor != group)
@@ -375,7 +375,7 @@ static inline void count_call(struct walk *walk, const struct kl_call *call,
 {
     while (walk->host_period->end_ns < call->end_ns)
         walk->host_period++;
-    struct kl_time_totals *totals = &walk->timeline->totals[walk->host_period->time_class];
+    struct kl_time_totals *totals = &walk->timeline->time.totals[walk->host_period->time_class];
     struct kl_call_sums *sums = &group->sums[walk->host_period->time_class];
     bool is_own = !(call->flags & KL_CALL_ATTACHED);
     sums->calls += is_own;
@@ -400,7 +400,7 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
 {
     struct kl_timeline *timeline = walk->timeline;
     struct kl_sweep *sweep = walk->sweep;
-    const struct kl_call_group *group = kl_call_group_at(&timeline->groups, call->group);
+    const struct kl_call_group *group = kl_call_group_at(&timeline->time.groups, call->group);
     int64_t gap_ns = call->begin_ns - sweep->host_ns;
     enum activity activity = activity_in(walk, call, gap_ns);
     /* The small copies and memsets within a run would go with its kernels. */
@@ -430,7 +430,7 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
 static void pass_input(struct walk *walk, const struct kl_call *call)
 {
     walk->sweep->in_streak = walk->sweep->streak_is_long = false;
-    if (kl_call_group_at(&walk->timeline->groups, call->group)->name.what == KL_FROM_PEERS) {
+    if (kl_call_group_at(&walk->timeline->time.groups, call->group)->name.what == KL_FROM_PEERS) {
         if (call->begin_ns - walk->sweep->host_ns >= LEAST_STALL_NS)
             stall(walk, call->begin_ns, call->group);
         spend(walk, call->begin_ns, PAUSING, call->group);
@@ -452,9 +452,9 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
                         runs,
                         runs + timeline->runs.count,
                         timeline->periods.item,
-                        &timeline->totals[timeline->periods.item->time_class],
+                        &timeline->time.totals[timeline->periods.item->time_class],
                         timeline->periods.item,
-                        timeline->is_profile ? LEAST_STALL_NS : MAX_ISSUE_GAP_NS,
+                        timeline->source->profiles_operators ? LEAST_STALL_NS : MAX_ISSUE_GAP_NS,
                         runs,
                         0};
     for (size_t index = 0; index < count; index++) {
@@ -463,13 +463,13 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
             pass_input(&walk, call);
         else if (!(call->flags & KL_CALL_BACKGROUND))
             pass_call(&walk, call);
-        count_call(&walk, call, kl_call_group_at(&timeline->groups, call->group));
+        count_call(&walk, call, kl_call_group_at(&timeline->time.groups, call->group));
         sweep->host_ns = sweep->now_ns;
     }
     if (to_the_end) {
         const struct kl_period *open = timeline->periods.item + timeline->periods.count - 1;
         int64_t end_ns = open > timeline->periods.item ? gpu_end_ns(open - 1) : 0;
-        end_ns = end_ns > timeline->last_end_ns ? end_ns : timeline->last_end_ns;
+        end_ns = end_ns > timeline->time.last_end_ns ? end_ns : timeline->time.last_end_ns;
         for (const struct kl_gpu_interval *run = walk.run; run < walk.runs_end; run++)
             end_ns = run->end_ns > end_ns ? run->end_ns : end_ns;
         spend(&walk, end_ns + 1, PAUSING, 0);

@@ -60,9 +60,9 @@ static struct kl_table count_boundaries(struct kl_timeline *timeline, size_t fir
     struct kl_table candidates = KL_TABLE_OF(struct candidate);
     for (const struct kl_call *call = timeline->calls.item + first;
          call < timeline->calls.item + end; call++)
-        kl_call_group_at(&timeline->groups, call->group)->boundaries += counts(call);
-    for (size_t index = 0; index < timeline->groups.count; index++) {
-        struct kl_call_group *group = kl_call_group_at(&timeline->groups, index);
+        kl_call_group_at(&timeline->time.groups, call->group)->boundaries += counts(call);
+    for (size_t index = 0; index < timeline->time.groups.count; index++) {
+        struct kl_call_group *group = kl_call_group_at(&timeline->time.groups, index);
         if (!group->boundaries)
             continue;
         struct candidate *candidate = kl_table_get(&candidates, kl_call_identity(group));
@@ -83,8 +83,8 @@ static bool is_even(const struct kl_timeline *timeline, uint64_t boundary_call, 
     size_t previous = SIZE_MAX;
     for (size_t index = first; index < end; index++) {
         const struct kl_call *call = &timeline->calls.item[index];
-        if (!counts(call) ||
-            kl_call_identity(kl_call_group_at(&timeline->groups, call->group)) != boundary_call)
+        if (!counts(call) || kl_call_identity(kl_call_group_at(&timeline->time.groups,
+                                                               call->group)) != boundary_call)
             continue;
         double gap = previous == SIZE_MAX ? 0 : (double)(index - previous);
         gaps += gap > 0;
@@ -139,9 +139,9 @@ static bool has_had_most(const struct kl_timeline *timeline)
     double steady_ns = 0;
     double stepped_ns = 0;
     for (unsigned time_class = KL_TIME_ESTIMATED; time_class < KL_TIME_CLASSES; time_class++) {
-        stepped_ns += (double)timeline->totals[time_class].steps.lengths.sum;
+        stepped_ns += (double)timeline->time.totals[time_class].steps.lengths.sum;
         for (unsigned category = 0; category < KL_TIME_CATEGORIES; category++)
-            steady_ns += timeline->totals[time_class].category_ns[category];
+            steady_ns += timeline->time.totals[time_class].category_ns[category];
     }
     return stepped_ns > steady_ns / 2;
 }
@@ -162,7 +162,7 @@ void kl_detect_steps(struct kl_timeline *timeline)
         if (!timeline->boundary_call)
             timeline->boundary_call = choose(timeline, &candidates, first, end, false);
         for (unsigned time_class = 0; time_class < KL_TIME_CLASSES; time_class++)
-            timeline->totals[time_class].steps = (struct kl_steps){0};
+            timeline->time.totals[time_class].steps = (struct kl_steps){0};
         timeline->sweep.step_is_whole = false;
         timeline->sweep.boundaries = 0;
         timeline->boundaries_ahead.count = 0;

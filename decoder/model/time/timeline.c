@@ -30,29 +30,32 @@ struct generation {
     uint64_t count;
 };
 
-void kl_timeline_init(struct kl_timeline *timeline, const struct kl_trace *trace, unsigned device,
-                      bool is_traced)
+struct kl_timeline *kl_timeline_new(const struct kl_trace *trace, unsigned device,
+                                    kl_interval_observer *on_interval, void *context)
 {
+    struct kl_timeline *timeline = kl_new(1, sizeof *timeline);
     const struct kl_names *names = &trace->names;
     const struct kl_device *card = kl_device(names, device);
     timeline->device = device;
     timeline->names = names;
     timeline->multiprocessors =
         card && card->multiprocessors ? card->multiprocessors : USUAL_MULTIPROCESSORS;
-    timeline->groups = KL_CALL_GROUPS;
+    timeline->time.groups = KL_CALL_GROUPS;
     timeline->durations = KL_DURATIONS;
     timeline->graph_generations = KL_TABLE_OF(struct generation);
     timeline->run_limit = QUEUE_LIMIT;
-    timeline->is_profile = trace->profile != NULL;
-    timeline->is_traced = is_traced;
-    timeline->first_start_ns = INT64_MAX;
+    timeline->source = &trace->source;
+    timeline->on_interval = on_interval;
+    timeline->context = context;
+    timeline->time.first_start_ns = INT64_MAX;
     /* Index 0 stands for whatever has no source. */
-    kl_call_group_of(&timeline->groups, names, (struct kl_call_key){.role = KL_ROLE_INPUT});
+    kl_call_group_of(&timeline->time.groups, names, (struct kl_call_key){.role = KL_ROLE_INPUT});
+    return timeline;
 }
 
 void kl_timeline_free(struct kl_timeline *timeline)
 {
-    kl_table_free(&timeline->groups);
+    kl_table_free(&timeline->time.groups);
     kl_table_free(&timeline->durations);
     kl_table_free(&timeline->graph_generations);
     free(timeline->calls.item);
@@ -62,6 +65,17 @@ void kl_timeline_free(struct kl_timeline *timeline)
     free(timeline->readings.item);
     free(timeline->boundaries_ahead.item);
     free(timeline->call_by_correlation);
+    free(timeline);
+}
+
+struct kl_device_time *kl_timeline_results(struct kl_timeline *timeline)
+{
+    return &timeline->time;
+}
+
+void kl_timeline_set_traced(struct kl_timeline *timeline, bool is_traced)
+{
+    timeline->is_traced = is_traced;
 }
 
 /* A destroyed graph's handle may be given to another. */
@@ -107,7 +121,7 @@ static inline void vote_for_stream(struct kl_timeline *timeline, uint64_t stream
 {
     if (!timeline->main_stream_votes)
         timeline->main_stream = stream;
-    timeline->side_launches += stream != timeline->main_stream;
+    timeline->time.side_launches += stream != timeline->main_stream;
     if (stream != timeline->main_stream)
         timeline->main_stream_votes--;
     else if (timeline->main_stream_votes < MAX_STREAM_VOTES)
@@ -141,7 +155,7 @@ static struct kl_call *copy_waited_for(struct kl_timeline *timeline, const struc
         event->thread != timeline->last_thread ||
         event->ns - event->duration_ns - last->end_ns > MAX_ATTACHED_GAP_NS)
         return NULL;
-    const struct kl_call_key *copy = &kl_call_group_at(&timeline->groups, last->group)->name;
+    const struct kl_call_key *copy = &kl_call_group_at(&timeline->time.groups, last->group)->name;
     bool is_same_line = copy->stack == stack || !stack || kl_is_native(timeline->names, stack);
     return copy->traits && is_same_line ? last : NULL;
 }
@@ -164,7 +178,7 @@ static uint32_t group_of_activity(struct kl_timeline *timeline, const struct kl_
     if (call && call->role != KL_ROLE_GRAPH)
         return call->group;
     const struct kl_call_key *launch =
-        &kl_call_group_at(&timeline->groups, call ? call->group : 0)->name;
+        &kl_call_group_at(&timeline->time.groups, call ? call->group : 0)->name;
     struct kl_call_key name = {.role = record->op,
                                .stack = launch->stack,
                                .range = launch->range,
@@ -177,7 +191,7 @@ static uint32_t group_of_activity(struct kl_timeline *timeline, const struct kl_
         name.traits = copy_traits(record->field[KL_WORK_DIRECTION], record->flags);
     }
     name.traits |= call ? KL_IN_GRAPH : 0;
-    return kl_call_group_of(&timeline->groups, timeline->names, name);
+    return kl_call_group_of(&timeline->time.groups, timeline->names, name);
 }
 
 /* Graphs give very many runs for few calls. */
@@ -208,7 +222,7 @@ static void push_run(struct kl_timeline *timeline, const struct kl_record *recor
         .end_ns = start_ns + (int64_t)record->field[KL_WORK_NS],
         .submitted_ns = call ? kl_submitted_ns(call) : KL_NOT_SUBMITTED,
         .group = group,
-        .category = kl_category_of(&kl_call_group_at(&timeline->groups, group)->name),
+        .category = kl_category_of(&kl_call_group_at(&timeline->time.groups, group)->name),
         .is_exact = true,
     };
     if (call)
@@ -269,7 +283,8 @@ void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event
         copy->flags |= KL_CALL_BLOCKS;
         call.flags |= KL_CALL_ATTACHED;
     }
-    call.group = copy ? copy->group : kl_call_group_of(&timeline->groups, timeline->names, name);
+    call.group =
+        copy ? copy->group : kl_call_group_of(&timeline->time.groups, timeline->names, name);
     timeline->unread_calls += is_work;
     timeline->last_thread = event->thread;
     push_call(timeline, call);
@@ -279,9 +294,10 @@ void kl_timeline_input(struct kl_timeline *timeline, int64_t begin_ns, int64_t e
                        uint32_t stack, enum kl_awaited awaited)
 {
     struct kl_call_key name = {.role = KL_ROLE_INPUT, .stack = stack, .what = awaited};
-    push_call(timeline, (struct kl_call){begin_ns, end_ns,
-                                         kl_call_group_of(&timeline->groups, timeline->names, name),
-                                         .role = KL_ROLE_INPUT});
+    push_call(timeline,
+              (struct kl_call){begin_ns, end_ns,
+                               kl_call_group_of(&timeline->time.groups, timeline->names, name),
+                               .role = KL_ROLE_INPUT});
 }
 
 void kl_timeline_timing(struct kl_timeline *timeline, const struct kl_event *timing,
@@ -297,12 +313,20 @@ void kl_timeline_activity(struct kl_timeline *timeline, const struct kl_event *e
     if (record->op > KL_WORK_MEMSET || record->op == KL_WORK_GRAPH ||
         record->field[KL_WORK_NS] > MAX_LENGTH_NS)
         return;
-    if (!timeline->is_profile && timeline->early_runs.count < QUEUE_LIMIT / 2 &&
+    if (!kl_provides(timeline->source, KL_EXACT_GPU_TIMES) &&
+        timeline->early_runs.count < QUEUE_LIMIT / 2 &&
         (int32_t)(record->sequence - timeline->last_correlation) > 0 &&
         !call_of(timeline, record->sequence))
         *KL_PUSH(&timeline->early_runs) = *record;
     else
         push_run(timeline, record);
+}
+
+/* Its group is made now, while launch configurations are still told apart. */
+void kl_timeline_counted(struct kl_timeline *timeline, const struct kl_call_key *key, double ns)
+{
+    kl_durations_learn(&timeline->durations, key, ns);
+    kl_call_group_of(&timeline->time.groups, timeline->names, *key);
 }
 
 void kl_timeline_sample(struct kl_timeline *timeline, const struct kl_event *event)
@@ -326,8 +350,8 @@ void kl_timeline_sample(struct kl_timeline *timeline, const struct kl_event *eve
             .is_alone =
                 used != KL_UNKNOWN && own != KL_UNKNOWN && used < own + LEAST_NEIGHBOUR_BYTES,
         };
-    if (field[KL_SAMPLE_SM_MHZ] != KL_UNKNOWN && field[KL_SAMPLE_SM_MHZ] > timeline->top_mhz)
-        timeline->top_mhz = field[KL_SAMPLE_SM_MHZ];
+    if (field[KL_SAMPLE_SM_MHZ] != KL_UNKNOWN && field[KL_SAMPLE_SM_MHZ] > timeline->time.top_mhz)
+        timeline->time.top_mhz = field[KL_SAMPLE_SM_MHZ];
     timeline->read_ns = event->ns;
     timeline->unread_calls = 0;
 }
@@ -356,7 +380,7 @@ void kl_timeline_finish(struct kl_timeline *timeline)
 {
     push_early_runs(timeline);
     kl_flush_calls(timeline, timeline->calls.count, true);
-    for (size_t index = 0; index < timeline->groups.count; index++)
+    for (size_t index = 0; index < timeline->time.groups.count; index++)
         kl_durations_estimate(&timeline->durations, timeline->multiprocessors,
-                              kl_call_group_at(&timeline->groups, index));
+                              kl_call_group_at(&timeline->time.groups, index));
 }

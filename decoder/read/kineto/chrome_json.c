@@ -6,6 +6,8 @@
 #include <yajl/yajl_parse.h>
 #include <zlib.h>
 
+#include "decoder/read/trace.h"
+
 #define EVENTS_KEY "traceEvents"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
@@ -252,7 +254,7 @@ struct kl_chrome_outcome kl_chrome_read(const char *path, kl_chrome_taker *take,
     return parser.outcome;
 }
 
-bool kl_chrome_peek(const char *path)
+bool kl_holds_trace_events(const char *path)
 {
     char *bytes = kl_new(BUFFER_BYTES, 1);
     gzFile file = gzopen(path, "rbe");

@@ -63,7 +63,4 @@ struct kl_chrome_outcome {
 
 struct kl_chrome_outcome kl_chrome_read(const char *path, kl_chrome_taker *take, void *context);
 
-/* From its start alone: whether a file in a folder is worth reading. */
-bool kl_chrome_peek(const char *path);
-
 #endif

@@ -1,7 +1,11 @@
 #include "decoder/read/kineto/profile.h"
 
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
+#include "decoder/base/units.h"
+#include "decoder/read/input.h"
 #include "decoder/read/kineto/nesting.h"
 
 /* Far beyond any run, and small enough that sums and differences of times cannot overflow. */
@@ -13,7 +17,7 @@ struct link {
     uint32_t call;
 };
 
-struct kl_profile {
+struct profile_reader {
     struct kl_kineto kineto;
     kl_span_edges span_edges;
     struct kl_table links;
@@ -32,7 +36,7 @@ static int earliest_first(const void *left, const void *right)
 }
 
 /* A run may start before its call has returned, and is told of after it all the same. */
-static void add_runs(struct kl_profile *profile)
+static void add_runs(struct profile_reader *profile)
 {
     const struct kl_kineto *kineto = &profile->kineto;
     for (size_t index = 0; index < profile->span_edges.count; index++) {
@@ -55,7 +59,7 @@ static void add_runs(struct kl_profile *profile)
 }
 
 /* The file lists every GPU of the machine, and only those with work are the job's. */
-static void add_devices(struct kl_profile *profile, struct kl_names *names)
+static void add_devices(struct profile_reader *profile, struct kl_names *names)
 {
     struct kl_kineto *kineto = &profile->kineto;
     for (size_t index = kineto->runs.count; index--;) {
@@ -67,11 +71,21 @@ static void add_devices(struct kl_profile *profile, struct kl_names *names)
     }
 }
 
-const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_arena *arena)
+static bool is_json(int fd)
 {
-    struct kl_profile *profile = kl_new(1, sizeof *profile);
+    char start[4096] = "";
+    kl_read_at(fd, 0, start, sizeof start - 1);
+    const char *text = start + strspn(start, "\xef\xbb\xbf \t\r\n");
+    return *text == '{' || *text == '[';
+}
+
+static const char *open_profile(struct kl_trace *trace, int fd, const char *path,
+                                struct kl_arena *arena)
+{
+    close(fd);
+    struct profile_reader *profile = kl_new(1, sizeof *profile);
     struct kl_kineto *kineto = &profile->kineto;
-    trace->profile = profile;
+    trace->reader_state = profile;
     kineto->trace = trace;
     profile->links = KL_TABLE_OF(struct link);
     struct kl_chrome_outcome outcome = kl_kineto_read(kineto, path);
@@ -84,7 +98,9 @@ const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_
                               : "is JSON, but holds no operator, CUDA call or kernel of "
                                 "torch.profiler's; give the file that export_chrome_trace() "
                                 "wrote after some work";
-    trace->staging_damaged = outcome.is_cut;
+    trace->rank = trace->identity.rank;
+    /* The file is not in time order, so a cut takes events from anywhere. */
+    trace->end_is_damaged = trace->lacks_calls = outcome.is_cut;
     trace->unreadable_chunks = outcome.faults;
     kl_unnest(kineto, &profile->span_edges);
     profile->origin_ns = kineto->spans.count ? kineto->spans.item[0].start_ns : INT64_MAX;
@@ -96,15 +112,16 @@ const char *kl_profile_open(struct kl_trace *trace, const char *path, struct kl_
     return NULL;
 }
 
-void kl_profile_close(struct kl_profile *profile)
+static void close_profile(void *reader_state)
 {
+    struct profile_reader *profile = reader_state;
     kl_kineto_free(&profile->kineto);
     kl_table_free(&profile->links);
     free(profile->span_edges.item);
     free(profile);
 }
 
-static int64_t since_origin(const struct kl_profile *profile, int64_t ns)
+static int64_t since_origin(const struct profile_reader *profile, int64_t ns)
 {
     uint64_t elapsed = (uint64_t)ns - (uint64_t)profile->origin_ns;
     return elapsed < MAX_NS ? (int64_t)elapsed : MAX_NS;
@@ -121,7 +138,7 @@ static void take_shape(struct kl_record *record, const struct kl_gpu_span *run)
 }
 
 /* What a call did is known only from the run that it led to. */
-static void give_call(struct kl_profile *profile, const struct kl_span *call,
+static void give_call(struct profile_reader *profile, const struct kl_span *call,
                       struct kl_event *event)
 {
     struct kl_record *record = &event->record;
@@ -150,7 +167,7 @@ static void give_call(struct kl_profile *profile, const struct kl_span *call,
     record->device = profile->device;
 }
 
-static void give_run(const struct kl_profile *profile, const struct kl_gpu_span *run,
+static void give_run(const struct profile_reader *profile, const struct kl_gpu_span *run,
                      struct kl_record *record)
 {
     *record = (struct kl_record){
@@ -185,9 +202,9 @@ static void give_mark(const struct kl_span_edge *span_edge, const struct kl_span
     }
 }
 
-bool kl_profile_next(struct kl_trace *trace, struct kl_event *event)
+static bool next_event(struct kl_trace *trace, struct kl_event *event)
 {
-    struct kl_profile *profile = trace->profile;
+    struct profile_reader *profile = trace->reader_state;
     if (profile->next == profile->span_edges.count)
         return false;
     const struct kl_span_edge *span_edge = &profile->span_edges.item[profile->next++];
@@ -205,3 +222,41 @@ bool kl_profile_next(struct kl_trace *trace, struct kl_event *event)
         give_mark(span_edge, span, &event->record);
     return true;
 }
+
+static void describe_damage(const struct kl_trace *trace, struct kl_arena *arena,
+                            kl_sentences *sentences)
+{
+    if (trace->end_is_damaged)
+        *KL_PUSH(sentences) = "The profile is cut off, and was read as far as it goes. Steps that "
+                              "lack their GPU work are left out.";
+    if (trace->unreadable_chunks)
+        *KL_PUSH(sentences) = kl_format(
+            arena, "The profile is not valid JSON in %s place%s; the rest was read.",
+            kl_number((double)trace->unreadable_chunks).text, kl_plural(trace->unreadable_chunks));
+}
+
+const struct kl_reader kl_profile_reader = {
+    .source =
+        {
+            .name = "profile",
+            .title = "A torch.profiler trace",
+            .capabilities = KL_DRIVER_CALLS | KL_TIMES | KL_EXACT_GPU_TIMES,
+            .lacks =
+                {{KL_ALLOCATOR_EVENTS,
+                  "a profile does not show whose memory it is; record the job with `kernalin run`"},
+                 {KL_ENDING,
+                  "a profile does not show how a rank ended; record the job with `kernalin run`"}},
+            .is_from_pytorch = true,
+            .profiles_operators = true,
+            .times_steps_on_cpu = true,
+            .if_damaged = "part of the profile is missing; export or copy it again",
+            .if_too_short = "the profile has no whole step with its GPU work; profile several, "
+                            "with ProfilerActivity.CUDA",
+            .if_no_gpu_work = "The profile has no GPU work; profile with ProfilerActivity.CUDA.",
+        },
+    .recognizes = is_json,
+    .open = open_profile,
+    .next = next_event,
+    .close = close_profile,
+    .describe_damage = describe_damage,
+};

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NODE_PREFIX "autograd::engine::evaluate_function: "
-#define STEP_PREFIX "ProfilerStep#"
 /* Microseconds since 1970 fit, and so does any sum of two. */
 #define MAX_NS 0x1p62L
 #define MAX_LENGTH_NS (1LL << 54)
@@ -187,16 +185,19 @@ static void describe_operator(struct kl_kineto *kineto, struct kl_span *span,
     span->id =
         isdigit((unsigned char)*sequence) ? (uint32_t)number_of(event, KL_CHROME_SEQUENCE) + 1 : 0;
     span->stack = call_stack(kineto, kl_chrome_text(event, KL_CHROME_CALL_STACK));
-    if (starts_with(name, STEP_PREFIX)) {
+    const struct kl_framework_row *row = kl_range_means(name, KL_PROFILER_STEP);
+    if (row) {
         span->kind = KL_SPAN_STEP;
-        span->id = (uint32_t)strtoul(name + sizeof STEP_PREFIX - 1, NULL, 10);
+        span->id = (uint32_t)strtoul(kl_after_prefix(row, name), NULL, 10);
         return;
     }
-    if (starts_with(name, "Optimizer.") || starts_with(name, "enumerate(DataLoader)")) {
-        span->kind = starts_with(name, "Optimizer.step#") ? KL_SPAN_OPTIMIZER : KL_SPAN_RANGE;
-    } else if (starts_with(name, NODE_PREFIX)) {
+    if (kl_range_means(name, KL_OPTIMIZER_STEP)) {
+        span->kind = KL_SPAN_OPTIMIZER;
+    } else if (kl_range_means(name, KL_OPTIMIZER) || kl_range_means(name, KL_DATA_LOADING)) {
+        span->kind = KL_SPAN_RANGE;
+    } else if ((row = kl_range_means(name, KL_BACKWARD_NODE))) {
         span->kind = KL_SPAN_NODE;
-        name += sizeof NODE_PREFIX - 1;
+        name = kl_after_prefix(row, name);
     } else if (!is_range && number_of(event, KL_CHROME_FORWARD_THREAD)) {
         span->kind = KL_SPAN_NODE;
     }

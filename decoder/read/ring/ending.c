@@ -1,4 +1,4 @@
-#include "decoder/read/ring/ending.h"
+#include "decoder/read/trace.h"
 
 #include <stdlib.h>
 #include <time.h>

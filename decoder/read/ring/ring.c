@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "decoder/base/units.h"
 #include "decoder/read/input.h"
 #include "decoder/read/ring/chunks.h"
-#include "decoder/read/ring/ending.h"
 #include "decoder/read/ring/header.h"
 #include "decoder/read/ring/staged.h"
 #include "libkernalin/format/codec.h"
@@ -20,7 +20,7 @@ enum stage {
     IN_STAGING,
 };
 
-struct kl_reader {
+struct ring_reader {
     int fd;
     struct kl_header header;
     struct kl_chunks chunks;
@@ -38,6 +38,11 @@ struct kl_reader {
     struct kl_codec codec;
 };
 
+static inline struct ring_reader *reader_of(const struct kl_trace *trace)
+{
+    return trace->reader_state;
+}
+
 const struct kl_anchor *kl_heartbeat(const struct kl_header *header)
 {
     return &header->heartbeat[header->heartbeats % 2];
@@ -51,14 +56,14 @@ static inline int64_t span_ns(const struct kl_trace *trace, uint64_t ticks)
 
 static inline int64_t moment_ns(const struct kl_trace *trace, uint64_t ticks)
 {
-    return span_ns(trace, ticks - trace->reader->start_ticks);
+    return span_ns(trace, ticks - reader_of(trace)->start_ticks);
 }
 
 /* One rate for the whole file, so that time never steps at a chunk's edge. Chunks carry checksums
  * and the heartbeat does not, so it is believed only where they allow. */
 static void set_clock(struct kl_trace *trace)
 {
-    struct kl_reader *reader = trace->reader;
+    struct ring_reader *reader = reader_of(trace);
     const struct kl_chunk *newest = &reader->chunks.newest;
     const struct kl_anchor *start = trace->has_header ? &trace->identity.start : &newest->start;
     reader->start_ticks = start->ticks;
@@ -70,7 +75,7 @@ static void set_clock(struct kl_trace *trace)
 
 static void take_header(struct kl_trace *trace)
 {
-    struct kl_reader *reader = trace->reader;
+    struct ring_reader *reader = reader_of(trace);
     struct kl_identity *identity = &trace->identity;
     *identity = reader->header.identity;
     trace->job = reader->header.job;
@@ -92,7 +97,7 @@ static void take_header(struct kl_trace *trace)
 
 /* A dead process may have been writing its newest chunk, and not have counted it. Or the count is
  * what is damaged. */
-static void settle_last_chunk(struct kl_reader *reader)
+static void settle_last_chunk(struct ring_reader *reader)
 {
     struct kl_chunks *chunks = &reader->chunks;
     const struct kl_chunk_place *last =
@@ -108,7 +113,7 @@ static void settle_last_chunk(struct kl_reader *reader)
 
 static void read_losses_and_history(struct kl_trace *trace)
 {
-    const struct kl_reader *reader = trace->reader;
+    const struct ring_reader *reader = reader_of(trace);
     for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
         trace->lost[cause] = reader->header.lost[cause];
         trace->first_loss_ns[cause] = moment_ns(trace, reader->header.first_loss_ticks[cause]);
@@ -122,7 +127,7 @@ static void read_losses_and_history(struct kl_trace *trace)
 /* A job that exits while we read moves its last chunks. */
 static bool load(struct kl_trace *trace, struct kl_chunk_place place)
 {
-    struct kl_reader *reader = trace->reader;
+    struct ring_reader *reader = reader_of(trace);
     struct kl_chunks *chunks = &reader->chunks;
     if (kl_chunks_load(chunks, &place))
         return true;
@@ -140,7 +145,7 @@ static bool load(struct kl_trace *trace, struct kl_chunk_place place)
 /* All names first: a later restatement makes up for an earlier one that is damaged or gone. */
 static void read_names(struct kl_trace *trace)
 {
-    struct kl_chunks *chunks = &trace->reader->chunks;
+    struct kl_chunks *chunks = &reader_of(trace)->chunks;
     for (size_t index = 0; index < chunks->places.count; index++) {
         if (chunks->places.item[index].type != KL_CHUNK_NAMES)
             continue;
@@ -151,7 +156,7 @@ static void read_names(struct kl_trace *trace)
 }
 
 /* After a wrap the window opens at a keyframe, so that every event in it has its context. */
-static void seek_keyframe(struct kl_reader *reader)
+static void seek_keyframe(struct ring_reader *reader)
 {
     const struct kl_chunks *chunks = &reader->chunks;
     size_t index = reader->next_place;
@@ -164,10 +169,18 @@ static void seek_keyframe(struct kl_reader *reader)
     reader->lacks_state = true;
 }
 
-const char *kl_ring_open(struct kl_trace *trace, int fd, struct kl_arena *arena)
+static bool has_header(int fd)
 {
-    struct kl_reader *reader = kl_new(1, sizeof *reader);
-    trace->reader = reader;
+    struct kl_header header;
+    return kl_read_header(fd, &header, NULL);
+}
+
+static const char *open_ring(struct kl_trace *trace, int fd, const char *path,
+                             struct kl_arena *arena)
+{
+    (void)path;
+    struct ring_reader *reader = kl_new(1, sizeof *reader);
+    trace->reader_state = reader;
     reader->fd = fd;
     reader->chunks = (struct kl_chunks){.fd = reader->fd, .last_number = UINT64_MAX};
     trace->has_header = kl_read_header(reader->fd, &reader->header, &trace->header_was_mended);
@@ -184,6 +197,8 @@ const char *kl_ring_open(struct kl_trace *trace, int fd, struct kl_arena *arena)
         return kl_input_explain(reader->fd);
     if (trace->has_header)
         settle_last_chunk(reader);
+    if (trace->has_header && trace->identity.rank >= 0)
+        trace->rank = trace->identity.rank;
     trace->wrapped = reader->chunks.wrapped;
     set_clock(trace);
     read_losses_and_history(trace);
@@ -196,11 +211,11 @@ const char *kl_ring_open(struct kl_trace *trace, int fd, struct kl_arena *arena)
 }
 
 /* What follows the keyframe must be long enough to have a steady state of its own. */
-void kl_trace_keep_latest(struct kl_trace *trace)
+static void keep_latest(struct kl_trace *trace)
 {
-    struct kl_reader *reader = trace->reader;
-    const struct kl_chunks *chunks = reader ? &reader->chunks : NULL;
-    for (size_t index = chunks ? chunks->places.count : 0; index-- && index > reader->next_place;) {
+    struct ring_reader *reader = reader_of(trace);
+    const struct kl_chunks *chunks = &reader->chunks;
+    for (size_t index = chunks->places.count; index-- && index > reader->next_place;) {
         const struct kl_chunk_place *place = &chunks->places.item[index];
         if (!(place->flags & KL_KEYFRAME_FIRST) ||
             trace->heartbeat_ns - moment_ns(trace, place->ticks) < LEAST_LATEST_NS)
@@ -211,15 +226,16 @@ void kl_trace_keep_latest(struct kl_trace *trace)
     }
 }
 
-void kl_ring_close(struct kl_reader *reader)
+static void close_ring(void *reader_state)
 {
+    struct ring_reader *reader = reader_state;
     close(reader->fd);
     kl_chunks_free(&reader->chunks);
     kl_staged_free(&reader->staged);
     free(reader);
 }
 
-static bool give_signal(struct kl_reader *reader, struct kl_event *event, enum kl_signal signal)
+static bool give_signal(struct ring_reader *reader, struct kl_event *event, enum kl_signal signal)
 {
     *event = (struct kl_event){.signal = signal};
     reader->has_delivered = true;
@@ -230,7 +246,7 @@ static bool give_signal(struct kl_reader *reader, struct kl_event *event, enum k
  * window just opens later. */
 static bool give_gap(struct kl_trace *trace, struct kl_event *event, uint64_t chunk_count)
 {
-    struct kl_reader *reader = trace->reader;
+    struct ring_reader *reader = reader_of(trace);
     reader->stage = BETWEEN_CHUNKS;
     if (trace->ending == KL_STILL_RUNNING && trace->wrapped && !reader->has_delivered) {
         seek_keyframe(reader);
@@ -245,7 +261,7 @@ static bool give_gap(struct kl_trace *trace, struct kl_event *event, uint64_t ch
 /* This and the next return whether they have filled in `event`. */
 static bool enter_chunk(struct kl_trace *trace, struct kl_event *event)
 {
-    struct kl_reader *reader = trace->reader;
+    struct ring_reader *reader = reader_of(trace);
     struct kl_chunks *chunks = &reader->chunks;
     bool at_end = reader->next_place >= chunks->places.count;
     uint64_t number =
@@ -280,7 +296,7 @@ static bool enter_chunk(struct kl_trace *trace, struct kl_event *event)
 
 static bool leave_chunk(struct kl_trace *trace, struct kl_event *event)
 {
-    struct kl_reader *reader = trace->reader;
+    struct ring_reader *reader = reader_of(trace);
     const struct kl_chunk *head = &reader->chunks.head;
     reader->stage = BETWEEN_CHUNKS;
     if (reader->codec.record_count != head->record_count)
@@ -295,19 +311,19 @@ static bool leave_chunk(struct kl_trace *trace, struct kl_event *event)
 /* False for a kind that only a later version knows. */
 static inline bool give_record(struct kl_trace *trace, struct kl_event *event)
 {
-    event->signal = trace->reader->in_keyframe ? KL_RESTATED : KL_HAPPENED;
+    event->signal = reader_of(trace)->in_keyframe ? KL_RESTATED : KL_HAPPENED;
     event->ns = moment_ns(trace, event->record.ticks);
     event->duration_ns = span_ns(trace, event->record.duration);
     if (event->record.kind == KL_ACTIVITY || event->record.kind == KL_PM_SAMPLE)
         event->record.field[KL_WORK_START] =
             (uint64_t)moment_ns(trace, event->record.field[KL_WORK_START]);
-    trace->reader->has_delivered = true;
+    reader_of(trace)->has_delivered = true;
     return event->record.kind && event->record.kind < KL_KIND_END;
 }
 
-bool kl_ring_next(struct kl_trace *trace, struct kl_event *event)
+static bool next_event(struct kl_trace *trace, struct kl_event *event)
 {
-    struct kl_reader *reader = trace->reader;
+    struct ring_reader *reader = reader_of(trace);
     for (bool given = false; !given;) {
         if (reader->stage == IN_CHUNK) {
             given = kl_decode(&reader->codec, &event->record, &event->thread)
@@ -318,7 +334,7 @@ bool kl_ring_next(struct kl_trace *trace, struct kl_event *event)
         } else {
             reader->in_keyframe = false;
             bool more = kl_staged_next(&reader->staged, &event->record, &event->thread);
-            trace->staging_damaged = reader->staged.damaged;
+            trace->end_is_damaged = reader->staged.damaged;
             if (!more)
                 return false;
             given = give_record(trace, event);
@@ -326,3 +342,49 @@ bool kl_ring_next(struct kl_trace *trace, struct kl_event *event)
     }
     return true;
 }
+
+static void describe_damage(const struct kl_trace *trace, struct kl_arena *arena,
+                            kl_sentences *sentences)
+{
+    if (!trace->has_header)
+        *KL_PUSH(sentences) =
+            "The file's header is damaged: its process and its last events are unknown.";
+    if (trace->header_was_mended)
+        *KL_PUSH(sentences) = "The file's header is damaged, but nothing was lost by it.";
+    if (trace->unreadable_chunks)
+        *KL_PUSH(sentences) =
+            kl_format(arena, "%s chunk%s %s; the rest was read.",
+                      kl_number((double)trace->unreadable_chunks).text,
+                      trace->unreadable_chunks == 1 ? " was" : "s were",
+                      trace->ending == KL_STILL_RUNNING ? "damaged, or overwritten while being read"
+                                                        : "damaged or cut off");
+    if (trace->end_is_damaged)
+        *KL_PUSH(sentences) =
+            "Some of the file's last events are damaged or cut off; the rest was read.";
+    if (trace->recorder_stopped)
+        *KL_PUSH(sentences) = "Recording stopped early, as the job's stderr says; the job went on.";
+    if (trace->ending == KL_ENDED_KILLED && trace->identity.durability == KL_DURABLE_ON_FLUSH)
+        *KL_PUSH(sentences) =
+            "Events were staged in memory, so the last quarter second may be missing.";
+}
+
+const struct kl_reader kl_ring_reader = {
+    .source =
+        {
+            .name = "trace",
+            .title = "A Kernalin trace",
+            .capabilities = KL_DRIVER_CALLS | KL_DRIVER_MEMORY | KL_ALLOCATOR_EVENTS |
+                            KL_ALLOCATOR_SETTINGS | KL_MEMORY_LIMIT | KL_PYTHON_GC | KL_TIMES |
+                            KL_WHOLE_RUN | KL_ENDING | KL_FULL_PATHS,
+            .has_mangled_nodes = true,
+            .if_damaged = "part of the trace is unreadable; copy or record it again",
+            .if_too_short =
+                "too little time after warm-up; let the loop run for two seconds or more",
+        },
+    .recognizes = has_header,
+    .open = open_ring,
+    .next = next_event,
+    .close = close_ring,
+    .keep_latest = keep_latest,
+    .describe_damage = describe_damage,
+};

@@ -123,7 +123,7 @@ static bool is_in_empty_cache(const struct kl_names *names, uint32_t stack)
 {
     const struct kl_name *frame = kl_frame(names, stack);
     const char *function = frame ? kl_string(names, frame->frame.function) : NULL;
-    return function && strcmp(function, "empty_cache") == 0;
+    return kl_frame_means(NULL, function, KL_EMPTYING_CACHE) != NULL;
 }
 
 /* The allocator releases memory unasked only for a request that then grows it or fails, and that
@@ -166,14 +166,8 @@ static void find_empty_cache_calls(struct kl_device_history *history, const stru
 static bool is_in_optimizer(const struct kl_names *names, uint32_t stack, struct kl_table *known)
 {
     struct edge *edge = kl_table_get(known, stack);
-    for (const struct kl_name *frame = NULL; !edge->value && (frame = kl_frame(names, stack));
-         stack = frame->frame.caller) {
-        const char *file = kl_string(names, frame->frame.file);
-        if (file && (strstr(file, "torch/optim/optimizer.py") ||
-                     strstr(file, "torch\\optim\\optimizer.py")))
-            edge->value = 2;
-    }
-    edge->value += !edge->value;
+    if (!edge->value)
+        edge->value = kl_stack_means(names, stack, KL_OPTIMIZER) ? 2 : 1;
     return edge->value == 2;
 }
 

@@ -177,15 +177,18 @@ static bool is_native_file(const char *file)
  * has that as a mangled type. */
 static struct kl_name judge_frame(struct kl_objects *objects, struct kl_frame frame)
 {
-    static const char prefix[] = "torch::autograd::generated::";
+
     const char *file = kl_string(objects->names, frame.file);
     const char *function = kl_string(objects->names, frame.function);
     if (file && frame.line && !is_native_file(file))
         return (struct kl_name){.kind = KL_NAME_PYTHON_FRAME, .frame = frame};
-    const char *end = function ? strstr(function, "::apply(") : NULL;
-    if (!end || strncmp(function, prefix, sizeof prefix - 1) != 0 || end < function + sizeof prefix)
+    const struct kl_framework_row *row = kl_frame_means(NULL, function, KL_BACKWARD_NODE);
+    if (!row)
         return (struct kl_name){0};
-    function += sizeof prefix - 1;
+    function = kl_after_prefix(row, function);
+    const char *end = strstr(function, "::apply(");
+    if (!end || end == function)
+        return (struct kl_name){0};
     char mangled[MAX_NODE_BYTES + 8];
     int length = end - function < MAX_NODE_BYTES ? (int)(end - function) : MAX_NODE_BYTES;
     snprintf(mangled, sizeof mangled, "%d%.*s", length, length, function);

@@ -1,12 +1,14 @@
 #include "decoder/read/snapshot/snapshot.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "decoder/base/units.h"
+#include "decoder/read/input.h"
+#include "decoder/read/pickle_opcodes.h"
 #include "decoder/read/snapshot/initial_state.h"
 #include "decoder/read/snapshot/pickle.h"
 
-#define STEP_PREFIX "Optimizer.step#"
 #define MAX_MICROSECONDS ((uint64_t)1 << 47) /* four years */
 
 enum {
@@ -20,7 +22,7 @@ enum stage {
     EVENTS,
 };
 
-struct kl_snapshot {
+struct snapshot_reader {
     struct kl_device_history history[KL_MAX_DEVICES];
     unsigned device_count;
     uint64_t event_count;
@@ -61,9 +63,11 @@ static void read_settings(struct kl_trace *trace, const struct kl_objects *objec
         text = kl_format(arena, "%s%sgarbage_collection_threshold:%g", text, *text ? "," : "",
                          (double)threshold / 1e6);
     kl_conf_apply(conf, text, KL_UNKNOWN_RELEASE, true, arena);
-    trace->lacks_settings = !settings.count;
+    struct snapshot_reader *snapshot = trace->reader_state;
+    if (settings.count)
+        trace->source.capabilities |= KL_ALLOCATOR_SETTINGS;
     if (settings.count || *text)
-        trace->snapshot->settings = kl_names_append_string(&trace->names, text, strlen(text));
+        snapshot->settings = kl_names_append_string(&trace->names, text, strlen(text));
 }
 
 static bool are_all(kl_values values, enum kl_tag tag)
@@ -75,7 +79,7 @@ static bool are_all(kl_values values, enum kl_tag tag)
     return true;
 }
 
-static const char *take_events(struct kl_snapshot *snapshot, const struct kl_objects *objects,
+static const char *take_events(struct snapshot_reader *snapshot, const struct kl_objects *objects,
                                kl_values traces)
 {
     for (unsigned device = 0; device < traces.count; device++) {
@@ -105,7 +109,7 @@ static const char *take_events(struct kl_snapshot *snapshot, const struct kl_obj
 }
 
 /* Several optimizers, or a wrapped one, count once: by the outermost marks of the first name. */
-static void take_steps(struct kl_snapshot *snapshot, const struct kl_objects *objects,
+static void take_steps(struct snapshot_reader *snapshot, const struct kl_objects *objects,
                        kl_values marks)
 {
     uint32_t name = 0;
@@ -116,7 +120,7 @@ static void take_steps(struct kl_snapshot *snapshot, const struct kl_objects *ob
         const struct kl_annotation *mark =
             &objects->annotations.item[kl_payload(marks.item[index], KL_TAG_ANNOTATION)];
         const char *text = kl_string(objects->names, mark->name);
-        if (!name && text && strncmp(text, STEP_PREFIX, sizeof STEP_PREFIX - 1) == 0)
+        if (!name && kl_range_means(text, KL_OPTIMIZER_STEP))
             name = mark->name;
         if (!name || mark->name != name)
             continue;
@@ -129,7 +133,7 @@ static void take_steps(struct kl_snapshot *snapshot, const struct kl_objects *ob
 static const char *assemble(struct kl_trace *trace, struct kl_objects *objects, kl_value root_value,
                             struct kl_arena *arena)
 {
-    struct kl_snapshot *snapshot = trace->snapshot;
+    struct snapshot_reader *snapshot = trace->reader_state;
     struct kl_dict root = kl_dict_of(objects, root_value);
     struct kl_conf conf = kl_default_conf();
     /* torch.cuda.memory_snapshot() gives the segments alone. */
@@ -164,17 +168,40 @@ static const char *assemble(struct kl_trace *trace, struct kl_objects *objects, 
     return NULL;
 }
 
-const char *kl_snapshot_open(struct kl_trace *trace, const char *path, struct kl_arena *arena)
+/* A pickle begins with its protocol. */
+static bool is_pickle(int fd)
+{
+    uint8_t start[2];
+    kl_read_at(fd, 0, start, sizeof start);
+    return start[0] == PROTO && start[1] >= 2 && start[1] < 16;
+}
+
+static bool has_windows_paths(const struct kl_names *names)
+{
+    for (size_t id = 0; id < names->capacity; id++) {
+        const struct kl_name *frame = kl_name(names, id, KL_NAME_PYTHON_FRAME);
+        if (frame && kl_file_means(kl_string(names, frame->frame.file), KL_ON_WINDOWS))
+            return true;
+    }
+    return false;
+}
+
+static const char *open_snapshot(struct kl_trace *trace, int fd, const char *path,
+                                 struct kl_arena *arena)
 {
     struct kl_objects objects;
     kl_value root = 0;
-    trace->snapshot = kl_new(1, sizeof *trace->snapshot);
+    struct snapshot_reader *snapshot = kl_new(1, sizeof *snapshot);
+    trace->reader_state = snapshot;
+    close(fd);
     kl_objects_init(&objects, &trace->names);
     const char *error = kl_pickle_read(path, &objects, &root, arena);
     if (!error)
         error = assemble(trace, &objects, root, arena);
-    trace->lacks_times = !trace->snapshot->start_us;
-    trace->identity.start.wall_ns = trace->snapshot->start_us * KL_US;
+    if (snapshot->start_us)
+        trace->source.capabilities |= KL_TIMES;
+    trace->ran_on_windows = has_windows_paths(&trace->names);
+    trace->identity.start.wall_ns = snapshot->start_us * KL_US;
     trace->origin_ns = (int64_t)(trace->identity.start.wall_ns & INT64_MAX);
     trace->likely_release = objects.likely_release;
     trace->lost[KL_LOSS_NAMES] = objects.dropped_stacks;
@@ -182,8 +209,9 @@ const char *kl_snapshot_open(struct kl_trace *trace, const char *path, struct kl
     return error;
 }
 
-void kl_snapshot_close(struct kl_snapshot *snapshot)
+static void close_snapshot(void *reader_state)
 {
+    struct snapshot_reader *snapshot = reader_state;
     for (unsigned device = 0; device < KL_MAX_DEVICES; device++) {
         free(snapshot->history[device].opening.item);
         free(snapshot->history[device].events.item);
@@ -192,7 +220,7 @@ void kl_snapshot_close(struct kl_snapshot *snapshot)
     free(snapshot);
 }
 
-static bool give(const struct kl_snapshot *snapshot, struct kl_event *event, uint8_t kind,
+static bool give(const struct snapshot_reader *snapshot, struct kl_event *event, uint8_t kind,
                  uint8_t op, uint8_t field_count)
 {
     *event = (struct kl_event){
@@ -203,7 +231,7 @@ static bool give(const struct kl_snapshot *snapshot, struct kl_event *event, uin
     return true;
 }
 
-static bool give_allocator(const struct kl_snapshot *snapshot, struct kl_event *event,
+static bool give_allocator(const struct snapshot_reader *snapshot, struct kl_event *event,
                            const struct kl_snapshot_event *source, unsigned device)
 {
     struct kl_record *record = &event->record;
@@ -219,7 +247,7 @@ static bool give_allocator(const struct kl_snapshot *snapshot, struct kl_event *
     return true;
 }
 
-static bool give_step(const struct kl_snapshot *snapshot, struct kl_event *event)
+static bool give_step(const struct snapshot_reader *snapshot, struct kl_event *event)
 {
     give(snapshot, event, KL_MARK, KL_MARK_OPTIMIZER, KL_VALUE_FIELDS);
     event->record.flags = KL_OPENS_STEP;
@@ -227,7 +255,7 @@ static bool give_step(const struct kl_snapshot *snapshot, struct kl_event *event
 }
 
 /* Time never goes back, whatever the file says. */
-static void advance(struct kl_snapshot *snapshot, uint64_t time_us)
+static void advance(struct snapshot_reader *snapshot, uint64_t time_us)
 {
     uint64_t since_us = time_us - snapshot->start_us;
     if (snapshot->start_us && since_us < MAX_MICROSECONDS &&
@@ -235,7 +263,7 @@ static void advance(struct kl_snapshot *snapshot, uint64_t time_us)
         snapshot->ns = (int64_t)since_us * KL_US;
 }
 
-static struct kl_snapshot_event *earliest(struct kl_snapshot *snapshot, unsigned *device)
+static struct kl_snapshot_event *earliest(struct snapshot_reader *snapshot, unsigned *device)
 {
     struct kl_snapshot_event *found = NULL;
     for (unsigned index = 0; index < snapshot->device_count; index++) {
@@ -249,9 +277,9 @@ static struct kl_snapshot_event *earliest(struct kl_snapshot *snapshot, unsigned
     return found;
 }
 
-static bool next_event(struct kl_trace *trace, struct kl_event *event)
+static bool next_of_history(struct kl_trace *trace, struct kl_event *event)
 {
-    struct kl_snapshot *snapshot = trace->snapshot;
+    struct snapshot_reader *snapshot = trace->reader_state;
     unsigned device = 0;
     struct kl_snapshot_event *source = earliest(snapshot, &device);
     if (!source)
@@ -278,7 +306,7 @@ static bool next_event(struct kl_trace *trace, struct kl_event *event)
     return give_allocator(snapshot, event, source, device);
 }
 
-static bool next_of_opening(struct kl_snapshot *snapshot, struct kl_event *event)
+static bool next_of_opening(struct snapshot_reader *snapshot, struct kl_event *event)
 {
     for (; snapshot->device < snapshot->device_count; snapshot->next[snapshot->device++] = 0) {
         const kl_snapshot_events *opening = &snapshot->history[snapshot->device].opening;
@@ -291,11 +319,11 @@ static bool next_of_opening(struct kl_snapshot *snapshot, struct kl_event *event
     return true;
 }
 
-bool kl_snapshot_next(struct kl_trace *trace, struct kl_event *event)
+static bool next_event(struct kl_trace *trace, struct kl_event *event)
 {
-    struct kl_snapshot *snapshot = trace->snapshot;
+    struct snapshot_reader *snapshot = trace->reader_state;
     if (snapshot->stage == EVENTS)
-        return next_event(trace, event);
+        return next_of_history(trace, event);
     if (snapshot->stage == OPENING)
         return next_of_opening(snapshot, event);
     if (snapshot->stage == BEGINNING) {
@@ -308,3 +336,22 @@ bool kl_snapshot_next(struct kl_trace *trace, struct kl_event *event)
     snapshot->stage = OPENING;
     return true;
 }
+
+const struct kl_reader kl_snapshot_reader = {
+    .source =
+        {
+            .name = "snapshot",
+            .title = "A PyTorch memory snapshot",
+            .capabilities = KL_ALLOCATOR_EVENTS | KL_FINAL_SEGMENTS | KL_FULL_PATHS,
+            .lacks =
+                {{KL_DRIVER_CALLS,
+                  "a snapshot shows no calls to the driver; record the job with `kernalin run`",
+                  .limits_verdict = true}},
+            .is_from_pytorch = true,
+            .has_mangled_nodes = true,
+        },
+    .recognizes = is_pickle,
+    .open = open_snapshot,
+    .next = next_event,
+    .close = close_snapshot,
+};

@@ -107,24 +107,26 @@ static void put_step(struct writer *writer, const struct kl_model *model, int64_
     double live_bytes = 0;
     double reserved_bytes = 0;
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
-        const struct kl_cache *cache = model->device[index] ? &model->device[index]->cache : NULL;
-        bool is_known = !model->trace->profile && (!cache || cache->valid);
+        const struct kl_cache *cache =
+            model->device[index] ? &model->device[index]->memory->cache : NULL;
+        bool is_known = kl_has(model->trace, KL_ALLOCATOR_EVENTS) && (!cache || cache->valid);
         live_bytes += if_known(is_known, cache ? (double)cache->usage.live_bytes : 0);
         reserved_bytes += if_known(is_known, cache ? (double)cache->usage.reserved_bytes : 0);
     }
-    kl_cell_number(table, (double)model->last_step);
+    kl_cell_number(table, (double)model->run->last_step);
     kl_cell_number(table, time_us(model->trace, ns));
     kl_cell_number(table, if_known(is_whole, (double)(ns - writer->step_ns)));
-    kl_cell_number(table, if_known(is_whole && model->recorder_cost.level < KL_SHED_WORK &&
-                                       model->counts.shed_launches == writer->at_step.shed_launches,
-                                   (double)(kl_all_launches(&model->counts) -
-                                            kl_all_launches(&writer->at_step))));
     kl_cell_number(table,
-                   if_known(is_whole && !model->trace->profile,
-                            (double)(model->counts.tensor_allocs - writer->at_step.tensor_allocs)));
+                   if_known(is_whole && model->run->recorder_cost.level < KL_SHED_WORK &&
+                                model->run->counts.shed_launches == writer->at_step.shed_launches,
+                            (double)(kl_all_launches(&model->run->counts) -
+                                     kl_all_launches(&writer->at_step))));
+    kl_cell_number(table, if_known(is_whole && kl_has(model->trace, KL_ALLOCATOR_EVENTS),
+                                   (double)(model->run->counts.tensor_allocs -
+                                            writer->at_step.tensor_allocs)));
     kl_cell_number(table, live_bytes);
     kl_cell_number(table, reserved_bytes);
-    writer->at_step = model->counts;
+    writer->at_step = model->run->counts;
     writer->step_ns = ns;
 }
 
@@ -184,7 +186,7 @@ static void put_kernels(struct writer *writer, const struct kl_device_model *dev
 {
     struct kl_table weights = kl_time_by_stack(&writer->loaded, device);
     struct kl_table rows = KL_TABLE_OF(struct row);
-    bool is_exact = kl_time_view_of(device).basis == KL_BASIS_EXACT;
+    bool is_exact = kl_time_view_of(writer->loaded.trace, device->time).basis == KL_BASIS_EXACT;
     for (size_t index = 0; index < weights.count; index++) {
         const struct kl_flame_row *weight = kl_table_at(&weights, index);
         struct row *row = row_of(writer, &rows, device->index, weight->stack, weight->leaf);
@@ -234,9 +236,10 @@ static void put_devices(struct writer *writer)
 /* The whole run, of which the file may hold only the end; or else the window asked for. */
 static double duration_of(const struct kl_summary *process)
 {
-    if (process->has_header && !process->is_limited)
-        return fmax((double)process->heartbeat_ns, (double)process->last_ns);
-    return if_known(!process->lacks_times, (double)(process->last_ns - process->first_ns));
+    if (process->coverage.has_header && !process->coverage.is_limited)
+        return fmax((double)process->end.heartbeat_ns, (double)process->run.last_ns);
+    return if_known(kl_provides(&process->source, KL_TIMES),
+                    (double)(process->run.last_ns - process->run.first_ns));
 }
 
 static double metric_of(const struct kl_finding *finding, const char *name)
@@ -250,10 +253,11 @@ static void put_finding(const struct writer *writer, const struct kl_summary *pr
 {
     struct kl_parquet *table = begin_row(writer, KL_FINDINGS_TABLE);
     const struct kl_metric *cause = kl_metric_of(&finding->metrics, "cause");
-    double stepping_ns = process->wrapped ? duration_of(process) : NAN;
-    for (size_t index = 0; index < process->device_count && !process->wrapped; index++) {
+    double stepping_ns = process->coverage.wrapped ? duration_of(process) : NAN;
+    for (size_t index = 0; index < process->device_count && !process->coverage.wrapped; index++) {
         if (process->device[index].index == finding->device && process->device[index].time)
-            stepping_ns = process->device[index].time->total_ns + (double)process->shed_steady_ns;
+            stepping_ns =
+                process->device[index].time->total_ns + (double)process->run.shed_steady_ns;
     }
     kl_cell_integer(table, finding->device);
     kl_cell_text(table, finding->rule);
@@ -274,7 +278,7 @@ static const char *script_of(struct kl_loaded_trace *loaded)
 {
     const char *script = NULL;
     const struct kl_name *frame = NULL;
-    for (uint32_t stack = loaded->model->last_activity.last_stack;
+    for (uint32_t stack = loaded->model->run->last_activity.last_stack;
          (frame = kl_frame(&loaded->trace->names, stack)); stack = frame->frame.caller) {
         struct kl_place place = kl_place_of(&loaded->sites, stack);
         script = kl_is_users(&loaded->sites, &place) ? place.file : script;
@@ -290,13 +294,14 @@ static void put_gpus(struct kl_parquet *table, const struct kl_summary *process)
     double reserved = NAN;
     for (size_t index = 0; index < process->device_count; index++) {
         gpus += process->device[index].launches > 0;
-        requested = fmax(requested, process->device[index].peak_requested_bytes);
-        reserved = fmax(reserved, process->device[index].peak_reserved_bytes);
+        requested = fmax(requested, process->device[index].memory.peak_requested_bytes);
+        reserved = fmax(reserved, process->device[index].memory.peak_reserved_bytes);
     }
     kl_cell_text(table, device ? device->name : NULL);
     kl_cell_text(table, device ? device->uuid : NULL);
-    kl_cell_number(table, if_known(!process->is_snapshot, gpus));
-    kl_cell_number(table, if_known(!process->is_snapshot, gpus * duration_of(process) / HOUR_NS));
+    kl_cell_number(table, if_known(kl_provides(&process->source, KL_DRIVER_CALLS), gpus));
+    kl_cell_number(table, if_known(kl_provides(&process->source, KL_DRIVER_CALLS),
+                                   gpus * duration_of(process) / HOUR_NS));
     kl_cell_number(table, device ? device->busy_share : NAN);
     kl_cell_number(table, requested);
     kl_cell_number(table, reserved);
@@ -305,42 +310,47 @@ static void put_gpus(struct kl_parquet *table, const struct kl_summary *process)
 static void put_process(struct writer *writer, const struct kl_report *report)
 {
     const struct kl_summary *process = report->processes.item;
-    const struct kl_counts *counts = &process->counts;
+    const struct kl_counts *counts = &process->run.counts;
     struct kl_parquet *table = begin_row(writer, KL_PROCESSES_TABLE);
     kl_cell_text(table, process->path);
-    kl_cell_text(table,
-                 process->is_profile ? "profile" : (process->is_snapshot ? "snapshot" : "trace"));
+    kl_cell_text(table, process->source.name);
     kl_cell_text(table, *process->job.name ? process->job.name : NULL);
     kl_cell_text(table, script_of(&writer->loaded));
     kl_cell_number(table, if_known(process->rank >= 0, process->rank));
-    kl_cell_text(table, process->has_header ? process->identity.host : NULL);
+    kl_cell_text(table, process->coverage.has_header ? process->identity.host : NULL);
     kl_cell_number(table, if_known(process->identity.pid, process->identity.pid));
     kl_cell_number(table, time_us(writer->loaded.trace, 0));
     kl_cell_number(table, duration_of(process));
-    kl_cell_number(table,
-                   if_known(!process->lacks_times, (double)(process->last_ns - process->first_ns)));
-    kl_cell_text(table, kl_ending_names[process->ending]);
-    kl_cell_number(table, if_known(process->exit_status >= 0, process->exit_status));
+    kl_cell_number(table, if_known(kl_provides(&process->source, KL_TIMES),
+                                   (double)(process->run.last_ns - process->run.first_ns)));
+    kl_cell_text(table, kl_ending_names[process->end.ending]);
+    kl_cell_number(table, if_known(process->end.exit_status >= 0, process->end.exit_status));
     kl_cell_text(table, process->fact[KL_FACT_TORCH_VERSION]);
     put_gpus(table, process);
-    kl_cell_number(table, (double)process->steps);
-    kl_cell_number(table, process->median_step_ns);
-    kl_cell_number(table, process->p95_step_ns);
+    kl_cell_number(table, (double)process->steps.count);
+    kl_cell_number(table, process->steps.median_ns);
+    kl_cell_number(table, process->steps.p95_ns);
     kl_cell_number(table, (double)counts->events);
-    kl_cell_number(table, if_known(!process->is_snapshot, (double)counts->launches));
-    kl_cell_number(table, if_known(!process->is_snapshot, (double)counts->graph_launches));
-    kl_cell_number(table, if_known(!process->is_snapshot, (double)counts->driver_allocs));
-    kl_cell_number(table, if_known(!process->is_profile, (double)counts->tensor_allocs));
-    kl_cell_number(table, if_known(process->has_header, (double)process->lost_events));
-    kl_cell_number(table, process->cost_share);
+    kl_cell_number(
+        table, if_known(kl_provides(&process->source, KL_DRIVER_CALLS), (double)counts->launches));
+    kl_cell_number(table, if_known(kl_provides(&process->source, KL_DRIVER_CALLS),
+                                   (double)counts->graph_launches));
+    kl_cell_number(table, if_known(kl_provides(&process->source, KL_DRIVER_CALLS),
+                                   (double)counts->driver_allocs));
+    kl_cell_number(table, if_known(kl_provides(&process->source, KL_ALLOCATOR_EVENTS),
+                                   (double)counts->tensor_allocs));
+    kl_cell_number(table,
+                   if_known(process->coverage.has_header, (double)process->coverage.lost_events));
+    kl_cell_number(table, process->run.cost_share);
     kl_cell_text(table, report->verdict);
 }
 
 const char *kl_render_tables(FILE *const files[KL_FLEET_TABLES], const char *path, const char *id,
-                             struct kl_window window, struct kl_arena *arena)
+                             struct kl_window window, struct kl_symbol_cache *symbols,
+                             struct kl_arena *arena)
 {
     struct writer writer = {id, .sites = KL_TABLE_OF(struct row), .step_ns = -1};
-    struct kl_model_options options = {.on_event = follow, .context = &writer};
+    struct kl_model_options options = {.symbols = symbols, .on_event = follow, .context = &writer};
     for (unsigned which = 0; which < KL_FLEET_TABLES && files[which]; which++)
         writer.table[which] = kl_parquet_open(files[which], schemas[which]);
     const char *error = kl_load_trace(&writer.loaded, path, window, options, arena);

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "decoder/model/stacks/addr2line.h"
 #include "decoder/read/window.h"
 
 enum kl_fleet_table {
@@ -21,6 +22,7 @@ extern const char *const kl_table_names[KL_FLEET_TABLES];
 /* Writes a Parquet file to each; that for the events may be NULL. Returns NULL, or what is wrong
  * with the trace. */
 const char *kl_render_tables(FILE *const files[KL_FLEET_TABLES], const char *path, const char *id,
-                             struct kl_window window, struct kl_arena *arena);
+                             struct kl_window window, struct kl_symbol_cache *symbols,
+                             struct kl_arena *arena);
 
 #endif

@@ -54,8 +54,8 @@ static void open_process(struct writer *writer)
     const char *name = trace->has_header ? kl_format(arena, "%s on %s", trace->identity.program,
                                                      trace->identity.host)
                                          : "process";
-    if (kl_rank_of(trace) >= 0)
-        name = kl_format(arena, "rank %d: %s", kl_rank_of(trace), name);
+    if (trace->rank >= 0)
+        name = kl_format(arena, "rank %d: %s", trace->rank, name);
     writer->tracks = (struct kl_tracks){perfetto->out, (uint32_t)perfetto->pids.count,
                                         .origin_ns = trace->origin_ns};
     kl_tracks_open(&writer->tracks, writer->pid, name);
@@ -237,10 +237,11 @@ static void put_memory(struct writer *writer, const struct kl_model *model,
     static const char *const names[] = {"live tensors", "reserved by PyTorch", "from the driver"};
     unsigned index = event->record.device < KL_MAX_DEVICES ? event->record.device : 0;
     const struct kl_device_model *device = model->device[index];
-    if (!device || !device->cache.valid || model->trace->profile)
+    if (!device || !device->memory->cache.valid || !kl_has(model->trace, KL_ALLOCATOR_EVENTS))
         return;
-    uint64_t bytes[] = {device->cache.usage.live_bytes, device->cache.usage.reserved_bytes,
-                        model->driver_memory.bytes[index]};
+    uint64_t bytes[] = {device->memory->cache.usage.live_bytes,
+                        device->memory->cache.usage.reserved_bytes,
+                        model->memory->driver_memory.bytes[index]};
     for (unsigned which = 0; which < KL_COUNT(names); which++) {
         struct track *track = track_of(writer, MEMORY, index, which);
         if (!bytes[which] && !track->is_described)
@@ -261,7 +262,7 @@ static void put_moment(struct writer *writer, const struct kl_event *event, cons
 static void put_step(struct writer *writer, const struct kl_model *model, int64_t ns)
 {
     struct track *track = track_of(writer, STEPS, 0, 0);
-    snprintf(writer->text, sizeof writer->text, "step %" PRIu64, model->last_step);
+    snprintf(writer->text, sizeof writer->text, "step %" PRIu64, model->run->last_step);
     if (track->is_described)
         put_slice(writer, track, (struct kl_slice){.name = "step", .detail = writer->text}, ns);
     else
@@ -279,7 +280,7 @@ static void put_event(void *context, const struct kl_model *model, const struct 
         open_process(writer);
     writer->perfetto->events++;
     writer->last_ns = event->ns;
-    if (record->kind <= KL_DRIVER_FREE && !model->trace->snapshot)
+    if (record->kind <= KL_DRIVER_FREE && kl_has(model->trace, KL_DRIVER_CALLS))
         put_call(writer, event);
     if (record->kind >= KL_DRIVER_ALLOC && record->kind <= KL_ALLOCATOR)
         put_memory(writer, model, event);
@@ -301,8 +302,10 @@ const char *kl_perfetto_add(struct kl_perfetto *perfetto, const char *path, stru
                             struct kl_arena *arena)
 {
     struct writer writer = {.perfetto = perfetto, .known = KL_TABLE_OF(struct track)};
-    struct kl_model_options options = {
-        .on_event = put_event, .on_interval = put_estimate, .context = &writer};
+    struct kl_model_options options = {.symbols = perfetto->symbols,
+                                       .on_event = put_event,
+                                       .on_interval = put_estimate,
+                                       .context = &writer};
     const char *error = kl_load_trace(&writer.loaded, path, window, options, arena);
     for (size_t index = 0; index < writer.known.count; index++)
         end_ranges(&writer, kl_table_at(&writer.known, index), 0, writer.last_ns);

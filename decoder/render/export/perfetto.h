@@ -7,9 +7,10 @@
 
 #include "decoder/model/loaded_trace.h"
 
-/* Zeroed but for `out`, it is ready for use. */
+/* Zeroed but for the first two, it is ready for use. */
 struct kl_perfetto {
     FILE *out;
+    struct kl_symbol_cache *symbols;
     KL_LIST(uint32_t) pids; /* taken so far */
     uint64_t events;
 };

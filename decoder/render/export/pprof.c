@@ -147,8 +147,8 @@ static void put_sample(struct kl_pprof *profile, struct kl_loaded_trace *loaded,
     put_label(profile, &sample, "device", device);
     if (identity->pid)
         put_label(profile, &sample, "pid", identity->pid);
-    if (kl_rank_of(loaded->trace) >= 0)
-        put_label(profile, &sample, "rank", kl_rank_of(loaded->trace));
+    if (loaded->trace->rank >= 0)
+        put_label(profile, &sample, "rank", loaded->trace->rank);
     kl_pb_close(&sample, start);
     for (size_t index = 0; index < sample.count; index++)
         *KL_PUSH(&profile->message) = sample.item[index];

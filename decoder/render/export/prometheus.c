@@ -1,8 +1,9 @@
+#include "decoder/render/export/prometheus.h"
+
 #include <math.h>
 
 #include "decoder/findings/ranks/ranks.h"
 #include "decoder/render/safe_text.h"
-#include "decoder/render/text/watch.h"
 
 struct exposition {
     FILE *out;
@@ -90,7 +91,7 @@ static void put_age(const struct exposition *page, const struct kl_watched *watc
 
 static void put_cost(const struct exposition *page, const struct kl_watched *watched)
 {
-    put(page, watched, "", watched->report ? kl_summary_of(watched)->cost_share : NAN);
+    put(page, watched, "", watched->report ? kl_summary_of(watched)->run.cost_share : NAN);
 }
 
 static void put_of_gpu(const struct exposition *page, const struct kl_watched *watched,
@@ -122,7 +123,7 @@ static void put_capacity(const struct exposition *page, const struct kl_watched 
 {
     for (size_t place = 0; place < count_gpus(watched); place++) {
         const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
-        put_of_gpu(page, watched, gpu, NULL, gpu->total_bytes);
+        put_of_gpu(page, watched, gpu, NULL, gpu->memory.total_bytes);
     }
 }
 
@@ -133,7 +134,7 @@ static void put_memory_breakdown(const struct exposition *page, const struct kl_
     for (size_t place = 0; place < count_gpus(watched); place++) {
         const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
 
-        const struct kl_gpu_breakdown *breakdown = gpu->breakdown;
+        const struct kl_gpu_breakdown *breakdown = gpu->memory.breakdown;
         if (!breakdown)
             continue;
         const struct kl_cache_breakdown *cache = &breakdown->cache;

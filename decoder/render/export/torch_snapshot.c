@@ -19,20 +19,20 @@ struct writer {
     const struct kl_model *model;
 };
 
-static struct kl_moment *last_state(struct kl_device_model *device)
+static const struct kl_moment *last_state(const struct kl_device_model *device)
 {
-    return device ? &device->cache.moment[KL_AT_CHOICE] : NULL;
+    return device ? &device->memory->cache.moment[KL_AT_CHOICE] : NULL;
 }
 
 const char *kl_against_snapshot(const struct kl_model *model)
 {
     const char *obstacle = "it holds no GPU work";
     for (unsigned index = KL_MAX_DEVICES; index--;) {
-        struct kl_device_model *device = model->device[index];
-        if (device && !device->cache.reports_only &&
-            (device->event_log.count || last_state(device)->segments.count))
+        const struct kl_device_model *device = model->device[index];
+        if (device && !device->memory->cache.reports_only &&
+            (device->memory->event_log.count || last_state(device)->segments.count))
             return NULL;
-        obstacle = device ? kl_against_replay(model, device) : obstacle;
+        obstacle = device ? kl_against_replay(model->trace, device->memory) : obstacle;
     }
     return obstacle;
 }
@@ -76,7 +76,7 @@ static void end_item(struct writer *writer)
 static void put_time(struct writer *writer, uint64_t ns)
 {
     const struct kl_trace *trace = writer->model->trace;
-    if (!trace->lacks_times)
+    if (kl_has(trace, KL_TIMES))
         put_number(writer, "time_us", (trace->identity.start.wall_ns + ns) / KL_US);
 }
 
@@ -165,7 +165,7 @@ static int by_address(const void *left, const void *right)
 }
 
 /* PyTorch shows each run of mapped pages as one segment. */
-static void put_segments(struct writer *writer, struct kl_moment *state, unsigned device)
+static void put_segments(struct writer *writer, const struct kl_moment *state, unsigned device)
 {
     size_t next_block = 0;
     kl_sort(state->blocks.item, state->blocks.count, sizeof *state->blocks.item, by_address);
@@ -224,8 +224,9 @@ static uint64_t put_events(struct writer *writer, const struct kl_event_log *eve
 
 static void put_settings(struct writer *writer)
 {
-    const struct kl_conf *conf = &writer->model->conf;
-    const char *text = kl_settings(writer->model);
+    const struct kl_conf *conf = &writer->model->memory->conf;
+    const char *text =
+        kl_string(&writer->model->trace->names, kl_settings_id(writer->model->memory));
     kl_pickle_text(&writer->pickler, "allocator_settings");
     kl_pickle_begin_dict(&writer->pickler);
     put_text(writer, "PYTORCH_CUDA_ALLOC_CONF", text ? text : "");
@@ -241,12 +242,12 @@ static void put_settings(struct writer *writer)
 static void put_steps(struct writer *writer)
 {
     begin_list(writer, "external_annotations");
-    for (size_t index = 0; index < 2 * writer->model->steps_ns.count; index++) {
+    for (size_t index = 0; index < 2 * writer->model->run->steps_ns.count; index++) {
         kl_pickle_begin_dict(&writer->pickler);
         put_text(writer, "stage", index % 2 ? "END" : "START");
         put_text(writer, "name", "Optimizer.step#step");
         put_number(writer, "device", 0);
-        put_time(writer, (uint64_t)writer->model->steps_ns.item[index / 2]);
+        put_time(writer, (uint64_t)writer->model->run->steps_ns.item[index / 2]);
         end_item(writer);
     }
     kl_pickle_end_list(&writer->pickler);
@@ -255,7 +256,8 @@ static void put_steps(struct writer *writer)
 uint64_t kl_render_snapshot(FILE *out, struct kl_model *model, uint64_t most_events)
 {
     struct kl_arena arena = {0};
-    struct writer writer = {kl_pickle_writer_open(out), kl_sites_new(model->trace, &arena), model};
+    struct writer writer = {kl_pickle_writer_open(out), kl_sites_new(model->trace, NULL, &arena),
+                            model};
     unsigned device_count = 0;
     uint64_t written = 0;
     kl_pickle_begin_dict(&writer.pickler);
@@ -270,7 +272,7 @@ uint64_t kl_render_snapshot(FILE *out, struct kl_model *model, uint64_t most_eve
     for (unsigned index = 0; index < device_count; index++) {
         kl_pickle_begin_list(&writer.pickler);
         if (model->device[index])
-            written += put_events(&writer, &model->device[index]->event_log, most_events);
+            written += put_events(&writer, &model->device[index]->memory->event_log, most_events);
         kl_pickle_end_list(&writer.pickler);
     }
     kl_pickle_end_list(&writer.pickler);

@@ -2,10 +2,11 @@
 
 #include <math.h>
 
-#include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/wording.h"
 #include "decoder/render/html/charts.h"
 #include "decoder/render/html/source_excerpt.h"
+#include "decoder/render/json/report.h"
 #include "decoder/render/text/report_parts.h"
 
 /* These keep the page under 10 MB. */
@@ -71,15 +72,13 @@ static void put_findings(yajl_gen json, struct kl_report *report)
     kl_json_begin_array(json, "findings");
     for (size_t index = 0; index < report->findings.count && index < MAX_FINDINGS; index++) {
         const struct kl_finding *finding = &report->findings.item[index];
-        const struct kl_rule *rule = kl_rules;
-        while (strcmp(rule->name, finding->rule) != 0)
-            rule++;
+
         kl_json_begin_object(json, NULL);
         kl_json_finding(json, "finding", report, finding);
-        kl_json_text(json, "area", areas[rule->area]);
+        kl_json_text(json, "area", areas[kl_rule_named(finding->rule)->area]);
         kl_json_text(json, "prefix", kl_finding_prefix(report, finding));
         kl_json_excerpt(json, "source", &finding->site.place,
-                        report->processes.item[finding->process].origin_ns);
+                        report->processes.item[finding->process].run.origin_ns);
         put_table(json, &report->arena, &finding->table);
         yajl_gen_map_close(json);
     }
@@ -88,12 +87,13 @@ static void put_findings(yajl_gen json, struct kl_report *report)
 
 static const char *label_of(struct kl_report *report, size_t index)
 {
-    return kl_process_set_text(report, (struct kl_process_set){&index, 1}, true);
+    return kl_process_set_text(&report->arena, &report->processes,
+                               (struct kl_process_set){&index, 1}, true);
 }
 
 static void put_process_list(yajl_gen json, struct kl_report *report)
 {
-    kl_json_text(json, "missing", report->missing_text);
+    kl_json_text(json, "missing", report->job.missing_text);
     kl_json_count(json, "process_count", report->processes.count);
     kl_json_begin_array(json, "processes");
     for (size_t index = 0; index < report->processes.count && index < MAX_LISTED_PROCESSES;
@@ -104,11 +104,11 @@ static void put_process_list(yajl_gen json, struct kl_report *report)
         kl_json_text(json, "label", label_of(report, index));
         kl_json_number(json, "order", process->rank < 0 ? (double)index : (double)process->rank);
         kl_json_text(json, "host", process->identity.host);
-        kl_json_text(json, "ended", kl_ending_names[process->ending]);
-        kl_json_number(json, "last_step", process->last_step ? (double)process->last_step : NAN);
-        kl_json_number(json, "step_ns", process->median_step_ns);
+        kl_json_text(json, "ended", kl_ending_names[process->end.ending]);
+        kl_json_number(json, "last_step", process->steps.last ? (double)process->steps.last : NAN);
+        kl_json_number(json, "step_ns", process->steps.median_ns);
         kl_json_number(json, "busy", device ? device->busy_share : NAN);
-        kl_json_number(json, "peak", device ? device->peak_reserved_bytes : NAN);
+        kl_json_number(json, "peak", device ? device->memory.peak_reserved_bytes : NAN);
         yajl_gen_map_close(json);
     }
     yajl_gen_array_close(json);
@@ -154,7 +154,7 @@ static void put_view(yajl_gen json, struct kl_report *report, size_t index, size
         if (device && (summary == kl_main_device(process) || drawn > 1)) {
             drawn -= summary != kl_main_device(process);
             kl_json_memory_chart(json, &loaded, device, report->limit_bytes);
-            kl_json_charts(json, &device->charts);
+            kl_json_charts(json, device->charts);
             kl_json_flames(json, &loaded, device);
         }
         yajl_gen_map_close(json);

@@ -3,6 +3,8 @@
 #ifndef KL_RENDER_HTML_HTML_H
 #define KL_RENDER_HTML_HTML_H
 
+#include <stdio.h>
+
 #include "decoder/render/render.h"
 
 void kl_render_html(FILE *out, struct kl_report *report, const struct kl_text_options *options);

@@ -1,8 +1,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/report/whatif.h"
+#include "decoder/findings/wording.h"
 #include "decoder/render/html/charts.h"
 #include "decoder/render/html/source_excerpt.h"
 
@@ -187,10 +187,10 @@ static void put_curve(yajl_gen json, const struct kl_whatif *whatif,
 static void put_curves(yajl_gen json, struct kl_loaded_trace *loaded,
                        const struct kl_device_model *device, uint64_t limit_bytes)
 {
-    struct kl_whatif whatif = {loaded->model, device, loaded->sites.arena,
+    struct kl_whatif whatif = {loaded->trace, device->memory, loaded->sites.arena,
                                .limit_bytes = limit_bytes};
     struct kl_ranking ranking = {0};
-    if (!kl_against_replay(loaded->model, device))
+    if (!kl_against_replay(loaded->trace, device->memory))
         kl_whatif_begin(&whatif);
     if (whatif.is_trusted)
         ranking = kl_search_confs(&whatif, true);
@@ -202,7 +202,7 @@ static void put_curves(yajl_gen json, struct kl_loaded_trace *loaded,
         if (tried->is_recorded || tried->ruled_out || peak == last_peak ||
             peak == whatif.control.peak_reserved_bytes)
             continue;
-        put_curve(json, &whatif, tried, &device->cache.series->chart);
+        put_curve(json, &whatif, tried, &device->memory->cache.series->chart);
         last_peak = peak;
         count++;
     }
@@ -212,14 +212,14 @@ static void put_curves(yajl_gen json, struct kl_loaded_trace *loaded,
 void kl_json_memory_chart(yajl_gen json, struct kl_loaded_trace *loaded,
                           const struct kl_device_model *device, uint64_t limit_bytes)
 {
-    struct kl_usage_series *series = device->cache.series;
-    if (loaded->trace->profile || !series->chart.points.count) {
+    struct kl_usage_series *series = device->memory->cache.series;
+    if (!kl_has(loaded->trace, KL_ALLOCATOR_EVENTS) || !series->chart.points.count) {
         kl_json_null(json, "memory");
         return;
     }
     kl_json_begin_object(json, "memory");
     kl_json_number(json, "start_ns", (double)series->start_ns);
-    kl_json_flag(json, "has_segments", !device->cache.reports_only);
+    kl_json_flag(json, "has_segments", !device->memory->cache.reports_only);
     put_points(json, &series->chart, KL_COUNT(fields));
     put_lines(json, loaded, series);
     put_curves(json, loaded, device, limit_bytes);

@@ -1,14 +1,12 @@
 /* The field names are a promise: docs/json.md. */
 #include <math.h>
 
+#include "decoder/render/json/report.h"
 #include "decoder/render/record_names.h"
-#include "decoder/render/text/kernels.h"
-#include "decoder/render/text/time.h"
 
-/* A snapshot knows only of the allocator. */
 static void put_counts(yajl_gen json, const struct kl_summary *process)
 {
-    const struct kl_counts *counts = &process->counts;
+    const struct kl_counts *counts = &process->run.counts;
     const struct {
         const char *name;
         uint64_t count;
@@ -28,15 +26,17 @@ static void put_counts(yajl_gen json, const struct kl_summary *process)
         {"timings", counts->timings},
         {"activities", counts->activities},
         {"pm_samples", counts->pm_samples},
-        {"measured_launches", (uint64_t)process->measured_launches},
+        {"measured_launches", (uint64_t)process->run.measured_launches},
     };
     kl_json_begin_object(json, "counts");
     kl_json_count(json, "events", counts->events);
-    kl_json_number(json, "tensor_allocs",
-                   process->is_profile ? NAN : (double)counts->tensor_allocs);
+    kl_json_number(
+        json, "tensor_allocs",
+        kl_provides(&process->source, KL_ALLOCATOR_EVENTS) ? (double)counts->tensor_allocs : NAN);
     for (size_t index = 0; index < KL_COUNT(calls); index++)
         kl_json_number(json, calls[index].name,
-                       process->is_snapshot ? NAN : (double)calls[index].count);
+                       kl_provides(&process->source, KL_DRIVER_CALLS) ? (double)calls[index].count
+                                                                      : NAN);
     yajl_gen_map_close(json);
 }
 
@@ -92,15 +92,15 @@ static void put_device(yajl_gen json, const struct kl_report *report,
     kl_json_count(json, "index", device->index);
     kl_json_text(json, "name", device->name && *device->name ? device->name : NULL);
     kl_json_text(json, "uuid", device->uuid && *device->uuid ? device->uuid : NULL);
-    kl_json_number(json, "total_bytes", device->total_bytes);
-    kl_json_number(json, "peak_requested_bytes", device->peak_requested_bytes);
-    kl_json_number(json, "peak_allocated_bytes", device->peak_allocated_bytes);
-    kl_json_number(json, "peak_reserved_bytes", device->peak_reserved_bytes);
-    kl_json_number(json, "peak_driver_bytes", device->peak_driver_bytes);
-    kl_json_number(json, "peak_process_bytes", device->peak_process_bytes);
-    kl_json_number(json, "memory_fraction", device->memory_fraction);
-    kl_json_number(json, "allocator_retries", device->retries);
-    kl_json_number(json, "allocator_ooms", device->failed_allocs);
+    kl_json_number(json, "total_bytes", device->memory.total_bytes);
+    kl_json_number(json, "peak_requested_bytes", device->memory.peak_requested_bytes);
+    kl_json_number(json, "peak_allocated_bytes", device->memory.peak_allocated_bytes);
+    kl_json_number(json, "peak_reserved_bytes", device->memory.peak_reserved_bytes);
+    kl_json_number(json, "peak_driver_bytes", device->memory.peak_driver_bytes);
+    kl_json_number(json, "peak_process_bytes", device->memory.peak_process_bytes);
+    kl_json_number(json, "memory_fraction", device->memory.memory_fraction);
+    kl_json_number(json, "allocator_retries", device->memory.retries);
+    kl_json_number(json, "allocator_ooms", device->memory.failed_allocs);
     kl_json_number(json, "gpu_span_ns", device->span_ns);
     kl_json_number(json, "gpu_busy_ns", device->busy_ns);
     kl_json_text(json, "gpu_time_evidence",
@@ -110,7 +110,7 @@ static void put_device(yajl_gen json, const struct kl_report *report,
     kl_json_number(json, "gpu_busy_share", device->busy_share);
     kl_json_time_summary(json, device->time);
     kl_json_kernel_summary(json, report, device);
-    put_breakdown(json, device->breakdown);
+    put_breakdown(json, device->memory.breakdown);
     yajl_gen_map_close(json);
 }
 
@@ -118,12 +118,13 @@ static void put_losses(yajl_gen json, const struct kl_summary *process)
 {
     static const char *const causes[KL_LOSS_CAUSES] = {"calls", "allocator_events", "driver_memory",
                                                        "names", "unknown_entry_points"};
-    kl_json_number(json, "lost_events", process->has_header ? (double)process->lost_events : NAN);
+    kl_json_number(json, "lost_events",
+                   process->coverage.has_header ? (double)process->coverage.lost_events : NAN);
     kl_json_begin_object(json, "losses");
     for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++)
         kl_json_number(json, causes[cause],
-                       process->has_header ? (double)process->lost[cause] : NAN);
-    kl_json_count(json, "unreadable_chunks", process->unreadable_chunks);
+                       process->coverage.has_header ? (double)process->coverage.lost[cause] : NAN);
+    kl_json_count(json, "unreadable_chunks", process->coverage.unreadable_chunks);
     yajl_gen_map_close(json);
 }
 
@@ -131,13 +132,13 @@ static void put_recorder_cost(yajl_gen json, const struct kl_summary *process)
 {
     static const char *const parts[KL_COST_PARTS] = {"memory", "calls", "stacks", "timing"};
     static const char *const levels[] = {"nothing", "stacks", "work", "waits"};
-    const struct kl_recorder_cost *recorder_cost = &process->recorder_cost;
+    const struct kl_recorder_cost *recorder_cost = &process->run.recorder_cost;
     if (!recorder_cost->is_measured) {
         kl_json_null(json, "tracing");
         return;
     }
     kl_json_begin_object(json, "tracing");
-    kl_json_number(json, "cost_share", process->cost_share);
+    kl_json_number(json, "cost_share", process->run.cost_share);
     kl_json_number(json, "budget_share",
                    recorder_cost->budget_share > 0 ? recorder_cost->budget_share : NAN);
     kl_json_begin_object(json, "cost_ns");
@@ -157,12 +158,12 @@ static void put_recorder_cost(yajl_gen json, const struct kl_summary *process)
 
 static void put_history(yajl_gen json, const struct kl_summary *process)
 {
-    const struct kl_history *history = &process->history;
-    double bucket_ns = (double)history->bucket_ticks * process->ns_per_tick;
+    const struct kl_history *history = &process->run.history;
+    double bucket_ns = (double)history->bucket_ticks * process->run.ns_per_tick;
     kl_json_begin_array(json, "history");
     for (size_t index = 0; index < history->bucket_count; index++) {
         const struct kl_history_bucket *bucket = &history->bucket[index];
-        double step_ns = (double)bucket->step_ticks * process->ns_per_tick;
+        double step_ns = (double)bucket->step_ticks * process->run.ns_per_tick;
         kl_json_begin_object(json, NULL);
         kl_json_number(json, "start_ns", round(bucket_ns * (double)index));
         kl_json_count(json, "launches", bucket->launches);
@@ -181,8 +182,8 @@ static void put_history(yajl_gen json, const struct kl_summary *process)
 static void put_unfinished(yajl_gen json, const struct kl_summary *process)
 {
     kl_json_begin_array(json, "unfinished_calls");
-    for (size_t index = 0; index < process->unfinished_count; index++) {
-        const struct kl_unfinished_call *call = &process->unfinished[index];
+    for (size_t index = 0; index < process->end.unfinished_count; index++) {
+        const struct kl_unfinished_call *call = &process->end.unfinished[index];
         kl_json_begin_object(json, NULL);
         kl_json_text(json, "kind", kl_kind_name(call->record));
         kl_json_text(json, "op", kl_op_name(call->record));
@@ -197,19 +198,18 @@ static void put_unfinished(yajl_gen json, const struct kl_summary *process)
 static void put_identity(yajl_gen json, const struct kl_summary *process)
 {
     const struct kl_identity *identity = &process->identity;
-    bool known = process->has_header;
+    bool known = process->coverage.has_header;
     const char *guarantee = identity->durability == KL_DURABLE_ON_RETURN ? "on-return" : "on-flush";
     kl_json_text(json, "path", process->path);
-    kl_json_text(json, "source",
-                 process->is_profile ? "profile" : (process->is_snapshot ? "snapshot" : "trace"));
+    kl_json_text(json, "source", process->source.name);
     kl_json_number(json, "pid", identity->pid ? (double)identity->pid : NAN);
     kl_json_number(json, "rank", process->rank < 0 ? NAN : (double)process->rank);
     kl_json_text(json, "job", *process->job.name ? process->job.name : NULL);
     kl_json_text(json, "host", known ? identity->host : NULL);
     kl_json_text(json, "program", known ? identity->program : NULL);
-    kl_json_text(json, "ended", kl_ending_names[process->ending]);
+    kl_json_text(json, "ended", kl_ending_names[process->end.ending]);
     kl_json_number(json, "exit_status",
-                   process->exit_status < 0 ? NAN : (double)process->exit_status);
+                   process->end.exit_status < 0 ? NAN : (double)process->end.exit_status);
     kl_json_text(json, "durability", known ? guarantee : NULL);
     kl_json_text(json, "python", process->fact[KL_FACT_PYTHON_VERSION]);
     kl_json_text(json, "pytorch", process->fact[KL_FACT_TORCH_VERSION]);
@@ -220,10 +220,11 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
 
 static void put_last_activity(yajl_gen json, const struct kl_summary *process)
 {
-    kl_json_number(json, "last_step", process->last_step ? (double)process->last_step : NAN);
-    kl_json_site(json, "last_site", &process->last_site);
-    kl_json_number(json, "quiet_ns", process->has_header ? (double)process->quiet_ns : NAN);
-    kl_json_flag(json, "awaits_ranks", process->wait.is_for_peers);
+    kl_json_number(json, "last_step", process->steps.last ? (double)process->steps.last : NAN);
+    kl_json_site(json, "last_site", &process->end.last_site);
+    kl_json_number(json, "quiet_ns",
+                   process->coverage.has_header ? (double)process->end.quiet_ns : NAN);
+    kl_json_flag(json, "awaits_ranks", process->end.wait.is_for_peers);
 }
 
 void kl_json_process(yajl_gen json, const char *key, const struct kl_report *report,
@@ -231,19 +232,21 @@ void kl_json_process(yajl_gen json, const char *key, const struct kl_report *rep
 {
     kl_json_begin_object(json, key);
     put_identity(json, process);
-    kl_json_flag(json, "wrapped", process->wrapped);
-    kl_json_number(json, "window_start_ns", process->lacks_times ? NAN : (double)process->first_ns);
-    kl_json_number(json, "window_end_ns", process->lacks_times ? NAN : (double)process->last_ns);
+    kl_json_flag(json, "wrapped", process->coverage.wrapped);
+    kl_json_number(json, "window_start_ns",
+                   kl_provides(&process->source, KL_TIMES) ? (double)process->run.first_ns : NAN);
+    kl_json_number(json, "window_end_ns",
+                   kl_provides(&process->source, KL_TIMES) ? (double)process->run.last_ns : NAN);
     put_losses(json, process);
     put_recorder_cost(json, process);
     put_counts(json, process);
-    kl_json_number(json, "held_ns", process->held_ns);
+    kl_json_number(json, "held_ns", process->run.held_ns);
     kl_json_begin_object(json, "steps");
-    kl_json_text(json, "source", process->step_source);
-    kl_json_count(json, "count", process->steps);
-    kl_json_count(json, "steady", process->steady_steps);
-    kl_json_number(json, "median_ns", process->median_step_ns);
-    kl_json_number(json, "p95_ns", process->p95_step_ns);
+    kl_json_text(json, "source", process->steps.source);
+    kl_json_count(json, "count", process->steps.count);
+    kl_json_count(json, "steady", process->steps.steady);
+    kl_json_number(json, "median_ns", process->steps.median_ns);
+    kl_json_number(json, "p95_ns", process->steps.p95_ns);
     yajl_gen_map_close(json);
     kl_json_begin_array(json, "devices");
     for (size_t index = 0; index < process->device_count; index++)

@@ -1,12 +1,7 @@
 /* The field names are a promise: docs/json.md. */
+#include "decoder/render/json/report.h"
+
 #include <math.h>
-
-#include "decoder/render/render.h"
-
-const char *const kl_severity_names[] = {"info", "warning", "critical"};
-const char *const kl_evidence_names[] = {"measured", "estimated", "static"};
-const char *const kl_status_names[] = {"unavailable", "clean", "unavailable", "found"};
-const char *const kl_ending_names[] = {NULL, "exit", "killed", "running"};
 
 static void put_metrics(yajl_gen json, const struct kl_metrics *metrics)
 {
@@ -104,11 +99,12 @@ void kl_json_unread(yajl_gen json, const struct kl_unread *unread, size_t count)
 static void put_job(yajl_gen json, const struct kl_report *report)
 {
     kl_json_begin_object(json, "job");
-    kl_json_text(json, "name", *report->job.name ? report->job.name : NULL);
-    kl_json_number(json, "ranks", report->job.size ? (double)report->job.size : NAN);
+    kl_json_text(json, "name", *report->job.identity.name ? report->job.identity.name : NULL);
+    kl_json_number(json, "ranks",
+                   report->job.identity.size ? (double)report->job.identity.size : NAN);
     kl_json_begin_array(json, "missing_ranks");
-    for (size_t index = 0; index < report->missing_count; index++)
-        kl_json_number(json, NULL, report->missing_ranks[index]);
+    for (size_t index = 0; index < report->job.missing_count; index++)
+        kl_json_number(json, NULL, report->job.missing_ranks[index]);
     yajl_gen_array_close(json);
     yajl_gen_map_close(json);
 }

@@ -1,11 +1,7 @@
 /* The field names are a promise: docs/json.md. */
 #include <math.h>
 
-#include "decoder/render/text/time.h"
-
-const char *const kl_category_names[KL_TIME_CATEGORIES] = {
-    "compute",        "communication", "copies",     "idle_launches",   "idle_syncs",
-    "idle_allocator", "idle_no_calls", "idle_ranks", "idle_unexplained"};
+#include "decoder/render/json/report.h"
 
 static void put_categories(yajl_gen json, const struct kl_time_summary *summary)
 {

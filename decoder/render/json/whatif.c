@@ -1,9 +1,9 @@
 /* The field names are a promise: docs/json.md. */
+#include "decoder/render/json/whatif.h"
+
 #include <math.h>
 
-#include "decoder/render/json/json.h"
-#include "decoder/render/render.h"
-#include "decoder/render/text/whatif.h"
+#include "decoder/render/json/report.h"
 
 static void put_sentences(yajl_gen json, const char *key, const kl_sentences *sentences)
 {

@@ -1,7 +1,7 @@
 /* Beyond the first screen: every finding, every process, and the ledger at a chosen moment. */
 #include <math.h>
 
-#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/wording.h"
 #include "decoder/render/text/kernels.h"
 #include "decoder/render/text/time.h"
 
@@ -41,18 +41,18 @@ static const char *bytes_text(struct kl_writer *writer, double bytes)
 static void put_breakdowns(struct kl_writer *writer, const struct kl_summary *process)
 {
     for (size_t index = 0; index < process->device_count; index++) {
-        if (process->device[index].breakdown)
-            kl_put_evidence_table(writer, &process->device[index].breakdown->table,
+        if (process->device[index].memory.breakdown)
+            kl_put_evidence_table(writer, &process->device[index].memory.breakdown->table,
                                   KL_MAX_BLAMED_LINES);
     }
 }
 
 static void put_process(struct kl_writer *writer, const struct kl_summary *process)
 {
-    const struct kl_counts *counts = &process->counts;
+    const struct kl_counts *counts = &process->run.counts;
     put_heading(writer, kl_describe_process(writer, process));
     kl_put(writer, "File", process->path);
-    if (!process->is_snapshot && !process->is_profile)
+    if (kl_provides(&process->source, KL_DRIVER_CALLS | KL_ALLOCATOR_EVENTS))
         kl_put(
             writer, "Calls",
             kl_format(writer->arena,
@@ -64,27 +64,29 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
                       kl_number((double)counts->driver_allocs).text,
                       kl_number((double)counts->tensor_allocs).text,
                       kl_number((double)counts->failed_calls).text));
-    if (process->steady_steps)
+    if (process->steps.steady)
         kl_put(writer, "Steps",
                kl_format(writer->arena, "%s; after warm-up, median %s and p95 %s",
-                         kl_number((double)process->steps).text,
-                         kl_time(process->median_step_ns).text,
-                         kl_time(process->p95_step_ns).text));
-    if (process->held_ns > 0)
+                         kl_number((double)process->steps.count).text,
+                         kl_time(process->steps.median_ns).text,
+                         kl_time(process->steps.p95_ns).text));
+    if (process->run.held_ns > 0)
         kl_put(writer, "Counters",
                kl_format(writer->arena, "read for %s launches, which held the job up for %s",
-                         kl_number(process->measured_launches).text,
-                         kl_time(process->held_ns).text));
+                         kl_number(process->run.measured_launches).text,
+                         kl_time(process->run.held_ns).text));
     if (process->settings && *process->settings)
         kl_put(writer, "Settings", process->settings);
-    for (size_t index = 0; index < process->device_count && !process->is_profile; index++) {
+    for (size_t index = 0;
+         index < process->device_count && kl_provides(&process->source, KL_ALLOCATOR_EVENTS);
+         index++) {
         const struct kl_device_summary *device = &process->device[index];
         kl_put(
             writer, kl_format(writer->arena, "GPU %u", device->index),
             kl_format(writer->arena, "peak requested %s, reserved %s, of %s; busy %s",
-                      bytes_text(writer, device->peak_requested_bytes),
-                      bytes_text(writer, device->peak_reserved_bytes),
-                      bytes_text(writer, device->total_bytes),
+                      bytes_text(writer, device->memory.peak_requested_bytes),
+                      bytes_text(writer, device->memory.peak_reserved_bytes),
+                      bytes_text(writer, device->memory.total_bytes),
                       isnan(device->busy_share) ? "unknown" : kl_percent(device->busy_share).text));
     }
     kl_put_calls(writer, process, "", SIZE_MAX);

@@ -1,4 +1,4 @@
-/* A comparison of two runs, for people and for programs. */
+/* A comparison of two runs, as text. */
 #ifndef KL_RENDER_TEXT_DIFF_H
 #define KL_RENDER_TEXT_DIFF_H
 
@@ -9,6 +9,5 @@
 /* `after` is the later run as it would be typed after a command. */
 void kl_render_comparison_text(FILE *out, const struct kl_comparison *comparison,
                                const char *after);
-void kl_render_comparison_json(FILE *out, const struct kl_comparison *comparison);
 
 #endif

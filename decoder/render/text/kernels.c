@@ -1,7 +1,8 @@
 #include <math.h>
 
 #include "decoder/findings/kernels/roofline.h"
-#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/wording.h"
+#include "decoder/render/kernel_figures.h"
 #include "decoder/render/text/kernels.h"
 
 enum {

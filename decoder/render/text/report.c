@@ -1,9 +1,11 @@
 /* The first screen: verdict, evidence, lines, actions and limits, in 24 lines. */
+#include "decoder/render/text/report.h"
+
 #include <math.h>
 #include <stdlib.h>
 
-#include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/wording.h"
 #include "decoder/render/text/kernels.h"
 #include "decoder/render/text/time.h"
 
@@ -63,17 +65,18 @@ static const char *describe_processes(struct kl_writer *writer)
     if (report->processes.count == 1)
         return kl_describe_process(writer, report->processes.item);
     for (size_t index = 0; index < report->processes.count; index++) {
-        by_ending[report->processes.item[index].ending]++;
-        events += (double)report->processes.item[index].counts.events;
-        cost_share = fmax(cost_share, report->processes.item[index].cost_share);
-        had_cupti |= report->processes.item[index].counts.activities > 0;
+        by_ending[report->processes.item[index].end.ending]++;
+        events += (double)report->processes.item[index].run.counts.events;
+        cost_share = fmax(cost_share, report->processes.item[index].run.cost_share);
+        had_cupti |= report->processes.item[index].run.counts.activities > 0;
     }
     if (by_ending[KL_ENDED_UNKNOWN] == report->processes.count)
         return kl_format(writer->arena, "%zu files: %s events.", report->processes.count,
                          kl_number(events).text);
     return kl_format(
         writer->arena, "%s%zu processes (%zu exited, %zu killed, %zu running): %s events%s%s.",
-        *report->job.name ? kl_format(writer->arena, "job %s, ", report->job.name) : "",
+        *report->job.identity.name ? kl_format(writer->arena, "job %s, ", report->job.identity.name)
+                                   : "",
         report->processes.count, by_ending[KL_ENDED_EXIT], by_ending[KL_ENDED_KILLED],
         by_ending[KL_STILL_RUNNING], kl_number(events).text,
         kl_cost_text(writer, cost_share, had_cupti), isnan(cost_share) ? "" : " at most");
@@ -154,9 +157,9 @@ static void put_odd_ranks(struct kl_writer *writer)
     }
     if (!report->table && report->findings.count && report->findings.item->brief)
         text = report->findings.item->brief;
-    if (report->missing_text)
+    if (report->job.missing_text)
         text = kl_format(writer->arena, "%s%s%s left no trace that can be read", text ? text : "",
-                         text ? "; " : "", report->missing_text);
+                         text ? "; " : "", report->job.missing_text);
     if (text)
         kl_put(writer, "Ranks", kl_format(writer->arena, "%s.", text));
 }
@@ -187,7 +190,7 @@ static void put_left_out(struct kl_writer *writer)
 static void put_shared_note(struct kl_writer *writer, const char *note)
 {
     struct kl_report *report = writer->report;
-    struct kl_process_set set = kl_new_process_set(report);
+    struct kl_process_set set = kl_new_process_set(&report->arena, &report->processes);
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         if (kl_is_among(note, process->note, process->note_count))
@@ -244,10 +247,11 @@ static const struct kl_evidence_table *first_table(const struct kl_report *repor
 {
     const struct kl_summary *process = report->processes.item;
     const struct kl_gpu_breakdown *fullest = NULL;
-    if (report->table || report->processes.count > 1 || !process->is_snapshot)
+    if (report->table || report->processes.count > 1 ||
+        !kl_provides(&process->source, KL_FINAL_SEGMENTS))
         return report->table;
     for (size_t index = 0; index < process->device_count; index++) {
-        const struct kl_gpu_breakdown *breakdown = process->device[index].breakdown;
+        const struct kl_gpu_breakdown *breakdown = process->device[index].memory.breakdown;
         if (breakdown &&
             (!fullest || breakdown->cache.reserved_bytes > fullest->cache.reserved_bytes))
             fullest = breakdown;

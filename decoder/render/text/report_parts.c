@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/wording.h"
 #include "decoder/render/record_names.h"
 #include "decoder/render/safe_text.h"
 
@@ -63,16 +63,19 @@ void kl_put_evidence_table(struct kl_writer *writer, const struct kl_evidence_ta
         kl_terminal_item(&writer->page, table->remark);
 }
 
-static const char *describe_snapshot(struct kl_writer *writer, const struct kl_summary *process)
+static const char *describe_memory_history(struct kl_writer *writer,
+                                           const struct kl_summary *process)
 {
-    if (!process->counts.tensor_allocs)
-        return "A PyTorch memory snapshot with no history: only its last state is known.";
-    return kl_format(writer->arena, "A PyTorch memory snapshot: %s events%s, %s.",
-                     kl_number((double)process->counts.events).text,
-                     process->lacks_times ? ""
-                                          : kl_format(writer->arena, " over %s",
-                                                      kl_time((double)process->last_ns).text),
-                     process->wrapped ? "starting mid-run" : "from the first allocation");
+    if (!process->run.counts.tensor_allocs)
+        return kl_format(writer->arena, "%s with no history: only its last state is known.",
+                         process->source.title);
+    return kl_format(
+        writer->arena, "%s: %s events%s, %s.", process->source.title,
+        kl_number((double)process->run.counts.events).text,
+        !kl_provides(&process->source, KL_TIMES)
+            ? ""
+            : kl_format(writer->arena, " over %s", kl_time((double)process->run.last_ns).text),
+        process->coverage.wrapped ? "starting mid-run" : "from the first allocation");
 }
 
 const char *kl_cost_text(struct kl_writer *writer, double share, bool had_cupti)
@@ -86,33 +89,37 @@ const char *kl_cost_text(struct kl_writer *writer, double share, bool had_cupti)
 const char *kl_describe_process(struct kl_writer *writer, const struct kl_summary *process)
 {
     static const char *const endings[] = {"end unknown", "exited", "killed", "still running"};
-    if (process->is_snapshot)
-        return describe_snapshot(writer, process);
+    if (!kl_provides(&process->source, KL_DRIVER_CALLS))
+        return describe_memory_history(writer, process);
     const char *gpu = process->device_count ? process->device[0].name : NULL;
-    if (process->is_profile)
-        return kl_format(writer->arena, "A torch.profiler trace on %s: %s calls and runs over %s.",
-                         gpu && *gpu ? gpu : "an unnamed GPU",
-                         kl_number((double)process->counts.events).text,
-                         kl_time((double)(process->last_ns - process->first_ns)).text);
+    if (!kl_provides(&process->source, KL_ENDING))
+        return kl_format(writer->arena, "%s on %s: %s calls and runs over %s.",
+                         process->source.title, gpu && *gpu ? gpu : "an unnamed GPU",
+                         kl_number((double)process->run.counts.events).text,
+                         kl_time((double)(process->run.last_ns - process->run.first_ns)).text);
     return kl_format(
         writer->arena, "%s (pid %s, %s) on %s: %s events over %s%s%s.",
-        process->has_header ? process->identity.program : "a process",
-        process->has_header ? kl_format(writer->arena, "%u", process->identity.pid) : "unknown",
-        process->exit_status > 0 ? kl_format(writer->arena, "exit status %d", process->exit_status)
-                                 : endings[process->ending],
-        gpu && *gpu ? gpu : "an unnamed GPU", kl_number((double)process->counts.events).text,
-        process->is_limited ? "the chosen " : (process->wrapped ? "the last " : ""),
-        kl_time((double)(process->last_ns - process->first_ns)).text,
-        kl_cost_text(writer, process->cost_share, process->counts.activities > 0));
+        process->coverage.has_header ? process->identity.program : "a process",
+        process->coverage.has_header ? kl_format(writer->arena, "%u", process->identity.pid)
+                                     : "unknown",
+        process->end.exit_status > 0
+            ? kl_format(writer->arena, "exit status %d", process->end.exit_status)
+            : endings[process->end.ending],
+        gpu && *gpu ? gpu : "an unnamed GPU", kl_number((double)process->run.counts.events).text,
+        process->coverage.is_limited ? "the chosen "
+                                     : (process->coverage.wrapped ? "the last " : ""),
+        kl_time((double)(process->run.last_ns - process->run.first_ns)).text,
+        kl_cost_text(writer, process->run.cost_share, process->run.counts.activities > 0));
 }
 
 size_t kl_put_calls(struct kl_writer *writer, const struct kl_summary *process, const char *prefix,
                     size_t room)
 {
     size_t count = 0;
-    for (size_t index = 0; index < process->unfinished_count; index++) {
-        const struct kl_unfinished_call *call = &process->unfinished[index];
-        if (process->ending == KL_STILL_RUNNING && call->waited_ns < LONG_WAIT_SECONDS * KL_SECOND)
+    for (size_t index = 0; index < process->end.unfinished_count; index++) {
+        const struct kl_unfinished_call *call = &process->end.unfinished[index];
+        if (process->end.ending == KL_STILL_RUNNING &&
+            call->waited_ns < LONG_WAIT_SECONDS * KL_SECOND)
             continue;
         if (count++ < room)
             kl_put(writer, "In a call",

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/wording.h"
 #include "decoder/render/text/time.h"
 
 enum {

@@ -1,8 +1,7 @@
-/* A device's time account, as text and as JSON. */
+/* A GPU's time breakdown, as text. */
 #ifndef KL_RENDER_TEXT_TIME_H
 #define KL_RENDER_TEXT_TIME_H
 
-#include "decoder/render/json/json.h"
 #include "decoder/render/text/report_parts.h"
 
 /* One line on the slowest step, if any stands out. */
@@ -13,10 +12,5 @@ void kl_put_top_kernels(struct kl_writer *writer, const struct kl_time_summary *
                         size_t most);
 
 void kl_put_time_summary(struct kl_writer *writer, const struct kl_time_summary *summary);
-
-/* The account may be NULL. */
-void kl_json_time_summary(yajl_gen json, const struct kl_time_summary *summary);
-
-extern const char *const kl_category_names[KL_TIME_CATEGORIES];
 
 #endif

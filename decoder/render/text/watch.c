@@ -13,14 +13,6 @@ enum {
     FINDING_LINES = 4,
 };
 
-double kl_current_step_ns(const struct kl_watched *watched)
-{
-    const struct kl_summary *process = kl_summary_of(watched);
-    if (watched->stats.step_ns && watched->ending == KL_STILL_RUNNING)
-        return (double)watched->stats.step_ns;
-    return process ? process->median_step_ns : NAN;
-}
-
 static const char *or_dash(struct kl_arena *arena, double value, struct kl_quantity quantity)
 {
     return isnan(value) ? "-" : kl_keep(arena, quantity.text);
@@ -48,9 +40,9 @@ static void put_process(struct kl_terminal *page, const struct kl_watcher *watch
     const struct kl_identity *identity = &watched->header.identity;
     const struct kl_summary *process = kl_summary_of(watched);
     const struct kl_device_summary *device = process ? kl_main_device(process) : NULL;
-    const struct kl_gpu_breakdown *breakdown = device ? device->breakdown : NULL;
+    const struct kl_gpu_breakdown *breakdown = device ? device->memory.breakdown : NULL;
     struct kl_cache_breakdown cache = breakdown ? breakdown->cache : (struct kl_cache_breakdown){0};
-    double steps = fmax((double)watched->stats.steps, process ? (double)process->last_step : 0);
+    double steps = fmax((double)watched->stats.steps, process ? (double)process->steps.last : 0);
     double step_ns = kl_current_step_ns(watched);
     double busy = device ? device->busy_share : NAN;
     double age_ns = watched->analyzed_ns > 0 ? watcher->now_ns - watched->analyzed_ns : NAN;

@@ -1,4 +1,4 @@
-/* Concluded forecasts, of which there is at least one, for people and for programs. */
+/* Concluded what-if answers, of which there is at least one, as text. */
 #ifndef KL_RENDER_TEXT_WHATIF_H
 #define KL_RENDER_TEXT_WHATIF_H
 
@@ -7,6 +7,5 @@
 #include "decoder/findings/report/whatif.h"
 
 void kl_render_whatif_text(FILE *out, struct kl_whatif_answers *answers, bool everything);
-void kl_render_whatif_json(FILE *out, const struct kl_whatif_answers *answers);
 
 #endif

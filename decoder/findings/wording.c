@@ -1,0 +1,38 @@
+#include "decoder/findings/wording.h"
+
+#define LEAST_LINE_SHARE 0.01
+
+const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site)
+{
+    const char *where = kl_where(arena, &site->place);
+    if (site->backward_node && site->forward.line)
+        return kl_format(arena, "%s (%s of %s)", where, site->backward_node,
+                         kl_where(arena, &site->forward));
+    if (site->backward_node)
+        return kl_format(arena, "%s (%s)", where, site->backward_node);
+    if (site->inside.file)
+        return kl_format(arena, "%s (in %s)", where, kl_where(arena, &site->inside));
+    return where;
+}
+
+const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double blocks)
+{
+    return kl_format(input->arena, "%s in %s block%s", kl_bytes_clamped(bytes).text,
+                     kl_number(blocks).text, kl_plural((uint64_t)blocks));
+}
+
+size_t kl_shown_count(const struct kl_lines *lines)
+{
+    size_t count = lines->count != 0;
+    while (count < lines->count && count < KL_MAX_BLAMED_LINES &&
+           lines->line[count].value[0] >= LEAST_LINE_SHARE * lines->total[0])
+        count++;
+    return count;
+}
+
+const char *kl_fix_at(const struct kl_rule_input *input, enum kl_meaning meaning, uint32_t stack,
+                      const char *where)
+{
+    return kl_fix_of(input->arena, kl_stack_means(&input->trace->names, stack, meaning), meaning,
+                     kl_ran_pytorch(input->trace) ? KL_PYTORCH : KL_CUDA, where);
+}

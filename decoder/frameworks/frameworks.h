@@ -1,0 +1,112 @@
+/* What is known of frameworks and libraries: which frames, ranges, kernels and shared libraries
+ * mean what, and the fix in each framework's own terms. It is all in table.c. Callers ask for a
+ * meaning, and never spell a framework's names themselves. */
+#ifndef KL_FRAMEWORKS_FRAMEWORKS_H
+#define KL_FRAMEWORKS_FRAMEWORKS_H
+
+#include "decoder/base/memory.h"
+
+#define KL_PYTORCH "PyTorch"
+#define KL_CUDA "CUDA" /* the framework of a job that has no other */
+
+enum kl_meaning {
+    /* Whose code it is. The runtime is what a user never edits: PyTorch, Python and CUDA. */
+    KL_RUNTIME_PACKAGE, /* by the path within site-packages */
+    KL_TORCH_SOURCE,    /* by the full path, for PyTorch outside site-packages */
+    KL_RUNTIME_FILE,    /* by the full path */
+    KL_RUNTIME_IMPORT,  /* these two by a path that sys.path's folder was taken off */
+    KL_LIBRARY_IMPORT,
+    KL_INTERACTIVE_INPUT, /* the user's code, though it has no file */
+    KL_RUNTIME_HEADER,    /* C++ that was inlined into the user's */
+    KL_RUNTIME_LIBRARY,
+    KL_NAMED_LIBRARY,         /* the row's framework is what reports call it */
+    KL_CUDA_RUNTIME,          /* it calls the driver for another library */
+    KL_FOREIGN_FUNCTION_CALL, /* Python itself calls the driver */
+    KL_KERNEL_STUB,
+    KL_ON_WINDOWS,
+
+    /* What the job is doing. */
+    KL_FORWARD_PASS,
+    KL_BACKWARD_NODE, /* the node's name follows the matched text */
+    KL_OPTIMIZER,
+    KL_OPTIMIZER_STEP,
+    KL_PROFILER_STEP, /* the step's number follows the matched text */
+    KL_DATA_LOADING,
+    KL_MODEL_SET_UP, /* builds, loads or moves a model, or makes an optimizer's state */
+    KL_CONSTRUCTOR,
+    KL_EMPTYING_CACHE,
+
+    /* What a kernel is. */
+    KL_COLLECTIVE,
+    KL_VENDOR_KERNEL, /* the user does not have its source, or does not write it */
+    KL_MATMUL,        /* or a convolution */
+    KL_THIN_MATMUL,   /* too thin for Tensor Cores */
+    KL_PLANNED_ATTENTION,
+    KL_GENERIC_WORD, /* one word of its name, which says nothing of the operation that it applies */
+
+    /* Why the CPU syncs with the GPU. */
+    KL_SYNC_TO_READ,
+    KL_SYNC_TO_PRINT,
+    KL_SYNC_FOR_SHAPE,
+    KL_SYNC_FOR_SCALER,
+    KL_SYNC_FOR_UPLOAD,
+    KL_EXPLICIT_SYNC,
+
+    /* Problems that are found without any name, and have only fixes here. */
+    KL_PAGEABLE_DOWNLOAD,
+    KL_PAGEABLE_UPLOAD,
+    KL_SMALL_PAGEABLE_UPLOAD,
+    KL_SMALL_KERNELS_AT_LINE,
+    KL_SMALL_KERNELS_THROUGHOUT,
+    KL_LOADER_STALLS_AT_TIMES,
+
+    KL_MEANINGS,
+};
+
+enum kl_subject {
+    KL_OF_FILE = 1,
+    KL_OF_FUNCTION,
+    KL_OF_RANGE, /* or of an operator */
+    KL_OF_KERNEL,
+    KL_OF_LIBRARY, /* its file name */
+    KL_SUBJECTS,
+};
+
+struct kl_name_test {
+    enum kl_subject subject; /* 0 if there is no test */
+    enum {
+        KL_EQUALS,
+        KL_STARTS_WITH,
+        KL_CONTAINS,
+    } how;
+    const char *text;
+};
+
+/* A row matches where both of its tests hold. One with no test matches nothing, and gives the fix
+ * for its framework as a whole. */
+struct kl_framework_row {
+    const char *framework;
+    struct kl_name_test test[2];
+    const char *fix; /* may be NULL; "{line}" stands for the user's line */
+};
+
+/* Each meaning's rows, ended by one with no framework. */
+extern const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS];
+
+/* Each gives the meaning's first row that matches, or NULL. Any name may be NULL. */
+const struct kl_framework_row *kl_frame_means(const char *file, const char *function,
+                                              enum kl_meaning meaning);
+const struct kl_framework_row *kl_file_means(const char *file, enum kl_meaning meaning);
+const struct kl_framework_row *kl_range_means(const char *name, enum kl_meaning meaning);
+const struct kl_framework_row *kl_kernel_means(const char *name, enum kl_meaning meaning);
+const struct kl_framework_row *kl_library_means(const char *name, enum kl_meaning meaning);
+
+/* What follows the text that a row's first test found at the start of a name. */
+const char *kl_after_prefix(const struct kl_framework_row *row, const char *name);
+
+/* The matched row's own fix; or else the meaning's for that framework, for CUDA, or for the first
+ * framework that has one. `matched` may be NULL. */
+const char *kl_fix_of(struct kl_arena *arena, const struct kl_framework_row *matched,
+                      enum kl_meaning meaning, const char *framework, const char *line);
+
+#endif

@@ -1,0 +1,81 @@
+#include "decoder/model/builder.h"
+
+#include <stdlib.h>
+
+#include "decoder/model/apply_memory.h"
+
+struct kl_builder *kl_builder_new(struct kl_trace *trace, struct kl_model_options options)
+{
+    struct kl_builder *builder = kl_new(1, sizeof *builder);
+    struct kl_run *run = &builder->run;
+    struct kl_process_memory *memory = &builder->memory;
+    builder->model = (struct kl_model){trace, options.when, run, memory, .builder = builder};
+    builder->trace = trace;
+    builder->options = options;
+    builder->mark_after_ns = options.when.kind == KL_WHEN_TIME ? options.when.ns : INT64_MAX;
+    builder->awaits_first_event = true;
+    builder->kernel_stack = kl_new(trace->names.capacity + 1, sizeof *builder->kernel_stack);
+    builder->knows_mode = run->is_traced = kl_has(trace, KL_EXACT_GPU_TIMES);
+
+    kl_recorder_cost_open(&run->recorder_cost, &trace->names);
+    kl_threads_init(&run->threads, &trace->names);
+    run->last_activity.main_thread = trace->identity.pid;
+
+    memory->conf = kl_default_conf();
+    memory->release = kl_parse_release(kl_fact(&trace->names, KL_FACT_TORCH_VERSION));
+    memory->follows_collector = kl_fact(&trace->names, KL_FACT_COLLECTOR) != NULL;
+    memory->driver_memory_has_gap = trace->lost[KL_LOSS_DRIVER_MEMORY] != 0;
+    kl_driver_memory_init(&memory->driver_memory);
+
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
+        if (kl_device(&trace->names, index))
+            kl_add_device(builder, index);
+    }
+    return builder;
+}
+
+struct kl_device_builder *kl_add_device(struct kl_builder *builder, unsigned index)
+{
+    const struct kl_model_options *options = &builder->options;
+    struct kl_device_builder *device = kl_new(1, sizeof *device);
+    device->memory.process = &builder->memory;
+    kl_memory_open(builder, device, index);
+    kl_churn_init(&device->memory.churn);
+    kl_counters_init(&device->counters);
+    device->timeline =
+        kl_timeline_new(builder->trace, index, options->on_interval, options->context);
+    device->time = kl_timeline_results(device->timeline);
+    kl_timeline_set_traced(device->timeline, builder->run.is_traced);
+    kl_timeline_end_period(device->timeline, &builder->run.steady, KL_PERIOD_DROP, 0);
+    device->model = (struct kl_device_model){index, &device->memory, device->time,
+                                             &device->counters, &device->charts};
+    builder->device[index] = device;
+    builder->model.device[index] = &device->model;
+    return device;
+}
+
+void kl_end_step(struct kl_builder *builder, enum kl_period_end end, uint64_t step)
+{
+    KL_EACH_DEVICE (builder, device) {
+        kl_churn_end_period(&device->memory.churn, end);
+        kl_timeline_end_period(device->timeline, &builder->run.steady, end, step);
+    }
+}
+
+void kl_model_free(struct kl_model *model)
+{
+    struct kl_builder *builder = model->builder;
+    KL_EACH_DEVICE (builder, device) {
+        kl_memory_free(device);
+        kl_churn_free(&device->memory.churn);
+        kl_timeline_free(device->timeline);
+        kl_counters_free(&device->counters);
+        free(device);
+    }
+    kl_driver_memory_free(&builder->memory.driver_memory);
+    kl_threads_free(&builder->run.threads);
+    free(builder->addresses.item);
+    free(builder->run.steps_ns.item);
+    free(builder->kernel_stack);
+    free(builder);
+}

@@ -1,0 +1,70 @@
+/* The state of the pass that builds a model. Only the files of this folder's top include it. */
+#ifndef KL_MODEL_BUILDER_H
+#define KL_MODEL_BUILDER_H
+
+#include "decoder/model/memory/address_kinds.h"
+#include "decoder/model/model.h"
+#include "decoder/model/run/forward_passes.h"
+#include "decoder/model/time/timeline.h"
+
+struct kl_device_builder {
+    struct kl_device_model model; /* points to the next four */
+    struct kl_device_memory memory;
+    struct kl_device_time *time;
+    struct kl_counters counters;
+    struct kl_charts charts;
+
+    struct kl_timeline *timeline;
+    struct kl_passes passes;
+    struct kl_table workspaces;
+    uint64_t allocs; /* from the cache */
+    bool series_is_stale;
+    struct kl_failed_alloc earlier_failed_alloc; /* to go back to, if a retry succeeds */
+};
+
+struct kl_builder {
+    struct kl_model model; /* points to the next three */
+    struct kl_run run;
+    struct kl_process_memory memory;
+    struct kl_device_builder *device[KL_MAX_DEVICES];
+
+    struct kl_trace *trace;
+    struct kl_model_options options;
+    kl_addresses addresses;
+    bool knows_mode;
+    uint64_t captures;
+    uint64_t open_captures;
+    int64_t loaded_ns; /* the latest new kernel, graph or context */
+    int64_t mark_after_ns;
+    bool awaits_first_event;
+    uint32_t *kernel_stack; /* by kernel id: 0 if not seen, else its latest known stack plus one */
+};
+
+struct kl_builder *kl_builder_new(struct kl_trace *trace, struct kl_model_options options);
+struct kl_device_builder *kl_add_device(struct kl_builder *builder, unsigned index);
+
+/* Calls with no known device count as the first one's, which is right for nearly every job. */
+static inline struct kl_device_builder *kl_device_of(struct kl_builder *builder, unsigned index)
+{
+    if (index >= KL_MAX_DEVICES)
+        index = 0;
+    if (__builtin_expect(builder->device[index] != NULL, 1))
+        return builder->device[index];
+    return kl_add_device(builder, index);
+}
+
+#define KL_EACH_DEVICE(builder, name)                                       \
+    for (struct kl_device_builder **slot = (builder)->device, *name = NULL; \
+         slot < (builder)->device + KL_MAX_DEVICES; slot++)                 \
+        if (((name) = *slot))
+
+/* `step` is the number of the one whose mark ends the period, or 0. */
+void kl_end_step(struct kl_builder *builder, enum kl_period_end end, uint64_t step);
+
+static inline void kl_end_period(struct kl_builder *builder, enum kl_period_end end)
+{
+    if (end != KL_PERIOD_GOES_ON)
+        kl_end_step(builder, end, 0);
+}
+
+#endif

@@ -1,0 +1,69 @@
+/* What the model knows of one GPU's time: what the GPU ran, and why it was idle. */
+#ifndef KL_MODEL_TIME_DEVICE_TIME_H
+#define KL_MODEL_TIME_DEVICE_TIME_H
+
+#include "decoder/model/time/durations.h"
+#include "decoder/model/time/step_breakdown.h"
+
+#define KL_NOT_SUBMITTED INT64_MIN
+
+struct kl_gpu_interval {
+    int64_t start_ns;
+    int64_t end_ns;
+    int64_t submitted_ns;
+    uint32_t group;
+    uint8_t category;
+    bool is_exact;
+};
+
+/* Told of each run, in the order of their starts. */
+typedef void kl_interval_observer(void *context, unsigned device, const struct kl_gpu_interval *run,
+                                  const struct kl_call_group *group);
+
+/* NVML's reasons for holding the clocks down, other than idleness and the user's own settings. */
+enum {
+    KL_THROTTLE_POWER_CAP = 0x4,
+    KL_THROTTLE_HARDWARE = 0x8 | 0x80,
+    KL_THROTTLE_THERMAL = 0x20 | 0x40,
+    KL_THROTTLED = KL_THROTTLE_POWER_CAP | KL_THROTTLE_HARDWARE | KL_THROTTLE_THERMAL,
+};
+
+struct kl_throttling {
+    double ns;
+    double mhz_ns;
+    uint64_t reasons;
+};
+
+struct kl_time_totals {
+    double category_ns[KL_TIME_CATEGORIES];
+    double launches; /* of kernels and graphs */
+    double timed_launches;
+    double drains;
+    struct kl_steps steps;
+
+    /* Over the counter samples that lie wholly within the book. */
+    double read_ns;
+    double counted_ns; /* those that say how busy the GPU was */
+    double counted_busy_ns;
+    double compared_ns; /* those in which all work was timed */
+    double surplus_ns;  /* by how much they exceed the most that it can have taken */
+    double alone_ns;
+    struct kl_throttling throttled;
+};
+
+struct kl_device_time {
+    struct kl_table groups; /* of kl_call_group */
+    struct kl_time_totals totals[KL_TIME_CLASSES];
+    int64_t first_start_ns; /* after last_end_ns while nothing has run */
+    int64_t last_end_ns;
+    double busy_ns;
+    bool has_estimates;
+
+    uint64_t launches;
+    uint64_t graph_launches;
+    uint64_t side_launches; /* on another stream than most */
+    uint64_t top_mhz;
+    uint64_t utilization; /* of the latest sample */
+};
+
+#endif

@@ -1,0 +1,131 @@
+/* A timeline's queues, and what its passes carry from one flush to the next. For this folder alone.
+ */
+#ifndef KL_MODEL_TIME_TIMELINE_STATE_H
+#define KL_MODEL_TIME_TIMELINE_STATE_H
+
+#include "decoder/model/time/timeline.h"
+
+/* On an H200, NVML counts about this much for each launch beyond the kernel's own time. It is also
+ * the gap between two queued kernels. */
+#define KL_SPACING_NS 1300
+
+enum kl_call_flag {
+    KL_CALL_BLOCKS = 1 << 0,     /* the host waits for the GPU in it */
+    KL_CALL_DRAINS = 1 << 1,     /* the main stream is empty when it returns */
+    KL_CALL_ATTACHED = 1 << 2,   /* the wait that belongs to the copy before it */
+    KL_CALL_OVERLAPS = 1 << 3,   /* its work is on another stream than most */
+    KL_CALL_BACKGROUND = 1 << 4, /* its thread launches no kernels */
+    KL_CALL_TRACED = 1 << 5,     /* CUPTI was on */
+    KL_CALL_MATCHED = 1 << 6,    /* and its record has come */
+};
+
+struct kl_call {
+    int64_t begin_ns;
+    int64_t end_ns;
+    uint32_t group;
+    uint32_t correlation;
+    uint8_t role;
+    uint8_t flags;
+};
+
+struct kl_period {
+    int64_t end_ns;
+    int64_t lag_ns; /* how much later the GPU got there */
+    uint64_t step;  /* its number, if it is one whole step */
+    double launches;
+    uint8_t time_class;
+    bool drops_all;
+};
+
+/* One counter sample, over the time since the one before. */
+struct kl_counter_window {
+    int64_t start_ns;
+    int64_t end_ns;
+    int64_t lag_ns;
+    double busy_ns; /* NAN if unknown */
+    double calls;   /* that gave the GPU work */
+    uint64_t mhz;
+    uint64_t throttle_reasons;
+    bool is_alone; /* no other process is seen to hold memory */
+};
+
+struct kl_estimator {
+    int64_t free_ns;
+    int64_t stretch_start_ns; /* of the run of periods in one book that is under way */
+    uint8_t stretch_class;
+    double level; /* the latest that counter samples gave; 0 before any */
+};
+
+enum kl_lead_kind {
+    KL_LEAD_SYNCS,
+    KL_LEAD_ALLOCATOR,
+    KL_LEADS,
+};
+
+/* How far ahead of the GPU the host would be, but for one kind of call. */
+struct kl_lead {
+    double ns;
+    uint32_t group;
+};
+
+/* The end of a step of the launch pattern, which the host has passed and the GPU has not. */
+struct kl_step_boundary {
+    int64_t gpu_ns;
+    double launches;
+};
+
+struct kl_sweep {
+    int64_t now_ns;
+    int64_t busy_until_ns[KL_BUSY_CATEGORIES];
+    uint32_t copy_group;
+    double usual_run_ns;
+    int64_t host_ns; /* when the last call returned */
+    uint32_t last_group;
+    uint32_t last_launch;
+    bool in_streak; /* of launches with no pause or wait between */
+    bool streak_is_long;
+    struct kl_lead lead[KL_LEADS];
+    struct kl_step step;
+    bool step_is_whole;
+    uint64_t boundaries;
+    int64_t submitted_until_ns; /* when the kernel that was last submitted ends */
+};
+
+struct kl_timeline {
+    struct kl_device_time time; /* the results */
+    unsigned device;
+    kl_interval_observer *on_interval; /* may be NULL */
+    void *context;
+    const struct kl_names *names;
+    unsigned multiprocessors;
+    struct kl_table durations;
+    struct kl_table graph_generations;
+
+    KL_LIST(struct kl_call) calls;
+    KL_LIST(struct kl_gpu_interval) runs;
+    KL_LIST(struct kl_period) periods;
+    KL_LIST(struct kl_counter_window) readings;
+    KL_LIST(struct kl_step_boundary) boundaries_ahead;
+    uint64_t flushed_calls;
+    uint32_t *call_by_correlation; /* a call's number, in its low bits */
+    uint32_t last_correlation;
+    KL_LIST(struct kl_record) early_runs; /* told of before their call had returned */
+    size_t run_limit;
+    uint32_t batch;
+
+    const struct kl_source *source;
+    bool is_traced;
+    bool has_steps;
+    bool period_is_whole;
+    bool is_shed;
+    uint64_t boundary_call; /* the call that opens a step, where there are none of an optimizer's */
+    uint64_t main_stream;
+    unsigned main_stream_votes;
+    uint32_t last_thread;
+    int64_t read_ns;
+    double unread_calls;
+    struct kl_estimator estimator;
+    struct kl_sweep sweep;
+};
+
+#endif
