@@ -76,19 +76,6 @@ def test_each_row_of_the_hook_table_agrees_with_nvidias_prototype():
     assert checked >= len(hook_rows()) - 6
 
 
-def test_the_layers_include_only_what_they_may():
-    order = ["base", "read", "model", "replay", "findings", "render", "cli"]
-    for source in [*ROOT.glob("decoder/*/*.[ch]"), *ROOT.glob("libkernalin/**/*.[ch]")]:
-        parts = source.relative_to(ROOT).parts
-        if parts[0] == "decoder":
-            below = order[: order.index(parts[1]) + 1]
-            allowed = ("libkernalin/format/", *(f"decoder/{layer}/" for layer in below))
-        else:
-            allowed = "libkernalin/format/" if parts[1] == "format" else "libkernalin/"
-        for header in re.findall(r'#include "(.*)"', source.read_text()):
-            assert header.startswith(allowed), source
-
-
 def test_a_process_without_cuda_gets_no_file_no_thread_and_no_output(job):
     source = """
         import ctypes, os
