@@ -1,4 +1,4 @@
-/* What can be recorded on this machine, what cannot, and the cure. */
+/* What can be recorded on this machine, what cannot, and the fix. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <libgen.h>
@@ -65,19 +65,18 @@ static uint64_t check_settings(struct doctor *doctor)
     uint64_t bytes = KL_DEFAULT_CAP_BYTES;
     if (size && *size && (!kl_parse_size(size, &bytes) || bytes < KL_LEAST_CAP_BYTES))
         say(doctor, LIMITED, "Settings",
-            kl_format(&doctor->arena, "KERNALIN_RING_SIZE=%s is no size of 4M or more. Try 64M.",
+            kl_format(&doctor->arena, "KERNALIN_RING_SIZE=%s is not a size of 4M or more. Try 64M.",
                       size));
     else if (mode && *mode && !is_set("KERNALIN_MODE", "flight") && !is_timeline)
         say(doctor, LIMITED, "Settings",
             kl_format(&doctor->arena,
-                      "KERNALIN_MODE=%s is none of flight, timeline and counters. Unset it.",
-                      mode));
+                      "KERNALIN_MODE=%s is not flight, timeline or counters. Unset it.", mode));
     else if (is_set("KERNALIN_TIMING", "off") && !is_timeline)
         say(doctor, LIMITED, "Settings",
             "KERNALIN_TIMING is off, so no kernel is timed. Unset it.");
     else
         say(doctor, WORKS, "Settings",
-            kl_format(&doctor->arena, "%s mode, at most %s a process",
+            kl_format(&doctor->arena, "%s mode, at most %s per process",
                       is_timeline ? mode : "flight", kl_bytes(bytes).text));
     return bytes;
 }
@@ -130,7 +129,7 @@ static void check_driver(struct doctor *doctor)
     if (!doctor->has_driver)
         say(doctor, MISSING, "CUDA driver",
             kl_format(&doctor->arena,
-                      "It shows no GPU (cuInit gave %d). Check nvidia-smi and "
+                      "The driver shows no GPU (cuInit gave %d). Check nvidia-smi and "
                       "CUDA_VISIBLE_DEVICES.",
                       result));
     else
@@ -150,17 +149,17 @@ static void check_counters(struct doctor *doctor)
     unsigned version_and_support[2] = {1, 0};
     void *device = NULL;
     if (is_set("KERNALIN_NVML", "off"))
-        say(doctor, LIMITED, "Counter samples", "KERNALIN_NVML is off. Unset it to get them.");
+        say(doctor, LIMITED, "NVML samples", "KERNALIN_NVML is off. Unset it to get them.");
     else if (!init || init() != 0)
-        say(doctor, MISSING, "Counter samples",
-            "NVML does not start, so clocks, neighbours and memory outside the job are unknown. "
+        say(doctor, MISSING, "NVML samples",
+            "NVML does not start, so clocks, and other processes' use of the GPU, are unknown. "
             "In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");
     else if (by_index && query && by_index(0, &device) == 0 &&
              query(device, version_and_support) == 0 && version_and_support[1])
-        say(doctor, WORKS, "Counter samples",
+        say(doctor, WORKS, "NVML samples",
             "memory, utilization, clocks, power, and SM, tensor and DRAM activity");
     else
-        say(doctor, LIMITED, "Counter samples",
+        say(doctor, LIMITED, "NVML samples",
             "memory, utilization, clocks and power. SM, tensor and DRAM activity need a Hopper or "
             "later GPU.");
 }
@@ -177,7 +176,8 @@ static void check_permission(struct doctor *doctor)
     fclose(parameters);
     if (is_restricted)
         say(doctor, LIMITED, "Counters mode",
-            "The driver keeps hardware counters for root or CAP_SYS_ADMIN. For everyone, load the "
+            "The driver lets only root or CAP_SYS_ADMIN read hardware counters. To allow everyone, "
+            "load the "
             "nvidia module with NVreg_RestrictProfilingToAdminUsers=0.");
     else
         say(doctor, WORKS, "Counters mode", "the driver lets everyone read hardware counters");
@@ -188,7 +188,7 @@ static void check_native_stacks(struct doctor *doctor)
     bool has_unwinder = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL) != NULL;
     if (!kl_output_of(&doctor->arena, (const char *[]){"addr2line", "--version", NULL}, NULL))
         say(doctor, LIMITED, "Native stacks",
-            "Without addr2line, C and C++ sites show as addresses. Install binutils.");
+            "Without addr2line, C and C++ lines show as addresses. Install binutils.");
     else if (!has_unwinder)
         say(doctor, LIMITED, "Native stacks",
             "libgcc's slower unwinder is used. Install libunwind8.");
@@ -226,7 +226,8 @@ static const char *check_python(struct doctor *doctor)
     output[strcspn(output, "\n")] = '\0';
     if (!*output)
         say(doctor, LIMITED, "PyTorch",
-            kl_format(&doctor->arena, "%s has none. Name the job's interpreter with --python.",
+            kl_format(&doctor->arena,
+                      "%s has no PyTorch. Name the job's interpreter with --python.",
                       doctor->python));
     return *output ? output : NULL;
 }
@@ -245,7 +246,7 @@ static void judge_trial(struct doctor *doctor, const char *version, const struct
     else if (!trial->run.counts.launches)
         limit = "its launches were not seen. Look for another CUDA interposer in LD_PRELOAD";
     else if (!trial->steps.count)
-        limit = "optimizer steps are not seen, so figures are given by the second";
+        limit = "optimizer steps are not seen, so figures are given per second";
     say(doctor, limit ? LIMITED : WORKS, "PyTorch",
         kl_format(&doctor->arena, "%s: %s.", version,
                   limit ? limit : "a trial run recorded launches, allocator events and steps"));
@@ -296,8 +297,8 @@ static void try_pytorch(struct doctor *doctor, const char *version)
     struct kl_report report = {0};
     if (!doctor->has_driver || !doctor->library || access("/tmp", W_OK) != 0) {
         say(doctor, LIMITED, "PyTorch",
-            kl_format(&doctor->arena, "%s: not tried, for want of a GPU, the recorder or /tmp.",
-                      version));
+            kl_format(&doctor->arena,
+                      "%s: not tried; a trial run needs a GPU, the recorder and /tmp.", version));
     } else if (record_trial(doctor, "timeline", &report) ||
                record_trial(doctor, "flight", &report)) {
         judge_trial(doctor, version, report.processes.item);

@@ -103,13 +103,13 @@ static int run(int count, char **arguments)
 
 const struct kl_subcommand kl_dump_command = {
     .name = "dump",
-    .purpose = "Print a trace's events, one a line",
+    .purpose = "Print a trace's events, one per line",
     .help =
         "usage: kernalin dump [OPTION...] [PATH...]\n\n"
         "Prints events in the order in which they returned, with the seconds since recording\n"
         "began. Calls that had not returned come last. PATH is as for `kernalin report`, but\n"
         "all the runs of a folder that is named are printed.\n\n"
-        "  --json               one JSON object a line\n"
+        "  --json               one JSON object per line\n"
         "  --stacks             whole stacks; with --json, whole kernel signatures too\n"
         "  --last N             only each trace's last N events\n" KL_RUN_HELP KL_WINDOW_HELP "\n"
         "  kernalin dump --last 5 --stacks\n"

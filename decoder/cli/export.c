@@ -45,12 +45,12 @@ static bool write_snapshot(struct kl_export *request, const char *path, struct k
     struct kl_output output;
     const char *obstacle = kl_against_snapshot(model);
     if (obstacle)
-        kl_complain("%s: makes no snapshot: %s", path, obstacle);
+        kl_complain("%s: cannot be written as a snapshot: %s", path, obstacle);
     if (obstacle || !kl_output_open(&output, target_of(request, path, ".pickle"), &request->traces))
         return false;
     uint64_t written = kl_render_snapshot(output.file, model, request->most_events);
     if (model->trace->lost[KL_LOSS_ALLOCATOR] || model->trace->unreadable_chunks)
-        kl_complain("%s: events are missing, so the snapshot has the latest part that is whole",
+        kl_complain("%s: events are missing, so the snapshot has only the latest complete part",
                     path);
     if (written > VIEWABLE_EVENTS)
         kl_complain(
@@ -200,13 +200,13 @@ const struct kl_subcommand kl_export_command = {
     .purpose = "Write traces for Perfetto, pprof, PyTorch's memory viewer, DuckDB or Spark",
     .help =
         "usage: kernalin export --format FORMAT [-o FILE] [OPTION...] [PATH...]\n\n"
-        "PATH is as for `kernalin report`, but tables are of every run, in folders within too.\n\n"
+        "PATH is as for `kernalin report`, but tables cover every run, in subfolders too.\n\n"
         "  --format FORMAT      perfetto: a timeline of all processes, for ui.perfetto.dev\n"
         "                       pprof: GPU time and memory at the peak, by stack\n"
         "                       snapshot: what _dump_snapshot() would write, even after a kill\n"
         "                       tables: Parquet files, for DuckDB and Spark\n"
         "  -o, --output FILE    a file, a folder, or - for stdout. Without it: stdout if that is\n"
-        "                       no terminal, and else a file here. Tables go to a folder\n"
+        "                       not a terminal, or else a file here. Tables go to a folder\n"
         "  --last N             of a snapshot, only each GPU's last N events\n"
         "  --events             with the tables, every event too\n" KL_RUN_HELP KL_WINDOW_HELP "\n"
         "  kernalin export --format perfetto --steps 100-110 -o job.pftrace\n"

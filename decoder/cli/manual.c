@@ -110,7 +110,7 @@ static const char *const settings[][2] = {
     {"KERNALIN_MODE", "flight, timeline for exact GPU times, or counters for hardware counters."},
     {"KERNALIN_BUDGET", "A cap on the recorder's own cost, in percent."},
     {"KERNALIN_JOB", "The job's name, in place of the launcher's."},
-    {"KERNALIN_DISABLE", "1 makes the library inert."},
+    {"KERNALIN_DISABLE", "1 turns recording off."},
     {"NO_COLOR", "No colour, even on a terminal."},
 };
 
@@ -128,7 +128,7 @@ static int print_manual(int count, char **arguments)
          "its\n"
          "Python line, in a ring file that survives a kill. The command says why the job ran out "
          "of\n"
-         "memory or ran slowly, which line is to blame, and what one change would win.\n"
+         "memory or ran slowly, which line is to blame, and what one change would save.\n"
          ".SH COMMANDS");
     for (size_t index = 0; kl_commands[index]; index++) {
         printf(".SS %s\n", kl_commands[index]->name);

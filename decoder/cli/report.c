@@ -164,7 +164,7 @@ static int run(int count, char **arguments)
 
 const struct kl_subcommand kl_report_command = {
     .name = "report",
-    .purpose = "Say what is wrong with a job, at which line, and what a change would win",
+    .purpose = "Say what is wrong with a job, at which line, and what a change would save",
     .help =
         "usage: kernalin report [OPTION...] [PATH...]\n\n"
         "Reports on traces, during the job, after it, or after it was killed. A PATH is a trace,\n"
@@ -177,7 +177,7 @@ const struct kl_subcommand kl_report_command = {
         "  --at WHEN            every byte of the GPU at: peak, oom, end, step:N, or a time "
         "(12.5s)\n"
         "  --kernel NAME        one kernel in full: its limiter, roofline and counters\n"
-        "  --memory-limit SIZE  the memory fraction's cap or the card's size, which snapshots "
+        "  --memory-limit SIZE  the memory fraction's cap or the GPU's size, which snapshots "
         "lack\n" KL_RUN_HELP KL_WINDOW_HELP "\n"
         "  kernalin report\n"
         "  kernalin report --html report.html\n"

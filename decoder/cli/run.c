@@ -73,7 +73,7 @@ static void report_on(pid_t job, uint64_t started_ns, bool everything)
         kl_print_report(stderr, &traces, &(struct kl_report_request){.everything = everything});
     } else {
         kl_complain("the job left no trace in %s: it did not use CUDA, or could not be recorded; "
-                    "`kernalin doctor` says what can be",
+                    "`kernalin doctor` checks the setup",
                     kl_trace_folder());
     }
     kl_traces_free(&traces);

@@ -87,7 +87,7 @@ static const char *error_of(enum kl_answer answer)
     case KL_ANSWER_NO_LIBRARY:
         return "has no libcupti of CUDA 12 or later; start it with that on LD_LIBRARY_PATH";
     case KL_ANSWER_NOT_PRIVATE:
-        return "takes no requests while others can write its trace; chmod 600 the file";
+        return "accepts no requests while other users can write its trace; chmod 600 the file";
     default:
         return "could not start CUPTI, which must not be newer than the driver";
     }
@@ -179,7 +179,7 @@ static int run(int count, char **arguments)
         fputs("Back in flight mode. ", stdout);
     if (started)
         puts("CUPTI cannot be detached safely, so some cost stays until the job\n"
-             "ends: about 10% where the host sets the pace, and little where the GPU does.\n"
+             "ends: about 10% for a CPU-bound job, and little for a GPU-bound one.\n"
              "Next: kernalin report");
     free(asked.item);
     kl_traces_free(&traces);
@@ -193,7 +193,7 @@ const struct kl_subcommand kl_timeline_command = {
         "usage: kernalin timeline [--seconds N] [PATH...]\n\n"
         "Switches your own running jobs to timeline mode, and waits until they are back in\n"
         "flight mode. PATH is as for `kernalin report`. CUPTI stays attached afterwards, which\n"
-        "slows a job that is bound by the host by about 10% until it ends.\n\n"
+        "slows a CPU-bound job by about 10% until it ends.\n\n"
         "  --seconds N   how long; 5 if not given\n\n"
         "  kernalin timeline --seconds 10 && kernalin report\n",
     .run = run,

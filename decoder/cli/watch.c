@@ -198,8 +198,8 @@ const struct kl_subcommand kl_watch_command = {
         "A PATH is a trace or a folder. With none, it is $KERNALIN_DIR or kernalin-traces.\n\n"
         "  --listen [HOST:]PORT serve /metrics; on loopback unless a host is given\n"
         "  --textfile FILE      keep the metrics in a file, for node_exporter; - is stdout\n"
-        "  --interval SECONDS   between two looks; 2 if not given\n"
-        "  --once               study every process now, show it, and end\n\n"
+        "  --interval SECONDS   between two refreshes; 2 if not given\n"
+        "  --once               analyze every process now, print the result, and exit\n\n"
         "  kernalin watch\n"
         "  kernalin watch --listen 9464 /scratch/traces\n",
     .run = run,

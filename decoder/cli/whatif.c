@@ -95,7 +95,7 @@ const struct kl_subcommand kl_whatif_command = {
         "Replays a job's allocations through a model of PyTorch's caching allocator. With no\n"
         "--conf, it tries the usual settings and ranks them. PATH is as for `kernalin report`.\n\n"
         "  --conf TEXT          as in PYTORCH_CUDA_ALLOC_CONF; '' is PyTorch's defaults\n"
-        "  --memory-limit SIZE  the most that PyTorch may reserve, in place of the card's room\n"
+        "  --memory-limit SIZE  the most that PyTorch may reserve, in place of the GPU's memory\n"
         "  --device N           only this GPU\n"
         "  --all                every setting, and every GPU in full\n"
         "  --json               all of it, for programs\n" KL_RUN_HELP KL_WINDOW_HELP "\n"

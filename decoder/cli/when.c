@@ -107,7 +107,7 @@ static void explain_absence(const struct kl_summary *process, struct kl_when whe
                     (double)process->run.last_ns / KL_SECOND);
     else if (when.kind == KL_WHEN_OOM && !process->coverage.lost_events &&
              !process->coverage.unreadable_chunks)
-        kl_complain("--at: %s shows no request that was refused; try peak", process->path);
+        kl_complain("--at: %s shows no failed allocation; try peak", process->path);
     else
         kl_complain("--at: %s does not show the memory at that moment; try %s", process->path,
                     when.kind == KL_WHEN_PEAK ? "end" : "peak");

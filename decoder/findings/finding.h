@@ -85,7 +85,7 @@ struct kl_finding {
     const char *wont_help; /* may be NULL, as may the kernel */
     const char *kernel;
     struct kl_site site;
-    struct kl_site asked_at; /* of a request that was refused */
+    struct kl_site asked_at; /* of an allocation that failed */
     struct kl_metrics metrics;
     struct kl_evidence_table table;
 };

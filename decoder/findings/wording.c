@@ -15,10 +15,11 @@ const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site)
     return where;
 }
 
-const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double blocks)
+const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double count,
+                            const char *noun)
 {
-    return kl_format(input->arena, "%s in %s block%s", kl_bytes_clamped(bytes).text,
-                     kl_number(blocks).text, kl_plural((uint64_t)blocks));
+    return kl_format(input->arena, "%s %s%s (%s)", kl_number(count).text, noun,
+                     kl_plural((uint64_t)count), kl_bytes_clamped(bytes).text);
 }
 
 size_t kl_shown_count(const struct kl_lines *lines)

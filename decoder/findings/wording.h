@@ -4,17 +4,18 @@
 
 #include "decoder/findings/rule.h"
 
-#define KL_MISSING_EVENTS                                                                        \
-    "allocation events are missing, so memory is not known from there on; record again, with a " \
-    "larger KERNALIN_RING_SIZE if they were lost"
-#define KL_NEEDS_RANKS "it takes several ranks of one run; give the folder that has them"
+#define KL_MISSING_EVENTS                                                                         \
+    "allocation events are missing, so later memory use is unknown; record again, with a larger " \
+    "KERNALIN_RING_SIZE if events were dropped"
+#define KL_NEEDS_RANKS "needs several ranks of one run; give the folder that holds their traces"
 #define KL_NEEDS_COUNTERS "record with KERNALIN_MODE=counters"
 
 /* "train.py:12", with the library line or backward node that did the work. */
 const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site);
 
-/* "5.86 GiB in 6 blocks". */
-const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double blocks);
+/* "6 tensors (5.86 GiB)". The noun is singular. */
+const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double count,
+                            const char *noun);
 
 /* The fix in the terms of the innermost frame that has one, or else of the job's framework. */
 const char *kl_fix_at(const struct kl_rule_input *input, enum kl_meaning meaning, uint32_t stack,

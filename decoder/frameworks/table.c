@@ -133,8 +133,8 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, {RANGE_STARTS("ProfilerStep#")}}),
     [KL_DATA_LOADING] = ROWS(
         {KL_PYTORCH, {RANGE_STARTS("enumerate(DataLoader)")}},
-        {KL_PYTORCH, .fix = "Give the DataLoader{line} more workers (num_workers), or less to do "
-                            "for each sample"}),
+        {KL_PYTORCH, .fix = "Give the DataLoader{line} more workers (num_workers), or do less work "
+                            "per sample"}),
     [KL_MODEL_SET_UP] = ROWS(
         {KL_PYTORCH, {FUNCTION_IS("__init__"), FILE_HAS("torch/nn/")}},
         {KL_PYTORCH, {FUNCTION_IS("_apply")}},
@@ -243,13 +243,13 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, {KERNEL_IS("TensorListScalarListMetadata")}}),
 
     [KL_SYNC_TO_READ] = ROWS(
-        {KL_PYTORCH, .fix = "Keep the values of {line} on the GPU (torch.where, or a running sum "
-                            "there) and read them every so many steps"},
+        {KL_PYTORCH, .fix = "At {line}, accumulate or branch on the GPU (a running sum, "
+                            "torch.where), and call .item() only every N steps"},
         {KL_CUDA, .fix = "Make the copy at {line} asynchronous, with pinned memory, and use it a "
                          "step later"}),
     [KL_SYNC_TO_PRINT] = ROWS(
         {KL_PYTORCH, {FILE_HAS("_tensor_str.py")}},
-        {KL_PYTORCH, .fix = "Print at {line} only every so many steps"}),
+        {KL_PYTORCH, .fix = "Print at {line} only every N steps"}),
     /* A profile has the operators. A recording has only the kernels that count what is selected. */
     [KL_SYNC_FOR_SHAPE] = ROWS(
         {KL_PYTORCH, {FUNCTION_HAS("aten::nonzero")}},
@@ -262,40 +262,40 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, {KERNEL_HAS("unique")}},
         {"CUB", {KERNEL_HAS("DeviceSelect")}},
         {"CUB", {KERNEL_HAS("DeviceCompact")}},
-        {KL_PYTORCH, .fix = "At {line}, keep a fixed shape: torch.where or a product with the "
+        {KL_PYTORCH, .fix = "At {line}, keep a fixed shape: torch.where or multiplying by the "
                             "mask, in place of x[mask], nonzero() or unique()"},
         {KL_CUDA, .fix = "Make the copy at {line} asynchronous, with pinned memory, and use it a "
                          "step later"}),
     [KL_SYNC_FOR_SCALER] = ROWS(
         {KL_PYTORCH, {FILE_HAS("amp/grad_scaler.py")}},
-        {KL_PYTORCH, .fix = "Give the optimizer of {line} fused=True, or train in bfloat16 with "
+        {KL_PYTORCH, .fix = "Give the optimizer at {line} fused=True, or train in bfloat16 with "
                             "no GradScaler"}),
     [KL_SYNC_FOR_UPLOAD] = ROWS(
         {KL_PYTORCH, .fix = "Pass non_blocking=True at {line}"},
         {KL_CUDA, .fix = "Make the copy at {line} asynchronous, with pinned memory, and use it a "
                          "step later"}),
     [KL_EXPLICIT_SYNC] = ROWS(
-        {KL_CUDA, .fix = "Drop the synchronization at {line}, or make it rare"}),
+        {KL_CUDA, .fix = "Remove the synchronization at {line}, or do it less often"}),
 
     [KL_PAGEABLE_DOWNLOAD] = ROWS(
         {KL_PYTORCH, .fix = "At {line}, copy into a pinned tensor of the same dtype with "
-                            "non_blocking=True, on a stream of its own, and read it later"},
-        {KL_CUDA, .fix = "Take the host buffer of {line} from cudaMallocHost, and copy it "
-                         "asynchronously on a stream of its own"}),
+                            "non_blocking=True, on a separate stream, and read it later"},
+        {KL_CUDA, .fix = "Allocate the host buffer at {line} with cudaMallocHost, and copy it "
+                         "asynchronously on a separate stream"}),
     [KL_PAGEABLE_UPLOAD] = ROWS(
         {KL_PYTORCH, .fix = "Pin the memory that {line} copies (pin_memory=True), and copy it "
-                            "with non_blocking=True on a stream of its own"},
-        {KL_CUDA, .fix = "Take the host buffer of {line} from cudaMallocHost, and copy it "
-                         "asynchronously on a stream of its own"}),
+                            "with non_blocking=True on a separate stream"},
+        {KL_CUDA, .fix = "Allocate the host buffer at {line} with cudaMallocHost, and copy it "
+                         "asynchronously on a separate stream"}),
     [KL_SMALL_PAGEABLE_UPLOAD] = ROWS(
-        {KL_PYTORCH, .fix = "Make the tensors of {line} on the GPU or only once, or pin them and "
+        {KL_PYTORCH, .fix = "Create the tensors at {line} on the GPU or only once, or pin them and "
                             "pass non_blocking=True"},
-        {KL_CUDA, .fix = "Take the host buffer of {line} from cudaMallocHost, and copy it "
-                         "asynchronously on a stream of its own"}),
+        {KL_CUDA, .fix = "Allocate the host buffer at {line} with cudaMallocHost, and copy it "
+                         "asynchronously on a separate stream"}),
     [KL_SMALL_KERNELS_AT_LINE] = ROWS(
-        {KL_PYTORCH, .fix = "Fuse or batch the kernels of {line} (torch.compile), or replay them "
+        {KL_PYTORCH, .fix = "Fuse or batch the kernels at {line} (torch.compile), or replay them "
                             "as a CUDA graph"},
-        {KL_CUDA, .fix = "Fuse or batch the kernels of {line}, or replay them as a CUDA graph"}),
+        {KL_CUDA, .fix = "Fuse or batch the kernels at {line}, or replay them as a CUDA graph"}),
     [KL_SMALL_KERNELS_THROUGHOUT] = ROWS(
         {KL_PYTORCH, .fix = "replay the whole loop as a CUDA graph (torch.compile with "
                             "mode=\"reduce-overhead\")"},

@@ -30,7 +30,7 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
     diagnosis->gain = kl_gain_from(stats, &relief);
     diagnosis->heading = "Bank conflicts";
     diagnosis->symptom =
-        kl_format(input->arena, "loses %s of the turns of its shared-memory %s to them",
+        kl_format(input->arena, "spends %s of the wavefronts of its shared-memory %s on conflicts",
                   kl_percent(conflicts / wavefronts).text, doing);
     diagnosis->advice = kl_advice_for(
         stats, "pad the shared array's rows by one element, or swizzle its index",

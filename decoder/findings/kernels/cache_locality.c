@@ -38,8 +38,8 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
         stats,
         "finish with each piece of the data before the next: swap the loops, or work in tiles that "
         "fit in shared memory or L2",
-        "work on pieces that fit in the L2 cache, sort the indices of a gather, or use a matrix "
-        "product in place of a broadcast");
+        "work on pieces that fit in the L2 cache, sort the indices of a gather, or use a matmul in "
+        "place of a broadcast");
     kl_add_number(&diagnosis->metrics, "reread_factor", factor);
     kl_add_number(&diagnosis->metrics, "footprint_bytes", stats->footprint_bytes);
     kl_add_number(&diagnosis->metrics, "l1_hit_rate", l1_hits);

@@ -21,12 +21,12 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
     kl_relieve(&relief, KL_BY_COMPUTE, threads / lanes);
     diagnosis->gain = kl_gain_from(stats, &relief);
     diagnosis->heading = "Divergence";
-    diagnosis->symptom = kl_format(input->arena, "runs %s of a warp's %s threads at a time",
+    diagnosis->symptom = kl_format(input->arena, "has %s of a warp's %s threads active on average",
                                    kl_number(threads).text, kl_number(lanes).text);
     diagnosis->advice = kl_advice_for(
         stats,
         "arrange the work so that a warp's threads take the same branch and loop equally often",
-        "group like inputs together, or make the innermost dimension a multiple of 32");
+        "group similar inputs together, or make the innermost dimension a multiple of 32");
     kl_add_number(&diagnosis->metrics, "threads_per_instruction", threads);
     return KL_FAULTY;
 }

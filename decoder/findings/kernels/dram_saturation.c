@@ -19,7 +19,7 @@ static double read_bytes(const struct kl_kernel_stats *stats)
 }
 
 /* A loop's last kernel also hands on to its first, and fusing cannot remove that link too. So the
- * one into a ring's heaviest shape is left out. */
+ * one into a cycle's heaviest kernel is left out. */
 static bool closes_ring(const struct kl_kernel_list *kernels, const struct kl_kernel_stats *from)
 {
     const struct kl_kernel_stats *at = from->next;
@@ -67,14 +67,14 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
     diagnosis->family = fuses ? CHAINS : AT_THE_ROOF;
     diagnosis->heading = "DRAM saturation";
     diagnosis->symptom = kl_format(
-        input->arena, "runs at %s of the DRAM's peak%s", kl_percent(stats->roof_share).text,
-        fuses ? ", one of a chain of kernels that pass their results through it" : "");
+        input->arena, "runs at %s of peak DRAM bandwidth%s", kl_percent(stats->roof_share).text,
+        fuses ? ", one of a chain of kernels that pass their results through DRAM" : "");
     diagnosis->advice =
         fuses ? kl_advice_for(stats, "move fewer bytes: fuse it with the kernels before and after",
                               "move fewer bytes: fuse the neighbouring operators (torch.compile, "
                               "or a fused operator or optimizer)")
               : "stop tuning: only moving fewer bytes helps, by a lower precision or by fusion";
-    diagnosis->wont_help = "more occupancy, or another block size: the DRAM is the limit.";
+    diagnosis->wont_help = "more occupancy, or another block size: DRAM bandwidth is the limit.";
     kl_add_text(&diagnosis->metrics, "cause", fuses ? "unfused-chain" : "at-the-roof");
     kl_add_number(&diagnosis->metrics, "dram_share", stats->roof_share);
     kl_add_number(&diagnosis->metrics, "dram_bytes_per_second",

@@ -2,7 +2,7 @@
 
 #define WARNING_SHARE 0.05
 #define INFO_SHARE 0.01
-/* A kernel that would win less than this of its own time has no fault to speak of. */
+/* A kernel that would save less than this of its own time has no fault to speak of. */
 #define LEAST_GAIN 0.1
 /* Of the kernels' time, for a rule to call the job clean. */
 #define LEAST_SEEN_SHARE 0.7
@@ -18,13 +18,13 @@ struct family {
     double time_share;
     size_t count;
     const struct kl_kernel_stats
-        *stats[KL_MAX_BLAMED_LINES + 1]; /* those with most to win, in order */
+        *stats[KL_MAX_BLAMED_LINES + 1]; /* those with most to save, in order */
     double stats_gain[KL_MAX_BLAMED_LINES + 1];
     struct kl_diagnosis diagnosis; /* of the first */
 };
 
-static uint64_t enrol(struct kl_table *families, const struct kl_kernel_stats *stats,
-                      const struct kl_diagnosis *diagnosis)
+static uint64_t add_to_family(struct kl_table *families, const struct kl_kernel_stats *stats,
+                              const struct kl_diagnosis *diagnosis)
 {
     uint64_t kind = 4 | diagnosis->is_static | diagnosis->is_minor << 1;
     struct family *family = kl_table_get(
@@ -63,8 +63,8 @@ static const char *gain_text(const struct kl_rule_input *input, const struct fam
     if (isnan(family->gain_share) || family->gain_share <= 0)
         return "";
     if (share < INFO_SHARE)
-        return " It wins nothing yet, since the GPU waits for the host.";
-    return kl_format(input->arena, " Wins up to %s.", time_text(input, share));
+        return " That saves no time yet, because the GPU waits for the CPU.";
+    return kl_format(input->arena, " Saves up to %s.", time_text(input, share));
 }
 
 static void fill_table(const struct kl_rule_input *input, const struct family *family,
@@ -74,7 +74,7 @@ static void fill_table(const struct kl_rule_input *input, const struct family *f
     const struct kl_kernel_stats *first = family->stats[0];
     if (first->withheld == KL_JUDGED) {
         out->caption =
-            kl_format(arena, "Share of each unit's peak (GPU %u, %s a run; limited by %s)",
+            kl_format(arena, "Throughput as a share of peak (GPU %u, %s per launch; limited by %s)",
                       input->device_index, kl_time(first->counter[KL_COUNTER_NS]).text,
                       kl_limiter_label(first->limiter));
         for (unsigned unit = 0; unit < KL_UNITS; unit++) {
@@ -146,7 +146,7 @@ static bool report(const struct kl_rule_input *input, const struct family *famil
     return warns;
 }
 
-static int most_to_win_first(const void *left, const void *right)
+static int largest_gain_first(const void *left, const void *right)
 {
     const struct family *one = left;
     const struct family *other = right;
@@ -158,7 +158,7 @@ static size_t report_all(const struct kl_rule_input *input, struct kl_table *fam
                          const uint64_t *family_of)
 {
     size_t count = 0;
-    kl_sort(families->entries, families->count, sizeof(struct family), most_to_win_first);
+    kl_sort(families->entries, families->count, sizeof(struct family), largest_gain_first);
     for (size_t index = 0; index < families->count && count < MAX_FINDINGS; index++) {
         const struct family *family = kl_table_at(families, index);
         if (family->diagnosis.is_fact ? family->time_share < WARNING_SHARE
@@ -182,7 +182,7 @@ const char *kl_why_no_counters(const struct kl_rule_input *input)
                              "first",
         [KL_TOO_SHORT] = "is in kernels under 20 us, which are too short to judge",
         [KL_UNEVEN] = "is in kernels whose launches differ too much to be compared",
-        [KL_WAITS] = "is in collectives, which are left alone",
+        [KL_WAITS] = "is in collectives, which are not measured",
     };
     const double *share = input->kernels->withheld_share;
     const char *state = kl_fact(&input->trace->names, KL_FACT_COUNTERS);
@@ -241,7 +241,7 @@ struct kl_check kl_check_kernels(const struct kl_rule_input *input,
             continue;
         stats->is_wasteful |= !rule->yields;
         diagnosis.is_minor |= stats->is_warned_of;
-        family_of[stats - kernels->stats] = enrol(&families, stats, &diagnosis);
+        family_of[stats - kernels->stats] = add_to_family(&families, stats, &diagnosis);
     }
     if (report_all(input, &families, family_of))
         return (struct kl_check){KL_FOUND, ""};

@@ -1,4 +1,4 @@
-/* What the rules about kernels share. Each judges one shape at a time. */
+/* What the rules about kernels share. Each judges one kernel and launch configuration at a time. */
 #ifndef KL_FINDINGS_KERNELS_KERNEL_RULE_H
 #define KL_FINDINGS_KERNELS_KERNEL_RULE_H
 
@@ -8,11 +8,11 @@
 #include "decoder/findings/wording.h"
 
 struct kl_diagnosis {
-    double gain;     /* the part of the shape's time; NAN if unknown */
+    double gain;     /* the part of the kernel's time; NAN if unknown */
     bool is_minor;   /* never a warning, whatever the gain */
-    bool is_fact;    /* told of even with nothing to win */
+    bool is_fact;    /* reported even with nothing to save */
     bool is_static;  /* from the launch alone */
-    uint64_t family; /* shapes with the same share a finding; if 0, those of one kernel do */
+    uint64_t family; /* kernels with the same one share a finding; if 0, those of one name do */
     const char *heading;
     const char *symptom; /* follows the kernel's name */
     const char *advice;
@@ -29,7 +29,7 @@ enum kl_verdict {
 struct kl_kernel_rule {
     enum kl_verdict (*judge)(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                              struct kl_diagnosis *diagnosis);
-    /* For a shape with no counters. May be NULL. */
+    /* For a kernel with no counters. May be NULL. */
     bool (*suspect)(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                     struct kl_diagnosis *diagnosis);
     const char *unseen; /* what the kernels have or do, where that is so; may be NULL */

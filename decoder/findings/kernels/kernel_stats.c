@@ -5,13 +5,14 @@
 #include "decoder/findings/kernels/roofline.h"
 #include "libkernalin/format/hash.h"
 
-/* Launches of one shape whose lengths differ by more than this are not doing the same work. */
+/* Launches of one configuration whose lengths differ by more than this are not doing the same work.
+ */
 #define MAX_SPREAD 1.5
 #define BUSY_ENOUGH_SHARE 0.9
 #define OVERLAP_FACTOR 1.1
 
-/* Launches are joined by what the recorder calls a shape, and a graph's nodes, which have no stack
- * of their own, by the rest. */
+/* Launches are joined by kernel, configuration and Python stack, as the recorder joins them. A
+ * graph's nodes have no stack of their own, and are joined by the rest. */
 struct gathered {
     uint64_t key;
     const struct kl_counted_launch *first;
@@ -87,8 +88,9 @@ static void gather(struct builder *builder, const struct kl_counted_launch *laun
     }
 }
 
-/* In one book, or with KL_TIME_CLASSES in all. That is not their sum, since a call may be in one
- * and its run in the next. Each run is taken to be as long as those that were timed. */
+/* In one time class, or with KL_TIME_CLASSES in all. That is not their sum, since a launch may be
+ * in one and its execution in the next. Each execution is taken to be as long as those that were
+ * timed. */
 static double work_in(const struct kl_call_group *group, enum kl_time_class time_class,
                       double *runs)
 {
@@ -297,12 +299,12 @@ static void list_kernels(struct builder *builder)
     }
 }
 
-static void take_card(struct builder *builder)
+static void take_gpu_limits(struct builder *builder)
 {
-    const struct kl_device *card = kl_device(builder->names, builder->input->device_index);
+    const struct kl_device *gpu = kl_device(builder->names, builder->input->device_index);
     const struct kl_limits *limits = kl_limits(builder->names, builder->input->device_index);
     builder->kernels->multiprocessors =
-        card && card->multiprocessors ? (double)card->multiprocessors : NAN;
+        gpu && gpu->multiprocessors ? (double)gpu->multiprocessors : NAN;
     if (limits)
         builder->kernels->limits =
             memcpy(kl_arena_new(builder->input->arena, sizeof *limits), limits, sizeof *limits);
@@ -318,7 +320,7 @@ const struct kl_kernel_list *kl_kernel_list_of(const struct kl_rule_input *input
                               KL_TABLE_OF(struct weighed),
                               kl_arena_new(input->arena, sizeof *builder.kernels),
                               0};
-    take_card(&builder);
+    take_gpu_limits(&builder);
     for (size_t index = 0; index < launches->count; index++)
         gather(&builder, kl_table_at(launches, index));
     choose_base(&builder, input->time->index == KL_TIME_EXACT || input->run->is_traced);

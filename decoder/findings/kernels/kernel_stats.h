@@ -1,5 +1,5 @@
-/* One device's kernels, shape by shape: what each weighs, and what is known of it. They are in the
- * report's arena, and outlive the model. An unknown figure is NAN. */
+/* One GPU's kernels, with an entry for each launch configuration and stack: its time, and its
+ * counters. They are in the report's arena, and outlive the model. An unknown figure is NAN. */
 #ifndef KL_FINDINGS_KERNELS_KERNEL_STATS_H
 #define KL_FINDINGS_KERNELS_KERNEL_STATS_H
 
@@ -26,7 +26,7 @@ enum kl_limiter {
     KL_BY_UNKNOWN,
 };
 
-/* Why a shape gets no verdict from counters. */
+/* Why a kernel gets no verdict from counters. */
 enum kl_withheld {
     KL_JUDGED,
     KL_NOT_MEASURED,
@@ -84,13 +84,13 @@ struct kl_kernel_list {
     bool shares_are_of_work; /* of the GPU's, since steady state holds too little of it */
     bool overlap;            /* kernels of several streams run together */
     bool has_one_stream;
-    double most_gain_share; /* beyond this, the GPU would only wait longer for the host */
+    double most_gain_share; /* beyond this, the GPU would only wait longer for the CPU */
     double withheld_share[KL_WITHHELD_KINDS]; /* of the kernels' time */
 };
 
 const struct kl_kernel_list *kl_kernel_list_of(const struct kl_rule_input *input);
 
-/* Once the rules have run: lets go of the shapes after the last that is listed. */
+/* Once the rules have run: frees the entries after the last that is listed. */
 void kl_trim_kernel_list(struct kl_kernel_list *kernels, struct kl_arena *arena);
 
 #endif

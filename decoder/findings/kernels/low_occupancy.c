@@ -1,5 +1,5 @@
-/* A kernel waits on latency with too few warps to hide it, or has too few blocks to reach every
- * multiprocessor. A kernel that keeps some unit busy has all the warps that it needs. */
+/* A kernel waits on latency with too few warps to hide it, or has too few blocks to reach every SM.
+ * A kernel that keeps some unit busy has all the warps that it needs. */
 #include "decoder/findings/kernels/kernel_rule.h"
 
 #define MOST_OCCUPANCY 0.3
@@ -17,7 +17,7 @@ static const char *fix_for(const char *limiter)
     if (strcmp(limiter, "registers") == 0)
         return "keep fewer values live in a thread, so that more blocks fit without spilling";
     if (strcmp(limiter, "shared-memory") == 0)
-        return "use less shared memory a block, or more threads for the same amount";
+        return "use less shared memory per block, or more threads for the same amount";
     return "launch blocks of 128 threads or more";
 }
 
@@ -36,10 +36,10 @@ static void diagnose_grid(const struct kl_rule_input *input, const struct kl_ker
 {
     diagnosis->heading = "Low occupancy";
     diagnosis->symptom = kl_format(
-        input->arena, "has %s block%s for %s multiprocessors", kl_number(stats->blocks).text,
+        input->arena, "has %s block%s for %s SMs", kl_number(stats->blocks).text,
         kl_plural((uint64_t)stats->blocks), kl_number(input->kernels->multiprocessors).text);
     if (stats->waves < 1)
-        diagnosis->symptom = kl_format(input->arena, "%s, which is %s of what they hold at once",
+        diagnosis->symptom = kl_format(input->arena, "%s, which fills %s of one wave",
                                        diagnosis->symptom, kl_percent(stats->waves).text);
     diagnosis->advice = kl_advice_for(
         stats, "split the work over more blocks, or run several of these at once",
@@ -53,14 +53,14 @@ static void diagnose_limit(const struct kl_rule_input *input, const struct kl_ke
     const char *limiter = stats->occupancy.limiter;
     diagnosis->heading = "Low occupancy";
     diagnosis->symptom = kl_format(
-        input->arena, "%s %s of a multiprocessor's warps, held down by its %s",
-        diagnosis->is_static ? "can have at most" : "waits on latency with",
+        input->arena, "%s %s occupancy, limited by its %s",
+        diagnosis->is_static ? "can reach at most" : "is latency-bound at",
         kl_percent(occupancy).text,
         strcmp(limiter, "registers") == 0 ? limiter
                                           : (*limiter == 's' ? "shared memory" : "block size"));
-    diagnosis->advice = kl_advice_for(stats, fix_for(limiter),
-                                      "try another shape or type, for which the library has "
-                                      "another kernel");
+    diagnosis->advice = kl_advice_for(
+        stats, fix_for(limiter),
+        "try another tensor shape or dtype, so that the library picks another kernel");
     add_metrics(stats, limiter, &diagnosis->metrics);
 }
 
@@ -96,8 +96,8 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
     return diagnosis->heading ? KL_FAULTY : KL_HEALTHY;
 }
 
-/* A few blocks may still draw a good part of the DRAM's speed, so only half the idle
- * multiprocessors are counted on. */
+/* A few blocks may still draw a good part of the DRAM's speed, so only half the idle SMs are
+ * counted on. */
 static bool suspect(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                     struct kl_diagnosis *diagnosis)
 {
@@ -110,7 +110,7 @@ static bool suspect(const struct kl_rule_input *input, const struct kl_kernel_st
     } else if (stats->occupancy.share <= MOST_OCCUPANCY && !stats->is_vendors) {
         diagnosis->is_fact = diagnosis->is_minor = true;
         diagnose_limit(input, stats, stats->occupancy.share, diagnosis);
-        diagnosis->advice = kl_format(input->arena, "if counters show it to wait on latency, %s",
+        diagnosis->advice = kl_format(input->arena, "if counters show that it is latency-bound, %s",
                                       diagnosis->advice);
     } else if (stats->waves < 1 && !stats->is_vendors && stats->ns >= LEAST_LONG_NS) {
         diagnosis->is_fact = diagnosis->is_minor = true;

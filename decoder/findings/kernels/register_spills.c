@@ -16,10 +16,11 @@ static void advise(const struct kl_kernel_stats *stats, struct kl_diagnosis *dia
     diagnosis->advice = kl_advice_for(
         stats,
         stats->registers >= MOST_REGISTERS
-            ? "keep fewer values live (a smaller tile, or less unrolling): it has all 255 registers"
+            ? "keep fewer values live (a smaller tile, or less unrolling): the kernel already uses "
+              "all 255 registers"
             : "allow more registers (a higher -maxrregcount, looser __launch_bounds__, or more "
               "warps for a Triton tile), and index its arrays with constants",
-        "give the library a smaller or more usual shape or type, or let it tune its kernel "
+        "give the library a smaller or more usual tensor shape or dtype, or let it tune its kernel "
         "(cudnn.benchmark, max-autotune)");
     diagnosis->wont_help = "a lower register cap, which causes spills.";
     kl_add_number(&diagnosis->metrics, "local_bytes", stats->local_bytes);
@@ -56,7 +57,8 @@ static bool suspect(const struct kl_rule_input *input, const struct kl_kernel_st
         return false;
     diagnosis->is_fact = diagnosis->is_minor = true;
     diagnosis->symptom =
-        kl_format(input->arena, "has %s of it a thread; only counters can say what that costs",
+        kl_format(input->arena,
+                  "uses %s of local memory per thread; only counters mode can tell what that costs",
                   kl_bytes_clamped(stats->local_bytes).text);
     advise(stats, diagnosis);
     return true;

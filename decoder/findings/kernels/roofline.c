@@ -24,7 +24,7 @@ static const struct {
     {KL_L2_FABRIC_SHARE, KL_BY_L2},
 };
 
-/* A part that was not counted may be the busiest, unless another is at its roof. */
+/* A part that was not counted may be the busiest, unless another is at its peak. */
 void kl_place_on_roofline(struct kl_kernel_stats *stats)
 {
     bool is_whole = true;

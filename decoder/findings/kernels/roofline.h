@@ -23,7 +23,8 @@ void kl_relieve(struct kl_relief *relief, enum kl_limiter unit, double left);
 void kl_relieve_traffic(struct kl_relief *relief, const struct kl_kernel_stats *stats, double left,
                         double needed_sectors);
 
-/* The part of its time that a kernel would lose. Relief of what does not limit it wins nothing. */
+/* The part of its time that a kernel would lose. Less load on a unit that does not limit it saves
+ * nothing. */
 double kl_gain_from(const struct kl_kernel_stats *stats, const struct kl_relief *relief);
 
 enum kl_figure {

@@ -1,11 +1,11 @@
-/* A matrix product or a convolution runs outside the tensor cores, or feeds them an element at a
+/* A matmul or a convolution runs outside the Tensor Cores, or feeds them an element at a
  * time. Only its name says that a kernel is one. */
 #include "decoder/findings/kernels/kernel_rule.h"
 
 #define MOST_IDLE_SHARE 0.01
 /* Where the fused multiply-adds are this idle, the kernel is mostly something else. */
 #define LEAST_ARITHMETIC_SHARE 0.1
-#define BEST_TENSOR_SHARE 0.8 /* aligned products reach 64 to 80% on an H100 */
+#define BEST_TENSOR_SHARE 0.8 /* aligned matmuls reach 64 to 80% on an H100 */
 
 enum family {
     OWN,
@@ -13,7 +13,7 @@ enum family {
     ALIGNMENT,
 };
 
-static bool is_product(const char *name)
+static bool is_matmul(const char *name)
 {
     return kl_kernel_means(name, KL_MATMUL) && !kl_kernel_means(name, KL_THIN_MATMUL);
 }
@@ -36,11 +36,13 @@ static void diagnose_alignment(const struct kl_rule_input *input,
     double share = stats->counter[KL_TENSOR_SHARE];
     diagnosis->gain = 1 - fmax(share, stats->counter[KL_DRAM_SHARE]) / BEST_TENSOR_SHARE;
     diagnosis->family = ALIGNMENT;
-    diagnosis->heading = "Tensor cores starved";
-    diagnosis->symptom = kl_format(input->arena, "has unaligned operands, and keeps them %s busy",
-                                   kl_percent(share).text);
-    diagnosis->advice = "pad the matrices' sizes, such as a vocabulary's, to multiples of 8, or "
-                        "better 64";
+    diagnosis->heading = "Tensor Cores underused";
+    diagnosis->symptom =
+        kl_format(input->arena, "has unaligned operands, and keeps the Tensor Cores %s busy",
+                  kl_percent(share).text);
+    diagnosis->advice =
+        "pad the matrix dimensions, such as the vocabulary size, to multiples of 8, or "
+        "better 64";
     kl_add_text(&diagnosis->metrics, "cause", "alignment");
 }
 
@@ -53,14 +55,15 @@ static void diagnose_precision(const struct kl_rule_input *input,
     diagnosis->gain = kl_gain_from(stats, &relief);
     diagnosis->family = stats->is_vendors ? PRECISION : OWN;
     diagnosis->is_minor = !stats->is_vendors && stats->limiter != KL_BY_COMPUTE;
-    diagnosis->heading = "Tensor cores unused";
-    diagnosis->symptom =
-        kl_format(input->arena, "multiplies on the ordinary units, at %s of their peak",
-                  kl_percent(stats->counter[KL_FMA_SHARE]).text);
+    diagnosis->heading = "Tensor Cores unused";
+    diagnosis->symptom = kl_format(
+        input->arena, "runs its matmul on CUDA cores, not Tensor Cores, at %s of their peak",
+        kl_percent(stats->counter[KL_FMA_SHARE]).text);
     diagnosis->advice = kl_advice_for(
-        stats, "call cuBLAS or use WMMA, in TF32 or a 16-bit type, if the precision may fall",
+        stats,
+        "call cuBLAS or use WMMA, in TF32 or a 16-bit type, if lower precision is acceptable",
         "allow TF32 (torch.set_float32_matmul_precision(\"high\"), or CUBLAS_TF32_TENSOR_OP_MATH) "
-        "or use bfloat16, with sizes that are multiples of 8, if the precision may fall");
+        "or use bfloat16, with sizes that are multiples of 8, if lower precision is acceptable");
     kl_add_text(&diagnosis->metrics, "cause", "precision");
 }
 
@@ -69,7 +72,7 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
 {
     const struct kl_limits *limits = input->kernels->limits;
     double share = stats->counter[KL_TENSOR_SHARE];
-    if (!is_product(stats->name))
+    if (!is_matmul(stats->name))
         return KL_HEALTHY;
     if (isnan(share) || !limits)
         return KL_UNMEASURED;

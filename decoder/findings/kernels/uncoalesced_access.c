@@ -50,8 +50,9 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
     kl_relieve_traffic(&relief, stats, needed / sectors, needed);
     diagnosis->gain = kl_gain_from(stats, &relief);
     diagnosis->heading = "Uncoalesced access";
-    diagnosis->symptom = kl_format(input->arena, "uses %s of each 32 bytes that its %s move",
-                                   kl_number(waste.bytes / waste.sectors).text, waste.doing);
+    diagnosis->symptom =
+        kl_format(input->arena, "uses %s of the 32 bytes in each sector that its %s move",
+                  kl_number(waste.bytes / waste.sectors).text, waste.doing);
     diagnosis->advice = kl_advice_for(
         stats,
         "have neighbouring threads touch neighbouring addresses: threadIdx.x along the innermost "

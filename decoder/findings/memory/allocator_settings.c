@@ -6,7 +6,7 @@
 #define HELPFUL_SHARE 0.02
 #define HARMFUL_SHARE 0.10
 
-/* A limit that is more than the job is seen to have had is the card's size, not PyTorch's share. */
+/* A limit that is more than the job is seen to have had is the GPU's size, not PyTorch's share. */
 const struct kl_whatif *kl_whatif_of(const struct kl_rule_input *input)
 {
     struct kl_replays *replays = input->replays;
@@ -48,7 +48,7 @@ const char *kl_setting_text(const struct kl_rule_input *input,
 {
     const char *recorded = input->replays->whatif.recorded_text;
     if (!*prediction->text)
-        return kl_format(input->arena, "Drop %s from PYTORCH_CUDA_ALLOC_CONF", recorded);
+        return kl_format(input->arena, "Remove %s from PYTORCH_CUDA_ALLOC_CONF", recorded);
     if (*recorded && !strstr(prediction->text, recorded))
         return kl_format(input->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s, in place of %s",
                          prediction->text, recorded);

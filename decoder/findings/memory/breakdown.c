@@ -133,11 +133,12 @@ static void add_cache_rows(const struct kl_rule_input *input,
         uint64_t bytes;
         const char *remark;
     } rows[] = {
-        {"rounding", folds ? 0 : usage->rounding_bytes, "blocks are larger than was asked"},
-        {"freed, awaiting a stream", usage->pending_bytes, NULL},
-        {"stranded", usage->inactive_split_bytes, "free, in segments that live tensors pin"},
-        {"reusable cache", usage->reusable_bytes, "whole free segments"},
-        {"free in graph pools", usage->private_bytes, "eager code cannot use it"},
+        {"rounding", folds ? 0 : usage->rounding_bytes, "blocks are rounded up in size"},
+        {"freed, waiting on a stream", usage->pending_bytes, NULL},
+        {"reserved but unallocated", usage->inactive_split_bytes,
+         "gaps in segments that still hold tensors"},
+        {"reusable cache", usage->reusable_bytes, "segments with no tensor in them"},
+        {"free in graph pools", usage->private_bytes, "only CUDA graphs can use it"},
     };
     add_bytes(input, table, "live tensors",
               (double)(usage->live_bytes + (folds ? usage->rounding_bytes : 0)), NULL);
@@ -147,7 +148,7 @@ static void add_cache_rows(const struct kl_rule_input *input,
                       rows[index].remark);
     }
     if (input->memory->cache.reports_only)
-        add_bytes(input, table, "reserved, not in use",
+        add_bytes(input, table, "reserved but unallocated",
                   (double)usage->reserved_bytes - (double)kl_used_bytes(usage), NULL);
     add_bytes(input, table, "= reserved by PyTorch", (double)usage->reserved_bytes,
               isfinite(cap) ? kl_format(input->arena, "the %s allows %s",
@@ -168,10 +169,12 @@ static double add_library_rows(const struct kl_rule_input *input,
             rest += (double)library->bytes;
             continue;
         }
+        const char *how =
+            breakdown->has_cache ? "outside PyTorch's allocator" : "allocated from the driver";
         add_bytes(input, table, library->name, (double)library->bytes,
-                  library->site.key ? kl_format(input->arena, "from the driver, most at %s",
+                  library->site.key ? kl_format(input->arena, "%s, mostly at %s", how,
                                                 kl_where(input->arena, &library->site.place))
-                                    : "from the driver");
+                                    : how);
     }
     return rest;
 }
@@ -180,7 +183,7 @@ static void add_total_row(const struct kl_rule_input *input,
                           const struct kl_gpu_breakdown *breakdown, struct kl_evidence_table *table)
 {
     if (isnan(breakdown->used_bytes) && !isnan(breakdown->free_bytes))
-        add_bytes(input, table, "free on the device", breakdown->free_bytes, NULL);
+        add_bytes(input, table, "free on the GPU", breakdown->free_bytes, NULL);
     if (!isnan(breakdown->used_bytes))
         add_bytes(input, table, "= in use on the GPU", breakdown->used_bytes,
                   isnan(breakdown->total_bytes)
@@ -194,7 +197,7 @@ static void add_unknown_row(const struct kl_rule_input *input, struct kl_evidenc
 {
     if (kl_has(input->trace, KL_DRIVER_MEMORY))
         add_bytes(input, table, "context, other processes", NAN,
-                  "the trace has no usable counter sample");
+                  "the trace has no usable NVML sample");
     else
         add_bytes(input, table, "outside PyTorch", NAN,
                   kl_format(input->arena, "a %s does not record it", input->trace->source.name));
@@ -211,12 +214,13 @@ static void add_untracked_rows(const struct kl_rule_input *input,
         add_unknown_row(input, table);
     } else if (isnan(breakdown->context_bytes)) {
         add_bytes(input, table, "context, other processes", breakdown->remainder_bytes,
-                  "the counters do not tell them apart");
+                  "NVML does not tell them apart");
     } else {
-        add_bytes(input, table, "context", breakdown->context_bytes, "and the code loaded into it");
+        add_bytes(input, table, "CUDA context", breakdown->context_bytes,
+                  "with the kernels loaded into it");
         add_bytes(input, table, "unexplained", breakdown->remainder_bytes,
                   input->memory->process->driver_memory.uses_pools[input->device_index]
-                      ? "includes what stream-ordered pools keep"
+                      ? "includes what cudaMallocAsync's pools keep"
                       : NULL);
         add_bytes(input, table, "= this process", breakdown->process_bytes, "as in nvidia-smi");
         add_bytes(input, table, "other processes", breakdown->neighbour_bytes, "and the driver");
@@ -255,7 +259,7 @@ void kl_add_brief_breakdown_rows(const struct kl_rule_input *input,
         add_bytes(input, table, "context, other processes", breakdown->remainder_bytes + rest,
                   NULL);
     else
-        add_bytes(input, table, "context, and small items", breakdown->context_bytes + rest, NULL);
+        add_bytes(input, table, "CUDA context, small items", breakdown->context_bytes + rest, NULL);
     add_total_row(input, breakdown, table);
 }
 
@@ -282,12 +286,13 @@ static void add_owners(const struct kl_rule_input *input, const struct kl_moment
 {
     const struct kl_trace *trace = input->trace;
     struct kl_lines owners = kl_owners_at(moment, !input->memory->cache.reports_only, input->sites);
-    table->blamed_line_caption = "Largest owners";
+    table->blamed_line_caption = "Lines that hold the most";
     for (size_t index = 0; index < owners.count && index < KL_MAX_BLAMED_LINES; index++) {
         const double *value = owners.line[index].value;
         double age_ns =
             kl_has(trace, KL_TIMES) ? value[KL_OWNER_SUMMED_AGE_NS] / value[KL_OWNER_BLOCKS] : NAN;
-        const char *summary = kl_holding_text(input, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]);
+        const char *summary =
+            kl_holding_text(input, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS], "block");
         if (!isnan(age_ns))
             summary = kl_format(input->arena, "%s, %s%s old", summary,
                                 !kl_has(trace, KL_WHOLE_RUN) && trace->wrapped ? "at least " : "",

@@ -21,7 +21,7 @@ struct kl_gpu_breakdown {
     const char *moment; /* "peak", "oom", "step", "time" or "end" */
     double at_ns;
     bool has_cache;
-    bool has_segments; /* else stranded and reusable cannot be told apart */
+    bool has_segments; /* else inactive split and reusable bytes cannot be told apart */
     struct kl_cache_breakdown cache;
 
     size_t library_count;
@@ -52,7 +52,7 @@ void kl_add_brief_breakdown_rows(const struct kl_rule_input *input,
 void kl_add_cache_rows(const struct kl_rule_input *input, const struct kl_moment *moment,
                        const char *when, struct kl_evidence_table *table);
 
-/* The moment of the device's last refusal, or NULL if the trace does not show its state. */
+/* The moment of the GPU's last failed allocation, or NULL if the trace does not show its state. */
 const struct kl_moment *kl_failure_moment(const struct kl_rule_input *input);
 
 /* "cuBLAS" for its files, and the file's own name for a library that has no other. */

@@ -1,4 +1,4 @@
-/* Reserved memory that holds no tensor at a moment when it matters: stranded in split segments, or
+/* Reserved memory that holds no tensor at a moment when it matters: gaps in split segments, or
  * left behind in whole ones by sizes that keep changing. */
 #include <math.h>
 
@@ -7,7 +7,7 @@
 #include "decoder/findings/memory/memory_rule.h"
 #include "decoder/model/memory/owners.h"
 
-/* Healthy training jobs strand up to about 15% at their peak. */
+/* Healthy training jobs have up to about 15% in such gaps at their peak. */
 #define WARNING_SHARE 0.20
 #define INFO_SHARE 0.10
 /* A few part-used 20 MiB segments are normal at any size of job. */
@@ -30,10 +30,10 @@ enum kind {
     IDLE_AT_PEAK,
 };
 
-struct case_against {
+struct fragmentation {
     enum kind kind;
     enum kl_severity severity;
-    uint64_t ceiling_bytes; /* the most that any cure could free */
+    uint64_t ceiling_bytes; /* the most that any fix could free */
     const struct kl_prediction *setting;
 };
 
@@ -98,7 +98,7 @@ static uint64_t saved_by(const struct kl_rule_input *input, const struct kl_pred
     return setting ? kl_saved_bytes(&input->replays->whatif, &setting->outcome) : 0;
 }
 
-static bool find_idle(const struct kl_rule_input *input, struct case_against *found)
+static bool find_idle(const struct kl_rule_input *input, struct fragmentation *found)
 {
     const struct kl_cache_breakdown *peak = &moment_of(input, IDLE_AT_PEAK)->usage;
     uint64_t reserved = input->memory->cache.peak_reserved_bytes;
@@ -111,39 +111,39 @@ static bool find_idle(const struct kl_rule_input *input, struct case_against *fo
     uint64_t saved = saved_by(input, best);
     if (!kl_is_at_least(saved, IDLE_SHARE, IDLE_BYTES, reserved))
         return false;
-    *found = (struct case_against){
+    *found = (struct fragmentation){
         IDLE_AT_PEAK, grew_after_warm_up(input, saved) ? KL_WARNING : KL_INFO, ceiling, best};
     return true;
 }
 
-static bool build_case(const struct kl_rule_input *input, struct case_against *found)
+static bool find_fragmentation(const struct kl_rule_input *input, struct fragmentation *found)
 {
     const struct kl_moment *retry = moment_of(input, INACTIVE_SPLIT_AT_RETRY);
     uint64_t reserved = input->memory->cache.peak_reserved_bytes;
     uint64_t inactive_split =
         avoidable_of(input, moment_of(input, INACTIVE_SPLIT_AT_PEAK)->usage.inactive_split_bytes);
     if (kl_oom_was_of(input, input->rule->name))
-        *found = (struct case_against){
+        *found = (struct fragmentation){
             INACTIVE_SPLIT_AT_FAILURE, KL_INFO,
             moment_of(input, INACTIVE_SPLIT_AT_FAILURE)->usage.inactive_split_bytes, NULL};
     else if (kl_is_at_least(inactive_split, WARNING_SHARE, WARNING_BYTES, reserved))
-        *found = (struct case_against){INACTIVE_SPLIT_AT_PEAK, KL_WARNING, inactive_split, NULL};
+        *found = (struct fragmentation){INACTIVE_SPLIT_AT_PEAK, KL_WARNING, inactive_split, NULL};
     else if (retry->ordinal && retry->usage.inactive_split_bytes >= retry->request_bytes &&
              kl_is_at_least(retry->usage.inactive_split_bytes, WARNING_SHARE, WARNING_BYTES,
                             reserved))
-        *found = (struct case_against){INACTIVE_SPLIT_AT_RETRY, KL_WARNING,
-                                       retry->usage.inactive_split_bytes, NULL};
+        *found = (struct fragmentation){INACTIVE_SPLIT_AT_RETRY, KL_WARNING,
+                                        retry->usage.inactive_split_bytes, NULL};
     else if (find_idle(input, found))
         return true;
     else if (kl_is_at_least(inactive_split, INFO_SHARE, INFO_BYTES, reserved))
-        *found = (struct case_against){INACTIVE_SPLIT_AT_PEAK, KL_INFO, inactive_split, NULL};
+        *found = (struct fragmentation){INACTIVE_SPLIT_AT_PEAK, KL_INFO, inactive_split, NULL};
     else
         return false;
     found->setting = kl_best_setting(input, found->severity == KL_INFO);
     return true;
 }
 
-/* Each of these strands memory as it goes, and curing it cures that too. */
+/* Each of these problems fragments memory as a side effect, which goes once it is fixed. */
 static bool is_symptom(const struct kl_rule_input *input)
 {
     static const char *const causes[] = {"gc-cycles", "leak", "oom", "pending-frees",
@@ -155,7 +155,7 @@ static bool is_symptom(const struct kl_rule_input *input)
     return false;
 }
 
-static void add_metrics(const struct kl_rule_input *input, const struct case_against *found,
+static void add_metrics(const struct kl_rule_input *input, const struct fragmentation *found,
                         uint64_t gain_bytes, struct kl_metrics *metrics)
 {
     static const char *const moments[] = {"peak", "retry", "oom", "peak"};
@@ -176,51 +176,53 @@ static void add_segment_holders(const struct kl_rule_input *input, const struct 
                                 struct kl_finding *finding)
 {
     struct kl_lines segment_holders = kl_segment_holders_at(moment, input->sites);
-    finding->table.blamed_line_caption = "Pinned by";
+    finding->table.blamed_line_caption = "Tensors that keep the segments";
     for (size_t index = 0; index < kl_shown_count(&segment_holders); index++) {
         const double *value = segment_holders.line[index].value;
-        struct kl_metrics *metrics = kl_add_blamed_line(
-            &finding->table, segment_holders.line[index].site,
-            kl_format(input->arena, "%s strands %s",
-                      kl_holding_text(input, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]),
-                      kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
+        struct kl_metrics *metrics =
+            kl_add_blamed_line(&finding->table, segment_holders.line[index].site,
+                               kl_format(input->arena, "%s keep%s %s from being released",
+                                         kl_holding_text(input, value[KL_OWNER_BYTES],
+                                                         value[KL_OWNER_BLOCKS], "tensor"),
+                                         value[KL_OWNER_BLOCKS] == 1 ? "s" : "",
+                                         kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
         kl_add_number(metrics, "stranded_bytes", round(value[KL_OWNER_RANK_BYTES]));
         kl_add_number(metrics, "live_bytes", value[KL_OWNER_BYTES]);
         kl_add_number(metrics, "blocks", value[KL_OWNER_BLOCKS]);
     }
 }
 
-static const char *title_of(const struct kl_rule_input *input, const struct case_against *found,
+static const char *title_of(const struct kl_rule_input *input, const struct fragmentation *found,
                             const char *where)
 {
     const struct kl_moment *moment = moment_of(input, found->kind);
     const struct kl_cache_breakdown *usage = &moment->usage;
     struct kl_quantity inactive_split = kl_bytes(usage->inactive_split_bytes);
     if (found->kind == IDLE_AT_PEAK)
-        return kl_format(
-            input->arena,
-            "%s: %s of the %s reserved at the peak holds no tensor, mostly in segments "
-            "made for %s that later sizes do not fit.",
-            found->severity == KL_INFO ? "Idle cache" : "Fragmentation by changing sizes",
-            kl_bytes(usage->reserved_bytes - usage->live_bytes).text,
-            kl_bytes(usage->reserved_bytes).text, where);
+        return kl_format(input->arena,
+                         "%s: %s of the %s reserved at the peak is unallocated, mostly in segments "
+                         "created at %s that later sizes do not fit.",
+                         found->severity == KL_INFO ? "Unused cache"
+                                                    : "Fragmentation from changing sizes",
+                         kl_bytes(usage->reserved_bytes - usage->live_bytes).text,
+                         kl_bytes(usage->reserved_bytes).text, where);
     if (found->kind == INACTIVE_SPLIT_AT_PEAK)
         return kl_format(input->arena,
-                         "Fragmentation: %s of the %s reserved at the peak is stranded in split "
-                         "segments, most of all by tensors from %s.",
+                         "Fragmentation: %s of the %s reserved at the peak is unallocated, in "
+                         "segments kept mostly by tensors from %s.",
                          inactive_split.text, kl_bytes(usage->reserved_bytes).text, where);
     struct kl_site asker = kl_site_of(input->sites, moment->stack);
     return kl_format(input->arena,
-                     "%s: %s asked for %s while %s was stranded in split segments, most of all by "
-                     "tensors from %s.",
+                     "%s: %s tried to allocate %s while %s was reserved but unallocated, in "
+                     "segments kept mostly by tensors from %s.",
                      found->kind == INACTIVE_SPLIT_AT_FAILURE
-                         ? "Fragmentation caused the failure"
-                         : "Fragmentation forced a cache flush",
+                         ? "Fragmentation caused the OOM"
+                         : "Fragmentation forced an allocation retry",
                      kl_where(input->arena, &asker.place), kl_bytes(moment->request_bytes).text,
                      inactive_split.text, where);
 }
 
-static const char *advice_of(const struct kl_rule_input *input, const struct case_against *found,
+static const char *advice_of(const struct kl_rule_input *input, const struct fragmentation *found,
                              const char *where)
 {
     struct kl_arena *arena = input->arena;
@@ -228,26 +230,26 @@ static const char *advice_of(const struct kl_rule_input *input, const struct cas
     const struct kl_prediction *setting = found->setting;
     const char *by_hand =
         found->kind == IDLE_AT_PEAK
-            ? kl_format(arena, "pad or bucket the sizes of %s", where)
-            : kl_format(arena, "make the tensors of %s before the large ones that they outlive",
-                        where);
+            ? kl_format(arena, "pad or bucket the tensor sizes at %s", where)
+            : kl_format(arena, "allocate the tensors at %s before the large temporary ones", where);
     if (!setting)
         return kl_format(arena, "%s, so %s. Frees up to %s.",
-                         whatif->is_trusted ? "No setting helps in replay"
-                                            : "No setting could be checked by replay",
+                         whatif->is_trusted
+                             ? "No allocator setting helps in a replay"
+                             : "The allocator could not be replayed to try other settings",
                          by_hand, kl_bytes(found->ceiling_bytes).text);
     const char *result =
         kl_format(arena, "saves %s, for a peak of %s", kl_bytes(saved_by(input, setting)).text,
                   kl_bytes(setting->outcome.peak_reserved_bytes).text);
     if (setting->outcome.failed_allocs < whatif->control.failed_allocs)
-        result = "serves the request that failed";
+        result = "lets the failed allocation succeed";
     else if (setting->outcome.retries < whatif->control.retries && !saved_by(input, setting))
-        result = "needs no flush";
-    return kl_format(arena, "%s: in replay that %s. Or %s.", kl_setting_text(input, setting),
+        result = "needs fewer allocation retries";
+    return kl_format(arena, "%s: in a replay, that %s. Or %s.", kl_setting_text(input, setting),
                      result, by_hand);
 }
 
-static void report(const struct kl_rule_input *input, const struct case_against *found)
+static void report(const struct kl_rule_input *input, const struct fragmentation *found)
 {
     static const char *const captions[] = {"At the peak", "At the retry", "At the failure",
                                            "At the peak"};
@@ -270,13 +272,13 @@ static void report(const struct kl_rule_input *input, const struct case_against 
     finding->advice = advice_of(input, found, where);
     finding->wont_help = kl_unhelpful_settings(
         input, found->kind == INACTIVE_SPLIT_AT_FAILURE,
-        found->kind == IDLE_AT_PEAK ? NULL : "empty_cache() (the segments are pinned)");
+        found->kind == IDLE_AT_PEAK ? NULL : "empty_cache() (the segments still hold tensors)");
 }
 
 struct kl_check kl_check_fragmentation(const struct kl_rule_input *input)
 {
-    struct case_against found;
-    bool is_found = kl_sees_cache(input) && build_case(input, &found);
+    struct fragmentation found;
+    bool is_found = kl_sees_cache(input) && find_fragmentation(input, &found);
     if (is_found)
         report(input, &found);
     return kl_cache_check(input, is_found);

@@ -1,5 +1,5 @@
-/* Tensors that outlive their iteration in reference cycles, until Python's collector frees them in
- * bursts. gc_bursts.h says what counts. */
+/* Tensors that outlive their iteration in reference cycles, until Python's garbage collector frees
+ * them in bursts. gc_bursts.h says what counts. */
 #include <math.h>
 
 #include "decoder/findings/memory/breakdown.h"
@@ -12,7 +12,8 @@
 #define INFO_BYTES (16 * KL_MIB)
 
 enum {
-    /* Where the collector is not seen, a list that is cleared now and then looks just the same. */
+    /* Where the garbage collector is not seen, a list that is cleared now and then looks just the
+     * same. */
     LEAST_SUSPECTED_BURSTS = 2
 };
 
@@ -58,7 +59,7 @@ static struct kl_lines stale_lines(const struct kl_rule_input *input,
 static void add_lines(const struct kl_rule_input *input, const struct kl_lines *lines,
                       struct kl_evidence_table *table)
 {
-    table->blamed_line_caption = "Outliving their iteration";
+    table->blamed_line_caption = "Tensors that outlive their iteration";
     for (size_t index = 0; index < kl_shown_count(lines); index++) {
         const double *value = lines->line[index].value;
         struct kl_metrics *metrics = kl_add_blamed_line(
@@ -97,13 +98,13 @@ static bool find(const struct kl_rule_input *input)
         "%s: tensors from %s outlive their iteration and are freed in bursts%s. They make up %s of "
         "the %s in use at the peak.",
         is_seen ? "Reference cycles" : "Suspected reference cycles", where,
-        is_seen ? " by Python's collector" : "", kl_bytes(stale).text, kl_bytes(used).text);
-    finding->advice =
-        kl_format(input->arena,
-                  "Break the cycle%s that holds the tensors of %s, with weakref or by clearing the "
-                  "reference; torch.utils.viz._cycles.warn_tensor_cycles() finds it. Frees %s.",
-                  is_seen ? "" : ", or empty more often the list,", where, kl_bytes(stale).text);
-    finding->wont_help = "empty_cache() or allocator settings: to PyTorch these tensors are alive.";
+        is_seen ? " by Python's garbage collector" : "", kl_bytes(stale).text, kl_bytes(used).text);
+    finding->advice = kl_format(
+        input->arena,
+        "Break the reference cycle that holds the tensors from %s, with weakref or by clearing the "
+        "reference; torch.utils.viz._cycles.warn_tensor_cycles() finds it.%s Frees %s.",
+        where, is_seen ? "" : " If a list holds them, clear it more often.", kl_bytes(stale).text);
+    finding->wont_help = "empty_cache() or allocator settings: these tensors are still referenced.";
     return true;
 }
 
@@ -121,6 +122,6 @@ struct kl_check kl_check_gc_cycles(const struct kl_rule_input *input)
                       input->trace->source.name)};
     if (!kl_fact(&input->trace->names, KL_FACT_PYTHON_VERSION))
         return (struct kl_check){KL_NOTHING_TO_CHECK, "the job did not run Python"};
-    return (struct kl_check){KL_UNAVAILABLE, "the trace shows neither steps nor Python's "
-                                             "collector; record it again on CPython 3.9 to 3.14"};
+    return (struct kl_check){KL_UNAVAILABLE, "the trace shows neither steps nor garbage "
+                                             "collections; record it again on CPython 3.9 to 3.14"};
 }

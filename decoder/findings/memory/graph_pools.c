@@ -70,7 +70,8 @@ static const char *advise(const struct kl_rule_input *input, const struct holdin
     if (held->ascends || !held->captures)
         return kl_format(
             input->arena,
-            "Capture the graphs of %s largest first, so that the others fit in its blocks", where);
+            "Capture the graphs of %s largest first, so that the smaller graphs reuse its blocks",
+            where);
     return kl_format(input->arena, "Use fewer distinct tensor sizes in the capture at %s", where);
 }
 
@@ -110,13 +111,14 @@ static struct kl_check find(const struct kl_rule_input *input)
                       &finding->table);
     kl_add_segment_creators(input, moment, KL_PRIVATE_SEGMENTS, &finding->table);
     finding->site = kl_first_known_site(&finding->table);
-    finding->title = kl_format(input->arena, "Graph pools: %s. Eager code cannot use it.",
-                               describe(input, &held));
+    finding->title = kl_format(
+        input->arena, "CUDA graph pools: %s. Code outside the graphs cannot use that memory.",
+        describe(input, &held));
     finding->advice = kl_format(
         input->arena, "%s.%s", advise(input, &held, kl_site_text(input->arena, &finding->site)),
         held.predates_window ? ""
                              : kl_format(input->arena, " Frees up to %s.", kl_bytes(gain).text));
-    finding->wont_help = "empty_cache(): a pool is kept for as long as one of its graphs is.";
+    finding->wont_help = "empty_cache(): a pool is kept while any of its graphs exists.";
     if (held.predates_window)
         return (struct kl_check){
             KL_UNAVAILABLE, "the captures came before the part of the run that this file holds; "

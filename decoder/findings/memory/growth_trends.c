@@ -201,7 +201,8 @@ static struct kl_table window_curves(const struct kl_rule_input *input)
     return curves;
 }
 
-/* While stacks are shed, small tensors that are replaced pass from their line to none, and back. */
+/* While the budget skips stacks, small tensors that are replaced pass from their line to none, and
+ * back. */
 static bool may_have_moved(const struct kl_rule_input *input, const struct stretch *stretch)
 {
     const struct kl_growth_span *span = input->memory->growth.span;

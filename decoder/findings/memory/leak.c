@@ -8,7 +8,7 @@
 #include "decoder/findings/memory/memory_rule.h"
 #include "decoder/model/run/forward_passes.h"
 
-/* Keeping each step's loss costs 512 bytes a step, and harms no run. This rate fills a card within
+/* Keeping each step's loss costs 512 bytes a step, and harms no run. This rate fills a GPU within
  * a long one. */
 #define WARNING_BYTES_A_ROUND (64.0 * 1024)
 #define LEAST_WARNING_BYTES (2.0 * KL_MIB)
@@ -30,7 +30,7 @@ enum verdict {
     LEAK,
 };
 
-static bool ran_its_course(const struct kl_rule_input *input)
+static bool exited_normally(const struct kl_rule_input *input)
 {
     const struct kl_trace *trace = input->trace;
     return !input->memory->failed_alloc.happened && trace->ending == KL_ENDED_EXIT &&
@@ -55,7 +55,7 @@ static bool repeats_passes(const struct kl_rule_input *input, const struct kl_tr
         return trend->quietest.passes;
     if (kl_has(input->trace, KL_DRIVER_CALLS) && trend->ns > LONGER_THAN_A_PASS_NS)
         return true;
-    return (ran_its_course(input) || trend->stack_blocks >= MORE_BLOCKS_THAN_LAYERS) &&
+    return (exited_normally(input) || trend->stack_blocks >= MORE_BLOCKS_THAN_LAYERS) &&
            trend->stack_blocks > MOST_BLOCKS_OF_A_LINE * most_layers(input);
 }
 
@@ -78,7 +78,7 @@ static enum verdict judge_without_steps(const struct kl_rule_input *input,
         (double)(trend->activity.launches + trend->activity.frees) < 1.5 * trend->grown_blocks;
     bool loops =
         trend->quietest.turns || (kl_has(trace, KL_DRIVER_CALLS) && trend->ns > KL_SECOND) ||
-        (!only_fills && (ran_its_course(input) || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
+        (!only_fills && (exited_normally(input) || trend->grown_blocks >= MORE_BLOCKS_THAN_LAYERS));
     return loops ? LEAK : CANNOT_TELL;
 }
 
@@ -138,10 +138,10 @@ static double room_left_bytes(const struct kl_rule_input *input, bool is_foreign
 static const char *rate_text(const struct kl_rule_input *input, double per_step, double per_ns)
 {
     if (!isnan(per_step))
-        return kl_format(input->arena, "%s a step", kl_bytes((uint64_t)per_step).text);
-    return isnan(per_ns)
-               ? "more and more"
-               : kl_format(input->arena, "%s a second", kl_bytes_clamped(per_ns * KL_SECOND).text);
+        return kl_format(input->arena, "%s per step", kl_bytes((uint64_t)per_step).text);
+    return isnan(per_ns) ? "an unknown amount"
+                         : kl_format(input->arena, "%s per second",
+                                     kl_bytes_clamped(per_ns * KL_SECOND).text);
 }
 
 static void add_rates(struct kl_metrics *metrics, double per_step, double per_ns, double grown)
@@ -172,7 +172,8 @@ static struct totals totals_of(const kl_trends *leaks)
     return sum;
 }
 
-static const char *outlook(const struct kl_rule_input *input, const struct totals *sum, double room)
+static const char *time_left_text(const struct kl_rule_input *input, const struct totals *sum,
+                                  double room)
 {
     if (room <= 0 || isnan(room) || (isnan(sum->per_step) && isnan(sum->per_ns)))
         return "";
@@ -188,16 +189,17 @@ static const char *advise(const struct kl_rule_input *input, const kl_trends *le
     bool only_infers = kl_has(input->trace, KL_DRIVER_CALLS) && !input->run->backward_passes &&
                        kl_is_in_pass(&input->trace->names, leaks->item[0].stack);
     if (leaks->item[0].is_foreign && !kl_bypasses_cache(&input->trace->names))
-        return kl_format(input->arena, "Free what %s takes from the driver, or allocate it once.",
+        return kl_format(input->arena,
+                         "Free the memory that %s allocates from the driver, or allocate it once.",
                          where);
     return kl_format(
         input->arena,
-        "Find what keeps the tensors of %s: that line makes them, and another may hold "
-        "them. %s%s",
+        "Find what keeps a reference to the tensors created at %s; it may be another line. %s%s",
         where,
         leaks->count > 1 ? "Several lines grow together, as when a loss or output is kept with its "
-                           "graph: use .item() or .detach()."
-                         : "Usually it is a list, or a running sum that keeps each graph: use "
+                           "autograd graph: use .item() or .detach()."
+                         : "The usual cause is a list, or a running sum that keeps each step's "
+                           "autograd graph: use "
                            ".item(), .detach() or .cpu().",
         only_infers ? " Inference should run under torch.no_grad()." : "");
 }
@@ -220,11 +222,11 @@ static void report(const struct kl_rule_input *input, const kl_trends *leaks,
     kl_add_number(&finding->metrics, "seconds_left", room / sum->per_ns / KL_SECOND);
     if (kl_uses_cache(input) && peak->ordinal && !top->is_foreign)
         kl_add_cache_rows(input, peak, "At the peak", &finding->table);
-    finding->table.blamed_line_caption = "Growing";
+    finding->table.blamed_line_caption = "Lines whose memory grows";
     for (const struct kl_trend *leak = top;
          leak < top + leaks->count && leak < top + KL_MAX_BLAMED_LINES; leak++)
         add_rates(kl_add_blamed_line(&finding->table, leak->site,
-                                     kl_format(input->arena, "%s, by %s in all",
+                                     kl_format(input->arena, "%s, %s in total",
                                                rate_text(input, leak->grown_bytes / leak->steps,
                                                          bytes_per_ns(leak)),
                                                kl_bytes((uint64_t)leak->held_bytes).text)),
@@ -237,16 +239,17 @@ static void report(const struct kl_rule_input *input, const kl_trends *leaks,
                   leaks->count > 1 ? kl_format(input->arena, " and %zu more line%s",
                                                leaks->count - 1, kl_plural(leaks->count - 1))
                                    : "",
-                  rate_text(input, sum->per_step, sum->per_ns), outlook(input, sum, room));
+                  rate_text(input, sum->per_step, sum->per_ns), time_left_text(input, sum, room));
     finding->advice =
         kl_format(input->arena, "%s Frees the %s seen so far.", advise(input, leaks, where),
                   kl_bytes((uint64_t)sum->held_bytes).text);
     if (!top->is_foreign)
-        finding->wont_help = "empty_cache() or allocator settings: these tensors are alive.";
+        finding->wont_help =
+            "empty_cache() or allocator settings: these tensors are still referenced.";
 }
 
 /* Leaves only the leaks in the list. Returns the bytes that could not be judged. */
-static double sift(const struct kl_rule_input *input, kl_trends *trends)
+static double keep_leaks(const struct kl_rule_input *input, kl_trends *trends)
 {
     size_t found = trends->count;
     double doubtful_bytes = 0;
@@ -272,7 +275,7 @@ struct kl_check kl_check_leak(const struct kl_rule_input *input)
     kl_trends_before_window(input, &trends);
     if (failure)
         kl_trends_after_steps(input, failure, &trends);
-    double doubtful_bytes = sift(input, &trends);
+    double doubtful_bytes = keep_leaks(input, &trends);
     struct totals sum = totals_of(&trends);
     bool found = trends.count && sum.held_bytes >= INFO_BYTES;
     if (found)
@@ -285,7 +288,7 @@ struct kl_check kl_check_leak(const struct kl_rule_input *input)
         return (struct kl_check){KL_FOUND, ""};
     if (doubtful_bytes >= WARNING_BYTES)
         return (struct kl_check){KL_UNAVAILABLE,
-                                 "memory grows to the end, but with no steps that may be "
+                                 "memory grows to the end, but there are no steps, so this may be "
                                  "one forward pass; record several iterations"};
     if (growth->span_count < KL_LEAST_SPANS)
         return (struct kl_check){KL_UNAVAILABLE,

@@ -59,8 +59,8 @@ struct kl_check kl_cache_check(const struct kl_rule_input *input, bool found)
     bool has_pytorch = kl_ran_pytorch(trace);
     if (cache->was_ever_invalid && (has_pytorch || cache->has_sequence))
         return kl_partial_check(input, kl_has(trace, KL_FINAL_SEGMENTS)
-                                           ? "the snapshot's events contradict its segments; "
-                                             "dump it while history is being recorded"
+                                           ? "the file's events contradict its segments; dump the "
+                                             "snapshot while memory history is on"
                                            : KL_MISSING_EVENTS);
     if (kl_bypasses_cache(&trace->names) || cache->reports_only || kl_has_only_last_state(input))
         return (struct kl_check){KL_UNAVAILABLE, kl_against_replay(input->trace, input->memory)};
@@ -92,12 +92,12 @@ void kl_add_segment_creators(const struct kl_rule_input *input, const struct kl_
                              enum kl_segment_choice choice, struct kl_evidence_table *table)
 {
     struct kl_lines creators = kl_creators_at(moment, choice, input->sites);
-    table->blamed_line_caption = "The segments were made for";
+    table->blamed_line_caption = "Lines that created the segments";
     for (size_t index = 0; index < kl_shown_count(&creators); index++) {
         const double *value = creators.line[index].value;
         struct kl_metrics *metrics =
             kl_add_blamed_line(table, creators.line[index].site,
-                               kl_format(input->arena, "%s, of which %s is free",
+                               kl_format(input->arena, "%s reserved, %s of it unallocated",
                                          kl_bytes((uint64_t)value[KL_OWNER_BYTES]).text,
                                          kl_bytes((uint64_t)value[KL_OWNER_RANK_BYTES]).text));
         kl_add_number(metrics, "reserved_bytes", value[KL_OWNER_BYTES]);
@@ -107,11 +107,11 @@ void kl_add_segment_creators(const struct kl_rule_input *input, const struct kl_
 
 const char *kl_pending_advice(const struct kl_rule_input *input, const struct kl_site *site)
 {
-    return kl_format(
-        input->arena,
-        "Limit the work in flight: wait on an event from an iteration or two back before "
-        "%s, or replace record_stream() with wait_stream() before the free",
-        kl_site_text(input->arena, site));
+    return kl_format(input->arena,
+                     "Keep the CPU from running far ahead: before %s, wait on an event from one or "
+                     "two iterations earlier, or replace record_stream() with a wait_stream() "
+                     "before the tensor is freed",
+                     kl_site_text(input->arena, site));
 }
 
 bool kl_is_set_up(const struct kl_names *names, uint32_t stack)

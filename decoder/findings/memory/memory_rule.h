@@ -5,7 +5,8 @@
 #include "decoder/findings/wording.h"
 #include "decoder/model/memory/owners.h"
 
-/* Whether the job did more work after a refusal, and whether it died of it. Programs do catch them.
+/* Whether the job did more work after a failed allocation, and whether it died of that. Programs do
+ * catch OOM errors.
  */
 bool kl_worked_on(const struct kl_rule_input *input, const struct kl_failed_alloc *failed_alloc);
 bool kl_ended_at(const struct kl_rule_input *input, const struct kl_failed_alloc *failed_alloc);

@@ -1,5 +1,4 @@
-/* A request for device memory that was refused: the state at that moment, the cause and the cure.
- */
+/* An allocation on the GPU that failed: the memory at that moment, the cause and the fix. */
 #include <math.h>
 
 #include "decoder/findings/memory/memory_rule.h"
@@ -28,9 +27,9 @@ static const char *bytes_text(const struct kl_rule_input *input, double bytes)
 static const char *setting_advice(const struct kl_rule_input *input,
                                   const struct kl_oom_case *found)
 {
-    return kl_format(input->arena, "%s: in replay this request is then served, with %s to spare",
-                     kl_setting_text(input, found->setting),
-                     kl_bytes(found->setting->outcome.spare_bytes).text);
+    return kl_format(
+        input->arena, "%s: in a replay, this allocation then succeeds with %s to spare",
+        kl_setting_text(input, found->setting), kl_bytes(found->setting->outcome.spare_bytes).text);
 }
 
 /* No allocator could have served it with less than this taken off. */
@@ -41,13 +40,32 @@ static double excess_bytes(const struct kl_oom_case *found)
     return found->shortfall_bytes > idle ? found->shortfall_bytes - idle : NAN;
 }
 
+static const char *capacity_text(const struct kl_rule_input *input, const struct kl_oom_case *found)
+{
+    const struct kl_gpu_breakdown *breakdown = found->breakdown;
+    double limit_bytes = found->is_capped ? kl_cap_bytes(input) : found->limit_bytes;
+    const char *limit = bytes_text(input, limit_bytes);
+    const char *of = "available on the GPU";
+    if (found->is_capped)
+        of = input->limit_bytes ? "that the limit given allows" : "that the memory fraction allows";
+    if (found->knows_limit && (double)found->failed_alloc->bytes > limit_bytes)
+        return kl_format(input->arena, "that alone is more than the %s %s", limit, of);
+    double allocated = (double)breakdown->cache.live_bytes;
+    if (found->by_library || !breakdown->has_cache)
+        allocated += fmax(breakdown->library_bytes, 0);
+    if (!found->knows_limit)
+        return kl_format(input->arena, "%s was already allocated", bytes_text(input, allocated));
+    return kl_format(input->arena, "%s was already allocated, of the %s %s",
+                     bytes_text(input, allocated), limit, of);
+}
+
 static struct wording word_capacity(const struct kl_rule_input *input,
                                     const struct kl_oom_case *found, struct kl_site asker)
 {
     struct kl_arena *arena = input->arena;
     const struct kl_evidence_table *owners = &found->breakdown->table;
     const struct kl_finding *growth = kl_warning_of(input, "leak");
-    const char *room = found->is_capped ? "what PyTorch may reserve" : "the card";
+    const char *room = found->is_capped ? "the memory that PyTorch may reserve" : "the GPU";
     growth = growth ? growth : kl_warning_of(input, "gc-cycles");
     if (growth)
         return (struct wording){growth->site,
@@ -65,21 +83,17 @@ static struct wording word_capacity(const struct kl_rule_input *input,
                       kl_is_set_up(&input->trace->names, found->failed_alloc->stack);
     const char *advice =
         kl_format(arena, "Use less memory, starting at %s: %s.", kl_site_text(arena, &site),
-                  is_loading ? "what it sets up does not fit, so narrow, quantize or shard that"
-                             : "a smaller batch, activation checkpointing or narrower types");
+                  is_loading ? "the model or state that it creates does not fit, so use bf16/fp16, "
+                               "quantize it or shard it"
+                             : "a smaller batch, activation checkpointing or bf16/fp16");
     if (!isnan(excess))
-        advice = kl_format(arena, "%s This request is %s over, and later ones may need more.",
+        advice = kl_format(arena,
+                           "%s This allocation is %s over the limit, and later ones may need more.",
                            advice, bytes_text(input, excess));
     if (found->setting)
-        advice =
-            kl_format(arena, "%s %s, which may not last.", advice, setting_advice(input, found));
-    const char *holders = found->breakdown->has_cache ? "live tensors" : "live allocations";
-    return (struct wording){site,
-                            (double)found->failed_alloc->bytes > found->limit_bytes &&
-                                    found->knows_limit
-                                ? kl_format(arena, "that alone is more than %s", room)
-                                : kl_format(arena, "%s leave too little of %s", holders, room),
-                            advice};
+        advice = kl_format(arena, "%s %s, but a later one may still fail.", advice,
+                           setting_advice(input, found));
+    return (struct wording){site, capacity_text(input, found), advice};
 }
 
 static struct wording word_fragmentation(const struct kl_rule_input *input,
@@ -95,19 +109,23 @@ static struct wording word_fragmentation(const struct kl_rule_input *input,
     const char *amount = bytes_text(input, found->cause_bytes);
     const char *because =
         segment_holders.count && !is_rounding
-            ? kl_format(arena, "%s was stranded in split segments, most of all by tensors from %s",
-                        kl_bytes(usage->inactive_split_bytes).text, where)
-            : kl_format(arena, "%s was reserved but held no tensor", amount);
+            ? kl_format(
+                  arena,
+                  "%s was reserved but unallocated, in segments kept mostly by tensors from %s",
+                  kl_bytes(usage->inactive_split_bytes).text, where)
+            : kl_format(arena, "%s was reserved but unallocated", amount);
     if (found->setting)
         return (struct wording){site, because,
                                 kl_format(arena, "%s.", setting_advice(input, found))};
     return (struct wording){
         site, because,
         kl_format(arena,
-                  "Make the tensors of %s before the large ones that they outlive, or use fewer "
+                  "Allocate the tensors at %s before the large temporary ones, or use fewer "
                   "distinct sizes. Frees up to %s.%s",
                   where, amount,
-                  kl_whatif_of(input) ? "" : " No setting could be checked by replay.")};
+                  kl_whatif_of(input)
+                      ? ""
+                      : " The allocator could not be replayed to try other settings.")};
 }
 
 static struct wording word_pending(const struct kl_rule_input *input,
@@ -120,7 +138,7 @@ static struct wording word_pending(const struct kl_rule_input *input,
     struct kl_site site = waiters.count ? waiters.line[0].site : asker;
     return (struct wording){
         site,
-        kl_format(input->arena, "up to %s that the program had freed was waiting for other streams",
+        kl_format(input->arena, "up to %s had been freed but was still waiting on other streams",
                   bytes_text(input, found->cause_bytes)),
         kl_format(input->arena, "%s.", kl_pending_advice(input, &site))};
 }
@@ -132,11 +150,12 @@ static struct wording word_pools(const struct kl_rule_input *input, const struct
     struct kl_lines creators = kl_creators_at(found->moment, KL_PRIVATE_SEGMENTS, input->sites);
     const char *amount = bytes_text(input, found->cause_bytes);
     if (usage->reusable_bytes > usage->private_bytes || !creators.count)
-        return (struct wording){asker,
-                                kl_format(input->arena,
-                                          "%s of idle cache could not be released during a capture",
-                                          amount),
-                                "Call torch.cuda.empty_cache() before the capture begins."};
+        return (struct wording){
+            asker,
+            kl_format(input->arena,
+                      "%s of unused cache could not be released during a CUDA graph capture",
+                      amount),
+            "Call torch.cuda.empty_cache() before the capture begins."};
     return (struct wording){
         creators.line[0].site,
         kl_format(input->arena, "%s was free in the private pools of CUDA graphs", amount),
@@ -159,12 +178,15 @@ static struct wording word_library(const struct kl_rule_input *input,
             top->site,
             kl_format(arena, "%s held %s outside PyTorch's allocator", top->name,
                       kl_bytes(top->bytes).text),
-            kl_format(arena, "Have %s take at least %s less at %s, or free it before this point.",
-                      top->name, bytes_text(input, found->shortfall_bytes),
-                      kl_site_text(arena, &top->site))};
+            kl_format(
+                arena,
+                "Make %s allocate at least %s less at %s, or free that memory before this point.",
+                top->name, bytes_text(input, found->shortfall_bytes),
+                kl_site_text(arena, &top->site))};
     }
     const char *because = kl_format(
-        arena, "PyTorch kept %s of idle cache, which it gives up only for itself", amount);
+        arena, "PyTorch held %s of unused cache, which it does not release for other libraries",
+        amount);
     if ((double)usage->reusable_bytes >= found->shortfall_bytes)
         return (struct wording){
             asker, because,
@@ -173,8 +195,8 @@ static struct wording word_library(const struct kl_rule_input *input,
     return (struct wording){
         asker, because,
         kl_format(arena,
-                  "Have the library at %s allocate before PyTorch's cache grows, or "
-                  "cap that with torch.cuda.set_per_process_memory_fraction().",
+                  "Let the library at %s allocate before PyTorch's cache grows, or cap the cache "
+                  "with torch.cuda.set_per_process_memory_fraction().",
                   kl_site_text(arena, &asker))};
 }
 
@@ -188,12 +210,12 @@ static struct wording word_neighbour(const struct kl_rule_input *input,
         who = "other processes seem to have held";
     return (struct wording){
         asker,
-        kl_format(input->arena, "%s %s of the card", who, bytes_text(input, found->cause_bytes)),
-        kl_format(
-            input->arena,
-            "Stop or move what else is on this GPU (nvidia-smi lists it), or use another. The "
-            "request lacked %s.",
-            bytes_text(input, found->shortfall_bytes))};
+        kl_format(input->arena, "%s %s of the GPU's memory", who,
+                  bytes_text(input, found->cause_bytes)),
+        kl_format(input->arena,
+                  "Stop or move the other processes on this GPU (nvidia-smi lists them), or use "
+                  "another GPU. The allocation was %s short.",
+                  bytes_text(input, found->shortfall_bytes))};
 }
 
 static const char *request_text(const struct kl_rule_input *input, const struct kl_site *asker)
@@ -203,7 +225,8 @@ static const char *request_text(const struct kl_rule_input *input, const struct 
     if (failed_alloc->by_driver && kl_uses_cache(input))
         where = kl_format(input->arena, "%s at %s",
                           kl_library_name(input, failed_alloc->native_stack), where);
-    return kl_format(input->arena, "%s asked for %s", where, kl_bytes(failed_alloc->bytes).text);
+    return kl_format(input->arena, "%s tried to allocate %s", where,
+                     kl_bytes(failed_alloc->bytes).text);
 }
 
 static void explain(const struct kl_rule_input *input, const struct kl_oom_case *found,
@@ -264,7 +287,7 @@ static void report(const struct kl_rule_input *input)
     struct kl_oom_case found = moment ? kl_oom_case_of(input, moment) : (struct kl_oom_case){0};
     enum kl_severity severity = severity_of(input, &found);
     const char *opening =
-        severity == KL_CRITICAL ? "Out of memory" : "Caught running out of memory";
+        severity == KL_CRITICAL ? "Out of memory" : "Caught an out-of-memory error";
     struct kl_finding *finding =
         kl_add_finding(input, severity, found.is_estimate ? KL_ESTIMATED : KL_MEASURED, 1);
     finding->asked_at = kl_site_of(input->sites, failed_alloc->stack);
@@ -272,11 +295,10 @@ static void report(const struct kl_rule_input *input)
         explain(input, &found, opening, finding);
     } else {
         finding->site = finding->asked_at;
-        finding->title =
-            kl_format(input->arena,
-                      "%s on GPU %u: %s. Events before it are missing, so the cause is not known.",
-                      opening, input->device_index, request_text(input, &finding->site));
-        finding->advice = "Record again, with a larger KERNALIN_RING_SIZE if events were lost.";
+        finding->title = kl_format(
+            input->arena, "%s on GPU %u: %s. Earlier events are missing, so the cause is unknown.",
+            opening, input->device_index, request_text(input, &finding->site));
+        finding->advice = "Record again, with a larger KERNALIN_RING_SIZE if events were dropped.";
     }
     add_metrics(input, &found, &finding->metrics);
     kl_add_flag(&finding->metrics, "fatal", severity == KL_CRITICAL);

@@ -4,10 +4,10 @@
 
 #include "decoder/findings/memory/memory_rule.h"
 
-/* A full card always has some memory stranded, and some in other hands, and the last request is
- * often so small that any of it would do. Below this share the card is simply too small. */
+/* At any OOM each cause holds some memory, and the failed allocation is often so small that any of
+ * it would do. Below this share the GPU is simply too small. */
 #define SIGNIFICANT_SHARE 0.10
-/* Where the counters do not say whose it is, this much may be the process's own context. */
+/* Where NVML does not say whose it is, this much may be the process's own context. */
 #define LARGEST_CONTEXT_BYTES (1536.0 * KL_MIB)
 
 static double or_zero(double bytes)
@@ -26,12 +26,12 @@ static void measure(const struct kl_rule_input *input, struct kl_oom_case *found
         failed_alloc->by_driver
             ? request
             : (double)kl_segment_bytes(&input->memory->process->conf, failed_alloc->bytes);
-    double on_card = found->breakdown->free_bytes;
+    double on_gpu = found->breakdown->free_bytes;
     double under_cap = failed_alloc->by_driver ? INFINITY : kl_cap_bytes(input) - reserved;
-    double obtainable = or_zero(fmin(on_card, under_cap));
+    double obtainable = or_zero(fmin(on_gpu, under_cap));
     found->is_capped = under_cap < wanted;
-    found->knows_limit = obtainable < wanted && !(isnan(on_card) && isinf(under_cap));
-    if (!found->knows_limit && !failed_alloc->by_driver && !isnan(on_card)) {
+    found->knows_limit = obtainable < wanted && !(isnan(on_gpu) && isinf(under_cap));
+    if (!found->knows_limit && !failed_alloc->by_driver && !isnan(on_gpu)) {
         found->is_capped = true;
         obtainable = fmin((double)input->memory->cache.peak_reserved_bytes - reserved, wanted - 1);
     } else if (!found->knows_limit) {
@@ -45,7 +45,7 @@ static void measure(const struct kl_rule_input *input, struct kl_oom_case *found
                               : 0);
 }
 
-/* A snapshot shows only that something outside the allocator has the rest of the card. */
+/* A snapshot shows only that something outside the allocator has the rest of the GPU. */
 static double neighbour_bytes(const struct kl_rule_input *input, struct kl_oom_case *found)
 {
     const struct kl_gpu_breakdown *breakdown = found->breakdown;
@@ -54,7 +54,8 @@ static double neighbour_bytes(const struct kl_rule_input *input, struct kl_oom_c
         return breakdown->neighbour_bytes + (keeps_pools ? 0 : or_zero(breakdown->remainder_bytes));
     if (!kl_has(input->trace, KL_DRIVER_MEMORY))
         return or_zero((double)input->limit_bytes - found->limit_bytes - LARGEST_CONTEXT_BYTES);
-    /* With no counters at all, a denial still shows that less was free than was asked for. */
+    /* With no NVML samples, the driver's error still shows that less was free than was asked for.
+     */
     double outside = isnan(breakdown->remainder_bytes)
                          ? breakdown->total_bytes - (double)found->failed_alloc->bytes -
                                breakdown->library_bytes - (double)breakdown->cache.reserved_bytes
@@ -62,7 +63,7 @@ static double neighbour_bytes(const struct kl_rule_input *input, struct kl_oom_c
     return keeps_pools ? 0 : or_zero(outside - LARGEST_CONTEXT_BYTES);
 }
 
-/* A flush waits for pending frees, so at the failure they show only as what they left stranded. */
+/* A retry waits for pending frees, so at the failure they show only as the gaps that they left. */
 static bool pending_frees_explain(const struct kl_rule_input *input,
                                   const struct kl_oom_case *found)
 {
@@ -113,7 +114,7 @@ static void choose(const struct kl_rule_input *input, struct kl_oom_case *found)
     bool is_beyond_limit = found->cause == KL_OTHER_PROCESS ||
                            (found->cause == KL_OTHER_LIBRARY && !found->by_library);
     double whole = found->limit_bytes + (is_beyond_limit ? found->cause_bytes : 0);
-    /* A job that has had this much in use before is not too large for the card. */
+    /* A job that has had this much in use before is not too large for the GPU. */
     bool has_fitted = !found->failed_alloc->by_driver &&
                       found->moment->usage.live_bytes + found->failed_alloc->bytes <=
                           input->memory->cache.peak_live_bytes;

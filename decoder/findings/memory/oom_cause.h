@@ -1,4 +1,4 @@
-/* Why a request was refused: which memory, that the job's own tensors did not need, stood between
+/* Why an allocation failed: which memory, that the job's own tensors did not need, stood between
  * it and success. */
 #ifndef KL_FINDINGS_MEMORY_OOM_CAUSE_H
 #define KL_FINDINGS_MEMORY_OOM_CAUSE_H
@@ -21,7 +21,7 @@ struct kl_oom_case {
     const struct kl_moment *moment;
     const struct kl_gpu_breakdown *breakdown;
     bool by_library; /* another than PyTorch, which may die before it has recorded its failure */
-    bool is_capped;  /* the memory fraction stopped it, not the card */
+    bool is_capped;  /* the memory fraction stopped it, not the GPU's size */
     bool knows_limit;
     double limit_bytes;     /* the most that the asker could have held */
     double shortfall_bytes; /* between the request and what could still be had */

@@ -19,12 +19,12 @@ enum {
 static void add_waiters(const struct kl_rule_input *input, const struct kl_lines *waiters,
                         struct kl_evidence_table *table)
 {
-    table->blamed_line_caption = "Waiting tensors were made at";
+    table->blamed_line_caption = "Lines that created the waiting tensors";
     for (size_t index = 0; index < kl_shown_count(waiters); index++) {
         const double *value = waiters->line[index].value;
         struct kl_metrics *metrics = kl_add_blamed_line(
             table, waiters->line[index].site,
-            kl_holding_text(input, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS]));
+            kl_holding_text(input, value[KL_OWNER_BYTES], value[KL_OWNER_BLOCKS], "tensor"));
         kl_add_number(metrics, "pending_bytes", value[KL_OWNER_BYTES]);
         kl_add_number(metrics, "blocks", value[KL_OWNER_BLOCKS]);
     }
@@ -66,20 +66,20 @@ static bool find(const struct kl_rule_input *input)
     kl_add_number(&finding->metrics, "reserved_bytes", (double)backlog->usage.reserved_bytes);
     kl_add_number(&finding->metrics, "blocks", waiters.total[KL_OWNER_BLOCKS]);
     kl_add_number(&finding->metrics, "longest_wait_ns", wait_ns);
-    kl_add_cache_rows(input, backlog, "When most was waiting", &finding->table);
+    kl_add_cache_rows(input, backlog, "When the most was waiting", &finding->table);
     add_waiters(input, &waiters, &finding->table);
     finding->site = kl_first_known_site(&finding->table);
     finding->title = kl_format(
         input->arena,
-        "Pending frees: %s of the %s reserved had been freed, but was waiting for "
-        "another stream%s; most was made at %s. This is not fragmentation.",
+        "Pending frees: %s of the %s reserved had been freed but was still waiting on another "
+        "stream%s; most was allocated at %s. This is not fragmentation.",
         kl_bytes(pending).text, kl_bytes(backlog->usage.reserved_bytes).text,
         isnan(wait_ns) ? "" : kl_format(input->arena, " (for up to %s)", kl_time(wait_ns).text),
         kl_site_text(input->arena, &finding->site));
     finding->advice = kl_format(input->arena, "%s. Frees up to %s.",
                                 kl_pending_advice(input, &finding->site), kl_bytes(gain).text);
     finding->wont_help =
-        "Allocator settings: none makes a block reusable before its stream is done.";
+        "allocator settings: none lets a block be reused before its stream has finished.";
     return true;
 }
 

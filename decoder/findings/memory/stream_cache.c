@@ -48,14 +48,13 @@ static bool find(const struct kl_rule_input *input)
     finding->title = kl_format(
         input->arena,
         "Cache on idle streams: %s of the %s reserved at the peak is cached on "
-        "%zu streams that are not using it, most for %s. This is not a leak.",
+        "%zu streams that are not using it, mostly for %s. This is not a leak.",
         kl_bytes(idle.bytes).text, kl_bytes(peak->usage.reserved_bytes).text, idle.count, where);
-    finding->advice =
-        kl_format(input->arena,
-                  "Run %s on one stream that is made once: a block can be reused only "
-                  "on its own stream. Frees up to %s.",
-                  where, kl_bytes(gain).text);
-    finding->wont_help = "Allocator settings: each keeps a cache for every stream.";
+    finding->advice = kl_format(input->arena,
+                                "Create one stream and reuse it at %s: PyTorch reuses a cached "
+                                "block only on the stream that allocated it. Frees up to %s.",
+                                where, kl_bytes(gain).text);
+    finding->wont_help = "allocator settings: under all of them, each stream has its own cache.";
     return true;
 }
 

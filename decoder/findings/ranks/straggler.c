@@ -18,7 +18,7 @@ enum {
     MOST_SLOW_PART = 4, /* more than one rank in this many is a design, and no accident */
 };
 
-/* A step's, or NAN. */
+/* Per step, or NAN. */
 struct figures {
     double step_ns;
     double wait_ns;
@@ -137,7 +137,7 @@ static struct comparison compare(const struct kl_ranks *ranks, const struct figu
     return found;
 }
 
-/* KL_TIME_CATEGORIES if the parts are unknown, or none accounts for much of it. */
+/* KL_TIME_CATEGORIES if the categories are unknown, or none accounts for much of it. */
 static enum kl_time_category grown_category(const struct comparison *found)
 {
     enum kl_time_category grown = KL_TIME_CATEGORIES;
@@ -152,7 +152,8 @@ static enum kl_time_category grown_category(const struct comparison *found)
     return grown;
 }
 
-/* The rank's own warning about that part. It becomes this one's reason, and no second warning. */
+/* The rank's own warning about that category. It becomes this one's reason, and no second warning.
+ */
 static struct kl_finding *own_finding(const struct kl_ranks *ranks, size_t process,
                                       enum kl_time_category category)
 {
@@ -183,21 +184,23 @@ static struct reason compute_reason(struct kl_arena *arena, const struct compari
 {
     if (time->throttle_cause)
         return (struct reason){
-            "throttling", kl_format(arena, "its clocks are held down by %s", time->throttle_cause),
+            "throttling",
+            kl_format(arena, "its GPU's clocks are throttled by %s", time->throttle_cause),
             .advice = "Have its GPU's cooling and power checked, or leave that host out."};
     if (time->neighbour_share > 0)
         return (struct reason){"neighbour", "another process uses its GPU",
                                .advice = "Give it a GPU of its own."};
     if (found->slowest->launches > 1.1 * found->usual.launches)
         return (struct reason){"more-work",
-                               kl_format(arena, "it launches %s kernels a step, not %s",
+                               kl_format(arena,
+                                         "it launches %s kernels per step, against the others' %s",
                                          kl_number(found->slowest->launches).text,
                                          kl_number(found->usual.launches).text),
-                               .advice = "Share that work out, or do it less often."};
-    return (struct reason){"slower-kernels", "its kernels take longer",
-                           .advice =
-                               "Even out the batches' sizes; if they are even, try another GPU.",
-                           .site = time->lines.item[0].site};
+                               .advice = "Split that work across ranks, or do it less often."};
+    return (struct reason){
+        "slower-kernels", "its kernels take longer",
+        .advice = "Balance the batch sizes across ranks; if they are equal, try another GPU.",
+        .site = time->lines.item[0].site};
 }
 
 static struct reason reason_for(const struct kl_ranks *ranks, const struct comparison *found)
@@ -211,14 +214,13 @@ static struct reason reason_for(const struct kl_ranks *ranks, const struct compa
     if (category == KL_TIME_CATEGORIES)
         return (struct reason){
             "unknown", NULL,
-            .advice = "Compare it with another: `kernalin diff` takes two ranks' files."};
+            .advice = "Compare it with another rank: `kernalin diff` takes two ranks' files."};
     const char *why = kl_format(
-        arena, "it has %s more of \"%s\"",
+        arena, "it spends %s more in \"%s\"",
         kl_time(found->slowest->category_ns[category] - found->usual.category_ns[category]).text,
         kl_category_labels[category]);
     if (!own)
-        return (struct reason){"host", why,
-                               .advice = "Look at what else runs on its host's cores."};
+        return (struct reason){"host", why, .advice = "Look at what else runs on its host's CPUs."};
     for (size_t index = 0; index < found->slow.count; index++) {
         struct kl_finding *same = own_finding(ranks, found->slow.item[index], category);
         if (same)
@@ -257,7 +259,7 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
     struct kl_finding *finding = kl_add_rank_finding(ranks, KL_WARNING, found->slow, reason.cause);
     double step_ns = fmax(found->slowest->step_ns, found->excess_ns);
     const char *what = found->by_waits
-                           ? kl_format(arena, "the others wait %s of each step of %s for %s",
+                           ? kl_format(arena, "the others wait %s of each %s step for %s",
                                        kl_time(found->excess_ns).text, kl_time(step_ns).text, who)
                            : kl_format(arena, "a step of %s takes %s, and the others' %s", who,
                                        kl_time(step_ns).text, kl_time(found->usual.step_ns).text);
@@ -272,7 +274,7 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
     finding->brief = kl_format(arena, "%s %s slow", who, found->slow.count > 1 ? "are" : "is");
     finding->advice = kl_format(arena, "On %s: %s", first, reason.advice);
     if (!reason.states_gain)
-        finding->advice = kl_format(arena, "%s Wins up to %s a step.", finding->advice,
+        finding->advice = kl_format(arena, "%s Saves up to %s per step.", finding->advice,
                                     kl_time(found->excess_ns).text);
     if (found->by_waits)
         finding->wont_help = "a faster network: most of that time is waiting, not moving data.";

@@ -206,21 +206,21 @@ static const char *kernel_clause(struct kl_arena *arena, const struct side *side
         if (same_text(kernels->stats[index].name, top->name))
             limiter = kl_limiter_label(kernels->stats[index].limiter);
     }
-    return kl_format(arena, ", led by %s%s%s", kl_clip(arena, top->name, 48),
+    return kl_format(arena, ", where the top kernel is %s%s%s", kl_clip(arena, top->name, 48),
                      limiter ? ", which is limited by " : "", limiter ? limiter : "");
 }
 
 static struct kl_limit limit_of(struct kl_arena *arena, const struct side *side)
 {
-    static const char *const subjects[KL_TIME_CATEGORIES] = {"the GPU's own work",
+    static const char *const subjects[KL_TIME_CATEGORIES] = {"GPU compute",
                                                              "communication",
                                                              "copies",
-                                                             "the host's launches",
-                                                             "the host's waits for results",
+                                                             "kernel launches on the CPU",
+                                                             "CPU-GPU syncs",
                                                              "driver allocations",
-                                                             "the host's other work",
+                                                             "other CPU work",
                                                              "waiting for other ranks",
-                                                             "idleness that is unexplained"};
+                                                             "unexplained idle time"};
     const struct kl_time_summary *time = side->time;
     if (!time || isnan(side->device->busy_share))
         return (struct kl_limit){KL_TIME_CATEGORIES, NULL};
@@ -251,7 +251,7 @@ static void find_caveats(struct kl_comparison *comparison, const struct side sid
     add_caveat(comparison,
                (before->source.capabilities ^ after->source.capabilities) & KL_EXACT_GPU_TIMES ||
                    !before->run.counts.activities != !after->run.counts.activities,
-               "Only one of the runs had CUPTI on, which slows the host.");
+               "Only one of the runs had CUPTI on, which slows the CPU.");
     add_caveat(comparison,
                before->steps.source && after->steps.source &&
                    !same_text(before->steps.source, after->steps.source),
@@ -264,7 +264,7 @@ static void find_caveats(struct kl_comparison *comparison, const struct side sid
 static const char *time_clause(struct kl_arena *arena, const struct kl_change *step)
 {
     if (isnan(step->share))
-        return "Steps cannot be compared, as a run has none after warm-up";
+        return "Steps cannot be compared, because one run has none after warm-up";
     const char *times =
         kl_format(arena, "%s to %s", kl_time(step->before).text, kl_time(step->after).text);
     if (isnan(step->noise))

@@ -43,7 +43,7 @@ struct kl_comparison {
     const char *verdict;
     struct kl_change measure[KL_MEASURES];
     size_t kernel_count;
-    struct kl_change kernel[KL_MAX_CHANGED_KERNELS]; /* GPU time a step, most changed first */
+    struct kl_change kernel[KL_MAX_CHANGED_KERNELS]; /* GPU time per step, most changed first */
     size_t finding_count;
     struct kl_finding_change *finding; /* new ones, then those that remain, then those that went */
     struct kl_limit limit[2];

@@ -21,7 +21,7 @@ struct shared {
     KL_LIST(size_t) processes;
 };
 
-/* A process may have the same finding twice, on two devices or two shapes. Its second then goes
+/* A process may have the same finding twice, on two GPUs or two kernels. Its second then goes
  * with the other processes' second. */
 static struct shared *shared_of(struct kl_table *groups, struct kl_table *taken,
                                 const struct kl_finding *finding)

@@ -10,8 +10,9 @@
 
 /* A GPU less busy than this is not called healthy, even when no rule can say why. */
 #define HEALTHY_BUSY_SHARE 0.75
-#define NO_WINDOW \
-    "KERNALIN_BUDGET left too little recorded in full; raise it, or let the job run for longer"
+#define NO_WINDOW                                                                              \
+    "too little was recorded in full under KERNALIN_BUDGET; raise it, or let the job run for " \
+    "longer"
 #define NO_WORK "the trace holds no GPU work"
 
 enum {
@@ -209,7 +210,7 @@ const char *kl_finding_prefix(struct kl_report *report, const struct kl_finding 
     return finding->brief ? "" : kl_process_set_prefix(report, set);
 }
 
-static const char *calm_verdict(struct kl_report *report)
+static const char *verdict_without_warnings(struct kl_report *report)
 {
     size_t clean_count = 0;
     bool is_partial = false;
@@ -236,15 +237,15 @@ static const char *calm_verdict(struct kl_report *report)
                 most_waiting =
                     fmax(most_waiting, time->category_ns[KL_BUSY_COMMUNICATION] / time->total_ns);
             if (time && time->throttle_cause)
-                underuse = kl_format(&report->arena, "its clocks were held down by %s",
+                underuse = kl_format(&report->arena, "its clocks were throttled by %s",
                                      time->throttle_cause);
             if (time && time->neighbour_share > 0)
                 underuse =
-                    kl_format(&report->arena, "another process had it for %s of the time or more",
+                    kl_format(&report->arena, "another process used it for %s of the time or more",
                               kl_percent(time->neighbour_share).text);
         }
     }
-    const char *calm =
+    const char *opening =
         is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
     report->is_underused =
         underuse || least_busy < HEALTHY_BUSY_SHARE || 1 - most_waiting < HEALTHY_BUSY_SHARE;
@@ -252,14 +253,15 @@ static const char *calm_verdict(struct kl_report *report)
         return kl_format(&report->arena, "%s in the job, but look at the GPU: %s.",
                          "Nothing worth fixing", underuse);
     if (!report->is_underused)
-        return kl_format(&report->arena, "%s.", calm);
+        return kl_format(&report->arena, "%s.", opening);
     if (most_waiting > 1 - least_busy)
-        return kl_format(&report->arena,
-                         "%s, though the GPU only communicated, or waited to, %s of the time.",
-                         calm, kl_percent(most_waiting).text);
-    return kl_format(&report->arena, "%s, though the GPU was idle %s of the time%s.", calm,
+        return kl_format(
+            &report->arena,
+            "%s, though the GPU spent %s of the time in NCCL with no compute overlapping.", opening,
+            kl_percent(most_waiting).text);
+    return kl_format(&report->arena, "%s, though the GPU was idle %s of the time%s.", opening,
                      kl_percent(1 - least_busy).text,
-                     is_slowed ? ", which the tracing itself adds to" : "");
+                     is_slowed ? "; the profiling overhead causes some of that" : "");
 }
 
 static bool any_kernel(const struct kl_report *report,
@@ -346,7 +348,7 @@ void kl_report_conclude(struct kl_report *report)
             kl_format(&report->arena, "%s%s", kl_finding_prefix(report, top), top->title);
         report->table = &top->table;
     } else {
-        report->verdict = calm_verdict(report);
+        report->verdict = verdict_without_warnings(report);
     }
 }
 

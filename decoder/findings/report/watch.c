@@ -91,7 +91,7 @@ static double urgency_of(const struct kl_watcher *watcher, const struct kl_watch
     return (watcher->now_ns - watched->analyzed_ns) * (has_stopped ? 1000 : 1);
 }
 
-static void pay(struct kl_watcher *watcher)
+static void charge_cpu_time(struct kl_watcher *watcher)
 {
     double spent_ns = clock_ns(CLOCK_PROCESS_CPUTIME_ID);
     watcher->credit_ns -= spent_ns - watcher->spent_ns;
@@ -116,11 +116,11 @@ static bool analyze_next(struct kl_watcher *watcher)
     next->analyzed_active_ns = next->stats.active_ns;
     next->analyzed_ending = next->ending;
     kl_report_add(&next->analysis, next->path, NULL, NULL);
-    pay(watcher);
+    charge_cpu_time(watcher);
     return true;
 }
 
-/* What an old study saw a process waiting for is long over, if it has done anything since. */
+/* What an old analysis saw a process waiting for is long over, if it has done anything since. */
 static void bring_up_to_date(struct kl_summary *process, const struct kl_watched *watched)
 {
     bool has_moved = watched->stats.active_ns != watched->analyzed_active_ns;
@@ -145,7 +145,7 @@ static void conclude_run(struct kl_watcher *watcher, struct kl_watched *first, s
         if (watched->report)
             bring_up_to_date(&report->processes.item[watched->place], watched);
     }
-    /* The ranks that have yet to be studied must not pass for missing. */
+    /* The ranks that have yet to be analyzed must not pass for missing. */
     report->spans_runs = report->processes.count < count || watcher->left_out;
     if (report->processes.count)
         kl_report_conclude(report);
@@ -162,7 +162,7 @@ void kl_watcher_refresh(struct kl_watcher *watcher, bool is_thorough)
     drop_reports(watcher);
     for (size_t index = 0; index < watcher->watched.count; index++)
         read_header(&watched[index]);
-    pay(watcher);
+    charge_cpu_time(watcher);
     while ((is_thorough || watcher->credit_ns > 0) && analyze_next(watcher))
         continue;
     for (size_t first = 0, end = 0; first < watcher->watched.count; first = end) {

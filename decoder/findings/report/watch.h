@@ -1,8 +1,8 @@
 /* Running jobs, followed from outside at little cost.
  *
- * A glance reads only a trace's header. A study reads its latest part and runs the rules; studies
- * are rationed, so a busy ring's may be minutes old. Each glance brings its study's standing up to
- * date. */
+ * Each refresh reads every trace's header. An analysis reads a trace's latest part and runs the
+ * rules. Analyses share a CPU budget, so that of a busy job may be minutes old; the header brings
+ * its last activity up to date. */
 #ifndef KL_FINDINGS_REPORT_WATCH_H
 #define KL_FINDINGS_REPORT_WATCH_H
 
@@ -18,11 +18,11 @@ struct kl_watched {
     double quiet_ns;
 
     struct kl_report analysis; /* has no process before the first */
-    double analyzed_ns;        /* on the lookout's clock; 0 if never */
+    double analyzed_ns;        /* on the watcher's clock; 0 if never */
     uint64_t analyzed_active_ns;
     enum kl_ending analyzed_ending;
     const struct kl_report
-        *report; /* of its whole run, and its place there; NULL without a study */
+        *report; /* of its whole run, and its place there; NULL without an analysis */
     size_t place;
 };
 
@@ -46,7 +46,7 @@ struct kl_watch_target {
 void kl_watcher_follow(struct kl_watcher *watcher, const struct kl_watch_target *targets,
                        size_t count);
 
-/* With `is_thorough`, no study waits for its ration. */
+/* With `is_thorough`, the CPU budget is ignored. */
 void kl_watcher_refresh(struct kl_watcher *watcher, bool is_thorough);
 void kl_watcher_free(struct kl_watcher *watcher);
 

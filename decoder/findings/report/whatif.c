@@ -37,12 +37,12 @@ static void remark_on(const struct kl_whatif *whatif, struct kl_scenario *scenar
     bool limits_splits = conf->max_split_bytes != KL_NO_MAX_SPLIT;
     say(remarks, collects && !outcome->has_cap,
         !kl_has(whatif->trace, KL_MEMORY_LIMIT)
-            ? "garbage_collection_threshold does nothing without a memory fraction, which a "
-              "snapshot does not record; give the cap with --memory-limit."
+            ? "garbage_collection_threshold does nothing without a memory fraction, which this "
+              "file does not record; give the cap with --memory-limit."
             : "garbage_collection_threshold does nothing without a memory fraction, and this job "
               "sets none; call torch.cuda.set_per_process_memory_fraction() too.");
     say(remarks, collects && outcome->has_cap && conf->expandable,
-        "garbage_collection_threshold does nothing beside expandable segments, which are never "
+        "garbage_collection_threshold does nothing with expandable segments, which are never "
         "collected.");
     say(remarks, collects && whatif->limit_bytes && !conf->expandable,
         "garbage_collection_threshold works only if the limit is set as a memory fraction.");
@@ -52,12 +52,12 @@ static void remark_on(const struct kl_whatif *whatif, struct kl_scenario *scenar
         "roundup_power2_divisions does nothing with one division; it takes 2 or more.");
     if (conf->idle_key)
         say(remarks, true,
-            kl_format(arena, "%s does nothing to how device memory is laid out.", conf->idle_key));
+            kl_format(arena, "%s does not change how GPU memory is laid out.", conf->idle_key));
     if (conf->unmodelled_key)
         say(remarks, true, kl_format(arena, "%s is not replayed.", conf->unmodelled_key));
     say(remarks,
         !remarks->count && !prediction->is_recorded && outcome->digest == whatif->control.digest,
-        "It does nothing in this job: every block goes where it went before.");
+        "This setting changes nothing in this job: every block gets the same address as before.");
     say(remarks, limits_splits && conf->expandable,
         "max_split_size_mb also applies to expandable segments, and can undo what they save.");
     if (prediction->ruled_out)
@@ -81,14 +81,14 @@ static const char *outcome_text_of(const struct kl_whatif *whatif,
     if (outcome->fails_anew && !outcome->failed_bytes)
         return "runs out of memory before the trace's window opens";
     if (outcome->failed_allocs)
-        return kl_format(whatif->arena, "%sruns out of memory, asking for %s at %s",
+        return kl_format(whatif->arena, "%sruns out of memory when it tries to allocate %s at %s",
                          outcome->fails_anew ? "" : "still ", kl_bytes(outcome->failed_bytes).text,
                          kl_site_text(whatif->arena, &scenario->failed_site));
     if (whatif->memory->script.failed_allocs && outcome->limit_bytes != UINT64_MAX)
-        return kl_format(whatif->arena, "gets the request that failed, with %s to spare",
+        return kl_format(whatif->arena, "gets past the failed allocation, with %s to spare",
                          kl_bytes(outcome->spare_bytes).text);
     if (outcome->limit_bytes == UINT64_MAX)
-        return "meets no known limit";
+        return "reaches no known limit";
     return kl_format(whatif->arena, "fits in %s", kl_bytes(outcome->limit_bytes).text);
 }
 
@@ -101,12 +101,12 @@ static const char *accuracy_of(const struct kl_whatif *whatif)
         return kl_format(
             whatif->arena,
             "Replaying the recorded settings gives the same peak, and the same address "
-            "for all %s requests: error 0.",
+            "for all %s allocations: error 0.",
             kl_number((double)script->requests).text);
     return kl_format(
         whatif->arena,
         "Replaying the recorded settings gives %s for the recorded %s: error %+.2f%%. "
-        "Addresses agree for the first %s of %s requests.%s",
+        "Addresses agree for the first %s of %s allocations.%s",
         kl_bytes(baseline->peak_reserved_bytes).text, kl_bytes(script->peak_reserved_bytes).text,
         recorded > 0 ? 100 * ((double)baseline->peak_reserved_bytes / recorded - 1) : 0,
         kl_number((double)baseline->matched_requests).text,
@@ -120,18 +120,19 @@ static void add_limit_caveat(const struct kl_whatif *whatif, kl_sentences *cavea
     const struct kl_replay_script *script = &memory->script;
     if (whatif->limit_bytes) {
         say(caveats, true,
-            "The limit is on what PyTorch reserves, as a memory fraction is. A card also needs "
-            "room for the context and other libraries.");
+            "The limit is on what PyTorch reserves, as a memory fraction is. The GPU also needs "
+            "room for the CUDA context and other libraries.");
     } else if (!memory->total_bytes && !script->first_ceiling_bytes) {
         say(caveats, true,
             script->met_limit
-                ? "The job met a limit that this file does not record, so its peak stands in for "
-                  "it. Give the real one with --memory-limit."
-                : "This file records neither the card's size nor a memory fraction, so nothing "
+                ? "The job hit a limit that this file does not record, so the recorded peak is "
+                  "used as the limit. Give the real one with --memory-limit."
+                : "This file records neither the GPU's size nor a memory fraction, so nothing "
                   "here can run out. Give a limit with --memory-limit.");
     } else if (!script->first_ceiling_bytes && !whatif->control.has_cap) {
         say(caveats, true,
-            "No counter sample shows what else was on the card, so all of it is taken as free.");
+            "No NVML sample shows what else was on the GPU, so all of its memory is taken as "
+            "available.");
     }
 }
 
@@ -139,11 +140,11 @@ static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
 {
     const struct kl_replay_script *script = &whatif->memory->script;
     say(caveats, script->last_failed,
-        "The trace ends at the failure. A fit proves only that this request would have been "
-        "served, not that the rest of the job would.");
+        "The trace ends at the failure. A fit proves only that this allocation would have "
+        "succeeded, not that the rest of the job fits.");
     say(caveats, script->failed_allocs && !script->last_failed,
-        "The job caught a failure and went on. Had it got that memory, it would have gone on "
-        "differently.");
+        "The job caught an OOM error and continued. Had that allocation succeeded, the job would "
+        "have continued differently.");
     if (whatif->opens_mid_run)
         say(caveats, true,
             kl_format(whatif->arena,
@@ -156,10 +157,11 @@ static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
     say(caveats, script->changes_settings,
         "The program changes the settings as it runs, and does so in each replay too.");
     say(caveats, script->forced_frees,
-        "Some frees completed only because a flush waited for them. When they would have "
-        "otherwise is not known.");
+        "Some frees completed only because an allocation retry waited for them. When they would "
+        "have completed otherwise is unknown.");
     say(caveats, !kl_has(whatif->trace, KL_ALLOCATOR_SETTINGS),
-        "This snapshot does not say what the settings were, so they are taken from its segments.");
+        "This file does not record the allocator settings, so they are inferred from its "
+        "segments.");
     say(caveats, whatif->memory->process->release > KL_NEWEST_RELEASE,
         "This PyTorch is newer than any that the replay has been checked against.");
 }
@@ -212,7 +214,7 @@ static void search(struct kl_whatif_answer *answer, const struct kl_whatif *what
     answer->verdict = kl_format(whatif->arena, "%s %s",
                                 describe(whatif, &answer->scenarios.item[answer->headline]),
                                 best ? "That is the best of the settings tried."
-                                     : "No other setting that suits it does better.");
+                                     : "No other setting that this job can use does better.");
 }
 
 static const char *answer_question(struct kl_whatif_answer *answer, const struct kl_whatif *whatif,
@@ -290,7 +292,7 @@ void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
     }
     if (!error)
         error = question->device < 0 ? "cannot be replayed: it holds no GPU work"
-                                     : "has nothing on that device; leave --device out";
+                                     : "has nothing on that GPU; leave --device out";
     if (answers->list.count == before)
         *KL_PUSH(&answers->unread) = (struct kl_unread){path, error};
     if (model)

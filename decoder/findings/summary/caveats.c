@@ -18,13 +18,14 @@ void kl_note_limit(struct kl_summary *summary, const struct kl_rule_input *input
         input->limit_bytes && input->memory->cache.peak_reserved_bytes > input->limit_bytes;
     const struct kl_whatif *whatif = is_over ? kl_whatif_of(input) : NULL;
     if (whatif)
-        add_note(summary,
-                 kl_format(input->arena,
-                           "GPU %u reserved more than the limit given. Under it, the job %s; "
-                           "`kernalin whatif` says more.",
-                           input->device_index,
-                           whatif->control.fails_anew ? "runs out of memory"
-                                                      : "flushes its cache and fits"));
+        add_note(
+            summary,
+            kl_format(input->arena,
+                      "GPU %u reserved more than the limit given. Under that limit, the job %s; "
+                      "`kernalin whatif` says more.",
+                      input->device_index,
+                      whatif->control.fails_anew ? "runs out of memory"
+                                                 : "fits after allocation retries"));
 }
 
 static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,
@@ -73,14 +74,15 @@ static void note_shedding(struct kl_summary *summary, struct kl_arena *arena)
     uint64_t launches = summary->run.counts.shed_launches;
     add_note(
         summary,
-        kl_format(arena,
-                  "A budget of %g%% shed the lines of launches and small tensors for %s of the "
-                  "run%s. Times are from the rest; memory is exact.",
-                  100 * recorder_cost->budget_share,
-                  kl_percent(shed_ns / (shed_ns + recorder_cost->shed_ns[KL_SHED_NOTHING])).text,
-                  launches ? kl_format(arena, ", and %s launches were only counted",
-                                       kl_number((double)launches).text)
-                           : ""));
+        kl_format(
+            arena,
+            "To stay within KERNALIN_BUDGET=%g, the lines of launches and small tensors were not "
+            "recorded for %s of the run%s. Times are from the rest of the run; memory is exact.",
+            100 * recorder_cost->budget_share,
+            kl_percent(shed_ns / (shed_ns + recorder_cost->shed_ns[KL_SHED_NOTHING])).text,
+            launches ? kl_format(arena, ", and %s launches were only counted",
+                                 kl_number((double)launches).text)
+                     : ""));
 }
 
 static void take_facts(struct kl_summary *summary, const struct kl_names *names,

@@ -8,7 +8,7 @@
 void kl_take_notes(struct kl_summary *summary, const struct kl_trace *trace,
                    struct kl_arena *arena);
 
-/* If the inquiry's device reserved more than the limit given. */
+/* If the input's GPU reserved more than the limit given. */
 void kl_note_limit(struct kl_summary *summary, const struct kl_rule_input *input);
 
 #endif

@@ -89,13 +89,14 @@ static const struct {
     void (*terms)(const struct kl_kernel_stats *stats, double term[2]);
 } dimensions[KL_SCORES] = {
     {"fragmentation", "fragmentation", "unused_share", " unused", true, unused_share, NULL},
-    {"allocation-churn", "churn", "driver_allocs_per_second", " driver allocations a second", false,
+    {"allocation-churn", "churn", "driver_allocs_per_second", " mallocs/s", false,
      allocations_a_second, NULL},
-    {"uncoalesced-access", "coalescing", "bytes_per_sector", " of 32 bytes used", false, NULL,
+    {"uncoalesced-access", "coalescing", "bytes_per_sector", " of 32 bytes per sector", false, NULL,
      coalescing},
-    {"cache-locality", "locality", "reread_factor", " DRAM reads a byte", false, NULL, rereading},
+    {"cache-locality", "locality", "reread_factor", " DRAM reads per byte", false, NULL, rereading},
     {"dram-saturation", "DRAM", "dram_share", " of peak", true, NULL, saturation},
-    {"bank-conflicts", "bank conflicts", "conflict_share", " of L1's turns", true, NULL, conflicts},
+    {"bank-conflicts", "bank conflicts", "conflict_share", " of L1 wavefronts", true, NULL,
+     conflicts},
     {"register-spills", "spills", "local_share", " of traffic", true, NULL, spills},
 };
 
@@ -122,8 +123,8 @@ void kl_score_device(const struct kl_rule_input *input, const struct kl_check *c
         else if (is_of_kernels && input->kernels->withheld_share[KL_JUDGED] <= 0)
             score->reason = kl_why_no_counters(input);
         else
-            score->reason = is_of_kernels
-                                ? "no measured kernel shows it"
-                                : "the trace has too little steady time, or no whole peak";
+            score->reason = is_of_kernels ? "no measured kernel shows it"
+                                          : "the trace has too little time after warm-up, or "
+                                            "events are missing at the peak";
     }
 }

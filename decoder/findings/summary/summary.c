@@ -5,7 +5,7 @@
 #include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/summary/caveats.h"
 
-/* Counter samples at least this busy, with no call for long, are of a collective that spins. */
+/* NVML samples at least this busy, with no call for long, are of a collective that spins. */
 #define SPINNING_SHARE 0.9
 
 static double known(uint64_t value)
@@ -130,11 +130,11 @@ static void summarize_device(const struct kl_rule_input *input, struct kl_when w
                              struct kl_device_summary *out)
 {
     const struct kl_names *names = &input->trace->names;
-    const struct kl_device *card = kl_device(names, input->device_index);
+    const struct kl_device *gpu = kl_device(names, input->device_index);
     *out = (struct kl_device_summary){
         .index = input->device_index,
-        .name = card ? kl_keep(input->arena, kl_string(names, card->name)) : NULL,
-        .uuid = card ? kl_keep(input->arena, kl_string(names, card->uuid)) : NULL,
+        .name = gpu ? kl_keep(input->arena, kl_string(names, gpu->name)) : NULL,
+        .uuid = gpu ? kl_keep(input->arena, kl_string(names, gpu->uuid)) : NULL,
         .memory = summarize_memory(input, when),
         .launches = input->gpu->launches + input->gpu->graph_launches,
         .works_steadily = input->time->totals->launches > 0 && input->run->steady.steps,
@@ -177,7 +177,7 @@ static void take_last_activity(struct kl_summary *summary, const struct kl_model
                                const struct kl_rule_input *input)
 {
     static const char *const calls[KL_SYNC + 1] = {
-        NULL,        "in a launch", "in a graph's launch",
+        NULL,        "in a launch", "in a graph launch",
         "in a copy", "in a memset", "in a synchronization"};
     const struct kl_last_activity *last_activity = &input->run->last_activity;
     int64_t active_ns = last_activity->active_ns;
@@ -197,9 +197,9 @@ static void take_last_activity(struct kl_summary *summary, const struct kl_model
     for (size_t index = 0; index < input->run->unfinished_count; index++) {
         const struct kl_event *call = &input->run->unfinished[index];
         active_ns = call->ns > active_ns ? call->ns : active_ns;
-        summary->end.wait = (struct kl_wait){
-            call->record.kind <= KL_SYNC ? calls[call->record.kind] : "in a call to the driver",
-            false, summary->end.unfinished[index].site};
+        summary->end.wait = (struct kl_wait){call->record.kind <= KL_SYNC ? calls[call->record.kind]
+                                                                          : "in a driver call",
+                                             false, summary->end.unfinished[index].site};
     }
     if (last_activity->awaits_peers)
         summary->end.wait = (struct kl_wait){"for other ranks", true,

@@ -3,11 +3,11 @@
 
 #include "decoder/findings/time/time_rule.h"
 
-/* Of steady time. The calls are timed exactly and the cure is usually one line, so the bar is low.
+/* Of steady time. The calls are timed exactly and the fix is usually one line, so the bar is low.
  */
 #define WARNING_SHARE 0.03
 #define INFO_SHARE 0.002
-/* What a tensor from the cache costs the host, made and freed (docs/performance.md). It is not
+/* What a tensor from the cache costs the CPU, made and freed (docs/performance.md). It is not
  * timed in the job, so it takes a larger share to be believed. */
 #define CACHED_TENSOR_NS 1000.0
 #define CACHED_WARNING_SHARE 0.20
@@ -26,7 +26,7 @@ struct wording {
 };
 
 static const struct wording wordings[KL_CHURN_CAUSES] = {
-    [KL_CHURN_DIRECT] = {"driver", "allocates and frees device memory", "Allocate the buffers of",
+    [KL_CHURN_DIRECT] = {"driver", "allocates and frees GPU memory", "Allocate the buffers of",
                          " once and reuse them, or take them from a pool (cudaMallocAsync)"},
     [KL_CHURN_PINNED] = {"pinned", "allocates and frees pinned host memory",
                          "Allocate the pinned buffers of", " once and reuse them"},
@@ -34,15 +34,16 @@ static const struct wording wordings[KL_CHURN_CAUSES] = {
                        "Reuse the buffers of",
                        ", replay them as a CUDA graph, or raise the pool's release threshold if it "
                        "is still 0"},
-    [KL_CHURN_EMPTY_CACHE] = {"empty-cache", "empties PyTorch's cache, which is then filled again",
-                              "Drop the empty_cache() call at",
-                              ", or make it rare; more memory then stays reserved between steps"},
+    [KL_CHURN_EMPTY_CACHE] =
+        {"empty-cache", "empties PyTorch's cache, which is then filled again",
+         "Remove the empty_cache() call at",
+         ", or call it less often; more memory then stays reserved between steps"},
     [KL_CHURN_RETRY] =
-        {"retry", "makes PyTorch flush its cache and fill it again",
+        {"retry", "causes allocation retries, in which PyTorch frees its cache and fills it again",
          "The allocator is at its limit: use less memory, or fewer distinct sizes, at", ""},
 };
 
-/* Host time that a busy GPU hides is no gain. */
+/* CPU time that a busy GPU hides is no gain. */
 static double exposed_share(const struct kl_rule_input *input, double host_ns)
 {
     double busy = input->time->busy_share;
@@ -58,7 +59,7 @@ static struct kl_finding *add_finding(const struct kl_rule_input *input, bool wa
     kl_add_number(&finding->metrics, "gain_share", share);
     kl_add_rate(input, &finding->metrics, "gain_ms", share / KL_MS);
     kl_add_time_rows(input, &finding->table);
-    finding->table.blamed_line_caption = "Most to win";
+    finding->table.blamed_line_caption = "Lines that cost the most";
     return finding;
 }
 
@@ -106,10 +107,11 @@ static const char *advise(const struct kl_rule_input *input, enum kl_churn_cause
     if (!library)
         return kl_format(input->arena, "%s %s%s", wordings[cause].fix, where,
                          wordings[cause].fix_rest);
-    return kl_format(input->arena,
-                     "At %s, %s goes to the driver each time: keep its buffers, plans or "
-                     "handles between calls, or turn its memory pool on",
-                     where, library);
+    return kl_format(
+        input->arena,
+        "At %s, %s allocates from the driver on every call: keep its buffers, plans or "
+        "handles between calls, or turn its memory pool on",
+        where, library);
 }
 
 static bool has_memory_warning(const struct kl_rule_input *input)
@@ -150,7 +152,7 @@ static bool check_cycles(const struct kl_rule_input *input, enum kl_churn_cause 
     finding->title = kl_format(input->arena, "Allocation churn: %s%s %s: %s.", where, others,
                                wording->happening, cycle_summary(input, lines.total));
     finding->advice =
-        kl_format(input->arena, "%s. Wins up to %s.",
+        kl_format(input->arena, "%s. Saves up to %s.",
                   advise(input, cause, lines.line, kl_format(input->arena, "%s%s", where, others)),
                   kl_time_gain_text(input, share));
     return true;
@@ -178,13 +180,13 @@ static bool check_cached(const struct kl_rule_input *input)
     finding->site = top->site;
     finding->title =
         kl_format(input->arena,
-                  "Allocation churn: %s makes %s tensors %s. The cache serves them, at "
+                  "Allocation churn: %s creates %s tensors %s. They come from PyTorch's cache, at "
                   "about %s each.",
                   where, kl_number(rate * pace.ns).text, pace.per, kl_time(CACHED_TENSOR_NS).text);
     finding->advice =
         kl_format(input->arena,
                   "Reuse the tensors of %s (out=, or in place), or replay the loop as a "
-                  "CUDA graph. Wins about %s.",
+                  "CUDA graph. Saves about %s.",
                   where, kl_time_gain_text(input, share));
     return true;
 }
@@ -226,19 +228,20 @@ static struct kl_check check_by_call_counts(const struct kl_rule_input *input)
     if (rounds < LEAST_ROUNDS || share < INFO_SHARE)
         return kl_time_check(input, false);
     if (!input->time->pace.stepped || rounds < steps)
-        return (struct kl_check){KL_UNAVAILABLE, "a profile has no sizes to tell churn from "
-                                                 "start-up by; record the job with `kernalin run`"};
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 "the file has no allocation sizes, so churn cannot be told from "
+                                 "start-up; record the job with `kernalin run`"};
     struct kl_finding *finding =
         kl_add_time_finding(input, share >= WARNING_SHARE, &lines, describe_counted);
     kl_add_text(&finding->metrics, "cause", "driver");
-    finding->title = kl_format(
-        input->arena,
-        "Allocation churn: memory goes back to the driver and is asked for again: %s, at %s.",
-        kl_rate_text(input, lines.total[COUNTED_ALLOCS], "allocation"),
-        kl_lines_text(input, finding));
+    finding->title =
+        kl_format(input->arena,
+                  "Allocation churn: memory is freed to the driver and allocated again: %s, at %s.",
+                  kl_rate_text(input, lines.total[COUNTED_ALLOCS], "allocation"),
+                  kl_lines_text(input, finding));
     finding->advice = kl_format(input->arena,
-                                "Drop any empty_cache() call in the loop; if there is none, "
-                                "`kernalin run` says who frees. Wins up to %s.",
+                                "Remove any empty_cache() call from the loop; if there is none, "
+                                "`kernalin run` shows which line frees the memory. Saves up to %s.",
                                 kl_time_gain_text(input, share));
     return kl_time_check(input, true);
 }
@@ -256,7 +259,7 @@ struct kl_check kl_check_allocation_churn(const struct kl_rule_input *input)
     }
     if (input->memory->process->driver_memory_has_gap || input->trace->lost[KL_LOSS_ALLOCATOR])
         return kl_partial_check(input, "allocation events are missing; record again, with "
-                                       "a larger KERNALIN_RING_SIZE if they were lost");
+                                       "a larger KERNALIN_RING_SIZE if events were dropped");
     if (input->memory->cache.reports_only && input->run->counts.driver_frees >= LEAST_ROUNDS)
         return kl_partial_check(input, "this PyTorch build does not show why it frees memory; a "
                                        "stock wheel of 2.2 or later does");

@@ -1,11 +1,11 @@
-/* The GPU has nothing to do while the host makes no CUDA call at all: it is loading or preparing.
+/* The GPU has nothing to do while the CPU makes no CUDA call at all: it is loading or preparing.
  */
 #include "decoder/findings/time/time_rule.h"
 
 /* A server waits for requests, which come unevenly. A loop that prepares each input does not. */
 #define MAX_EVEN_P95_FACTOR 2.0
 
-#define LEAST_PLAN_NS (10.0 * KL_MS) /* one takes 60 on an H100's host */
+#define LEAST_PLAN_NS (10.0 * KL_MS) /* one takes 60 ms for an H100 */
 
 enum {
     LEAST_STALLS = 3,
@@ -94,8 +94,8 @@ static const char *describe(const struct kl_rule_input *input, const double valu
     const char *cause = is_loader(group) ? "data-loader" : "host-work";
     kl_add_text(metrics, "cause", is_mostly_plans(value) ? "cudnn-plans" : cause);
     kl_add_rate(input, metrics, "stalls", value[STALLS] / input->time->total_ns);
-    return is_loader(group) ? "in the DataLoader"
-                            : kl_format(input->arena, "before it, in %s",
+    return is_loader(group) ? "waiting for the DataLoader"
+                            : kl_format(input->arena, "in CPU work before this line, %s",
                                         kl_rate_text(input, value[STALLS], "pause"));
 }
 
@@ -129,13 +129,12 @@ static void explain_loader(const struct kl_rule_input *input, struct kl_finding 
         finding->site.place.line
             ? kl_format(input->arena, " at %s", kl_site_text(input->arena, &finding->site))
             : "";
-    finding->title = kl_format(input->arena,
-                               "Host starvation: the GPU is idle %s of the time while the host "
-                               "waits for the DataLoader%s%s.",
-                               kl_percent(finding->gain_share).text, where,
-                               bursts ? ", in a few slow steps" : "");
+    finding->title = kl_format(
+        input->arena,
+        "GPU starvation: the GPU idles %s of the time while the CPU waits for the DataLoader%s%s.",
+        kl_percent(finding->gain_share).text, where, bursts ? ", in a few slow steps" : "");
     finding->advice = kl_format(
-        input->arena, "%s. Wins up to %s.",
+        input->arena, "%s. Saves up to %s.",
         kl_fix_at(input, bursts ? KL_LOADER_STALLS_AT_TIMES : KL_DATA_LOADING, stack, where),
         top_gain_text(input, finding));
 }
@@ -152,13 +151,13 @@ static void explain_host_work(const struct kl_rule_input *input, struct kl_findi
             ? kl_format(input->arena, "between %s and %s", kl_site_text(input->arena, &from), to)
             : kl_format(input->arena, "before %s", to);
     finding->title = kl_format(input->arena,
-                               "Host starvation: the GPU is idle %s of the time while the host "
-                               "makes no CUDA call, most of all %s.",
+                               "GPU starvation: the GPU idles %s of the time while the CPU works "
+                               "without calling CUDA, mostly %s.",
                                kl_percent(finding->gain_share).text, where);
     finding->advice = kl_format(
         input->arena,
-        "Speed up what the host does %s, or move it to a worker that runs ahead%s. Wins up to %s.",
-        where, input->run->steady.steps ? "" : ", unless it is waiting for requests",
+        "Speed up the CPU code %s, or move it to a background worker%s. Saves up to %s.", where,
+        input->run->steady.steps ? "" : ", unless the job is waiting for requests there",
         top_gain_text(input, finding));
 }
 
@@ -168,10 +167,10 @@ static void explain_plans(const struct kl_rule_input *input, struct kl_finding *
     const char *where = kl_site_text(input->arena, &finding->site);
     finding->title =
         kl_format(input->arena,
-                  "Host starvation: the GPU is idle %s of the time in long pauses "
+                  "GPU starvation: the GPU idles %s of the time in long pauses "
                   "before cuDNN's attention at %s, which builds a plan for each new shape.",
                   kl_percent(share).text, where);
-    finding->advice = kl_format(input->arena, "%s. Wins up to %s.",
+    finding->advice = kl_format(input->arena, "%s. Saves up to %s.",
                                 kl_fix_at(input, KL_PLANNED_ATTENTION, stack, where),
                                 kl_time_gain_text(input, share));
 }
@@ -186,7 +185,7 @@ struct kl_check kl_check_host_starvation(const struct kl_rule_input *input)
     if (!lines.count || share < KL_TIME_INFO_SHARE)
         return kl_time_check(input, false);
 
-    /* Pauses all over the program are a slow host, and no one change removes them. */
+    /* Pauses all over the program mean a slow CPU, and no one change removes them. */
     const struct kl_call_group *group = kl_group_of_line(input, lines.line);
     if (!is_mostly_plans(lines.line[0].value))
         lines.total[PLANS_NS] = 0; /* the finding is about its first line */
@@ -204,6 +203,7 @@ struct kl_check kl_check_host_starvation(const struct kl_rule_input *input)
         explain_loader(input, finding, group->name.stack);
     else
         explain_host_work(input, finding, group);
-    finding->wont_help = "a faster GPU, or fewer launches: nothing is being launched.";
+    finding->wont_help =
+        "a faster GPU, or fewer launches: nothing is launched during these pauses.";
     return kl_time_check(input, true);
 }

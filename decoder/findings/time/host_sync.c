@@ -1,4 +1,4 @@
-/* The host waits for a result, and the GPU then waits for the host. Only the second is a gain. */
+/* The CPU waits for a result, and the GPU then waits for the CPU. Only the GPU's wait is a gain. */
 #include "decoder/findings/time/time_rule.h"
 
 enum {
@@ -9,7 +9,7 @@ enum value {
     GAIN_NS,
     WAITS,
     HOST_NS,
-    OWN_NS, /* the gain, less what speeding up the host would win as well */
+    OWN_NS, /* the gain, less what faster CPU code would save as well */
 };
 
 struct cause {
@@ -18,15 +18,15 @@ struct cause {
     const char *doing;
 };
 
-static const struct cause reads = {KL_SYNC_TO_READ, "read-back", "reads a result back"};
+static const struct cause reads = {KL_SYNC_TO_READ, "read-back", "copies a result to the CPU"};
 static const struct cause uploads = {KL_SYNC_FOR_UPLOAD, "blocking-upload",
-                                     "waits for an upload from pinned memory"};
+                                     "waits for a copy from pinned memory to the GPU"};
 static const struct cause synchronizes = {KL_EXPLICIT_SYNC, "synchronize", "synchronizes"};
 
 /* Why a tensor is read. The first that the stack or the line's kernels show counts. */
 static const struct cause reasons_to_read[] = {
     {KL_SYNC_TO_PRINT, "printing", "prints a tensor"},
-    {KL_SYNC_FOR_SCALER, "grad-scaler", "has GradScaler read back its check for infinities"},
+    {KL_SYNC_FOR_SCALER, "grad-scaler", "runs GradScaler, whose check for infinities syncs"},
     {KL_SYNC_FOR_SHAPE, "data-dependent-shape", "makes a tensor whose shape depends on the data"},
 };
 
@@ -97,13 +97,13 @@ static void report(const struct kl_rule_input *input, const struct kl_lines *lin
     bool has_others = finding->table.blamed_line_count > 1;
     finding->title = kl_format(
         input->arena,
-        "Host syncs: %s %s. With %s%s the host waits %s, and the GPU is idle %s as a result.",
+        "CPU-GPU syncs: %s %s. With %s%s, the CPU waits %s, and the GPU idles %s as a result.",
         where, doing(input, cause), kl_rate_text(input, lines->total[WAITS], "sync"),
-        has_others ? " in all" : "", kl_paced_time(input, lines->total[HOST_NS]),
+        has_others ? " in total" : "", kl_paced_time(input, lines->total[HOST_NS]),
         kl_paced_time(input, lines->total[GAIN_NS]));
     finding->advice = kl_format(
-        input->arena, "%s%s. Wins up to %s.", kl_fix_at(input, cause->meaning, call->stack, where),
-        has_others ? "; treat the other lines likewise" : "", kl_time_gain_text(input, share));
+        input->arena, "%s%s. Saves up to %s.", kl_fix_at(input, cause->meaning, call->stack, where),
+        has_others ? "; do the same at the other lines" : "", kl_time_gain_text(input, share));
 }
 
 struct kl_check kl_check_host_sync(const struct kl_rule_input *input)

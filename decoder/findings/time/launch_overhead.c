@@ -1,9 +1,9 @@
-/* The GPU waits while the host issues small kernels. idle_causes.c says how that is told. */
+/* The GPU waits while the CPU launches small kernels. idle_causes.c says how that is told. */
 #include <math.h>
 
 #include "decoder/findings/time/time_rule.h"
 
-/* Of steady time. Eager PyTorch always has some of this and the cure is real work, so the bar is
+/* Of steady time. Eager PyTorch always has some of this and the fix is real work, so the bar is
  * higher than for the other rules. */
 #define WARNING_SHARE 0.20
 #define INFO_SHARE 0.08
@@ -19,7 +19,7 @@ enum {
 
 enum value {
     GAIN_NS,
-    OWN_NS, /* the part of it that no wait is blamed for */
+    OWN_NS, /* the part of it that no sync is blamed for */
     HOST_NS,
     LAUNCHES,
     GPU_NS,
@@ -98,14 +98,15 @@ static const char *advise(const struct kl_rule_input *input, const struct kl_lin
         kl_time_gain_text(input, kl_gain_share(input, is_spread ? lines->total : top->value));
     uint32_t stack = kl_group_of_line(input, top)->name.stack;
     if (is_spread)
-        return kl_format(input->arena,
-                         "The launches are spread over many lines, led by %s: %s. Wins up to %s.",
-                         where, kl_fix_at(input, KL_SMALL_KERNELS_THROUGHOUT, stack, where), gain);
+        return kl_format(
+            input->arena,
+            "The launches are spread over many lines, with the most at %s: %s. Saves up to %s.",
+            where, kl_fix_at(input, KL_SMALL_KERNELS_THROUGHOUT, stack, where), gain);
     const char *all = kl_shown_count(lines) > 1
                           ? kl_format(input->arena, ", or %s for all the lines",
                                       kl_percent(kl_gain_share(input, lines->total)).text)
                           : "";
-    return kl_format(input->arena, "%s. Wins up to %s%s.",
+    return kl_format(input->arena, "%s. Saves up to %s%s.",
                      kl_fix_at(input, KL_SMALL_KERNELS_AT_LINE, stack, where), gain, all);
 }
 
@@ -125,17 +126,17 @@ static void report(const struct kl_rule_input *input, const struct kl_lines *lin
     struct kl_finding *finding =
         kl_add_time_finding(input, own_share >= WARNING_SHARE, lines, describe);
     finding->kernel = kl_kernel_name(input->sites, (uint32_t)group->name.what, false);
-    finding->title = kl_format(input->arena,
-                               "Launch overhead: the GPU waits %s %s of the time while the host "
-                               "issues %s, most of all from %s.",
-                               input->time->basis == KL_BASIS_SYNCS ? "up to" : "about",
-                               kl_percent(finding->gain_share).text,
-                               kl_rate_text(input, lines->total[LAUNCHES], "launch"),
-                               kl_site_text(input->arena, &finding->site));
+    finding->title = kl_format(
+        input->arena,
+        "Launch overhead: the GPU idles %s %s of the time while the CPU makes %s, mostly at %s.",
+        input->time->basis == KL_BASIS_SYNCS ? "up to" : "about",
+        kl_percent(finding->gain_share).text,
+        kl_rate_text(input, lines->total[LAUNCHES], "kernel launch"),
+        kl_site_text(input->arena, &finding->site));
     finding->advice = kl_format(
         input->arena, "%s%s", advise(input, lines),
-        input->time->basis == KL_BASIS_EXACT ? " The tracing slows the host, so expect less." : "");
-    finding->wont_help = "a faster GPU, or tuning these kernels: the host sets the pace.";
+        input->time->basis == KL_BASIS_EXACT ? " Profiling slows the CPU, so expect less." : "");
+    finding->wont_help = "a faster GPU, or tuning these kernels: the CPU is the bottleneck.";
     if (sequence.length > 1)
         finding->table.remark =
             kl_format(input->arena, "%zu kernels in a row, %s: %s", sequence.length,

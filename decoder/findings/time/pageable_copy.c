@@ -1,4 +1,4 @@
-/* Copies through memory that is not pinned. They are slow, hold the host up, and overlap nothing.
+/* Copies through memory that is not pinned. They are slow, block the CPU, and overlap nothing.
  */
 #include <math.h>
 
@@ -85,7 +85,7 @@ static void report(const struct kl_rule_input *input, const struct kl_lines *lin
     const char *where = kl_lines_text(input, finding);
     bool is_large = total[BYTES] >= KL_SMALL_COPY_BYTES * total[COPIES] && total[TRANSFER_NS] > 0;
     finding->title =
-        kl_format(input->arena, "Pageable copies: the host is blocked at %s for %s%s.", where,
+        kl_format(input->arena, "Pageable copies: the CPU is blocked at %s for %s%s.", where,
                   kl_paced_time(input, total[HOST_NS]),
                   is_large ? kl_format(input->arena,
                                        ". Moving %s at %s GB/s takes %s of that; the rest is "
@@ -97,14 +97,14 @@ static void report(const struct kl_rule_input *input, const struct kl_lines *lin
                                        kl_time(fmin(total[TRANSFER_NS], total[HOST_NS]) /
                                                input->time->total_ns * input->time->pace.ns)
                                            .text)
-                           : kl_format(input->arena, " by %s, which drain the queue",
-                                       kl_rate_text(input, total[COPIES], "small upload")));
+                           : kl_format(input->arena, " by %s, each of which syncs with the GPU",
+                                       kl_rate_text(input, total[COPIES], "small transfer")));
     finding->advice =
-        kl_format(input->arena, "%s. Wins up to %s.", fix_for(input, lines->line, where),
+        kl_format(input->arena, "%s. Saves up to %s.", fix_for(input, lines->line, where),
                   kl_time_gain_text(input, share));
     if (is_large)
         finding->wont_help =
-            "an asynchronous copy alone: from or to pageable memory it still blocks.";
+            "an asynchronous copy alone: with pageable memory, the copy still blocks.";
 }
 
 struct kl_check kl_check_pageable_copy(const struct kl_rule_input *input)

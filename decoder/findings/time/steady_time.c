@@ -22,10 +22,10 @@ const char *const kl_category_labels[KL_TIME_CATEGORIES] = {
     "computing",
     "communication",
     "copies",
-    "idle: issuing launches",
-    "idle: waiting for results",
+    "idle: launching kernels",
+    "idle: CPU-GPU syncs",
     "idle: driver allocations",
-    "idle: no CUDA call",
+    "idle: other CPU work",
     "idle: waiting for ranks",
     "idle: unexplained",
 };
@@ -105,7 +105,7 @@ struct kl_time_view kl_time_view_of(const struct kl_trace *trace, const struct k
     struct kl_time_view view = {
         .index = is_exact ? KL_TIME_EXACT : KL_TIME_ESTIMATED,
         .total_ns = is_exact ? exact_ns : estimated_ns,
-        .pace = {false, KL_SECOND, "a second"},
+        .pace = {false, KL_SECOND, "per second"},
         .busy_scale = 1,
         .idle_scale = 1,
         .busy_share = NAN,
@@ -115,7 +115,7 @@ struct kl_time_view kl_time_view_of(const struct kl_trace *trace, const struct k
     memcpy(view.category_ns, view.totals->category_ns, sizeof view.category_ns);
     const struct kl_histogram *steps = &view.totals->steps.lengths;
     if (steps->count && 2 * (double)steps->sum >= view.total_ns)
-        view.pace = (struct kl_pace){true, (double)steps->sum / (double)steps->count, "a step"};
+        view.pace = (struct kl_pace){true, (double)steps->sum / (double)steps->count, "per step"};
     if (view.basis < KL_BASIS_COUNTERS)
         return view;
     view.neighbour_share = neighbour_share(&view);
@@ -137,7 +137,7 @@ const char *kl_time_gain_text(const struct kl_rule_input *input, double share)
     struct kl_pace pace = input->time->pace;
     if (!pace.stepped)
         return kl_format(input->arena, "%s of the time", kl_percent(share).text);
-    return kl_format(input->arena, "%s of an average step of %s", kl_time(share * pace.ns).text,
+    return kl_format(input->arena, "%s of an average %s step", kl_time(share * pace.ns).text,
                      kl_time(pace.ns).text);
 }
 
@@ -186,13 +186,13 @@ static void add_condition_rows(const struct kl_rule_input *input, struct kl_evid
     const struct kl_throttling *throttled = &view->totals->throttled;
     const char *cause = kl_throttle_cause(input);
     if (cause)
-        kl_add_row(table, "(clocks held down)",
+        kl_add_row(table, "(clocks throttled)",
                    kl_keep(input->arena, kl_percent(throttled->ns / view->totals->read_ns).text),
-                   kl_format(input->arena, "by %s, to %s MHz; the most seen is %s", cause,
+                   kl_format(input->arena, "by %s, to %s MHz; the highest seen is %s", cause,
                              kl_number(round(throttled->mhz_ns / throttled->ns)).text,
                              kl_number((double)input->gpu->top_mhz).text));
     if (view->neighbour_share > 0)
-        kl_add_row(table, "(busy for another process)",
+        kl_add_row(table, "(used by another process)",
                    kl_keep(input->arena, kl_percent(view->neighbour_share).text),
                    view->basis == KL_BASIS_EXACT ? "of the time" : "of the time, or more");
 }
@@ -202,7 +202,7 @@ void kl_add_time_rows(const struct kl_rule_input *input, struct kl_evidence_tabl
     const struct kl_time_view *view = input->time;
     table->caption = caption_of(input);
     if (isnan(view->busy_share))
-        kl_add_row(table, "GPU busy", "unknown", "too few timed kernels and counter samples");
+        kl_add_row(table, "GPU busy", "unknown", "too few timed kernels and NVML samples");
     for (unsigned category = 0; category < KL_TIME_CATEGORIES && !isnan(view->busy_share);
          category++) {
         double share = view->category_ns[category] / view->total_ns;
@@ -212,7 +212,7 @@ void kl_add_time_rows(const struct kl_rule_input *input, struct kl_evidence_tabl
         kl_add_row(table, kl_category_labels[category],
                    kl_keep(input->arena, kl_percent(share).text),
                    view->pace.stepped && share >= LEAST_SHOWN_SHARE
-                       ? kl_format(input->arena, "%s a step", kl_time(share * view->pace.ns).text)
+                       ? kl_format(input->arena, "%s per step", kl_time(share * view->pace.ns).text)
                        : NULL);
     }
     add_condition_rows(input, table);

@@ -13,11 +13,11 @@ enum kl_basis {
     KL_BASIS_EXACT,
 };
 
-/* Steady-state figures are given a step, or a second where most of the time is not in steps. */
+/* Steady-state figures are given per step, or per second where most of the time is not in steps. */
 struct kl_pace {
     bool stepped;
     double ns;
-    const char *per; /* "a step" */
+    const char *per; /* "per step" */
 };
 
 struct kl_time_view {
@@ -27,7 +27,7 @@ struct kl_time_view {
     struct kl_pace pace;
     double total_ns;
     double category_ns[KL_TIME_CATEGORIES]; /* these add up to the total */
-    /* What brings the rebuilt timeline into line with the counter samples. */
+    /* What brings the rebuilt timeline into line with NVML's samples. */
     double busy_scale;
     double idle_scale;
     double busy_share;      /* NAN if unknown */
@@ -46,7 +46,7 @@ const char *kl_time_gain_text(const struct kl_rule_input *input, double share);
 void kl_add_rate(const struct kl_rule_input *input, struct kl_metrics *metrics, const char *name,
                  double per_ns);
 
-/* Why the clocks were held down, or NULL unless they were for a good part of the time. */
+/* Why the clocks were throttled, or NULL unless they were for a good part of the time. */
 const char *kl_throttle_cause(const struct kl_rule_input *input);
 
 /* The rows that say where the time went. */

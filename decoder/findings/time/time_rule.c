@@ -64,7 +64,7 @@ struct kl_finding *kl_add_time_finding(const struct kl_rule_input *input, bool w
     kl_add_number(&finding->metrics, "gpu_busy_share", view->busy_share);
     describe(input, lines->total, kl_group_of_line(input, lines->line), &finding->metrics);
     kl_add_time_rows(input, &finding->table);
-    finding->table.blamed_line_caption = "Most to win";
+    finding->table.blamed_line_caption = "Lines that cost the most";
     for (size_t index = 0; index < kl_shown_count(lines); index++) {
         const struct kl_line *line = &lines->line[index];
         struct kl_metrics *metrics = kl_add_blamed_line(&finding->table, line->site, NULL);
@@ -92,12 +92,13 @@ static const char *what_is_lacking(const struct kl_rule_input *input)
 {
     const struct kl_trace *trace = input->trace;
     if (trace->lost[KL_LOSS_CALLS])
-        return "launches were lost; a larger KERNALIN_RING_SIZE, up to 64M, stages more of them";
+        return "launches were dropped; a larger KERNALIN_RING_SIZE, up to 64M, buffers more of "
+               "them";
     if (!kl_has_every_call(trace))
         return trace->source.if_damaged;
     if (!kl_has(trace, KL_EXACT_GPU_TIMES) && !input->run->counts.samples &&
         !input->run->counts.timings && input->run->last_ns - input->run->first_ns > KL_SECOND)
-        return "the trace has no timed kernels or counter samples; `kernalin doctor` says why";
+        return "the trace has no timed kernels or NVML samples; `kernalin doctor` says why";
     return trace->source.if_too_short;
 }
 

@@ -9,12 +9,12 @@
 #define KL_TIME_WARNING_SHARE 0.10
 #define KL_TIME_INFO_SHARE 0.02
 
-/* Fills in a tally's values for one source, the first with the time to be won. False to leave the
- * source out. */
+/* Fills in the values for one call group, the first with the time that can be saved. False to leave
+ * the group out. */
 typedef bool kl_group_totaller(const struct kl_rule_input *input, const struct kl_call_group *group,
                                const struct kl_call_sums *sums, double value[KL_TOTAL_VALUES]);
 
-/* A line's detail is the source that gave most. */
+/* A line's detail is the call group that gave most. */
 struct kl_lines kl_time_lines(const struct kl_rule_input *input, kl_group_totaller *totaller);
 
 static inline const struct kl_call_group *kl_group_of_line(const struct kl_rule_input *input,
@@ -29,10 +29,10 @@ bool kl_persists(const struct kl_rule_input *input, int64_t latest_ns);
 /* Of steady time. */
 double kl_gain_share(const struct kl_rule_input *input, const double value[KL_TOTAL_VALUES]);
 
-/* "12 a step", for a count over steady time. */
+/* "12 syncs per step", for a count over steady time. */
 const char *kl_rate_text(const struct kl_rule_input *input, double count, const char *noun);
 
-/* "3 ms a step". */
+/* "3 ms per step". */
 const char *kl_paced_time(const struct kl_rule_input *input, double ns);
 
 /* Adds a line's own metrics, or the finding's, and returns the same in words. */
@@ -41,7 +41,7 @@ typedef const char *kl_line_describer(const struct kl_rule_input *input,
                                       const struct kl_call_group *group,
                                       struct kl_metrics *metrics);
 
-/* With its site, gain, lines and exhibit. The rule adds the title and the advice. */
+/* With its site, gain, lines and evidence table. The rule adds the title and the advice. */
 struct kl_finding *kl_add_time_finding(const struct kl_rule_input *input, bool warns,
                                        const struct kl_lines *lines, kl_line_describer *describe);
 

@@ -199,18 +199,18 @@ static const struct {
     {"kernalin_running", "1 while the process runs.", put_up},
     {"kernalin_steps_total", "Optimizer steps so far.", put_steps},
     {"kernalin_step_seconds", "The length of the latest steps.", put_step},
-    {"kernalin_quiet_seconds", "Since the process last did anything with a GPU.", put_quiet},
+    {"kernalin_quiet_seconds", "Time since the process last used a GPU.", put_quiet},
     {"kernalin_lost_events_total", "Events that the recorder had to drop.", put_lost},
     {"kernalin_tensor_bytes", "In live tensors, on all GPUs, up to 30 s ago.", put_tensors},
     {"kernalin_reserved_bytes", "Reserved by PyTorch, on all GPUs, up to 30 s ago.", put_reserved},
     {"kernalin_study_age_seconds", "How old the figures below are.", put_age},
     {"kernalin_tracing_ratio", "The share of the time that recording takes.", put_cost},
     {"kernalin_gpu_busy_ratio", "The share of the time in which the GPU works.", put_busy},
-    {"kernalin_gpu_capacity_bytes", "The card's memory.", put_capacity},
-    {"kernalin_gpu_memory_bytes", "The process's memory, by the ledger's parts.",
+    {"kernalin_gpu_capacity_bytes", "The GPU's total memory.", put_capacity},
+    {"kernalin_gpu_memory_bytes", "The process's memory, by what it is used for.",
      put_memory_breakdown},
     {"kernalin_finding_severity", "1 for info, 2 for a warning and 3 if critical.", put_findings},
-    {"kernalin_leak_remaining_seconds", "Until a leak fills the GPU.", put_time_left},
+    {"kernalin_leak_remaining_seconds", "Time until a leak fills the GPU.", put_time_left},
 };
 
 void kl_render_metrics(FILE *out, const struct kl_watcher *watcher)
@@ -222,8 +222,9 @@ void kl_render_metrics(FILE *out, const struct kl_watcher *watcher)
         for (size_t index = 0; index < watcher->watched.count; index++)
             families[family].put(&page, &watcher->watched.item[index]);
     }
-    fprintf(out,
-            "# HELP kernalin_unwatched_processes Those past the most that are followed.\n"
-            "# TYPE kernalin_unwatched_processes gauge\nkernalin_unwatched_processes %zu\n",
-            watcher->left_out);
+    fprintf(
+        out,
+        "# HELP kernalin_unwatched_processes Processes not followed, because there are too many.\n"
+        "# TYPE kernalin_unwatched_processes gauge\nkernalin_unwatched_processes %zu\n",
+        watcher->left_out);
 }

@@ -6,7 +6,7 @@
 
 #include "decoder/model/model.h"
 
-/* The model must have kept its transcripts. Why there is nothing to write, or NULL. */
+/* The model must have kept its event logs. Why there is nothing to write, or NULL. */
 const char *kl_against_snapshot(const struct kl_model *model);
 
 /* Each device's last `most_events`. Returns how many it wrote in all. */

@@ -1,4 +1,5 @@
-/* Beyond the first screen: every finding, every process, and the ledger at a chosen moment. */
+/* Beyond the first screen: every finding, every process, and the memory breakdown at a chosen
+ * moment. */
 #include <math.h>
 
 #include "decoder/findings/wording.h"
@@ -72,7 +73,7 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
                          kl_time(process->steps.p95_ns).text));
     if (process->run.held_ns > 0)
         kl_put(writer, "Counters",
-               kl_format(writer->arena, "read for %s launches, which held the job up for %s",
+               kl_format(writer->arena, "read for %s launches, which paused the job for %s",
                          kl_number(process->run.measured_launches).text,
                          kl_time(process->run.held_ns).text));
     if (process->settings && *process->settings)

@@ -74,9 +74,9 @@ static void put_findings(struct kl_terminal *page, const struct kl_comparison *c
 
 void kl_render_comparison_text(FILE *out, const struct kl_comparison *comparison, const char *after)
 {
-    static const char *const labels[KL_MEASURES] = {"step, median",    "step, p95",
-                                                    "peak reserved",   "peak in tensors",
-                                                    "launches a step", "GPU busy"};
+    static const char *const labels[KL_MEASURES] = {"step, median",      "step, p95",
+                                                    "peak reserved",     "peak in tensors",
+                                                    "launches per step", "GPU busy"};
     struct kl_arena *arena = &comparison->after->arena;
     struct kl_terminal page = kl_terminal_on(out, arena);
     const struct kl_limit *limit = comparison->limit;
@@ -88,17 +88,18 @@ void kl_render_comparison_text(FILE *out, const struct kl_comparison *comparison
     for (unsigned measure = 0; measure < KL_MEASURES; measure++)
         put_row(&page, labels[measure], measure, &comparison->measure[measure]);
     if (comparison->kernel_count)
-        kl_terminal_heading(&page, "Kernels' GPU time a step");
+        kl_terminal_heading(&page, "GPU time per step, by kernel");
     for (size_t index = 0; index < comparison->kernel_count && index < SHOWN_KERNELS; index++)
         put_row(&page, kl_clip(arena, comparison->kernel[index].name, LABEL_COLUMNS), KL_STEP_TIME,
                 &comparison->kernel[index]);
     kl_terminal_line(&page, "");
     put_findings(&page, comparison);
     if (limit[1].text)
-        kl_terminal_paragraph(&page, "Limit now", KL_TERMINAL_MARGIN,
-                              limit[0].text && limit[0].category != limit[1].category
-                                  ? kl_format(arena, "%s. It was %s.", limit[1].text, limit[0].text)
-                                  : kl_format(arena, "%s.", limit[1].text));
+        kl_terminal_paragraph(
+            &page, "Bottleneck", KL_TERMINAL_MARGIN,
+            limit[0].text && limit[0].category != limit[1].category
+                ? kl_format(arena, "%s. Before: %s.", limit[1].text, limit[0].text)
+                : kl_format(arena, "%s.", limit[1].text));
     if (findings->count && findings->item->severity >= KL_WARNING)
         kl_terminal_paragraph(&page, "Do this", KL_TERMINAL_MARGIN, findings->item->advice);
     for (size_t index = 0; index < comparison->caveat_count; index++)

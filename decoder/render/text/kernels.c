@@ -16,26 +16,23 @@ static bool lacks_alike(const struct kl_score *one, const struct kl_score *other
     return !one->text && !other->text && strcmp(one->reason, other->reason) == 0;
 }
 
-/* The way to get a number is given here only where no "Not checked" line will. */
+/* Only what was measured. `--all` has the rest, each with its reason. */
 void kl_put_scorecard_briefly(struct kl_writer *writer, const struct kl_device_summary *device)
 {
     const char *text = "";
-    for (const struct kl_score *score = device->score, *end = score + KL_SCORES; score < end;
-         score++) {
-        bool is_last = score + 1 == end;
-        if (!is_last && lacks_alike(score, score + 1))
-            text = kl_format(writer->arena, "%s%s, ", text, score->label);
-        else if (score->text)
-            text = kl_format(writer->arena, "%s%s %s%s", text, score->label, score->text,
-                             is_last ? "." : "; ");
-        else if (strcmp(score->reason, KL_NEEDS_COUNTERS) == 0)
-            text = kl_format(writer->arena, "%s%s unavailable: %s.", text, score->label,
-                             score->reason);
+    bool needs_counters = false;
+    for (const struct kl_score *score = device->score; score < device->score + KL_SCORES; score++) {
+        if (score->text)
+            text = kl_format(writer->arena, "%s%s%s %s", text, *text ? "; " : "", score->label,
+                             score->text);
         else
-            text = kl_format(writer->arena, "%s%s unavailable%s", text, score->label,
-                             is_last ? "." : "; ");
+            needs_counters |= strcmp(score->reason, KL_NEEDS_COUNTERS) == 0;
     }
-    kl_put(writer, "Scorecard", text);
+    if (needs_counters)
+        text = *text ? kl_format(writer->arena, "%s; more with KERNALIN_MODE=counters", text)
+                     : "needs KERNALIN_MODE=counters";
+    if (*text)
+        kl_put(writer, "Scorecard", kl_format(writer->arena, "%s.", text));
 }
 
 static void put_scorecard(struct kl_writer *writer, const struct kl_device_summary *device)
@@ -48,7 +45,7 @@ static void put_scorecard(struct kl_writer *writer, const struct kl_device_summa
             &writer->page,
             kl_format(writer->arena, "%-20s%-13s%s", score->rule,
                       score->text ? kl_status_names[score->status] : "unavailable",
-                      score->text ? score->text : (repeats ? "likewise" : score->reason)));
+                      score->text ? score->text : (repeats ? "as above" : score->reason)));
     }
 }
 
@@ -66,7 +63,7 @@ static const char *share_text(struct kl_writer *writer, double share)
 static const char *limiter_text(struct kl_writer *writer, const struct kl_kernel_stats *stats)
 {
     static const char *const reasons[KL_WITHHELD_KINDS] = {
-        NULL, "not measured", "in a graph", "too short", "uneven", "left alone"};
+        NULL, "not measured", "in a graph", "too short", "uneven", "only waits"};
     if (stats->withheld != KL_JUDGED)
         return reasons[stats->withheld];
     return kl_format(writer->arena, "%s %s%s",
@@ -81,7 +78,7 @@ void kl_put_limiters(struct kl_writer *writer, const struct kl_kernel_list *kern
     kl_terminal_line(
         &writer->page,
         kl_format(writer->arena,
-                  "Kernels by limiter (share of the %s, limiter and share of its roof)",
+                  "Kernels by limiter (share of the %s, then limiter and its share of peak)",
                   kernels->shares_are_of_work ? "work" : "time"));
     for (const struct kl_kernel_stats *stats = kernels->stats;
          stats < kernels->stats + kernels->count && stats < kernels->stats + most; stats++) {
@@ -94,7 +91,7 @@ void kl_put_limiters(struct kl_writer *writer, const struct kl_kernel_list *kern
     }
     if (has_roof)
         kl_terminal_item(&writer->page,
-                         "* Within 20% of the roof: stop tuning; only doing less work helps.");
+                         "* Within 20% of peak: stop tuning; only doing less work helps.");
 }
 
 void kl_put_kernel_summary(struct kl_writer *writer, const struct kl_device_summary *device)
@@ -105,8 +102,7 @@ void kl_put_kernel_summary(struct kl_writer *writer, const struct kl_device_summ
     put_scorecard(writer, device);
     if (device->pm_sample_ns > 0)
         kl_put(writer, "PM samples",
-               kl_format(writer->arena,
-                         "over %s, of peak: DRAM %s, multiprocessors %s, tensor cores %s",
+               kl_format(writer->arena, "over %s, of peak: DRAM %s, SMs %s, Tensor Cores %s",
                          kl_time(device->pm_sample_ns).text,
                          share_text(writer,
                                     share[KL_PM_SAMPLE_DRAM_READ] + share[KL_PM_SAMPLE_DRAM_WRITE]),
@@ -139,18 +135,18 @@ static const char *verdict_of(struct kl_writer *writer, const struct kl_kernel_s
 {
     static const char *const reasons[KL_WITHHELD_KINDS] = {
         NULL,
-        "Its counters were not all read; record 12 launches or more with KERNALIN_MODE=counters.",
+        "Not all counters were read; record 12 launches or more with KERNALIN_MODE=counters.",
         "Kernels are not measured within a CUDA graph; run 12 steps without it first.",
-        "Under 20 us, it is too short to judge.",
-        "Its launches differ too much to be compared.",
-        "It waits for other GPUs or for a clock, and is left alone."};
+        "The kernel takes under 20 us, which is too short to judge.",
+        "The kernel's launches differ too much to be compared.",
+        "The kernel waits for other GPUs or for a clock, so it is not measured."};
     if (stats->withheld != KL_JUDGED)
         return reasons[stats->withheld];
     if (stats->limiter == KL_BY_LATENCY)
         return kl_format(writer->arena, "Latency: no unit is above %s of its peak.",
                          kl_percent(stats->roof_share).text);
     const char *remark = stats->is_wasteful ? " Part of that load is waste." : "";
-    return kl_format(writer->arena, "%s, %s below its roof.%s", kl_limiter_label(stats->limiter),
+    return kl_format(writer->arena, "%s, %s below its peak.%s", kl_limiter_label(stats->limiter),
                      kl_percent(1 - stats->roof_share).text,
                      kl_is_fully_tuned(stats) ? " Stop tuning: only doing less work helps."
                                               : remark);
@@ -186,16 +182,16 @@ static void put_stats(struct kl_writer *writer, const char *prefix,
                NULL);
     put_figure(
         writer,
-        (struct kl_shown_figure){NULL, "shared memory a block", KL_AS_BYTES, stats->shared_bytes},
+        (struct kl_shown_figure){NULL, "shared memory per block", KL_AS_BYTES, stats->shared_bytes},
         NULL);
     put_figure(
         writer,
-        (struct kl_shown_figure){NULL, "local memory a thread", KL_AS_BYTES, stats->local_bytes},
+        (struct kl_shown_figure){NULL, "local memory per thread", KL_AS_BYTES, stats->local_bytes},
         NULL);
-    put_figure(
-        writer,
-        (struct kl_shown_figure){NULL, "occupancy, at most", KL_AS_SHARE, stats->occupancy.share},
-        stats->occupancy.limiter);
+    put_figure(writer,
+               (struct kl_shown_figure){NULL, "theoretical occupancy", KL_AS_SHARE,
+                                        stats->occupancy.share},
+               stats->occupancy.limiter);
     put_figure(writer, (struct kl_shown_figure){NULL, "waves", KL_AS_NUMBER, stats->waves}, NULL);
     if (stats->measured_launches > 0)
         kl_terminal_line(&writer->page, kl_format(arena, "Measured, over %s launches",
@@ -245,7 +241,8 @@ void kl_put_chosen_kernels(struct kl_writer *writer)
     put_its_findings(writer);
     if (count > most)
         kl_put(writer, "Left out",
-               kl_format(writer->arena, "%zu lighter shape%s, shown with --all.", count - most,
-                         kl_plural(count - most)));
+               kl_format(writer->arena,
+                         "%zu launch configuration%s with less GPU time, shown with --all.",
+                         count - most, kl_plural(count - most)));
     kl_put_next(writer, "report");
 }

@@ -158,7 +158,7 @@ static void put_odd_ranks(struct kl_writer *writer)
     if (!report->table && report->findings.count && report->findings.item->brief)
         text = report->findings.item->brief;
     if (report->job.missing_text)
-        text = kl_format(writer->arena, "%s%s%s left no trace that can be read", text ? text : "",
+        text = kl_format(writer->arena, "%s%s%s left no readable trace", text ? text : "",
                          text ? "; " : "", report->job.missing_text);
     if (text)
         kl_put(writer, "Ranks", kl_format(writer->arena, "%s.", text));

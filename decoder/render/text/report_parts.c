@@ -67,7 +67,7 @@ static const char *describe_memory_history(struct kl_writer *writer,
                                            const struct kl_summary *process)
 {
     if (!process->run.counts.tensor_allocs)
-        return kl_format(writer->arena, "%s with no history: only its last state is known.",
+        return kl_format(writer->arena, "%s with no history: only the final state is known.",
                          process->source.title);
     return kl_format(
         writer->arena, "%s: %s events%s, %s.", process->source.title,
@@ -82,7 +82,8 @@ const char *kl_cost_text(struct kl_writer *writer, double share, bool had_cupti)
 {
     if (isnan(share))
         return "";
-    return kl_format(writer->arena, "; tracing%s took %s", had_cupti ? ", CUPTI aside," : "",
+    return kl_format(writer->arena, "; recording%s cost %s",
+                     had_cupti ? ", not counting CUPTI," : "",
                      share < LEAST_SHOWN_COST ? "under 0.1%" : kl_percent(share).text);
 }
 
@@ -93,8 +94,8 @@ const char *kl_describe_process(struct kl_writer *writer, const struct kl_summar
         return describe_memory_history(writer, process);
     const char *gpu = process->device_count ? process->device[0].name : NULL;
     if (!kl_provides(&process->source, KL_ENDING))
-        return kl_format(writer->arena, "%s on %s: %s calls and runs over %s.",
-                         process->source.title, gpu && *gpu ? gpu : "an unnamed GPU",
+        return kl_format(writer->arena, "%s on %s: %s events over %s.", process->source.title,
+                         gpu && *gpu ? gpu : "an unnamed GPU",
                          kl_number((double)process->run.counts.events).text,
                          kl_time((double)(process->run.last_ns - process->run.first_ns)).text);
     return kl_format(

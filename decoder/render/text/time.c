@@ -23,9 +23,10 @@ static const char *describe_slow(struct kl_writer *writer, const struct kl_time_
     if (slow->site.key)
         place = kl_format(writer->arena, " at %s", kl_site_text(writer->arena, &slow->site));
     if (fabs(slow->launches - slow->usual_launches) > slow->usual_launches / 10)
-        launches = kl_format(writer->arena, "; %s launches, not %s", kl_number(slow->launches).text,
-                             kl_number(round(slow->usual_launches)).text);
-    return kl_format(writer->arena, "step %s took %s, not %s: %s more of %s%s%s",
+        launches =
+            kl_format(writer->arena, "; %s launches, against the usual %s",
+                      kl_number(slow->launches).text, kl_number(round(slow->usual_launches)).text);
+    return kl_format(writer->arena, "step %s took %s, against a median of %s: %s more in %s%s%s",
                      kl_number((double)slow->number).text, kl_time(slow->ns).text,
                      kl_time(summary->median_step_ns).text, kl_time(slow->extra_ns).text,
                      kl_format(writer->arena, "\"%s\"", kl_category_labels[slow->category]), place,
@@ -66,8 +67,8 @@ static void put_list(struct kl_writer *writer, const struct kl_time_summary *sum
         return;
     kl_put_gap(writer);
     kl_terminal_line(&writer->page,
-                     kl_format(writer->arena, "%s by GPU time (share, and time and runs %s%s)",
-                               nouns[list], is_paced ? "a step" : "in all",
+                     kl_format(writer->arena, "%s by GPU time (share, then time and calls %s%s)",
+                               nouns[list], is_paced ? "per step" : "in total",
                                summary->lists_are_warm_up ? ", with warm-up" : ""));
     for (const struct kl_top_row *item = top->item;
          item < top->item + top->count && item < top->item + most; item++)

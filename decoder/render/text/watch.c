@@ -104,7 +104,7 @@ void kl_render_screen(FILE *out, struct kl_watcher *watcher, const char *where, 
         kl_terminal_line(&page, "");
         kl_terminal_heading(&page,
                             kl_format(&arena, ROW, "Process", "State", "Steps", "Step", "Busy",
-                                      "Tensors", "Stranded", "Reserved", "Process", "Studied"));
+                                      "Tensors", "Gaps", "Reserved", "Process", "Analyzed"));
     }
     for (size_t index = 0; index < count && index < room; index++)
         put_process(&page, watcher, &watcher->watched.item[index]);
@@ -115,7 +115,7 @@ void kl_render_screen(FILE *out, struct kl_watcher *watcher, const char *where, 
     kl_terminal_line(&page, "");
     put_findings(&page, watcher, MAX_FINDINGS);
     if (analyzed && !warnings)
-        kl_terminal_line(&page, analyzed < count ? "No warning in the processes studied so far."
+        kl_terminal_line(&page, analyzed < count ? "No warning in the processes analyzed so far."
                                                  : "No warning.");
     kl_arena_free(&arena);
 }

@@ -70,7 +70,7 @@ function overview(process, device) {
       tile("Peak reserved", bytes(device.peak_reserved_bytes), device.total_bytes && `of ${bytes(device.total_bytes)}`),
     isKnown(device.peak_requested_bytes) && tile("Peak in use", bytes(device.peak_requested_bytes), "as requested"),
     process.tracing &&
-      tile("Tracing took", percent(process.tracing.cost_share), `of the time${process.counts.activities ? ", CUPTI aside" : ""}`));
+      tile("Recording cost", percent(process.tracing.cost_share), `of the time${process.counts.activities ? ", not counting CUPTI" : ""}`));
 }
 
 function scorecardSection(scores) {

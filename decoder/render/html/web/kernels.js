@@ -11,7 +11,7 @@ function rooflineCard(kernels) {
   const element = svg("svg", { class: "plot", height: ROOFLINE_HEIGHT, role: "group", "aria-label": "Roofline" });
   const readout = html("p.soft.readout", "A dot's area is its share of the time. On the roof, only doing less work helps.");
   const names = Object.keys(LIMITERS);
-  const card = html("div.card", { id: "roofline" }, html("h3", "Roofline: arithmetic as a share of its peak, against intensity over the ridge's"), element,
+  const card = html("div.card", { id: "roofline" }, html("h3", "Roofline: arithmetic as a share of its peak, against arithmetic intensity relative to the ridge point"), element,
     html("div.legend", names.filter((name) => placed.some((kernel) => kernel.limiter === name))
       .map((name) => html("span", swatch(colour(names.indexOf(name))), `limited by ${LIMITERS[name]}`))), readout);
   whenSized(card, () => {
@@ -33,8 +33,8 @@ function rooflineCard(kernels) {
         svg("text", { x: MARGIN.left - 8, y: y(share) + 4, "text-anchor": "end" }, percent(share))]),
       [0.001, 0.01, 0.1, 1, 10, 100, 1000].map((ratio) => svg("text", { x: x(ratio), y: bottom + 18, "text-anchor": "middle" }, `${ratio}\u00d7`)),
       svg("path", { class: "line", stroke: "var(--ink)", d: `M${point(x(LEAST_RATIO), y(LEAST_RATIO))}L${point(x(1), y(1))}H${right}` }),
-      svg("text", { x: x(0.03) - 10, y: y(0.03) - 6, "text-anchor": "end" }, "DRAM's roof"),
-      svg("text", { x: right, y: y(1) - 6, "text-anchor": "end" }, "the arithmetic roof"), dots));
+      svg("text", { x: x(0.03) - 10, y: y(0.03) - 6, "text-anchor": "end" }, "memory roof"),
+      svg("text", { x: right, y: y(1) - 6, "text-anchor": "end" }, "compute roof"), dots));
   });
   return card;
 }
@@ -46,13 +46,13 @@ function kernelsSection(kernels) {
       html("span.code", { title: row.signature }, name?.length > 70 ? `${name.slice(0, 69)}\u2026` : (name ?? "unnamed")) },
     { name: "Line", isText: true, value: (row) => where(row.site), show: (text) => html("span.code", { style: "white-space:nowrap" }, text) },
     { name: "Time", value: (row) => row.time_share, show: percent },
-    { name: "Runs", value: (row) => row.runs, show: count },
+    { name: "Launches", value: (row) => row.runs, show: count },
     { name: "Each", value: (row) => row.mean_ns, show: time },
     { name: "Blocks", value: (row) => row.grid.reduce((a, b) => a * b) || null, show: count },
     { name: "Registers", value: (row) => row.registers, show: count },
     { name: "Occupancy limit", value: (row) => row.theoretical_occupancy, show: percent },
     { name: "Limiter", value: (row) => LIMITERS[row.limiter] },
-    { name: "Of its roof", value: (row) => row.roof_share, show: percent },
+    { name: "Of peak", value: (row) => row.roof_share, show: percent },
   ].filter((column, index) => index < 3 || kernels.some((row) => isKnown(column.value(row))));
-  return [html("div.card", html("h3", "The heaviest kernels, by shape and stack"), sortableTable("Kernels", columns, kernels, 2)), rooflineCard(kernels)];
+  return [html("div.card", html("h3", "The heaviest kernels, by launch configuration and stack"), sortableTable("Kernels", columns, kernels, 2)), rooflineCard(kernels)];
 }

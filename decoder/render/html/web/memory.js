@@ -1,15 +1,15 @@
 // Memory over time. Each frame is the fullest moment of its stretch.
 
-const LEDGER = [
+const LAYERS = [
   ["live", "live tensors", colour(0)], ["rounding", "rounding", colour(5)], ["pending", "pending frees", colour(4)],
-  ["stranded", "stranded", colour(1)], ["graph_pools", "free in graph pools", colour(7)],
+  ["stranded", "reserved but unallocated", colour(1)], ["graph_pools", "free in graph pools", colour(7)],
   ["reusable", "reusable cache", "var(--idle)"], ["libraries", "other libraries", colour(2)],
 ];
 const MEMORY_HEIGHT = 320;
 const LEAST_FRAMES = 8;
 
 function layersOf(memory, byLine) {
-  if (!byLine) return LEDGER.map(([key, name, paint]) => ({ name, paint, values: memory[key] })).filter(({ values }) => values.some(Boolean));
+  if (!byLine) return LAYERS.map(([key, name, paint]) => ({ name, paint, values: memory[key] })).filter(({ values }) => values.some(Boolean));
   const lines = memory.charted.map((line, index) => ({ name: memory.lines[line.line], paint: colour(index), values: line.bytes }));
   const rest = memory.live.map((live, frame) =>
     Math.max(live + (memory.has_segments ? memory.libraries[frame] : 0) - sum(lines.map(({ values }) => values[frame])), 0));
@@ -34,7 +34,7 @@ function drawMarks(plot, drawings, [from, to]) {
     if (index === drawings.refusals.length - 1) {
       plot.body.append(svg("text", { x: x + (x > 300 ? -6 : 6), y: MARGIN.top + 14, "text-anchor": x > 300 ? "end" : "start",
         style: "fill:var(--critical);font-weight:700;paint-order:stroke;stroke:var(--card);stroke-width:3" },
-      `out of memory, asking for ${bytes(size)}`));
+      `out of memory, trying to allocate ${bytes(size)}`));
     }
   });
 }
@@ -185,7 +185,7 @@ class MemoryChart {
     if (!keepsLegend) this.drawLegend(layers, strokes);
     this.describe(this.picked);
     const [from, to] = span.map((ns) => `${(ns / 1e9).toFixed(6).replace(/\.?0+$/, "")}s`);
-    this.hint.replaceChildren(`Each step of the chart is the fullest moment in ${time(memory.frame_ns)}. `,
+    this.hint.replaceChildren(`Each point of the chart is the fullest moment in ${time(memory.frame_ns)}. `,
       ...(last - first + 1 < this.frames ? ["For more detail: ", html("code", `kernalin report --html zoom.html${data.paths} --from ${from} --to ${to}`)]
         : ["Click to pick a moment, and drag to zoom; or use the arrow keys, +, - and 0."]),
       memory.live.every(isKnown) ? "" : " Where nothing is drawn, events are missing.");

@@ -36,9 +36,9 @@ function ownersOf(segments) {
   for (const segment of segments) {
     const lines = new Set(segment.blocks.map(({ block }) => block.line));
     for (const line of lines) {
-      if (!owners.has(line)) owners.set(line, { line, bytes: 0, blocks: new Set(), segments: 0, pinned: 0 });
+      if (!owners.has(line)) owners.set(line, { line, bytes: 0, blocks: new Set(), segments: 0, kept: 0 });
       owners.get(line).segments++;
-      owners.get(line).pinned += segment.isPrivate ? 0 : (segment.bytes - segment.used) / lines.size;
+      owners.get(line).kept += segment.isPrivate ? 0 : (segment.bytes - segment.used) / lines.size;
     }
     for (const { block, bytes } of segment.blocks) {
       owners.get(block.line).bytes += bytes;
@@ -77,7 +77,7 @@ function segmentMap(memory, paintOf) {
   const [title, readout, table] = [html("h3"), html("p.soft.readout"), html("div")];
   const canvas = html("canvas", { role: "img", "aria-label": "The segments, and the blocks in them. The table below has the same." });
   const legend = html("div.legend", html("span", swatch(colour(0)), "a block, coloured by its line"),
-    html("span", swatch("var(--mark)"), "free, in a segment that a block pins"), html("span", swatch("var(--idle)"), "a wholly free segment"),
+    html("span", swatch("var(--mark)"), "unallocated, in a segment that still holds tensors"), html("span", swatch("var(--idle)"), "a wholly free segment"),
     maps.least_bytes > 0 && html("span.soft", `Blocks under ${bytes(maps.least_bytes)} are left out, as there are too many.`));
   const card = html("div.card", { id: "segments" }, title, canvas, legend, readout, table);
   let [segments, boxes] = [[], []];
@@ -105,7 +105,7 @@ function segmentMap(memory, paintOf) {
     const box = boxes.findLast((each) => each.row === row && offsetX >= each.x - 0.5 && offsetX <= each.x + each.width + 0.5);
     const block = box?.part?.block;
     readout.textContent = !box ? "" :
-      (block ? `${bytes(block.bytes)} from ${memory.lines[block.line]}${block.isPending ? ", freed but awaiting a stream" : ""}, in a` : "A") +
+      (block ? `${bytes(block.bytes)} from ${memory.lines[block.line]}${block.isPending ? ", freed but waiting on a stream" : ""}, in a` : "A") +
       `${box.segment.isPrivate ? " private" : ""} segment of ${bytes(box.segment.bytes)} with ${bytes(box.segment.bytes - box.segment.used)} free`;
   });
 
@@ -116,12 +116,12 @@ function segmentMap(memory, paintOf) {
     const nearest = maps.frame_ns > memory.frame_ns ? `, the fullest moment within ${time(maps.frame_ns)}` : "";
     title.textContent = `The ${count(segments.length)} segment${segments.length === 1 ? "" : "s"} at ${clock(maps.ns[map], memory.frame_ns)}${nearest}: ` +
       `${bytes(reserved)}, of which ${bytes(reserved - sum(segments.map((segment) => segment.used)))} is free`;
-    table.replaceChildren(sortableTable("Owners of the blocks", [
+    table.replaceChildren(sortableTable("Lines that hold the blocks", [
       { name: "Line", isText: true, value: (row) => memory.lines[row.line], show: (name, row) => [swatch(paintOf(row.line)), html("span.code", name)] },
       { name: "Holds", value: (row) => row.bytes, show: bytes },
       { name: "Blocks", value: (row) => row.blocks.size, show: count },
       { name: "Segments", value: (row) => row.segments, show: count },
-      { name: "Free memory that it pins", value: (row) => row.pinned, show: bytes },
+      { name: "Keeps from being released", value: (row) => row.kept, show: bytes },
     ], ownersOf(segments), 1));
     draw();
   }

@@ -2,24 +2,24 @@
 
 const PARTS = [
   ["compute", "computing", colour(0)], ["communication", "communication", colour(4)], ["copies", "copies", colour(5)],
-  ["idle_launches", "idle: issuing launches", colour(1)], ["idle_syncs", "idle: waiting for results", colour(3)],
-  ["idle_allocator", "idle: driver allocations", colour(7)], ["idle_no_calls", "idle: no CUDA call", colour(6)],
+  ["idle_launches", "idle: launching kernels", colour(1)], ["idle_syncs", "idle: CPU-GPU syncs", colour(3)],
+  ["idle_allocator", "idle: driver allocations", colour(7)], ["idle_no_calls", "idle: other CPU work", colour(6)],
   ["idle_ranks", "idle: waiting for ranks", colour(8)], ["idle_unexplained", "idle: unexplained", "var(--rest)"],
 ];
 
-function breakdownCard(account) {
-  if (!isKnown(account?.parts_ns.compute) || !account.steady_ns) {
+function breakdownCard(summary) {
+  if (!isKnown(summary?.parts_ns.compute) || !summary.steady_ns) {
     return absent("The step", "Too little is known of the GPU's time. Evidence, below, says how to get it.");
   }
-  const parts = PARTS.map(([key, name, paint]) => ({ name, paint, share: account.parts_ns[key] / account.steady_ns }))
+  const parts = PARTS.map(([key, name, paint]) => ({ name, paint, share: summary.parts_ns[key] / summary.steady_ns }))
     .filter(({ share }) => share >= 0.0005);
-  const stepNs = account.steps && account.median_step_ns * account.steps >= account.steady_ns / 4 ? account.steady_ns / account.steps : null;
-  const what = stepNs ? `An average step of ${time(stepNs)}` : `${time(account.steady_ns)} after warm-up`;
-  return html("div.card", html("h3", `${what}, ${account.basis === "timeline" ? "measured" : "estimated"}`),
+  const stepNs = summary.steps && summary.median_step_ns * summary.steps >= summary.steady_ns / 4 ? summary.steady_ns / summary.steps : null;
+  const what = stepNs ? `An average step of ${time(stepNs)}` : `${time(summary.steady_ns)} after warm-up`;
+  return html("div.card", html("h3", `${what}, ${summary.basis === "timeline" ? "measured" : "estimated"}`),
     html("div.split", parts.map(({ name, paint, share }) => html("div", { style: `flex:${1000 * share};background:${paint}`, title: name }))),
     html("div.legend", parts.map(({ name, paint, share }) =>
       html("span", swatch(paint), name, html("b", percent(share)), stepNs && html("span.soft", ` ${time(share * stepNs)}`)))),
-    account.slow_steps.slice(0, 3).map((slow) => html("p.soft", `Step ${count(slow.step)} took ${time(slow.ns)}, with ${time(slow.extra_ns)} more of `,
+    summary.slow_steps.slice(0, 3).map((slow) => html("p.soft", `Step ${count(slow.step)} took ${time(slow.ns)}, with ${time(slow.extra_ns)} more in `,
       `"${PARTS.find(([key]) => key === slow.part)[1]}"`, slow.site && ` at ${where(slow.site)}`, ".")));
 }
 
@@ -28,21 +28,21 @@ const spanOf = (process) => [process.window_start_ns ?? 0, process.window_end_ns
 function timeSection(drawings, process, device) {
   const isWarmUp = device.time?.lists_are_warm_up;
   return [breakdownCard(device.time),
-    seriesCard("Step time, by the host's clock", [[drawings.series?.step_ns, "a step"]], time, spanOf(process)),
+    seriesCard("Step time, by the CPU's clock", [[drawings.series?.step_ns, "per step"]], time, spanOf(process)),
     drawings.time_flame?.total > 0 && flameCard(`GPU time ${isWarmUp ? "with" : "after"} warm-up, by stack`, drawings.time_flame, time)];
 }
 
 function countersSection({ series = {} }, process) {
   const share = (value) => percent(value / 10000);
-  const pulses = series.sm_active;
-  const pulseSpan = pulses && [pulses.start_ns, pulses.start_ns + (pulses.points.at(-3) + 1) * pulses.bucket_ns];
+  const smActive = series.sm_active;
+  const pulseSpan = smActive && [smActive.start_ns, smActive.start_ns + (smActive.points.at(-3) + 1) * smActive.bucket_ns];
   const cards = [
-    seriesCard("Activity, five times a second", [[series.gpu_utilization, "any kernel running"], [series.sm_activity, "multiprocessors"],
-      [series.tensor_activity, "tensor cores"], [series.dram_activity, "DRAM"]], share, spanOf(process)),
-    seriesCard("Activity, each millisecond", [[pulses, "multiprocessors"], [series.tensor_active, "tensor cores"],
+    seriesCard("Activity, sampled five times per second", [[series.gpu_utilization, "any kernel running"], [series.sm_activity, "SMs"],
+      [series.tensor_activity, "Tensor Cores"], [series.dram_activity, "DRAM"]], share, spanOf(process)),
+    seriesCard("Activity, each millisecond", [[smActive, "SMs"], [series.tensor_active, "Tensor Cores"],
       [series.dram_read, "DRAM reads"], [series.dram_write, "DRAM writes"]], share, pulseSpan ?? []),
-    seriesCard("Clock", [[series.sm_mhz, "multiprocessors"]], (mhz) => `${count(mhz)} MHz`, spanOf(process)),
-    seriesCard("Power", [[series.milliwatts, "the whole card"]], (milliwatts) => `${count(milliwatts / 1000)} W`, spanOf(process)),
+    seriesCard("Clock", [[series.sm_mhz, "SMs"]], (mhz) => `${count(mhz)} MHz`, spanOf(process)),
+    seriesCard("Power", [[series.milliwatts, "the whole GPU"]], (milliwatts) => `${count(milliwatts / 1000)} W`, spanOf(process)),
   ].filter(Boolean);
   return cards.length ? html("div.columns", { style: "gap:0 12px" }, cards) : absent("No samples", "This file has no counter samples.");
 }
