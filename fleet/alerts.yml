@@ -11,7 +11,7 @@ groups:
           summary: >-
             A leak in job {{ $labels.job_name }} on {{ $labels.host }} will fill its GPU in
             {{ $value | humanizeDuration }}.
-          description: '`kernalin report` on that host names the line.'
+          description: '`kernalin report` on that host names the leaking line.'
 
       - alert: KernalinFragmentation
         expr: >-
@@ -22,10 +22,10 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: Job {{ $labels.job_name }} on {{ $labels.host }} strands GPU memory.
-          description: '`kernalin whatif` on that host finds the setting that wins it back.'
+          summary: Job {{ $labels.job_name }} on {{ $labels.host }} has fragmented GPU memory.
+          description: '`kernalin whatif` on that host finds an allocator setting that helps.'
 
-      # A server that waits for requests is quiet too, but has taken no optimizer step.
+      # An idle inference server does not use its GPU either, but has taken no optimizer step.
       - alert: KernalinHang
         expr: >-
           max by (job_name, host) (
@@ -40,4 +40,4 @@ groups:
           summary: >-
             Job {{ $labels.job_name }} on {{ $labels.host }} has not used its GPU for
             {{ $value | humanizeDuration }}.
-          description: '`kernalin report` on all its traces names the odd rank out.'
+          description: '`kernalin report` on all the traces of the job names the rank that differs.'

@@ -3,7 +3,7 @@
     spark-submit spark_job.py /shared/traces /shared/tables queries/*.sql
 
 Both folders must be mounted at the same place on every executor. The `kernalin` command is sent to
-them, so it need be installed only here.
+the executors, so install it only on the machine that submits the job.
 """
 
 import argparse
@@ -21,7 +21,7 @@ TABLES = ("processes", "steps", "kernels", "allocation_sites", "findings")
 
 
 def decode(traces: Iterable[str], command: str, tables: str) -> Iterator[str]:
-    """Yields the complaint about each trace that fails. A retried task rewrites the same files."""
+    """Yields the error for each trace that fails. A retried task rewrites the same files."""
     for trace in traces:
         words = [SparkFiles.get(command), "export", "--format", "tables", "-o", tables, trace]
         done = subprocess.run(words, capture_output=True, text=True, check=False)
@@ -39,7 +39,7 @@ def export(spark: SparkSession, command: Path, traces: list[str], tables: Path) 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.split("\n")[0])
-    parser.add_argument("traces", type=Path, help="a folder, searched with those within it")
+    parser.add_argument("traces", type=Path, help="a folder, searched with its subfolders")
     parser.add_argument("tables", type=Path)
     parser.add_argument("queries", type=Path, nargs="*", help="each row is printed as JSON")
     parser.add_argument("--kernalin", type=Path, default=shutil.which("kernalin"))

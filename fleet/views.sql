@@ -1,4 +1,4 @@
--- For DuckDB, in the folder of the tables: the names that the queries use.
+-- Defines the table names that the queries use. Run DuckDB in the folder of the tables.
 CREATE VIEW processes AS FROM read_parquet('processes/*/*.parquet', union_by_name = true);
 CREATE VIEW steps AS FROM read_parquet('steps/*/*.parquet', union_by_name = true);
 CREATE VIEW kernels AS FROM read_parquet('kernels/*/*.parquet', union_by_name = true);

@@ -1,5 +1,5 @@
--- GPU-hours that each rule's warnings could win back. One process's gains may overlap, so the rules'
--- hours do not add up.
+-- GPU-hours that fixing each rule's warnings could save. The gains of one process's findings may
+-- overlap, so do not add up the rules' hours.
 SELECT
     rule,
     count(DISTINCT trace_id) AS processes,

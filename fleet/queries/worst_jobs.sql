@@ -1,4 +1,4 @@
--- The jobs with most to win, by the largest warning of each of their GPUs, and that warning.
+-- The jobs with the most to save, by the largest warning on each GPU, with their worst finding.
 WITH ranked AS (
     SELECT
         *,

@@ -1,4 +1,4 @@
-// A column of a 32 by 32 tile lies in one bank, so a warp reads it in 32 turns.
+// A column of a 32 by 32 tile lies in one bank, so a warp needs 32 wavefronts to read it.
 #include "passes.cuh"
 
 constexpr int side = 8192;

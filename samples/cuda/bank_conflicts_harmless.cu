@@ -1,4 +1,4 @@
-// Shared memory limits this kernel, and its wide reads take four turns each, with no conflict.
+// Shared memory limits this kernel. Its wide reads take four wavefronts each, with no conflict.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 22;

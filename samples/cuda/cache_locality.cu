@@ -1,4 +1,4 @@
-// Each bin takes its own pass over 512 MiB, which has left the cache by the next.
+// Each bin makes its own pass over 512 MiB, so the data has left the cache before the next pass.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 25;

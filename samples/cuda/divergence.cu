@@ -1,4 +1,4 @@
-// Neighbouring threads are of four kinds, and a warp runs each kind in turn.
+// Neighbouring threads take four different branches, and a warp runs each branch in turn.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 22;

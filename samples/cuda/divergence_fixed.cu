@@ -1,4 +1,4 @@
-// divergence.cu with each warp of one kind.
+// divergence.cu with all threads of a warp taking the same branch.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 22;

@@ -1,4 +1,4 @@
-// Most threads sit out a branch, in a kernel that waits for DRAM all the same.
+// Most threads skip a branch, but the kernel is DRAM-bound, so the divergence costs nothing.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 25;

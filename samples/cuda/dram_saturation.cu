@@ -1,4 +1,4 @@
-// Three kernels hand 256 MiB to one another through DRAM, each as fast as DRAM allows.
+// Three kernels pass 256 MiB to one another through DRAM, each at peak DRAM bandwidth.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 24;

@@ -1,4 +1,4 @@
-// Two kernels at the roof, one after the other. They share no data, so fusing them wins nothing.
+// Two kernels in a row at peak DRAM bandwidth. They share no data, so fusing them saves nothing.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 24;

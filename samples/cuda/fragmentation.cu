@@ -1,5 +1,5 @@
-// A LibTorch program makes small, long-lived buffers just after it has freed a large one. They pin
-// its segment, so the next large buffer needs another. Plain cudaMalloc has no cache to fragment.
+// A LibTorch program allocates small, long-lived buffers just after freeing a large one. They keep
+// its segment in use, so the next large buffer needs another. cudaMalloc has no cache to fragment.
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include "check.cuh"

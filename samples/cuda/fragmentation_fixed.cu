@@ -1,4 +1,4 @@
-// fragmentation.cu with the long-lived buffers made first, in segments of their own.
+// fragmentation.cu with the long-lived buffers allocated first, in segments of their own.
 #include <c10/cuda/CUDACachingAllocator.h>
 
 #include "check.cuh"

@@ -1,4 +1,4 @@
-// leak.cu with one histogram for every frame.
+// leak.cu with one histogram buffer that all frames reuse.
 #include "check.cuh"
 
 constexpr int pixels = 1 << 26;

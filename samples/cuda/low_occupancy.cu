@@ -1,4 +1,4 @@
-// Each block asks for 48 KiB of shared memory and uses 512 bytes, so few fit at once.
+// Each block asks for 48 KiB of shared memory and uses 512 bytes, so few blocks fit on an SM.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 25;

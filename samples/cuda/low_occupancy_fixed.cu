@@ -1,4 +1,4 @@
-// low_occupancy.cu with only the shared memory that it uses.
+// low_occupancy.cu with only the shared memory that the kernel uses.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 25;

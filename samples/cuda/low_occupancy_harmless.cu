@@ -1,4 +1,4 @@
-// Few warps fit, but each has independent work enough to keep the arithmetic busy.
+// Few warps fit on an SM, but each has enough independent work to keep the arithmetic units busy.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 20;

@@ -1,5 +1,5 @@
-// `for (passes loop; loop.goes_on();)` repeats its body for a while, and prints the median pass in
-// milliseconds.
+// `for (passes loop; loop.goes_on();)` repeats its body for a while, and prints the median time of
+// one pass in milliseconds.
 #include <algorithm>
 #include <chrono>
 #include <vector>

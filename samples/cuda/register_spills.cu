@@ -1,4 +1,4 @@
-// Asking for full occupancy leaves 32 registers for 48 live values.
+// Launch bounds for full occupancy leave 32 registers for 48 live values.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 20;

@@ -1,4 +1,4 @@
-// sin() reserves local memory for huge arguments, and never touches it here.
+// sin() reserves local memory for huge arguments, but never touches that memory here.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 25;

@@ -1,4 +1,4 @@
-// small_grid.cu with blocks enough for every multiprocessor.
+// small_grid.cu with enough blocks for every SM.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 24;

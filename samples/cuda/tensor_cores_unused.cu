@@ -1,4 +1,4 @@
-// cuBLAS multiplies in full single precision, which tensor cores cannot.
+// cuBLAS runs this matmul in full FP32, which the Tensor Cores cannot do.
 #include <cublas_v2.h>
 
 #include "passes.cuh"

@@ -1,4 +1,4 @@
-// Nothing but multiply-adds, and no matrix product among them.
+// This kernel does nothing but multiply-adds, but it is not a matmul.
 #include "passes.cuh"
 
 constexpr size_t count = 1 << 20;

@@ -1,4 +1,4 @@
-// Neighbouring threads go down a column, so each has a sector to itself.
+// Neighbouring threads walk down a column, so each thread touches a different sector.
 #include "passes.cuh"
 
 constexpr int side = 8192;

@@ -1,4 +1,4 @@
-// Wide accesses take many sectors a request, and broadcasts use few bytes of theirs. Both are fine.
+// Wide accesses take many sectors per request, and broadcasts use little of one. Both are fine.
 #include "passes.cuh"
 
 constexpr int side = 8192;

@@ -1,7 +1,7 @@
 /* A scratch buffer is allocated and freed for every frame, through the driver API.
  *
- * This is the sample for machines with neither PyTorch nor nvcc. It needs only a driver, real or
- * stand-in, which it opens by itself. */
+ * This is the sample for machines with neither PyTorch nor nvcc. It needs only a CUDA driver, real
+ * or stand-in, and loads the driver itself. */
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 """A training loop that empties the allocator's cache after every step.
 
-Each step then gives its memory back to the driver, and the next one asks for it all again.
+Each step then releases its memory to the driver, and the next step allocates it all again.
 """
 
 import torch

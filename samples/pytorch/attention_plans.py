@@ -1,4 +1,4 @@
-"""On Hopper, attention goes to cuDNN, which stops to build a plan for each new length."""
+"""On Hopper, attention runs on cuDNN, which builds a plan for each new sequence length."""
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention as attention

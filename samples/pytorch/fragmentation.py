@@ -1,6 +1,6 @@
-"""Small, long-lived tensors are made just after a large one is freed.
+"""Small, long-lived tensors are allocated just after a large tensor is freed.
 
-They are carved out of its segment, which can then be neither reused whole nor released. The next
+They are split off its segment, which can then be neither reused whole nor released. The next
 large tensor needs a segment of its own, and the job reserves twice what it uses.
 """
 

@@ -1,4 +1,4 @@
-"""fragmentation.py with the long-lived tensors made first, in segments of their own."""
+"""fragmentation.py with the long-lived tensors allocated first, in segments of their own."""
 
 import torch
 

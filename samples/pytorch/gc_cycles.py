@@ -1,6 +1,6 @@
-"""Each batch refers to itself, so its tensor stays until Python's collector happens to run.
+"""Each batch refers to itself, so its tensor stays alive until Python's garbage collector runs.
 
-Pressure on the GPU does not start the collector: only the count of Python objects does.
+Low GPU memory does not trigger the garbage collector: only the count of Python objects does.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""Graphs share a pool but are captured smallest first, so none fits in the blocks before it."""
+"""CUDA graphs share a pool but are captured smallest first, so none can reuse earlier blocks."""
 
 import torch
 

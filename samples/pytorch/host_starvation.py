@@ -1,6 +1,6 @@
 """A training loop whose DataLoader has no workers.
 
-Each batch is read in the main process, and takes longer than the GPU needs for the one before.
+The main process loads each batch, which takes longer than the GPU needs for the previous batch.
 """
 
 import time

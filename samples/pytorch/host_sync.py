@@ -1,4 +1,4 @@
-"""Sums a list of tensors, reading each one's sum back to the host.
+"""Sums a list of tensors, copying each tensor's sum to the CPU.
 
 Every .item() waits for the GPU to finish, and the GPU then waits for the next launch.
 """

@@ -1,4 +1,4 @@
-"""host_sync.py with the sums kept on the GPU, and one read at the end."""
+"""host_sync.py with the sums kept on the GPU, and one copy to the CPU at the end."""
 
 import torch
 

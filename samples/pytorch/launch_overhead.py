@@ -1,6 +1,6 @@
 """A recurrence over a sequence, three tiny kernels for each position.
 
-Each kernel ends long before Python has issued the next, so the GPU mostly waits.
+Each kernel ends long before Python has launched the next, so the GPU is mostly idle.
 """
 
 import torch

@@ -1,4 +1,4 @@
-"""oom.py with the batch taken in four parts, whose gradients add up."""
+"""oom.py with the batch split into four micro-batches, whose gradients are accumulated."""
 
 import torch
 

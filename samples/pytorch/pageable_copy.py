@@ -1,6 +1,6 @@
-"""Uploads each batch from ordinary host memory.
+"""Copies each batch to the GPU from CPU memory that is not pinned.
 
-The driver stages such a copy piece by piece, while the host waits and no kernel runs.
+The driver stages such a copy piece by piece, while the CPU waits and no kernel runs.
 """
 
 import torch

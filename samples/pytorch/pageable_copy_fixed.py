@@ -1,4 +1,4 @@
-"""pageable_copy.py with pinned memory, uploaded on its own stream while the last batch is used."""
+"""pageable_copy.py with pinned memory, copied on its own stream while the previous batch runs."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""The host runs far ahead of a slow stream, and each tensor that it frees must wait for that."""
+"""The CPU runs far ahead of a slow stream, and each freed tensor must wait for that stream."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""Each transfer takes a new stream, and leaves its buffer cached where no other can use it."""
+"""Each transfer creates a stream, and leaves its buffer cached where no other stream can use it."""
 
 import torch
 

@@ -1,4 +1,4 @@
-"""By default a float32 matrix product stays off the tensor cores."""
+"""By default a float32 matmul runs on CUDA cores, not Tensor Cores."""
 
 import torch
 

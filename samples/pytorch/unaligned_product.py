@@ -1,4 +1,4 @@
-"""A vocabulary of 50,257 leaves the logits' rows unaligned, which starves the tensor cores."""
+"""A vocabulary of 50,257 leaves the logits' rows unaligned, so the Tensor Cores are underused."""
 
 import torch
 

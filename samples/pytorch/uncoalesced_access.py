@@ -1,4 +1,4 @@
-"""Adds a transposed view, so neighbouring threads read a row apart."""
+"""Adds a transposed view, so neighbouring threads read addresses a whole row apart."""
 
 import torch
 

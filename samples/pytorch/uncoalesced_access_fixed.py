@@ -1,4 +1,4 @@
-"""uncoalesced_access.py with the view laid out once, before the loop."""
+"""uncoalesced_access.py with the view made contiguous once, before the loop."""
 
 import torch
 

@@ -2,7 +2,7 @@
 
     torchrun --standalone --nproc-per-node 3 uneven.py
 
-The ranks share one GPU, so they talk through Gloo. The job fails when rank 2 leaves.
+The ranks share one GPU, so they communicate through Gloo. The job fails when rank 2 exits.
 """
 
 import os

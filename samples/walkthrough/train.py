@@ -1,6 +1,6 @@
 """Trains a small GPT-2 on batches of changing length. It has three problems.
 
-docs/getting-started.md finds them one at a time. Each is fixed by an edit; here a switch stands for
+docs/getting-started.md finds them one at a time. Each is fixed by an edit; here a flag stands for
 that edit, so that every stage can be run from one file.
 """
 
@@ -15,7 +15,7 @@ ROWS = 32
 
 
 def batch_of(text: list[int], draw: random.Random, step: int) -> torch.Tensor:
-    """Longer passages are let in as training goes on."""
+    """The sequences get longer as training goes on."""
     length = 32 * draw.randint(10, min(12 + step // 10, 17))
     starts = (draw.randrange(len(text) - length) for _ in range(ROWS))
     return torch.tensor([text[start : start + length] for start in starts], pin_memory=True)
