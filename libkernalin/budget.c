@@ -32,7 +32,7 @@ struct totals {
 };
 
 /* What has happened since the level last changed. */
-struct spell {
+struct level_period {
     double ns;
     double allowed_ns;
     double spent_ns;
@@ -42,7 +42,7 @@ static struct {
     double share; /* 0 if there is no budget */
     double credit_ns;
     double full_rate; /* what could be shed, as a share of the time, in the last window */
-    struct spell spell;
+    struct level_period level_period;
     struct totals reviewed;
     struct totals recorded;
 } state;
@@ -109,38 +109,42 @@ static bool has_news(const struct totals *now)
 }
 
 /* Allocator events come in bursts, so what they leave is worked out over the whole spell. */
-static void settle(const struct totals *now, double ns_per_tick)
+static void update_credit(const struct totals *now, double ns_per_tick)
 {
-    struct spell *spell = &state.spell;
-    double before_ns = larger(spell->allowed_ns, LEAST_SHARE * state.share * spell->ns);
+    struct level_period *level_period = &state.level_period;
+    double before_ns =
+        larger(level_period->allowed_ns, LEAST_SHARE * state.share * level_period->ns);
     double ns = (double)(now->ns - state.reviewed.ns);
-    spell->ns += ns;
-    spell->allowed_ns += state.share * ns;
+    level_period->ns += ns;
+    level_period->allowed_ns += state.share * ns;
     for (unsigned part = 0; part < KL_COST_PARTS; part++) {
         double spent_ns = (double)(now->field[part] - state.reviewed.field[part]) * ns_per_tick;
-        spell->allowed_ns -= part == KL_COST_MEMORY ? spent_ns : 0;
-        spell->spent_ns += part == KL_COST_MEMORY ? 0 : spent_ns;
+        level_period->allowed_ns -= part == KL_COST_MEMORY ? spent_ns : 0;
+        level_period->spent_ns += part == KL_COST_MEMORY ? 0 : spent_ns;
         state.credit_ns -= part == KL_COST_MEMORY ? 0 : spent_ns;
     }
-    state.credit_ns += larger(spell->allowed_ns, LEAST_SHARE * state.share * spell->ns) - before_ns;
+    state.credit_ns +=
+        larger(level_period->allowed_ns, LEAST_SHARE * state.share * level_period->ns) - before_ns;
 }
 
 static unsigned next_level(unsigned level, double credit_before_ns)
 {
-    const struct spell *spell = &state.spell;
-    double allowance = larger(spell->allowed_ns / spell->ns, LEAST_SHARE * state.share);
+    const struct level_period *level_period = &state.level_period;
+    double allowance =
+        larger(level_period->allowed_ns / level_period->ns, LEAST_SHARE * state.share);
     double length_ns = larger(WINDOW_NS, WINDOW_STEPS * (double)kl_header_stats_step_ns());
     double most_ns = LONGEST_WAIT_WINDOWS * length_ns * allowance;
     if (level == KL_SHED_NOTHING) {
         state.credit_ns =
             smaller(state.credit_ns,
                     larger(credit_before_ns, state.share * MOST_SAVED_WINDOWS * length_ns));
-        state.full_rate = spell->spent_ns / spell->ns;
+        state.full_rate = level_period->spent_ns / level_period->ns;
         return state.credit_ns < 0 ? KL_SHED_STACKS : level;
     }
     if (state.credit_ns >= smaller(larger(state.full_rate, allowance) * length_ns, most_ns))
         return KL_SHED_NOTHING;
-    bool saves = spell->spent_ns <= MOST_SPENT_SHARE * allowance * (spell->ns + BURST_NS);
+    bool saves =
+        level_period->spent_ns <= MOST_SPENT_SHARE * allowance * (level_period->ns + BURST_NS);
     return level + (!saves && level < KL_SHED_WAITS);
 }
 
@@ -152,7 +156,7 @@ static void change_level(unsigned level, struct totals now, double ns_per_tick)
     atomic_store(&kl_budget.level, (uint8_t)level);
     if (level == KL_SHED_NOTHING)
         record(totals_at(now.ns), ns_per_tick, level);
-    state.spell = (struct spell){0};
+    state.level_period = (struct level_period){0};
 }
 
 void kl_budget_review(bool is_last)
@@ -165,7 +169,7 @@ void kl_budget_review(bool is_last)
     /* CUPTI's records are of no use without their calls, and were asked for. */
     if (state.share > 0 && !kl_timeline_is_on() && now.ns > state.reviewed.ns) {
         double credit_before_ns = state.credit_ns;
-        settle(&now, ns_per_tick);
+        update_credit(&now, ns_per_tick);
         next = next_level(level, credit_before_ns);
     }
     state.reviewed = now;

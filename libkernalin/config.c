@@ -131,10 +131,10 @@ static bool read_folder(char *folder, size_t capacity)
 
 bool kl_config_is_disabled(void)
 {
-    static const char *const refusals[] = {"0", "false", "no", "off"};
+    static const char *const false_values[] = {"0", "false", "no", "off"};
     const char *value = setting("KERNALIN_DISABLE");
-    for (size_t index = 0; value && index < sizeof refusals / sizeof *refusals; index++)
-        value = strcasecmp(value, refusals[index]) == 0 ? NULL : value;
+    for (size_t index = 0; value && index < sizeof false_values / sizeof *false_values; index++)
+        value = strcasecmp(value, false_values[index]) == 0 ? NULL : value;
     return value != NULL;
 }
 

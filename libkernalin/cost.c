@@ -69,7 +69,7 @@ __attribute__((noinline)) void kl_meter_stop(void)
     }
 }
 
-void kl_cost_detour(enum kl_cost_field part, uint64_t since_ticks)
+void kl_cost_slow_path(enum kl_cost_field part, uint64_t since_ticks)
 {
     uint64_t now = kl_ticks();
     if (now <= since_ticks)

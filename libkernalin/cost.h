@@ -37,6 +37,6 @@ static inline void kl_meter_end(void)
 }
 
 /* For a slow path that began at `since_ticks`, whether or not its event is being timed. */
-void kl_cost_detour(enum kl_cost_field part, uint64_t since_ticks);
+void kl_cost_slow_path(enum kl_cost_field part, uint64_t since_ticks);
 
 #endif

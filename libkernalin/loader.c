@@ -14,7 +14,7 @@ enum {
 static _Atomic int walkers;
 static _Atomic int forks;
 /* Walkers that outlasted a wait. One that a signal handler jumped out of never leaves. */
-static _Atomic int excused;
+static _Atomic int stuck_walkers;
 static __thread bool is_forking __attribute__((tls_model("initial-exec")));
 
 void kl_loader_enter(void)
@@ -45,9 +45,9 @@ void kl_loader_hold(void)
     is_forking = true;
     forks++;
     int left = walkers;
-    for (int naps = 0; left > excused && naps < NAPS_FOR_A_WALK; naps++, left = walkers)
+    for (int naps = 0; left > stuck_walkers && naps < NAPS_FOR_A_WALK; naps++, left = walkers)
         kl_nap(NAP_NS);
-    excused = left;
+    stuck_walkers = left;
 }
 
 void kl_loader_release(void)
@@ -58,6 +58,6 @@ void kl_loader_release(void)
 
 void kl_loader_forget(void)
 {
-    walkers = forks = excused = 0;
+    walkers = forks = stuck_walkers = 0;
     is_forking = false;
 }

@@ -11,8 +11,8 @@
 /* The backward node that this thread is running. An exception leaves it behind, so it is trusted
  * only while `witness`, a word on the wrapper's stack, is still there and intact. */
 struct kl_backward_scope {
-    const volatile uint64_t *witness;
-    uint64_t witness_value;
+    const volatile uint64_t *stack_marker;
+    uint64_t stack_marker_value;
     const char *node_type;
     const void *python_base; /* frames from here outwards are already in caller_stack */
     uint32_t caller_stack;
@@ -35,7 +35,7 @@ struct kl_meter {
 struct kl_thread {
     bool busy; /* inside the recorder: a nested call passes through */
     uint32_t id;
-    const volatile uintptr_t *witness; /* on the stack of the hook that is inside the driver */
+    const volatile uintptr_t *stack_marker; /* on the stack of the hook that is inside the driver */
 
     struct kl_block *block;
     uint32_t used;
@@ -60,7 +60,7 @@ struct kl_thread {
     int32_t timing_credit_us; /* work that may pass before a call is timed */
     uint32_t correlation;     /* CUPTI's id for the call in progress */
     bool calls_cupti;
-    bool has_monitor;
+    bool holds_perfmon;
     uint32_t measured_launch; /* the number of the one just before, if its arguments were kept */
 
     unsigned range_depth; /* may pass the array's end */

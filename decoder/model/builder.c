@@ -23,7 +23,7 @@ struct kl_builder *kl_builder_new(struct kl_trace *trace, struct kl_model_option
 
     memory->conf = kl_default_conf();
     memory->release = kl_parse_release(kl_fact(&trace->names, KL_FACT_TORCH_VERSION));
-    memory->follows_collector = kl_fact(&trace->names, KL_FACT_COLLECTOR) != NULL;
+    memory->follows_collector = kl_fact(&trace->names, KL_FACT_PYTHON_GC) != NULL;
     memory->driver_memory_has_gap = trace->lost[KL_LOSS_DRIVER_MEMORY] != 0;
     kl_driver_memory_init(&memory->driver_memory);
 

@@ -40,7 +40,7 @@ const struct kl_wrapper kl_wrap_sync = {
 const struct kl_wrapper kl_wrap_context = {
     .kind = KL_CONTEXT,
     .field_count = KL_VALUE_FIELDS,
-    .stake = KL_LOSS_DRIVER_MEMORY,
+    .loss_cause = KL_LOSS_DRIVER_MEMORY,
     .before = before_context,
     .after = after_context,
 };

@@ -85,7 +85,7 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
     int *error = &errno;
     int saved_errno = *error;
     struct kl_record dropped;
-    struct kl_record *staged = kl_stage_reserve(wrapper->stake, wrapper->field_count);
+    struct kl_record *staged = kl_stage_reserve(wrapper->loss_cause, wrapper->field_count);
     struct kl_record *record = staged ? staged : &dropped;
     describe(call, record);
     bool is_work = kl_kind_is_work(wrapper->kind);
@@ -95,12 +95,12 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
         kl_stage_open();
     *error = saved_errno;
 
-    volatile uintptr_t witness = ~(uintptr_t)&witness;
-    kl_self.witness = &witness;
+    volatile uintptr_t stack_marker = ~(uintptr_t)&stack_marker;
+    kl_self.stack_marker = &stack_marker;
     kl_meter_switch(KL_COST_PARTS);
     int result = kl_forward(call);
     kl_meter_switch(part);
-    kl_self.witness = NULL;
+    kl_self.stack_marker = NULL;
 
     uint64_t end_ticks = kl_ticks();
     saved_errno = *error;
@@ -114,7 +114,7 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
         kl_stage_commit(staged, end_ticks);
     if (stopwatch) {
         kl_timing_collect(stopwatch);
-        kl_cost_detour(KL_COST_TIMING, end_ticks);
+        kl_cost_slow_path(KL_COST_TIMING, end_ticks);
     }
     *error = saved_errno;
     kl_meter_end();
@@ -158,8 +158,8 @@ static __attribute__((cold, noinline)) int record_gated_call(const struct kl_cal
         kl_perfmon_release();
     if (kind <= KL_SYNC)
         kl_self.measured_launch = 0;
-    bool has_monitor = kind == KL_GRAPH && op == KL_GRAPH_BEGIN_CAPTURE && kl_perfmon_enter();
-    if (has_monitor)
+    bool holds_perfmon = kind == KL_GRAPH && op == KL_GRAPH_BEGIN_CAPTURE && kl_perfmon_enter();
+    if (holds_perfmon)
         kl_perfmon_close_round();
     if (is_gated)
         kl_gate_enter(&kl_work_gate);
@@ -168,10 +168,10 @@ static __attribute__((cold, noinline)) int record_gated_call(const struct kl_cal
     saved_errno = errno;
     if (is_gated)
         kl_gate_leave(&kl_work_gate);
-    if (has_monitor)
+    if (holds_perfmon)
         kl_perfmon_leave();
     if (is_held)
-        kl_counters_let_go(&launch, result == 0);
+        kl_counters_release(&launch, result == 0);
     errno = saved_errno;
     return result;
 }
@@ -180,10 +180,10 @@ static __attribute__((cold, noinline)) int record_gated_call(const struct kl_cal
 static bool uses_cuda(const struct kl_hook *hook, int result)
 {
     unsigned kind = hook->wrapper->kind;
-    bool lets_go =
+    bool releases =
         kind == KL_DRIVER_FREE || (kind == KL_GRAPH && hook->op == KL_GRAPH_DESTROY) ||
         (kind == KL_CONTEXT && hook->op != KL_CONTEXT_CREATE && hook->op != KL_CONTEXT_RETAIN);
-    return !lets_go && result != KL_CU_NOT_INITIALIZED && result != KL_CU_DEINITIALIZED &&
+    return !releases && result != KL_CU_NOT_INITIALIZED && result != KL_CU_DEINITIALIZED &&
            result != KL_CU_STUB_LIBRARY && result != KL_CU_NO_DEVICE;
 }
 
@@ -204,8 +204,8 @@ static __attribute__((cold, noinline)) int record_first_call(const struct kl_cal
         record.ticks = begin_ticks;
         complete(call, &record, result, end_ticks);
         record.ticks = end_ticks;
-        kl_stage(call->hook->wrapper->stake, &record);
-        kl_allocator_announce_if_settled();
+        kl_stage(call->hook->wrapper->loss_cause, &record);
+        kl_allocator_announce_if_set_up();
     }
     errno = saved_errno;
     return result;
@@ -216,16 +216,16 @@ static __attribute__((cold, noinline)) int record_first_call(const struct kl_cal
  * on a signal's stack. */
 static __attribute__((cold, noinline, no_sanitize("address"))) bool is_nested(const void *here)
 {
-    const volatile uintptr_t *witness = kl_self.witness;
+    const volatile uintptr_t *stack_marker = kl_self.stack_marker;
     int saved_errno = errno;
     stack_t signal_stack;
     bool was_left =
-        witness &&
-        (!kl_is_readable((const void *)witness) || *witness != ~(uintptr_t)witness ||
-         ((uintptr_t)here >= (uintptr_t)witness && sigaltstack(NULL, &signal_stack) == 0 &&
+        stack_marker &&
+        (!kl_is_readable((const void *)stack_marker) || *stack_marker != ~(uintptr_t)stack_marker ||
+         ((uintptr_t)here >= (uintptr_t)stack_marker && sigaltstack(NULL, &signal_stack) == 0 &&
           !(signal_stack.ss_flags & SS_ONSTACK)));
     if (was_left)
-        kl_self.witness = NULL;
+        kl_self.stack_marker = NULL;
     errno = saved_errno;
     return !was_left;
 }

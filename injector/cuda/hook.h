@@ -13,7 +13,7 @@ struct kl_call;
 struct kl_wrapper {
     uint8_t kind;
     uint8_t field_count;
-    uint8_t stake; /* enum kl_loss */
+    uint8_t loss_cause; /* enum kl_loss */
 
     /* Either may be NULL. The record has its head, device, stream and time, and zeros elsewhere.
      * They run even when staging is full, on a record that is then dropped. */

@@ -39,7 +39,7 @@ static __attribute__((cold, noinline)) void name_new_kernel(struct kl_record *re
         return;
     uint64_t since_ticks = kl_ticks();
     record->field[KL_LAUNCH_KERNEL] |= kl_kernel_learn(handle, record->device);
-    kl_cost_detour(KL_COST_MEMORY, since_ticks);
+    kl_cost_slow_path(KL_COST_MEMORY, since_ticks);
     /* So that each kernel has a site, however rarely stacks are sampled. */
     if (!record->stack)
         record->stack = kl_site_or_native();

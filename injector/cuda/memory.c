@@ -88,7 +88,7 @@ static void before_share(const struct kl_call *call, struct kl_record *record)
     record->field[KL_VALUE] = kl_argument(call, call->hook->source_argument);
 }
 
-#define MEMORY .field_count = KL_DRIVER_FIELDS, .stake = KL_LOSS_DRIVER_MEMORY
+#define MEMORY .field_count = KL_DRIVER_FIELDS, .loss_cause = KL_LOSS_DRIVER_MEMORY
 #define ALLOC MEMORY, .kind = KL_DRIVER_ALLOC, .before = before_alloc
 
 const struct kl_wrapper kl_wrap_alloc = {ALLOC, .after = after_alloc};
@@ -98,5 +98,5 @@ const struct kl_wrapper kl_wrap_place = {ALLOC, .after = after_place};
 const struct kl_wrapper kl_wrap_free = {MEMORY, .kind = KL_DRIVER_FREE, .before = before_free};
 const struct kl_wrapper kl_wrap_share = {.kind = KL_IPC,
                                          .field_count = KL_VALUE_FIELDS,
-                                         .stake = KL_LOSS_DRIVER_MEMORY,
+                                         .loss_cause = KL_LOSS_DRIVER_MEMORY,
                                          .before = before_share};

@@ -12,11 +12,11 @@
 
 typedef int (*resolver)(const char *api, void **function, int version, uint64_t flags, int *status);
 
-extern char kl_lent_stubs[] __attribute__((visibility("hidden")));
+extern char kl_lookup_stubs[] __attribute__((visibility("hidden")));
 kl_dlsym_function kl_choose_dlsym(void *handle, const char *name); /* called by stubs.S */
 
-struct kl_route kl_routes[KL_HOOK_COUNT + KL_LENT_ROUTES];
-static _Atomic uint32_t lent_count;
+struct kl_route kl_routes[KL_HOOK_COUNT + KL_LOOKUP_ROUTES];
+static _Atomic uint32_t lookup_count;
 static _Atomic uint32_t unhooked_count;
 
 void *kl_route_bind(unsigned index)
@@ -43,25 +43,25 @@ static void leave_unhooked(void)
 }
 
 /* The same question gets the same stub, as it would get the same function. */
-static void *lend(const struct kl_hook *hook, void *real)
+static void *stub_for(const struct kl_hook *hook, void *real)
 {
-    struct kl_route *lent = kl_routes + KL_HOOK_COUNT;
+    struct kl_route *lookups = kl_routes + KL_HOOK_COUNT;
     if (!real || kl_is_ours(real))
         return real;
     uint32_t index = 0;
-    for (; index < KL_LENT_ROUTES && index < atomic_load(&lent_count); index++) {
-        if (atomic_load(&lent[index].real) == real && lent[index].hook == hook)
-            return kl_lent_stubs + (size_t)index * KL_STUB_BYTES;
+    for (; index < KL_LOOKUP_ROUTES && index < atomic_load(&lookup_count); index++) {
+        if (atomic_load(&lookups[index].real) == real && lookups[index].hook == hook)
+            return kl_lookup_stubs + (size_t)index * KL_STUB_BYTES;
     }
-    if (index < KL_LENT_ROUTES)
-        index = atomic_fetch_add(&lent_count, 1);
-    if (index >= KL_LENT_ROUTES) {
+    if (index < KL_LOOKUP_ROUTES)
+        index = atomic_fetch_add(&lookup_count, 1);
+    if (index >= KL_LOOKUP_ROUTES) {
         leave_unhooked();
         return real;
     }
-    lent[index].hook = hook;
-    atomic_store(&lent[index].real, real);
-    return kl_lent_stubs + (size_t)index * KL_STUB_BYTES;
+    lookups[index].hook = hook;
+    atomic_store(&lookups[index].real, real);
+    return kl_lookup_stubs + (size_t)index * KL_STUB_BYTES;
 }
 
 static const struct kl_hook *hook_of_symbol(const char *name)
@@ -102,7 +102,7 @@ static void *answer_driver_lookup(void *handle, const char *name)
     void *symbol = next_dlsym()(handle, name);
     if (kl_is_ours(symbol) && !kl_route_bind((unsigned)(hook - kl_hooks)))
         return answer_as_absent(handle, name);
-    return lend(hook, symbol);
+    return stub_for(hook, symbol);
 }
 
 static bool finds_library_hook(void *handle, const char *name)
@@ -171,7 +171,7 @@ static int resolve(const struct kl_call *call)
     const struct kl_hook *hook =
         hook_of_api(api, (int)call->word[2], call->word[3] & KL_CU_PROC_PER_THREAD);
     if (hook && has_signature(call, hook, *function))
-        *function = lend(hook, *function);
+        *function = stub_for(hook, *function);
     else if (hook)
         leave_unhooked();
     errno = saved_errno;

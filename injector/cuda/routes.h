@@ -13,7 +13,7 @@ struct kl_route {
     const struct kl_hook *hook;
 };
 
-extern struct kl_route kl_routes[KL_HOOK_COUNT + KL_LENT_ROUTES];
+extern struct kl_route kl_routes[KL_HOOK_COUNT + KL_LOOKUP_ROUTES];
 
 /* Finds what an exported stub forwards to, or NULL while no driver has it. */
 void *kl_route_bind(unsigned index);

@@ -30,11 +30,11 @@
 #include "injector/cuda/hooks.def"
 
 /* Handed out by dlsym and cuGetProcAddress. */
-    .globl kl_lent_stubs
-    .hidden kl_lent_stubs
+    .globl kl_lookup_stubs
+    .hidden kl_lookup_stubs
     .balign KL_STUB_BYTES
-kl_lent_stubs:
-.rept KL_LENT_ROUTES
+kl_lookup_stubs:
+.rept KL_LOOKUP_ROUTES
     .balign KL_STUB_BYTES
     stub
 .endr

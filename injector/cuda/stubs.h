@@ -4,7 +4,7 @@
 
 #define KL_REGISTER_ARGUMENTS 6
 #define KL_MAX_ARGUMENTS 14
-#define KL_LENT_ROUTES 1024
+#define KL_LOOKUP_ROUTES 1024
 #define KL_STUB_BYTES 16
 
 #endif

@@ -43,7 +43,7 @@ static void yield(void)
     kl_timeline_yield();
 }
 
-static int make_way(const void *caller, const char *name, const uint64_t word[4])
+static int yield_and_forward(const void *caller, const char *name, const uint64_t word[4])
 {
     int saved_errno = errno;
     claim *real = definition_for(caller, name);
@@ -55,11 +55,11 @@ static int make_way(const void *caller, const char *name, const uint64_t word[4]
     return result;
 }
 
-#define INTERPOSE(name)                                                                \
-    KL_EXPORT claim name;                                                              \
-    int name(uint64_t a, uint64_t b, uint64_t c, uint64_t d)                           \
-    {                                                                                  \
-        return make_way(__builtin_return_address(0), #name, (uint64_t[]){a, b, c, d}); \
+#define INTERPOSE(name)                                                                         \
+    KL_EXPORT claim name;                                                                       \
+    int name(uint64_t a, uint64_t b, uint64_t c, uint64_t d)                                    \
+    {                                                                                           \
+        return yield_and_forward(__builtin_return_address(0), #name, (uint64_t[]){a, b, c, d}); \
     }
 CLAIMS(INTERPOSE)
 

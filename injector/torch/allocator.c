@@ -46,7 +46,7 @@ static struct {
     int slot[KL_METHODS];
     const char *why_no_tracker;
     bool is_native;
-    _Atomic bool is_settled;       /* it is known how the allocator will be followed */
+    _Atomic bool is_set_up;        /* it is known how the allocator will be followed */
     _Atomic uint32_t announced_in; /* the session generation */
 } found = {.why_no_tracker = "its allocator was in use before it could be found",
            .is_native = true};
@@ -65,14 +65,14 @@ static bool manage_tracker(void *target, const void *source, int operation)
 /* Setting the allocator up is no use of CUDA: compile workers do it and nothing more. But loading
  * the unwinder now keeps the loader out of the first event, which comes under the allocator's lock.
  */
-static void settle(void)
+static void mark_set_up(void)
 {
     int saved_errno = 0;
-    atomic_store(&found.is_settled, true);
+    atomic_store(&found.is_set_up, true);
     if (!kl_enter(&saved_errno))
         return;
     kl_site_prepare();
-    kl_allocator_announce_if_settled();
+    kl_allocator_announce_if_set_up();
     kl_leave(saved_errno);
 }
 
@@ -91,7 +91,7 @@ static void init(struct allocator *allocator, int device_count)
     if (device_count <= 0)
         return;
     attach(allocator);
-    settle();
+    mark_set_up();
 }
 
 /* A fraction or a pool may be set up before the first call to the driver, and must not be missed.
@@ -208,7 +208,7 @@ static void examine(_Atomic(struct allocator *) *pointer)
 static void state_route(void)
 {
     int state = atomic_load(&kl_tracker_state);
-    bool tracked = state == KL_TRACKER_ATTACHED || state == KL_TRACKER_REFUTED;
+    bool tracked = state == KL_TRACKER_ATTACHED || state == KL_TRACKER_FAILED;
     char note[200];
     kl_state_fact(KL_FACT_ALLOCATOR_ROUTE,
                   !found.is_native ? "driver" : (tracked ? "tracker" : "reports"));
@@ -237,9 +237,9 @@ bool kl_allocator_announce(void)
     return true;
 }
 
-void kl_allocator_announce_if_settled(void)
+void kl_allocator_announce_if_set_up(void)
 {
-    if (atomic_load(&found.is_settled) && kl_session() == KL_SESSION_RECORDING)
+    if (atomic_load(&found.is_set_up) && kl_session() == KL_SESSION_RECORDING)
         kl_allocator_announce();
 }
 
@@ -252,7 +252,7 @@ KL_INTERPOSE("libc10_cuda.so", "_ZN3c104cuda28device_count_ensure_non_zeroEv", i
     if (kl_session() != KL_SESSION_OVER)
         examine(kl_symbol_behind("libc10_cuda.so", ALLOCATOR_SYMBOL));
     if (!found.is_native)
-        settle();
+        mark_set_up();
     errno = saved_errno;
     return count;
 }

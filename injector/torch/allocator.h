@@ -24,7 +24,7 @@ struct kl_trace_entry {
 enum kl_tracker_state {
     KL_TRACKER_ABSENT,
     KL_TRACKER_ATTACHED,
-    KL_TRACKER_REFUTED,  /* it failed a check, and what it says is ignored */
+    KL_TRACKER_FAILED,   /* it failed a check, and what it says is ignored */
     KL_TRACKER_TOO_LATE, /* reported events came first; the two cannot be mixed */
 };
 
@@ -41,7 +41,7 @@ void kl_track(const void *closure, const struct kl_trace_entry *entry);
 bool kl_allocator_announce(void);
 
 /* The same, if the allocator has been set up and recording has begun. */
-void kl_allocator_announce_if_settled(void);
+void kl_allocator_announce_if_set_up(void);
 
 /* The settings so far. */
 void kl_settings_announce(void);

@@ -77,9 +77,9 @@ stage(struct device *device, const struct event *event, unsigned field_count)
     kl_stage_publish(record, kl_record_bytes(field_count), parity);
 }
 
-static __attribute__((cold, noinline)) void refute(const char *why)
+static __attribute__((cold, noinline)) void disable_tracker(const char *why)
 {
-    if (atomic_exchange(&kl_tracker_state, KL_TRACKER_REFUTED) == KL_TRACKER_REFUTED)
+    if (atomic_exchange(&kl_tracker_state, KL_TRACKER_FAILED) == KL_TRACKER_FAILED)
         return;
     kl_say("PyTorch's allocator events are no longer recorded: %s", why);
     kl_state_fact(KL_FACT_NOTE, why);
@@ -88,7 +88,7 @@ static __attribute__((cold, noinline)) void refute(const char *why)
 
 /* A forked child that only frees its parent's tensors is not using CUDA. One that goes on to
  * allocate has an allocator whose past is not in its file. */
-static __attribute__((cold, noinline)) bool meet_device(struct device *device, bool allocates)
+static __attribute__((cold, noinline)) bool start_device(struct device *device, bool allocates)
 {
     if (!allocates && kl_session() != KL_SESSION_RECORDING)
         return false;
@@ -108,7 +108,7 @@ static inline bool is_current(const struct device *device)
 
 static inline bool is_recorded(struct device *device, bool allocates)
 {
-    return is_current(device) || meet_device(device, allocates);
+    return is_current(device) || start_device(device, allocates);
 }
 
 /* A pool id is small, and the timestamp that older releases keep there never is. */
@@ -202,7 +202,7 @@ static __attribute__((noinline)) void track_any(const struct kl_trace_entry *ent
     bool allocates =
         action == KL_TENSOR_ALLOC || action == KL_SEGMENT_ALLOC || action == KL_SEGMENT_MAP;
     if (!plausible && kl_allocator_announce())
-        refute("an allocator event was not laid out as expected");
+        disable_tracker("an allocator event was not laid out as expected");
     else if (plausible && is_recorded(&devices[entry->device], allocates))
         track(&devices[entry->device], entry);
     kl_leave(saved_errno);
@@ -245,9 +245,9 @@ static void confirm(struct device *device, uint64_t address, uint64_t block_byte
     struct event *event = &device->unreported;
     device->has_unreported = false;
     if (address != event->field[KL_ADDRESS] || block_bytes < event->field[KL_BYTES]) {
-        refute("the allocator's tracker and its profiler reports named different blocks");
+        disable_tracker("the allocator's tracker and its profiler reports named different blocks");
     } else if (reserved_bytes != device->reserved_bytes) {
-        refute("the recorded segments did not add up to the allocator's own total");
+        disable_tracker("the recorded segments did not add up to the allocator's own total");
     } else {
         event->field[KL_BLOCK_BYTES] = block_bytes;
         stage(device, event, KL_ALLOCATOR_FIELDS);

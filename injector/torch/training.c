@@ -22,7 +22,7 @@
 
 enum {
     TASK_SLOTS = 256,
-    MAX_MARKS_A_STEP = 32,
+    MAX_MARKS_PER_STEP = 32,
 };
 
 /* A backward pass runs on other threads than the one that asked for it. Each word holds a graph
@@ -89,7 +89,7 @@ INTERPOSE_EXECUTE(execute_intrusive,
                   EXECUTE "N3c1013intrusive_ptrINS0_4NodeENS7_6detail34intrusive_target_default_"
                           "null_typeIS9_EEEEONS0_11InputBufferE")
 
-static void begin_node(const void *task, const void *node, volatile uint64_t *witness)
+static void begin_node(const void *task, const void *node, volatile uint64_t *stack_marker)
 {
     int saved_errno = 0;
     if (!node || kl_session() != KL_SESSION_RECORDING || !kl_enter(&saved_errno))
@@ -97,10 +97,10 @@ static void begin_node(const void *task, const void *node, volatile uint64_t *wi
     kl_meter_begin(KL_COST_MEMORY);
     uint64_t held = atomic_load(slot_of(task));
     bool is_known = (held & ~(uint64_t)KL_MAX_NAME_ID) == tag_of(task);
-    *witness = kl_hash_mix((uintptr_t)node, (uintptr_t)witness);
+    *stack_marker = kl_hash_mix((uintptr_t)node, (uintptr_t)stack_marker);
     kl_self.backward = (struct kl_backward_scope){
-        .witness = witness,
-        .witness_value = *witness,
+        .stack_marker = stack_marker,
+        .stack_marker_value = *stack_marker,
         .node_type = kl_type_name(node),
         .python_base = is_known ? kl_python_top() : NULL,
         .caller_stack = is_known ? held & KL_MAX_NAME_ID : 0,
@@ -116,9 +116,9 @@ KL_INTERPOSE(LIBRARY,
              void, evaluate,
              (void *engine, const void *const *task, const void *node, void *inputs, void *queue))
 {
-    volatile uint64_t witness = 0;
+    volatile uint64_t stack_marker = 0;
     struct kl_backward_scope outer = kl_self.backward;
-    begin_node(*task, node, &witness);
+    begin_node(*task, node, &stack_marker);
     KL_ORIGINAL(evaluate)(engine, task, node, inputs, queue);
     kl_self.backward = outer;
 }
@@ -132,9 +132,9 @@ static bool opens_step(uint64_t call)
     bool by_backward = atomic_exchange(&step.after_backward, false);
     uint32_t enough = step.usual_marks;
     if (!enough)
-        enough = step.opened_by_backward ? MAX_MARKS_A_STEP : 1;
+        enough = step.opened_by_backward ? MAX_MARKS_PER_STEP : 1;
     if (!by_backward && step.marks &&
-        step.marks < (call == step.opening_call ? enough : MAX_MARKS_A_STEP)) {
+        step.marks < (call == step.opening_call ? enough : MAX_MARKS_PER_STEP)) {
         step.marks++;
         return false;
     }

@@ -90,7 +90,7 @@ enum kl_fact_key {
     KL_FACT_UNWINDER,
     KL_FACT_MEMORY_SAVER, /* torch_memory_saver is loaded */
     KL_FACT_TORCH_VERSION,
-    KL_FACT_COLLECTOR, /* frees by Python's cycle collector are flagged */
+    KL_FACT_PYTHON_GC, /* frees by Python's cycle collector are flagged */
     KL_FACT_CUPTI_VERSION,
     KL_FACT_COUNTERS,       /* in counters mode: KL_COUNTERS_ON, or why there are none */
     KL_FACT_BUDGET,         /* in millionths */

@@ -190,7 +190,7 @@ static bool run_until_exit(void)
     uint64_t wait_ns = BUSY_POLL_NS;
     uint32_t sealed_before = 0;
     while (wait_ns == 0 || !pause_for(wait_ns)) {
-        kl_file_beat();
+        kl_file_heartbeat();
         kl_header_stats_update();
         kl_budget_review(false);
         bool busy = kl_staging_sealed_blocks() > sealed_before + kl_file.block_count / BUSY_SHARE;
@@ -206,12 +206,12 @@ static bool run_until_exit(void)
             kl_timeline_take_request();
         if (flushes && !flush(kl_ticks() - SKEW_TICKS))
             return false;
-        kl_file_settle_ending(ending);
+        kl_file_mark_ending_flushed(ending);
         sealed_before = kl_staging_sealed_blocks();
         if (sealed_before >= kl_file.block_count / FLUSH_SHARE)
             wait_ns = 0;
     }
-    kl_file_beat();
+    kl_file_heartbeat();
     kl_budget_review(true);
     if (!flush(kl_ticks() + SKEW_TICKS))
         return false;

@@ -146,10 +146,10 @@ static bool set_up(const struct kl_config *config, struct kl_identity *identity)
     identity->cap_bytes = config->cap_bytes;
     identity->durability = kl_file.mapped ? KL_DURABLE_ON_RETURN : KL_DURABLE_ON_FLUSH;
     identity->checksum = KL_CHECKSUM(identity);
-    kl_file_beat();
+    kl_file_heartbeat();
     kl_file.header->job = maker.job;
     kl_file.header->sealed_ending = kl_seal_ending(KL_FILE_RECORDING, 0);
-    kl_file_settle_ending(kl_file.header->sealed_ending);
+    kl_file_mark_ending_flushed(kl_file.header->sealed_ending);
     kl_file.header->identity = kl_file.header->spare_identity = *identity;
     return kl_file_publish_header();
 }
@@ -246,7 +246,7 @@ bool kl_file_ending_is_new(uint64_t *ending)
     return !kl_file.mapped && *ending != atomic_load(&flushed_ending);
 }
 
-void kl_file_settle_ending(uint64_t ending)
+void kl_file_mark_ending_flushed(uint64_t ending)
 {
     atomic_store(&flushed_ending, ending);
 }
@@ -275,7 +275,7 @@ bool kl_file_is_private(void)
            !(now.st_mode & (S_IWGRP | S_IWOTH));
 }
 
-void kl_file_beat(void)
+void kl_file_heartbeat(void)
 {
     uint64_t next = atomic_load(&kl_file.header->heartbeats) + 1;
     kl_file.header->heartbeat[next % 2] = kl_clock_anchor();

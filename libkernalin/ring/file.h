@@ -33,14 +33,14 @@ bool kl_file_publish_header(void);
 /* Where it is not mapped, a new ending calls for a flush, and is settled once all that was staged
  * before it is in the file. */
 bool kl_file_ending_is_new(uint64_t *ending);
-void kl_file_settle_ending(uint64_t ending);
+void kl_file_mark_ending_flushed(uint64_t ending);
 void kl_file_await_ending(void); /* briefly; safe in a signal handler */
 
 /* What `kernalin timeline` has last written, and whether only the job's owner could have. */
 uint64_t kl_file_request(void);
 bool kl_file_is_private(void);
 
-void kl_file_beat(void);
+void kl_file_heartbeat(void);
 void kl_file_set_state(enum kl_file_state state);
 void kl_file_set_exit_status(int status);
 void kl_file_count_loss(enum kl_loss cause);

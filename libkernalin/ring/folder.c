@@ -17,7 +17,7 @@ struct dead_trace {
     char name[NAME_MAX + 1];
 };
 
-struct census {
+struct folder_usage {
     uint64_t live_bytes;
     uint64_t dead_bytes;
     size_t count;
@@ -31,26 +31,26 @@ static bool is_named_as_trace(const char *name)
     return suffix && strcmp(suffix, KL_FILE_SUFFIX) == 0;
 }
 
-static bool add_dead(struct census *census, const char *name, const struct stat *status)
+static bool add_dead(struct folder_usage *folder_usage, const char *name, const struct stat *status)
 {
-    if (census->count == census->capacity) {
-        size_t capacity = 2 * census->capacity + 64;
-        struct dead_trace *longer = realloc(census->dead, capacity * sizeof *longer);
+    if (folder_usage->count == folder_usage->capacity) {
+        size_t capacity = 2 * folder_usage->capacity + 64;
+        struct dead_trace *longer = realloc(folder_usage->dead, capacity * sizeof *longer);
         if (!longer)
             return false;
-        census->dead = longer;
-        census->capacity = capacity;
+        folder_usage->dead = longer;
+        folder_usage->capacity = capacity;
     }
-    struct dead_trace *dead = &census->dead[census->count++];
+    struct dead_trace *dead = &folder_usage->dead[folder_usage->count++];
     *dead = (struct dead_trace){.changed = status->st_mtim, .bytes = (uint64_t)status->st_size};
     memcpy(dead->name, name, strnlen(name, NAME_MAX));
-    census->dead_bytes += dead->bytes;
+    folder_usage->dead_bytes += dead->bytes;
     return true;
 }
 
 /* Only a file of our own that begins as a trace does is ever deleted. Where locks do not work, all
  * count as live. */
-static void count_file(struct census *census, int folder, const char *name)
+static void count_file(struct folder_usage *folder_usage, int folder, const char *name)
 {
     struct stat status;
     struct kl_identity identity;
@@ -63,9 +63,9 @@ static void count_file(struct census *census, int folder, const char *name)
     if (fd >= 0)
         close(fd);
     if (is_live)
-        census->live_bytes += identity.cap_bytes < INT64_MAX >> 16 ? identity.cap_bytes : 0;
-    else if (!is_trace || status.st_uid != geteuid() || !add_dead(census, name, &status))
-        census->live_bytes += (uint64_t)status.st_size;
+        folder_usage->live_bytes += identity.cap_bytes < INT64_MAX >> 16 ? identity.cap_bytes : 0;
+    else if (!is_trace || status.st_uid != geteuid() || !add_dead(folder_usage, name, &status))
+        folder_usage->live_bytes += (uint64_t)status.st_size;
 }
 
 static int oldest_first(const void *left, const void *right)
@@ -79,24 +79,24 @@ static int oldest_first(const void *left, const void *right)
 
 bool kl_folder_trim(const char *folder, uint64_t cap_bytes)
 {
-    struct census census = {0};
+    struct folder_usage folder_usage = {0};
     DIR *listing = opendir(folder);
     if (!listing)
         return false;
     for (const struct dirent *entry = NULL; (entry = readdir(listing));) {
         if (is_named_as_trace(entry->d_name))
-            count_file(&census, dirfd(listing), entry->d_name);
+            count_file(&folder_usage, dirfd(listing), entry->d_name);
     }
-    bool can_fit = census.live_bytes <= cap_bytes;
-    if (census.count)
-        qsort(census.dead, census.count, sizeof *census.dead, oldest_first);
-    for (size_t index = 0;
-         can_fit && index < census.count && census.live_bytes + census.dead_bytes > cap_bytes;
+    bool can_fit = folder_usage.live_bytes <= cap_bytes;
+    if (folder_usage.count)
+        qsort(folder_usage.dead, folder_usage.count, sizeof *folder_usage.dead, oldest_first);
+    for (size_t index = 0; can_fit && index < folder_usage.count &&
+                           folder_usage.live_bytes + folder_usage.dead_bytes > cap_bytes;
          index++) {
-        unlinkat(dirfd(listing), census.dead[index].name, 0);
-        census.dead_bytes -= census.dead[index].bytes;
+        unlinkat(dirfd(listing), folder_usage.dead[index].name, 0);
+        folder_usage.dead_bytes -= folder_usage.dead[index].bytes;
     }
     closedir(listing);
-    free(census.dead);
+    free(folder_usage.dead);
     return can_fit;
 }

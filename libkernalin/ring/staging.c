@@ -121,13 +121,13 @@ static bool take_new_block(uint32_t reserve)
     return kl_self.block != NULL;
 }
 
-bool kl_staging_refill(enum kl_loss stake, uint32_t bytes)
+bool kl_staging_refill(enum kl_loss loss_cause, uint32_t bytes)
 {
-    bool is_call = stake == KL_LOSS_CALLS;
+    bool is_call = loss_cause == KL_LOSS_CALLS;
     uint32_t reserve = kl_file.block_count / (is_call ? CALL_RESERVE_SHARE : MEMORY_RESERVE_SHARE);
     if (kl_staging_free_blocks() <= reserve ||
         (kl_self.used + bytes > kl_self.memory_limit && !take_new_block(reserve))) {
-        kl_file_count_loss(stake);
+        kl_file_count_loss(loss_cause);
         return false;
     }
     if (is_call)

@@ -21,20 +21,20 @@ enum {
 bool kl_staging_open(void);
 
 /* Gives the thread room for `bytes`, or counts the loss. */
-bool kl_staging_refill(enum kl_loss stake, uint32_t bytes);
+bool kl_staging_refill(enum kl_loss loss_cause, uint32_t bytes);
 
 /* `stake` is what a refusal would count as. */
-static inline bool kl_stage_has_room(enum kl_loss stake, unsigned field_count)
+static inline bool kl_stage_has_room(enum kl_loss loss_cause, unsigned field_count)
 {
-    uint32_t limit = stake == KL_LOSS_CALLS ? kl_self.call_limit : kl_self.memory_limit;
+    uint32_t limit = loss_cause == KL_LOSS_CALLS ? kl_self.call_limit : kl_self.memory_limit;
     return __builtin_expect(kl_self.used + kl_record_bytes(field_count) <= limit, 1);
 }
 
 /* Room for a record of `field_count` fields, or NULL. */
-static inline struct kl_record *kl_stage_reserve(enum kl_loss stake, unsigned field_count)
+static inline struct kl_record *kl_stage_reserve(enum kl_loss loss_cause, unsigned field_count)
 {
-    if (!kl_stage_has_room(stake, field_count) &&
-        !kl_staging_refill(stake, (uint32_t)kl_record_bytes(field_count)))
+    if (!kl_stage_has_room(loss_cause, field_count) &&
+        !kl_staging_refill(loss_cause, (uint32_t)kl_record_bytes(field_count)))
         return NULL;
     return (struct kl_record *)(kl_self.block->data + kl_self.used);
 }
@@ -73,9 +73,9 @@ static inline void kl_stage_commit(struct kl_record *record, uint64_t ticks)
 }
 
 /* Stages a copy of a finished record. */
-static inline bool kl_stage(enum kl_loss stake, const struct kl_record *record)
+static inline bool kl_stage(enum kl_loss loss_cause, const struct kl_record *record)
 {
-    struct kl_record *staged = kl_stage_reserve(stake, record->field_count);
+    struct kl_record *staged = kl_stage_reserve(loss_cause, record->field_count);
     if (!staged)
         return false;
     memcpy(staged, record, kl_record_bytes(record->field_count));

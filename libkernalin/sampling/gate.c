@@ -12,16 +12,16 @@ struct kl_gate kl_graph_gate = {.longest_hold_ns = 10 * KL_SECOND};
 
 void kl_gate_enter(struct kl_gate *gate)
 {
-    bool is_patient = true;
+    bool may_wait = true;
     atomic_fetch_add(&gate->inside, 1);
-    while (is_patient && atomic_load(&gate->is_closed)) {
+    while (may_wait && atomic_load(&gate->is_closed)) {
         uint64_t since_ns = kl_clock_ns(CLOCK_MONOTONIC);
         atomic_fetch_sub(&gate->inside, 1);
-        while (is_patient && atomic_load(&gate->is_closed))
-            is_patient = kl_wait_on(since_ns, gate->longest_hold_ns);
+        while (may_wait && atomic_load(&gate->is_closed))
+            may_wait = kl_wait_on(since_ns, gate->longest_hold_ns);
         atomic_fetch_add(&gate->inside, 1);
     }
-    if (!is_patient)
+    if (!may_wait)
         kl_gate_open(gate);
 }
 

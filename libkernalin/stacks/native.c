@@ -31,17 +31,17 @@ static char program_path[PATH_MAX];
 static struct {
     int end[2];
     ino_t inode;
-} its_pipe;
+} unwind_pipe;
 
-static bool has_its_pipe(void)
+static bool has_unwind_pipe(void)
 {
     struct stat status;
     for (unsigned index = 0; index < 2; index++) {
-        if (fstat(its_pipe.end[index], &status) != 0 || !S_ISFIFO(status.st_mode) ||
-            (its_pipe.inode && status.st_ino != its_pipe.inode))
+        if (fstat(unwind_pipe.end[index], &status) != 0 || !S_ISFIFO(status.st_mode) ||
+            (unwind_pipe.inode && status.st_ino != unwind_pipe.inode))
             return false;
-        if (!its_pipe.inode)
-            its_pipe.inode = status.st_ino;
+        if (!unwind_pipe.inode)
+            unwind_pipe.inode = status.st_ino;
     }
     return true;
 }
@@ -56,16 +56,16 @@ static unwinder open_libunwind(void)
         return NULL;
     void *library = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL);
     unwinder found = library ? (unwinder)kl_symbol_in(library, "unw_backtrace") : NULL;
-    if (!found || pipe2(its_pipe.end, O_CLOEXEC) != 0)
+    if (!found || pipe2(unwind_pipe.end, O_CLOEXEC) != 0)
         return NULL;
-    close(its_pipe.end[0]);
-    close(its_pipe.end[1]);
-    if (its_pipe.end[0] <= STDERR_FILENO)
+    close(unwind_pipe.end[0]);
+    close(unwind_pipe.end[1]);
+    if (unwind_pipe.end[0] <= STDERR_FILENO)
         return NULL;
     kl_loader_enter();
     found(&address, 1);
     kl_loader_leave();
-    return has_its_pipe() ? found : NULL;
+    return has_unwind_pipe() ? found : NULL;
 }
 
 void kl_native_prepare(void)
@@ -130,7 +130,7 @@ uint32_t kl_native_stack(void)
 {
     KL_DEFER_CANCELLATION();
     void *addresses[MAX_FRAMES];
-    if (atomic_load(&unwind) != backtrace && !has_its_pipe())
+    if (atomic_load(&unwind) != backtrace && !has_unwind_pipe())
         atomic_store(&unwind, backtrace);
     kl_loader_enter();
     int count = atomic_load(&unwind)(addresses, MAX_FRAMES);

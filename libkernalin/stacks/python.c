@@ -148,7 +148,7 @@ void kl_python_announce(void)
     snprintf(number, sizeof number, "%.*s", (int)strcspn(python.version, " "), python.version);
     kl_state_fact(KL_FACT_PYTHON_VERSION, number);
     if (kl_python_gc.collecting)
-        kl_state_fact(KL_FACT_COLLECTOR, "followed");
+        kl_state_fact(KL_FACT_PYTHON_GC, "followed");
     if (!kl_python_is_readable())
         say_unreadable("is not a standard build of CPython 3.9 to 3.14");
 }

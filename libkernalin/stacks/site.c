@@ -42,12 +42,12 @@ bool kl_site_open(void)
 static const struct kl_backward_scope *backward_scope(void)
 {
     struct kl_backward_scope *scope = &kl_self.backward;
-    if (!scope->witness)
+    if (!scope->stack_marker)
         return NULL;
-    if ((uintptr_t)scope->witness > (uintptr_t)__builtin_frame_address(0) &&
-        *scope->witness == scope->witness_value)
+    if ((uintptr_t)scope->stack_marker > (uintptr_t)__builtin_frame_address(0) &&
+        *scope->stack_marker == scope->stack_marker_value)
         return scope;
-    scope->witness = NULL;
+    scope->stack_marker = NULL;
     return NULL;
 }
 
@@ -64,7 +64,7 @@ intern_site(uint64_t hash, const struct kl_backward_scope *scope, const void *to
         stack = kl_python_intern(stack, top, scope ? scope->python_base : NULL);
     kl_map_put(&cache, hash, stack);
     kl_dictionary_unlock();
-    kl_cost_detour(KL_COST_MEMORY, since_ticks);
+    kl_cost_slow_path(KL_COST_MEMORY, since_ticks);
     return stack;
 }
 
@@ -94,7 +94,7 @@ static __attribute__((cold, noinline)) uint32_t native_stack(enum kl_cost_field 
 {
     uint64_t since_ticks = kl_ticks();
     uint32_t stack = kl_native_stack();
-    kl_cost_detour(part, since_ticks);
+    kl_cost_slow_path(part, since_ticks);
     return stack;
 }
 

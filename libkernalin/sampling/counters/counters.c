@@ -67,7 +67,7 @@ void kl_counters_start_if_set(unsigned device)
     if (!kl_timeline_is_on())
         kl_state_fact(KL_FACT_COUNTERS, "they need timeline mode, which did not start");
     else if (!kl_picker_open())
-        kl_perfmon_explain(kl_profiler_excuse(KL_PROFILER_NO_MEMORY));
+        kl_perfmon_explain(kl_profiler_error_text(KL_PROFILER_NO_MEMORY));
     else
         kl_perfmon_start(counters.sampling, device);
 }
@@ -106,10 +106,10 @@ static void close_round(void)
     pthread_mutex_unlock(&picker_lock);
 }
 
-static void leave_alone(struct kl_candidate *configuration)
+static void exclude(struct kl_candidate *configuration)
 {
     pthread_mutex_lock(&picker_lock);
-    configuration->is_left_alone = true;
+    configuration->is_excluded = true;
     pthread_mutex_unlock(&picker_lock);
 }
 
@@ -117,7 +117,7 @@ static void leave_alone(struct kl_candidate *configuration)
 static void fail(int result)
 {
     kl_range_profiler_close();
-    leave_alone(counters.held.configuration);
+    exclude(counters.held.configuration);
     if (result == KL_CUPTI_NOT_PERMITTED || result == KL_CUPTI_HARDWARE_BUSY ||
         ++counters.failures >= MAX_FAILURES || !counters.measurements)
         kl_perfmon_give_up(result);
@@ -129,7 +129,7 @@ static void open_round(const void *context, unsigned device)
     if (result != 0) {
         kl_perfmon_give_up(result);
     } else if (!kl_perfmon_round_context()) {
-        leave_alone(counters.held.configuration);
+        exclude(counters.held.configuration);
     } else {
         pthread_mutex_lock(&picker_lock);
         kl_picker_open_round(kl_range_profiler_groups(), device, now_ns());
@@ -158,7 +158,7 @@ static bool await_idle(const void *context)
     if (!kl_await_idle(context)) {
         kl_state_fact(KL_FACT_NOTE, "some kernels have no counters, since the GPU would not fall "
                                     "idle before them");
-        leave_alone(counters.held.configuration);
+        exclude(counters.held.configuration);
         return false;
     }
     counters.held.since_ns += now_ns() - since_ns;
@@ -175,7 +175,7 @@ static bool begin(const struct kl_launch *launch)
         action = next_action();
     }
     if (action == KL_TRIAL_RUN && kl_kernel_waits(kl_launch_name(launch))) {
-        leave_alone(counters.held.configuration);
+        exclude(counters.held.configuration);
         return false;
     }
     if (action == KL_PASS || !await_idle(context))
@@ -255,7 +255,7 @@ static void end_trial_run(const struct kl_launch *launch, bool has_run)
         kl_state_fact(KL_FACT_NOTE, "some kernels have no counters, since they did not end by "
                                     "themselves within a second");
     pthread_mutex_lock(&picker_lock);
-    counters.held.configuration->is_left_alone = ns <= 0 || !has_run;
+    counters.held.configuration->is_excluded = ns <= 0 || !has_run;
     kl_picker_timed(counters.held.configuration, ns);
     pthread_mutex_unlock(&picker_lock);
 }
@@ -272,7 +272,7 @@ static void keep(const struct kl_launch *measured, const double *values)
     const struct kl_metric_group *group = &kl_range_profiler_groups()->group[counters.held.group];
     struct kl_candidate *configuration = counters.held.configuration;
     struct kl_launch launch = *measured;
-    bool waives = false;
+    bool skips_patching = false;
     counters.failures = 0;
     counters.measurements++;
     launch.record.stack = kl_site_or_native();
@@ -285,13 +285,13 @@ static void keep(const struct kl_launch *measured, const double *values)
         memcpy(&bits, &values[index], sizeof bits);
         if (isfinite(values[index]))
             stage(&launch, counters.measurements, group->counter[index], 0, bits);
-        waives |= rules_out_patching(group->counter[index], values[index]);
+        skips_patching |= rules_out_patching(group->counter[index], values[index]);
     }
     pthread_mutex_lock(&picker_lock);
     kl_picker_measured(configuration, counters.held.group,
                        group->patches ? configuration->ns : values[0], now_ns());
-    if (waives)
-        kl_picker_waive_patching(configuration);
+    if (skips_patching)
+        kl_picker_skip_patching(configuration);
     pthread_mutex_unlock(&picker_lock);
 }
 
@@ -307,7 +307,7 @@ static void end_measurement(const struct kl_launch *launch, bool has_run)
         keep(launch, values);
 }
 
-void kl_counters_let_go(const struct kl_launch *launch, bool has_run)
+void kl_counters_release(const struct kl_launch *launch, bool has_run)
 {
     (counters.held.action == KL_TRIAL_RUN ? end_trial_run : end_measurement)(launch, has_run);
     end();

@@ -16,6 +16,6 @@ void kl_counters_start_if_set(unsigned device);
 bool kl_counters_hold(const struct kl_launch *launch);
 
 /* As soon as a held launch has returned. */
-void kl_counters_let_go(const struct kl_launch *launch, bool has_run);
+void kl_counters_release(const struct kl_launch *launch, bool has_run);
 
 #endif

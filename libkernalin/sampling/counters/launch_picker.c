@@ -7,27 +7,27 @@
 
 #define LEAST_NS 16000.0 /* a little under what the report judges */
 /* Of the GPU's time: for a shape to be worth a round, and to be taken along in one. */
-#define OPENING_SHARE 0.01
+#define NEW_ROUND_SHARE 0.01
 #define LEAST_SHARE 0.002
 #define HEAVY_SHARE 0.02
 /* With no new kernel in this much work, the job's loop has come round. */
 #define QUIET_WORK_NS (150.0 * KL_MS)
 /* A shape that is this slow to come back holds up the others no longer. */
-#define PATIENCE_NS (2 * KL_SECOND)
+#define GROUP_TIMEOUT_NS (2 * KL_SECOND)
 
 enum {
     SLOTS = 8192,
     MAX_CONFIGURATIONS = SLOTS / 2,
     MAX_CHOSEN = 96,
-    MAX_ROUNDS_A_CONFIGURATION = 3,
+    MAX_ROUNDS_PER_CONFIGURATION = 3,
     QUIET_LAUNCHES = 2048,
     FEW_KERNELS = 8,
     /* A benchmark launches one shape again and again, and may be over before it has any weight. */
     STREAK = 2,
     PYTHON_STREAK = 8, /* an optimizer makes shorter ones */
-    STREAK_FORESIGHT = 16,
+    STREAK_EXTRA_LAUNCHES = 16,
     /* Where shapes keep changing, each must come back more often to be rehearsed. */
-    TRIAL_RUNS_A_LAUNCH = 256,
+    TRIAL_RUNS_PER_EXTRA_LAUNCH = 256,
     DEVICE_SHIFT = 58,
 };
 
@@ -82,7 +82,7 @@ static struct kl_candidate *find_or_add(uint64_t key)
     return *slot ? &picker->configuration[*slot - 1] : NULL;
 }
 
-static void note_novelty(void)
+static void note_new_kernel(void)
 {
     picker->quiet_launches = 0;
     picker->quiet_work_ns = 0;
@@ -95,7 +95,7 @@ struct kl_candidate *kl_picker_count(const struct kl_record *launch)
     picker->quiet_launches++;
     if (!(uint32_t)launch->field[KL_LAUNCH_KERNEL]) {
         picker->kernels++;
-        note_novelty();
+        note_new_kernel();
         return NULL;
     }
     struct kl_candidate *configuration = find_or_add(key_of(launch));
@@ -116,7 +116,7 @@ struct kl_candidate *kl_picker_count(const struct kl_record *launch)
 static bool lacks(const struct kl_candidate *configuration, unsigned group)
 {
     bool takes_two = !picker->plan->group[group].patches && (configuration->is_heavy || group == 0);
-    return !configuration->is_left_alone && configuration->ns >= LEAST_NS &&
+    return !configuration->is_excluded && configuration->ns >= LEAST_NS &&
            configuration->measured[group] < 1 + takes_two;
 }
 
@@ -129,18 +129,18 @@ static bool is_in_streak(const struct kl_candidate *configuration)
 /* 0 if there is nothing to be learnt. */
 static double share_to_measure(const struct kl_candidate *configuration)
 {
-    bool is_wanting = !picker->plan;
-    for (unsigned group = 0; !is_wanting && group < picker->plan->count; group++)
-        is_wanting = lacks(configuration, group);
-    if (!is_wanting || configuration->is_left_alone || configuration->ns < LEAST_NS ||
-        configuration->rounds >= MAX_ROUNDS_A_CONFIGURATION)
+    bool lacks_any = !picker->plan;
+    for (unsigned group = 0; !lacks_any && group < picker->plan->count; group++)
+        lacks_any = lacks(configuration, group);
+    if (!lacks_any || configuration->is_excluded || configuration->ns < LEAST_NS ||
+        configuration->rounds >= MAX_ROUNDS_PER_CONFIGURATION)
         return 0;
     uint64_t launches =
-        configuration->launches + (is_in_streak(configuration) ? STREAK_FORESIGHT : 0);
+        configuration->launches + (is_in_streak(configuration) ? STREAK_EXTRA_LAUNCHES : 0);
     return configuration->ns * (double)launches / picker->work_ns;
 }
 
-static bool has_settled(const struct kl_candidate *configuration)
+static bool is_steady(const struct kl_candidate *configuration)
 {
     uint64_t enough = picker->kernels <= FEW_KERNELS ? 3 * picker->kernels : QUIET_LAUNCHES;
     return is_in_streak(configuration) || picker->quiet_launches >= enough ||
@@ -161,7 +161,7 @@ static bool awaits_any(unsigned group)
 static enum kl_action action_in_round(const struct kl_candidate *configuration, uint64_t now_ns)
 {
     while (picker->group < picker->plan->count &&
-           (!awaits_any(picker->group) || now_ns > picker->progress_ns + PATIENCE_NS)) {
+           (!awaits_any(picker->group) || now_ns > picker->progress_ns + GROUP_TIMEOUT_NS)) {
         picker->group++;
         picker->progress_ns = now_ns;
     }
@@ -176,16 +176,16 @@ static enum kl_action action_in_round(const struct kl_candidate *configuration, 
 enum kl_action kl_picker_action(const struct kl_candidate *configuration, uint64_t now_ns)
 {
     enum kl_action action = picker->in_round ? action_in_round(configuration, now_ns) : KL_PASS;
-    if (action != KL_PASS || !configuration || configuration->is_left_alone)
+    if (action != KL_PASS || !configuration || configuration->is_excluded)
         return action;
     if (configuration->ns <= 0) {
         uint64_t least = picker->kernels <= FEW_KERNELS ? 1 : 2;
-        return configuration->launches >= least + picker->trial_runs / TRIAL_RUNS_A_LAUNCH
+        return configuration->launches >= least + picker->trial_runs / TRIAL_RUNS_PER_EXTRA_LAUNCH
                    ? KL_TRIAL_RUN
                    : KL_PASS;
     }
-    return !picker->in_round && picker->round < UINT8_MAX && has_settled(configuration) &&
-                   share_to_measure(configuration) >= OPENING_SHARE
+    return !picker->in_round && picker->round < UINT8_MAX && is_steady(configuration) &&
+                   share_to_measure(configuration) >= NEW_ROUND_SHARE
                ? KL_OPEN_ROUND
                : KL_PASS;
 }
@@ -247,7 +247,7 @@ void kl_picker_measured(struct kl_candidate *configuration, unsigned group, doub
     picker->progress_ns = now_ns;
 }
 
-void kl_picker_waive_patching(struct kl_candidate *configuration)
+void kl_picker_skip_patching(struct kl_candidate *configuration)
 {
     for (unsigned group = 0; group < picker->plan->count; group++)
         configuration->measured[group] |= picker->plan->group[group].patches;

@@ -15,7 +15,7 @@ struct kl_candidate {
     uint64_t last_seen; /* these two count all launches */
     uint64_t longest_gap;
     double ns; /* 0 until it is rehearsed */
-    bool is_left_alone;
+    bool is_excluded;
     bool is_heavy;
     uint8_t rounds;
     uint8_t round; /* the latest that it was chosen for */
@@ -43,7 +43,7 @@ void kl_picker_timed(struct kl_candidate *configuration, double ns);
 void kl_picker_open_round(const struct kl_plan *plan, unsigned device, uint64_t now_ns);
 void kl_picker_measured(struct kl_candidate *configuration, unsigned group, double ns,
                         uint64_t now_ns);
-void kl_picker_waive_patching(struct kl_candidate *configuration);
+void kl_picker_skip_patching(struct kl_candidate *configuration);
 void kl_picker_close_round(void);
 
 #endif

@@ -48,7 +48,7 @@ static struct {
     uint64_t used_ns; /* when the round last was */
     enum kl_pm_sampling sampling;
     uint64_t window_ns; /* when the next opens, or the open one closes */
-} monitor;
+} perfmon;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -72,19 +72,19 @@ bool kl_perfmon_enter(void)
 {
     watch_for_exit();
     struct timespec deadline = kl_deadline(CLOCK_REALTIME, LOCK_WAIT_NS);
-    kl_self.has_monitor = pthread_mutex_timedlock(&lock, &deadline) == 0;
-    return kl_self.has_monitor;
+    kl_self.holds_perfmon = pthread_mutex_timedlock(&lock, &deadline) == 0;
+    return kl_self.holds_perfmon;
 }
 
 static void unlock(void)
 {
-    kl_self.has_monitor = false;
+    kl_self.holds_perfmon = false;
     pthread_mutex_unlock(&lock);
 }
 
 void kl_perfmon_leave(void)
 {
-    monitor.used_ns = kl_clock_ns(CLOCK_MONOTONIC);
+    perfmon.used_ns = kl_clock_ns(CLOCK_MONOTONIC);
     unlock();
 }
 
@@ -109,11 +109,11 @@ static void mark(enum kl_mark_op op)
 
 static int initialize(void)
 {
-    if (monitor.is_initialized)
+    if (perfmon.is_initialized)
         return 0;
     int result =
         kl_profiler.initialize(&(struct kl_cupti_head){sizeof(struct kl_cupti_head), NULL});
-    monitor.is_initialized = result == 0;
+    perfmon.is_initialized = result == 0;
     return result;
 }
 
@@ -121,33 +121,33 @@ int kl_perfmon_open_round(const void *context, unsigned device)
 {
     int result = initialize();
     kl_pm_sampler_close(true);
-    if (result == 0 && !monitor.has_plan)
+    if (result == 0 && !perfmon.has_plan)
         result = kl_range_profiler_plan(context, device);
-    monitor.has_plan = result == 0;
+    perfmon.has_plan = result == 0;
     if (result != 0 || !kl_range_profiler_suits(device))
         return result;
     mark(KL_MARK_ROUND_BEGIN);
     kl_timeline_pause(true);
-    monitor.round_context = context;
+    perfmon.round_context = context;
     return 0;
 }
 
 const void *kl_perfmon_round_context(void)
 {
-    return monitor.round_context;
+    return perfmon.round_context;
 }
 
 void kl_perfmon_close_round(void)
 {
-    if (!monitor.round_context)
+    if (!perfmon.round_context)
         return;
-    kl_within_context(monitor.round_context, kl_range_profiler_close);
-    monitor.round_context = NULL;
-    if (!monitor.has_had_round || monitor.sampling == KL_PM_ALWAYS)
-        monitor.window_ns = kl_clock_ns(CLOCK_MONOTONIC) + AFTER_ROUND_NS;
-    if (!monitor.has_had_round) /* for an exit on another thread than the first */
+    kl_within_context(perfmon.round_context, kl_range_profiler_close);
+    perfmon.round_context = NULL;
+    if (!perfmon.has_had_round || perfmon.sampling == KL_PM_ALWAYS)
+        perfmon.window_ns = kl_clock_ns(CLOCK_MONOTONIC) + AFTER_ROUND_NS;
+    if (!perfmon.has_had_round) /* for an exit on another thread than the first */
         atexit(kl_perfmon_yield);
-    monitor.has_had_round = true;
+    perfmon.has_had_round = true;
     if (atomic_load(&kl_perfmon_is_running))
         kl_timeline_pause(false);
     mark(KL_MARK_ROUND_END);
@@ -156,52 +156,52 @@ void kl_perfmon_close_round(void)
 void kl_perfmon_give_up(int result)
 {
     kl_perfmon_close_round();
-    monitor.sampling = KL_PM_OFF;
+    perfmon.sampling = KL_PM_OFF;
     if (atomic_exchange(&kl_counters_are_on, false))
-        kl_perfmon_explain(kl_profiler_excuse(result));
+        kl_perfmon_explain(kl_profiler_error_text(result));
 }
 
 static void note_no_pm_samples(int result)
 {
     char note[256];
-    snprintf(note, sizeof note, "no PM samples: %s", kl_profiler_excuse(result));
+    snprintf(note, sizeof note, "no PM samples: %s", kl_profiler_error_text(result));
     kl_state_fact(KL_FACT_NOTE, note);
 }
 
 /* A refusal may pass, as when another rank had the same GPU, so the next window is still tried. */
 static void turn_window(uint64_t now_ns)
 {
-    monitor.window_ns = now_ns + WINDOW_PERIOD_NS;
+    perfmon.window_ns = now_ns + WINDOW_PERIOD_NS;
     if (kl_pm_sampler_is_open()) {
         kl_pm_sampler_close(true);
         return;
     }
     int result = initialize();
-    result = result ? result : kl_pm_sampler_open(monitor.device);
+    result = result ? result : kl_pm_sampler_open(perfmon.device);
     if (result != 0)
         note_no_pm_samples(result);
     else
-        monitor.window_ns = monitor.sampling == KL_PM_ALWAYS
+        perfmon.window_ns = perfmon.sampling == KL_PM_ALWAYS
                                 ? UINT64_MAX
                                 : kl_clock_ns(CLOCK_MONOTONIC) + WINDOW_NS;
 }
 
-static void tend(void)
+static void poll_once(void)
 {
     uint64_t now_ns = kl_clock_ns(CLOCK_MONOTONIC);
     if (kl_capture_is_open())
         return;
-    if (monitor.round_context) {
-        if (now_ns - monitor.used_ns > ROUND_IDLE_NS && kl_hold_work()) {
+    if (perfmon.round_context) {
+        if (now_ns - perfmon.used_ns > ROUND_IDLE_NS && kl_hold_work()) {
             kl_perfmon_close_round();
             kl_gate_open(&kl_work_gate);
         }
-    } else if (monitor.sampling != KL_PM_OFF && now_ns >= monitor.window_ns) {
+    } else if (perfmon.sampling != KL_PM_OFF && now_ns >= perfmon.window_ns) {
         mark(KL_MARK_HOLD);
         turn_window(now_ns);
         mark(KL_MARK_HOLD);
     } else if (kl_pm_sampler_is_open() && kl_pm_sampler_drain() != 0) {
-        monitor.window_ns = now_ns;
+        perfmon.window_ns = now_ns;
     }
 }
 
@@ -214,7 +214,7 @@ static void *run(void *unused)
         if (!kl_perfmon_enter())
             continue;
         if (atomic_load(&kl_perfmon_is_running))
-            tend();
+            poll_once();
         unlock();
     }
     kl_perfmon_yield();
@@ -226,7 +226,7 @@ static void release(bool for_good)
 {
     int saved_errno = errno;
     bool was_busy = kl_self.busy;
-    if (!atomic_load(&kl_perfmon_is_running) || kl_self.has_monitor || kl_self.calls_cupti ||
+    if (!atomic_load(&kl_perfmon_is_running) || kl_self.holds_perfmon || kl_self.calls_cupti ||
         !kl_file_is_mine() || !kl_perfmon_enter())
         return;
     KL_DEFER_CANCELLATION();
@@ -237,7 +237,7 @@ static void release(bool for_good)
     }
     kl_perfmon_close_round();
     if (kl_pm_sampler_is_open())
-        monitor.window_ns = kl_clock_ns(CLOCK_MONOTONIC) + FIRST_WINDOW_NS;
+        perfmon.window_ns = kl_clock_ns(CLOCK_MONOTONIC) + FIRST_WINDOW_NS;
     kl_pm_sampler_close(may_stage());
     unlock();
     kl_self.busy = was_busy;
@@ -259,12 +259,12 @@ void kl_perfmon_start(enum kl_pm_sampling sampling, unsigned device)
     struct kl_cupti cupti;
     kl_arguments_load();
     if (!kl_cupti_load(&cupti) || !kl_profiler_load(cupti.library) || !kl_exclusive_launch_load()) {
-        kl_perfmon_explain(kl_profiler_excuse(KL_PROFILER_TOO_OLD));
+        kl_perfmon_explain(kl_profiler_error_text(KL_PROFILER_TOO_OLD));
         return;
     }
-    monitor.sampling = sampling;
-    monitor.device = device;
-    monitor.window_ns =
+    perfmon.sampling = sampling;
+    perfmon.device = device;
+    perfmon.window_ns =
         kl_clock_ns(CLOCK_MONOTONIC) + (sampling == KL_PM_ALWAYS ? 0 : FIRST_WINDOW_NS);
     atomic_store(&kl_perfmon_is_running, true);
     if (!kl_spawn("kernalin-pm", run)) {
@@ -283,7 +283,7 @@ void kl_perfmon_forget(void)
 {
     atomic_store(&kl_perfmon_is_running, false);
     atomic_store(&kl_counters_are_on, false);
-    memset(&monitor, 0, sizeof monitor);
+    memset(&perfmon, 0, sizeof perfmon);
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     kl_gate_forget(&kl_work_gate);
 }

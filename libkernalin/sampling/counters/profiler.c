@@ -38,7 +38,7 @@ bool kl_profiler_load(void *library)
     return is_whole;
 }
 
-const char *kl_profiler_excuse(int result)
+const char *kl_profiler_error_text(int result)
 {
     static char text[160];
     switch (result) {

@@ -28,7 +28,7 @@ enum {
 bool kl_profiler_load(void *library);
 
 /* What went wrong, and what to change. Good until the next call. */
-const char *kl_profiler_excuse(int result);
+const char *kl_profiler_error_text(int result);
 
 struct kl_chip {
     int purpose;

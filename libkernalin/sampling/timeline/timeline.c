@@ -216,7 +216,7 @@ static void finish(void)
 
 void kl_timeline_yield(void)
 {
-    if (kl_self.calls_cupti || kl_self.has_monitor)
+    if (kl_self.calls_cupti || kl_self.holds_perfmon)
         return;
     atomic_store(&is_taken, true);
     if (!(atomic_load(&timeline.is_engaged) || atomic_load(&was_attached)) || !enter())
@@ -264,7 +264,7 @@ static enum kl_answer start(void)
 }
 
 /* Nothing is asked of CUPTI while a capture is open. Returns whether there is more to do. */
-static bool tend(uint64_t *flushed_ns)
+static bool poll_once(uint64_t *flushed_ns)
 {
     uint64_t now_ns = kl_clock_ns(CLOCK_MONOTONIC);
     if (!timeline.has_buffers)
@@ -306,7 +306,7 @@ static void *run(void *unused)
     for (bool going = result == KL_ANSWER_STARTED; going;) {
         pause_briefly();
         if (enter()) {
-            going = tend(&flushed_ns);
+            going = poll_once(&flushed_ns);
             leave();
         }
     }
@@ -321,7 +321,7 @@ void kl_timeline_open(bool wanted)
     atomic_store(&timeline.is_set, wanted);
 }
 
-static const char *excuse(enum kl_answer result)
+static const char *failure_text(enum kl_answer result)
 {
     if (result == KL_ANSWER_TAKEN)
         return "no timeline mode: another tool has CUPTI; run the job without it";
@@ -344,8 +344,8 @@ void kl_timeline_start_if_set(void)
         leave();
     }
     atomic_store(&timeline.is_engaged, false);
-    kl_say("%s. Recording in flight mode", excuse(result));
-    kl_state_fact(KL_FACT_NOTE, excuse(result));
+    kl_say("%s. Recording in flight mode", failure_text(result));
+    kl_state_fact(KL_FACT_NOTE, failure_text(result));
 }
 
 bool kl_timeline_is_on(void)

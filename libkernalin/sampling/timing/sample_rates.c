@@ -16,8 +16,8 @@ enum {
     RATIONED_WEIGHT_US = 10,
     LEAST_TIMED_BYTES = 256 << 10,
     /* By then the heavy shapes are well known, and are timed a quarter as often. */
-    SETTLING_SAMPLES = 1024,
-    SETTLED_SHIFT = 2,
+    STEADY_SAMPLES = 1024,
+    STEADY_SHIFT = 2,
 
     /* An entry is a tag, a count of samples and a weight. */
     WEIGHT_MASK = (1 << 11) - 1,
@@ -74,10 +74,10 @@ static inline _Atomic uint32_t *find(uint64_t configuration, uint32_t *held)
     return NULL;
 }
 
-static inline bool has_settled(void)
+static inline bool is_steady(void)
 {
     return atomic_load_explicit(&configurations.repeat_samples, memory_order_relaxed) >=
-           SETTLING_SAMPLES;
+           STEADY_SAMPLES;
 }
 
 void kl_sample_rate_prefetch(const struct kl_record *call)
@@ -93,7 +93,7 @@ uint32_t kl_sample_rate_weight_us(const struct kl_record *call)
     find(configuration_of(call), &held);
     if ((held & SAMPLES_MASK) != SAMPLES_MASK)
         return atomic_load_explicit(&configurations.novel_weight_us, memory_order_relaxed);
-    uint32_t weight_us = (held & WEIGHT_MASK) >> (has_settled() ? SETTLED_SHIFT : 0);
+    uint32_t weight_us = (held & WEIGHT_MASK) >> (is_steady() ? STEADY_SHIFT : 0);
     return weight_us > LEAST_WEIGHT_US ? weight_us : LEAST_WEIGHT_US;
 }
 
@@ -122,7 +122,7 @@ uint64_t kl_sample_rate_count_sample(const struct kl_record *call)
     if (is_novel)
         atomic_store_explicit(entry ? entry : &set[kl_hash_mix(0, kl_ticks()) % WAYS],
                               held + ONE_SAMPLE, memory_order_relaxed);
-    else if (!has_settled())
+    else if (!is_steady())
         atomic_fetch_add_explicit(&configurations.repeat_samples, 1, memory_order_relaxed);
     ration(is_novel);
     return configuration;

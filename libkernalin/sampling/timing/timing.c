@@ -228,7 +228,7 @@ __attribute__((cold, noinline)) struct kl_stopwatch *kl_timing_begin(const struc
 {
     uint64_t since_ticks = kl_ticks();
     struct kl_stopwatch *stopwatch = begin(call);
-    kl_cost_detour(KL_COST_TIMING, since_ticks);
+    kl_cost_slow_path(KL_COST_TIMING, since_ticks);
     return stopwatch;
 }
 
