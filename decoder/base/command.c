@@ -11,7 +11,8 @@ enum {
     NOT_RUN = 127,
 };
 
-static _Noreturn void become(const char *const *arguments, const char *const *variables, int output)
+static _Noreturn void exec_child(const char *const *arguments, const char *const *variables,
+                                 int output)
 {
     int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
     dup2(output, STDOUT_FILENO);
@@ -31,7 +32,7 @@ char *kl_output_of(struct kl_arena *arena, const char *const *arguments,
         return NULL;
     pid_t child = fork();
     if (child == 0)
-        become(arguments, variables, ends[1]);
+        exec_child(arguments, variables, ends[1]);
     close(ends[1]);
     char *text = NULL;
     size_t capacity = 0;

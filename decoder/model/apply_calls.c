@@ -106,7 +106,7 @@ void kl_switch_timeline(struct kl_builder *builder, int64_t ns, bool is_on)
     builder->knows_mode = true;
     if (builder->run.is_traced == is_on)
         return;
-    kl_end_period(builder, kl_steady_unsettle(&builder->run.steady, ns));
+    kl_end_period(builder, kl_steady_interrupt(&builder->run.steady, ns));
     builder->run.is_traced = is_on;
     KL_EACH_DEVICE (builder, device)
         kl_timeline_set_traced(device->timeline, is_on);

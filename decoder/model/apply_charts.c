@@ -1,6 +1,6 @@
 #include "decoder/model/apply_charts.h"
 
-void kl_draw_state(struct kl_device_builder *device, int64_t ns)
+void kl_record_usage(struct kl_device_builder *device, int64_t ns)
 {
     if (!device->memory.cache.series)
         return;
@@ -10,7 +10,7 @@ void kl_draw_state(struct kl_device_builder *device, int64_t ns)
     device->series_is_stale = false;
 }
 
-void kl_draw_before(struct kl_builder *builder, const struct kl_event *event)
+void kl_charts_before_event(struct kl_builder *builder, const struct kl_event *event)
 {
     unsigned kind = event->record.kind;
     if (kind >= KL_DRIVER_ALLOC && kind <= KL_ALLOCATOR)
@@ -19,8 +19,8 @@ void kl_draw_before(struct kl_builder *builder, const struct kl_event *event)
 }
 
 /* Between the driver's call and the allocator's event, a segment would pass for a library's. */
-static bool is_settled(const struct kl_builder *builder, const struct kl_device_builder *device,
-                       const struct kl_record *record)
+static bool is_consistent(const struct kl_builder *builder, const struct kl_device_builder *device,
+                          const struct kl_record *record)
 {
     if (record->kind == KL_ALLOCATOR)
         return record->op <= KL_TENSOR_FREE_COMPLETED || record->op >= KL_ALLOCATOR_OOM;
@@ -30,7 +30,7 @@ static bool is_settled(const struct kl_builder *builder, const struct kl_device_
             !kl_ran_pytorch(builder->trace) || kl_bypasses_cache(names));
 }
 
-void kl_draw_after(struct kl_builder *builder, const struct kl_event *event)
+void kl_charts_after_event(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     if (record->device >= KL_MAX_DEVICES && record->kind >= KL_MARK) {
@@ -41,6 +41,6 @@ void kl_draw_after(struct kl_builder *builder, const struct kl_event *event)
     struct kl_device_builder *device = kl_device_of(builder, record->device);
     device->series_is_stale |= record->kind >= KL_DRIVER_ALLOC && record->kind <= KL_ALLOCATOR;
     kl_charts_apply(&device->charts, event);
-    if (is_settled(builder, device, record))
-        kl_draw_state(device, event->ns);
+    if (is_consistent(builder, device, record))
+        kl_record_usage(device, event->ns);
 }

@@ -5,10 +5,10 @@
 #include "decoder/model/builder.h"
 
 /* Around each event that happened. */
-void kl_draw_before(struct kl_builder *builder, const struct kl_event *event);
-void kl_draw_after(struct kl_builder *builder, const struct kl_event *event);
+void kl_charts_before_event(struct kl_builder *builder, const struct kl_event *event);
+void kl_charts_after_event(struct kl_builder *builder, const struct kl_event *event);
 
 /* Takes the state as it is now, whatever brought it about. */
-void kl_draw_state(struct kl_device_builder *device, int64_t ns);
+void kl_record_usage(struct kl_device_builder *device, int64_t ns);
 
 #endif

@@ -51,7 +51,7 @@ static void apply_hold(struct kl_builder *builder, const struct kl_event *event)
 {
     unsigned op = event->record.op;
     builder->run.held_ns += (double)event->duration_ns;
-    kl_end_period(builder, kl_steady_unsettle(&builder->run.steady, event->ns));
+    kl_end_period(builder, kl_steady_interrupt(&builder->run.steady, event->ns));
     if (op == KL_MARK_HOLD)
         return;
     builder->run.steady.is_held = op == KL_MARK_ROUND_BEGIN;

@@ -8,7 +8,7 @@
 static const uint64_t workspace_sizes[] = {KL_CUBLAS_WORKSPACE_BYTES, 32 * KL_MIB, KL_MIB};
 
 enum {
-    WORKSPACES_A_STREAM = 2 /* of one size: the main thread's, and autograd's */
+    WORKSPACES_PER_STREAM = 2 /* of one size: the main thread's, and autograd's */
 };
 
 struct stream_workspaces {
@@ -36,11 +36,11 @@ static void end_models(struct kl_device_builder *device)
     device->memory.event_log.count = 0;
 }
 
-static inline void draw_change(struct kl_device_builder *device, uint32_t stack, uint64_t bytes,
-                               bool is_taken)
+static inline void update_series(struct kl_device_builder *device, uint32_t stack, uint64_t bytes,
+                                 bool is_alloc)
 {
     if (device->memory.cache.series)
-        kl_usage_change(device->memory.cache.series, stack, (int64_t)(is_taken ? bytes : -bytes));
+        kl_usage_change(device->memory.cache.series, stack, (int64_t)(is_alloc ? bytes : -bytes));
 }
 
 /* Told of each foreign allocation as it ends, or turns out to be a segment of PyTorch's. */
@@ -48,8 +48,8 @@ static void on_foreign_end(void *context, struct kl_foreign foreign, bool was_fo
 {
     struct kl_device_builder *device = context;
     kl_growth_change(&device->memory.growth, foreign.stack, true, foreign.bytes, false);
-    draw_change(device, foreign.stack, device->memory.cache.reports_only ? 0 : foreign.bytes,
-                false);
+    update_series(device, foreign.stack, device->memory.cache.reports_only ? 0 : foreign.bytes,
+                  false);
     device->memory.growth.activity.frees += was_foreign;
     for (unsigned kind = 0; was_foreign && kind < KL_MOMENTS; kind++) {
         struct kl_moment *moment = &device->memory.cache.moment[kind];
@@ -60,9 +60,9 @@ static void on_foreign_end(void *context, struct kl_foreign foreign, bool was_fo
 
 void kl_memory_open(struct kl_builder *builder, struct kl_device_builder *device, unsigned index)
 {
-    const struct kl_device *card = kl_device(&builder->trace->names, index);
+    const struct kl_device *properties = kl_device(&builder->trace->names, index);
     device->memory.index = index;
-    device->memory.total_bytes = card ? card->total_bytes : 0;
+    device->memory.total_bytes = properties ? properties->total_bytes : 0;
     device->memory.bursts = KL_BURSTS;
     kl_cache_init(&device->memory.cache);
     if (builder->options.drawn_blocks)
@@ -95,19 +95,20 @@ static inline struct stream_workspaces *workspaces_like(struct kl_device_builder
     return NULL;
 }
 
-static inline void take_block(struct kl_builder *builder, struct kl_device_builder *device,
-                              const struct kl_event *event)
+static inline void on_block_allocated(struct kl_builder *builder, struct kl_device_builder *device,
+                                      const struct kl_event *event)
 {
     struct kl_cache_block *block = device->memory.cache.touched;
     struct stream_workspaces *workspaces = workspaces_like(device, &event->record);
-    draw_change(device, block->stack, block->requested_bytes, true);
+    update_series(device, block->stack, block->requested_bytes, true);
     block->round = builder->run.round;
     block->born_work = kl_work_done(&builder->run);
-    block->is_workspace = workspaces && workspaces->count < WORKSPACES_A_STREAM;
+    block->is_workspace = workspaces && workspaces->count < WORKSPACES_PER_STREAM;
     if (block->is_workspace)
         workspaces->count++;
     if (block->pool)
-        kl_pools_take(&device->memory.pools, block, builder->open_captures ? builder->captures : 0);
+        kl_pools_add_block(&device->memory.pools, block,
+                           builder->open_captures ? builder->captures : 0);
     else if (!block->is_workspace)
         kl_growth_change(&device->memory.growth, block->stack, false, block->requested_bytes, true);
     if (event->signal != KL_HAPPENED)
@@ -118,13 +119,13 @@ static inline void take_block(struct kl_builder *builder, struct kl_device_build
     kl_growth_tick(&device->memory.growth, event->ns);
 }
 
-static inline void let_go(const struct kl_builder *builder, struct kl_device_builder *device,
-                          const struct kl_event *event)
+static inline void on_block_freed(const struct kl_builder *builder,
+                                  struct kl_device_builder *device, const struct kl_event *event)
 {
     const struct kl_cache_block *block = device->memory.cache.touched;
     struct stream_workspaces *workspaces =
         block->is_workspace ? workspaces_like(device, &event->record) : NULL;
-    draw_change(device, block->stack, block->requested_bytes, false);
+    update_series(device, block->stack, block->requested_bytes, false);
     if (workspaces && workspaces->count)
         workspaces->count--;
     if (!block->pool && !block->is_workspace)
@@ -184,11 +185,11 @@ void kl_memory_allocator(struct kl_builder *builder, struct kl_device_builder *d
     }
     const struct kl_cache_block *block = cache->touched;
     if (op == KL_TENSOR_ALLOC || op == KL_REPORTED_ALLOC)
-        take_block(builder, device, event);
+        on_block_allocated(builder, device, event);
     else if (block && block->freed == cache->ordinal)
-        let_go(builder, device, event);
+        on_block_freed(builder, device, event);
     if (block && block->died && block->pool)
-        kl_pools_give_back(&device->memory.pools, block);
+        kl_pools_remove_block(&device->memory.pools, block);
     if (happened && !cache->reports_only)
         kl_script_apply(script, cache, &event->record, kl_held_bytes(&device->memory));
     if (builder->options.keeps_event_logs)
@@ -206,8 +207,8 @@ void kl_memory_driver_call(struct kl_device_builder *device, const struct kl_eve
     if (record->kind != KL_DRIVER_ALLOC || !kl_is_resident(record->op, record->device))
         return;
     kl_growth_change(&device->memory.growth, record->stack, true, record->field[KL_BYTES], true);
-    draw_change(device, record->stack,
-                device->memory.cache.reports_only ? 0 : record->field[KL_BYTES], true);
+    update_series(device, record->stack,
+                  device->memory.cache.reports_only ? 0 : record->field[KL_BYTES], true);
     if (event->signal != KL_HAPPENED)
         return;
     kl_growth_tick(&device->memory.growth, event->ns);
@@ -222,8 +223,8 @@ void kl_memory_driver_failure(struct kl_device_builder *device, const struct kl_
 {
     device->memory.cache.under_pressure = true;
     kl_cache_mark(&device->memory.cache, KL_AT_DRIVER_FAILURE, event);
-    kl_script_denied(&device->memory.script,
-                     kl_held_bytes(&device->memory) + event->record.field[KL_BYTES]);
+    kl_script_driver_failure(&device->memory.script,
+                             kl_held_bytes(&device->memory) + event->record.field[KL_BYTES]);
 }
 
 static void note_ceiling(struct kl_device_builder *device, int64_t unaccounted_bytes)
@@ -242,7 +243,7 @@ void kl_memory_sample(struct kl_builder *builder, struct kl_device_builder *devi
     device->memory.untracked.loaded_ns = builder->loaded_ns;
     int64_t unaccounted =
         kl_untracked_sample(&device->memory.untracked, event, kl_held_bytes(&device->memory));
-    if (!device->memory.script.denied_bytes && !device->memory.script.needs_check)
+    if (!device->memory.script.failed_total_bytes && !device->memory.script.needs_check)
         note_ceiling(device, unaccounted);
 }
 
@@ -267,7 +268,7 @@ void kl_memory_begin_state(struct kl_builder *builder, struct kl_device_builder 
 void kl_memory_resume(struct kl_builder *builder, struct kl_device_builder *device, int64_t ns)
 {
     struct kl_event now = {.ns = ns};
-    kl_draw_state(device, ns);
+    kl_record_usage(device, ns);
     if (!builder->run.counts.events)
         builder->memory.driver_memory.peak_bytes[device->memory.index] =
             builder->memory.driver_memory.bytes[device->memory.index];
@@ -293,7 +294,7 @@ void kl_memory_close(struct kl_builder *builder, struct kl_device_builder *devic
     kl_bursts_finish(&device->memory.bursts, device->allocs, builder->run.round != 0);
     device->memory.cache.was_ever_invalid |= builder->trace->lost[KL_LOSS_ALLOCATOR] != 0;
     kl_cache_mark(&device->memory.cache, KL_AT_END, &(struct kl_event){.ns = builder->run.last_ns});
-    kl_draw_state(device, builder->run.last_ns);
+    kl_record_usage(device, builder->run.last_ns);
     kl_cache_finish(&device->memory.cache);
     if (device->memory.cache.series)
         kl_usage_finish(device->memory.cache.series);

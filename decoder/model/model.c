@@ -51,7 +51,7 @@ static void apply_launch(struct kl_builder *builder, const struct kl_event *even
     uint32_t *known = &builder->kernel_stack[kernel < builder->trace->names.capacity ? kernel : 0];
     if (!*known && event->signal == KL_HAPPENED && shows_loading(builder, event)) {
         builder->loaded_ns = event->ns;
-        kl_end_period(builder, kl_steady_unsettle(&builder->run.steady, event->ns));
+        kl_end_period(builder, kl_steady_interrupt(&builder->run.steady, event->ns));
     }
     if (!*known || event->record.stack)
         *known = (event->record.stack & KL_MAX_NAME_ID) + 1;
@@ -173,7 +173,7 @@ static void apply_not_run(struct kl_builder *builder, const struct kl_event *eve
     }
     if (record->result == 0) {
         builder->run.counts.captured_launches += record->kind == KL_LAUNCH;
-        kl_end_period(builder, kl_steady_unsettle(&builder->run.steady, event->ns));
+        kl_end_period(builder, kl_steady_interrupt(&builder->run.steady, event->ns));
         return;
     }
     if (record->kind == KL_GRAPH && record->op == KL_GRAPH_END_CAPTURE)
@@ -311,7 +311,7 @@ static void resume(struct kl_builder *builder, const struct kl_event *event)
     builder->awaits_first_event = false;
     if (!builder->run.counts.events)
         builder->run.first_ns = event->ns;
-    kl_end_period(builder, kl_steady_unsettle(&builder->run.steady, event->ns));
+    kl_end_period(builder, kl_steady_interrupt(&builder->run.steady, event->ns));
     bool is_the_start = !builder->run.counts.events && !kl_starts_mid_run(builder->trace) &&
                         !builder->memory.state_is_unknown;
     kl_end_period(builder, kl_recorder_cost_resume(&builder->run, event->ns, is_the_start));
@@ -350,10 +350,10 @@ static __attribute__((noinline)) void apply_watched(struct kl_builder *builder,
     const struct kl_model_options *options = &builder->options;
     bool is_drawn = options->drawn_blocks && event->signal == KL_HAPPENED;
     if (is_drawn && !builder->awaits_first_event)
-        kl_draw_before(builder, event);
+        kl_charts_before_event(builder, event);
     apply(builder, event);
     if (is_drawn)
-        kl_draw_after(builder, event);
+        kl_charts_after_event(builder, event);
     if (options->on_event && event->signal == KL_HAPPENED)
         options->on_event(options->context, &builder->model, event);
 }

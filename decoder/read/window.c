@@ -48,7 +48,7 @@ static void follow(struct kl_windowing *state, struct kl_event *event)
 }
 
 /* Whether an event from before the window says anything about what is so within it. */
-static bool lasts(const struct kl_record *record)
+static bool affects_state(const struct kl_record *record)
 {
     if (!kl_record_ran(record))
         return false;
@@ -76,10 +76,10 @@ static bool pass_before(struct kl_trace *trace, struct kl_event *event)
     }
     trace->opens_late = true;
     event->signal = KL_RESTATED;
-    return lasts(&event->record);
+    return affects_state(&event->record);
 }
 
-static bool is_of_its_calls(const struct kl_windowing *state, const struct kl_record *activity)
+static bool is_of_window_calls(const struct kl_windowing *state, const struct kl_record *activity)
 {
     if (!activity->sequence)
         return !state->closed_ns &&
@@ -101,7 +101,7 @@ static bool pass_within(struct kl_trace *trace, struct kl_event *event)
         event->ns = state->closed_ns;
     }
     if (record->kind == KL_ACTIVITY)
-        return is_of_its_calls(state, record);
+        return is_of_window_calls(state, record);
     if (state->closed_ns)
         return false;
     if (kl_kind_is_work(record->kind) && record->sequence) {

@@ -12,18 +12,18 @@ struct kl_policy kl_policy_of(unsigned release)
     };
 }
 
-struct kl_piece *kl_new_piece(struct kl_allocator *allocator, struct kl_bin *bin,
+struct kl_piece *kl_new_block(struct kl_allocator *allocator, struct kl_bin *bin,
                               struct kl_extent extent)
 {
-    if (extent.bytes > allocator->largest_piece_bytes)
-        allocator->largest_piece_bytes = extent.bytes;
-    return kl_piece_new(&allocator->store,
-                        (struct kl_piece){
-                            .address = extent.address,
-                            .bytes = extent.bytes,
-                            .serial = allocator->policy.ties ? ++allocator->serials : 0,
-                            .bin = bin,
-                        });
+    if (extent.bytes > allocator->largest_block_bytes)
+        allocator->largest_block_bytes = extent.bytes;
+    return kl_store_new_block(&allocator->store,
+                              (struct kl_piece){
+                                  .address = extent.address,
+                                  .bytes = extent.bytes,
+                                  .serial = allocator->policy.ties ? ++allocator->serials : 0,
+                                  .bin = bin,
+                              });
 }
 
 static inline struct kl_piece *numbered(struct kl_allocator *allocator, struct kl_piece *part)
@@ -33,15 +33,15 @@ static inline struct kl_piece *numbered(struct kl_allocator *allocator, struct k
     return part;
 }
 
-struct kl_piece *kl_split(struct kl_allocator *allocator, struct kl_piece *piece, uint64_t bytes)
+struct kl_piece *kl_split(struct kl_allocator *allocator, struct kl_piece *block, uint64_t bytes)
 {
-    return numbered(allocator, kl_cut_front(&allocator->store, piece, bytes));
+    return numbered(allocator, kl_cut_front(&allocator->store, block, bytes));
 }
 
-struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *piece,
+struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *block,
                                uint64_t bytes)
 {
-    return numbered(allocator, kl_cut_back(&allocator->store, piece, bytes));
+    return numbered(allocator, kl_cut_back(&allocator->store, block, bytes));
 }
 
 void kl_count_segment(struct kl_allocator *allocator, enum kl_allocator_op op,
@@ -61,9 +61,9 @@ static inline bool collects_garbage(const struct kl_allocator *allocator)
     return allocator->conf.collection_threshold > 0 && allocator->cap_bytes != KL_NO_LIMIT;
 }
 
-static inline uint64_t reach_of(const struct kl_piece *piece)
+static inline uint64_t reach_of(const struct kl_piece *block)
 {
-    return piece->bytes + (piece->next && piece->next->is_unmapped ? piece->next->bytes : 0);
+    return block->bytes + (block->next && block->next->is_unmapped ? block->next->bytes : 0);
 }
 
 /* A block that could grow into unmapped pages is kept for a request that needs them. */
@@ -107,20 +107,20 @@ static struct kl_piece *ask_driver(struct kl_allocator *allocator, struct kl_bin
     struct kl_extent extent = {kl_place_segment(&allocator->placement, segment_bytes),
                                segment_bytes};
     kl_count_segment(allocator, KL_SEGMENT_ALLOC, extent);
-    return kl_new_piece(allocator, bin, extent);
+    return kl_new_block(allocator, bin, extent);
 }
 
 static struct kl_piece *borrow(struct kl_allocator *allocator, const struct kl_bin *bin,
                                uint64_t bytes)
 {
-    struct kl_piece *piece = NULL;
-    for (size_t index = 0; index < allocator->bin_count && !piece && !bin->pool; index++) {
+    struct kl_piece *block = NULL;
+    for (size_t index = 0; index < allocator->bin_count && !block && !bin->pool; index++) {
         struct kl_bin *other = &allocator->bins[index];
         if (allocator->pools[other->pool].traits & KL_POOL_LENDS && other->stream == bin->stream &&
             other->is_small == bin->is_small)
-            piece = take_cached(allocator, other, bytes);
+            block = take_cached(allocator, other, bytes);
     }
-    return piece;
+    return block;
 }
 
 static __attribute__((noinline)) struct kl_piece *serve_miss(struct kl_allocator *allocator,
@@ -128,79 +128,79 @@ static __attribute__((noinline)) struct kl_piece *serve_miss(struct kl_allocator
 {
     if (collects_garbage(allocator))
         kl_collect_garbage(allocator);
-    struct kl_piece *piece = ask_driver(allocator, bin, bytes);
-    if (!piece)
-        piece = borrow(allocator, bin, bytes);
-    if (!piece && (allocator->may_flush || !allocator->policy.captures_keep_oversize) &&
+    struct kl_piece *block = ask_driver(allocator, bin, bytes);
+    if (!block)
+        block = borrow(allocator, bin, bytes);
+    if (!block && (allocator->may_flush || !allocator->policy.captures_keep_oversize) &&
         kl_release_oversize(allocator, bin, bytes))
-        piece = ask_driver(allocator, bin, bytes);
-    if (piece || !allocator->may_flush)
-        return piece;
+        block = ask_driver(allocator, bin, bytes);
+    if (block || !allocator->may_flush)
+        return block;
     kl_empty_cache(allocator, 0);
     allocator->retries++;
     return ask_driver(allocator, bin, bytes);
 }
 
-static inline bool should_split(const struct kl_allocator *allocator, const struct kl_piece *piece,
+static inline bool should_split(const struct kl_allocator *allocator, const struct kl_piece *block,
                                 uint64_t bytes)
 {
-    uint64_t rest = piece->bytes - bytes;
-    if (allocator->pools[piece->bin->pool].traits & KL_POOL_NEVER_SPLITS)
+    uint64_t rest = block->bytes - bytes;
+    if (allocator->pools[block->bin->pool].traits & KL_POOL_NEVER_SPLITS)
         return false;
-    if (piece->bin->is_small || allocator->conf.expandable)
+    if (block->bin->is_small || allocator->conf.expandable)
         return rest >= KL_BLOCK_GRANULE;
     return bytes < allocator->conf.max_split_bytes && rest > KL_SMALL_REQUEST_BYTES;
 }
 
-static inline struct kl_piece *hand_out(struct kl_allocator *allocator, struct kl_piece *piece,
+static inline struct kl_piece *hand_out(struct kl_allocator *allocator, struct kl_piece *block,
                                         uint64_t bytes, bool splits)
 {
     if (splits) {
-        struct kl_piece *rest = piece;
-        piece = kl_split(allocator, rest, bytes);
+        struct kl_piece *rest = block;
+        block = kl_split(allocator, rest, bytes);
         kl_make_free(allocator, rest);
     }
-    piece->in_use = true;
-    return piece;
+    block->in_use = true;
+    return block;
 }
 
 struct kl_piece *kl_allocate(struct kl_allocator *allocator, uint32_t lane, uint64_t requested)
 {
     uint64_t bytes = kl_rounded_bytes(&allocator->conf, requested);
     struct kl_bin *bin = kl_bin_of(allocator, lane, bytes <= KL_SMALL_REQUEST_BYTES);
-    struct kl_piece *piece = take_cached(allocator, bin, bytes);
-    if (!piece)
-        piece = serve_miss(allocator, bin, bytes);
-    return piece ? hand_out(allocator, piece, bytes, should_split(allocator, piece, bytes)) : NULL;
+    struct kl_piece *block = take_cached(allocator, bin, bytes);
+    if (!block)
+        block = serve_miss(allocator, bin, bytes);
+    return block ? hand_out(allocator, block, bytes, should_split(allocator, block, bytes)) : NULL;
 }
 
-void kl_release(struct kl_allocator *allocator, struct kl_piece *piece)
+void kl_release(struct kl_allocator *allocator, struct kl_piece *block)
 {
-    piece->in_use = false;
-    kl_coalesce(&allocator->store, piece);
-    kl_make_free(allocator, piece);
+    block->in_use = false;
+    kl_coalesce(&allocator->store, block);
+    kl_make_free(allocator, block);
 }
 
-struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *piece,
+struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *block,
                           struct kl_extent wanted)
 {
-    if (wanted.address > piece->address)
-        kl_make_free(allocator, kl_split(allocator, piece, wanted.address - piece->address));
-    return hand_out(allocator, piece, wanted.bytes, wanted.bytes < piece->bytes);
+    if (wanted.address > block->address)
+        kl_make_free(allocator, kl_split(allocator, block, wanted.address - block->address));
+    return hand_out(allocator, block, wanted.bytes, wanted.bytes < block->bytes);
 }
 
 struct kl_piece *kl_restore(struct kl_allocator *allocator, uint32_t lane, struct kl_extent wanted)
 {
     for (int is_small = 0; is_small < 2; is_small++) {
-        struct kl_piece *piece = kl_first_fit(kl_bin_of(allocator, lane, is_small), wanted.bytes);
-        while (piece && wanted.address - piece->address > piece->bytes - wanted.bytes)
-            piece = kl_next_free(piece);
-        if (piece) {
-            kl_remove_free_block(piece);
-            return kl_carve(allocator, piece, wanted);
+        struct kl_piece *block = kl_first_fit(kl_bin_of(allocator, lane, is_small), wanted.bytes);
+        while (block && wanted.address - block->address > block->bytes - wanted.bytes)
+            block = kl_next_free(block);
+        if (block) {
+            kl_remove_free_block(block);
+            return kl_carve(allocator, block, wanted);
         }
     }
     struct kl_bin *bin = kl_bin_of(allocator, lane, wanted.bytes <= KL_SMALL_REQUEST_BYTES);
-    struct kl_piece *piece = take_cached(allocator, bin, wanted.bytes);
-    return piece ? hand_out(allocator, piece, wanted.bytes, wanted.bytes < piece->bytes) : NULL;
+    struct kl_piece *block = take_cached(allocator, bin, wanted.bytes);
+    return block ? hand_out(allocator, block, wanted.bytes, wanted.bytes < block->bytes) : NULL;
 }

@@ -45,7 +45,7 @@ struct kl_allocator {
     struct kl_bin *bins; /* a small and a large one for each lane */
     size_t bin_count;
     struct kl_replay_pool *pools;
-    struct kl_piece_store store;
+    struct kl_block_store store;
     struct kl_placement placement;
     uint64_t serials;
     uint64_t searches; /* of the default large pool, while garbage is collected */
@@ -54,7 +54,7 @@ struct kl_allocator {
     uint64_t digest;
     uint64_t reserved_bytes;
     uint64_t peak_reserved_bytes;
-    uint64_t largest_piece_bytes;
+    uint64_t largest_block_bytes;
     uint64_t driver_allocs;
     uint64_t driver_frees;
     uint64_t retries;
@@ -67,7 +67,7 @@ static inline struct kl_bin *kl_bin_of(struct kl_allocator *allocator, uint32_t 
 
 /* NULL if it is out of memory. */
 struct kl_piece *kl_allocate(struct kl_allocator *allocator, uint32_t lane, uint64_t requested);
-void kl_release(struct kl_allocator *allocator, struct kl_piece *piece);
+void kl_release(struct kl_allocator *allocator, struct kl_piece *block);
 
 /* Takes just this range if it is free, and else the best fit, but never asks the driver. */
 struct kl_piece *kl_restore(struct kl_allocator *allocator, uint32_t lane, struct kl_extent wanted);
@@ -77,32 +77,32 @@ void kl_empty_cache(struct kl_allocator *allocator, uint32_t pool);
 
 /* The rest is between the three files, and for setting up an opening state. */
 
-struct kl_piece *kl_new_piece(struct kl_allocator *allocator, struct kl_bin *bin,
+struct kl_piece *kl_new_block(struct kl_allocator *allocator, struct kl_bin *bin,
                               struct kl_extent extent);
-struct kl_piece *kl_split(struct kl_allocator *allocator, struct kl_piece *piece, uint64_t bytes);
-struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *piece,
+struct kl_piece *kl_split(struct kl_allocator *allocator, struct kl_piece *block, uint64_t bytes);
+struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *block,
                                uint64_t bytes);
 
 /* Of a free block that is on no shelf, takes this range and shelves what is left. */
-struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *piece,
+struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *block,
                           struct kl_extent wanted);
 
 void kl_count_segment(struct kl_allocator *allocator, enum kl_allocator_op op,
                       struct kl_extent extent);
 
-static inline void kl_make_free(struct kl_allocator *allocator, struct kl_piece *piece)
+static inline void kl_make_free(struct kl_allocator *allocator, struct kl_piece *block)
 {
-    piece->idle_since = allocator->searches;
-    kl_add_free_block(piece);
+    block->idle_since = allocator->searches;
+    kl_add_free_block(block);
 }
 
 void kl_collect_garbage(struct kl_allocator *allocator);
 bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes);
 
-uint64_t kl_terminal_bytes(const struct kl_allocator *allocator, const struct kl_bin *bin);
+uint64_t kl_page_bytes(const struct kl_allocator *allocator, const struct kl_bin *bin);
 
 /* A free block of at least this size, on no shelf, or NULL. */
 struct kl_piece *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes);
-void kl_unmap(struct kl_allocator *allocator, struct kl_piece *piece);
+void kl_unmap(struct kl_allocator *allocator, struct kl_piece *block);
 
 #endif

@@ -3,72 +3,72 @@
 #include "decoder/replay/free_lists.h"
 
 enum {
-    PIECES_A_BATCH = 512
+    BLOCKS_PER_BATCH = 512
 };
 
-struct kl_piece *kl_piece_new(struct kl_piece_store *store, struct kl_piece value)
+struct kl_piece *kl_store_new_block(struct kl_block_store *store, struct kl_piece value)
 {
     if (!store->spare) {
-        struct kl_piece *batch = kl_arena_new(&store->arena, PIECES_A_BATCH * sizeof *batch);
-        for (size_t index = PIECES_A_BATCH; index--;)
-            kl_piece_drop(store, &batch[index]);
+        struct kl_piece *batch = kl_arena_new(&store->arena, BLOCKS_PER_BATCH * sizeof *batch);
+        for (size_t index = BLOCKS_PER_BATCH; index--;)
+            kl_store_drop_block(store, &batch[index]);
     }
-    struct kl_piece *piece = store->spare;
-    store->spare = piece->next;
-    *piece = value;
-    return piece;
+    struct kl_piece *block = store->spare;
+    store->spare = block->next;
+    *block = value;
+    return block;
 }
 
-struct kl_piece *kl_cut_front(struct kl_piece_store *store, struct kl_piece *piece, uint64_t bytes)
+struct kl_piece *kl_cut_front(struct kl_block_store *store, struct kl_piece *block, uint64_t bytes)
 {
-    struct kl_piece *front = kl_piece_new(store, *piece);
+    struct kl_piece *front = kl_store_new_block(store, *block);
     front->bytes = bytes;
-    front->next = piece;
+    front->next = block;
     if (front->previous)
         front->previous->next = front;
-    piece->previous = front;
-    piece->address += bytes;
-    piece->bytes -= bytes;
+    block->previous = front;
+    block->address += bytes;
+    block->bytes -= bytes;
     return front;
 }
 
-struct kl_piece *kl_cut_back(struct kl_piece_store *store, struct kl_piece *piece, uint64_t bytes)
+struct kl_piece *kl_cut_back(struct kl_block_store *store, struct kl_piece *block, uint64_t bytes)
 {
-    struct kl_piece *back = kl_piece_new(store, *piece);
+    struct kl_piece *back = kl_store_new_block(store, *block);
     back->address += bytes;
     back->bytes -= bytes;
-    back->previous = piece;
+    back->previous = block;
     if (back->next)
         back->next->previous = back;
-    piece->next = back;
-    piece->bytes = bytes;
+    block->next = back;
+    block->bytes = bytes;
     return back;
 }
 
-static inline bool can_join(const struct kl_piece *piece, const struct kl_piece *neighbour)
+static inline bool can_join(const struct kl_piece *block, const struct kl_piece *neighbour)
 {
-    return neighbour && !neighbour->in_use && neighbour->is_unmapped == piece->is_unmapped;
+    return neighbour && !neighbour->in_use && neighbour->is_unmapped == block->is_unmapped;
 }
 
-void kl_coalesce(struct kl_piece_store *store, struct kl_piece *piece)
+void kl_coalesce(struct kl_block_store *store, struct kl_piece *block)
 {
-    struct kl_piece *before = piece->previous;
-    struct kl_piece *after = piece->next;
-    if (can_join(piece, before)) {
+    struct kl_piece *before = block->previous;
+    struct kl_piece *after = block->next;
+    if (can_join(block, before)) {
         kl_remove_free_block(before);
-        piece->address = before->address;
-        piece->bytes += before->bytes;
-        piece->previous = before->previous;
-        if (piece->previous)
-            piece->previous->next = piece;
-        kl_piece_drop(store, before);
+        block->address = before->address;
+        block->bytes += before->bytes;
+        block->previous = before->previous;
+        if (block->previous)
+            block->previous->next = block;
+        kl_store_drop_block(store, before);
     }
-    if (can_join(piece, after)) {
+    if (can_join(block, after)) {
         kl_remove_free_block(after);
-        piece->bytes += after->bytes;
-        piece->next = after->next;
-        if (piece->next)
-            piece->next->previous = piece;
-        kl_piece_drop(store, after);
+        block->bytes += after->bytes;
+        block->next = after->next;
+        if (block->next)
+            block->next->previous = block;
+        kl_store_drop_block(store, after);
     }
 }

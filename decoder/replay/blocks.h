@@ -26,30 +26,30 @@ struct kl_piece {
 };
 
 /* A zeroed one is ready for use. */
-struct kl_piece_store {
+struct kl_block_store {
     struct kl_arena arena;
     struct kl_piece *spare;
 };
 
-struct kl_piece *kl_piece_new(struct kl_piece_store *store, struct kl_piece value);
+struct kl_piece *kl_store_new_block(struct kl_block_store *store, struct kl_piece value);
 
-static inline void kl_piece_drop(struct kl_piece_store *store, struct kl_piece *piece)
+static inline void kl_store_drop_block(struct kl_block_store *store, struct kl_piece *block)
 {
-    piece->next = store->spare;
-    store->spare = piece;
+    block->next = store->spare;
+    store->spare = block;
 }
 
-static inline bool kl_is_split(const struct kl_piece *piece)
+static inline bool kl_is_split(const struct kl_piece *block)
 {
-    return piece->previous || piece->next;
+    return block->previous || block->next;
 }
 
 /* Each cuts a block after `bytes`, and returns one part as a new block. It may not be on a shelf.
  */
-struct kl_piece *kl_cut_front(struct kl_piece_store *store, struct kl_piece *piece, uint64_t bytes);
-struct kl_piece *kl_cut_back(struct kl_piece_store *store, struct kl_piece *piece, uint64_t bytes);
+struct kl_piece *kl_cut_front(struct kl_block_store *store, struct kl_piece *block, uint64_t bytes);
+struct kl_piece *kl_cut_back(struct kl_block_store *store, struct kl_piece *block, uint64_t bytes);
 
 /* Absorbs each neighbour that is free, and mapped or unmapped alike. It may not be on a shelf. */
-void kl_coalesce(struct kl_piece_store *store, struct kl_piece *piece);
+void kl_coalesce(struct kl_block_store *store, struct kl_piece *block);
 
 #endif

@@ -34,97 +34,97 @@ static inline bool comes_before(const struct kl_piece *one, const struct kl_piec
                                         : one->address < other->address;
 }
 
-static inline uint64_t priority_of(const struct kl_piece *piece)
+static inline uint64_t priority_of(const struct kl_piece *block)
 {
-    return (uintptr_t)piece * 0x9e3779b97f4a7c15;
+    return (uintptr_t)block * 0x9e3779b97f4a7c15;
 }
 
 /* Puts `successor`, which may be NULL, where `piece` hangs. */
-static inline void hand_over(const struct kl_piece *piece, struct kl_piece *successor)
+static inline void replace_node(const struct kl_piece *block, struct kl_piece *successor)
 {
-    struct kl_piece *parent = piece->parent;
-    *(parent ? &parent->child[parent->child[1] == piece]
-             : &piece->bin->free_lists->root[piece->free_list]) = successor;
+    struct kl_piece *parent = block->parent;
+    *(parent ? &parent->child[parent->child[1] == block]
+             : &block->bin->free_lists->root[block->free_list]) = successor;
     if (successor)
         successor->parent = parent;
 }
 
-static inline void lift(struct kl_piece *piece)
+static inline void rotate_up(struct kl_piece *block)
 {
-    struct kl_piece *parent = piece->parent;
-    bool side = parent->child[1] == piece;
-    struct kl_piece *inner = piece->child[!side];
-    hand_over(parent, piece);
+    struct kl_piece *parent = block->parent;
+    bool side = parent->child[1] == block;
+    struct kl_piece *inner = block->child[!side];
+    replace_node(parent, block);
     parent->child[side] = inner;
     if (inner)
         inner->parent = parent;
-    piece->child[!side] = parent;
-    parent->parent = piece;
+    block->child[!side] = parent;
+    parent->parent = block;
 }
 
-static __attribute__((noinline)) void add_unmapped(struct kl_piece *piece)
+static __attribute__((noinline)) void add_unmapped(struct kl_piece *block)
 {
-    struct kl_bin *bin = piece->bin;
+    struct kl_bin *bin = block->bin;
     /* NOLINTNEXTLINE(bugprone-sizeof-expression): a list of pointers */
     struct kl_piece **at = KL_PUSH(&bin->unmapped);
-    for (; at > bin->unmapped.item && at[-1]->address > piece->address; at--)
+    for (; at > bin->unmapped.item && at[-1]->address > block->address; at--)
         at[0] = at[-1];
-    *at = piece;
+    *at = block;
 }
 
-static __attribute__((noinline)) void unshelve_unmapped(const struct kl_piece *piece)
+static __attribute__((noinline)) void remove_unmapped(const struct kl_piece *block)
 {
-    struct kl_bin *bin = piece->bin;
+    struct kl_bin *bin = block->bin;
     size_t place = 0;
-    while (bin->unmapped.item[place] != piece)
+    while (bin->unmapped.item[place] != block)
         place++;
     for (bin->unmapped.count--; place < bin->unmapped.count; place++)
         bin->unmapped.item[place] = bin->unmapped.item[place + 1];
 }
 
-void kl_add_free_block(struct kl_piece *piece)
+void kl_add_free_block(struct kl_piece *block)
 {
-    struct kl_bin *bin = piece->bin;
-    if (piece->is_unmapped) {
-        add_unmapped(piece);
+    struct kl_bin *bin = block->bin;
+    if (block->is_unmapped) {
+        add_unmapped(block);
         return;
     }
     if (!bin->free_lists)
         bin->free_lists = kl_new(1, sizeof *bin->free_lists);
-    unsigned free_list = free_list_of(piece->bytes);
+    unsigned free_list = free_list_of(block->bytes);
     struct kl_piece *parent = NULL;
     struct kl_piece **link = &bin->free_lists->root[free_list];
-    for (; *link; link = &parent->child[comes_before(parent, piece)])
+    for (; *link; link = &parent->child[comes_before(parent, block)])
         parent = *link;
-    *link = piece;
-    piece->free_list = (uint16_t)free_list;
-    piece->parent = parent;
-    piece->child[0] = piece->child[1] = NULL;
+    *link = block;
+    block->free_list = (uint16_t)free_list;
+    block->parent = parent;
+    block->child[0] = block->child[1] = NULL;
     bin->free_lists->filled[free_list / WORD_BITS] |= (uint64_t)1 << free_list % WORD_BITS;
-    while (piece->parent && priority_of(piece) > priority_of(piece->parent))
-        lift(piece);
+    while (block->parent && priority_of(block) > priority_of(block->parent))
+        rotate_up(block);
 }
 
-void kl_remove_free_block(struct kl_piece *piece)
+void kl_remove_free_block(struct kl_piece *block)
 {
-    struct kl_piece **child = piece->child;
-    if (piece->is_unmapped) {
-        unshelve_unmapped(piece);
+    struct kl_piece **child = block->child;
+    if (block->is_unmapped) {
+        remove_unmapped(block);
         return;
     }
     while (child[0] && child[1])
-        lift(child[priority_of(child[1]) > priority_of(child[0])]);
-    hand_over(piece, child[!child[0]]);
-    struct kl_free_lists *free_lists = piece->bin->free_lists;
-    free_lists->filled[piece->free_list / WORD_BITS] ^=
-        (uint64_t)!free_lists->root[piece->free_list] << piece->free_list % WORD_BITS;
+        rotate_up(child[priority_of(child[1]) > priority_of(child[0])]);
+    replace_node(block, child[!child[0]]);
+    struct kl_free_lists *free_lists = block->bin->free_lists;
+    free_lists->filled[block->free_list / WORD_BITS] ^=
+        (uint64_t)!free_lists->root[block->free_list] << block->free_list % WORD_BITS;
 }
 
-static inline struct kl_piece *outermost(struct kl_piece *piece, bool side)
+static inline struct kl_piece *outermost(struct kl_piece *block, bool side)
 {
-    while (piece->child[side])
-        piece = piece->child[side];
-    return piece;
+    while (block->child[side])
+        block = block->child[side];
+    return block;
 }
 
 static inline struct kl_piece *first_from(const struct kl_free_lists *free_lists,
@@ -155,32 +155,32 @@ struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes)
     struct kl_piece *fit = NULL;
     if (!bin->free_lists)
         return NULL;
-    for (struct kl_piece *piece = bin->free_lists->root[free_list]; piece;
-         piece = piece->child[piece->bytes < bytes])
-        fit = piece->bytes < bytes ? fit : piece;
+    for (struct kl_piece *block = bin->free_lists->root[free_list]; block;
+         block = block->child[block->bytes < bytes])
+        fit = block->bytes < bytes ? fit : block;
     return fit ? fit : first_from(bin->free_lists, free_list + 1);
 }
 
 /* On the same shelf. */
-static inline struct kl_piece *beside(const struct kl_piece *piece, bool side)
+static inline struct kl_piece *beside(const struct kl_piece *block, bool side)
 {
-    if (piece->child[side])
-        return outermost(piece->child[side], !side);
-    while (piece->parent && piece->parent->child[side] == piece)
-        piece = piece->parent;
-    return piece->parent;
+    if (block->child[side])
+        return outermost(block->child[side], !side);
+    while (block->parent && block->parent->child[side] == block)
+        block = block->parent;
+    return block->parent;
 }
 
-struct kl_piece *kl_next_free(const struct kl_piece *piece)
+struct kl_piece *kl_next_free(const struct kl_piece *block)
 {
-    struct kl_piece *next = beside(piece, 1);
-    return next ? next : first_from(piece->bin->free_lists, piece->free_list + 1U);
+    struct kl_piece *next = beside(block, 1);
+    return next ? next : first_from(block->bin->free_lists, block->free_list + 1U);
 }
 
-struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *piece)
+struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *block)
 {
-    struct kl_piece *before = piece ? beside(piece, 0) : NULL;
-    return before ? before : last_below(bin->free_lists, piece ? piece->free_list : FREE_LISTS);
+    struct kl_piece *before = block ? beside(block, 0) : NULL;
+    return before ? before : last_below(bin->free_lists, block ? block->free_list : FREE_LISTS);
 }
 
 void kl_bin_free(struct kl_bin *bin)

@@ -16,14 +16,14 @@ struct kl_bin {
 void kl_bin_free(struct kl_bin *bin);
 
 /* Into or out of its bin, mapped or not. */
-void kl_add_free_block(struct kl_piece *piece);
-void kl_remove_free_block(struct kl_piece *piece);
+void kl_add_free_block(struct kl_piece *block);
+void kl_remove_free_block(struct kl_piece *block);
 
 /* These see only mapped blocks, and give NULL where there is none. */
 struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes);
-struct kl_piece *kl_next_free(const struct kl_piece *piece);
+struct kl_piece *kl_next_free(const struct kl_piece *block);
 
 /* Before NULL comes the largest. */
-struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *piece);
+struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *block);
 
 #endif

@@ -6,7 +6,7 @@
 struct birth {
     int64_t ns;
     uint64_t rank; /* decides where the times do not */
-    const struct kl_opening_segment *segment;
+    const struct kl_initial_segment *segment;
     const struct kl_cache_block *block; /* NULL for the segment itself */
 };
 
@@ -27,13 +27,13 @@ static struct birth *births_of(const struct kl_replay_script *script, bool desce
                                bool with_blocks, size_t *count)
 {
     size_t segment_count = script->opening_segments.count;
-    *count = segment_count + (with_blocks ? script->opening_blocks.count : 0);
+    *count = segment_count + (with_blocks ? script->initial_blocks.count : 0);
     struct birth *births = kl_new(*count, sizeof *births);
     for (size_t index = 0; index < *count; index++) {
-        const struct kl_opening_block *held =
-            index < segment_count ? NULL : &script->opening_blocks.item[index - segment_count];
+        const struct kl_initial_block *held =
+            index < segment_count ? NULL : &script->initial_blocks.item[index - segment_count];
         size_t place = held ? held->segment : index;
-        const struct kl_opening_segment *segment = &script->opening_segments.item[place];
+        const struct kl_initial_segment *segment = &script->opening_segments.item[place];
         bool reversed = descends && !segment->segment.is_page;
         births[index] = (struct birth){held ? held->block.born_ns : segment->segment.born_ns,
                                        reversed ? segment_count - place : place, segment,
@@ -43,57 +43,57 @@ static struct birth *births_of(const struct kl_replay_script *script, bool desce
     return births;
 }
 
-static struct kl_bin *bin_of(struct kl_allocator *allocator, const struct kl_opening_segment *held)
+static struct kl_bin *bin_of(struct kl_allocator *allocator, const struct kl_initial_segment *held)
 {
     return kl_bin_of(allocator, held->lane, held->segment.bytes == KL_SMALL_SEGMENT_BYTES);
 }
 
 /* The unmapped block that a page lies in, which is a new range if there is none. */
 static struct kl_piece *unmapped_around(struct kl_allocator *allocator,
-                                        const struct kl_opening_segment *page)
+                                        const struct kl_initial_segment *page)
 {
     struct kl_bin *bin = bin_of(allocator, page);
     uint64_t address = page->segment.address;
     for (size_t index = 0; index < bin->unmapped.count; index++) {
-        struct kl_piece *piece = bin->unmapped.item[index];
-        if (address >= piece->address &&
-            address + page->segment.bytes <= piece->address + piece->bytes) {
-            kl_remove_free_block(piece);
-            return piece;
+        struct kl_piece *block = bin->unmapped.item[index];
+        if (address >= block->address &&
+            address + page->segment.bytes <= block->address + block->bytes) {
+            kl_remove_free_block(block);
+            return block;
         }
     }
     uint64_t length = kl_round_up(allocator->range_bytes, page->segment.bytes);
     uint64_t start =
         address + page->segment.bytes - page->range_start <= length ? page->range_start : address;
-    struct kl_piece *range = kl_new_piece(allocator, bin, (struct kl_extent){start, length});
+    struct kl_piece *range = kl_new_block(allocator, bin, (struct kl_extent){start, length});
     range->is_expandable = range->is_unmapped = true;
     range->range_start = start;
     return range;
 }
 
-static void restore_segment(struct kl_allocator *allocator, const struct kl_opening_segment *held)
+static void restore_segment(struct kl_allocator *allocator, const struct kl_initial_segment *held)
 {
     struct kl_extent extent = {held->segment.address, held->segment.bytes};
     allocator->reserved_bytes += extent.bytes;
     if (!held->segment.is_page) {
         kl_occupy(&allocator->placement, extent);
-        kl_make_free(allocator, kl_new_piece(allocator, bin_of(allocator, held), extent));
+        kl_make_free(allocator, kl_new_block(allocator, bin_of(allocator, held), extent));
         return;
     }
-    struct kl_piece *piece = unmapped_around(allocator, held);
-    if (piece->address < extent.address)
-        kl_add_free_block(kl_split(allocator, piece, extent.address - piece->address));
-    if (extent.bytes < piece->bytes)
-        kl_add_free_block(kl_split_back(allocator, piece, extent.bytes));
-    piece->is_unmapped = false;
-    kl_coalesce(&allocator->store, piece);
-    kl_make_free(allocator, piece);
+    struct kl_piece *block = unmapped_around(allocator, held);
+    if (block->address < extent.address)
+        kl_add_free_block(kl_split(allocator, block, extent.address - block->address));
+    if (extent.bytes < block->bytes)
+        kl_add_free_block(kl_split_back(allocator, block, extent.bytes));
+    block->is_unmapped = false;
+    kl_coalesce(&allocator->store, block);
+    kl_make_free(allocator, block);
 }
 
-static bool holds(const struct kl_piece *piece, struct kl_extent extent)
+static bool holds(const struct kl_piece *block, struct kl_extent extent)
 {
-    return piece && !piece->in_use && !piece->is_unmapped && extent.address >= piece->address &&
-           extent.address + extent.bytes <= piece->address + piece->bytes;
+    return block && !block->in_use && !block->is_unmapped && extent.address >= block->address &&
+           extent.address + extent.bytes <= block->address + block->bytes;
 }
 
 static void restore(struct kl_allocator *allocator, const struct kl_replay_script *script,
@@ -108,8 +108,8 @@ static void restore(struct kl_allocator *allocator, const struct kl_replay_scrip
     free(births);
     /* Blocks come by address, so most lie just after the one before. */
     struct kl_piece *last = NULL;
-    for (size_t index = 0; index < script->opening_blocks.count; index++) {
-        const struct kl_opening_block *held = &script->opening_blocks.item[index];
+    for (size_t index = 0; index < script->initial_blocks.count; index++) {
+        const struct kl_initial_block *held = &script->initial_blocks.item[index];
         struct kl_extent extent = {held->block.address, held->block.bytes};
         if (only_private && !held->block.pool)
             continue;
@@ -124,13 +124,13 @@ static void restore(struct kl_allocator *allocator, const struct kl_replay_scrip
     allocator->peak_reserved_bytes = allocator->reserved_bytes;
 }
 
-void kl_open_as_recorded(struct kl_allocator *allocator, const struct kl_replay_script *script,
+void kl_init_as_recorded(struct kl_allocator *allocator, const struct kl_replay_script *script,
                          struct kl_piece **slots)
 {
     restore(allocator, script, false, slots);
 }
 
-bool kl_open_rebuilt(struct kl_allocator *allocator, const struct kl_replay_script *script,
+bool kl_init_rebuilt(struct kl_allocator *allocator, const struct kl_replay_script *script,
                      const uint32_t *lanes, struct kl_piece **slots)
 {
     size_t count = 0;
@@ -143,14 +143,14 @@ bool kl_open_rebuilt(struct kl_allocator *allocator, const struct kl_replay_scri
                                segment->bytes != script->conf.large_segment_bytes;
         if (segment->pool || !(birth->block || had_own_request))
             continue;
-        struct kl_piece *piece =
+        struct kl_piece *block =
             kl_allocate(allocator, lanes[birth->segment->lane],
                         birth->block ? birth->block->requested_bytes : segment->bytes);
-        fits = piece != NULL;
+        fits = block != NULL;
         if (birth->block)
-            slots[birth->block->slot] = piece;
-        else if (piece)
-            kl_release(allocator, piece);
+            slots[birth->block->slot] = block;
+        else if (block)
+            kl_release(allocator, block);
     }
     free(births);
     return fits;

@@ -6,14 +6,14 @@
 #include "decoder/replay/allocator.h"
 
 /* Lays memory out just as it was. That is right only for the recorded settings. */
-void kl_open_as_recorded(struct kl_allocator *allocator, const struct kl_replay_script *script,
+void kl_init_as_recorded(struct kl_allocator *allocator, const struct kl_replay_script *script,
                          struct kl_piece **slots);
 
 /* Asks again for as much of the past as is known: each block that is still alive, and for each
  * large segment the request that made it, which is then freed. Private pools stay as they were,
  * since a graph's requests never recur. `lanes` maps the recorded ones. False if it does not fit.
  */
-bool kl_open_rebuilt(struct kl_allocator *allocator, const struct kl_replay_script *script,
+bool kl_init_rebuilt(struct kl_allocator *allocator, const struct kl_replay_script *script,
                      const uint32_t *lanes, struct kl_piece **slots);
 
 #endif

@@ -3,18 +3,18 @@
 
 #include "decoder/replay/allocator.h"
 
-static bool is_whole_segment(const struct kl_piece *piece)
+static bool is_whole_segment(const struct kl_piece *block)
 {
-    return !kl_is_split(piece) && !piece->is_expandable;
+    return !kl_is_split(block) && !block->is_expandable;
 }
 
-static uint64_t release_segment(struct kl_allocator *allocator, struct kl_piece *piece)
+static uint64_t release_segment(struct kl_allocator *allocator, struct kl_piece *block)
 {
-    struct kl_extent extent = {piece->address, piece->bytes};
-    kl_remove_free_block(piece);
+    struct kl_extent extent = {block->address, block->bytes};
+    kl_remove_free_block(block);
     kl_count_segment(allocator, KL_SEGMENT_FREE, extent);
     kl_vacate(&allocator->placement, extent.address);
-    kl_piece_drop(&allocator->store, piece);
+    kl_store_drop_block(&allocator->store, block);
     return extent.bytes;
 }
 
@@ -32,12 +32,12 @@ static uint64_t sweep(struct kl_allocator *allocator, double least_age, struct a
     for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count;
          bin++) {
         struct kl_piece *next = bin->pool || bin->is_small ? NULL : kl_first_fit(bin, 0);
-        for (struct kl_piece *piece = next; piece; piece = next) {
-            next = kl_next_free(piece);
-            uint64_t age = allocator->searches - piece->idle_since;
-            if (is_whole_segment(piece) && (double)age >= least_age) {
-                freed += release_segment(allocator, piece);
-            } else if (!kl_is_split(piece)) {
+        for (struct kl_piece *block = next; block; block = next) {
+            next = kl_next_free(block);
+            uint64_t age = allocator->searches - block->idle_since;
+            if (is_whole_segment(block) && (double)age >= least_age) {
+                freed += release_segment(allocator, block);
+            } else if (!kl_is_split(block)) {
                 left->sum += age;
                 left->count++;
             }
@@ -72,11 +72,11 @@ bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uin
         return release_segment(allocator, fit) != 0;
     uint64_t freed = 0;
     struct kl_piece *next = kl_free_before(bin, fit);
-    for (struct kl_piece *piece = next; piece && piece->bytes >= oversize && freed < wanted;
-         piece = next) {
-        next = kl_free_before(bin, piece);
-        if (is_whole_segment(piece))
-            freed += release_segment(allocator, piece);
+    for (struct kl_piece *block = next; block && block->bytes >= oversize && freed < wanted;
+         block = next) {
+        next = kl_free_before(bin, block);
+        if (is_whole_segment(block))
+            freed += release_segment(allocator, block);
     }
     return freed >= wanted;
 }
@@ -85,12 +85,12 @@ static void empty_bin(struct kl_allocator *allocator, struct kl_bin *bin)
 {
     KL_LIST(struct kl_piece *) expandable = {0};
     struct kl_piece *next = kl_first_fit(bin, 0);
-    for (struct kl_piece *piece = next; piece; piece = next) {
-        next = kl_next_free(piece);
-        if (piece->is_expandable)
-            *KL_PUSH(&expandable) = piece; /* NOLINT(bugprone-sizeof-expression): of pointers */
-        else if (!kl_is_split(piece))
-            release_segment(allocator, piece);
+    for (struct kl_piece *block = next; block; block = next) {
+        next = kl_next_free(block);
+        if (block->is_expandable)
+            *KL_PUSH(&expandable) = block; /* NOLINT(bugprone-sizeof-expression): of pointers */
+        else if (!kl_is_split(block))
+            release_segment(allocator, block);
     }
     for (size_t index = 0; index < expandable.count; index++)
         kl_unmap(allocator, expandable.item[index]);

@@ -4,7 +4,7 @@
 
 #include "decoder/replay/initial_state.h"
 
-#define UNKNOWN_CARD_BYTES ((uint64_t)1 << 40)
+#define UNKNOWN_GPU_BYTES ((uint64_t)1 << 40)
 #define ROOM_BELOW_ANCHOR ((uint64_t)1 << 44)
 
 struct replay {
@@ -15,7 +15,7 @@ struct replay {
     uint64_t total_bytes;
     struct kl_outcome outcome;
 
-    struct kl_piece **piece; /* by slot; NULL once it is freed */
+    struct kl_piece **block; /* by slot; NULL once it is freed */
     bool *is_deferred;
     struct kl_slots slots;
     uint32_t *lane_of; /* by the recorded lane */
@@ -31,9 +31,9 @@ struct replay {
 
 static inline void release_slot(struct replay *replay, uint64_t slot)
 {
-    if (replay->piece[slot])
-        kl_release(&replay->allocator, replay->piece[slot]);
-    replay->piece[slot] = NULL;
+    if (replay->block[slot])
+        kl_release(&replay->allocator, replay->block[slot]);
+    replay->block[slot] = NULL;
     replay->deferred_count -= replay->is_deferred[slot];
     replay->is_deferred[slot] = false;
 }
@@ -42,7 +42,7 @@ static void await_streams(struct kl_allocator *allocator, uint32_t pool)
 {
     struct replay *replay = (struct replay *)allocator;
     for (uint32_t slot = 0; slot < replay->slots.count && replay->deferred_count; slot++) {
-        if (replay->is_deferred[slot] && (!pool || replay->piece[slot]->bin->pool == pool))
+        if (replay->is_deferred[slot] && (!pool || replay->block[slot]->bin->pool == pool))
             release_slot(replay, slot);
     }
 }
@@ -51,7 +51,7 @@ static void defer(struct replay *replay, uint64_t slot)
 {
     if (replay->trial->suppositions & KL_FREES_AT_ONCE) {
         release_slot(replay, slot);
-    } else if (replay->piece[slot]) {
+    } else if (replay->block[slot]) {
         replay->is_deferred[slot] = true;
         replay->deferred_count++;
     }
@@ -122,9 +122,10 @@ static void set_up(struct replay *replay)
 {
     const struct kl_replay_script *script = replay->script;
     const struct kl_trial *trial = replay->trial;
-    uint64_t card =
+    uint64_t gpu_bytes =
         trial->limit_bytes > replay->total_bytes ? trial->limit_bytes : replay->total_bytes;
-    card = replay->total_bytes && card < UNKNOWN_CARD_BYTES ? card : UNKNOWN_CARD_BYTES;
+    gpu_bytes =
+        replay->total_bytes && gpu_bytes < UNKNOWN_GPU_BYTES ? gpu_bytes : UNKNOWN_GPU_BYTES;
     bool descends = (script->ascents < 0) != trial->places_other_way;
     uint64_t lowest = script->highest_address ? script->lowest_address : 0;
     uint64_t highest =
@@ -133,7 +134,7 @@ static void set_up(struct replay *replay)
         .policy = kl_policy_of(trial->release),
         .conf = trial->conf ? *trial->conf : script->conf,
         .cap_bytes = trial->limit_bytes ? trial->limit_bytes : KL_NO_LIMIT,
-        .range_bytes = card + card / 8,
+        .range_bytes = gpu_bytes + gpu_bytes / 8,
         .may_flush = true,
         .await_streams = await_streams,
         .pools = kl_new(script->pools.count + 1, sizeof *replay->allocator.pools),
@@ -143,7 +144,7 @@ static void set_up(struct replay *replay)
         replay->allocator.pools[pool].users = 1;
     if (replay->allocator.conf.memory_fraction > 0)
         set_fraction(replay, replay->allocator.conf.memory_fraction);
-    replay->piece = (struct kl_piece **)kl_new(script->slots.count, sizeof(void *));
+    replay->block = (struct kl_piece **)kl_new(script->slots.count, sizeof(void *));
     replay->is_deferred = kl_new(script->slots.count, sizeof *replay->is_deferred);
     replay->cursor.spool = &script->spool;
     replay->ceiling_bytes = first_ceiling(replay);
@@ -162,7 +163,7 @@ static void tear_down(struct replay *replay)
     free(allocator->placement.taken.item);
     free(allocator->placement.offers.item);
     kl_arena_free(&allocator->store.arena);
-    free((void *)replay->piece);
+    free((void *)replay->block);
     free(replay->is_deferred);
     free(replay->slots.spare.item);
     free(replay->lane_of);
@@ -176,20 +177,20 @@ static uint64_t limit_of(const struct kl_allocator *allocator)
 }
 
 /* What was asked of the driver before the window is not counted, since the recording's is not. */
-static void open_state(struct replay *replay)
+static void load_initial_state(struct replay *replay)
 {
     const struct kl_replay_script *script = replay->script;
     struct kl_allocator *allocator = &replay->allocator;
-    replay->slots.count = (uint32_t)script->opening_blocks.count;
+    replay->slots.count = (uint32_t)script->initial_blocks.count;
     if (!replay->trial->is_rebuilt)
-        kl_open_as_recorded(allocator, script, replay->piece);
-    else if (!kl_open_rebuilt(allocator, script, replay->lane_of, replay->piece))
+        kl_init_as_recorded(allocator, script, replay->block);
+    else if (!kl_init_rebuilt(allocator, script, replay->lane_of, replay->block))
         replay->outcome.fails_anew = true;
     replay->outcome.failed_allocs += replay->outcome.fails_anew;
     allocator->driver_allocs = allocator->driver_frees = allocator->retries = 0;
-    for (size_t index = 0; index < script->opening_blocks.count; index++) {
-        if (script->opening_blocks.item[index].block.freed)
-            defer(replay, script->opening_blocks.item[index].block.slot);
+    for (size_t index = 0; index < script->initial_blocks.count; index++) {
+        if (script->initial_blocks.item[index].block.freed)
+            defer(replay, script->initial_blocks.item[index].block.slot);
     }
 }
 
@@ -204,12 +205,12 @@ static void change_settings(struct replay *replay, uint64_t id)
     kl_arena_free(&arena);
 }
 
-static void apply_rarity(struct replay *replay, uint64_t what, uint64_t value)
+static void apply_rare_op(struct replay *replay, uint64_t what, uint64_t value)
 {
     double fraction = 0;
     memcpy(&fraction, &value, sizeof fraction);
-    if (what == KL_SCRIPT_OPENING)
-        open_state(replay);
+    if (what == KL_SCRIPT_INITIAL_STATE)
+        load_initial_state(replay);
     else if (what == KL_SCRIPT_SETTINGS)
         change_settings(replay, value);
     else if (what == KL_SCRIPT_FRACTION)
@@ -243,21 +244,21 @@ static void note_failed_alloc(struct replay *replay, uint64_t bytes, uint64_t st
     replay->outcome.failed_stack = (uint32_t)stack;
 }
 
-static inline void grant(struct replay *replay, struct kl_piece *piece)
+static inline void grant(struct replay *replay, struct kl_piece *block)
 {
     struct kl_allocator *allocator = &replay->allocator;
-    replay->piece[kl_take_slot(&replay->slots)] = piece;
+    replay->block[kl_take_slot(&replay->slots)] = block;
     allocator->digest +=
-        kl_digest_of(allocator->requests++, KL_TENSOR_ALLOC, piece ? piece->address : 0, 0);
+        kl_digest_of(allocator->requests++, KL_TENSOR_ALLOC, block ? block->address : 0, 0);
     kl_drop_offers(&allocator->placement);
 }
 
 static inline void request(struct replay *replay, uint64_t bytes)
 {
     uint64_t stack = kl_spool_get(&replay->cursor);
-    struct kl_piece *piece = kl_allocate(&replay->allocator, replay->lane, bytes);
-    grant(replay, piece);
-    if (piece)
+    struct kl_piece *block = kl_allocate(&replay->allocator, replay->lane, bytes);
+    grant(replay, block);
+    if (block)
         return;
     note_failed_alloc(replay, bytes, stack);
     replay->outcome.fails_anew = true;
@@ -268,16 +269,16 @@ static void request_again(struct replay *replay, uint64_t bytes)
 {
     struct kl_allocator *allocator = &replay->allocator;
     uint64_t stack = kl_spool_get(&replay->cursor);
-    struct kl_piece *piece = kl_allocate(allocator, replay->lane, bytes);
+    struct kl_piece *block = kl_allocate(allocator, replay->lane, bytes);
     uint64_t limit = limit_of(allocator);
     allocator->requests++;
     kl_drop_offers(&allocator->placement);
-    replay->outcome.serves_last_failed_alloc = piece != NULL;
+    replay->outcome.serves_last_failed_alloc = block != NULL;
     replay->outcome.spare_bytes =
         limit > allocator->reserved_bytes ? limit - allocator->reserved_bytes : 0;
-    replay->outcome.matches &= !piece;
-    if (piece)
-        kl_release(allocator, piece);
+    replay->outcome.matches &= !block;
+    if (block)
+        kl_release(allocator, block);
     else
         note_failed_alloc(replay, bytes, stack);
 }
@@ -337,7 +338,7 @@ static inline void apply(struct replay *replay, enum kl_script_op op, uint64_t v
         apply_pool(replay, value);
         break;
     default:
-        apply_rarity(replay, value, kl_spool_get(&replay->cursor));
+        apply_rare_op(replay, value, kl_spool_get(&replay->cursor));
     }
 }
 
@@ -375,7 +376,7 @@ struct kl_outcome kl_replay(const struct kl_trace *trace, const struct kl_device
     struct kl_outcome outcome = replay->outcome;
     outcome.matches &= !outcome.fails_anew;
     outcome.peak_reserved_bytes = allocator->peak_reserved_bytes;
-    outcome.largest_piece_bytes = allocator->largest_piece_bytes;
+    outcome.largest_block_bytes = allocator->largest_block_bytes;
     outcome.limit_bytes = limit_of(allocator);
     outcome.has_cap = allocator->cap_bytes != KL_NO_LIMIT;
     outcome.driver_allocs = allocator->driver_allocs;

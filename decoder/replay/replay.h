@@ -32,7 +32,7 @@ struct kl_trial {
 struct kl_outcome {
     uint64_t peak_reserved_bytes;
     uint64_t limit_bytes; /* at the end; UINT64_MAX if none is known */
-    uint64_t largest_piece_bytes;
+    uint64_t largest_block_bytes;
     uint64_t driver_allocs;
     uint64_t driver_frees;
     uint64_t retries;

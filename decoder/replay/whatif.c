@@ -30,7 +30,7 @@ const char *kl_against_replay(const struct kl_trace *trace, const struct kl_devi
 }
 
 /* What the segments show counts for more than what the settings say. */
-static void settle_expandable(struct kl_whatif *whatif)
+static void check_expandable(struct kl_whatif *whatif)
 {
     const struct kl_replay_script *script = &whatif->memory->script;
     bool was_asked = script->conf.expandable;
@@ -87,7 +87,7 @@ void kl_whatif_begin(struct kl_whatif *whatif)
     whatif->recorded_text = kl_keep(whatif->arena, text ? text : "");
     whatif->recorded_conf = script->conf;
     whatif->opens_mid_run = script->opening_segments.count != 0;
-    settle_expandable(whatif);
+    check_expandable(whatif);
     find_baseline(whatif);
     uint64_t recorded = script->peak_reserved_bytes;
     uint64_t replayed = whatif->baseline.peak_reserved_bytes;
@@ -143,7 +143,7 @@ static struct kl_trial trial_of(const struct kl_whatif *whatif,
 /* A limit on splitting does nothing while every block is below it. */
 static bool is_as_control(const struct kl_whatif *whatif, struct kl_conf conf)
 {
-    uint64_t largest = whatif->control.largest_piece_bytes;
+    uint64_t largest = whatif->control.largest_block_bytes;
     if (whatif->memory->script.changes_settings || conf.max_split_bytes <= largest)
         return false;
     conf.max_split_bytes = KL_NO_MAX_SPLIT;

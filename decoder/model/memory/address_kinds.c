@@ -54,14 +54,14 @@ const struct kl_address_range *kl_address_range_of(const kl_addresses *addresses
 /* With neither end known to be a device's, both may be memory that has no record, as a graph's. */
 void kl_addresses_classify(const kl_addresses *addresses, struct kl_record *copy)
 {
-    const struct kl_address_range *group =
+    const struct kl_address_range *source =
         kl_address_range_of(addresses, copy->field[KL_COPY_SOURCE]);
     const struct kl_address_range *target = kl_address_range_of(addresses, copy->field[KL_ADDRESS]);
-    bool from_device = group && !group->is_pinned;
+    bool from_device = source && !source->is_pinned;
     bool to_device = target && !target->is_pinned;
     if (copy->op == KL_COPY_UNIFIED)
         copy->op = from_device == to_device ? KL_COPY_ON_DEVICE
                                             : (to_device ? KL_COPY_TO_DEVICE : KL_COPY_TO_HOST);
-    if ((copy->op == KL_COPY_TO_DEVICE && !group) || (copy->op == KL_COPY_TO_HOST && !target))
+    if ((copy->op == KL_COPY_TO_DEVICE && !source) || (copy->op == KL_COPY_TO_HOST && !target))
         copy->flags |= KL_PAGEABLE;
 }

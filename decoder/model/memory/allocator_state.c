@@ -72,7 +72,7 @@ static bool occupy(struct kl_cache *cache, struct kl_cache_block *block, bool ta
     return true;
 }
 
-static inline void set_block_aside(struct kl_cache *cache, struct kl_cache_block *block)
+static inline void retire_block(struct kl_cache *cache, struct kl_cache_block *block)
 {
     block->died = cache->ordinal;
     if (cache->series)
@@ -88,7 +88,7 @@ static inline void set_block_aside(struct kl_cache *cache, struct kl_cache_block
     }
 }
 
-static void set_segment_aside(struct kl_cache *cache, const struct kl_segment *segment)
+static void retire_segment(struct kl_cache *cache, const struct kl_segment *segment)
 {
     if (cache->series)
         kl_usage_add_lifetime(cache->series,
@@ -101,17 +101,17 @@ static void set_segment_aside(struct kl_cache *cache, const struct kl_segment *s
     }
 }
 
-static void set_all_aside(struct kl_cache *cache)
+static void retire_all(struct kl_cache *cache)
 {
     cache->ordinal++;
     cache->touched = NULL;
     for (size_t index = 0; index < cache->blocks.count; index++) {
         struct kl_cache_block *block = kl_table_at(&cache->blocks, index);
         block->waited_ns = 0;
-        set_block_aside(cache, block);
+        retire_block(cache, block);
     }
     for (size_t index = 0; index < cache->segments.count; index++)
-        set_segment_aside(cache, &cache->segments.item[index]);
+        retire_segment(cache, &cache->segments.item[index]);
     kl_table_clear(&cache->blocks);
     cache->segments.count = 0;
     cache->usage = (struct kl_cache_breakdown){0};
@@ -208,7 +208,7 @@ static bool release(struct kl_cache *cache, const struct kl_event *event, bool c
     cache->usage.pending_bytes -= block->bytes;
     bool fitted = cache->reports_only || occupy(cache, block, false);
     block->waited_ns = event->ns - block->waited_ns;
-    set_block_aside(cache, block);
+    retire_block(cache, block);
     cache->gone = *block;
     cache->touched = &cache->gone;
     kl_table_remove(&cache->blocks, block);
@@ -282,7 +282,7 @@ static bool remove_segments(struct kl_cache *cache, uint64_t address, uint64_t b
     for (size_t index = first; index < end; index++) {
         const struct kl_segment *segment = &cache->segments.item[index];
         *free_part(&cache->usage, segment) -= segment->bytes;
-        set_segment_aside(cache, segment);
+        retire_segment(cache, segment);
         cache->released_pool = segment->pool;
     }
     memmove(&cache->segments.item[first], &cache->segments.item[end],
@@ -355,14 +355,14 @@ void kl_cache_apply(struct kl_cache *cache, const struct kl_event *event)
 
 void kl_cache_invalidate(struct kl_cache *cache)
 {
-    set_all_aside(cache);
+    retire_all(cache);
     cache->valid = false;
     cache->was_ever_invalid = true;
 }
 
 void kl_cache_begin_state(struct kl_cache *cache)
 {
-    set_all_aside(cache);
+    retire_all(cache);
     cache->valid = true;
     cache->has_sequence = false;
     cache->under_pressure = false;
@@ -383,7 +383,7 @@ static int by_address(const void *left, const void *right)
 
 void kl_cache_finish(struct kl_cache *cache)
 {
-    set_all_aside(cache);
+    retire_all(cache);
     for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++)
         kl_sort(moment->segments.item, moment->segments.count, sizeof *moment->segments.item,
                 by_address);

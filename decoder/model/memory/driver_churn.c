@@ -8,21 +8,21 @@
 void kl_churn_init(struct kl_churn *churn)
 {
     *churn = (struct kl_churn){0};
-    for (unsigned sums_by_stack = 0; sums_by_stack < KL_CHURN_TABLES; sums_by_stack++) {
-        churn->open[sums_by_stack] = KL_STACK_TOTALS;
-        churn->kept[sums_by_stack] = KL_STACK_TOTALS;
+    for (unsigned table = 0; table < KL_CHURN_TABLES; table++) {
+        churn->open[table] = KL_STACK_TOTALS;
+        churn->kept[table] = KL_STACK_TOTALS;
     }
 }
 
-static struct kl_call_run *credit_for(struct kl_churn *churn, enum kl_churn_cause cause)
+static struct kl_call_batch *credit_for(struct kl_churn *churn, enum kl_churn_cause cause)
 {
     return &churn->credit[cause < KL_CHURN_EMPTY_CACHE ? cause : KL_CHURN_EMPTY_CACHE];
 }
 
-static void add_credit(struct kl_churn *churn, const struct kl_call_run *release)
+static void add_credit(struct kl_churn *churn, const struct kl_call_batch *release)
 {
-    struct kl_call_run *credit = credit_for(churn, release->cause);
-    struct kl_call_run before = *credit;
+    struct kl_call_batch *credit = credit_for(churn, release->cause);
+    struct kl_call_batch before = *credit;
     *credit = *release;
     credit->calls += before.calls;
     credit->bytes += before.bytes;
@@ -30,38 +30,38 @@ static void add_credit(struct kl_churn *churn, const struct kl_call_run *release
 }
 
 /* For empty_cache the line to blame is the one that gave the memory back. */
-static void draw_credit(struct kl_churn *churn, const struct kl_call_run *alloc)
+static void use_credit(struct kl_churn *churn, const struct kl_call_batch *alloc)
 {
-    struct kl_call_run *credit = credit_for(churn, alloc->cause);
+    struct kl_call_batch *credit = credit_for(churn, alloc->cause);
     if (credit->bytes <= 0 || credit->bytes < LEAST_RECYCLED_SHARE * alloc->bytes)
         return;
-    double drawn = fmin(alloc->bytes / credit->bytes, 1);
+    double used_share = fmin(alloc->bytes / credit->bytes, 1);
     uint32_t stack = credit->cause == KL_CHURN_EMPTY_CACHE ? credit->stack : alloc->stack;
     struct kl_stack_total *row =
         kl_total_for(&churn->open[credit->cause], stack,
                      credit->cause == KL_CHURN_DIRECT ? alloc->native_stack : 0);
-    row->value[KL_CHURN_NS] += alloc->ns + drawn * credit->ns;
+    row->value[KL_CHURN_NS] += alloc->ns + used_share * credit->ns;
     row->value[KL_CHURN_ALLOCS] += alloc->calls;
-    row->value[KL_CHURN_FREES] += drawn * credit->calls;
-    row->value[KL_CHURN_ROUNDS] += !credit->drawn_on;
+    row->value[KL_CHURN_FREES] += used_share * credit->calls;
+    row->value[KL_CHURN_ROUNDS] += !credit->was_used;
     row->value[KL_CHURN_BYTES] += alloc->bytes;
     row->latest_ns = alloc->latest_ns;
-    credit->drawn_on = true;
-    credit->calls *= 1 - drawn;
-    credit->bytes *= 1 - drawn;
-    credit->ns *= 1 - drawn;
+    credit->was_used = true;
+    credit->calls *= 1 - used_share;
+    credit->bytes *= 1 - used_share;
+    credit->ns *= 1 - used_share;
 }
 
-static void settle_run(struct kl_churn *churn, bool is_pytorchs)
+static void close_batch(struct kl_churn *churn, bool is_pytorchs)
 {
-    struct kl_call_run *run = &churn->run;
-    churn->has_run = false;
-    if (is_pytorchs && run->cause == KL_CHURN_DIRECT)
-        run->cause = KL_CHURN_RETRY;
-    if (run->releases)
-        add_credit(churn, run);
+    struct kl_call_batch *batch = &churn->batch;
+    churn->has_batch = false;
+    if (is_pytorchs && batch->cause == KL_CHURN_DIRECT)
+        batch->cause = KL_CHURN_RETRY;
+    if (batch->releases)
+        add_credit(churn, batch);
     else
-        draw_credit(churn, run);
+        use_credit(churn, batch);
 }
 
 static enum kl_churn_cause cause_of(const struct kl_churn *churn, unsigned space, bool releases)
@@ -93,28 +93,28 @@ void kl_churn_driver_call(struct kl_churn *churn, const struct kl_event *event,
                           struct kl_driver_change change)
 {
     const struct kl_record *record = &event->record;
-    struct kl_call_run *run = &churn->run;
+    struct kl_call_batch *batch = &churn->batch;
     bool releases = record->kind == KL_DRIVER_FREE;
     uint32_t native = (uint32_t)record->field[KL_DRIVER_NATIVE_STACK];
     if (!change.bytes && change.space != KL_SPACE_MAPPING)
         return;
     enum kl_churn_cause cause = cause_of(churn, change.space, releases);
-    bool goes_on = run->releases == releases && run->cause == cause &&
-                   (run->stack == record->stack || change.space >= KL_SPACE_PHYSICAL);
-    if (churn->has_run && !goes_on)
-        settle_run(churn, false);
-    if (!churn->has_run)
-        *run = (struct kl_call_run){
+    bool goes_on = batch->releases == releases && batch->cause == cause &&
+                   (batch->stack == record->stack || change.space >= KL_SPACE_PHYSICAL);
+    if (churn->has_batch && !goes_on)
+        close_batch(churn, false);
+    if (!churn->has_batch)
+        *batch = (struct kl_call_batch){
             .stack = cause == KL_CHURN_EMPTY_CACHE ? churn->empty_cache_stack : record->stack,
             .native_stack = native == record->stack ? 0 : native,
             .cause = cause,
             .releases = releases,
         };
-    churn->has_run = true;
-    run->calls += change.bytes != 0;
-    run->bytes += (double)change.bytes;
-    run->ns += cost_ns(churn, event, change.space);
-    run->latest_ns = event->ns;
+    churn->has_batch = true;
+    batch->calls += change.bytes != 0;
+    batch->bytes += (double)change.bytes;
+    batch->ns += cost_ns(churn, event, change.space);
+    batch->latest_ns = event->ns;
     churn->in_empty_cache &= releases;
     churn->after_segment_release &= releases;
 }
@@ -125,8 +125,8 @@ static void apply_allocator(struct kl_churn *churn, const struct kl_record *reco
     bool allocates = op == KL_TENSOR_ALLOC || op == KL_REPORTED_ALLOC;
     bool grows = op == KL_SEGMENT_ALLOC || op == KL_SEGMENT_MAP || op == KL_REPORTED_ALLOC;
     churn->after_segment_release = op == KL_SEGMENT_FREE || op == KL_SEGMENT_UNMAP;
-    if (churn->has_run)
-        settle_run(churn, churn->run.releases ? churn->after_segment_release : grows);
+    if (churn->has_batch)
+        close_batch(churn, churn->batch.releases ? churn->after_segment_release : grows);
     if (allocates) {
         churn->in_empty_cache = false;
         kl_total_for(&churn->open[KL_CACHED], stack, 0)->value[KL_CACHED_ALLOCS] += 1;
@@ -140,8 +140,8 @@ void kl_churn_apply(struct kl_churn *churn, const struct kl_event *event, uint32
         apply_allocator(churn, record, stack);
         return;
     }
-    if (churn->has_run)
-        settle_run(churn, false);
+    if (churn->has_batch)
+        close_batch(churn, false);
     if (record->kind == KL_CONTROL) {
         churn->in_empty_cache = true;
         churn->empty_cache_stack = stack;
@@ -158,19 +158,19 @@ void kl_churn_apply(struct kl_churn *churn, const struct kl_event *event, uint32
 
 void kl_churn_end_period(struct kl_churn *churn, enum kl_period_end end)
 {
-    for (unsigned sums_by_stack = 0; sums_by_stack < KL_CHURN_TABLES; sums_by_stack++) {
+    for (unsigned table = 0; table < KL_CHURN_TABLES; table++) {
         if (end == KL_PERIOD_KEEP)
-            kl_move_totals(&churn->kept[sums_by_stack], &churn->open[sums_by_stack]);
-        kl_table_clear(&churn->open[sums_by_stack]);
+            kl_move_totals(&churn->kept[table], &churn->open[table]);
+        kl_table_clear(&churn->open[table]);
         if (end == KL_PERIOD_DROP_ALL)
-            kl_table_clear(&churn->kept[sums_by_stack]);
+            kl_table_clear(&churn->kept[table]);
     }
 }
 
 void kl_churn_free(struct kl_churn *churn)
 {
-    for (unsigned sums_by_stack = 0; sums_by_stack < KL_CHURN_TABLES; sums_by_stack++) {
-        kl_table_free(&churn->open[sums_by_stack]);
-        kl_table_free(&churn->kept[sums_by_stack]);
+    for (unsigned table = 0; table < KL_CHURN_TABLES; table++) {
+        kl_table_free(&churn->open[table]);
+        kl_table_free(&churn->kept[table]);
     }
 }

@@ -35,7 +35,7 @@ enum kl_cached_value {
 };
 
 /* Driver calls in a row, of one direction and from one stack. */
-struct kl_call_run {
+struct kl_call_batch {
     double calls;
     double bytes;
     double ns;
@@ -44,13 +44,13 @@ struct kl_call_run {
     uint32_t native_stack; /* if that is another one */
     enum kl_churn_cause cause;
     bool releases;
-    bool drawn_on;
+    bool was_used;
 };
 
 struct kl_churn {
-    struct kl_call_run run; /* whose it is shows only from the event after it */
-    bool has_run;
-    struct kl_call_run credit[KL_CHURN_EMPTY_CACHE + 1]; /* the last is all of PyTorch's */
+    struct kl_call_batch batch; /* whose it is shows only from the event after it */
+    bool has_batch;
+    struct kl_call_batch credit[KL_CHURN_EMPTY_CACHE + 1]; /* the last is all of PyTorch's */
     bool after_segment_release;
     bool in_empty_cache;
     uint32_t empty_cache_stack;

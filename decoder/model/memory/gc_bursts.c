@@ -5,7 +5,7 @@ enum {
     LEAST_BLOCKS_WITHOUT_ROUNDS = 4, /* one operator may make up to three */
 };
 
-static void settle(struct kl_burst_row *row, bool has_rounds)
+static void close_burst(struct kl_burst_row *row, bool has_rounds)
 {
     uint64_t rounds = (uint64_t)row->last_round - row->first_round + 1;
     uint64_t iterations = has_rounds && rounds < row->blocks ? rounds : row->blocks;
@@ -24,7 +24,7 @@ void kl_bursts_free_block(struct kl_table *bursts, const struct kl_cache_block *
 {
     struct kl_burst_row *row = kl_table_get(bursts, block->stack);
     if (row->allocs != allocs || !row->blocks) {
-        settle(row, has_rounds);
+        close_burst(row, has_rounds);
         row->allocs = allocs;
         row->bytes = row->blocks = 0;
         row->first_round = row->last_round = block->round;
@@ -41,6 +41,6 @@ void kl_bursts_finish(struct kl_table *bursts, uint64_t allocs, bool has_rounds)
     for (size_t index = 0; index < bursts->count; index++) {
         struct kl_burst_row *row = kl_table_at(bursts, index);
         if (row->allocs != allocs)
-            settle(row, has_rounds);
+            close_burst(row, has_rounds);
     }
 }

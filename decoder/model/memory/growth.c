@@ -34,9 +34,9 @@ static inline struct kl_holding least_of(struct kl_holding one, struct kl_holdin
 
 /* Sums wrap rather than overflow, since a damaged file may name any sizes. */
 void kl_growth_change(struct kl_growth *growth, uint32_t stack, bool is_foreign, uint64_t bytes,
-                      bool is_taken)
+                      bool is_alloc)
 {
-    bytes = is_taken ? bytes : -bytes;
+    bytes = is_alloc ? bytes : -bytes;
     stack = stack < growth->stack_count ? stack : 0;
     uint32_t *place = &growth->place[2 * (size_t)stack + is_foreign];
     if (!*place) {
@@ -46,7 +46,7 @@ void kl_growth_change(struct kl_growth *growth, uint32_t stack, bool is_foreign,
     struct kl_growth_row *row = &growth->rows.item[*place - 1];
     struct kl_growth_span *open = &growth->span[growth->span_count];
     row->live.bytes = (int64_t)((uint64_t)row->live.bytes + bytes);
-    row->live.blocks += is_taken ? 1 : -1;
+    row->live.blocks += is_alloc ? 1 : -1;
     row->floor = least_of(row->floor, row->live);
     growth->live_bytes = (int64_t)((uint64_t)growth->live_bytes + bytes);
     open->least_bytes = least(open->least_bytes, growth->live_bytes);

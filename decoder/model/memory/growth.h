@@ -62,7 +62,7 @@ void kl_growth_init(struct kl_growth *growth, size_t stack_count);
 void kl_growth_free(struct kl_growth *growth);
 
 void kl_growth_change(struct kl_growth *growth, uint32_t stack, bool is_foreign, uint64_t bytes,
-                      bool is_taken);
+                      bool is_alloc);
 
 /* Forgets the spans, and starts the first. */
 void kl_growth_restart(struct kl_growth *growth);

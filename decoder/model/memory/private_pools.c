@@ -1,6 +1,7 @@
 #include "decoder/model/memory/private_pools.h"
 
-void kl_pools_take(struct kl_pools *pools, const struct kl_cache_block *block, uint64_t capture)
+void kl_pools_add_block(struct kl_pools *pools, const struct kl_cache_block *block,
+                        uint64_t capture)
 {
     struct kl_pool_use *use = kl_table_get(&pools->uses, block->pool);
     if (capture && capture != use->latest_capture) {
@@ -17,7 +18,7 @@ void kl_pools_take(struct kl_pools *pools, const struct kl_cache_block *block, u
         pools->peak_used_bytes = pools->used_bytes;
 }
 
-void kl_pools_give_back(struct kl_pools *pools, const struct kl_cache_block *block)
+void kl_pools_remove_block(struct kl_pools *pools, const struct kl_cache_block *block)
 {
     struct kl_pool_use *use = kl_table_get(&pools->uses, block->pool);
     use->used_bytes -= block->bytes;

@@ -22,7 +22,8 @@ struct kl_pools {
 };
 
 /* `capture` numbers the open one from 1, or is 0. */
-void kl_pools_take(struct kl_pools *pools, const struct kl_cache_block *block, uint64_t capture);
-void kl_pools_give_back(struct kl_pools *pools, const struct kl_cache_block *block);
+void kl_pools_add_block(struct kl_pools *pools, const struct kl_cache_block *block,
+                        uint64_t capture);
+void kl_pools_remove_block(struct kl_pools *pools, const struct kl_cache_block *block);
 
 #endif

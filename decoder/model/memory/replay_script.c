@@ -37,7 +37,7 @@ void kl_script_free(struct kl_replay_script *script)
     kl_table_free(&script->lanes);
     kl_table_free(&script->pools);
     free(script->opening_segments.item);
-    free(script->opening_blocks.item);
+    free(script->initial_blocks.item);
     free(script->slots.spare.item);
     free(script->held_frees.item);
 }
@@ -91,7 +91,7 @@ static void lower_range_starts(struct kl_replay_script *script, uint32_t lane, u
                                uint64_t address)
 {
     for (size_t index = 0; index < script->opening_segments.count; index++) {
-        struct kl_opening_segment *page = &script->opening_segments.item[index];
+        struct kl_initial_segment *page = &script->opening_segments.item[index];
         uint64_t distance = page->range_start - address;
         if (page->segment.is_page && page->lane == lane && page->segment.bytes == page_bytes &&
             distance < SAME_RANGE_BYTES && distance % page_bytes == 0)
@@ -101,31 +101,31 @@ static void lower_range_starts(struct kl_replay_script *script, uint32_t lane, u
 
 static int by_address(const void *left, const void *right)
 {
-    return KL_DESCENDING(((const struct kl_opening_block *)right)->block.address,
-                         ((const struct kl_opening_block *)left)->block.address);
+    return KL_DESCENDING(((const struct kl_initial_block *)right)->block.address,
+                         ((const struct kl_initial_block *)left)->block.address);
 }
 
-static void take_opening(struct kl_replay_script *script, struct kl_cache *cache)
+static void copy_initial_state(struct kl_replay_script *script, struct kl_cache *cache)
 {
     for (size_t index = 0; index < cache->segments.count; index++) {
         const struct kl_segment *segment = &cache->segments.item[index];
-        *KL_PUSH(&script->opening_segments) = (struct kl_opening_segment){
+        *KL_PUSH(&script->opening_segments) = (struct kl_initial_segment){
             *segment, lane_place(script, segment->stream, segment->pool), segment->address};
         note_address(script, segment->address, segment->bytes);
     }
     for (size_t index = 0; index < cache->segments.count; index++) {
-        const struct kl_opening_segment *page = &script->opening_segments.item[index];
+        const struct kl_initial_segment *page = &script->opening_segments.item[index];
         if (page->segment.is_page && page->range_start == page->segment.address)
             lower_range_starts(script, page->lane, page->segment.bytes, page->range_start);
     }
     for (size_t index = 0; index < cache->blocks.count; index++) {
         struct kl_cache_block *block = kl_table_at(&cache->blocks, index);
         block->slot = kl_take_slot(&script->slots);
-        *KL_PUSH(&script->opening_blocks) = (struct kl_opening_block){
+        *KL_PUSH(&script->initial_blocks) = (struct kl_initial_block){
             *block, kl_segment_index(cache->segments.item, cache->segments.count, block->address)};
     }
-    kl_sort(script->opening_blocks.item, script->opening_blocks.count,
-            sizeof *script->opening_blocks.item, by_address);
+    kl_sort(script->initial_blocks.item, script->initial_blocks.count,
+            sizeof *script->initial_blocks.item, by_address);
 }
 
 void kl_script_begin(struct kl_replay_script *script, struct kl_cache *cache,
@@ -135,8 +135,8 @@ void kl_script_begin(struct kl_replay_script *script, struct kl_cache *cache,
     script->conf = *conf;
     script->settings = settings;
     script->peak_reserved_bytes = cache->usage.reserved_bytes;
-    take_opening(script, cache);
-    kl_script_note(script, KL_SCRIPT_OPENING, 0);
+    copy_initial_state(script, cache);
+    kl_script_note(script, KL_SCRIPT_INITIAL_STATE, 0);
 }
 
 static void put_pool(struct kl_replay_script *script, uint32_t place)
@@ -300,13 +300,13 @@ static void note_failed_alloc(struct kl_replay_script *script, const struct kl_r
     script->needs_check = true;
     if (!script->always_suspects_force || free_bytes < wanted)
         kl_script_note(script, KL_SCRIPT_CEILING, held_bytes + free_bytes);
-    if (script->denied_bytes)
-        kl_script_note(script, KL_SCRIPT_CEILING_AT_MOST, script->denied_bytes - 1);
+    if (script->failed_total_bytes)
+        kl_script_note(script, KL_SCRIPT_CEILING_AT_MOST, script->failed_total_bytes - 1);
 }
 
-void kl_script_denied(struct kl_replay_script *script, uint64_t total_bytes)
+void kl_script_driver_failure(struct kl_replay_script *script, uint64_t total_bytes)
 {
-    script->denied_bytes = total_bytes;
+    script->failed_total_bytes = total_bytes;
     kl_script_note(script, KL_SCRIPT_CEILING_AT_MOST, total_bytes - 1);
 }
 
@@ -330,7 +330,7 @@ void kl_script_apply(struct kl_replay_script *script, struct kl_cache *cache,
             note_failed_alloc(script, record, reserved + foreign_bytes);
         put_request(script, record, record->op == KL_TENSOR_ALLOC ? cache->touched : NULL,
                     foreign_bytes);
-        script->denied_bytes = 0;
+        script->failed_total_bytes = 0;
     } else if (record->op <= KL_SEGMENT_UNMAP) {
         script->digest += kl_digest_of(script->requests, record->op, record->field[KL_ADDRESS],
                                        record->field[KL_BYTES]);

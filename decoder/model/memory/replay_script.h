@@ -29,11 +29,11 @@ enum kl_script_op {
 };
 
 enum kl_script_rare_op {
-    KL_SCRIPT_OPENING,  /* the opening state goes here */
-    KL_SCRIPT_SETTINGS, /* a string id */
-    KL_SCRIPT_FRACTION, /* the bits of a double */
-    KL_SCRIPT_CAPTURES, /* how many are open */
-    KL_SCRIPT_FOREIGN,  /* bytes that the process holds outside the cache */
+    KL_SCRIPT_INITIAL_STATE, /* the opening state goes here */
+    KL_SCRIPT_SETTINGS,      /* a string id */
+    KL_SCRIPT_FRACTION,      /* the bits of a double */
+    KL_SCRIPT_CAPTURES,      /* how many are open */
+    KL_SCRIPT_FOREIGN,       /* bytes that the process holds outside the cache */
     /* The ceiling is the most that the driver lets the process hold. */
     KL_SCRIPT_CEILING,
     KL_SCRIPT_CEILING_AT_LEAST,
@@ -52,12 +52,12 @@ struct kl_script_pool {
     uint64_t state[KL_POOL_FIELDS];
 };
 
-struct kl_opening_block {
+struct kl_initial_block {
     struct kl_cache_block block;
     size_t segment;
 };
 
-struct kl_opening_segment {
+struct kl_initial_segment {
     struct kl_segment segment;
     uint32_t lane;
     uint64_t range_start; /* of a page: the lowest address that its range is seen to have */
@@ -84,8 +84,8 @@ struct kl_replay_script {
     struct kl_spool spool;
     struct kl_table lanes;
     struct kl_table pools;
-    KL_LIST(struct kl_opening_segment) opening_segments; /* by address */
-    KL_LIST(struct kl_opening_block) opening_blocks;     /* likewise */
+    KL_LIST(struct kl_initial_segment) opening_segments; /* by address */
+    KL_LIST(struct kl_initial_block) initial_blocks;     /* likewise */
     struct kl_conf conf;                                 /* at the first request */
     uint32_t settings;                                   /* its text */
     uint64_t first_ceiling_bytes;                        /* the first that was known, or 0 */
@@ -118,7 +118,8 @@ struct kl_replay_script {
     bool is_emptying;
     uint64_t digest;
     uint64_t foreign_bytes;
-    uint64_t denied_bytes; /* what the driver would not let the process hold, in this request */
+    uint64_t
+        failed_total_bytes; /* what the driver would not let the process hold, in this request */
     uint64_t last_address;
 };
 
@@ -138,7 +139,7 @@ void kl_script_control(struct kl_replay_script *script, const struct kl_record *
 void kl_script_note(struct kl_replay_script *script, enum kl_script_rare_op what, uint64_t value);
 
 /* The driver has refused an allocation that would have made the process hold this much. */
-void kl_script_denied(struct kl_replay_script *script, uint64_t total_bytes);
+void kl_script_driver_failure(struct kl_replay_script *script, uint64_t total_bytes);
 
 /* The host has waited for an event, as the allocator does before a flush. */
 static inline void kl_script_waited(struct kl_replay_script *script)

@@ -63,13 +63,13 @@ int64_t kl_untracked_finish(struct kl_untracked *untracked)
 int64_t kl_untracked_sample(struct kl_untracked *untracked, const struct kl_event *event,
                             uint64_t held_bytes)
 {
-    int64_t settled = kl_untracked_finish(untracked);
+    int64_t previous_bytes = kl_untracked_finish(untracked);
     uint64_t used = event->record.field[KL_SAMPLE_USED_BYTES];
     uint64_t own = event->record.field[KL_SAMPLE_PROCESS_BYTES];
     bool knows_process = own < MAX_BYTES;
     if (used > MAX_BYTES || held_bytes > MAX_BYTES || (knows_process && own > used) ||
         event->ns - untracked->changed_ns < KL_MS)
-        return settled;
+        return previous_bytes;
     untracked->has_waiting = true;
     untracked->waiting = (struct kl_untracked_reading){
         .first_ns = event->ns,
@@ -78,7 +78,7 @@ int64_t kl_untracked_sample(struct kl_untracked *untracked, const struct kl_even
         .neighbour_bytes = knows_process ? (int64_t)(used - own) : 0,
         .knows_process = knows_process,
     };
-    return settled;
+    return previous_bytes;
 }
 
 const struct kl_untracked_reading *kl_reading_near(const struct kl_untracked *untracked, int64_t ns)

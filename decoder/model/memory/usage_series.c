@@ -6,7 +6,7 @@
 
 enum {
     MAX_LINES = 2048, /* later ones are put with the unknown */
-    FIRST_FRAME_NS = 1000,
+    FIRST_POINT_NS = 1000,
 };
 
 struct kl_usage_series *kl_usage_new(struct kl_sites *sites, size_t most_lifetimes)
@@ -16,7 +16,7 @@ struct kl_usage_series *kl_usage_new(struct kl_sites *sites, size_t most_lifetim
     series->most_lifetimes = most_lifetimes;
     series->lines = KL_TABLE_OF(struct kl_usage_line);
     series->line_of_stack = kl_new(sites->trace->names.capacity + 1, sizeof *series->line_of_stack);
-    series->chart.point_ns = series->maps.point_ns = FIRST_FRAME_NS;
+    series->chart.point_ns = series->maps.point_ns = FIRST_POINT_NS;
     series->now = (struct kl_usage_point){.is_known = true};
     kl_table_get(&series->lines, 0);
     return series;
@@ -137,7 +137,8 @@ static void close_chart(struct kl_usage_series *series)
 
 /* Each new frame starts as the state that it finds. Halving waits for an even count, so that the
  * open frame is never one that was closed. */
-static void wind(struct kl_usage_series *series, struct kl_usage_points *sampled, int64_t ns)
+static void advance_points(struct kl_usage_series *series, struct kl_usage_points *sampled,
+                           int64_t ns)
 {
     bool is_chart = sampled == &series->chart;
     while (series->start_ns + (int64_t)sampled->points.count * sampled->point_ns <= ns) {
@@ -159,8 +160,8 @@ void kl_usage_advance(struct kl_usage_series *series, int64_t ns)
     if (!series->chart.points.count)
         series->start_ns = series->next_edge_ns = ns;
     if (ns >= series->next_edge_ns) {
-        wind(series, &series->chart, ns);
-        wind(series, &series->maps, ns);
+        advance_points(series, &series->chart, ns);
+        advance_points(series, &series->maps, ns);
         series->next_edge_ns =
             series->start_ns + (int64_t)series->chart.points.count * series->chart.point_ns;
     }

@@ -24,7 +24,7 @@ static enum kl_period_end close_period(struct kl_steady *steady, int64_t ns, boo
     return KL_PERIOD_KEEP;
 }
 
-enum kl_period_end kl_steady_unsettle(struct kl_steady *steady, int64_t ns)
+enum kl_period_end kl_steady_interrupt(struct kl_steady *steady, int64_t ns)
 {
     steady->period_is_whole = false;
     return close_period(steady, ns, false);

@@ -32,7 +32,7 @@ struct kl_steady {
 };
 
 /* A kernel ran for the first time, or the trace begins or resumes here. */
-enum kl_period_end kl_steady_unsettle(struct kl_steady *steady, int64_t ns);
+enum kl_period_end kl_steady_interrupt(struct kl_steady *steady, int64_t ns);
 
 enum kl_period_end kl_steady_shed(struct kl_steady *steady, int64_t ns, bool is_shed);
 enum kl_period_end kl_steady_step(struct kl_steady *steady, int64_t ns);

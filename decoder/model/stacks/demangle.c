@@ -28,12 +28,12 @@ struct word {
 };
 
 /* A short symbol can stand for gigabytes. The demangler holds nothing, so jumping out is safe. */
-static void collect(const char *piece, size_t length, void *data)
+static void collect(const char *fragment, size_t length, void *data)
 {
     struct sink *sink = data;
     if (length >= sizeof sink->text - sink->length)
         longjmp(sink->overflow, 1);
-    memcpy(sink->text + sink->length, piece, length);
+    memcpy(sink->text + sink->length, fragment, length);
     sink->length += length;
 }
 
@@ -64,7 +64,7 @@ static bool is_word_letter(char letter)
     return isalnum((unsigned char)letter) || letter == '_';
 }
 
-static bool says_little(struct word word)
+static bool is_generic(struct word word)
 {
     char text[MAX_SHORT_BYTES];
     snprintf(text, sizeof text, "%.*s", word.length, word.start);
@@ -87,7 +87,7 @@ static const char *shorten(struct kl_arena *arena, const char *name)
         if (depth == 0) {
             base = word;
             detail.length = 0;
-        } else if (!detail.length && !says_little(word)) {
+        } else if (!detail.length && !is_generic(word)) {
             detail = word;
         }
     }

@@ -4,7 +4,7 @@
 
 enum {
     MAX_CONFIGURATIONS = 1 << 15,
-    MAX_PLACED = 1 << 16,
+    MAX_GROUPS = 1 << 16,
 };
 
 static inline uint64_t key_of(const struct kl_call_key *name)
@@ -30,7 +30,7 @@ add(struct kl_table *groups, const struct kl_names *names, struct kl_call_key na
         name.shared_units = 0;
         name.range = 0;
     }
-    if (groups->count >= MAX_PLACED)
+    if (groups->count >= MAX_GROUPS)
         name = (struct kl_call_key){.role = name.role, .traits = name.traits};
     struct kl_call_group *group = kl_table_get(groups, key_of(&name));
     group->name = name;

@@ -17,7 +17,8 @@ struct kl_gpu_interval {
 };
 
 /* Told of each run, in the order of their starts. */
-typedef void kl_interval_observer(void *context, unsigned device, const struct kl_gpu_interval *run,
+typedef void kl_interval_observer(void *context, unsigned device,
+                                  const struct kl_gpu_interval *interval,
                                   const struct kl_call_group *group);
 
 /* NVML's reasons for holding the clocks down, other than idleness and the user's own settings. */

@@ -75,12 +75,13 @@ static int earliest_first(const void *left, const void *right)
                          ((const struct kl_gpu_interval *)left)->start_ns);
 }
 
-static void sort_runs(struct kl_timeline *timeline)
+static void sort_intervals(struct kl_timeline *timeline)
 {
-    const struct kl_gpu_interval *run = timeline->runs.item;
-    for (size_t index = 1; index < timeline->runs.count; index++) {
-        if (run[index].start_ns < run[index - 1].start_ns) {
-            kl_sort(timeline->runs.item, timeline->runs.count, sizeof *run, earliest_first);
+    const struct kl_gpu_interval *interval = timeline->intervals.item;
+    for (size_t index = 1; index < timeline->intervals.count; index++) {
+        if (interval[index].start_ns < interval[index - 1].start_ns) {
+            kl_sort(timeline->intervals.item, timeline->intervals.count, sizeof *interval,
+                    earliest_first);
             return;
         }
     }
@@ -92,15 +93,17 @@ static void find_lags(struct kl_timeline *timeline)
 {
     struct kl_period *period = timeline->periods.item;
     const struct kl_period *open = period + timeline->periods.count - 1;
-    for (size_t index = 0; index < timeline->runs.count; index++) {
-        const struct kl_gpu_interval *run = &timeline->runs.item[index];
-        if (run->category != KL_BUSY_COMPUTE || run->submitted_ns == KL_NOT_SUBMITTED)
+    for (size_t index = 0; index < timeline->intervals.count; index++) {
+        const struct kl_gpu_interval *interval = &timeline->intervals.item[index];
+        if (interval->category != KL_BUSY_COMPUTE || interval->submitted_ns == KL_NOT_SUBMITTED)
             continue;
-        while (period < open && period->end_ns < run->submitted_ns)
+        while (period < open && period->end_ns < interval->submitted_ns)
             period++;
-        bool is_late = period > timeline->periods.item && run->submitted_ns <= period[-1].end_ns;
+        bool is_late =
+            period > timeline->periods.item && interval->submitted_ns <= period[-1].end_ns;
         if (period < open && !is_late)
-            period->lag_ns = run->end_ns > period->end_ns ? run->end_ns - period->end_ns : 0;
+            period->lag_ns =
+                interval->end_ns > period->end_ns ? interval->end_ns - period->end_ns : 0;
     }
 }
 
@@ -115,24 +118,24 @@ void kl_flush_calls(struct kl_timeline *timeline, size_t count, bool to_the_end)
     if (timeline->is_traced || timeline->call_by_correlation)
         drop_incomplete_periods(timeline, count);
     kl_estimate_intervals(timeline, count, until_ns);
-    sort_runs(timeline);
+    sort_intervals(timeline);
     if (!timeline->has_steps)
         kl_detect_steps(timeline);
     else if (!timeline->source->times_steps_on_cpu)
         find_lags(timeline);
     struct kl_swept swept = kl_sweep(timeline, count, to_the_end);
 
-    for (size_t index = 0; timeline->on_interval && index < swept.runs; index++)
+    for (size_t index = 0; timeline->on_interval && index < swept.intervals; index++)
         timeline->on_interval(
-            timeline->context, timeline->device, &timeline->runs.item[index],
-            kl_call_group_at(&timeline->time.groups, timeline->runs.item[index].group));
+            timeline->context, timeline->device, &timeline->intervals.item[index],
+            kl_call_group_at(&timeline->time.groups, timeline->intervals.item[index].group));
     size_t read = 0;
     while (read < timeline->readings.count && timeline->readings.item[read].end_ns <= until_ns)
         read++;
     timeline->periods.count--;
     timeline->flushed_calls += count;
     DROP_FIRST(&timeline->calls, count);
-    DROP_FIRST(&timeline->runs, swept.runs);
+    DROP_FIRST(&timeline->intervals, swept.intervals);
     DROP_FIRST(&timeline->periods, swept.periods);
     DROP_FIRST(&timeline->boundaries_ahead, swept.boundaries);
     DROP_FIRST(&timeline->readings, read);

@@ -15,7 +15,7 @@ void kl_detect_steps(struct kl_timeline *timeline);
 
 /* How many of each list it has used up. */
 struct kl_swept {
-    size_t runs;
+    size_t intervals;
     size_t periods;
     size_t boundaries;
 };

@@ -46,7 +46,7 @@ struct segment {
     double ceiling; /* for the stretch's */
 };
 
-static inline bool is_rebuilt(const struct kl_call *call)
+static inline bool needs_estimate(const struct kl_call *call)
 {
     return call->role <= KL_ROLE_MEMSET && !(call->flags & KL_CALL_TRACED);
 }
@@ -104,7 +104,7 @@ static double top_level(const struct load *load)
                : KL_LEVEL_UNBOUNDED;
 }
 
-static void add_reading(struct kl_time_totals *totals, const struct kl_counter_window *reading,
+static void add_reading(struct kl_time_totals *totals, const struct kl_nvml_window *reading,
                         const struct load *load)
 {
     double ns = (double)(reading->end_ns - reading->start_ns);
@@ -135,14 +135,14 @@ static void merge_loads(struct load *into, const struct load *from)
     into->timed += from->timed;
 }
 
-static double share_of(const struct kl_counter_window *reading)
+static double share_of(const struct kl_nvml_window *reading)
 {
     return reading->busy_ns / (double)(reading->end_ns - reading->start_ns);
 }
 
 /* An early reading of activity is good if the next one agrees with it. */
 static bool shows_earlier_time(const struct kl_timeline *timeline,
-                               const struct kl_counter_window *reading)
+                               const struct kl_nvml_window *reading)
 {
     int64_t since_ns = timeline->estimator.stretch_start_ns;
     if (reading->start_ns - reading->lag_ns < since_ns)
@@ -162,7 +162,7 @@ static double read_stretch(struct kl_timeline *timeline, struct stretch *stretch
     struct load kernels = {0};
     double busy_ns = 0;
     for (; stretch->next_reading < timeline->readings.count; stretch->next_reading++) {
-        const struct kl_counter_window *reading = &timeline->readings.item[stretch->next_reading];
+        const struct kl_nvml_window *reading = &timeline->readings.item[stretch->next_reading];
         struct load load[2] = {0};
         if (reading->end_ns > stretch->end_ns)
             break;
@@ -172,7 +172,8 @@ static double read_stretch(struct kl_timeline *timeline, struct stretch *stretch
              index < timeline->calls.count && timeline->calls.item[index].end_ns <= reading->end_ns;
              index++) {
             const struct kl_call *call = &timeline->calls.item[index];
-            const struct kl_call_group *group = is_rebuilt(call) ? estimated(timeline, call) : NULL;
+            const struct kl_call_group *group =
+                needs_estimate(call) ? estimated(timeline, call) : NULL;
             if (group && call->end_ns > reading->start_ns)
                 add_load(&load[(group->name.traits & (KL_TO_DEVICE | KL_TO_HOST)) != 0], call,
                          group);
@@ -240,17 +241,17 @@ static double fit_level(struct kl_timeline *timeline, size_t first, size_t drain
     double filling = KL_LEVELS;
     double highest = KL_LEVELS;
     for (size_t index = drain + 1; index-- > first;) {
-        if (!is_rebuilt(&call[index]))
+        if (!needs_estimate(&call[index]))
             continue;
         add_load(&load, &call[index], estimated(timeline, &call[index]));
         int64_t from_ns = earliest_start_ns(timeline, &call[index]);
         lower_to_fit(&filling, &load, call[drain].end_ns - RETURN_NS - from_ns);
         lower_to_fit(&highest, &load, call[drain].end_ns + DEADLINE_SLACK_NS - from_ns);
     }
-    bool is_blind = usual <= 0 && load.ns[KL_LEVELS] > SMALL_UNTIMED_NS * load.calls;
+    bool lacks_evidence = usual <= 0 && load.ns[KL_LEVELS] > SMALL_UNTIMED_NS * load.calls;
     usual = usual > 0 ? usual : KL_LEVEL_MEAN;
     usual = fmin(usual, fmax(highest, KL_LEVEL_LEAST));
-    if (is_blind)
+    if (lacks_evidence)
         return fmax(highest, usual);
     return found_gpu_busy(&call[first], &call[drain]) ? fmax(fmin(filling, top_level(&load)), usual)
                                                       : usual;
@@ -263,7 +264,7 @@ static double ceiling_for(struct kl_timeline *timeline, size_t first, size_t dra
     struct load load = {0};
     double highest = KL_LEVELS;
     for (size_t index = drain + 1; index-- > first;) {
-        if (!is_rebuilt(&call[index]))
+        if (!needs_estimate(&call[index]))
             continue;
         add_load(&load, &call[index], estimated(timeline, &call[index]));
         if (index + QUEUE_DEPTH < drain)
@@ -301,8 +302,8 @@ static inline double length_at(const struct kl_call *call, const struct kl_call_
     return low + (level - below) * (high - low);
 }
 
-static inline void add_run(struct kl_timeline *timeline, size_t index, double level,
-                           int64_t deadline_ns)
+static inline void add_interval(struct kl_timeline *timeline, size_t index, double level,
+                                int64_t deadline_ns)
 {
     const struct kl_call *call = &timeline->calls.item[index];
     const struct kl_call_group *group = estimated(timeline, call);
@@ -322,7 +323,7 @@ static inline void add_run(struct kl_timeline *timeline, size_t index, double le
     *free_ns = end_ns < (double)deadline_ns && end_ns < 0x1p60
                    ? (int64_t)end_ns
                    : (deadline_ns < INT64_MAX ? deadline_ns : start_ns);
-    *KL_PUSH(&timeline->runs) = (struct kl_gpu_interval){
+    *KL_PUSH(&timeline->intervals) = (struct kl_gpu_interval){
         start_ns, *free_ns, kl_submitted_ns(call), call->group, kl_category_of(&group->name),
         false};
     timeline->time.has_estimates = true;
@@ -339,9 +340,9 @@ void kl_estimate_intervals(struct kl_timeline *timeline, size_t count, int64_t u
             enter_stretch(timeline, &stretch, index, until_ns);
         if (index >= segment.end)
             segment = next_segment(timeline, index, &drain, stretch.level);
-        if (is_rebuilt(call))
-            add_run(timeline, index,
-                    segment.level < 0 ? fmin(stretch.level, segment.ceiling) : segment.level,
-                    segment.deadline_ns);
+        if (needs_estimate(call))
+            add_interval(timeline, index,
+                         segment.level < 0 ? fmin(stretch.level, segment.ceiling) : segment.level,
+                         segment.deadline_ns);
     }
 }

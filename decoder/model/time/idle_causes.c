@@ -22,8 +22,8 @@
 enum {
     /* Fewer launches than this between two pauses or waits are nothing to be fused away. */
     LEAST_STREAK = 4,
-    LEAD_LAUNCHES = 1000, /* the driver's queue */
-    USUAL_RUN_WEIGHT = 1024,
+    MAX_RUN_AHEAD_LAUNCHES = 1000, /* the driver's queue */
+    USUAL_INTERVAL_WEIGHT = 1024,
     MAX_VOTES = 16,
     MAX_BOUNDARIES_AHEAD = 1 << 16, /* far more than any queue holds */
 };
@@ -43,14 +43,14 @@ enum activity {
 struct walk {
     struct kl_timeline *timeline;
     struct kl_sweep *sweep;
-    const struct kl_gpu_interval *run;
-    const struct kl_gpu_interval *runs_end;
+    const struct kl_gpu_interval *interval;
+    const struct kl_gpu_interval *intervals_end;
     const struct kl_period *period; /* the GPU's */
     struct kl_time_totals *totals;
     struct kl_period *host_period;
     int64_t max_issue_gap_ns;
     const struct kl_gpu_interval *unsubmitted;
-    size_t boundary_call; /* the first of those ahead that is still to come */
+    size_t next_boundary; /* the first of those ahead that is still to come */
 };
 
 /* What the GPU left to be explained over some time. */
@@ -64,7 +64,7 @@ static inline struct kl_call_sums *sums_of(const struct walk *walk, uint32_t gro
     return &kl_call_group_at(&walk->timeline->time.groups, group)->sums[walk->period->time_class];
 }
 
-static inline void add_part(struct walk *walk, enum kl_time_category category, double ns)
+static inline void add_time(struct walk *walk, enum kl_time_category category, double ns)
 {
     walk->totals->category_ns[category] += ns;
     walk->sweep->step.category_ns[category] += ns;
@@ -74,7 +74,7 @@ static inline void add_idle(struct walk *walk, enum kl_time_category category, u
                             double ns)
 {
     struct kl_step *step = &walk->sweep->step;
-    add_part(walk, category, ns);
+    add_time(walk, category, ns);
     if (ns > step->worst_ns) {
         step->worst_ns = ns;
         step->worst_category = category;
@@ -82,46 +82,48 @@ static inline void add_idle(struct walk *walk, enum kl_time_category category, u
     }
 }
 
-static inline void start_run(struct walk *walk, const struct kl_gpu_interval *run)
+static inline void start_interval(struct walk *walk, const struct kl_gpu_interval *interval)
 {
     struct kl_timeline *timeline = walk->timeline;
     struct kl_sweep *sweep = walk->sweep;
-    double ns = (double)(run->end_ns - run->start_ns);
-    if (run->end_ns > sweep->busy_until_ns[run->category]) {
-        sweep->busy_until_ns[run->category] = run->end_ns;
-        sweep->copy_group = run->category == KL_BUSY_COPIES ? run->group : sweep->copy_group;
+    double ns = (double)(interval->end_ns - interval->start_ns);
+    if (interval->end_ns > sweep->busy_until_ns[interval->category]) {
+        sweep->busy_until_ns[interval->category] = interval->end_ns;
+        sweep->copy_group =
+            interval->category == KL_BUSY_COPIES ? interval->group : sweep->copy_group;
     }
-    sweep->usual_run_ns = sweep->usual_run_ns > 0
-                              ? sweep->usual_run_ns + (ns - sweep->usual_run_ns) / USUAL_RUN_WEIGHT
-                              : ns;
-    if (run->start_ns < timeline->time.first_start_ns)
-        timeline->time.first_start_ns = run->start_ns;
-    if (run->end_ns > timeline->time.last_end_ns)
-        timeline->time.last_end_ns = run->end_ns;
-    if (run->is_exact) {
-        sums_of(walk, run->group)->runs += 1;
-        sums_of(walk, run->group)->measured_ns += ns;
+    sweep->usual_interval_ns =
+        sweep->usual_interval_ns > 0
+            ? sweep->usual_interval_ns + (ns - sweep->usual_interval_ns) / USUAL_INTERVAL_WEIGHT
+            : ns;
+    if (interval->start_ns < timeline->time.first_start_ns)
+        timeline->time.first_start_ns = interval->start_ns;
+    if (interval->end_ns > timeline->time.last_end_ns)
+        timeline->time.last_end_ns = interval->end_ns;
+    if (interval->is_exact) {
+        sums_of(walk, interval->group)->runs += 1;
+        sums_of(walk, interval->group)->measured_ns += ns;
     }
 }
 
 /* Idle time before work that had already been submitted is not the host's doing. */
 static inline bool is_between_queued(struct walk *walk, double ns)
 {
-    const struct kl_gpu_interval *next = walk->run;
+    const struct kl_gpu_interval *next = walk->interval;
     int64_t since_ns = walk->timeline->time.last_end_ns;
-    if (next == walk->runs_end || next->submitted_ns > since_ns)
+    if (next == walk->intervals_end || next->submitted_ns > since_ns)
         return false;
     if (next->start_ns - since_ns <= MAX_SPACING_NS) {
         const struct kl_call_key *name =
             &kl_call_group_at(&walk->timeline->time.groups, next->group)->name;
-        add_part(walk, KL_IDLE_LAUNCHES, ns);
+        add_time(walk, KL_IDLE_LAUNCHES, ns);
         if (name->role == KL_ROLE_KERNEL && !(name->traits & KL_IN_GRAPH))
             sums_of(walk, next->group)->idle_ns += ns;
         return true;
     }
     if (next->submitted_ns == KL_NOT_SUBMITTED || next->category == KL_BUSY_COPIES)
         return false;
-    add_part(walk, KL_IDLE_UNEXPLAINED, ns);
+    add_time(walk, KL_IDLE_UNEXPLAINED, ns);
     return true;
 }
 
@@ -130,10 +132,11 @@ static inline struct slack advance(struct walk *walk, int64_t to_ns)
     struct kl_sweep *sweep = walk->sweep;
     struct slack slack = {0};
     while (sweep->now_ns < to_ns) {
-        while (walk->run < walk->runs_end && walk->run->start_ns <= sweep->now_ns)
-            start_run(walk, walk->run++);
-        int64_t edge_ns =
-            walk->run < walk->runs_end && walk->run->start_ns < to_ns ? walk->run->start_ns : to_ns;
+        while (walk->interval < walk->intervals_end && walk->interval->start_ns <= sweep->now_ns)
+            start_interval(walk, walk->interval++);
+        int64_t edge_ns = walk->interval < walk->intervals_end && walk->interval->start_ns < to_ns
+                              ? walk->interval->start_ns
+                              : to_ns;
         for (unsigned category = 0;
              category < KL_BUSY_CATEGORIES && walk->timeline->time.last_end_ns > sweep->now_ns;
              category++) {
@@ -142,7 +145,7 @@ static inline struct slack advance(struct walk *walk, int64_t to_ns)
             if (end_ns <= sweep->now_ns)
                 continue;
             double ns = (double)(end_ns - sweep->now_ns);
-            add_part(walk, category, ns);
+            add_time(walk, category, ns);
             walk->timeline->time.busy_ns += ns;
             sweep->now_ns = end_ns;
             if (category == KL_BUSY_COPIES) {
@@ -158,53 +161,55 @@ static inline struct slack advance(struct walk *walk, int64_t to_ns)
     return slack;
 }
 
-static void earn_lead(struct walk *walk, enum kl_lead_kind kind, uint32_t group, double ns)
+static void add_run_ahead(struct walk *walk, enum kl_run_ahead_kind kind, uint32_t group, double ns)
 {
-    struct kl_lead *lead = &walk->sweep->lead[kind];
-    lead->ns = fmin(lead->ns + ns, fmax(LEAD_LAUNCHES * walk->sweep->usual_run_ns, ns));
-    lead->group = group;
+    struct kl_run_ahead *run_ahead = &walk->sweep->run_ahead[kind];
+    run_ahead->ns =
+        fmin(run_ahead->ns + ns, fmax(MAX_RUN_AHEAD_LAUNCHES * walk->sweep->usual_interval_ns, ns));
+    run_ahead->group = group;
 }
 
 /* Returns the part of the idle time that is left. With `blames` false the leads are only used up.
  */
-static inline double draw_on_leads(struct walk *walk, double idle_ns, bool blames)
+static inline double use_run_ahead(struct walk *walk, double idle_ns, bool blames)
 {
-    static const enum kl_time_category parts[KL_LEADS] = {KL_IDLE_SYNCS, KL_IDLE_ALLOCATOR};
-    for (unsigned kind = 0; kind < KL_LEADS; kind++) {
-        struct kl_lead *lead = &walk->sweep->lead[kind];
-        double ns = lead->ns < idle_ns ? lead->ns : idle_ns;
+    static const enum kl_time_category categories[KL_RUN_AHEAD_KINDS] = {KL_IDLE_SYNCS,
+                                                                         KL_IDLE_ALLOCATOR};
+    for (unsigned kind = 0; kind < KL_RUN_AHEAD_KINDS; kind++) {
+        struct kl_run_ahead *run_ahead = &walk->sweep->run_ahead[kind];
+        double ns = run_ahead->ns < idle_ns ? run_ahead->ns : idle_ns;
         if (ns <= 0)
             continue;
-        lead->ns -= ns;
+        run_ahead->ns -= ns;
         idle_ns -= ns;
         if (blames) {
-            add_part(walk, parts[kind], ns);
-            sums_of(walk, lead->group)->idle_ns += ns;
+            add_time(walk, categories[kind], ns);
+            sums_of(walk, run_ahead->group)->idle_ns += ns;
         }
     }
     return idle_ns;
 }
 
-static void charge_wait(struct walk *walk, enum activity activity, uint32_t group, double ns,
-                        struct slack slack)
+static void attribute_wait(struct walk *walk, enum activity activity, uint32_t group, double ns,
+                           struct slack slack)
 {
     struct kl_call_sums *sums = sums_of(walk, group);
     bool allocates = activity == ALLOCATING;
-    double charged_ns = activity == WAITING_UNSEEN ? 0 : slack.idle_ns;
+    double attributed_ns = activity == WAITING_UNSEEN ? 0 : slack.idle_ns;
     sums->host_ns += ns;
-    sums->idle_ns += charged_ns;
-    add_idle(walk, allocates ? KL_IDLE_ALLOCATOR : KL_IDLE_SYNCS, group, charged_ns);
-    add_part(walk, KL_IDLE_UNEXPLAINED, slack.idle_ns - charged_ns);
-    earn_lead(walk, allocates ? KL_LEAD_ALLOCATOR : KL_LEAD_SYNCS, group,
-              ns - charged_ns - slack.copying_ns);
+    sums->idle_ns += attributed_ns;
+    add_idle(walk, allocates ? KL_IDLE_ALLOCATOR : KL_IDLE_SYNCS, group, attributed_ns);
+    add_time(walk, KL_IDLE_UNEXPLAINED, slack.idle_ns - attributed_ns);
+    add_run_ahead(walk, allocates ? KL_RUN_AHEAD_ALLOCATOR : KL_RUN_AHEAD_SYNCS, group,
+                  ns - attributed_ns - slack.copying_ns);
 }
 
-static inline void charge(struct walk *walk, enum activity activity, uint32_t group, double ns,
-                          struct slack slack)
+static inline void attribute_time(struct walk *walk, enum activity activity, uint32_t group,
+                                  double ns, struct slack slack)
 {
     double idle_ns = slack.idle_ns;
     if (activity >= WAITING && activity <= ALLOCATING) {
-        charge_wait(walk, activity, group, ns, slack);
+        attribute_wait(walk, activity, group, ns, slack);
         return;
     }
     if (activity == ISSUING_A_STREAK)
@@ -212,19 +217,19 @@ static inline void charge(struct walk *walk, enum activity activity, uint32_t gr
     if (idle_ns <= 0)
         return;
     /* A loader's workers run ahead already, and no lead makes them faster. */
-    const struct kl_lead *lead = &walk->sweep->lead[KL_LEAD_SYNCS];
+    const struct kl_run_ahead *run_ahead = &walk->sweep->run_ahead[KL_RUN_AHEAD_SYNCS];
     if (activity == STALLING &&
         kl_call_group_at(&walk->timeline->time.groups, group)->name.role != KL_ROLE_INPUT)
-        sums_of(walk, lead->group)->exposed_ns += fmin(lead->ns, idle_ns);
+        sums_of(walk, run_ahead->group)->exposed_ns += fmin(run_ahead->ns, idle_ns);
     bool is_own = activity == STALLING || activity >= HELD_UP;
-    double left_ns = draw_on_leads(walk, idle_ns, !is_own);
+    double left_ns = use_run_ahead(walk, idle_ns, !is_own);
     if (activity == STALLING) {
         add_idle(walk, KL_IDLE_NO_CALLS, group, idle_ns);
         sums_of(walk, group)->stall_ns += idle_ns;
     } else if (activity >= HELD_UP) {
         add_idle(walk, activity == HELD_UP ? KL_IDLE_UNEXPLAINED : KL_IDLE_PEERS, group, idle_ns);
     } else {
-        add_part(walk, activity == PAUSING ? KL_IDLE_NO_CALLS : KL_IDLE_LAUNCHES, left_ns);
+        add_time(walk, activity == PAUSING ? KL_IDLE_NO_CALLS : KL_IDLE_LAUNCHES, left_ns);
     }
     if (activity == ISSUING_A_STREAK) {
         sums_of(walk, group)->idle_ns += left_ns;
@@ -254,7 +259,7 @@ static void close_period(struct walk *walk)
     }
     /* The host of a job that is warming up is held up by much else. */
     if (period->time_class == KL_TIME_WARM_UP)
-        memset(walk->sweep->lead, 0, sizeof walk->sweep->lead);
+        memset(walk->sweep->run_ahead, 0, sizeof walk->sweep->run_ahead);
     walk->period++;
     walk->totals = &walk->timeline->time.totals[walk->period->time_class];
 }
@@ -263,13 +268,14 @@ static void close_period(struct walk *walk)
 static void pass_boundary(struct walk *walk, const struct kl_call *call)
 {
     struct kl_sweep *sweep = walk->sweep;
-    for (; walk->unsubmitted < walk->runs_end && walk->unsubmitted->submitted_ns < call->begin_ns;
+    for (; walk->unsubmitted < walk->intervals_end &&
+           walk->unsubmitted->submitted_ns < call->begin_ns;
          walk->unsubmitted++) {
-        const struct kl_gpu_interval *run = walk->unsubmitted;
-        if (run->category == KL_BUSY_COMPUTE && run->submitted_ns != KL_NOT_SUBMITTED)
-            sweep->submitted_until_ns = run->end_ns;
+        const struct kl_gpu_interval *interval = walk->unsubmitted;
+        if (interval->category == KL_BUSY_COMPUTE && interval->submitted_ns != KL_NOT_SUBMITTED)
+            sweep->submitted_until_ns = interval->end_ns;
     }
-    if (walk->timeline->boundaries_ahead.count - walk->boundary_call < MAX_BOUNDARIES_AHEAD)
+    if (walk->timeline->boundaries_ahead.count - walk->next_boundary < MAX_BOUNDARIES_AHEAD)
         *KL_PUSH(&walk->timeline->boundaries_ahead) =
             (struct kl_step_boundary){sweep->submitted_until_ns, sweep->step.launches};
     sweep->step.launches = 0;
@@ -279,13 +285,13 @@ static void pass_boundary(struct walk *walk, const struct kl_call *call)
 static inline int64_t close_boundaries(struct walk *walk)
 {
     struct kl_sweep *sweep = walk->sweep;
-    for (; walk->boundary_call < walk->timeline->boundaries_ahead.count; walk->boundary_call++) {
-        const struct kl_step_boundary *boundary_call =
-            &walk->timeline->boundaries_ahead.item[walk->boundary_call];
+    for (; walk->next_boundary < walk->timeline->boundaries_ahead.count; walk->next_boundary++) {
+        const struct kl_step_boundary *boundary =
+            &walk->timeline->boundaries_ahead.item[walk->next_boundary];
         double later_launches = sweep->step.launches;
-        if (boundary_call->gpu_ns > sweep->now_ns)
-            return boundary_call->gpu_ns;
-        sweep->step.launches = boundary_call->launches;
+        if (boundary->gpu_ns > sweep->now_ns)
+            return boundary->gpu_ns;
+        sweep->step.launches = boundary->launches;
         close_step(walk, sweep->step_is_whole ? sweep->boundaries : 0);
         sweep->step.launches = later_launches;
         sweep->boundaries++;
@@ -298,7 +304,8 @@ static inline int64_t gpu_end_ns(const struct kl_period *period)
     return period->end_ns + period->lag_ns;
 }
 
-static inline void spend(struct walk *walk, int64_t to_ns, enum activity activity, uint32_t group)
+static inline void attribute_until(struct walk *walk, int64_t to_ns, enum activity activity,
+                                   uint32_t group)
 {
     struct kl_sweep *sweep = walk->sweep;
     while (sweep->now_ns < to_ns) {
@@ -308,13 +315,13 @@ static inline void spend(struct walk *walk, int64_t to_ns, enum activity activit
         edge_ns = gpu_end_ns(walk->period) < edge_ns ? gpu_end_ns(walk->period) : edge_ns;
         edge_ns = to_ns < edge_ns ? to_ns : edge_ns;
         double ns = (double)(edge_ns - sweep->now_ns);
-        charge(walk, activity, group, ns, advance(walk, edge_ns));
+        attribute_time(walk, activity, group, ns, advance(walk, edge_ns));
     }
 }
 
 static void stall(struct walk *walk, int64_t to_ns, uint32_t group)
 {
-    spend(walk, to_ns, STALLING, group);
+    attribute_until(walk, to_ns, STALLING, group);
     sums_of(walk, group)->stalls += 1;
     sums_of(walk, group)->latest_stall_ns = to_ns;
     kl_call_group_at(&walk->timeline->time.groups, group)->stalled_after = walk->sweep->last_group;
@@ -408,19 +415,19 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
     if (gap_ns >= LEAST_STALL_NS)
         stall(walk, call->begin_ns, call->group);
     else if (gap_ns > walk->max_issue_gap_ns)
-        spend(walk, call->begin_ns, PAUSING, call->group);
+        attribute_until(walk, call->begin_ns, PAUSING, call->group);
     else if (activity == ALLOCATING)
-        spend(walk, call->begin_ns, ISSUING, call->group);
+        attribute_until(walk, call->begin_ns, ISSUING, call->group);
     else if (activity == WAITING || call->end_ns - call->begin_ns > MAX_LAUNCH_NS)
-        spend(walk, call->begin_ns, activity, blamed);
+        attribute_until(walk, call->begin_ns, activity, blamed);
 
     if (activity == WAITING &&
         (call->role == KL_ROLE_WAIT || group->name.size < KL_SMALL_COPY_BYTES))
-        spend(walk, call->end_ns - WAIT_FLOOR_NS, WAITING_UNSEEN, call->group);
+        attribute_until(walk, call->end_ns - WAIT_FLOOR_NS, WAITING_UNSEEN, call->group);
     else if (activity <= ISSUING_A_STREAK && call->role != KL_ROLE_GRAPH &&
              call->end_ns - call->begin_ns > MAX_LAUNCH_NS)
         activity = HELD_UP;
-    spend(walk, call->end_ns, activity, blamed);
+    attribute_until(walk, call->end_ns, activity, blamed);
     if (!timeline->has_steps && timeline->boundary_call &&
         kl_call_identity(group) == timeline->boundary_call && !has_wait_attached(timeline, call))
         pass_boundary(walk, call);
@@ -433,29 +440,31 @@ static void pass_input(struct walk *walk, const struct kl_call *call)
     if (kl_call_group_at(&walk->timeline->time.groups, call->group)->name.what == KL_FROM_PEERS) {
         if (call->begin_ns - walk->sweep->host_ns >= LEAST_STALL_NS)
             stall(walk, call->begin_ns, call->group);
-        spend(walk, call->begin_ns, PAUSING, call->group);
-        spend(walk, call->end_ns, AWAITING_PEERS, call->group);
+        attribute_until(walk, call->begin_ns, PAUSING, call->group);
+        attribute_until(walk, call->end_ns, AWAITING_PEERS, call->group);
         return;
     }
-    spend(walk, call->begin_ns,
-          call->begin_ns - walk->sweep->host_ns < LEAST_STALL_NS ? PAUSING : STALLING, call->group);
+    attribute_until(walk, call->begin_ns,
+                    call->begin_ns - walk->sweep->host_ns < LEAST_STALL_NS ? PAUSING : STALLING,
+                    call->group);
     stall(walk, call->end_ns, call->group);
 }
 
 struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the_end)
 {
     struct kl_sweep *sweep = &timeline->sweep;
-    static const struct kl_gpu_interval no_run;
-    const struct kl_gpu_interval *runs = timeline->runs.count ? timeline->runs.item : &no_run;
+    static const struct kl_gpu_interval no_interval;
+    const struct kl_gpu_interval *intervals =
+        timeline->intervals.count ? timeline->intervals.item : &no_interval;
     struct walk walk = {timeline,
                         sweep,
-                        runs,
-                        runs + timeline->runs.count,
+                        intervals,
+                        intervals + timeline->intervals.count,
                         timeline->periods.item,
                         &timeline->time.totals[timeline->periods.item->time_class],
                         timeline->periods.item,
                         timeline->source->profiles_operators ? LEAST_STALL_NS : MAX_ISSUE_GAP_NS,
-                        runs,
+                        intervals,
                         0};
     for (size_t index = 0; index < count; index++) {
         const struct kl_call *call = &timeline->calls.item[index];
@@ -470,10 +479,11 @@ struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the
         const struct kl_period *open = timeline->periods.item + timeline->periods.count - 1;
         int64_t end_ns = open > timeline->periods.item ? gpu_end_ns(open - 1) : 0;
         end_ns = end_ns > timeline->time.last_end_ns ? end_ns : timeline->time.last_end_ns;
-        for (const struct kl_gpu_interval *run = walk.run; run < walk.runs_end; run++)
-            end_ns = run->end_ns > end_ns ? run->end_ns : end_ns;
-        spend(&walk, end_ns + 1, PAUSING, 0);
+        for (const struct kl_gpu_interval *interval = walk.interval; interval < walk.intervals_end;
+             interval++)
+            end_ns = interval->end_ns > end_ns ? interval->end_ns : end_ns;
+        attribute_until(&walk, end_ns + 1, PAUSING, 0);
     }
-    return (struct kl_swept){(size_t)(walk.run - runs),
-                             (size_t)(walk.period - timeline->periods.item), walk.boundary_call};
+    return (struct kl_swept){(size_t)(walk.interval - intervals),
+                             (size_t)(walk.period - timeline->periods.item), walk.next_boundary};
 }

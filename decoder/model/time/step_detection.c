@@ -134,7 +134,7 @@ static uint64_t choose(const struct kl_timeline *timeline, const struct kl_table
 }
 
 /* A rhythm that has stopped was start-up's, unless it has had most of the time. */
-static bool has_had_most(const struct kl_timeline *timeline)
+static bool steps_cover_most_time(const struct kl_timeline *timeline)
 {
     double steady_ns = 0;
     double stepped_ns = 0;
@@ -150,7 +150,7 @@ void kl_detect_steps(struct kl_timeline *timeline)
 {
     size_t first = 0;
     size_t end = 0;
-    if (timeline->boundary_call && has_had_most(timeline))
+    if (timeline->boundary_call && steps_cover_most_time(timeline))
         return;
     find_steady_calls(timeline, &first, &end);
     if (end - first < LEAST_BOUNDARIES)

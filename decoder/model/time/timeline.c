@@ -35,15 +35,16 @@ struct kl_timeline *kl_timeline_new(const struct kl_trace *trace, unsigned devic
 {
     struct kl_timeline *timeline = kl_new(1, sizeof *timeline);
     const struct kl_names *names = &trace->names;
-    const struct kl_device *card = kl_device(names, device);
+    const struct kl_device *properties = kl_device(names, device);
     timeline->device = device;
     timeline->names = names;
-    timeline->multiprocessors =
-        card && card->multiprocessors ? card->multiprocessors : USUAL_MULTIPROCESSORS;
+    timeline->multiprocessors = properties && properties->multiprocessors
+                                    ? properties->multiprocessors
+                                    : USUAL_MULTIPROCESSORS;
     timeline->time.groups = KL_CALL_GROUPS;
     timeline->durations = KL_DURATIONS;
     timeline->graph_generations = KL_TABLE_OF(struct generation);
-    timeline->run_limit = QUEUE_LIMIT;
+    timeline->interval_limit = QUEUE_LIMIT;
     timeline->source = &trace->source;
     timeline->on_interval = on_interval;
     timeline->context = context;
@@ -59,8 +60,8 @@ void kl_timeline_free(struct kl_timeline *timeline)
     kl_table_free(&timeline->durations);
     kl_table_free(&timeline->graph_generations);
     free(timeline->calls.item);
-    free(timeline->runs.item);
-    free(timeline->early_runs.item);
+    free(timeline->intervals.item);
+    free(timeline->early_activities.item);
     free(timeline->periods.item);
     free(timeline->readings.item);
     free(timeline->boundaries_ahead.item);
@@ -197,7 +198,7 @@ static uint32_t group_of_activity(struct kl_timeline *timeline, const struct kl_
 /* Graphs give very many runs for few calls. */
 static void flush_older_intervals(struct kl_timeline *timeline)
 {
-    int64_t middle_ns = timeline->runs.item[timeline->runs.count / 2].start_ns;
+    int64_t middle_ns = timeline->intervals.item[timeline->intervals.count / 2].start_ns;
     size_t count = 0;
     while (count < timeline->calls.count && timeline->calls.item[count].end_ns <= middle_ns)
         count++;
@@ -206,18 +207,18 @@ static void flush_older_intervals(struct kl_timeline *timeline)
         count--;
     if (count > 1)
         kl_flush_calls(timeline, count - 1, false);
-    timeline->run_limit =
-        timeline->runs.count < QUEUE_LIMIT / 2 ? QUEUE_LIMIT : 2 * timeline->runs.count;
+    timeline->interval_limit =
+        timeline->intervals.count < QUEUE_LIMIT / 2 ? QUEUE_LIMIT : 2 * timeline->intervals.count;
 }
 
-static void push_run(struct kl_timeline *timeline, const struct kl_record *record)
+static void push_interval(struct kl_timeline *timeline, const struct kl_record *record)
 {
-    if (timeline->runs.count >= timeline->run_limit)
+    if (timeline->intervals.count >= timeline->interval_limit)
         flush_older_intervals(timeline);
     struct kl_call *call = call_of(timeline, record->sequence);
     uint32_t group = group_of_activity(timeline, record, call);
     int64_t start_ns = (int64_t)record->field[KL_WORK_START];
-    *KL_PUSH(&timeline->runs) = (struct kl_gpu_interval){
+    *KL_PUSH(&timeline->intervals) = (struct kl_gpu_interval){
         .start_ns = start_ns,
         .end_ns = start_ns + (int64_t)record->field[KL_WORK_NS],
         .submitted_ns = call ? kl_submitted_ns(call) : KL_NOT_SUBMITTED,
@@ -229,11 +230,11 @@ static void push_run(struct kl_timeline *timeline, const struct kl_record *recor
         call->flags |= KL_CALL_MATCHED;
 }
 
-static void push_early_runs(struct kl_timeline *timeline)
+static void push_early_activities(struct kl_timeline *timeline)
 {
-    for (size_t index = 0; index < timeline->early_runs.count; index++)
-        push_run(timeline, &timeline->early_runs.item[index]);
-    timeline->early_runs.count = 0;
+    for (size_t index = 0; index < timeline->early_activities.count; index++)
+        push_interval(timeline, &timeline->early_activities.item[index]);
+    timeline->early_activities.count = 0;
 }
 
 static void index_by_correlation(struct kl_timeline *timeline, uint32_t correlation)
@@ -252,8 +253,8 @@ static inline void push_call(struct kl_timeline *timeline, struct kl_call call)
     if (call.correlation)
         index_by_correlation(timeline, call.correlation);
     *KL_PUSH(&timeline->calls) = call;
-    if (timeline->early_runs.count && call.role <= KL_ROLE_MEMSET)
-        push_early_runs(timeline);
+    if (timeline->early_activities.count && call.role <= KL_ROLE_MEMSET)
+        push_early_activities(timeline);
 }
 
 void kl_timeline_call(struct kl_timeline *timeline, const struct kl_event *event,
@@ -314,12 +315,12 @@ void kl_timeline_activity(struct kl_timeline *timeline, const struct kl_event *e
         record->field[KL_WORK_NS] > MAX_LENGTH_NS)
         return;
     if (!kl_provides(timeline->source, KL_EXACT_GPU_TIMES) &&
-        timeline->early_runs.count < QUEUE_LIMIT / 2 &&
+        timeline->early_activities.count < QUEUE_LIMIT / 2 &&
         (int32_t)(record->sequence - timeline->last_correlation) > 0 &&
         !call_of(timeline, record->sequence))
-        *KL_PUSH(&timeline->early_runs) = *record;
+        *KL_PUSH(&timeline->early_activities) = *record;
     else
-        push_run(timeline, record);
+        push_interval(timeline, record);
 }
 
 /* Its group is made now, while launch configurations are still told apart. */
@@ -338,7 +339,7 @@ void kl_timeline_sample(struct kl_timeline *timeline, const struct kl_event *eve
     uint64_t own = field[KL_SAMPLE_PROCESS_BYTES];
     double length_ns = (double)(event->ns - timeline->read_ns);
     if (timeline->read_ns && length_ns > 0)
-        *KL_PUSH(&timeline->readings) = (struct kl_counter_window){
+        *KL_PUSH(&timeline->readings) = (struct kl_nvml_window){
             .start_ns = timeline->read_ns,
             .end_ns = event->ns,
             .lag_ns = has_activity ? 0 : UTILIZATION_LAG_NS,
@@ -378,7 +379,7 @@ void kl_timeline_end_period(struct kl_timeline *timeline, const struct kl_steady
 
 void kl_timeline_finish(struct kl_timeline *timeline)
 {
-    push_early_runs(timeline);
+    push_early_activities(timeline);
     kl_flush_calls(timeline, timeline->calls.count, true);
     for (size_t index = 0; index < timeline->time.groups.count; index++)
         kl_durations_estimate(&timeline->durations, timeline->multiprocessors,

@@ -38,7 +38,7 @@ struct kl_period {
 };
 
 /* One counter sample, over the time since the one before. */
-struct kl_counter_window {
+struct kl_nvml_window {
     int64_t start_ns;
     int64_t end_ns;
     int64_t lag_ns;
@@ -56,14 +56,14 @@ struct kl_estimator {
     double level; /* the latest that counter samples gave; 0 before any */
 };
 
-enum kl_lead_kind {
-    KL_LEAD_SYNCS,
-    KL_LEAD_ALLOCATOR,
-    KL_LEADS,
+enum kl_run_ahead_kind {
+    KL_RUN_AHEAD_SYNCS,
+    KL_RUN_AHEAD_ALLOCATOR,
+    KL_RUN_AHEAD_KINDS,
 };
 
 /* How far ahead of the GPU the host would be, but for one kind of call. */
-struct kl_lead {
+struct kl_run_ahead {
     double ns;
     uint32_t group;
 };
@@ -78,13 +78,13 @@ struct kl_sweep {
     int64_t now_ns;
     int64_t busy_until_ns[KL_BUSY_CATEGORIES];
     uint32_t copy_group;
-    double usual_run_ns;
+    double usual_interval_ns;
     int64_t host_ns; /* when the last call returned */
     uint32_t last_group;
     uint32_t last_launch;
     bool in_streak; /* of launches with no pause or wait between */
     bool streak_is_long;
-    struct kl_lead lead[KL_LEADS];
+    struct kl_run_ahead run_ahead[KL_RUN_AHEAD_KINDS];
     struct kl_step step;
     bool step_is_whole;
     uint64_t boundaries;
@@ -102,15 +102,15 @@ struct kl_timeline {
     struct kl_table graph_generations;
 
     KL_LIST(struct kl_call) calls;
-    KL_LIST(struct kl_gpu_interval) runs;
+    KL_LIST(struct kl_gpu_interval) intervals;
     KL_LIST(struct kl_period) periods;
-    KL_LIST(struct kl_counter_window) readings;
+    KL_LIST(struct kl_nvml_window) readings;
     KL_LIST(struct kl_step_boundary) boundaries_ahead;
     uint64_t flushed_calls;
     uint32_t *call_by_correlation; /* a call's number, in its low bits */
     uint32_t last_correlation;
-    KL_LIST(struct kl_record) early_runs; /* told of before their call had returned */
-    size_t run_limit;
+    KL_LIST(struct kl_record) early_activities; /* told of before their call had returned */
+    size_t interval_limit;
     uint32_t batch;
 
     const struct kl_source *source;

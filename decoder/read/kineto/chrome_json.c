@@ -68,7 +68,7 @@ static void enter_section(struct parser *parser, const unsigned char *text, size
 {
     parser->object_depth = 0;
     if (is(text, length, EVENTS_KEY) || is(text, length, "deviceProperties")) {
-        parser->object.kind = *text == 't' ? KL_CHROME_EVENT : KL_CHROME_CARD;
+        parser->object.kind = *text == 't' ? KL_CHROME_EVENT : KL_CHROME_GPU;
         parser->outcome.has_events |= *text == 't';
         parser->object_depth = 3;
     } else if (is(text, length, "distributedInfo")) {
@@ -169,7 +169,7 @@ static int on_array_end(void *context)
     return 1;
 }
 
-static void start(struct parser *parser, const char *opening)
+static void start(struct parser *parser, const char *prefix)
 {
     static const yajl_callbacks callbacks = {
         .yajl_number = on_number,
@@ -187,7 +187,7 @@ static void start(struct parser *parser, const char *opening)
     parser->handle = yajl_alloc(&callbacks, NULL, parser);
     yajl_config(parser->handle, yajl_dont_validate_strings, 1);
     yajl_config(parser->handle, yajl_allow_trailing_garbage, 1);
-    yajl_parse(parser->handle, (const unsigned char *)opening, strlen(opening));
+    yajl_parse(parser->handle, (const unsigned char *)prefix, strlen(prefix));
 }
 
 /* Where `}, {` has its second brace; or `end`. `seen` carries the match from buffer to buffer. */

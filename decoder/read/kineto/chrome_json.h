@@ -37,7 +37,7 @@ enum kl_chrome_key {
 struct kl_chrome_object {
     enum {
         KL_CHROME_EVENT,
-        KL_CHROME_CARD,
+        KL_CHROME_GPU,
         KL_CHROME_JOB,
     } kind;
     uint32_t present; /* a bit for each key */

@@ -12,7 +12,7 @@ enum kl_span_edge_kind {
     KL_STEP_ENDS,
     KL_BACKWARD_BEGINS,
     KL_RANGE_BEGINS,
-    KL_GPU_RUNS,
+    KL_GPU_SPAN_BEGINS,
 };
 
 struct kl_span_edge {

@@ -13,7 +13,7 @@
 
 struct link {
     uint64_t correlation;
-    uint32_t run; /* the first, plus one */
+    uint32_t gpu_span; /* the first, plus one */
     uint32_t call;
 };
 
@@ -36,7 +36,7 @@ static int earliest_first(const void *left, const void *right)
 }
 
 /* A run may start before its call has returned, and is told of after it all the same. */
-static void add_runs(struct profile_reader *profile)
+static void add_gpu_spans(struct profile_reader *profile)
 {
     const struct kl_kineto *kineto = &profile->kineto;
     for (size_t index = 0; index < profile->span_edges.count; index++) {
@@ -45,16 +45,17 @@ static void add_runs(struct profile_reader *profile)
         if (span_edge->kind == KL_CALL_RETURNS && span->id && kl_kind_is_work(span->call_kind))
             ((struct link *)kl_table_get(&profile->links, span->id))->call = span_edge->index + 1;
     }
-    for (uint32_t index = 0; index < kineto->runs.count; index++) {
-        const struct kl_gpu_span *run = &kineto->runs.item[index];
-        struct link *link = kl_table_find(&profile->links, run->correlation);
+    for (uint32_t index = 0; index < kineto->gpu_spans.count; index++) {
+        const struct kl_gpu_span *gpu_span = &kineto->gpu_spans.item[index];
+        struct link *link = kl_table_find(&profile->links, gpu_span->correlation);
         int64_t returned_ns = link ? kineto->spans.item[link->call - 1].end_ns : INT64_MIN;
-        if (link && !link->run)
-            link->run = index + 1;
+        if (link && !link->gpu_span)
+            link->gpu_span = index + 1;
         *KL_PUSH(&profile->span_edges) = (struct kl_span_edge){
-            run->start_ns > returned_ns ? run->start_ns : returned_ns, index, KL_GPU_RUNS, 0};
+            gpu_span->start_ns > returned_ns ? gpu_span->start_ns : returned_ns, index,
+            KL_GPU_SPAN_BEGINS, 0};
         profile->origin_ns =
-            run->start_ns < profile->origin_ns ? run->start_ns : profile->origin_ns;
+            gpu_span->start_ns < profile->origin_ns ? gpu_span->start_ns : profile->origin_ns;
     }
 }
 
@@ -62,12 +63,13 @@ static void add_runs(struct profile_reader *profile)
 static void add_devices(struct profile_reader *profile, struct kl_names *names)
 {
     struct kl_kineto *kineto = &profile->kineto;
-    for (size_t index = kineto->runs.count; index--;) {
-        unsigned device = profile->device = kineto->runs.item[index].device;
-        kineto->card[device].index = device;
+    for (size_t index = kineto->gpu_spans.count; index--;) {
+        unsigned device = profile->device = kineto->gpu_spans.item[index].device;
+        kineto->device_properties[device].index = device;
         if (!names->device_id[device])
             names->device_id[device] = kl_names_append(
-                names, (struct kl_name){.kind = KL_NAME_DEVICE, .device = kineto->card[device]});
+                names, (struct kl_name){.kind = KL_NAME_DEVICE,
+                                        .device = kineto->device_properties[device]});
     }
 }
 
@@ -92,7 +94,7 @@ static const char *open_profile(struct kl_trace *trace, int fd, const char *path
     if (outcome.exceeded_limit)
         return kl_format(arena, "%s; export it again from torch.profiler, with fewer steps",
                          outcome.exceeded_limit);
-    if (!kineto->spans.count && !kineto->runs.count)
+    if (!kineto->spans.count && !kineto->gpu_spans.count)
         return outcome.is_cut ? "is JSON that is cut off before any event of torch.profiler's; "
                                 "export or copy it again"
                               : "is JSON, but holds no operator, CUDA call or kernel of "
@@ -104,7 +106,7 @@ static const char *open_profile(struct kl_trace *trace, int fd, const char *path
     trace->unreadable_chunks = outcome.faults;
     kl_unnest(kineto, &profile->span_edges);
     profile->origin_ns = kineto->spans.count ? kineto->spans.item[0].start_ns : INT64_MAX;
-    add_runs(profile);
+    add_gpu_spans(profile);
     trace->origin_ns = profile->origin_ns > 0 ? profile->origin_ns : 0;
     add_devices(profile, &trace->names);
     kl_sort(profile->span_edges.item, profile->span_edges.count, sizeof *profile->span_edges.item,
@@ -127,14 +129,14 @@ static int64_t since_origin(const struct profile_reader *profile, int64_t ns)
     return elapsed < MAX_NS ? (int64_t)elapsed : MAX_NS;
 }
 
-static void take_shape(struct kl_record *record, const struct kl_gpu_span *run)
+static void copy_work_fields(struct kl_record *record, const struct kl_gpu_span *gpu_span)
 {
-    record->device = run->device;
-    record->flags |= run->flags;
-    record->field[KL_STREAM] = run->stream;
-    record->field[KL_LAUNCH_KERNEL] = run->what;
-    record->field[KL_LAUNCH_GRID] = run->size;
-    record->field[KL_LAUNCH_BLOCK] = run->block;
+    record->device = gpu_span->device;
+    record->flags |= gpu_span->flags;
+    record->field[KL_STREAM] = gpu_span->stream;
+    record->field[KL_LAUNCH_KERNEL] = gpu_span->what;
+    record->field[KL_LAUNCH_GRID] = gpu_span->size;
+    record->field[KL_LAUNCH_BLOCK] = gpu_span->block;
 }
 
 /* What a call did is known only from the run that it led to. */
@@ -144,17 +146,17 @@ static void give_call(struct profile_reader *profile, const struct kl_span *call
     struct kl_record *record = &event->record;
     bool is_work = kl_kind_is_work(call->call_kind);
     const struct link *link = is_work ? kl_table_find(&profile->links, call->id) : NULL;
-    const struct kl_gpu_span *run =
-        link && link->run ? &profile->kineto.runs.item[link->run - 1] : NULL;
+    const struct kl_gpu_span *gpu_span =
+        link && link->gpu_span ? &profile->kineto.gpu_spans.item[link->gpu_span - 1] : NULL;
     event->duration_ns = call->end_ns - call->start_ns;
     *record = (struct kl_record){.kind = call->call_kind,
                                  .op = call->call_op,
                                  .flags = call->call_flags,
                                  .stack = call->stack,
                                  .sequence = is_work ? call->id : 0};
-    if (run) {
-        take_shape(record, run);
-        profile->device = run->device;
+    if (gpu_span) {
+        copy_work_fields(record, gpu_span);
+        profile->device = gpu_span->device;
         record->field_count =
             record->kind == KL_GRAPH
                 ? 1
@@ -162,23 +164,23 @@ static void give_call(struct profile_reader *profile, const struct kl_span *call
     }
     if (record->kind != KL_LAUNCH)
         record->field[KL_VALUE] = 0;
-    if (run && record->kind == KL_COPY && run->op == KL_WORK_COPY)
-        record->op = (uint8_t)run->what;
+    if (gpu_span && record->kind == KL_COPY && gpu_span->op == KL_WORK_COPY)
+        record->op = (uint8_t)gpu_span->what;
     record->device = profile->device;
 }
 
-static void give_run(const struct profile_reader *profile, const struct kl_gpu_span *run,
-                     struct kl_record *record)
+static void give_gpu_span(const struct profile_reader *profile, const struct kl_gpu_span *gpu_span,
+                          struct kl_record *record)
 {
     *record = (struct kl_record){
         .kind = KL_ACTIVITY,
-        .op = run->op,
+        .op = gpu_span->op,
         .field_count = KL_ACTIVITY_FIELDS,
-        .sequence = run->correlation,
-        .field[KL_WORK_NS] = (uint64_t)(run->end_ns - run->start_ns),
-        .field[KL_WORK_START] = (uint64_t)since_origin(profile, run->start_ns),
+        .sequence = gpu_span->correlation,
+        .field[KL_WORK_NS] = (uint64_t)(gpu_span->end_ns - gpu_span->start_ns),
+        .field[KL_WORK_START] = (uint64_t)since_origin(profile, gpu_span->start_ns),
     };
-    take_shape(record, run);
+    copy_work_fields(record, gpu_span);
 }
 
 static void give_mark(const struct kl_span_edge *span_edge, const struct kl_span *span,
@@ -210,8 +212,8 @@ static bool next_event(struct kl_trace *trace, struct kl_event *event)
     const struct kl_span_edge *span_edge = &profile->span_edges.item[profile->next++];
     trace->progress = (double)profile->next / (double)profile->span_edges.count;
     *event = (struct kl_event){.signal = KL_HAPPENED, .ns = since_origin(profile, span_edge->ns)};
-    if (span_edge->kind == KL_GPU_RUNS) {
-        give_run(profile, &profile->kineto.runs.item[span_edge->index], &event->record);
+    if (span_edge->kind == KL_GPU_SPAN_BEGINS) {
+        give_gpu_span(profile, &profile->kineto.gpu_spans.item[span_edge->index], &event->record);
         return true;
     }
     const struct kl_span *span = &profile->kineto.spans.item[span_edge->index];

@@ -237,29 +237,29 @@ static enum kl_copy_op direction_of(const char *name)
     return strstr(name, "PtoP") ? KL_COPY_PEER : KL_COPY_ON_DEVICE;
 }
 
-static void take_run(struct kl_kineto *kineto, const struct kl_chrome_object *event,
-                     struct kl_gpu_span run)
+static void take_gpu_span(struct kl_kineto *kineto, const struct kl_chrome_object *event,
+                          struct kl_gpu_span gpu_span)
 {
     const char *name = kl_chrome_text(event, KL_CHROME_NAME);
     uint64_t device = number_of(event, event->present >> KL_CHROME_DEVICE & 1 ? KL_CHROME_DEVICE
                                                                               : KL_CHROME_PROCESS);
-    run.device = device < KL_MAX_DEVICES ? (uint8_t)device : 0;
-    run.correlation = (uint32_t)number_of(event, KL_CHROME_CORRELATION);
-    run.stream = (uint32_t)number_of(event, KL_CHROME_STREAM);
-    run.size = number_of(event, KL_CHROME_BYTES);
-    if (run.op == KL_WORK_KERNEL) {
+    gpu_span.device = device < KL_MAX_DEVICES ? (uint8_t)device : 0;
+    gpu_span.correlation = (uint32_t)number_of(event, KL_CHROME_CORRELATION);
+    gpu_span.stream = (uint32_t)number_of(event, KL_CHROME_STREAM);
+    gpu_span.size = number_of(event, KL_CHROME_BYTES);
+    if (gpu_span.op == KL_WORK_KERNEL) {
         int32_t registers = event->present >> KL_CHROME_REGISTERS & 1
                                 ? (int32_t)number_of(event, KL_CHROME_REGISTERS)
                                 : -1;
         struct kl_kernel kernel = {kl_kineto_string(kineto, name, strlen(name)), registers, -1, -1};
-        run.what = intern(kineto, (struct kl_name){.kind = KL_NAME_KERNEL, .kernel = kernel});
-        run.size = dimensions_of(event, KL_CHROME_GRID);
-        run.block = dimensions_of(event, KL_CHROME_BLOCK);
-    } else if (run.op == KL_WORK_COPY) {
-        run.what = direction_of(name);
-        run.flags = strstr(name, "Pageable") ? KL_PAGEABLE : 0;
+        gpu_span.what = intern(kineto, (struct kl_name){.kind = KL_NAME_KERNEL, .kernel = kernel});
+        gpu_span.size = dimensions_of(event, KL_CHROME_GRID);
+        gpu_span.block = dimensions_of(event, KL_CHROME_BLOCK);
+    } else if (gpu_span.op == KL_WORK_COPY) {
+        gpu_span.what = direction_of(name);
+        gpu_span.flags = strstr(name, "Pageable") ? KL_PAGEABLE : 0;
     }
-    *KL_PUSH(&kineto->runs) = run;
+    *KL_PUSH(&kineto->gpu_spans) = gpu_span;
 }
 
 static void take_event(struct kl_kineto *kineto, const struct kl_chrome_object *event)
@@ -277,8 +277,8 @@ static void take_event(struct kl_kineto *kineto, const struct kl_chrome_object *
     category += starts_with(category, "gpu_") ? 4 : 0;
     for (unsigned op = 0; op < KL_COUNT(gpu_categories); op++) {
         if (gpu_categories[op] && strcasecmp(category, gpu_categories[op]) == 0) {
-            take_run(kineto, event,
-                     (struct kl_gpu_span){start_ns, start_ns + length_ns, .op = (uint8_t)op});
+            take_gpu_span(kineto, event,
+                          (struct kl_gpu_span){start_ns, start_ns + length_ns, .op = (uint8_t)op});
             return;
         }
     }
@@ -290,7 +290,7 @@ static void take(void *context, const struct kl_chrome_object *object)
 {
     struct kl_kineto *kineto = context;
     uint64_t index =
-        object->kind == KL_CHROME_CARD ? number_of(object, KL_CHROME_ID) : KL_MAX_DEVICES;
+        object->kind == KL_CHROME_GPU ? number_of(object, KL_CHROME_ID) : KL_MAX_DEVICES;
     const char *name = kl_chrome_text(object, KL_CHROME_NAME);
     if (object->kind == KL_CHROME_EVENT)
         take_event(kineto, object);
@@ -298,7 +298,7 @@ static void take(void *context, const struct kl_chrome_object *object)
              isdigit((unsigned char)*kl_chrome_text(object, KL_CHROME_RANK)))
         kineto->trace->identity.rank = (int32_t)(number_of(object, KL_CHROME_RANK) & INT32_MAX);
     else if (index < KL_MAX_DEVICES)
-        kineto->card[index] = (struct kl_device){
+        kineto->device_properties[index] = (struct kl_device){
             .name = kl_kineto_string(kineto, name, strlen(name)),
             .multiprocessors = (uint32_t)number_of(object, KL_CHROME_MULTIPROCESSORS),
             .total_bytes = number_of(object, KL_CHROME_TOTAL_BYTES),
@@ -315,6 +315,6 @@ struct kl_chrome_outcome kl_kineto_read(struct kl_kineto *kineto, const char *pa
 void kl_kineto_free(struct kl_kineto *kineto)
 {
     free(kineto->spans.item);
-    free(kineto->runs.item);
+    free(kineto->gpu_spans.item);
     kl_table_free(&kineto->ids);
 }

@@ -46,8 +46,8 @@ struct kl_gpu_span {
 struct kl_kineto {
     struct kl_trace *trace;
     KL_LIST(struct kl_span) spans;
-    KL_LIST(struct kl_gpu_span) runs;
-    struct kl_device card[KL_MAX_DEVICES];
+    KL_LIST(struct kl_gpu_span) gpu_spans;
+    struct kl_device device_properties[KL_MAX_DEVICES];
     struct kl_table ids; /* of names, by their content */
 };
 

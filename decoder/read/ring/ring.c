@@ -97,7 +97,7 @@ static void take_header(struct kl_trace *trace)
 
 /* A dead process may have been writing its newest chunk, and not have counted it. Or the count is
  * what is damaged. */
-static void settle_last_chunk(struct ring_reader *reader)
+static void check_last_chunk(struct ring_reader *reader)
 {
     struct kl_chunks *chunks = &reader->chunks;
     const struct kl_chunk_place *last =
@@ -196,7 +196,7 @@ static const char *open_ring(struct kl_trace *trace, int fd, const char *path,
     if (!trace->has_header && !reader->chunks.places.count)
         return kl_input_explain(reader->fd);
     if (trace->has_header)
-        settle_last_chunk(reader);
+        check_last_chunk(reader);
     if (trace->has_header && trace->identity.rank >= 0)
         trace->rank = trace->identity.rank;
     trace->wrapped = reader->chunks.wrapped;

@@ -86,12 +86,12 @@ static void size_blocks(struct kl_device_history *history, const struct kl_conf 
     struct kl_table empty = KL_TABLE_OF(struct edge);
     struct layout layout = {rounding_holds(conf, &history->events) ? conf : &plain, empty, empty,
                             empty};
-    kl_snapshot_events *opening = &history->opening;
-    for (size_t index = 0; index < opening->count; index++)
-        lay_out(&layout, &opening->item[index]);
-    for (size_t index = 0; index < opening->count; index++) {
-        if (opening->item[index].op == KL_TENSOR_ALLOC && !opening->item[index].detail)
-            opening->item[index].detail = block_bytes(&layout, &opening->item[index]);
+    kl_snapshot_events *initial_state = &history->initial_state;
+    for (size_t index = 0; index < initial_state->count; index++)
+        lay_out(&layout, &initial_state->item[index]);
+    for (size_t index = 0; index < initial_state->count; index++) {
+        if (initial_state->item[index].op == KL_TENSOR_ALLOC && !initial_state->item[index].detail)
+            initial_state->item[index].detail = block_bytes(&layout, &initial_state->item[index]);
     }
     for (size_t index = 0; index < history->events.count; index++) {
         struct kl_snapshot_event *event = &history->events.item[index];
@@ -133,16 +133,16 @@ static void find_empty_cache_calls(struct kl_device_history *history, const stru
 {
     struct kl_snapshot_event *first = history->events.item;
     struct kl_snapshot_event *end = first + history->events.count;
-    uint64_t opening = 0;
-    for (size_t index = 0; index < history->opening.count; index++)
-        opening = reserved_after(opening, &history->opening.item[index]);
-    uint64_t reserved = opening;
-    uint64_t peak = opening;
+    uint64_t initial_bytes = 0;
+    for (size_t index = 0; index < history->initial_state.count; index++)
+        initial_bytes = reserved_after(initial_bytes, &history->initial_state.item[index]);
+    uint64_t reserved = initial_bytes;
+    uint64_t peak = initial_bytes;
     for (const struct kl_snapshot_event *event = first; event < end; event++) {
         reserved = reserved_after(reserved, event);
         peak = reserved > peak ? reserved : peak;
     }
-    reserved = opening;
+    reserved = initial_bytes;
     for (struct kl_snapshot_event *event = first; event < end; event++) {
         if (shrinks(event) && (event == first || !shrinks(event - 1))) {
             const struct kl_snapshot_event *next = event;

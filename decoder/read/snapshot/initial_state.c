@@ -159,21 +159,21 @@ static bool continues_page(const struct kl_snapshot_event *page,
 }
 
 /* Empties the table into the opening state. */
-static void restate(kl_snapshot_events *opening, struct kl_table *table)
+static void restate(kl_snapshot_events *initial_state, struct kl_table *table)
 {
     kl_sort(table->entries, table->count, table->entry_bytes, by_address);
     for (size_t index = 0; index < table->count; index++) {
         struct kl_snapshot_event thing = *(struct kl_snapshot_event *)kl_table_at(table, index);
         bool pending = thing.op == KL_TENSOR_FREE_REQUESTED;
-        if (index && continues_page(&opening->item[opening->count - 1], &thing)) {
-            opening->item[opening->count - 1].bytes += GRANULE;
+        if (index && continues_page(&initial_state->item[initial_state->count - 1], &thing)) {
+            initial_state->item[initial_state->count - 1].bytes += GRANULE;
             continue;
         }
         if (pending) {
-            *KL_PUSH(opening) = thing;
-            opening->item[opening->count - 1].op = KL_TENSOR_ALLOC;
+            *KL_PUSH(initial_state) = thing;
+            initial_state->item[initial_state->count - 1].op = KL_TENSOR_ALLOC;
         }
-        *KL_PUSH(opening) = thing;
+        *KL_PUSH(initial_state) = thing;
     }
     kl_table_free(table);
 }
@@ -209,9 +209,9 @@ bool kl_find_initial_state(struct kl_device_history *history, const struct kl_ob
     note_small_granules(&rewinder, &history->events);
     for (size_t index = history->events.count; index-- && plausible;)
         plausible = undo(&rewinder, &history->events.item[index]);
-    restate(&history->opening, &rewinder.segments);
-    restate(&history->opening, &rewinder.granules);
-    restate(&history->opening, &rewinder.blocks);
+    restate(&history->initial_state, &rewinder.segments);
+    restate(&history->initial_state, &rewinder.granules);
+    restate(&history->initial_state, &rewinder.blocks);
     kl_table_free(&rewinder.small);
     return plausible;
 }

@@ -8,7 +8,7 @@
 typedef KL_LIST(struct kl_snapshot_event) kl_snapshot_events;
 
 struct kl_device_history {
-    kl_snapshot_events opening; /* as a keyframe has it: segments, then blocks */
+    kl_snapshot_events initial_state; /* as a keyframe has it: segments, then blocks */
     kl_snapshot_events events;
 };
 

@@ -175,7 +175,7 @@ static bool is_native_file(const char *file)
 
 /* C++ frames are left out, but for the one that names a node of the backward pass. A recording
  * has that as a mangled type. */
-static struct kl_name judge_frame(struct kl_objects *objects, struct kl_frame frame)
+static struct kl_name convert_frame(struct kl_objects *objects, struct kl_frame frame)
 {
 
     const char *file = kl_string(objects->names, frame.file);
@@ -205,9 +205,9 @@ static kl_value make_frame(struct kl_objects *objects, const struct kl_dict *dic
     uint64_t hash = kl_hash_bytes(SEED_FRAME, &frame, sizeof frame);
     uint32_t place = recall(objects, hash);
     if (!place && has_room_for_names(objects)) {
-        struct kl_name judged = judge_frame(objects, frame);
+        struct kl_name converted = convert_frame(objects, frame);
         place = remember(objects, hash, (uint32_t)objects->frames.count);
-        *KL_PUSH(&objects->frames) = judged;
+        *KL_PUSH(&objects->frames) = converted;
     }
     return kl_tagged(KL_TAG_FRAME, place);
 }

@@ -18,7 +18,7 @@ enum {
 enum stage {
     BEGINNING,
     SETTINGS,
-    OPENING,
+    INITIAL_STATE,
     EVENTS,
 };
 
@@ -161,8 +161,8 @@ static const char *assemble(struct kl_trace *trace, struct kl_objects *objects, 
         if (!kl_find_initial_state(history, objects, segments, device, &conf))
             return "describes more memory than any GPU has; dump the snapshot again";
         kl_infer(history, &trace->names, &conf);
-        trace->wrapped |= history->opening.count != 0;
-        if (history->opening.count || history->events.count)
+        trace->wrapped |= history->initial_state.count != 0;
+        if (history->initial_state.count || history->events.count)
             snapshot->device_count = device + 1;
     }
     return NULL;
@@ -213,7 +213,7 @@ static void close_snapshot(void *reader_state)
 {
     struct snapshot_reader *snapshot = reader_state;
     for (unsigned device = 0; device < KL_MAX_DEVICES; device++) {
-        free(snapshot->history[device].opening.item);
+        free(snapshot->history[device].initial_state.item);
         free(snapshot->history[device].events.item);
     }
     free(snapshot->steps_us.item);
@@ -306,13 +306,15 @@ static bool next_of_history(struct kl_trace *trace, struct kl_event *event)
     return give_allocator(snapshot, event, source, device);
 }
 
-static bool next_of_opening(struct snapshot_reader *snapshot, struct kl_event *event)
+static bool next_of_initial_state(struct snapshot_reader *snapshot, struct kl_event *event)
 {
     for (; snapshot->device < snapshot->device_count; snapshot->next[snapshot->device++] = 0) {
-        const kl_snapshot_events *opening = &snapshot->history[snapshot->device].opening;
+        const kl_snapshot_events *initial_state =
+            &snapshot->history[snapshot->device].initial_state;
         size_t *next = &snapshot->next[snapshot->device];
-        if (*next < opening->count)
-            return give_allocator(snapshot, event, &opening->item[(*next)++], snapshot->device);
+        if (*next < initial_state->count)
+            return give_allocator(snapshot, event, &initial_state->item[(*next)++],
+                                  snapshot->device);
     }
     snapshot->stage = EVENTS;
     *event = (struct kl_event){.signal = KL_STATE_ENDS};
@@ -324,16 +326,16 @@ static bool next_event(struct kl_trace *trace, struct kl_event *event)
     struct snapshot_reader *snapshot = trace->reader_state;
     if (snapshot->stage == EVENTS)
         return next_of_history(trace, event);
-    if (snapshot->stage == OPENING)
-        return next_of_opening(snapshot, event);
+    if (snapshot->stage == INITIAL_STATE)
+        return next_of_initial_state(snapshot, event);
     if (snapshot->stage == BEGINNING) {
-        snapshot->stage = snapshot->settings ? SETTINGS : OPENING;
+        snapshot->stage = snapshot->settings ? SETTINGS : INITIAL_STATE;
         *event = (struct kl_event){.signal = KL_STATE_BEGINS};
         return true;
     }
     give(snapshot, event, KL_CONTROL, KL_SETTINGS_INITIAL, KL_VALUE_FIELDS);
     event->record.field[KL_VALUE] = snapshot->settings;
-    snapshot->stage = OPENING;
+    snapshot->stage = INITIAL_STATE;
     return true;
 }
 
