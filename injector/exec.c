@@ -1,5 +1,6 @@
-/* The exec calls and daemon end a recording with no handler run, and glibc makes none of them
- * through another's symbol. Without these hooks the trace would say that its process was killed. */
+/* The exec calls and daemon end a recording without running any exit handler, and glibc makes none
+ * of them through another's symbol. Without these hooks the trace would say that its process was
+ * killed. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
@@ -21,8 +22,8 @@ static struct {
     _Atomic bool is_found;
 } next;
 
-/* Now, because exec may be called after vfork or from a signal handler, where the loader may not.
- * Another library's constructor can still come first. */
+/* Looked up at load, because exec may be called after vfork or from a signal handler, where the
+ * loader must not be used. Another library's constructor can still run first. */
 static __attribute__((constructor)) void find_next(void)
 {
     if (next.is_found)
@@ -33,7 +34,7 @@ static __attribute__((constructor)) void find_next(void)
     errno = saved_errno;
 }
 
-/* In the process that made it, each returns only if it failed. */
+/* In the calling process, each call returns only if it failed. */
 #define FORWARD(name, ...)                   \
     do {                                     \
         find_next();                         \

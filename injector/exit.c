@@ -11,7 +11,8 @@
 
 static void (*next_exit)(int status);
 
-/* Now, because _exit may be called from a signal handler, where the loader may not. */
+/* Looked up at load, because _exit may be called from a signal handler, where the loader must not
+ * be used. */
 static __attribute__((constructor)) void find_next_exit(void)
 {
     next_exit = kl_symbol_in(RTLD_NEXT, "_exit");

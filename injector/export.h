@@ -1,4 +1,4 @@
-/* Everything is hidden but the hooks. exports.map is the second gate, for what is linked in. */
+/* Everything is hidden but the hooks. exports.map also hides the libraries that are linked in. */
 #ifndef KL_INJECTOR_EXPORT_H
 #define KL_INJECTOR_EXPORT_H
 

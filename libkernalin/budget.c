@@ -10,16 +10,16 @@
 #include "libkernalin/stacks/dictionary.h"
 
 #define RECORD_PERIOD_NS (200 * KL_MS)
-/* A window has several counter samples and, whatever the first cuts off, some whole steps. */
+/* A window holds several NVML samples, and some whole steps even if its first is cut off. */
 #define WINDOW_NS (1.0 * KL_SECOND)
 #define WINDOW_STEPS 4.0
-/* If saving for one would take longer than this many windows' length, it is cut short. */
+/* A window is shortened if its credit would take longer than this many windows to build up. */
 #define LONGEST_WAIT_WINDOWS 30.0
-/* Unused, the allowance adds up for no longer than this many. */
+/* Unused credit builds up for at most this many windows' length. */
 #define MOST_SAVED_WINDOWS 5.0
-/* Where allocator events take the whole budget, this share of it is added for the rest. */
+/* Where allocator events take the whole budget, other events get this share of it on top. */
 #define LEAST_SHARE 0.25
-/* Of the allowance between windows. If more is spent, more is shed. */
+/* Between windows, more is skipped if recording uses over this share of the allowance. */
 #define MOST_SPENT_SHARE 0.5
 /* So that one burst of launches is not taken for the job's rate. */
 #define BURST_NS (0.25 * KL_SECOND)
@@ -41,7 +41,7 @@ struct level_period {
 static struct {
     double share; /* 0 if there is no budget */
     double credit_ns;
-    double full_rate; /* what could be shed, as a share of the time, in the last window */
+    double full_rate; /* cost of the optional events in the last window, as a share of time */
     struct level_period level_period;
     struct totals reviewed;
     struct totals recorded;
@@ -108,7 +108,8 @@ static bool has_news(const struct totals *now)
     return false;
 }
 
-/* Allocator events come in bursts, so what they leave is worked out over the whole spell. */
+/* Allocator events come in bursts, so the budget that they leave is worked out over the whole time
+ * at this level. */
 static void update_credit(const struct totals *now, double ns_per_tick)
 {
     struct level_period *level_period = &state.level_period;
@@ -148,7 +149,8 @@ static unsigned next_level(unsigned level, double credit_before_ns)
     return level + (!saves && level < KL_SHED_WAITS);
 }
 
-/* A reader may take a window for shorter than it was, but never for longer. */
+/* The records are ordered so that a reader may underestimate a window, but never overestimate
+ * it. */
 static void change_level(unsigned level, struct totals now, double ns_per_tick)
 {
     if (level != KL_SHED_NOTHING)
@@ -166,7 +168,8 @@ void kl_budget_review(bool is_last)
     struct totals now = totals_at(anchor.monotonic_ns);
     unsigned level = atomic_load(&kl_budget.level);
     unsigned next = KL_SHED_NOTHING;
-    /* CUPTI's records are of no use without their calls, and were asked for. */
+    /* Nothing is skipped in timeline mode: the user asked for CUPTI's records, which need their
+     * calls. */
     if (state.share > 0 && !kl_timeline_is_on() && now.ns > state.reviewed.ns) {
         double credit_before_ns = state.credit_ns;
         update_credit(&now, ns_per_tick);

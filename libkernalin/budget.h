@@ -1,7 +1,9 @@
-/* KERNALIN_BUDGET: what is shed to keep the cost under it, and the records that say so.
+/* KERNALIN_BUDGET: which events are shed (not recorded) to keep the cost within the budget, and the
+ * records that say so.
  *
- * The allowance is saved up and then spent on a window in which everything is recorded, since the
- * rules about time need whole steps. Between windows as little is shed as lets it be saved. */
+ * Unused budget builds up as credit, which is spent on a window in which everything is recorded,
+ * since the rules about time need whole steps. Between windows, only as much is skipped as lets the
+ * credit build up again. */
 #ifndef KL_BUDGET_H
 #define KL_BUDGET_H
 

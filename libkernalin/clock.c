@@ -47,7 +47,8 @@ void kl_clock_restart(void)
     kl_clock_start = kl_clock_anchor();
 }
 
-/* The tightest of a few tries, since being descheduled between two reads would skew the rate. */
+/* Takes the quickest of a few tries, since being descheduled between two reads would skew the
+ * rate. */
 struct kl_anchor kl_clock_anchor(void)
 {
     struct kl_anchor best = {0};

@@ -1,5 +1,5 @@
-/* Timestamps: the TSC where it is fit, else the monotonic clock. Any thread, after kl_clock_init.
- */
+/* Timestamps: the TSC where it is reliable, else the monotonic clock. Any thread, after
+ * kl_clock_init. */
 #ifndef KL_CLOCK_H
 #define KL_CLOCK_H
 

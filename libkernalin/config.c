@@ -53,7 +53,7 @@ static unsigned choice(const char *name, const char *const values[3])
     return 0;
 }
 
-/* By hand, since strtod follows the host's locale. */
+/* Parsed by hand, since strtod follows the host's locale. */
 static double read_number(const char *name, double usual, double most)
 {
     const char *text = setting(name);
@@ -103,7 +103,7 @@ static double read_budget(enum kl_mode mode)
     return 0;
 }
 
-/* Passing the limit would kill the host with SIGXFSZ. */
+/* Writing past RLIMIT_FSIZE would kill the host process with SIGXFSZ. */
 static bool fit_file_size_limit(uint64_t *cap_bytes)
 {
     struct rlimit limit;
@@ -148,8 +148,8 @@ bool kl_config_read(struct kl_config *config)
     config->counter_budget_ns =
         (uint64_t)(read_number("KERNALIN_COUNTER_SECONDS", 20, 3600) * KL_SECOND);
     config->without_timing = is_switched("KERNALIN_TIMING", "on", "off");
-    (void)is_switched("KERNALIN_NVTX", "on", "off");          /* NVTX asks for it earlier */
-    (void)is_switched("KERNALIN_CLOCK", "auto", "monotonic"); /* the clock reads it earlier */
+    (void)is_switched("KERNALIN_NVTX", "on", "off");          /* ranges.c has read this earlier */
+    (void)is_switched("KERNALIN_CLOCK", "auto", "monotonic"); /* clock.c has read this earlier */
     config->stage_in_memory = is_switched("KERNALIN_STAGING", "auto", "memory");
     config->without_nvml = is_switched("KERNALIN_NVML", "on", "off");
     config->cap_bytes = read_cap();

@@ -4,15 +4,15 @@
 
 enum {
     MEAN_GAP = 64,
-    /* No event's own work is this long. The thread lost its core, or met a page fault, and the
-     * events that were not timed did not. */
+    /* No event's own work takes this long. A longer time means that the thread was descheduled or
+     * hit a page fault, which says nothing about the events that were not timed. */
     MOST_TYPICAL_TICKS = 20000,
     CALIBRATIONS = 32,
 };
 
 static struct {
     _Alignas(64) _Atomic uint64_t ticks[KL_COST_PARTS];
-    uint64_t reading_ticks; /* which each lap has in it, and an event that is not timed has not */
+    uint64_t reading_ticks; /* the cost of reading the clock, which only timed events pay */
 } cost;
 
 void kl_cost_open(void)

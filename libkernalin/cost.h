@@ -1,7 +1,7 @@
 /* What the recorder costs the host's threads, measured as it runs. Any thread.
  *
- * A random one in 64 events is timed, and stands for the rest. The slow paths are rare and heavy,
- * which would make that noisy, so each of them is timed as a detour. */
+ * A random one in 64 events is timed, and stands for the rest. Slow paths are rare and expensive,
+ * which would make that estimate noisy, so each of them is timed on its own. */
 #ifndef KL_COST_H
 #define KL_COST_H
 
@@ -23,7 +23,7 @@ static inline void kl_meter_begin(enum kl_cost_field part)
         kl_meter_start(part);
 }
 
-/* With KL_COST_PARTS, what follows is not ours. */
+/* With KL_COST_PARTS, the time that follows is not counted as the recorder's. */
 static inline void kl_meter_switch(enum kl_cost_field part)
 {
     if (__builtin_expect(kl_self.meter.is_on, 0))

@@ -60,7 +60,7 @@ static void write_without_signal(const char *line, size_t length)
     sigaddset(&raised, SIGPIPE);
     sigaddset(&raised, SIGXFSZ);
     pthread_sigmask(SIG_BLOCK, &raised, &before);
-    /* Not through the library, where a thread could be cancelled. */
+    /* A raw system call, since glibc's write is a cancellation point. */
     if (syscall(SYS_write, STDERR_FILENO, line, length) < 0 && (errno == EPIPE || errno == EFBIG))
         syscall(SYS_rt_sigtimedwait, &raised, NULL, &(struct timespec){0}, sizeof(uint64_t));
     pthread_sigmask(SIG_SETMASK, &before, NULL);
@@ -84,8 +84,8 @@ void kl_say(const char *format, ...)
     errno = saved_errno;
 }
 
-/* The kernel reads the new signal mask before it refuses the operation, so the error tells which
- * was at fault. Unlike process_vm_readv, no sandbox forbids this call. */
+/* Linux reads the new signal mask before it rejects the operation, so the error tells whether the
+ * address was readable. Unlike process_vm_readv, no sandbox forbids this call. */
 bool kl_is_readable(const void *address)
 {
     if (!address)

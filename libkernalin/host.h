@@ -17,10 +17,10 @@ bool kl_pages_replace(void *start, size_t bytes);
 /* A detached thread that takes none of the host's signals. */
 bool kl_spawn(const char *name, void *(*run)(void *));
 
-/* Under a second. Unlike nanosleep, it is no point at which the thread can be cancelled. */
+/* Sleeps for under a second. Unlike nanosleep, this is not a cancellation point. */
 void kl_nap(long ns);
 
-/* One turn of a wait that spins at first and then naps. False once the time is up. */
+/* One iteration of a wait that spins at first and then sleeps. False once the time is up. */
 bool kl_wait_on(uint64_t since_ns, uint64_t limit_ns);
 
 /* Until the end of the block, the thread does not act on a cancellation. It goes before anything on

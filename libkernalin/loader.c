@@ -13,7 +13,8 @@ enum {
 
 static _Atomic int walkers;
 static _Atomic int forks;
-/* Walkers that outlasted a wait. One that a signal handler jumped out of never leaves. */
+/* Walkers that a fork gave up waiting for. A walker that a signal handler jumped out of never
+ * leaves. */
 static _Atomic int stuck_walkers;
 static __thread bool is_forking __attribute__((tls_model("initial-exec")));
 

@@ -1,5 +1,5 @@
-/* Keeps a fork from falling while one of our threads walks the loader's list of modules. glibc does
- * not reset that list's lock in a child, whose next dlopen or exception would then wait for ever.
+/* Keeps a fork from happening while one of our threads walks the loader's list of modules. glibc
+ * does not reset that list's lock in a child, whose next dlopen or exception would then hang.
  *
  * Each side waits for the other for a bounded time, so neither can hang the host. */
 #ifndef KL_LOADER_H

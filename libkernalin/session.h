@@ -9,7 +9,7 @@
 enum kl_session_state {
     KL_SESSION_IDLE, /* CUDA has not been used yet, by this process itself */
     KL_SESSION_RECORDING,
-    KL_SESSION_OVER, /* calls pass through for good */
+    KL_SESSION_OVER, /* calls pass through unrecorded from now on */
 };
 
 /* Stored with release once everything that a hook uses is set up. */
@@ -33,7 +33,8 @@ void kl_session_abandon(void);
 /* Notes an orderly end and nothing more. Safe in a signal handler and after vfork. */
 void kl_session_mark_exit(int status);
 
-/* The same for an end with no status, which may yet fail. The second undoes it. */
+/* Notes an end that has no status, and that may still fail, as exec can. The second undoes the
+ * note. */
 void kl_session_mark_leaving(void);
 void kl_session_mark_staying(void);
 

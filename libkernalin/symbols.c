@@ -65,7 +65,7 @@ static int copy_nth_path(struct dl_phdr_info *module, size_t size, void *data)
     return 1;
 }
 
-/* One module a pass, because dlopen inside the iteration would invert the loader's lock order. */
+/* One module per pass, because dlopen inside the iteration would invert the loader's lock order. */
 static __attribute__((noinline)) void *symbol_anywhere(const char *name)
 {
     for (unsigned index = 0;; index++) {

@@ -16,7 +16,7 @@ kl_dlsym_function kl_libc_dlsym(void);
 /* Leaves no error for the host's dlerror to find. */
 void *kl_symbol_in(void *handle, const char *name);
 
-/* In a library that is loaded, or in what it links. NULL if that is only our own. */
+/* Looks in a loaded library and in what it links. NULL if the only definition is ours. */
 void *kl_symbol_in_loaded(const char *library, const char *name);
 
 /* The definition that a caller would reach without us: the next in search order, else the one in

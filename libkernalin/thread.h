@@ -8,8 +8,8 @@
 
 #include "libkernalin/format/record.h"
 
-/* The backward node that this thread is running. An exception leaves it behind, so it is trusted
- * only while `witness`, a word on the wrapper's stack, is still there and intact. */
+/* The backward node that this thread is running. An exception leaves this stale, so it is trusted
+ * only while `stack_marker`, a word on the wrapper's stack, is still there and intact. */
 struct kl_backward_scope {
     const volatile uint64_t *stack_marker;
     uint64_t stack_marker_value;
@@ -40,7 +40,7 @@ struct kl_thread {
     struct kl_block *block;
     uint32_t used;
     uint32_t call_limit;   /* how far launches may fill the block; 0 while staging is short */
-    uint32_t memory_limit; /* how far memory events may */
+    uint32_t memory_limit; /* how far memory events may fill it */
     uint64_t last_ticks;
     uint64_t parity; /* of the block */
     struct kl_meter meter;
@@ -54,14 +54,14 @@ struct kl_thread {
     const void *context;
     uint32_t context_epoch;
     uint8_t device;
-    uint8_t unchecked_calls; /* how many more may take that device for granted */
+    uint8_t unchecked_calls; /* how many more calls may assume that device */
     uint64_t physical_bytes; /* of the latest cuMemCreate: an expandable segment's page size */
 
     int32_t timing_credit_us; /* work that may pass before a call is timed */
     uint32_t correlation;     /* CUPTI's id for the call in progress */
     bool calls_cupti;
     bool holds_perfmon;
-    uint32_t measured_launch; /* the number of the one just before, if its arguments were kept */
+    uint32_t measured_launch; /* the previous launch's number, if its arguments were kept */
 
     unsigned range_depth; /* may pass the array's end */
     uintptr_t range_owner[KL_MAX_RANGE_DEPTH];

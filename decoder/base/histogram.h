@@ -1,4 +1,4 @@
-/* Quantiles of positive numbers, to within 1%, in fixed memory. A zeroed one is empty. */
+/* Quantiles of positive numbers, to within 1%, in fixed memory. A zeroed histogram is empty. */
 #ifndef KL_BASE_HISTOGRAM_H
 #define KL_BASE_HISTOGRAM_H
 

@@ -1,4 +1,5 @@
-/* Allocation for the decoder. None of it fails: without memory the command says so and exits. */
+/* Allocation for the decoder. No function here fails: without memory the command says so and
+ * exits. */
 #ifndef KL_BASE_MEMORY_H
 #define KL_BASE_MEMORY_H
 
@@ -19,7 +20,8 @@ void *kl_grow(void *items, size_t *capacity, size_t needed, size_t size);
         size_t capacity; \
     }
 
-/* Appends a place and yields its address. It is zero only if it has never been used. */
+/* Appends an item and yields its address. The item is zero only if its place has never been
+ * used. */
 #define KL_PUSH(list)                                                                             \
     ((list)->item =                                                                               \
          (list)->count < (list)->capacity                                                         \
@@ -37,7 +39,7 @@ void kl_sort(void *items, size_t count, size_t size, int (*compare)(const void *
 /* For comparators: largest first. */
 #define KL_DESCENDING(left, right) (((left) < (right)) - ((left) > (right)))
 
-/* Owns many small things that all end together. A zeroed one is ready for use. */
+/* Owns many small allocations that are all freed together. A zeroed arena is ready for use. */
 struct kl_arena {
     KL_LIST(void *) owned;
 };
@@ -50,6 +52,6 @@ const char *kl_keep(struct kl_arena *arena, const char *text);              /* N
 const char *kl_clip(struct kl_arena *arena, const char *text, size_t most); /* with "..." */
 void kl_arena_free(struct kl_arena *arena);
 
-bool kl_is_among(const char *text, const char *const *texts, size_t count); /* NULL never is */
+bool kl_is_among(const char *text, const char *const *texts, size_t count); /* false for NULL */
 
 #endif

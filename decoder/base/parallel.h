@@ -1,4 +1,5 @@
-/* Runs independent jobs on the machine's cores, or one after another if no thread can be had. */
+/* Runs independent jobs on the machine's cores, or one after another if no thread can be
+ * started. */
 #ifndef KL_BASE_PARALLEL_H
 #define KL_BASE_PARALLEL_H
 

@@ -1,5 +1,5 @@
-/* A long run of numbers, written once and then read any number of times, from any thread. All but
- * its end is kept in a temporary file, so memory does not grow with it. */
+/* A long sequence of numbers, written once and then read any number of times, from any thread. All
+ * but its end is kept in a temporary file, so memory does not grow with its length. */
 #ifndef KL_BASE_SPOOL_H
 #define KL_BASE_SPOOL_H
 
@@ -36,7 +36,7 @@ static inline void kl_spool_put(struct kl_spool *spool, uint64_t number)
     spool->tail.count = (size_t)(at - spool->tail.item);
 }
 
-/* Zeroed but for `spool`, it is at the start. */
+/* A cursor that is zeroed but for `spool` is at the start. */
 struct kl_spool_cursor {
     const struct kl_spool *spool;
     uint64_t fetched_bytes;

@@ -2,7 +2,7 @@
 
 #include "decoder/model/run/call_position.h"
 
-/* A thread that prefetches waits for the loader too, but holds up no GPU. */
+/* A thread that prefetches waits for the DataLoader too, but does not keep the GPU waiting. */
 static void pass_input(struct kl_builder *builder, struct kl_host_thread *thread, int64_t ns)
 {
     if (ns <= thread->input_since_ns || (!thread->launches && builder->run.threads.any_launches))
@@ -82,7 +82,7 @@ void kl_apply_activity(struct kl_builder *builder, const struct kl_event *event)
         kl_timeline_activity(kl_device_of(builder, event->record.device)->timeline, event);
 }
 
-/* The timeline has no runs while counters are read, and their own times stand in. */
+/* CUPTI records no GPU intervals while counters are read, so the counters' own times stand in. */
 void kl_apply_counter(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
@@ -100,7 +100,7 @@ void kl_apply_counter(struct kl_builder *builder, const struct kl_event *event)
         kl_timeline_counted(device->timeline, &name, launch->value[KL_COUNTER_NS]);
 }
 
-/* CUPTI stalls the job as it starts, and has only part of the period in which it stops. */
+/* CUPTI stalls the job as it starts, and records only part of the period in which it stops. */
 void kl_switch_timeline(struct kl_builder *builder, int64_t ns, bool is_on)
 {
     builder->knows_mode = true;

@@ -1,4 +1,4 @@
-/* Hands the host's calls and the GPU's records to each device's timeline. For this folder alone. */
+/* Passes the CPU's calls and the GPU's records to each device's timeline. For this folder alone. */
 #ifndef KL_MODEL_APPLY_CALLS_H
 #define KL_MODEL_APPLY_CALLS_H
 

@@ -18,7 +18,8 @@ void kl_charts_before_event(struct kl_builder *builder, const struct kl_event *e
                          event->ns);
 }
 
-/* Between the driver's call and the allocator's event, a segment would pass for a library's. */
+/* Between the driver's call and the allocator's event, a new segment would look like a library's
+ * memory. */
 static bool is_consistent(const struct kl_builder *builder, const struct kl_device_builder *device,
                           const struct kl_record *record)
 {

@@ -1,4 +1,4 @@
-/* The part of the model's pass that feeds the films and the charts. For model.c. */
+/* The part of the model's pass that feeds the usage series and the charts. For model.c. */
 #ifndef KL_MODEL_APPLY_CHARTS_H
 #define KL_MODEL_APPLY_CHARTS_H
 
@@ -8,7 +8,7 @@
 void kl_charts_before_event(struct kl_builder *builder, const struct kl_event *event);
 void kl_charts_after_event(struct kl_builder *builder, const struct kl_event *event);
 
-/* Takes the state as it is now, whatever brought it about. */
+/* Adds the current memory state to the usage series. */
 void kl_record_usage(struct kl_device_builder *device, int64_t ns);
 
 #endif

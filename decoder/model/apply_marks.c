@@ -11,7 +11,7 @@ static void apply_settings(struct kl_builder *builder, const struct kl_record *r
     kl_arena_free(&arena);
 }
 
-/* One that names no device is for all. */
+/* A control record that names no device applies to all. */
 void kl_apply_control(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
@@ -62,7 +62,7 @@ void kl_apply_mark(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_record *record = &event->record;
     bool opens_step = record->flags & KL_OPENS_STEP;
-    /* At exit the job's last period is as good as any. */
+    /* The end of timeline mode at exit does not invalidate the job's last period. */
     if (record->op == KL_MARK_TIMELINE_BEGIN ||
         (record->op == KL_MARK_TIMELINE_END && !is_exit(builder, record)))
         kl_switch_timeline(builder, event->ns, record->op == KL_MARK_TIMELINE_BEGIN);

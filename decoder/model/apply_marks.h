@@ -8,7 +8,7 @@ void kl_apply_control(struct kl_builder *builder, const struct kl_event *event);
 void kl_apply_mark(struct kl_builder *builder, const struct kl_event *event);
 void kl_apply_capture(struct kl_builder *builder, const struct kl_event *event);
 
-/* The moment that the user named has come. */
+/* Saves the memory state at the step or time that the user named. */
 void kl_mark_choice(struct kl_builder *builder, int64_t ns);
 
 #endif

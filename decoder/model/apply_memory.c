@@ -43,7 +43,8 @@ static inline void update_series(struct kl_device_builder *device, uint32_t stac
         kl_usage_change(device->memory.cache.series, stack, (int64_t)(is_alloc ? bytes : -bytes));
 }
 
-/* Told of each foreign allocation as it ends, or turns out to be a segment of PyTorch's. */
+/* Called for each allocation outside PyTorch's cache when it is freed, or turns out to be a segment
+ * of PyTorch's. */
 static void on_foreign_end(void *context, struct kl_foreign foreign, bool was_foreign)
 {
     struct kl_device_builder *device = context;
@@ -234,7 +235,7 @@ static void note_ceiling(struct kl_device_builder *device, int64_t unaccounted_b
                        device->memory.total_bytes - (uint64_t)unaccounted_bytes);
 }
 
-/* A ceiling is not moved in the middle of a request that the driver has just denied. */
+/* The ceiling is not moved in the middle of an allocation for which the driver has just failed. */
 void kl_memory_sample(struct kl_builder *builder, struct kl_device_builder *device,
                       const struct kl_event *event)
 {

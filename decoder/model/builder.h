@@ -19,7 +19,7 @@ struct kl_device_builder {
     struct kl_table workspaces;
     uint64_t allocs; /* from the cache */
     bool series_is_stale;
-    struct kl_failed_alloc earlier_failed_alloc; /* to go back to, if a retry succeeds */
+    struct kl_failed_alloc earlier_failed_alloc; /* restored if a retry succeeds */
 };
 
 struct kl_builder {
@@ -43,7 +43,7 @@ struct kl_builder {
 struct kl_builder *kl_builder_new(struct kl_trace *trace, struct kl_model_options options);
 struct kl_device_builder *kl_add_device(struct kl_builder *builder, unsigned index);
 
-/* Calls with no known device count as the first one's, which is right for nearly every job. */
+/* Calls with no known device count as device 0's, which is right for nearly every job. */
 static inline struct kl_device_builder *kl_device_of(struct kl_builder *builder, unsigned index)
 {
     if (index >= KL_MAX_DEVICES)
@@ -58,7 +58,7 @@ static inline struct kl_device_builder *kl_device_of(struct kl_builder *builder,
          slot < (builder)->device + KL_MAX_DEVICES; slot++)                 \
         if (((name) = *slot))
 
-/* `step` is the number of the one whose mark ends the period, or 0. */
+/* `step` is the number of the step whose mark ends the period, or 0. */
 void kl_end_step(struct kl_builder *builder, enum kl_period_end end, uint64_t step);
 
 static inline void kl_end_period(struct kl_builder *builder, enum kl_period_end end)

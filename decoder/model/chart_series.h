@@ -1,4 +1,5 @@
-/* What a page draws for one device, beside its memory: counters, steps and refusals over time. */
+/* What the HTML report draws for one device, beside its memory: NVML and PM samples, steps and
+ * failed allocations over time. */
 #ifndef KL_MODEL_CHART_SERIES_H
 #define KL_MODEL_CHART_SERIES_H
 
@@ -11,7 +12,7 @@ struct kl_chart_mark {
     uint64_t value;
 };
 
-/* Every so many of them, once there are too many. */
+/* Once there are too many marks, only every Nth is kept. */
 struct kl_chart_marks {
     KL_LIST(struct kl_chart_mark) kept;
     uint64_t seen;

@@ -1,4 +1,4 @@
-/* One file, opened, modelled and ready to be asked about its lines. */
+/* One file, opened and modelled, with the means to turn its stacks into source lines. */
 #ifndef KL_MODEL_LOADED_TRACE_H
 #define KL_MODEL_LOADED_TRACE_H
 
@@ -11,8 +11,8 @@ struct kl_loaded_trace {
     struct kl_model *model;
 };
 
-/* NULL, or else what is wrong, to follow the path in a sentence; and then it is closed. The first
- * two fields are set before any callback of the options is called. */
+/* Returns NULL, or else what is wrong, to follow the path in a sentence; the file is then closed.
+ * The first two fields are set before any callback of the options is called. */
 const char *kl_load_trace(struct kl_loaded_trace *loaded, const char *path, struct kl_window window,
                           struct kl_model_options options, struct kl_arena *arena);
 void kl_unload_trace(struct kl_loaded_trace *loaded);

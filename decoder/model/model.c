@@ -44,7 +44,7 @@ static bool shows_loading(const struct kl_builder *builder, const struct kl_even
            (!builder->run.steady.steps && first_launch->ns - builder->run.last_work_ns > KL_MS);
 }
 
-/* Where stacks are sampled, a launch is put down to the latest stack seen for its kernel. */
+/* Where stacks are sampled, a launch is attributed to the latest stack seen for its kernel. */
 static void apply_launch(struct kl_builder *builder, const struct kl_event *event)
 {
     uint32_t kernel = (uint32_t)event->record.field[KL_LAUNCH_KERNEL];
@@ -133,7 +133,7 @@ static void apply_driver_memory(struct kl_builder *builder, const struct kl_even
         change.space == KL_SPACE_ARRAY || (change.bytes && change.space != KL_SPACE_REGISTERED);
     builder->run.counts.driver_allocs += allocates && takes_memory;
     builder->run.counts.driver_frees += !allocates && takes_memory;
-    /* Whoever was refused has freed something and got what it wanted. */
+    /* The caller whose allocation failed has freed something, and its retry has succeeded. */
     if (allocates && device->memory.failed_alloc.by_driver &&
         change.bytes >= device->memory.failed_alloc.bytes)
         device->memory.failed_alloc = device->earlier_failed_alloc;
@@ -178,7 +178,7 @@ static void apply_not_run(struct kl_builder *builder, const struct kl_event *eve
     }
     if (record->kind == KL_GRAPH && record->op == KL_GRAPH_END_CAPTURE)
         kl_apply_capture(builder, event);
-    /* Libraries routinely let go of their contexts after the driver has shut down. */
+    /* Libraries routinely release their contexts after the driver has shut down. */
     builder->run.counts.failed_calls += record->result != CUDA_DEINITIALIZED;
     if (record->kind == KL_DRIVER_ALLOC && record->result == CUDA_OUT_OF_MEMORY &&
         kl_space_domain(record->op) != KL_DOMAIN_HOST) {
@@ -193,7 +193,8 @@ static void apply_work(struct kl_builder *builder, const struct kl_event *event,
     feed(builder, event, event->record.stack);
 }
 
-/* Whose launches the budget only counted is not known, so each GPU that has had some gets them. */
+/* Launches that were only counted, to stay within the budget, have no device. So they are added to
+ * each GPU that has had launches. */
 static void apply_cost(struct kl_builder *builder, const struct kl_event *event)
 {
     const struct kl_counts *counts = &builder->run.counts;
@@ -305,7 +306,8 @@ static void apply_signal(struct kl_builder *builder, enum kl_signal signal)
         kl_memory_begin_state(builder, device);
 }
 
-/* The first event of the trace, or after a gap or a keyframe, dates what came before it. */
+/* The first event of the trace, or after a gap or a keyframe, gives the time of the state before
+ * it. */
 static void resume(struct kl_builder *builder, const struct kl_event *event)
 {
     builder->awaits_first_event = false;

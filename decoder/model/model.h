@@ -20,7 +20,7 @@ struct kl_device_model {
 /* A moment that the user has named. */
 struct kl_when {
     enum {
-        KL_WHEN_IT_MATTERS, /* the failure, or else the peak */
+        KL_WHEN_IT_MATTERS, /* the OOM, or else the peak */
         KL_WHEN_PEAK,
         KL_WHEN_OOM,
         KL_WHEN_END,

@@ -10,7 +10,7 @@
 #define MAX_MEGABYTES ((uint64_t)1 << 30) /* more changes nothing, and this cannot overflow */
 
 enum {
-    SHARED_PARSER_RELEASE = 210, /* the parser was rewritten, and some edges moved */
+    SHARED_PARSER_RELEASE = 210, /* the parser was rewritten, and some limits changed */
 };
 
 struct parser {
@@ -40,7 +40,7 @@ struct kl_conf kl_default_conf(void)
                             .oversize_slack_bytes = DEFAULT_LARGE_SEGMENT_BYTES};
 }
 
-/* Spaces count for nothing, even inside a word. */
+/* Spaces are ignored, even inside a word. */
 static void tokenize(struct parser *parser, const char *text)
 {
     char *word = kl_arena_new(parser->arena, 2 * strlen(text) + 2);
@@ -330,7 +330,7 @@ static void read_setting(struct parser *parser, bool trusted)
             kl_format(arena, "a comma must follow the value of %s, not %s", name, peek(parser));
 }
 
-/* The other sizes are checked against it, wherever it stands. */
+/* The other sizes are checked against large_segment_size_mb, wherever in the text that is. */
 static void read_large_segment_first(struct parser *parser)
 {
     parser->key = "large_segment_size_mb";

@@ -10,7 +10,7 @@
 /* A release of PyTorch as one number: 2.11 is 211. */
 enum {
     KL_UNKNOWN_RELEASE = 0,
-    KL_NEWEST_RELEASE = 216, /* that the policy has been checked against */
+    KL_NEWEST_RELEASE = 216, /* that the replay's policy has been checked against */
 };
 
 unsigned kl_parse_release(const char *version); /* takes NULL */
@@ -18,7 +18,7 @@ unsigned kl_parse_release(const char *version); /* takes NULL */
 #define KL_BLOCK_GRANULE ((uint64_t)512)
 #define KL_SMALL_REQUEST_BYTES KL_MIB /* and less */
 #define KL_SMALL_SEGMENT_BYTES (2 * KL_MIB)
-/* From this size a request gets a segment of its own. */
+/* From this size an allocation gets a segment of its own. */
 #define KL_OWN_SEGMENT_BYTES (10 * KL_MIB)
 #define KL_NO_MAX_SPLIT UINT64_MAX
 
@@ -35,18 +35,18 @@ struct kl_conf {
     double memory_fraction; /* 0 if none is set */
     bool expandable;
 
-    /* Of the latest text alone. Each key is one that it named, or NULL. */
+    /* These describe only the latest text. Each key is one that the text named, or NULL. */
     bool sets_slack;
     bool async_backend;
     const char *idle_key;       /* changes nothing in how device memory is laid out */
-    const char *unmodelled_key; /* may change it, in a way that no replay follows */
+    const char *unmodelled_key; /* may change the layout, in a way that the replay does not model */
 };
 
 struct kl_conf kl_default_conf(void);
 
 /* As in PyTorch, some settings outlast a later text and others do not. Returns NULL, or the mistake
- * and its cure. With `trusted`, PyTorch has accepted the text, so keys not known here are skipped.
- */
+ * and its fix. With `trusted`, PyTorch has accepted the text, so keys not known here are
+ * skipped. */
 const char *kl_conf_apply(struct kl_conf *conf, const char *text, unsigned release, bool trusted,
                           struct kl_arena *arena);
 

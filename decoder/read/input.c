@@ -26,9 +26,9 @@ size_t kl_read_at(int fd, uint64_t offset, void *bytes, size_t count)
     return done;
 }
 
-/* Unpacks no more than the trace's own header says that it can hold, and of anything else only
- * enough to tell what it is. A stream that is cut off gives what it has, as does one that goes on
- * with more zeros than any trace has. */
+/* Unpacks no more than the trace's own header says that it can hold, and of any other file only
+ * enough to tell what it is. A stream that is cut off is read as far as it goes, as is one that
+ * goes on with more zeros than any trace has. */
 static bool copy_unpacked(gzFile packed, int target)
 {
     union {

@@ -7,11 +7,11 @@
 
 #include "decoder/base/memory.h"
 
-/* A descriptor that can be read at any offset, unpacked if the file was gzipped. On failure, -1
- * and in `error` the cause and the cure. */
+/* A descriptor that can be read at any offset, unpacked if the file was gzipped. On failure, -1 and
+ * in `error` the cause and the fix. */
 int kl_input_open(const char *path, struct kl_arena *arena, const char **error);
 
-/* Why a file that holds no trace is no use. */
+/* The error for a file that no reader could read. */
 const char *kl_input_explain(int fd);
 
 /* Returns how many bytes there were, and zeroes the rest. */

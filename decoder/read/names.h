@@ -39,7 +39,7 @@ struct kl_names {
 bool kl_names_add(struct kl_names *names, const uint8_t *entries, size_t bytes);
 void kl_names_free(struct kl_names *names);
 
-/* For a file that brings no ids of its own. Each returns the next. */
+/* For a file that has no ids of its own. Each returns the next id. */
 uint32_t kl_names_append(struct kl_names *names, struct kl_name name);
 uint32_t kl_names_append_string(struct kl_names *names, const char *text, size_t length);
 

@@ -1,4 +1,4 @@
-/* What a kind of file can tell. Each reader fills in one of these, and nothing above the readers
+/* What a kind of file records. Each reader fills in one kl_source, and no code above the readers
  * asks which reader that was. */
 #ifndef KL_READ_SOURCE_H
 #define KL_READ_SOURCE_H
@@ -16,7 +16,8 @@ enum kl_capability {
     KL_TIMES = 1 << 7,
     /* CUPTI's record of every kernel and copy, each given after the call that launched it. */
     KL_EXACT_GPU_TIMES = 1 << 8,
-    /* It began with the process. So start-up is in it, or is summed up in the trace's history. */
+    /* The recording began with the process, so start-up is in the events or in the trace's
+     * history. */
     KL_WHOLE_RUN = 1 << 9,
     KL_ENDING = 1 << 10,     /* how the process ended */
     KL_FULL_PATHS = 1 << 11, /* of Python files */
@@ -46,13 +47,14 @@ struct kl_source {
     const char *if_no_gpu_work; /* a sentence; may be NULL */
 };
 
-/* Whether it has all of them. */
+/* Whether the source has all of these capabilities. */
 static inline bool kl_provides(const struct kl_source *source, unsigned capabilities)
 {
     return (source->capabilities & capabilities) == capabilities;
 }
 
-/* For the first of them that it lacks. The reason is NULL if it has them all. */
+/* The entry for the first of these capabilities that the source lacks. The reason is NULL if it has
+ * them all. */
 struct kl_lack kl_lack_of(const struct kl_source *source, unsigned capabilities);
 
 #endif

@@ -18,7 +18,7 @@ enum kl_ending {
 enum kl_signal {
     KL_HAPPENED, /* the record is an event */
     KL_GAP,      /* events are missing here */
-    /* What was alive at this point. It comes only at the start, and after a gap. */
+    /* The memory that was live at this point. These come only at the start, and after a gap. */
     KL_STATE_BEGINS,
     KL_RESTATED,
     KL_STATE_ENDS,
@@ -52,21 +52,21 @@ struct kl_trace {
     struct kl_history history; /* no buckets if it could not be read */
     struct kl_names names;
 
-    /* What a file that states neither suggests. */
+    /* Guesses, for a file that does not state them. */
     unsigned likely_release; /* of PyTorch */
     bool ran_on_windows;
 
     bool has_profiler_steps; /* a profile's steps are its own, and not the optimizer's */
 
-    /* These change as it is read. */
+    /* These change as the trace is read. */
     uint64_t unreadable_chunks; /* or places, in a file that has no chunks */
     bool end_is_damaged;        /* or is cut off */
-    bool lacks_calls;           /* for that reason, and from any part of the run */
+    bool lacks_calls;           /* because of damage, and from any part of the run */
     double progress;            /* 0 to 1 */
 
     bool opens_late; /* by the user's window, as is the next */
     bool closes_early;
-    struct kl_windowing *windowing; /* NULL without one */
+    struct kl_windowing *windowing; /* NULL without a window */
 
     const struct kl_reader *reader;
     void *reader_state;
@@ -93,10 +93,10 @@ static inline bool kl_has_every_call(const struct kl_trace *trace)
     return !trace->lost[KL_LOSS_CALLS] && !trace->unreadable_chunks && !trace->lacks_calls;
 }
 
-/* From its start alone: whether a JSON file is worth opening. */
+/* Whether a JSON file looks like a profile, from its first bytes alone. */
 bool kl_holds_trace_events(const char *path);
 
-/* NULL on failure, and in `error` the cause and the cure, to follow the path in a sentence. */
+/* NULL on failure, and in `error` the cause and the fix, to follow the path in a sentence. */
 struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const char **error);
 
 /* Before the first event: skips to a recent keyframe, as if the ring had been that much smaller. */
@@ -105,16 +105,16 @@ void kl_trace_keep_latest(struct kl_trace *trace);
 bool kl_trace_next(struct kl_trace *trace, struct kl_event *event);
 void kl_trace_close(struct kl_trace *trace);
 
-/* Once it has been read: adds a sentence for each part that was damaged or cut off. */
+/* Once the trace has been read: adds a sentence for each part that was damaged or cut off. */
 void kl_describe_damage(const struct kl_trace *trace, struct kl_arena *arena,
                         kl_sentences *sentences);
 
 /* The rest are for following a job by its ring file's header alone. */
 
-/* False if it is damaged, or the file has none. */
+/* False if the header is damaged, or the file has none. */
 bool kl_trace_peek(const char *path, struct kl_header *header);
 
-/* The latest sign of life. */
+/* The latest time at which the recorder was known to be running. */
 const struct kl_anchor *kl_heartbeat(const struct kl_header *header);
 
 enum kl_ending kl_ending_of(const struct kl_header *header);

@@ -3,13 +3,14 @@
 #include "decoder/base/units.h"
 #include "decoder/read/reader.h"
 
-/* CUPTI's records come late. Those of the window's calls are looked for this long after it. */
+/* CUPTI's records come late. Those of the window's calls are looked for this long after it
+ * closes. */
 #define LATE_NS (5 * KL_SECOND)
 
 struct kl_windowing {
     struct kl_window window;
     bool is_open;
-    bool has_held; /* the event that opened it, while KL_STATE_ENDS goes first */
+    bool has_held; /* the event that opened the window, while KL_STATE_ENDS goes first */
     bool has_given;
     struct kl_event held;
 
@@ -17,7 +18,7 @@ struct kl_windowing {
     uint64_t first_step;
     int64_t first_ns;
     int64_t last_ns;
-    int64_t closed_ns; /* 0 while it has not closed */
+    int64_t closed_ns; /* 0 while the window has not closed */
     uint32_t first_correlation;
     uint32_t last_correlation;
 };
@@ -47,7 +48,7 @@ static void follow(struct kl_windowing *state, struct kl_event *event)
     record->field[KL_MARK_STEP] = state->steps;
 }
 
-/* Whether an event from before the window says anything about what is so within it. */
+/* Whether an event from before the window affects the state within the window. */
 static bool affects_state(const struct kl_record *record)
 {
     if (!kl_record_ran(record))
@@ -61,7 +62,7 @@ static bool affects_state(const struct kl_record *record)
            record->kind == KL_CONTEXT || record->kind == KL_IPC;
 }
 
-/* These two return whether the event is to be given. */
+/* These two return whether the event is to be passed on. */
 static bool pass_before(struct kl_trace *trace, struct kl_event *event)
 {
     struct kl_windowing *state = trace->windowing;

@@ -1,14 +1,14 @@
-/* Limits a trace to a span of time or of steps. What came before is passed on as restated, so that
- * memory is known when the window opens, just as after a keyframe. */
+/* Limits a trace to a span of time or of steps. Earlier events are passed on as KL_RESTATED, so
+ * that memory is known when the window opens, just as after a keyframe. */
 #ifndef KL_READ_WINDOW_H
 #define KL_READ_WINDOW_H
 
 #include "decoder/read/trace.h"
 
-/* A zeroed one is the whole trace. Step N ends at the optimizer's Nth step. */
+/* A zeroed window is the whole trace. Step N ends at the optimizer's Nth step. */
 struct kl_window {
     int64_t from_ns;
-    int64_t to_ns; /* 0 for the end, as is the last step */
+    int64_t to_ns; /* 0 for the end of the trace, as with `last_step` */
     uint64_t first_step;
     uint64_t last_step;
     bool is_latest; /* see kl_trace_keep_latest */
@@ -22,7 +22,8 @@ static inline bool kl_is_whole(const struct kl_window *window)
 /* Before the first event is read. */
 void kl_trace_limit(struct kl_trace *trace, struct kl_window window);
 
-/* Once it has been read: why the window held nothing, to follow the path in a sentence; or NULL. */
+/* Once the trace has been read: why the window held nothing, to follow the path in a sentence; or
+ * NULL. */
 const char *kl_against_window(const struct kl_trace *trace, struct kl_arena *arena);
 
 /* For trace.c. */

@@ -66,7 +66,7 @@ static inline uint64_t reach_of(const struct kl_piece *block)
     return block->bytes + (block->next && block->next->is_unmapped ? block->next->bytes : 0);
 }
 
-/* A block that could grow into unmapped pages is kept for a request that needs them. */
+/* A block that could grow into unmapped pages is kept for an allocation that needs them. */
 static inline struct kl_piece *best_fit(const struct kl_allocator *allocator,
                                         const struct kl_bin *bin, uint64_t bytes)
 {

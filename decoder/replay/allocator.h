@@ -1,7 +1,7 @@
 /* A model of PyTorch's caching allocator on one device, exact to the address.
  *
- * allocator.c serves requests, release.c gives memory back to the driver, and expandable.c maps and
- * unmaps pages. docs/whatif.md says which releases of PyTorch it is checked against. */
+ * allocator.c serves allocations, release.c releases memory to the driver, and expandable.c maps
+ * and unmaps pages. docs/whatif.md says which releases of PyTorch the model is checked against. */
 #ifndef KL_REPLAY_ALLOCATOR_H
 #define KL_REPLAY_ALLOCATOR_H
 
@@ -20,7 +20,7 @@ struct kl_policy {
     } ties;
     bool expands_private_pools;
     bool whole_fraction_is_none; /* a memory fraction of 1 sets no cap */
-    bool flushes_beside_pools;   /* only a capture stops a flush, not any open pool */
+    bool flushes_beside_pools;   /* only a capture stops an allocation retry, not any open pool */
     bool captures_keep_oversize; /* a capture stops the release of oversize blocks too */
 };
 
@@ -65,7 +65,7 @@ static inline struct kl_bin *kl_bin_of(struct kl_allocator *allocator, uint32_t 
     return &allocator->bins[2 * (size_t)lane + is_small];
 }
 
-/* NULL if it is out of memory. */
+/* NULL on an OOM. */
 struct kl_piece *kl_allocate(struct kl_allocator *allocator, uint32_t lane, uint64_t requested);
 void kl_release(struct kl_allocator *allocator, struct kl_piece *block);
 
@@ -75,7 +75,7 @@ struct kl_piece *kl_restore(struct kl_allocator *allocator, uint32_t lane, struc
 /* For the default pool, 0, this also empties the private pools that have no user left. */
 void kl_empty_cache(struct kl_allocator *allocator, uint32_t pool);
 
-/* The rest is between the three files, and for setting up an opening state. */
+/* The rest is shared by the three files, and used to set up an initial state. */
 
 struct kl_piece *kl_new_block(struct kl_allocator *allocator, struct kl_bin *bin,
                               struct kl_extent extent);
@@ -83,7 +83,7 @@ struct kl_piece *kl_split(struct kl_allocator *allocator, struct kl_piece *block
 struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *block,
                                uint64_t bytes);
 
-/* Of a free block that is on no shelf, takes this range and shelves what is left. */
+/* Takes this range from a free block that is on no free list, and puts the rest on a free list. */
 struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *block,
                           struct kl_extent wanted);
 
@@ -101,7 +101,7 @@ bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uin
 
 uint64_t kl_page_bytes(const struct kl_allocator *allocator, const struct kl_bin *bin);
 
-/* A free block of at least this size, on no shelf, or NULL. */
+/* A free block of at least this size, on no free list, or NULL. */
 struct kl_piece *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes);
 void kl_unmap(struct kl_allocator *allocator, struct kl_piece *block);
 

@@ -1,5 +1,5 @@
-/* The blocks of a replayed allocator: each is a piece of a segment, linked to its neighbours, and
- * while it is free it stands on one of its bin's shelves. */
+/* The blocks of a replayed allocator. Each is part of a segment and is linked to its neighbours.
+ * While free, a block is on one of its bin's free lists. */
 #ifndef KL_REPLAY_BLOCKS_H
 #define KL_REPLAY_BLOCKS_H
 
@@ -17,7 +17,7 @@ struct kl_piece {
     struct kl_piece *previous;
     struct kl_piece *next;
     struct kl_bin *bin;
-    struct kl_piece *parent; /* these three are its place on a shelf */
+    struct kl_piece *parent; /* these three are its place in a free list */
     struct kl_piece *child[2];
     uint16_t free_list;
     bool in_use;
@@ -44,12 +44,13 @@ static inline bool kl_is_split(const struct kl_piece *block)
     return block->previous || block->next;
 }
 
-/* Each cuts a block after `bytes`, and returns one part as a new block. It may not be on a shelf.
- */
+/* Each cuts a block after `bytes`, and returns one part as a new block. The block must not be on a
+ * free list. */
 struct kl_piece *kl_cut_front(struct kl_block_store *store, struct kl_piece *block, uint64_t bytes);
 struct kl_piece *kl_cut_back(struct kl_block_store *store, struct kl_piece *block, uint64_t bytes);
 
-/* Absorbs each neighbour that is free, and mapped or unmapped alike. It may not be on a shelf. */
+/* Merges the block with each neighbour that is free, and mapped or unmapped alike. The block must
+ * not be on a free list. */
 void kl_coalesce(struct kl_block_store *store, struct kl_piece *block);
 
 #endif

@@ -3,9 +3,9 @@
 #include <string.h>
 
 enum {
-    /* A setting must save this part of the peak to go before a simpler one. */
+    /* A setting must save 1/NOTICEABLE_PART of the peak to rank above a simpler one. */
     NOTICEABLE_PART = 100,
-    /* Likewise, this many flushes in a run do not hold a setting back. */
+    /* Likewise, this many allocation retries in a run do not lower a setting's rank. */
     HARMLESS_RETRIES = 2,
 };
 
@@ -66,7 +66,7 @@ static const char *with_the_rest(struct kl_arena *arena, const char *text, const
     return text;
 }
 
-/* Running out comes first, then having to flush, then the peak. */
+/* Compares OOMs first, then allocation retries, then the peak. */
 static bool beats(const struct kl_outcome *one, const struct kl_outcome *other,
                   uint64_t harmless_retries)
 {
@@ -80,7 +80,7 @@ static bool beats(const struct kl_outcome *one, const struct kl_outcome *other,
            other->peak_reserved_bytes;
 }
 
-/* By selection, since "noticeably better" is no ordering that a sort could rely on. */
+/* A selection sort, since "noticeably better" is not an ordering that qsort could rely on. */
 static void rank(struct kl_ranking *ranking)
 {
     for (size_t place = 0; place < ranking->count; place++) {
@@ -100,7 +100,8 @@ struct kl_ranking kl_search_confs(const struct kl_whatif *whatif, bool briefly)
 {
     struct kl_ranking ranking = {
         kl_arena_new(whatif->arena, (KL_COUNT(candidates) + 1) * sizeof *ranking.item), 1};
-    unsigned release = whatif->memory->process->release; /* unknown rules the newer settings out */
+    /* An unknown release rules out newer settings. */
+    unsigned release = whatif->memory->process->release;
     ranking.item[0] =
         (struct kl_prediction){whatif->recorded_text, whatif->recorded_conf, .is_recorded = true};
     for (const struct candidate *next = candidates; next < candidates + KL_COUNT(candidates);
@@ -117,7 +118,7 @@ struct kl_ranking kl_search_confs(const struct kl_whatif *whatif, bool briefly)
     return ranking;
 }
 
-/* It must hold whichever way the driver places segments. */
+/* The setting must be better whichever way the driver places segments. */
 const struct kl_prediction *kl_best_change(const struct kl_whatif *whatif,
                                            const struct kl_ranking *ranking)
 {

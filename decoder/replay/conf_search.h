@@ -12,7 +12,8 @@ struct kl_ranking {
 /* A brief search tries one value of each setting. */
 struct kl_ranking kl_search_confs(const struct kl_whatif *whatif, bool briefly);
 
-/* The best that the trace does not rule out, if it beats the recorded settings; else NULL. */
+/* The best setting that the trace does not rule out, if it beats the recorded settings; else
+ * NULL. */
 const struct kl_prediction *kl_best_change(const struct kl_whatif *whatif,
                                            const struct kl_ranking *ranking);
 

@@ -12,7 +12,7 @@ static bool is_free(const struct kl_piece *block)
     return block && !block->in_use;
 }
 
-/* Where the lowest stretch of free and unmapped blocks that is long enough begins. */
+/* The start of the lowest series of free and unmapped blocks that is long enough. */
 static struct kl_piece *find_stretch(struct kl_allocator *allocator, struct kl_bin *bin,
                                      uint64_t bytes)
 {
@@ -38,7 +38,8 @@ static struct kl_piece *find_stretch(struct kl_allocator *allocator, struct kl_b
     return range;
 }
 
-/* Maps the front of an unmapped block, which stays that block and takes in its free neighbours. */
+/* Maps the front of an unmapped block. The mapped part stays that block, and merges with its free
+ * neighbours. */
 static bool map(struct kl_allocator *allocator, struct kl_piece *block, uint64_t wanted)
 {
     uint64_t bytes = kl_round_up(wanted, kl_page_bytes(allocator, block->bin));
@@ -73,7 +74,7 @@ struct kl_piece *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin, u
     return block;
 }
 
-/* Only whole pages go, and a range with none left is dropped. */
+/* Only whole pages are unmapped, and a range with no mapped page left is dropped. */
 void kl_unmap(struct kl_allocator *allocator, struct kl_piece *block)
 {
     uint64_t page_bytes = kl_page_bytes(allocator, block->bin);

@@ -4,13 +4,13 @@
 
 enum {
     LEAST_LOG = 9,
-    STEP_BITS = 4, /* sixteen shelves to each doubling */
+    STEP_BITS = 4, /* sixteen free lists to each doubling */
     WORD_BITS = 64,
     WORDS = 8,
     FREE_LISTS = WORDS * WORD_BITS,
 };
 
-/* A shelf is a treap. Most hold a block or two, but a job may free thousands of one size. */
+/* Each free list is a treap. Most hold a block or two, but a job may free thousands of one size. */
 struct kl_free_lists {
     uint64_t filled[WORDS];
     struct kl_piece *root[FREE_LISTS];
@@ -39,7 +39,7 @@ static inline uint64_t priority_of(const struct kl_piece *block)
     return (uintptr_t)block * 0x9e3779b97f4a7c15;
 }
 
-/* Puts `successor`, which may be NULL, where `piece` hangs. */
+/* Puts `successor`, which may be NULL, in the place of `block` in the treap. */
 static inline void replace_node(const struct kl_piece *block, struct kl_piece *successor)
 {
     struct kl_piece *parent = block->parent;
@@ -161,7 +161,7 @@ struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes)
     return fit ? fit : first_from(bin->free_lists, free_list + 1);
 }
 
-/* On the same shelf. */
+/* The neighbour within the same free list. */
 static inline struct kl_piece *beside(const struct kl_piece *block, bool side)
 {
     if (block->child[side])

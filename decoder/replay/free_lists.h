@@ -23,7 +23,7 @@ void kl_remove_free_block(struct kl_piece *block);
 struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes);
 struct kl_piece *kl_next_free(const struct kl_piece *block);
 
-/* Before NULL comes the largest. */
+/* With NULL, returns the largest free block. */
 struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *block);
 
 #endif

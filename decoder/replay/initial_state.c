@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* A segment, or a block, in the order in which they came to be. */
+/* The allocation of a segment or a block, for sorting by age. */
 struct birth {
     int64_t ns;
     uint64_t rank; /* decides where the times do not */
@@ -22,7 +22,7 @@ static int oldest_first(const void *left, const void *right)
     return order || !one->block ? order : KL_DESCENDING(other->block->address, one->block->address);
 }
 
-/* A snapshot has no times for these, but its driver placed them in one direction. */
+/* A snapshot has no times for its initial segments, but the driver placed them in one direction. */
 static struct birth *births_of(const struct kl_replay_script *script, bool descends,
                                bool with_blocks, size_t *count)
 {

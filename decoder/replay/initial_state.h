@@ -1,5 +1,5 @@
-/* Sets a replay up where its window opens, after a wrap or in a snapshot that starts mid-run. Both
- * put each block of the opening state in `slots`. */
+/* Sets up a replay's initial state, after a wrap or in a snapshot that starts mid-run. Both
+ * functions put each block of the initial state in `slots`. */
 #ifndef KL_REPLAY_INITIAL_STATE_H
 #define KL_REPLAY_INITIAL_STATE_H
 
@@ -9,10 +9,10 @@
 void kl_init_as_recorded(struct kl_allocator *allocator, const struct kl_replay_script *script,
                          struct kl_piece **slots);
 
-/* Asks again for as much of the past as is known: each block that is still alive, and for each
- * large segment the request that made it, which is then freed. Private pools stay as they were,
- * since a graph's requests never recur. `lanes` maps the recorded ones. False if it does not fit.
- */
+/* Replays as much of the past as is known: the allocation of each block that is still live, and for
+ * each large segment the allocation that made it, which is then freed. Private pools stay as they
+ * were, since a graph's allocations never recur. `lanes` maps the recorded lanes. False on an
+ * OOM. */
 bool kl_init_rebuilt(struct kl_allocator *allocator, const struct kl_replay_script *script,
                      const uint32_t *lanes, struct kl_piece **slots);
 

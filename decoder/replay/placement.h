@@ -18,13 +18,13 @@ struct kl_extent {
 struct kl_placement {
     bool descends;
     uint64_t anchor;                  /* the lowest address, or the highest */
-    KL_LIST(struct kl_extent) offers; /* what the recording got for the next request */
+    KL_LIST(struct kl_extent) offers; /* what the recording got for the next allocation */
     size_t offers_taken;
     uint64_t ranges_made;
     KL_LIST(struct kl_extent) taken; /* by address */
 };
 
-/* No bytes if there is none. */
+/* The extent has no bytes if no offer is left. */
 static inline struct kl_extent kl_take_offer(struct kl_placement *placement)
 {
     return placement->offers_taken < placement->offers.count
@@ -41,7 +41,8 @@ uint64_t kl_place_segment(struct kl_placement *placement, uint64_t bytes);
 void kl_occupy(struct kl_placement *placement, struct kl_extent extent);
 void kl_vacate(struct kl_placement *placement, uint64_t address);
 
-/* An expandable range, for now. It takes the recording's address when it is first mapped. */
+/* A temporary address for an expandable range, which takes the recorded one when it is first
+ * mapped. */
 uint64_t kl_place_range(struct kl_placement *placement);
 
 #endif

@@ -1,4 +1,5 @@
-/* The three ways in which the allocator gives memory back, from the mildest to the full flush. */
+/* The three ways in which the allocator releases memory: garbage collection, freeing oversize
+ * blocks, and freeing all cached blocks. */
 #include <stdlib.h>
 
 #include "decoder/replay/allocator.h"
@@ -23,8 +24,8 @@ struct ages {
     uint64_t count;
 };
 
-/* Frees the default large pool's whole segments that have sat out at least `least_age` searches,
- * and sums the ages of those that are left. */
+/* Frees the default large pool's whole segments that have been unused for at least `least_age`
+ * searches, and sums the ages of those that are left. */
 static uint64_t sweep(struct kl_allocator *allocator, double least_age, struct ages *left)
 {
     uint64_t freed = 0;
@@ -59,8 +60,8 @@ void kl_collect_garbage(struct kl_allocator *allocator)
         continue;
 }
 
-/* One oversize block that is large enough, or else the largest few that add up. Those stay freed
- * even if they fall short. */
+/* Frees one oversize block that is large enough, or else the largest few that add up to the size.
+ * Those stay freed even if they fall short. */
 bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes)
 {
     uint64_t oversize = allocator->conf.max_split_bytes;

@@ -57,7 +57,7 @@ static void defer(struct replay *replay, uint64_t slot)
     }
 }
 
-/* Each recorded lane goes to the first that it cannot be told from. */
+/* Each recorded lane maps to the first lane that has the same stream and pool in this trial. */
 static void set_up_lanes(struct replay *replay)
 {
     const struct kl_table *lanes = &replay->script->lanes;
@@ -99,7 +99,8 @@ static void update_room(struct replay *replay)
         replay->trial->limit_bytes || ceiling == KL_NO_LIMIT ? KL_NO_LIMIT : room;
 }
 
-/* Where the trace does not follow pools, a request in one is taken to be part of a capture. */
+/* Where the trace does not follow pools, an allocation in a pool is taken to be part of a
+ * capture. */
 static void update_flushing(struct replay *replay)
 {
     struct kl_allocator *allocator = &replay->allocator;
@@ -109,7 +110,7 @@ static void update_flushing(struct replay *replay)
                            (!replay->open_scopes || allocator->policy.flushes_beside_pools);
 }
 
-/* A snapshot that met a limit without saying what it was has held its peak at least. */
+/* If a snapshot hit a limit that it does not state, the limit was at least its peak. */
 static uint64_t first_ceiling(const struct replay *replay)
 {
     const struct kl_replay_script *script = replay->script;
@@ -176,7 +177,8 @@ static uint64_t limit_of(const struct kl_allocator *allocator)
                                                         : allocator->room_bytes;
 }
 
-/* What was asked of the driver before the window is not counted, since the recording's is not. */
+/* Driver calls for the initial state are not counted, since the recording's count leaves them out
+ * too. */
 static void load_initial_state(struct replay *replay)
 {
     const struct kl_replay_script *script = replay->script;
@@ -264,7 +266,8 @@ static inline void request(struct replay *replay, uint64_t bytes)
     replay->outcome.fails_anew = true;
 }
 
-/* The job never had this block, so nothing says how long it would have kept it. */
+/* Retries an allocation that failed in the job. Nothing says how long the job would have kept the
+ * block, so it is freed at once. */
 static void request_again(struct replay *replay, uint64_t bytes)
 {
     struct kl_allocator *allocator = &replay->allocator;
@@ -342,7 +345,8 @@ static inline void apply(struct replay *replay, enum kl_script_op op, uint64_t v
     }
 }
 
-/* After each operation. One with no requests has what was reserved as it passed. */
+/* After each operation. An interval with no allocations gets what was reserved as the replay passed
+ * it. */
 static void follow_curve(struct replay *replay, const struct kl_curve *curve)
 {
     const struct kl_allocator *allocator = &replay->allocator;

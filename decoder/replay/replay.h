@@ -1,28 +1,29 @@
-/* Runs a device's recorded demand through the model of the allocator. It only reads the model, so
- * several may run at once. */
+/* Runs a device's replay script through the model of the allocator. A replay only reads the trace's
+ * model, so several may run at once. */
 #ifndef KL_REPLAY_REPLAY_H
 #define KL_REPLAY_REPLAY_H
 
 #include "decoder/model/memory/memory.h"
 
-/* Changes to the program itself, to measure what a habit of its costs. */
+/* Hypothetical changes to the program itself, to measure what its use of streams costs. */
 enum kl_supposition {
     KL_FREES_AT_ONCE = 1 << 0, /* no free waits for another stream */
     KL_ONE_STREAM = 1 << 1,
 };
 
-/* The most that is reserved in each stretch of requests. Stretches that are not reached stay 0. */
+/* The most that is reserved in each interval of allocations. Intervals that are not reached stay
+ * 0. */
 struct kl_curve {
     size_t count;
-    const uint64_t *requests; /* so far, at the end of each */
+    const uint64_t *requests; /* allocations so far, at the end of each interval */
     uint64_t *reserved_bytes;
 };
 
-/* A zeroed one, given a release, is the recording itself. */
+/* A trial that is zeroed but for `release` replays the job as recorded. */
 struct kl_trial {
     unsigned release;
     const struct kl_conf *conf; /* in place of the recorded settings */
-    uint64_t limit_bytes;       /* in place of the card and the memory fraction */
+    uint64_t limit_bytes;       /* in place of the GPU's size and the memory fraction */
     unsigned suppositions;
     bool is_rebuilt;              /* see initial_state.h */
     const struct kl_curve *curve; /* to be filled in; may be NULL */
@@ -39,10 +40,10 @@ struct kl_outcome {
     bool has_cap;
 
     uint64_t failed_allocs;
-    bool fails_anew; /* a request that the job got is refused, and the replay ends there */
+    bool fails_anew; /* an allocation that succeeded in the job fails, which ends the replay */
     bool serves_last_failed_alloc;
-    uint64_t spare_bytes;  /* under the limit, once it has */
-    uint64_t failed_bytes; /* these two are of the last refusal */
+    uint64_t spare_bytes;  /* left under the limit, once that allocation is served */
+    uint64_t failed_bytes; /* these two are of the last failed allocation */
     uint32_t failed_stack;
 
     bool matches;              /* every segment event and block address is the recording's */

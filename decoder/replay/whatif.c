@@ -5,7 +5,7 @@
 
 enum {
     TRUSTED_PART = 100, /* of the peak, by which the baseline may be off */
-    MAX_THREADS = 8,    /* the job under study may be running on the other cores */
+    MAX_THREADS = 8,    /* the recorded job may be running on the other cores */
 };
 
 const char *kl_against_replay(const struct kl_trace *trace, const struct kl_device_memory *memory)
@@ -29,7 +29,7 @@ const char *kl_against_replay(const struct kl_trace *trace, const struct kl_devi
                                     : "the job did not use PyTorch's caching allocator";
 }
 
-/* What the segments show counts for more than what the settings say. */
+/* The segments show whether expandable_segments took effect, whatever the settings say. */
 static void check_expandable(struct kl_whatif *whatif)
 {
     const struct kl_replay_script *script = &whatif->memory->script;
@@ -59,7 +59,8 @@ static void try_baseline(struct kl_whatif *whatif, unsigned release, uint64_t li
     }
 }
 
-/* A snapshot names neither its release nor its limit, so whichever reproduces it is taken. */
+/* A snapshot names neither its release nor its limit, so whichever reproduces its events is
+ * taken. */
 static void find_baseline(struct kl_whatif *whatif)
 {
     static const unsigned policies[] = {211, 213, 207, 204, 212};
@@ -129,7 +130,7 @@ struct batch {
     struct kl_prediction *predictions;
 };
 
-/* The recorded settings need no rebuilding, unless the opening state is over the limit. */
+/* The recorded settings need no rebuilding, unless the initial state is over the limit. */
 static struct kl_trial trial_of(const struct kl_whatif *whatif,
                                 const struct kl_prediction *prediction)
 {
@@ -140,7 +141,7 @@ static struct kl_trial trial_of(const struct kl_whatif *whatif,
     return trial;
 }
 
-/* A limit on splitting does nothing while every block is below it. */
+/* max_split_size_mb does nothing while every block is below it. */
 static bool is_as_control(const struct kl_whatif *whatif, struct kl_conf conf)
 {
     uint64_t largest = whatif->control.largest_block_bytes;

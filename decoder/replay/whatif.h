@@ -1,4 +1,4 @@
-/* Predictions for one device, each held against a replay of the recording itself. */
+/* Predictions for one device, each compared with a replay of the recording itself. */
 #ifndef KL_REPLAY_WHATIF_H
 #define KL_REPLAY_WHATIF_H
 
@@ -7,8 +7,8 @@
 struct kl_prediction {
     const char *text; /* for PYTORCH_CUDA_ALLOC_CONF */
     struct kl_conf conf;
-    bool is_recorded;      /* it comes to the settings that the job had */
-    const char *ruled_out; /* why it must not be advised, or NULL */
+    bool is_recorded;      /* equivalent to the settings that the job had */
+    const char *ruled_out; /* why the setting must not be advised, or NULL */
     struct kl_outcome outcome;
     struct kl_outcome other_way; /* the same as `outcome`, unless kl_bound() finds otherwise */
 };
@@ -22,12 +22,12 @@ struct kl_whatif {
     unsigned release; /* the job's, or the one whose policy fits the recording best */
     const char *recorded_text;
     struct kl_conf recorded_conf;
-    const char *against_expandable; /* or NULL */
+    const char *against_expandable; /* why not to advise expandable_segments, or NULL */
     bool opens_mid_run;
 
     struct kl_outcome baseline; /* the recording, as it was */
     /* The recorded settings, replayed just as the others are: under the limit given, and from a
-     * rebuilt opening. Savings are measured from here. */
+     * rebuilt initial state. Savings are measured from here. */
     struct kl_outcome control;
     bool is_trusted; /* the baseline's peak is within 1%, and it fails where the job did */
 };
@@ -35,7 +35,7 @@ struct kl_whatif {
 /* Why there is nothing to replay, or NULL. */
 const char *kl_against_replay(const struct kl_trace *trace, const struct kl_device_memory *memory);
 
-/* The first four fields are set. */
+/* The caller has set the first four fields. */
 void kl_whatif_begin(struct kl_whatif *whatif);
 
 /* Returns NULL, or what is wrong with the text. */
@@ -52,7 +52,7 @@ void kl_trace_curve(const struct kl_whatif *whatif, const struct kl_prediction *
 /* The recorded settings, with the program changed. */
 struct kl_outcome kl_suppose(const struct kl_whatif *whatif, unsigned suppositions);
 
-/* Less than the control reserved, or 0. */
+/* How much less than the control the outcome reserved, or 0. */
 uint64_t kl_saved_bytes(const struct kl_whatif *whatif, const struct kl_outcome *outcome);
 
 #endif

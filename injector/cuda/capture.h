@@ -8,7 +8,7 @@
 /* Not for the legacy stream, which cannot capture. */
 void kl_mark_if_captured(const struct kl_call *call, struct kl_record *record);
 
-/* Whether that stream began a capture which is still open. Asks the driver nothing. */
+/* Whether that stream began a capture which is still open. Makes no driver call. */
 bool kl_stream_began_capture(uint64_t stream);
 
 #endif

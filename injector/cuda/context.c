@@ -1,4 +1,4 @@
-/* Contexts, and waiting for them. */
+/* Hooks for contexts and synchronizations. */
 #include "injector/cuda/driver.h"
 #include "injector/cuda/hook.h"
 #include "injector/cuda/kernels.h"

@@ -121,7 +121,7 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
     return result;
 }
 
-/* What a graph is made of is recorded once, and never shed. */
+/* Calls that build a graph happen only once, and so are always recorded. */
 static inline bool is_shed(const struct kl_hook *hook)
 {
     unsigned kind = hook->wrapper->kind;
@@ -176,7 +176,8 @@ static __attribute__((cold, noinline)) int record_gated_call(const struct kl_cal
     return result;
 }
 
-/* Letting go of what a parent process left behind is no use of CUDA, nor is being refused. */
+/* Releasing what a parent process left behind does not count as using CUDA, nor does a call that
+ * finds CUDA unusable. */
 static bool uses_cuda(const struct kl_hook *hook, int result)
 {
     unsigned kind = hook->wrapper->kind;
@@ -211,9 +212,9 @@ static __attribute__((cold, noinline)) int record_first_call(const struct kl_cal
     return result;
 }
 
-/* An exception or a jump may leave a hook without its returning, and the thread would then pass for
- * busy for good. A call that really is nested finds that hook's frame intact, and lies below it or
- * on a signal's stack. */
+/* An exception or a longjmp may leave a hook without its returning, and the thread would then seem
+ * busy for ever. A call that really is nested finds that hook's frame intact, and lies below that
+ * frame or on a signal's stack. */
 static __attribute__((cold, noinline, no_sanitize("address"))) bool is_nested(const void *here)
 {
     const volatile uintptr_t *stack_marker = kl_self.stack_marker;

@@ -28,7 +28,8 @@ static void *find(const char *name)
     return kl_symbol_behind(KL_DRIVER_LIBRARY, name);
 }
 
-/* Threads that race here store the same pointers. A lock would be held across the loader's. */
+/* Threads that race here store the same pointers. A lock here would be held across the loader's
+ * lock. */
 static __attribute__((cold, noinline)) const struct kl_driver *find_driver(void)
 {
     static struct kl_driver driver;

@@ -1,4 +1,4 @@
-/* The questions that we ask the driver ourselves. None of them synchronizes, creates a context or
+/* The driver queries that we make ourselves. None of them synchronizes, creates a context or
  * disturbs a capture. For hooks, while recording, with no lock held. */
 #ifndef KL_CUDA_DRIVER_H
 #define KL_CUDA_DRIVER_H
@@ -43,7 +43,7 @@ static inline uint8_t kl_current_device(void)
     return kl_self.device;
 }
 
-/* Describes a device and has it sampled, the first time. Returns its number in records. */
+/* On first use, describes a device and starts its NVML samples. Returns its number in records. */
 uint8_t kl_use_device(int device);
 
 #endif

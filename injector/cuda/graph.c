@@ -76,8 +76,8 @@ static void after_begin_capture(const struct kl_call *call, struct kl_record *re
     atomic_fetch_add(&kl_capture_edges, 1);
 }
 
-/* A capture that was invalidated ends with an error. Counting too many open costs only time, so a
- * failed call ends one only if the driver confirms it. */
+/* A capture that was invalidated ends with an error. Counting too many open captures costs only
+ * time, so a failed call ends a capture only if the driver confirms that. */
 static void after_end_capture(const struct kl_call *call, struct kl_record *record)
 {
     uint64_t stream = record->field[KL_STREAM];

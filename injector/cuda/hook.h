@@ -20,7 +20,8 @@ struct kl_wrapper {
     void (*before)(const struct kl_call *call, struct kl_record *record);
     void (*after)(const struct kl_call *call, struct kl_record *record);
 
-    /* For a call that is not one record: runs in place of all else, and forwards by itself. */
+    /* For a call that is not one record: replaces the usual dispatch, and forwards the call
+     * itself. */
     int (*instead)(const struct kl_call *call);
 };
 

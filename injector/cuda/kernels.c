@@ -88,7 +88,8 @@ static void forget_unless_nested(void)
     }
 }
 
-/* Before as well: another thread may be given a freed handle before this call has returned. */
+/* Forgets before the call too: another thread may be given a freed handle before this call
+ * returns. */
 static int unload(const struct kl_call *call)
 {
     forget_unless_nested();

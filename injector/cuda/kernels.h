@@ -1,4 +1,4 @@
-/* What a kernel handle stands for. For hooks, while recording. */
+/* Maps a kernel handle to its id in the dictionary. For hooks, while recording. */
 #ifndef KL_CUDA_KERNELS_H
 #define KL_CUDA_KERNELS_H
 

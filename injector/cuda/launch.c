@@ -18,14 +18,15 @@ static inline void describe(struct kl_record *record, uint64_t handle,
     record->field[KL_LAUNCH_GRID] = kl_pack_dims(config->grid[0], config->grid[1], config->grid[2]);
     record->field[KL_LAUNCH_BLOCK] =
         kl_pack_dims(config->block[0], config->block[1], config->block[2]);
-    /* An operator has mostly just allocated from this stack, and the walk then hides a miss. */
+    /* An operator has usually just allocated from the same stack, so the prefetch overlaps the
+     * stack walk. */
     record->stack = kl_self.stack;
     if (record->stack)
         kl_sample_rate_prefetch(record);
     record->stack = kl_site_unless_shed();
 }
 
-/* A handle that the driver refused may be garbage, and asking about it could crash the host. */
+/* A handle that the driver rejected may be garbage, and querying it could crash the host. */
 static __attribute__((cold, noinline)) void name_new_kernel(struct kl_record *record,
                                                             uint64_t handle)
 {

@@ -5,7 +5,7 @@
 #include "libkernalin/stacks/python_gc.h"
 #include "libkernalin/stacks/site.h"
 
-/* One for all devices, which share an address space. lifetime.h says how it is read. */
+/* One sequence for all devices, which share an address space. lifetime.h says how it is read. */
 static _Atomic uint32_t last_sequence;
 
 static uint32_t next_sequence(void)
@@ -14,7 +14,7 @@ static uint32_t next_sequence(void)
 }
 
 /* With the cudaMallocAsync backend every tensor is a stream-ordered allocation, and unwinding each
- * would cost a fifth of a host-bound job. Python's line says enough there. */
+ * would cost a fifth of a CPU-bound job. The Python stack is enough there. */
 static void take_stacks(struct kl_record *record, bool is_allocation)
 {
     if (kl_python_is_readable())

@@ -42,7 +42,7 @@ static void leave_unhooked(void)
     kl_routes_count_unhooked();
 }
 
-/* The same question gets the same stub, as it would get the same function. */
+/* The same lookup gets the same stub, as it would get the same function. */
 static void *stub_for(const struct kl_hook *hook, void *real)
 {
     struct kl_route *lookups = kl_routes + KL_HOOK_COUNT;
@@ -87,8 +87,8 @@ static kl_dlsym_function next_dlsym(void)
     return next;
 }
 
-/* A program that probes for a function must not find our export where nothing is behind it.
- * Looking behind us fails in its place, and leaves an error for dlerror. */
+/* A program that probes for a function must not find our export if no library defines the function.
+ * An RTLD_NEXT lookup fails instead, and leaves an error for dlerror. */
 static void *answer_as_absent(void *handle, const char *name)
 {
     (void)handle;
@@ -145,8 +145,8 @@ static const struct kl_hook *hook_of_api(const char *api, int version, bool per_
     return best;
 }
 
-/* A newer driver may have a signature that we have never heard of. So ask again at the row's own
- * version: only the same pointer proves the same signature. */
+/* A newer driver may have a signature that we do not know. So the lookup is repeated at the row's
+ * own version: only the same pointer proves the same signature. */
 static bool has_signature(const struct kl_call *call, const struct kl_hook *hook, void *function)
 {
     int version = hook->since;

@@ -1,8 +1,8 @@
 /* A route is one stub and the function that it forwards to. Any thread.
  *
- * The first KL_HOOK_COUNT are the exported symbols. The rest are lent out, one for each pointer
- * that a lookup returned: another interposer may stand between us and the driver, and must be given
- * a stub that leads on to the driver, not back to itself. */
+ * The first KL_HOOK_COUNT routes are the exported symbols. The rest are handed out by lookups, one
+ * for each pointer that a lookup returned: another interposer may stand between us and the driver,
+ * and must be given a stub that leads on to the driver, not back to that interposer. */
 #ifndef KL_CUDA_ROUTES_H
 #define KL_CUDA_ROUTES_H
 

@@ -62,7 +62,7 @@ kl_enter_hook:
     .cfi_endproc
     .size kl_enter_hook, . - kl_enter_hook
 
-/* glibc finds the scope for RTLD_NEXT and RTLD_DEFAULT from the return address. So whoever answers
+/* glibc finds the scope for RTLD_NEXT and RTLD_DEFAULT from the return address. So the chosen dlsym
  * is reached by a jump, with the caller's own return address on top. */
     .globl dlsym
     .type dlsym, @function

@@ -37,7 +37,8 @@ static __attribute__((constructor)) void find_next_getenv(void)
     next_getenv = kl_symbol_in(RTLD_NEXT, "getenv");
 }
 
-/* Other libraries' constructors run before ours, and an allocator's must not enter the loader. */
+/* Other libraries' constructors run before ours, and a malloc library's must not enter the
+ * loader. */
 static char *read_environment(const char *name)
 {
     if (next_getenv)

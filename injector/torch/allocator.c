@@ -62,9 +62,9 @@ static bool manage_tracker(void *target, const void *source, int operation)
     return false;
 }
 
-/* Setting the allocator up is no use of CUDA: compile workers do it and nothing more. But loading
- * the unwinder now keeps the loader out of the first event, which comes under the allocator's lock.
- */
+/* Setting the allocator up does not count as using CUDA: compile workers do that and nothing more.
+ * But loading the unwinder now keeps the loader out of the first event, which comes under the
+ * allocator's lock. */
 static void mark_set_up(void)
 {
     int saved_errno = 0;
@@ -180,8 +180,7 @@ static void wrap(struct allocator *allocator)
         attach(allocator);
 }
 
-/* The other backends throw from attach. Theirs are driver allocations, which are recorded anyway.
- */
+/* The other backends throw from attach. They allocate from the driver, which is recorded anyway. */
 static void examine(_Atomic(struct allocator *) *pointer)
 {
     struct allocator *allocator = pointer ? atomic_load(pointer) : NULL;

@@ -24,26 +24,26 @@ struct kl_trace_entry {
 enum kl_tracker_state {
     KL_TRACKER_ABSENT,
     KL_TRACKER_ATTACHED,
-    KL_TRACKER_FAILED,   /* it failed a check, and what it says is ignored */
+    KL_TRACKER_FAILED,   /* the tracker failed a check, and its events are ignored */
     KL_TRACKER_TOO_LATE, /* reported events came first; the two cannot be mixed */
 };
 
 extern _Atomic int kl_tracker_state;
 
-/* The private pool that each device's requests now go to, or 0. */
+/* The private pool that each device's allocations now go to, or 0. */
 extern _Atomic uint64_t kl_open_pool[KL_MAX_DEVICES];
 
 /* The tracker itself. PyTorch calls it with that device's lock held. */
 void kl_track(const void *closure, const struct kl_trace_entry *entry);
 
-/* Starts the recording if need be, and says in it how the allocator is followed. With kl_self.busy
- * set. False if nothing is being recorded. */
+/* Starts the recording if need be, and notes in the trace how the allocator is followed. With
+ * kl_self.busy set. False if nothing is being recorded. */
 bool kl_allocator_announce(void);
 
 /* The same, if the allocator has been set up and recording has begun. */
 void kl_allocator_announce_if_set_up(void);
 
-/* The settings so far. */
+/* Records the settings that have been parsed so far. */
 void kl_settings_announce(void);
 
 /* With kl_self.busy set, while recording. */

@@ -1,6 +1,6 @@
 /* The caching allocator's events. They come two ways, both under PyTorch's lock for that device:
- * from the tracker, and from the reports meant for PyTorch's profiler. With a tracker the reports
- * add the block size and check it; without one they are all there is. */
+ * from the tracker, and from the reports meant for PyTorch's profiler. With a tracker, the reports
+ * add the block size and cross-check the tracker; without one, the reports are the only events. */
 #include <limits.h>
 
 #include "injector/cuda/capture.h"
@@ -48,8 +48,8 @@ static struct device devices[KL_MAX_DEVICES];
 #define IN_WORD(member, value) \
     ((uint64_t)(value) << offsetof(struct kl_record, member) % sizeof(uint64_t) * CHAR_BIT)
 
-/* The record is made of whole words, in registers. Written by its members and read back for its
- * parity, it would stall the processor for as long as all the rest takes. */
+/* The record is built from whole words, in registers. Writing it member by member and reading it
+ * back for its parity would stall the CPU for as long as all the rest takes. */
 static inline __attribute__((always_inline)) void
 stage(struct device *device, const struct event *event, unsigned field_count)
 {
@@ -86,8 +86,8 @@ static __attribute__((cold, noinline)) void disable_tracker(const char *why)
     kl_file_count_loss(KL_LOSS_ALLOCATOR);
 }
 
-/* A forked child that only frees its parent's tensors is not using CUDA. One that goes on to
- * allocate has an allocator whose past is not in its file. */
+/* A forked child that only frees its parent's tensors is not using CUDA. A child that goes on to
+ * allocate has an allocator whose earlier events are not in its trace, which counts as a loss. */
 static __attribute__((cold, noinline)) bool start_device(struct device *device, bool allocates)
 {
     if (!allocates && kl_session() != KL_SESSION_RECORDING)
@@ -128,8 +128,8 @@ static uint64_t pool_of(const struct kl_trace_entry *entry)
 }
 
 /* PyTorch has just read the TSC for this entry, and reading it again would be a tenth of our cost.
- * Its value is used only if it follows closely on our own last one, which also proves what it is.
- */
+ * PyTorch's value is used only if it closely follows our own last one, which also proves that it is
+ * a TSC reading. */
 static inline uint64_t ticks_of(const struct kl_trace_entry *entry)
 {
     uint64_t theirs = has_pool(entry) ? entry->time : entry->pool[0];
@@ -162,7 +162,8 @@ static void track(struct device *device, const struct kl_trace_entry *entry)
         device->never_reports = true;
         stage(device, &device->unreported, KL_ALLOCATOR_FIELDS);
     }
-    /* In place, since an allocation waits there and a copy of fresh stores would stall. */
+    /* Built in place, since an allocation waits there for its report, and copying fresh stores
+     * would stall. */
     struct event *event = &device->unreported;
     *event = (struct event){
         .op = (uint8_t)entry->action,
@@ -209,7 +210,7 @@ static __attribute__((noinline)) void track_any(const struct kl_trace_entry *ent
 }
 
 /* Two events in three are frees. With room in the block they need no call at all, not even for
- * errno, which matters because the host has left our code cold. */
+ * errno, which matters because the host has pushed our code out of the CPU's caches. */
 static inline bool track_plain_free(const struct kl_trace_entry *entry)
 {
     struct device *device = &devices[(uint8_t)entry->device % KL_MAX_DEVICES];

@@ -26,7 +26,8 @@ static bool is_entry_of(uint64_t entry, uint64_t sequence)
     return (entry & ~(uint64_t)KL_MAX_NAME_ID) == tag_of(sequence);
 }
 
-/* Two threads may give out one number. Then neither node gets a line, rather than the other's. */
+/* Two threads may give out the same number. Then neither node gets a line, rather than the
+ * other's. */
 static void note_node(uint64_t sequence)
 {
     int saved_errno = 0;

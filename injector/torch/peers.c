@@ -1,4 +1,5 @@
-/* Where the host waits for other ranks. With Gloo that is no CUDA call, and would pass for work. */
+/* Marks where a thread waits for other ranks. With Gloo that wait is not a CUDA call, and would
+ * look like CPU work. */
 #include "injector/torch/interpose.h"
 #include "libkernalin/budget.h"
 #include "libkernalin/clock.h"

@@ -70,7 +70,7 @@ static void note_parsed(const char *text)
     kl_leave(saved_errno);
 }
 
-/* Each notes the text afterwards, since a refused one throws. */
+/* Each hook notes the text after the call, since the parser throws on an invalid text. */
 KL_INTERPOSE("libc10_cuda.so", PARSE "PKc", void, parse_text, (void *config, const char *text))
 {
     KL_ORIGINAL(parse_text)(config, text);

@@ -1,4 +1,4 @@
-/* The shape of a training loop: backward passes, their nodes, optimizer steps and ranges. */
+/* The structure of a training loop: backward passes, their nodes, optimizer steps and ranges. */
 #include <string.h>
 
 #include "injector/torch/forward.h"
@@ -124,9 +124,9 @@ KL_INTERPOSE(LIBRARY,
 }
 
 /* Wrapped optimizers nest their marks, and several may follow one backward pass, even from one
- * line. So the first mark after a backward pass opens a step. Where there are no passes to go by,
- * as when a graph replays them, the same call opens the next once a step's worth of marks has come.
- */
+ * line. So the first mark after a backward pass opens a step. Where no backward pass is seen, as
+ * when a graph replays it, the same call opens the next step once a step's usual number of marks
+ * has come. */
 static bool opens_step(uint64_t call)
 {
     bool by_backward = atomic_exchange(&step.after_backward, false);

@@ -15,8 +15,8 @@
 
 #define DEVICE_AND_POOL "EaSt4pairIyyE"
 
-/* Up to the arguments that have changed between releases without changing how they are passed. A
- * name stands before any that it begins with. */
+/* Each mangled name stops before the arguments that have changed between releases without changing
+ * how they are passed. A name is listed before any name that is its prefix. */
 static const char *const method_names[KL_METHODS] = {
     [KL_METHOD_INIT] = "4initEi",
     [KL_METHOD_INITIALIZED] = "11initializedEv",

@@ -32,7 +32,7 @@ enum {
 /* The mangled class name of any object with virtual methods, or NULL. */
 const char *kl_type_name(const void *object);
 
-/* Fills each slot, or KL_NO_SLOT. False if the two ways of naming them disagree. */
+/* Fills each slot, or KL_NO_SLOT. False if the symbol table and the sibling class disagree. */
 bool kl_find_slots(void *const *vtable, int slot[KL_METHODS]);
 
 #endif

@@ -1,5 +1,5 @@
-/* A module's build id, as native frames record it. With it the decoder can refuse a file that was
- * rebuilt since, whose lines would be wrong. */
+/* A module's build id, as native frames record it. The decoder uses the id to reject a file that
+ * has been rebuilt since, whose lines would be wrong. */
 #ifndef KL_FORMAT_BUILD_ID_H
 #define KL_FORMAT_BUILD_ID_H
 
@@ -11,7 +11,7 @@ enum {
     KL_BUILD_ID_TEXT_BYTES = 65
 };
 
-/* Writes it in hex if this note segment has it. */
+/* Writes the build id in hex, if this note segment has one. */
 static inline void kl_find_build_id(const uint8_t *notes, const Elf64_Phdr *segment, char *hex)
 {
     size_t mask = segment->p_align == 8 ? 7 : 3;

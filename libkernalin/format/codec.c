@@ -159,7 +159,8 @@ bool kl_decode(struct kl_codec *codec, struct kl_record *record, uint32_t *threa
     record->stack = (uint32_t)lanes[LANE_STACK];
     record->sequence = (uint32_t)lanes[LANE_SEQUENCE];
     *thread = (uint32_t)lanes[LANE_THREAD];
-    /* Copying all the lanes is quickest. Only a longer record of this kind has left any set. */
+    /* Copying all the lanes is quickest. Extra lanes are set only if a longer record of this kind
+     * came before. */
     memcpy(record->field, lanes + KL_HEAD_LANES, sizeof record->field);
     uint32_t stale = codec->lanes_used[kind] >> (KL_HEAD_LANES + record->field_count);
     for (; stale; stale &= stale - 1)

@@ -28,7 +28,7 @@ struct kl_codec {
     uint32_t record_count;
     uint64_t time;
     uint64_t lanes[KL_MAX_KINDS][KL_LANES];
-    uint32_t lanes_used[KL_MAX_KINDS]; /* a bit for each, when decoding */
+    uint32_t lanes_used[KL_MAX_KINDS]; /* a bit for each lane, when decoding */
 };
 
 /* The columns lie one after another in `buffer`. */
@@ -37,7 +37,7 @@ void kl_codec_start(struct kl_codec *codec, uint8_t *buffer,
 
 bool kl_codec_has_room(const struct kl_codec *codec);
 
-/* Needs room. */
+/* The caller has checked kl_codec_has_room. */
 void kl_encode(struct kl_codec *codec, const struct kl_record *record, uint32_t thread);
 
 /* False at the end, or on bytes that no encoder wrote. Absent fields come back as 0. */

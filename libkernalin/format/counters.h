@@ -1,5 +1,5 @@
-/* What hardware counters say of one launch. Each value is a KL_COUNTER record with one of these for
- * its operation, and the records of one launch share a sequence number. Never renumber. */
+/* The hardware counters of one launch. Each value is a KL_COUNTER record with one of these for its
+ * operation, and the records of one launch share a sequence number. Never renumber. */
 #ifndef KL_FORMAT_COUNTERS_H
 #define KL_FORMAT_COUNTERS_H
 
@@ -13,12 +13,12 @@ enum kl_counter {
     KL_DRAM_BYTES,
     KL_DRAM_WRITTEN_BYTES,
     KL_DRAM_SHARE,
-    KL_L2_SECTORS, /* that the multiprocessors asked for */
+    KL_L2_SECTORS, /* that the SMs asked for */
     KL_L2_SECTOR_SHARE,
     KL_L2_TAG_SHARE,
     KL_ISSUE_SHARE,
-    KL_ACTIVE_SHARE, /* of multiprocessors that have any warp */
-    KL_OCCUPANCY,    /* of those */
+    KL_ACTIVE_SHARE, /* of SMs that have any warp */
+    KL_OCCUPANCY,    /* of those SMs */
     KL_INSTRUCTIONS,
     KL_THREAD_INSTRUCTIONS,
     KL_TENSOR_SHARE,
@@ -38,7 +38,8 @@ enum kl_counter {
     KL_SHARED_LOAD_WAVEFRONTS,
     KL_SHARED_STORE_WAVEFRONTS,
 
-    /* Down to the gap, these come from a patched copy of the kernel, whose time means nothing. */
+    /* Down to the blank line, these come from a patched copy of the kernel, whose time means
+     * nothing. */
     KL_PATCHED_INSTRUCTIONS,
     KL_GLOBAL_BYTES,
     KL_LOAD_BYTES,
@@ -59,17 +60,17 @@ enum kl_counter {
     KL_FP16_FMAS,
 
     KL_L2_INBOUND_SHARE,
-    KL_L2_FABRIC_SHARE, /* between its halves, on chips that have two */
+    KL_L2_FABRIC_SHARE, /* between the L2's halves, on chips that have two */
     KL_L2_LOOKUPS,
     KL_L2_HITS,
     KL_COUNTERS,
 
-    /* A device address among the launch's arguments, or KL_UNKNOWN if not all could be had. */
+    /* A device address among the launch's arguments, or KL_UNKNOWN if some could not be read. */
     KL_ARGUMENT = 128,
     KL_NEXT_ARGUMENT, /* the same, of the launch that came straight after */
 };
 
-/* The others are those of the launch. */
+/* The other fields are those of the launch. */
 enum kl_counter_field {
     KL_ARGUMENT_INDEX = 0,
     KL_COUNTER_VALUE = KL_LAUNCH_FIELDS, /* the bits of a double, or an address */
@@ -89,7 +90,7 @@ enum kl_pm_sample_field {
     KL_PM_SAMPLE_TENSOR,
     KL_PM_SAMPLE_SHARES,
     KL_PM_SAMPLE_NS = KL_PM_SAMPLE_SHARES,
-    KL_PM_SAMPLE_START = KL_WORK_START, /* as an activity's */
+    KL_PM_SAMPLE_START = KL_WORK_START, /* the same field as in an activity */
     KL_PM_SAMPLE_FIELDS,
 };
 

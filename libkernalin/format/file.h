@@ -36,7 +36,7 @@ struct kl_anchor {
     uint64_t wall_ns;
 };
 
-/* The long baseline from the start keeps old ticks, such as birth times, accurate too. */
+/* Measuring from the start of the run keeps old ticks, such as allocation times, accurate too. */
 static inline double kl_ns_per_tick(const struct kl_anchor *start, const struct kl_anchor *later)
 {
     if (later->ticks <= start->ticks || later->monotonic_ns <= start->monotonic_ns)
@@ -100,7 +100,7 @@ struct kl_job {
 struct kl_header_stats {
     uint64_t active_ns; /* on the monotonic clock: when the host last recorded anything */
     uint64_t steps;
-    uint64_t step_ns; /* the mean of the latest; 0 if unknown */
+    uint64_t step_ns; /* the mean of the latest steps; 0 if unknown */
     uint64_t live_bytes;
     uint64_t reserved_bytes;
     uint64_t driver_bytes;
@@ -115,7 +115,7 @@ enum kl_answer {
     KL_ANSWER_TAKEN, /* another tool has CUPTI, or has had it */
     KL_ANSWER_NO_LIBRARY,
     KL_ANSWER_FAILED,
-    KL_ANSWER_NOT_PRIVATE, /* others than its owner can write the file */
+    KL_ANSWER_NOT_PRIVATE, /* users other than its owner can write the file */
 };
 
 /* Each word has the request's own number above bit 32. */
@@ -128,9 +128,9 @@ struct kl_commands {
 struct kl_header {
     struct kl_identity identity;
     _Atomic uint32_t state;
-    _Atomic uint32_t staging_blocks; /* how many have ever been in use */
+    _Atomic uint32_t staging_blocks; /* how many blocks have ever been in use */
     _Atomic uint64_t chunks_written; /* raised after a chunk is whole, before blocks are reused */
-    _Atomic uint64_t heartbeats;     /* heartbeat[heartbeats % 2] is the whole one */
+    _Atomic uint64_t heartbeats;     /* heartbeat[heartbeats % 2] is the complete one */
     struct kl_anchor heartbeat[2];
     _Atomic uint64_t lost[KL_LOSS_SLOTS];
     _Atomic uint64_t first_loss_ticks[KL_LOSS_SLOTS];
@@ -156,7 +156,7 @@ enum {
 };
 
 /* One thread appends; `used` is stored with release after each record. The compressor alone writes
- * the flush mark, in field order, so that a kill between any two stores leaves it true. */
+ * the flush mark, in field order, so that the mark is valid after a kill between any two stores. */
 struct kl_block {
     _Atomic uint32_t state;
     uint32_t thread;
@@ -220,7 +220,7 @@ struct kl_history {
     uint64_t checksum;
 };
 
-/* One part in eight of the cap. */
+/* An eighth of the cap. */
 static inline uint32_t kl_staging_blocks_for(uint64_t cap_bytes)
 {
     uint64_t blocks = cap_bytes / 8 / KL_STAGING_BLOCK_BYTES;

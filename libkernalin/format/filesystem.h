@@ -1,4 +1,4 @@
-/* Which guarantee a folder's file system allows. */
+/* Which durability a folder's file system allows. */
 #ifndef KL_FORMAT_FILESYSTEM_H
 #define KL_FORMAT_FILESYSTEM_H
 

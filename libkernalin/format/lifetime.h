@@ -33,14 +33,15 @@ static inline enum kl_domain kl_space_domain(unsigned space)
     }
 }
 
-/* A free takes its number before the call and an allocation after. So when another thread is given
- * the address before the free has returned, the numbers still tell which allocation it ended. */
+/* A free takes its sequence number before the call, and an allocation after. So when another thread
+ * is given the address before the free has returned, the numbers still tell which allocation was
+ * freed. */
 static inline bool kl_free_ends(const struct kl_record *release, uint32_t alloc_sequence)
 {
     return (int32_t)(release->sequence - alloc_sequence) > 0;
 }
 
-/* Whether the end of a context takes an allocation with it. Pools and handles outlive contexts. */
+/* Whether the end of a context frees an allocation. Pools and handles outlive contexts. */
 static inline bool kl_context_end_frees(const struct kl_record *end, unsigned space,
                                         unsigned device, uint64_t owner)
 {

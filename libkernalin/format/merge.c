@@ -12,7 +12,7 @@ const struct kl_record *kl_block_record(const struct kl_block *block, uint32_t o
     return well_formed ? record : NULL;
 }
 
-/* Whether the cursor rests on a record that is due. */
+/* Whether the cursor is at a record from before the cutoff. */
 static bool load(struct kl_merge *merge, struct kl_merge_cursor *cursor)
 {
     if (cursor->at == cursor->end)

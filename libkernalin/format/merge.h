@@ -18,7 +18,7 @@ struct kl_merge_cursor {
 
 struct kl_merge {
     uint64_t cutoff_ticks;
-    bool damaged; /* a block held something that is no record */
+    bool damaged; /* a block held an invalid record */
     uint32_t cursor_count;
     uint32_t heap_count;
     struct kl_merge_cursor cursor[KL_MAX_STAGING_BLOCKS];

@@ -66,7 +66,7 @@ struct kl_device {
     uint64_t total_bytes;
 };
 
-/* What one multiprocessor of a device can hold at once, and the size of the device's L2 cache. */
+/* What one SM of a device can hold at once, and the size of the device's L2 cache. */
 struct kl_limits {
     uint8_t device;
     uint8_t major; /* the compute capability */
@@ -90,11 +90,11 @@ enum kl_fact_key {
     KL_FACT_UNWINDER,
     KL_FACT_MEMORY_SAVER, /* torch_memory_saver is loaded */
     KL_FACT_TORCH_VERSION,
-    KL_FACT_PYTHON_GC, /* frees by Python's cycle collector are flagged */
+    KL_FACT_PYTHON_GC, /* frees by Python's garbage collector are flagged */
     KL_FACT_CUPTI_VERSION,
     KL_FACT_COUNTERS,       /* in counters mode: KL_COUNTERS_ON, or why there are none */
     KL_FACT_BUDGET,         /* in millionths */
-    KL_FACT_INTRUSIVE_TOOL, /* the name of one that ran the kernels its own way */
+    KL_FACT_INTRUSIVE_TOOL, /* the name of a tool that ran the kernels its own way */
     KL_FACT_KEYS,
 };
 

@@ -71,7 +71,7 @@ enum kl_flag {
     KL_ASYNC = 1 << 1,      /* the stream-ordered form of a copy or memset */
     KL_UNFINISHED = 1 << 2, /* had not returned when the file was read */
     KL_OPENS_STEP = 1 << 3, /* the first optimizer mark of a training step */
-    KL_COLLECTED = 1 << 4,  /* freed while Python's cycle collector ran */
+    KL_COLLECTED = 1 << 4,  /* freed while Python's garbage collector ran */
     KL_QUEUED = 1 << 5,     /* of a timing: the GPU was still behind when the call returned */
     KL_PAGEABLE = 1 << 6,   /* of a copy, where CUPTI says so */
 };
@@ -152,7 +152,7 @@ enum kl_sync_op {
     KL_SYNC_CONTEXT,
     KL_SYNC_STREAM,
     KL_SYNC_EVENT,
-    KL_SYNC_STREAM_WAIT, /* a stream waits for an event; the host does not */
+    KL_SYNC_STREAM_WAIT, /* a stream waits for an event; the CPU does not */
 };
 
 enum kl_sync_field {
@@ -220,14 +220,14 @@ enum kl_control_op {
     KL_SETTINGS_CHANGED,
     KL_MEMORY_FRACTION, /* value: the bits of a double */
     /* The value of the rest is a private pool. */
-    KL_POOL_BEGIN, /* requests go to it from here, and it has one more user */
+    KL_POOL_BEGIN, /* allocations go to the pool from here, and it has one more user */
     KL_POOL_END,
     KL_POOL_RETAIN,
     KL_POOL_RELEASE,
-    KL_POOL_LEND, /* other requests may borrow from it rather than fail */
+    KL_POOL_LEND, /* other allocations may borrow from the pool rather than fail */
     KL_POOL_STOP_LENDING,
     KL_POOL_NO_SPLIT,
-    KL_POOL_STATE, /* in a keyframe: what those have come to */
+    KL_POOL_STATE, /* in a keyframe: the state that those records add up to */
 };
 
 enum kl_pool_field {
@@ -247,8 +247,8 @@ enum kl_mark_op {
     KL_MARK_BACKWARD,
     KL_MARK_TIMELINE_BEGIN,
     KL_MARK_TIMELINE_END, /* value: a string id that says why */
-    KL_MARK_HOLD, /* counters mode has held the job up; for the mark's duration, if it has one */
-    KL_MARK_ROUND_BEGIN, /* until its end the range profiler is on, and the timeline is not */
+    KL_MARK_HOLD, /* counters mode has paused the job; for the mark's duration, if it has one */
+    KL_MARK_ROUND_BEGIN, /* the range profiler replaces the timeline until the round ends */
     KL_MARK_ROUND_END,
     KL_MARK_PEERS_BEGIN, /* the thread waits for other ranks, outside any CUDA call */
     KL_MARK_PEERS_END,
@@ -279,8 +279,8 @@ enum kl_ipc_op {
     KL_IPC_EXPORT_HANDLE,
 };
 
-/* A sample's duration is the time since the one before. Shares are in hundredths of a percent, and
- * any field may be KL_UNKNOWN. */
+/* An NVML sample's duration is the time since the one before. Shares are in hundredths of a
+ * percent, and any field may be KL_UNKNOWN. */
 enum kl_sample_field {
     KL_SAMPLE_USED_BYTES,
     KL_SAMPLE_TOTAL_BYTES,
@@ -335,17 +335,18 @@ enum {
     KL_MAX_RANGE_DEPTH = 16
 };
 
-/* The operation of a cost record: what is left out from then on. Each has the ones before it. */
+/* The operation of a cost record: what is not recorded from then on. Each level includes those
+ * before. */
 enum kl_shed_level {
     KL_SHED_NOTHING,
-    KL_SHED_STACKS, /* those of work and of small tensors, and timed samples */
+    KL_SHED_STACKS, /* stacks of GPU work and of small tensors, and timed samples */
     KL_SHED_WORK,   /* launches, copies and memsets, which are still counted, and ranges */
     KL_SHED_WAITS,
 };
 
-/* Each is since the record before, and the times are in nanoseconds. */
+/* Each field counts since the previous record, and the times are in nanoseconds. */
 enum kl_cost_field {
-    KL_COST_MEMORY, /* with all else that is never shed */
+    KL_COST_MEMORY, /* and everything else that is always recorded */
     KL_COST_CALLS,
     KL_COST_STACKS,
     KL_COST_TIMING,

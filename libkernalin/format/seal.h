@@ -12,7 +12,8 @@ enum {
     KL_SEALED_CHUNK_BITS = 24,
 };
 
-/* A sealed word repeats 48 bits of other fields. Any one bad byte breaks it, and zero is broken. */
+/* A sealed word repeats 48 bits of other fields, with a check. Any one bad byte fails the check, as
+ * does a word of zeros. */
 static inline uint64_t kl_seal(uint64_t value)
 {
     value &= (1ULL << KL_SEALED_BITS) - 1;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* By hand, because strtod and tolower follow the host's locale. */
+/* Parsed by hand, because strtod and tolower follow the host's locale. */
 static bool is_digit(char letter)
 {
     return letter >= '0' && letter <= '9';

@@ -1,5 +1,5 @@
-/* Compresses chunks and lays them in the ring. Compressor thread only. Writes are false on failure,
- * with errno set. */
+/* Compresses chunks and writes them to the ring. Compressor thread only. Writes return false on
+ * failure, with errno set. */
 #ifndef KL_RING_CHUNKS_H
 #define KL_RING_CHUNKS_H
 
@@ -21,7 +21,8 @@ uint64_t kl_chunks_next_number(void);
 uint64_t kl_chunks_position(void);
 uint64_t kl_chunks_written_bytes(void);
 
-/* At exit, with nothing left in staging: gives its space back by moving the last chunks there. */
+/* At exit, with nothing left in staging: reclaims staging's space by moving the last chunks
+ * there. */
 void kl_chunks_compact(void);
 
 #endif

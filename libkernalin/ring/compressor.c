@@ -63,7 +63,8 @@ static bool write_names(size_t from)
     return true;
 }
 
-/* All the names and all that is alive, again. The ring holds several of these at any time. */
+/* Writes all the names and a keyframe again. The ring holds several such checkpoints at any
+ * time. */
 static bool write_checkpoint_if_due(void)
 {
     uint64_t share = kl_file.ring_bytes / CHECKPOINT_SHARE;
@@ -74,7 +75,7 @@ static bool write_checkpoint_if_due(void)
     return written;
 }
 
-/* A block's state is read before its length, so one seen sealed is seen whole. */
+/* A block's state is read before its length, so the length of a block seen as sealed is final. */
 static void gather(uint64_t cutoff_ticks)
 {
     uint32_t count = kl_staging_touched_blocks();
@@ -117,8 +118,8 @@ static void release_drained(void)
     }
 }
 
-/* One chunk's worth. Names go after the gathering and before the events, so that the file never
- * holds an event without its names. */
+/* Writes one chunk. Names are written after the events are gathered and before they are written, so
+ * that the file never holds an event without its names. */
 static bool flush_once(uint64_t cutoff_ticks)
 {
     gather(cutoff_ticks);
@@ -141,8 +142,8 @@ static bool flush_once(uint64_t cutoff_ticks)
     return write_checkpoint_if_due();
 }
 
-/* An allocator event is committed before the next on its device is stamped. So whatever was
- * stamped before the cutoff, which is read first, has all its predecessors in view. */
+/* An allocator event is committed before the next on its device is stamped. So every event stamped
+ * before the cutoff, which is read first, has all its predecessors in staging. */
 static bool flush(uint64_t cutoff_ticks)
 {
     do {

@@ -6,7 +6,7 @@
 
 bool kl_compressor_start(void);
 
-/* At exit: has everything written, but waits only so long for a stalled disk. */
+/* At exit: waits for everything to be written, with a time limit in case the disk has stalled. */
 void kl_compressor_finish(void);
 
 #endif

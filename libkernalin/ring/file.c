@@ -282,7 +282,7 @@ void kl_file_heartbeat(void)
     atomic_store(&kl_file.header->heartbeats, next);
 }
 
-/* Of two threads that end the recording at once, the later sees both changes. */
+/* If two threads end the recording at once, the later one sees both changes. */
 static void seal_ending(void)
 {
     struct kl_header *header = kl_file.header;

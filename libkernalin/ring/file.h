@@ -30,13 +30,14 @@ bool kl_file_truncate(uint64_t bytes);
 /* Makes header changes reach the file, where it is not mapped. */
 bool kl_file_publish_header(void);
 
-/* Where it is not mapped, a new ending calls for a flush, and is settled once all that was staged
- * before it is in the file. */
+/* Where the file is not mapped, a new ending calls for a flush, and is marked as flushed once all
+ * that was staged before it is in the file. */
 bool kl_file_ending_is_new(uint64_t *ending);
 void kl_file_mark_ending_flushed(uint64_t ending);
 void kl_file_await_ending(void); /* briefly; safe in a signal handler */
 
-/* What `kernalin timeline` has last written, and whether only the job's owner could have. */
+/* The request that `kernalin timeline` last wrote, and whether only the job's owner can write
+ * one. */
 uint64_t kl_file_request(void);
 bool kl_file_is_private(void);
 
@@ -53,7 +54,7 @@ const char *kl_file_path(void);
 /* False in a child that shares or copied our memory without running the fork handlers. */
 bool kl_file_is_mine(void);
 
-/* In a forked child: lets go of the parent's file. */
+/* In a forked child: unmaps and closes the parent's file. */
 void kl_file_forget(void);
 
 #endif

@@ -48,8 +48,8 @@ static bool add_dead(struct folder_usage *folder_usage, const char *name, const 
     return true;
 }
 
-/* Only a file of our own that begins as a trace does is ever deleted. Where locks do not work, all
- * count as live. */
+/* Only a file that this user owns and that begins like a trace is ever deleted. Where locks do not
+ * work, all traces count as live. */
 static void count_file(struct folder_usage *folder_usage, int folder, const char *name)
 {
     struct stat status;

@@ -1,5 +1,5 @@
-/* Keeps a folder of traces under a cap, by deleting the oldest whose process is gone. A process
- * holds a lock on its own for as long as it lives. */
+/* Keeps a folder of traces under a cap, by deleting the oldest traces whose process is gone. A
+ * process holds a lock on its own trace for as long as it lives. */
 #ifndef KL_RING_FOLDER_H
 #define KL_RING_FOLDER_H
 

@@ -11,7 +11,7 @@ void kl_header_stats_note_step(void);
 void kl_header_stats_open(void);
 void kl_header_stats_update(void);
 
-/* Of the latest steps; 0 without any. */
+/* The mean length of the latest steps; 0 without any. */
 uint64_t kl_header_stats_step_ns(void);
 
 #endif

@@ -12,7 +12,8 @@ enum {
     DEFAULT_PAGE_BYTES = 2 << 20,
 };
 
-/* A keyframe goes in this order, so each thing follows what it lies in. */
+/* A keyframe is written in this order, so that a block follows its segment, and a segment its
+ * driver allocation. */
 enum family {
     FAMILY_UNUSED,
     FAMILY_SETTING,
@@ -42,7 +43,7 @@ struct table {
     struct entry entry[MAX_ENTRIES]; /* entry 0 is the end of every chain */
 };
 
-/* Marks a block that awaits other streams. It never reaches the file. */
+/* Marks a block that awaits other streams. The flag never reaches the file. */
 static const uint8_t pending_flag = 0x80;
 
 static struct table *live;
@@ -155,7 +156,7 @@ static void keep_pages(const struct kl_record *record, uint32_t thread)
     }
 }
 
-/* Ends the pieces that lie back to back over a record's range; with no size, just the first. */
+/* Removes the entries that lie back to back over a record's range; with no size, just the first. */
 static void forget_range(enum family family, unsigned device, const struct kl_record *record)
 {
     uint64_t done = 0;

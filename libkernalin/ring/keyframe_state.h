@@ -1,5 +1,5 @@
-/* Everything that is alive at the compressor's place in the stream: settings, segments, blocks and
- * driver memory, each kept as the record that began it. Compressor thread only. */
+/* Everything that is live at the compressor's place in the stream: settings, segments, blocks and
+ * driver memory, each kept as the record that created it. Compressor thread only. */
 #ifndef KL_RING_KEYFRAME_STATE_H
 #define KL_RING_KEYFRAME_STATE_H
 
@@ -15,7 +15,7 @@ bool kl_keyframe_state_open(void);
 void kl_keyframe_state_apply(const struct kl_record *record, uint32_t thread);
 const struct kl_keyframe_state_totals *kl_keyframe_state_totals(void);
 
-/* Restates it all as a keyframe of about `share_bytes` at most. False if a write failed. */
+/* Writes the whole state as a keyframe of about `share_bytes` at most. False if a write failed. */
 bool kl_keyframe_state_write_keyframe(uint64_t share_bytes);
 
 #endif

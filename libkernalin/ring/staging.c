@@ -62,8 +62,8 @@ static void raise_to(_Atomic uint32_t *count, uint32_t least)
         continue;
 }
 
-/* The lowest free block, so that a calm job keeps few pages resident. The caller has taken one off
- * free_count, so there is one. */
+/* The lowest free block, so that a job with few events keeps few pages resident. The caller has
+ * taken one off free_count, so a free block exists. */
 static uint32_t claim_index(void)
 {
     for (uint32_t word = 0;; word = (word + 1) % (KL_MAX_STAGING_BLOCKS / WORD_BITS)) {

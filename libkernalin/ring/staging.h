@@ -1,7 +1,7 @@
 /* Where events wait for the compressor: 4 KiB blocks, each filled by one thread.
  *
  * A host thread reserves a record, fills it and commits it, with kl_self.busy set. Nothing here
- * locks or waits. When blocks run short, launches are refused first, then memory events, and names
+ * locks or waits. When blocks run short, launches are dropped first, then memory events, and names
  * last. */
 #ifndef KL_RING_STAGING_H
 #define KL_RING_STAGING_H
@@ -23,7 +23,7 @@ bool kl_staging_open(void);
 /* Gives the thread room for `bytes`, or counts the loss. */
 bool kl_staging_refill(enum kl_loss loss_cause, uint32_t bytes);
 
-/* `stake` is what a refusal would count as. */
+/* `loss_cause` is the counter that a dropped record would be added to. */
 static inline bool kl_stage_has_room(enum kl_loss loss_cause, unsigned field_count)
 {
     uint32_t limit = loss_cause == KL_LOSS_CALLS ? kl_self.call_limit : kl_self.memory_limit;
@@ -59,8 +59,8 @@ static inline void kl_stage_publish(const struct kl_record *record, size_t bytes
     atomic_store_explicit(&kl_self.block->sealed_contents,
                           kl_seal_contents(kl_self.used, kl_self.parity), memory_order_release);
     atomic_store_explicit(&kl_self.block->used, kl_self.used, memory_order_release);
-    /* The compressor last read these lines on another core, and the host's next locked instruction
-     * would wait for them. A record is up to two lines long. */
+    /* The compressor last read these cache lines on another core, and the host's next locked
+     * instruction would wait for them. A record is up to two cache lines long. */
     __builtin_prefetch((const char *)record + KL_PREFETCH_BYTES, 1);
     __builtin_prefetch((const char *)record + KL_PREFETCH_BYTES + KL_LINE_BYTES, 1);
 }

@@ -33,7 +33,7 @@ static void *open_library(const char *path)
     return library;
 }
 
-/* Where NVIDIA's wheels and toolkits keep it, seen from the runtime. */
+/* Tries the folders where NVIDIA's wheels and toolkits keep CUPTI, relative to the runtime. */
 static void *open_beside(const char *runtime, int major)
 {
     static const char *const places[] = {".", "../../cuda_cupti/lib", "../extras/CUPTI/lib64",
@@ -78,8 +78,8 @@ static void *find(void *library, const char *name, bool *is_whole)
     return function;
 }
 
-/* That of CUDA 11 can crash a job that made a graph before it attached. Where the number leaves
- * it open, the symbols tell: their version is the library's name. */
+/* CUDA 11's CUPTI can crash a job that made a graph before CUPTI attached. Where the version number
+ * is ambiguous, the symbols decide: their version is the library's name. */
 static bool is_of_cuda_12_or_later(void *library)
 {
     int (*get_version)(uint32_t *) = kl_symbol_in(library, "cuptiGetVersion");

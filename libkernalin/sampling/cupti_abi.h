@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 enum {
-    KL_CUPTI_LAST_VERSION_OF_11 = 18, /* CUDA 12.0 and 12.1 give it too */
+    KL_CUPTI_LAST_VERSION_OF_11 = 18, /* CUDA 12.0 and 12.1 report this too */
     KL_CUPTI_HAS_SUBSCRIBER = 39,
     KL_CUPTI_DRIVER_DOMAIN = 1,
     KL_CUPTI_FLUSH_FORCED = 1,
@@ -63,7 +63,7 @@ struct kl_cupti_transfer {
     uint32_t stream;
     uint32_t correlation;
     uint32_t unused_2[3];
-    uint32_t peer_correlation; /* in place of the other, in a peer copy */
+    uint32_t peer_correlation; /* replaces `correlation` in a peer copy */
 };
 
 struct kl_cupti_call {

@@ -1,4 +1,5 @@
-/* What the hooks know of the driver's state, for those who call the driver unasked. Any thread. */
+/* What the hooks know of the driver's state, for code that makes driver calls of its own. Any
+ * thread. */
 #ifndef KL_SAMPLING_DRIVER_STATE_H
 #define KL_SAMPLING_DRIVER_STATE_H
 

@@ -1,4 +1,4 @@
-/* Keeps some of the host's driver calls back for a moment. Any thread. */
+/* Makes some of the host's driver calls wait for a moment. Any thread. */
 #ifndef KL_SAMPLING_GATE_H
 #define KL_SAMPLING_GATE_H
 
@@ -8,14 +8,14 @@
 struct kl_gate {
     _Atomic bool is_closed;
     _Atomic unsigned inside;
-    uint64_t longest_hold_ns; /* after which a waiting call opens it */
+    uint64_t longest_hold_ns; /* after which a waiting call opens the gate */
 };
 
 /* In counters mode, around each call that gives the GPU work, begins a capture or ends a
  * context. */
 extern struct kl_gate kl_work_gate;
 
-/* Always, around each call about a graph. A call that takes both takes this one last. */
+/* In every mode, around each graph call. A call that enters both gates enters this one last. */
 extern struct kl_gate kl_graph_gate;
 
 void kl_gate_enter(struct kl_gate *gate);

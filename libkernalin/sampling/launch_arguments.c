@@ -87,7 +87,7 @@ static void scan_extra(struct found *found, void *const *extra)
     scan(found, buffer, bytes ? *bytes : SIZE_MAX);
 }
 
-/* The index past the last is refused as an invalid value. */
+/* The driver rejects the index past the last parameter as an invalid value. */
 static void scan_parameters(struct found *found, const struct kl_launch *launch)
 {
     for (unsigned form = 0; form < 2 && driver.parameter[form]; form++) {

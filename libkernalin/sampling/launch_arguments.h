@@ -1,4 +1,4 @@
-/* What a launch in progress says of itself beyond its record. For its own thread. */
+/* The name and the arguments of a launch in progress. For the launching thread. */
 #ifndef KL_SAMPLING_LAUNCH_ARGUMENTS_H
 #define KL_SAMPLING_LAUNCH_ARGUMENTS_H
 
@@ -18,8 +18,8 @@ void kl_arguments_load(void);
 /* NULL if the driver cannot say. */
 const char *kl_launch_name(const struct kl_launch *launch);
 
-/* The distinct addresses of device memory among the arguments, and nothing else of them. Where some
- * may be missing, the last is KL_UNKNOWN. */
+/* The distinct addresses of device memory among the arguments; no other argument is kept. Where
+ * some may be missing, the last is KL_UNKNOWN. */
 size_t kl_launch_addresses(const struct kl_launch *launch, uint64_t addresses[KL_MAX_ADDRESSES]);
 
 #endif

@@ -75,7 +75,8 @@ static void append(enum kl_name_kind kind, uint32_t id, const void *fixed, size_
     memcpy(entry, &head, sizeof head);
     memcpy(entry + sizeof head, fixed, fixed_bytes);
     memcpy(entry + sizeof head + fixed_bytes, text, text_bytes);
-    /* The compressor frees a block of names on the strength of having written the arena. */
+    /* The arena comes first: the compressor frees a block of names once it has written the
+     * arena. */
     atomic_fetch_add(&dictionary.bytes, bytes);
     kl_stage_name(entry, (uint32_t)bytes);
 }

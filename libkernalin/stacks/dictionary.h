@@ -18,7 +18,7 @@ uint32_t kl_intern_bytes(const char *text, size_t length);
 uint32_t kl_intern_text(const char *text); /* 0 for NULL */
 uint32_t kl_intern(enum kl_name_kind kind, const void *payload, uint16_t bytes);
 
-/* A frame whose names did not fit is no frame: a stack is whole or unknown, never wrong. */
+/* 0 if the frame's names did not fit: a stack is whole or unknown, never wrong. */
 uint32_t kl_intern_frame(enum kl_name_kind kind, uint32_t caller, uint32_t file, uint32_t function,
                          uint32_t line);
 
@@ -26,7 +26,7 @@ uint32_t kl_intern_frame(enum kl_name_kind kind, uint32_t caller, uint32_t file,
 uint32_t kl_string_id(const char *text);
 void kl_state_fact(enum kl_fact_key key, const char *text);
 
-/* What kernel handles stand for: the kernel, until a module is unloaded; and the name that it was
+/* Maps from a kernel handle: to the kernel, until a module is unloaded; and to the name that it was
  * looked up by, for drivers that cannot be asked. */
 extern struct kl_map kl_kernel_by_handle;
 extern struct kl_map kl_name_by_handle;

@@ -46,9 +46,9 @@ static bool has_unwind_pipe(void)
     return true;
 }
 
-/* It must stay RTLD_LOCAL: it also defines the _Unwind_* functions, and a host whose C++ exceptions
- * reached those would crash. NULL unless its pipe can be watched, and under the thread sanitizer,
- * which its destructor of a thread's cache crashes. */
+/* libunwind must stay RTLD_LOCAL: it also defines the _Unwind_* functions, and a host whose C++
+ * exceptions reached those would crash. NULL if its pipe cannot be watched, and under the thread
+ * sanitizer, which crashes in libunwind's destructor of a thread's cache. */
 static unwinder open_libunwind(void)
 {
     void *address = NULL;
@@ -74,7 +74,7 @@ void kl_native_prepare(void)
     void *address = NULL;
     if (atomic_load(&unwind))
         return;
-    backtrace(&address, 1); /* its first call loads libgcc */
+    backtrace(&address, 1); /* the first call loads libgcc */
     unwinder none = NULL;
     unwinder found = atomic_exchange(&was_tried, true) ? NULL : open_libunwind();
     dlerror();

@@ -172,8 +172,8 @@ const void *kl_python_top(void)
     return frame && layout->c_frame != KL_PY_ABSENT ? pointer_at(frame, layout->c_frame) : frame;
 }
 
-/* Addresses of code objects are reused. From 3.12 each has a number of its own; before that, its
- * first line, name, line table and the end of its file name stand for it. */
+/* Addresses of code objects are reused. From 3.12 each has a version number; before that, a code
+ * object is identified by its first line, name, line table and the end of its file name. */
 SPECIALIZED uint64_t code_identity(const struct kl_python_layout *layout, const char *code)
 {
     if (layout->version != KL_PY_ABSENT)
@@ -191,8 +191,8 @@ SPECIALIZED uint64_t code_identity(const struct kl_python_layout *layout, const 
 }
 
 /* An operator's own work pushes the frames out of the nearest cache, and following their chain
- * would then miss once a frame, in turn. Most are where they were last time, so they are fetched
- * all at once. Prefetching a stale address is harmless. */
+ * would then miss once per frame, in turn. Most frames are where they were last time, so they are
+ * fetched all at once. Prefetching a stale address is harmless. */
 SPECIALIZED void prefetch_last_frames(const struct kl_python_layout *layout)
 {
     for (unsigned index = 0; index < kl_self.recent_frame_count; index++) {

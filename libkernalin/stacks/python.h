@@ -1,7 +1,7 @@
 /* Reads the calling thread's own Python frames, with or without the GIL.
  *
- * They cannot change while the thread is in C, and they keep their code objects alive. Nothing here
- * touches a reference count or allocates a Python object. */
+ * The frames cannot change while the thread is in C, and they keep their code objects alive.
+ * Nothing here touches a reference count or allocates a Python object. */
 #ifndef KL_STACKS_PYTHON_H
 #define KL_STACKS_PYTHON_H
 
@@ -11,7 +11,7 @@
 /* Finds the interpreter, if there is one. Uses the loader, so no lock may be held. */
 void kl_python_prepare(void);
 
-/* Puts the version in the trace, and says so if its stacks cannot be read. */
+/* Puts Python's version in the trace, and warns if its stacks cannot be read. */
 void kl_python_announce(void);
 
 bool kl_python_is_readable(void);

@@ -1,6 +1,7 @@
-/* The collector's state lies in the interpreter's, at an offset that moves even between patch
- * releases. So it is found by its shape: three generations, a pointer to the first (before 3.14), a
- * permanent generation, statistics, the flag, and the lists gc.garbage and gc.callbacks. */
+/* The garbage collector's state lies in the interpreter's, at an offset that moves even between
+ * patch releases. So the state is found by its layout: three generations, a pointer to the first
+ * (before 3.14), a permanent generation, statistics, the flag, and the lists gc.garbage and
+ * gc.callbacks. */
 #include "libkernalin/stacks/python_gc.h"
 
 #include <dlfcn.h>
@@ -11,7 +12,7 @@
 #include "libkernalin/symbols.h"
 
 enum {
-    /* Each is less than the interpreter's state, before 3.11 and from then on. */
+    /* Each is less than the size of the interpreter's state: before 3.11, and from then on. */
     HEAP_STATE_WORDS = 500,
     STATIC_STATE_WORDS = 1500,
     GENERATION_WORDS = 3, /* two links, then its threshold and count */

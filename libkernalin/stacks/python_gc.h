@@ -1,4 +1,4 @@
-/* Tells whether Python's cycle collector is running, from any thread and without the GIL. */
+/* Tells whether Python's garbage collector is running, from any thread and without the GIL. */
 #ifndef KL_STACKS_PYTHON_GC_H
 #define KL_STACKS_PYTHON_GC_H
 
@@ -7,7 +7,7 @@
 
 struct kl_python_gc {
     const volatile int *collecting; /* NULL if it was not found */
-    /* Before 3.11 the flag is on the heap, and goes when the interpreter does. Else NULL. */
+    /* Before 3.11 the flag is on the heap, and is freed with the interpreter. NULL from 3.11 on. */
     int (*is_finalizing)(void);
 };
 

@@ -9,7 +9,8 @@
 #include "libkernalin/stacks/site.h"
 
 enum {
-    /* Programs put step numbers in these names, and stacks must not lose their room to them. */
+    /* Programs put step numbers in range names, which must not crowd stacks out of the
+     * dictionary. */
     NAME_SLOT_BITS = 11,
     MAX_NAME_BYTES = 128,
     OWNER_HEAD_BYTES = 64,
@@ -77,7 +78,8 @@ static void record(enum kl_annotation_op op, const char *name, unsigned depth)
     kl_leave(saved_errno);
 }
 
-/* Too deep a range is left out. NVTX's are still counted, since its pops say nothing of which. */
+/* Too deep a range is left out. NVTX's are still counted, since a pop does not say which range
+ * ends. */
 void kl_range_begin(const char *name, uintptr_t owner)
 {
     unsigned depth = kl_self.range_depth;

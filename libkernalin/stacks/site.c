@@ -16,7 +16,8 @@ enum {
     CACHE_SLOT_BITS = 17,
     /* One call in 256 on average. The gaps are random, or they could fall in step with a loop. */
     MAX_SAMPLE_GAP = 512,
-    /* Before sampling begins. A program makes its long-lived allocations early, and only once. */
+    /* Calls before sampling begins. A program makes its long-lived allocations early, and only
+     * once. */
     UNSAMPLED_CALLS = 1024,
     /* Tensors this large hold nearly all of the memory, and their work hides the stack's cost. */
     UNSHED_BYTES = 1 << 20,

@@ -16,7 +16,8 @@ uint32_t kl_site(void);
 /* The same, but a host without readable Python gets a native stack now and then. */
 uint32_t kl_site_or_sample(void);
 
-/* The same, or 0 while the budget sheds stacks. That of a large tensor is never shed. */
+/* The same, or 0 while stacks are skipped for KERNALIN_BUDGET. A large tensor's stack is never
+ * skipped. */
 uint32_t kl_site_unless_shed(void);
 uint32_t kl_site_of_tensor(uint64_t bytes);
 

@@ -5,7 +5,7 @@
 #define MAX_VALUE 0x1p62
 
 enum {
-    /* Each is twice what a recorder can come to. */
+    /* Each is twice the most that a recorder can write. */
     MAX_LAUNCHES = 4096,
     MAX_BLOCKS_SEARCHED = 1 << 28,
 };
@@ -33,8 +33,8 @@ static const struct kl_cache_block *block_at(struct kl_counters *counters,
     return block;
 }
 
-/* It has no bytes if it is unknown. After a wrap, only what is older than the launch was its own.
- */
+/* The range has no bytes if it is unknown. After a wrap, only an allocation that is older than the
+ * launch can be the launch's. */
 static struct kl_address_range allocation_at(struct kl_counters *counters,
                                              const struct kl_event *event,
                                              const struct kl_cache *cache,

@@ -26,7 +26,7 @@ struct kl_counted_launch {
     struct kl_launch_name name;
     double value[KL_COUNTERS]; /* NAN if it was not in this launch's group */
     struct kl_footprint footprint;
-    struct kl_launch_name next; /* has no kernel unless one came straight after */
+    struct kl_launch_name next; /* has no kernel unless a launch came straight after */
     struct kl_footprint next_footprint;
 };
 
@@ -40,7 +40,7 @@ struct kl_counters {
 void kl_counters_init(struct kl_counters *counters);
 void kl_counters_free(struct kl_counters *counters);
 
-/* A keyframe restates these, and reading one twice changes nothing. */
+/* A keyframe repeats these records, and reading one twice changes nothing. */
 void kl_counters_apply(struct kl_counters *counters, const struct kl_event *event,
                        const struct kl_cache *cache, const kl_addresses *addresses);
 

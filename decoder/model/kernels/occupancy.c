@@ -2,7 +2,8 @@
 
 #include <math.h>
 
-/* The same on every GPU since Volta, but that shared memory went by 256 before Ampere. */
+/* The same on every GPU since Volta, except that shared memory came in units of 256 before
+ * Ampere. */
 enum {
     SCHEDULERS = 4,
     REGISTER_UNIT = 256,

@@ -1,4 +1,4 @@
-/* How much of a GPU a launch can fill, from its shape alone. */
+/* The theoretical occupancy of a launch, from its launch configuration alone. */
 #ifndef KL_MODEL_KERNELS_OCCUPANCY_H
 #define KL_MODEL_KERNELS_OCCUPANCY_H
 
@@ -9,8 +9,8 @@ enum {
 };
 
 struct kl_occupancy {
-    double blocks;       /* that one multiprocessor holds at once; NAN if unknown */
-    double share;        /* of its warps */
+    double blocks;       /* that one SM holds at once; NAN if unknown */
+    double share;        /* of the SM's warps */
     const char *limiter; /* "registers", "shared-memory" or "block-size"; NULL if nothing is lost */
 };
 

@@ -51,7 +51,8 @@ const struct kl_address_range *kl_address_range_of(const kl_addresses *addresses
     return range && address - range->start < range->bytes ? range : NULL;
 }
 
-/* With neither end known to be a device's, both may be memory that has no record, as a graph's. */
+/* If neither end is known to be GPU memory, both may be GPU memory that has no record, such as a
+ * graph's. */
 void kl_addresses_classify(const kl_addresses *addresses, struct kl_record *copy)
 {
     const struct kl_address_range *source =

@@ -8,7 +8,7 @@
 enum {
     LEAST_PAGE_BYTES = 2 << 20,
     MAX_SEGMENTS = 1 << 18, /* 512 GiB in the smallest pages */
-    /* Reserved memory within this part of its peak counts as the peak, so that one more small
+    /* Reserved memory within 1/PEAK_BAND of its peak counts as the peak, so that one more small
      * segment at an idle moment does not displace the moment that mattered. */
     PEAK_BAND = 50,
 };
@@ -48,8 +48,8 @@ static inline uint64_t *free_part(struct kl_cache_breakdown *usage,
     return segment->used_bytes ? &usage->inactive_split_bytes : &usage->reusable_bytes;
 }
 
-/* Takes a block's bytes from the segments under it, or gives them back. False if they do not fit.
- */
+/* Adds a block's bytes to the used bytes of the segments under it, or subtracts them. False if they
+ * do not fit. */
 static bool occupy(struct kl_cache *cache, struct kl_cache_block *block, bool taking)
 {
     uint64_t at = block->address;
@@ -252,7 +252,8 @@ static bool add_segments(struct kl_cache *cache, const struct kl_event *event)
     return true;
 }
 
-/* The allocator has flushed its cache for this request, unasked, or the driver has refused once. */
+/* A new segment counts as an allocation retry if the allocator has just freed its cached blocks
+ * without empty_cache(), or the driver has just failed an allocation. */
 static bool grow(struct kl_cache *cache, const struct kl_event *event)
 {
     if (cache->under_pressure && event->signal == KL_HAPPENED) {

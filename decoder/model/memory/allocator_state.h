@@ -1,4 +1,5 @@
-/* The state of PyTorch's caching allocator on one device, and the moments at which it matters. */
+/* The state of PyTorch's caching allocator on one device, and its saved states at notable
+ * moments. */
 #ifndef KL_MODEL_MEMORY_ALLOCATOR_STATE_H
 #define KL_MODEL_MEMORY_ALLOCATOR_STATE_H
 
@@ -41,13 +42,13 @@ struct kl_cache {
     struct kl_cache_block gone;
     uint64_t released_pool;
 
-    struct kl_usage_series *series; /* told of all that dies; may be NULL */
+    struct kl_usage_series *series; /* told of each block and segment that ends; may be NULL */
 };
 
 void kl_cache_init(struct kl_cache *cache);
 void kl_cache_apply(struct kl_cache *cache, const struct kl_event *event);
 
-/* For the moments that no allocator event makes. */
+/* Saves the state at a moment that is not an allocator event. */
 void kl_cache_mark(struct kl_cache *cache, enum kl_moment_kind kind, const struct kl_event *event);
 
 /* Events are missing. What was learnt before still holds. */

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-/* An allocation is a cycle if at least this much of it had been given back before. */
+/* An allocation counts as churn if at least this share of its size had been freed before. */
 #define LEAST_RECYCLED_SHARE 0.5
 
 void kl_churn_init(struct kl_churn *churn)
@@ -29,7 +29,7 @@ static void add_credit(struct kl_churn *churn, const struct kl_call_batch *relea
     credit->ns += before.ns;
 }
 
-/* For empty_cache the line to blame is the one that gave the memory back. */
+/* For empty_cache the line to blame is the one that freed the memory. */
 static void use_credit(struct kl_churn *churn, const struct kl_call_batch *alloc)
 {
     struct kl_call_batch *credit = credit_for(churn, alloc->cause);
@@ -75,7 +75,7 @@ static enum kl_churn_cause cause_of(const struct kl_churn *churn, unsigned space
     return releases && churn->after_segment_release ? KL_CHURN_RETRY : KL_CHURN_DIRECT;
 }
 
-/* A free first waits for the GPU to finish its work, and that wait is nothing to be won. */
+/* A free first waits for the GPU to finish its work, and a fix would not save that wait. */
 static double cost_ns(struct kl_churn *churn, const struct kl_event *event, unsigned space)
 {
     double ns = (double)event->duration_ns;

@@ -1,7 +1,7 @@
-/* Memory that one device's driver is given back and then asked for again, and what that costs.
+/* Memory that is freed to one device's driver and then allocated again, and what that costs.
  *
- * Growth is no cycle, and nor is a release that is never made up for. So each release leaves a
- * credit, and only an allocation that draws on it is counted, with its part of the release. */
+ * Growth is not churn, and nor is a free that no allocation follows. So each free leaves a credit,
+ * and only an allocation that uses the credit is counted, with its share of the free's time. */
 #ifndef KL_MODEL_MEMORY_DRIVER_CHURN_H
 #define KL_MODEL_MEMORY_DRIVER_CHURN_H
 
@@ -14,9 +14,9 @@ enum kl_churn_cause {
     KL_CHURN_PINNED,
     KL_CHURN_POOL,
     KL_CHURN_EMPTY_CACHE,
-    KL_CHURN_RETRY, /* PyTorch's allocator flushed its cache unasked */
+    KL_CHURN_RETRY, /* PyTorch's allocator freed its cached blocks to retry an allocation */
     KL_CHURN_CAUSES,
-    KL_CACHED = KL_CHURN_CAUSES, /* no cycle: what PyTorch's cache served, beside the launches */
+    KL_CACHED = KL_CHURN_CAUSES, /* not churn: allocations from PyTorch's cache, and launches */
     KL_CHURN_TABLES,
 };
 
@@ -41,14 +41,14 @@ struct kl_call_batch {
     double ns;
     int64_t latest_ns;
     uint32_t stack;
-    uint32_t native_stack; /* if that is another one */
+    uint32_t native_stack; /* if it differs from `stack` */
     enum kl_churn_cause cause;
     bool releases;
     bool was_used;
 };
 
 struct kl_churn {
-    struct kl_call_batch batch; /* whose it is shows only from the event after it */
+    struct kl_call_batch batch; /* only the next event shows whether it is PyTorch's */
     bool has_batch;
     struct kl_call_batch credit[KL_CHURN_EMPTY_CACHE + 1]; /* the last is all of PyTorch's */
     bool after_segment_release;

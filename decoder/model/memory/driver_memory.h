@@ -12,15 +12,16 @@ struct kl_driver_memory {
     uint64_t bytes[KL_MAX_DEVICES];
     uint64_t peak_bytes[KL_MAX_DEVICES];
     uint64_t managed_bytes[KL_MAX_DEVICES]; /* part of `bytes`, and not always on the device */
-    /* A pool holds more than is asked of it, and says not how much. */
+    /* A driver pool holds more than is allocated from it, and does not report how much. */
     bool uses_pools[KL_MAX_DEVICES];
 
-    /* Told of each resident allocation once: when it ends, or when it is claimed. */
+    /* Called once for each resident allocation: when it is freed, or claimed as a segment of
+     * PyTorch's. */
     void (*on_foreign_end)(void *listener, struct kl_foreign foreign, bool was_foreign);
     void *listener[KL_MAX_DEVICES];
 };
 
-/* What an allocation or a free turned out to be about. */
+/* The size, space and device that an allocation or a free turned out to have. */
 struct kl_driver_change {
     uint64_t bytes;
     uint8_t space;

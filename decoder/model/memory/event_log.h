@@ -1,5 +1,5 @@
-/* One device's allocator events, since its state was last known whole, kept for an export. The
- * state that they end in is the device's KL_AT_CHOICE moment. */
+/* One device's allocator events since its state was last fully known, kept for an export. The state
+ * that they end in is the device's KL_AT_CHOICE moment. */
 #ifndef KL_MODEL_MEMORY_EVENT_LOG_H
 #define KL_MODEL_MEMORY_EVENT_LOG_H
 
@@ -12,7 +12,7 @@ struct kl_event_log_entry {
     uint64_t bytes;
     uint64_t stream;
     uint64_t pool;
-    uint64_t stack; /* a free has that of its block */
+    uint64_t stack; /* a free has the stack of its block */
 };
 
 /* A zeroed one is empty. */

@@ -35,7 +35,7 @@ void kl_bursts_free_block(struct kl_table *bursts, const struct kl_cache_block *
     row->last_round = block->round > row->last_round ? block->round : row->last_round;
 }
 
-/* The interpreter collects everything as it exits, and that is no evidence. */
+/* The interpreter collects everything as it exits, so a burst at the very end is no evidence. */
 void kl_bursts_finish(struct kl_table *bursts, uint64_t allocs, bool has_rounds)
 {
     for (size_t index = 0; index < bursts->count; index++) {

@@ -1,5 +1,6 @@
-/* Tensors of several iterations that one stack gives up all at once, as garbage in reference cycles
- * does when Python's collector gets to it. A burst is a run of frees with no allocation between. */
+/* Tensors of several iterations from one stack that are freed all at once, as happens when Python's
+ * garbage collector frees reference cycles. A burst is a series of frees with no allocation
+ * between. */
 #ifndef KL_MODEL_MEMORY_GC_BURSTS_H
 #define KL_MODEL_MEMORY_GC_BURSTS_H
 
@@ -12,7 +13,7 @@ struct kl_burst_row {
     uint64_t most_stale_bytes; /* in one burst: all but one iteration's worth */
     uint64_t most_iterations;
 
-    /* The latest, which counts only once the job has gone on from it. */
+    /* The latest burst, which counts only once the job has allocated again. */
     uint64_t allocs;
     uint64_t bytes;
     uint64_t blocks;

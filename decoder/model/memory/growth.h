@@ -1,7 +1,8 @@
-/* How the least memory that each stack holds moves over the run.
+/* How the minimum memory that each stack holds changes over the run.
  *
  * The run is cut into up to 64 spans: of whole steps from the first optimizer step on, or of equal
- * amounts of work if there is none. A span's floor leaves out whatever came and went within it. */
+ * amounts of work if there is none. A span's floor, its minimum, leaves out whatever was allocated
+ * and freed within the span. */
 #ifndef KL_MODEL_MEMORY_GROWTH_H
 #define KL_MODEL_MEMORY_GROWTH_H
 
@@ -29,7 +30,7 @@ struct kl_growth_row {
 struct kl_activity {
     uint64_t steps;
     uint64_t launches;
-    uint64_t turns; /* things done once an iteration: backward passes, and waits */
+    uint64_t turns; /* things done once per iteration: backward passes, and syncs */
     uint64_t frees;
     uint64_t passes; /* see forward_passes.h; backward passes count too */
 };

@@ -16,13 +16,13 @@ struct kl_process_memory {
     bool driver_memory_has_gap;
     bool state_is_unknown; /* events are missing, and no keyframe has followed */
     uint32_t settings[2];  /* string ids: the allocator's first, and its latest if it changed */
-    struct kl_conf conf;   /* what they have come to */
+    struct kl_conf conf;   /* the result of those settings */
     unsigned release;      /* of PyTorch */
     bool uses_legacy_ipc;
     bool follows_collector;
 };
 
-/* The last request for memory that was finally refused, by PyTorch or by the driver. */
+/* The last allocation that failed with no successful retry, in PyTorch or in the driver. */
 struct kl_failed_alloc {
     bool happened;
     bool by_driver;
@@ -34,7 +34,7 @@ struct kl_failed_alloc {
     uint64_t launches_before; /* of kernels and graphs */
     uint64_t steps_before;
     uint64_t allocs_before;
-    uint64_t steps_with_one; /* how many steps have had a refusal */
+    uint64_t steps_with_one; /* how many steps have had a failed allocation */
 };
 
 struct kl_device_memory {
@@ -53,9 +53,9 @@ struct kl_device_memory {
     /* The driver. */
     struct kl_untracked untracked;
     uint64_t peak_held_bytes;    /* until the cache is first used */
-    uint64_t peak_process_bytes; /* from samples; 0 if unknown */
+    uint64_t peak_process_bytes; /* from NVML samples; 0 if unknown */
     bool holds_context;
-    uint32_t first_stack; /* of the first call that took memory here, or made a context */
+    uint32_t first_stack; /* of the first call that allocated here, or made a context */
 
     /* Both. */
     struct kl_growth growth;
@@ -63,7 +63,7 @@ struct kl_device_memory {
     struct kl_failed_alloc failed_alloc;
 };
 
-/* From the driver, and resident. */
+/* The resident GPU memory that the process holds from the driver. */
 static inline uint64_t kl_held_bytes(const struct kl_device_memory *memory)
 {
     const struct kl_driver_memory *driver = &memory->process->driver_memory;

@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-/* Less than a few segments for small and middling tensors, which any stream has. */
+/* A smaller cache is only the few segments for small and medium tensors that any stream has. */
 #define LEAST_STREAM_CACHE_BYTES ((uint64_t)8 << 20)
 
 struct stream_cache {
@@ -86,8 +86,8 @@ static size_t first_segment(const struct kl_moment *moment, const struct kl_cach
     return kl_segment_index(moment->segments.item, moment->segments.count, block->address);
 }
 
-/* A segment stays until its last block goes. So its free bytes are shared out by how long each
- * block lives, not by size: a passing tensor beside a lasting one is hardly to blame. */
+/* A segment stays until its last block is freed. So its free bytes are shared out by how long each
+ * block lives, not by size: a short-lived tensor beside a long-lived one is hardly to blame. */
 static double inactive_split_by(const struct kl_moment *moment, const struct occupancy *occupancy,
                                 const struct kl_cache_block *block)
 {
@@ -101,7 +101,8 @@ static double inactive_split_by(const struct kl_moment *moment, const struct occ
     return bytes;
 }
 
-/* A segment's own count is of the time at which it was set aside. */
+/* A saved segment's own `used_bytes` is from when the segment was retired, so it is recomputed
+ * here. */
 static struct occupancy *occupancy_at(const struct kl_moment *moment)
 {
     struct occupancy *occupancy = kl_new(moment->segments.count, sizeof *occupancy);

@@ -1,4 +1,4 @@
-/* Whose memory it was at a moment, by line. The model must have been finished. */
+/* Which lines held the memory at a saved moment. The model must have been finished. */
 #ifndef KL_MODEL_MEMORY_OWNERS_H
 #define KL_MODEL_MEMORY_OWNERS_H
 
@@ -20,7 +20,8 @@ struct kl_lines kl_owners_at(const struct kl_moment *moment, bool with_foreign,
 /* The lines whose blocks had been freed, and were waiting for another stream. */
 struct kl_lines kl_waiters_at(const struct kl_moment *moment, struct kl_sites *sites);
 
-/* The lines with blocks in split segments, ranked by the free bytes that they strand there. */
+/* The lines with blocks in split segments, ranked by the free bytes that they keep from being
+ * released. */
 struct kl_lines kl_segment_holders_at(const struct kl_moment *moment, struct kl_sites *sites);
 
 enum kl_segment_choice {
@@ -29,8 +30,8 @@ enum kl_segment_choice {
     KL_IDLE_STREAM_SEGMENTS,
 };
 
-/* The lines whose requests made these segments, ranked by what was free in them. Their blocks are
- * the segments. */
+/* The lines whose allocations made these segments, ranked by what was free in them. KL_OWNER_BLOCKS
+ * counts segments here. */
 struct kl_lines kl_creators_at(const struct kl_moment *moment, enum kl_segment_choice choice,
                                struct kl_sites *sites);
 

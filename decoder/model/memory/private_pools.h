@@ -11,7 +11,7 @@ struct kl_pool_use {
     uint64_t peak_used_bytes;
     uint64_t captures;
     uint64_t latest_capture;
-    uint64_t first_capture_bytes; /* the most in use during it */
+    uint64_t first_capture_bytes; /* the most in use during the first capture */
     bool is_older_than_window;
 };
 
@@ -21,7 +21,7 @@ struct kl_pools {
     uint64_t peak_used_bytes; /* of all together */
 };
 
-/* `capture` numbers the open one from 1, or is 0. */
+/* `capture` is the number of the open capture, from 1, or 0 if none is open. */
 void kl_pools_add_block(struct kl_pools *pools, const struct kl_cache_block *block,
                         uint64_t capture);
 void kl_pools_remove_block(struct kl_pools *pools, const struct kl_cache_block *block);

@@ -166,7 +166,7 @@ void kl_script_control(struct kl_replay_script *script, const struct kl_record *
         kl_script_note(script, KL_SCRIPT_FRACTION, value);
     } else if (kl_is_pool_control(record) && value) {
         struct kl_script_pool *pool = kl_table_get(&script->pools, value);
-        /* A 2.2 trace has the releases, but not the beginnings. */
+        /* A trace of PyTorch 2.2 has a pool's releases, but not its beginnings. */
         pool->is_followed |= record->op != KL_POOL_END && record->op != KL_POOL_RELEASE;
         kl_pool_apply(pool->state, record);
         put_pool(script, pool_place(script, value));
@@ -176,7 +176,8 @@ void kl_script_control(struct kl_replay_script *script, const struct kl_record *
     }
 }
 
-/* Where nothing says when a pool is released, it is in use from a request to its next release. */
+/* Where nothing says when a pool is released, the pool counts as in use from an allocation to its
+ * next release of a segment. */
 static void infer_users(struct kl_replay_script *script, uint64_t id, uint64_t users)
 {
     struct kl_script_pool *pool = kl_table_get(&script->pools, id);
@@ -216,7 +217,8 @@ static void put_check(struct kl_replay_script *script)
     script->needs_check = false;
 }
 
-/* Frees that a flush forced go after the request, so that the replay has to flush for them too. */
+/* Frees that an allocation retry forced go after the allocation, so that the replay has to retry
+ * too. */
 static inline void put_request(struct kl_replay_script *script, const struct kl_record *record,
                                struct kl_cache_block *block, uint64_t foreign_bytes)
 {
@@ -348,7 +350,7 @@ void kl_script_finish(struct kl_replay_script *script)
 {
     put_deferred(script);
     put_held_frees(script);
-    /* A request that was under way when the trace ended has no answer to compare. */
+    /* An allocation that was under way when the trace ended has no result to compare. */
     if (!script->needs_check || script->is_emptying)
         put_check(script);
 }

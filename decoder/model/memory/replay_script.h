@@ -1,8 +1,10 @@
-/* What a job asked of one device's allocator, and under what limits, for replay/ to ask again.
+/* The replay script: what a job asked of one device's allocator, and under what limits, for replay/
+ * to run again.
  *
- * It is a script of operations. Each is a number, with the operation in its low bits, and some are
- * followed by more numbers. A block is named by a slot, which both sides hand out in the same way.
- * After a gap it starts again from the keyframe, or ends there if none follows. */
+ * Each operation is a number, with the opcode in its low bits, and some are followed by more
+ * numbers. A block is named by a slot, which the writer and the replay hand out in the same way. A
+ * lane is a pair of a stream and a pool. After a gap the script starts again from the keyframe, or
+ * ends there if none follows. */
 #ifndef KL_MODEL_MEMORY_REPLAY_SCRIPT_H
 #define KL_MODEL_MEMORY_REPLAY_SCRIPT_H
 
@@ -16,12 +18,12 @@ enum kl_script_op {
     KL_SCRIPT_ALLOC,   /* bytes; stack */
     KL_SCRIPT_FREE,    /* slot */
     KL_SCRIPT_DEFER,   /* slot: freed, but it waits for another stream until its KL_SCRIPT_FREE */
-    KL_SCRIPT_LANE,    /* the stream and pool of the requests that follow */
-    KL_SCRIPT_FAILED,  /* bytes; stack: a request that failed */
+    KL_SCRIPT_LANE,    /* the stream and pool of the allocations that follow */
+    KL_SCRIPT_FAILED,  /* bytes; stack: an allocation that failed */
     KL_SCRIPT_RESTORE, /* bytes; address: a graph's checkpoint puts a block back */
-    KL_SCRIPT_SEGMENT, /* bytes; address: what the driver gave for the next request */
+    KL_SCRIPT_SEGMENT, /* bytes; address: what the driver gave for the next allocation */
     KL_SCRIPT_MAPPING, /* likewise, for pages of an expandable range */
-    KL_SCRIPT_CHECK,   /* 0; the digest of the allocator's answers so far */
+    KL_SCRIPT_CHECK,   /* 0; the digest of the allocator's addresses and segments so far */
     KL_SCRIPT_EMPTY,   /* the pool's place, or 0 for all; it also returns to lane 0 */
     KL_SCRIPT_POOL,    /* its place; users; open scopes; traits */
     KL_SCRIPT_RARE,    /* one of the next; its value */
@@ -29,7 +31,7 @@ enum kl_script_op {
 };
 
 enum kl_script_rare_op {
-    KL_SCRIPT_INITIAL_STATE, /* the opening state goes here */
+    KL_SCRIPT_INITIAL_STATE, /* the initial state is loaded here */
     KL_SCRIPT_SETTINGS,      /* a string id */
     KL_SCRIPT_FRACTION,      /* the bits of a double */
     KL_SCRIPT_CAPTURES,      /* how many are open */
@@ -73,7 +75,8 @@ static inline uint32_t kl_take_slot(struct kl_slots *slots)
     return slots->spare.count ? slots->spare.item[--slots->spare.count] : slots->count++;
 }
 
-/* A sum, so that the order of one request's releases does not count. */
+/* Digests are summed, so that the order in which one allocation releases segments does not
+ * count. */
 static inline uint64_t kl_digest_of(uint64_t requests, unsigned op, uint64_t address,
                                     uint64_t bytes)
 {
@@ -86,7 +89,7 @@ struct kl_replay_script {
     struct kl_table pools;
     KL_LIST(struct kl_initial_segment) opening_segments; /* by address */
     KL_LIST(struct kl_initial_block) initial_blocks;     /* likewise */
-    struct kl_conf conf;                                 /* at the first request */
+    struct kl_conf conf;                                 /* at the first allocation */
     uint32_t settings;                                   /* its text */
     uint64_t first_ceiling_bytes;                        /* the first that was known, or 0 */
 
@@ -97,15 +100,15 @@ struct kl_replay_script {
     uint64_t driver_allocs;
     uint64_t failed_allocs;
     bool last_failed;
-    bool met_limit;    /* it flushed its cache, or failed */
-    bool forced_frees; /* a flush waited for other streams */
+    bool met_limit;    /* the allocator had to free its cached blocks, or failed */
+    bool forced_frees; /* freeing the cached blocks waited for other streams */
     bool changes_settings;
     bool is_cut_short;
     uint64_t lowest_address;
     uint64_t highest_address;
     int64_t ascents; /* less descents, from each segment's address to the next's */
 
-    /* While it is written. */
+    /* Working state, while the script is written. */
     bool has_begun;
     struct kl_slots slots;
     uint32_t lane;
@@ -113,20 +116,19 @@ struct kl_replay_script {
     KL_LIST(uint32_t) held_frees;
     bool may_be_forcing;
     bool held_were_forced;
-    bool always_suspects_force; /* the trace does not show waits */
+    bool always_suspects_force; /* the trace does not show syncs */
     bool needs_check;
     bool is_emptying;
     uint64_t digest;
     uint64_t foreign_bytes;
-    uint64_t
-        failed_total_bytes; /* what the driver would not let the process hold, in this request */
+    uint64_t failed_total_bytes; /* the total that the driver would not allow, in this allocation */
     uint64_t last_address;
 };
 
 void kl_script_init(struct kl_replay_script *script, bool shows_waits);
 void kl_script_free(struct kl_replay_script *script);
 
-/* Fixes the settings, and takes what the cache holds as the opening state. */
+/* Fixes the settings, and takes what the cache holds as the initial state. */
 void kl_script_begin(struct kl_replay_script *script, struct kl_cache *cache,
                      const struct kl_conf *conf, uint32_t settings);
 
@@ -138,10 +140,10 @@ void kl_script_apply(struct kl_replay_script *script, struct kl_cache *cache,
 void kl_script_control(struct kl_replay_script *script, const struct kl_record *record);
 void kl_script_note(struct kl_replay_script *script, enum kl_script_rare_op what, uint64_t value);
 
-/* The driver has refused an allocation that would have made the process hold this much. */
+/* The driver has failed an allocation that would have made the process hold this much. */
 void kl_script_driver_failure(struct kl_replay_script *script, uint64_t total_bytes);
 
-/* The host has waited for an event, as the allocator does before a flush. */
+/* The CPU has waited for an event, as the allocator does before it frees its cached blocks. */
 static inline void kl_script_waited(struct kl_replay_script *script)
 {
     script->may_be_forcing = true;

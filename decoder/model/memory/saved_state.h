@@ -1,7 +1,8 @@
-/* The state of one device's memory at a moment that matters.
+/* The saved state of one device's memory at a notable moment, such as the peak or an OOM.
  *
- * What has died since the moment is set aside as it dies. With what is still alive at the end, that
- * gives the whole state at the moment, and marking one costs nothing. */
+ * A block or segment that was live at the moment is copied into the saved state when it ends, or
+ * when the trace does. That gives the whole state at the moment, and marking a moment costs
+ * nothing. */
 #ifndef KL_MODEL_MEMORY_SAVED_STATE_H
 #define KL_MODEL_MEMORY_SAVED_STATE_H
 
@@ -13,7 +14,7 @@
 /* Before Hopper. No tensor is likely to be of just this size. */
 #define KL_CUBLAS_WORKSPACE_BYTES ((uint64_t)8519680)
 
-/* Adds up: reserved = live + rounding + pending + stranded + reusable + private pools. */
+/* Adds up: reserved = live + rounding + pending + inactive split + reusable + private pools. */
 struct kl_cache_breakdown {
     uint64_t reserved_bytes;
     uint64_t live_bytes;           /* as requested */
@@ -39,10 +40,10 @@ struct kl_cache_block {
     uint64_t died;
     uint64_t born_work; /* kl_work_done */
     int64_t born_ns;
-    int64_t waited_ns; /* from its free until it could be reused; until then, when that was */
+    int64_t waited_ns; /* from its free until it was reusable; while pending, the free's time */
     uint32_t stack;
-    uint32_t slot;  /* in the demand */
-    uint32_t round; /* of the training loop, at its birth */
+    uint32_t slot;  /* in the replay script */
+    uint32_t round; /* of the training loop, when it was allocated */
     bool is_workspace;
 };
 
@@ -69,11 +70,11 @@ struct kl_foreign {
 };
 
 struct kl_moment {
-    uint64_t ordinal; /* 0 if there has been none */
+    uint64_t ordinal; /* 0 if there has been no such moment */
     int64_t ns;
     bool is_whole; /* no allocator event before it was missing */
     struct kl_cache_breakdown usage;
-    uint32_t stack; /* the request that made the moment */
+    uint32_t stack; /* of the allocation at that moment */
     uint64_t request_bytes;
     uint64_t device_free_bytes; /* at a failure; else KL_UNKNOWN */
     KL_LIST(struct kl_cache_block) blocks;
@@ -82,12 +83,12 @@ struct kl_moment {
 };
 
 enum kl_moment_kind {
-    KL_AT_PEAK,    /* the most was in use while the most was reserved */
-    KL_AT_RETRY,   /* of the requests that had to flush the cache, the one with most stranded */
-    KL_AT_FAILURE, /* the last request that PyTorch refused */
-    KL_AT_BACKLOG, /* the request that found the most waiting for other streams */
-    KL_AT_DRIVER_FAILURE, /* the last that the driver refused, whoever asked */
-    KL_AT_OPENING,        /* of the window, after a wrap */
+    KL_AT_PEAK,           /* the most was in use while the most was reserved */
+    KL_AT_RETRY,          /* the allocation retry with the most inactive split bytes */
+    KL_AT_FAILURE,        /* the last allocation that failed in PyTorch */
+    KL_AT_BACKLOG,        /* the allocation that found the most bytes waiting for other streams */
+    KL_AT_DRIVER_FAILURE, /* the last allocation that failed in the driver, whoever asked */
+    KL_AT_OPENING,        /* the start of the window, after a wrap */
     KL_AT_CHOICE,         /* the step or time that the user named */
     KL_AT_END,
     KL_MOMENTS,

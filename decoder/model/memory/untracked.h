@@ -1,7 +1,7 @@
-/* What is on a device that no call accounts for: the context, other processes, and a remainder.
+/* GPU memory that no recorded call accounts for: the context, other processes, and a remainder.
  *
- * It is what a counter sample shows, less what the process then held from the driver. A sample
- * counts only if no allocation or free ran while it was being taken. */
+ * It is the used memory in an NVML sample, less what the process then held from the driver. A
+ * sample counts only if no allocation or free ran while it was being taken. */
 #ifndef KL_MODEL_MEMORY_UNTRACKED_H
 #define KL_MODEL_MEMORY_UNTRACKED_H
 
@@ -10,7 +10,7 @@
 struct kl_untracked_reading {
     int64_t first_ns; /* of the samples in a row that agreed */
     int64_t last_ns;
-    /* If the driver does not say which process is this one, everything is put down here. */
+    /* If NVML does not say which process is this one, everything is attributed to the context. */
     int64_t context_bytes;
     int64_t remainder_bytes;
     int64_t neighbour_bytes;
@@ -29,8 +29,8 @@ struct kl_untracked {
 /* An allocation or a free. */
 void kl_untracked_note_call(struct kl_untracked *untracked, const struct kl_event *event);
 
-/* Each settles the sample before. They return what that leaves unaccounted for on the whole
- * device, or -1 if it did not count. */
+/* Each completes the previous sample. They return the untracked bytes of the whole device in that
+ * sample, or -1 if it did not count. */
 int64_t kl_untracked_sample(struct kl_untracked *untracked, const struct kl_event *event,
                             uint64_t held_bytes);
 int64_t kl_untracked_finish(struct kl_untracked *untracked);

@@ -5,7 +5,7 @@
 #include "decoder/base/units.h"
 
 enum {
-    MAX_LINES = 2048, /* later ones are put with the unknown */
+    MAX_LINES = 2048, /* later lines count as the unknown line */
     FIRST_POINT_NS = 1000,
 };
 
@@ -49,7 +49,7 @@ static bool is_fuller(const struct kl_usage_point *one, const struct kl_usage_po
                                     other->usage.live_bytes + other->library_bytes);
 }
 
-/* Takes in a later stretch. Returns whether its moment is now the frame's. */
+/* Merges in a later interval. Returns whether the point now shows that interval's moment. */
 static bool absorb(struct kl_usage_point *into, const struct kl_usage_point *later)
 {
     struct kl_usage_point earlier = *into;
@@ -67,7 +67,7 @@ static bool absorb(struct kl_usage_point *into, const struct kl_usage_point *lat
     return is_replaced;
 }
 
-/* Every frame must be closed. */
+/* Every point must be closed. */
 static void halve(struct kl_usage_points *sampled)
 {
     struct kl_usage_point *point = sampled->points.item;
@@ -135,8 +135,8 @@ static void close_chart(struct kl_usage_series *series)
     }
 }
 
-/* Each new frame starts as the state that it finds. Halving waits for an even count, so that the
- * open frame is never one that was closed. */
+/* Each new point starts as the current state. Halving waits for an even count, so that the open
+ * point is never one that was closed. */
 static void advance_points(struct kl_usage_series *series, struct kl_usage_points *sampled,
                            int64_t ns)
 {

@@ -1,5 +1,6 @@
-/* One device's memory over time, for a chart: a bounded number of frames, each at the fullest
- * moment of its stretch of time, so that no peak is lost. Some frames also keep their blocks. */
+/* One device's memory over time, for a chart: a bounded number of points, each at the fullest
+ * moment of its interval, so that no peak is lost. Some points, the maps, also keep their
+ * blocks. */
 #ifndef KL_MODEL_MEMORY_USAGE_SERIES_H
 #define KL_MODEL_MEMORY_USAGE_SERIES_H
 
@@ -18,9 +19,9 @@ struct kl_usage_point {
     bool is_known;
     struct kl_cache_breakdown usage;
     uint64_t library_bytes;
-    uint64_t most_reserved_bytes; /* these two over the whole stretch */
+    uint64_t most_reserved_bytes; /* these two over the whole interval */
     uint64_t least_live_bytes;
-    uint64_t requests; /* of the demand, by the stretch's end */
+    uint64_t requests; /* of the replay script, by the interval's end */
     size_t line_count;
     float *line_bytes;
 };
@@ -42,7 +43,7 @@ struct kl_block_lifetime {
     bool is_private;
 };
 
-/* What a line holds now, and held at the open frame's moment if that was mark number `mark`. */
+/* What a line holds now, and held at the open point's moment if that was mark number `mark`. */
 struct kl_usage_line {
     uint64_t key; /* its site's */
     uint32_t stack;
@@ -78,13 +79,13 @@ void kl_usage_record(struct kl_usage_series *series, const struct kl_cache *cach
 void kl_usage_change(struct kl_usage_series *series, uint32_t stack, int64_t bytes);
 void kl_usage_add_lifetime(struct kl_usage_series *series, struct kl_block_lifetime lifetime);
 
-/* A keyframe begins: what lines hold, and the count of requests, start again. */
+/* A keyframe begins: the lines' bytes, and the count of allocations, start again. */
 void kl_usage_restart(struct kl_usage_series *series);
 
 /* After the cache has been finished. */
 void kl_usage_finish(struct kl_usage_series *series);
 
-/* The first map at or after an ordinal, or their count. */
+/* The index of the first map at or after an ordinal, or the number of maps. */
 size_t kl_map_from(const struct kl_usage_series *series, uint64_t ordinal);
 
 #endif

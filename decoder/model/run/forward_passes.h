@@ -1,8 +1,8 @@
-/* Tells a loop around a model from the loop over its layers, since both may keep more and more.
+/* Tells a loop around a model from the loop over its layers, since memory may grow in both.
  *
  * A stack is inside a pass if it runs through a module's forward(), or a backward node. A pass
- * begins when a thread comes in from outside, or goes round the layers and back to where it came
- * in. */
+ * begins when a thread comes in from outside, or goes through the layers and back to the stack
+ * where it came in. */
 #ifndef KL_MODEL_RUN_FORWARD_PASSES_H
 #define KL_MODEL_RUN_FORWARD_PASSES_H
 
@@ -24,7 +24,7 @@ bool kl_is_in_pass(const struct kl_names *names, uint32_t stack);
 void kl_passes_init(struct kl_passes *passes, const struct kl_names *names);
 void kl_passes_free(struct kl_passes *passes);
 
-/* For each allocation and call. Whether it begins a pass. */
+/* For each allocation and call. Returns whether that event begins a pass. */
 bool kl_passes_enter(struct kl_passes *passes, uint32_t thread, uint32_t stack);
 
 #endif

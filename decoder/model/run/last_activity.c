@@ -13,7 +13,7 @@ static struct kl_peer_wait wait_until(const struct kl_last_activity *last, int64
     return (struct kl_peer_wait){last->peers_since_ns, until_ns, last->peers_stack};
 }
 
-/* Some other thread may wait for a message all the time, and hold nothing up. */
+/* Another thread may wait for a message all the time, without delaying the job. */
 static bool drives_gpu(struct kl_run *run, uint32_t thread)
 {
     return thread == run->last_activity.main_thread || thread == run->threads.backward_caller ||
@@ -42,8 +42,8 @@ static struct kl_peer_wait apply_mark(struct kl_run *run, const struct kl_event 
     return (struct kl_peer_wait){0};
 }
 
-/* Calls from within the wait have its stack, or none. Any other means that it was left by an
- * exception, and that the job has gone on. */
+/* Calls from within the wait have the wait's stack, or none. Any other stack means that an
+ * exception ended the wait, and that the job has gone on. */
 static struct kl_peer_wait apply_call_while_waiting(struct kl_last_activity *last,
                                                     const struct kl_event *event)
 {

@@ -8,7 +8,7 @@ struct kl_run;
 
 struct kl_last_activity {
     int64_t active_ns;   /* its last call or mark */
-    uint32_t last_stack; /* the last of those that had one */
+    uint32_t last_stack; /* of the last call or mark that had a stack */
     uint32_t backward_stack;
     int64_t longest_pause_ns; /* between two calls, since the second step */
 
@@ -20,14 +20,14 @@ struct kl_last_activity {
     int64_t peers_since_ns;
 };
 
-/* A stretch in which the thread that drives the GPU waited for other ranks. */
+/* An interval in which the thread that drives the GPU waited for other ranks. */
 struct kl_peer_wait {
     int64_t begin_ns;
     int64_t end_ns; /* 0 if there is none */
     uint32_t stack;
 };
 
-/* Takes work, a sync or a mark that ran. Returns the stretch that it ends. */
+/* Takes work, a sync or a mark that ran. Returns the wait that the event ends, if any. */
 struct kl_peer_wait kl_last_activity_apply(struct kl_run *run, const struct kl_event *event,
                                            uint32_t stack);
 

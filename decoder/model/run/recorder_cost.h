@@ -1,4 +1,5 @@
-/* What recording cost the job, and what was shed to keep that within its budget. */
+/* What recording cost the job, and what was not recorded to keep that cost within
+ * KERNALIN_BUDGET. */
 #ifndef KL_MODEL_RUN_RECORDER_COST_H
 #define KL_MODEL_RUN_RECORDER_COST_H
 
@@ -32,8 +33,8 @@ double kl_cost_share(const struct kl_run *run);
 
 void kl_recorder_cost_open(struct kl_recorder_cost *cost, const struct kl_names *names);
 
-/* These three return how the current period ends. After a wrap or a gap the budget may have left
- * anything out, until a record says otherwise. */
+/* These three return how the current period ends. After a wrap or a gap, any event may have been
+ * skipped for the budget, until a cost record says otherwise. */
 enum kl_period_end kl_recorder_cost_resume(struct kl_run *run, int64_t ns, bool is_the_start);
 enum kl_period_end kl_recorder_cost_apply(struct kl_run *run, const struct kl_event *event);
 enum kl_period_end kl_recorder_cost_close(struct kl_run *run);

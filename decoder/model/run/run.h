@@ -16,7 +16,7 @@ struct kl_counts {
     uint64_t events;
     uint64_t launches;
     uint64_t graph_launches;
-    uint64_t shed_launches; /* of both, which the budget only counted */
+    uint64_t shed_launches; /* of both kinds: counted but not recorded, for the budget */
     uint64_t captured_launches;
     uint64_t copies;
     uint64_t memsets;
@@ -48,7 +48,7 @@ struct kl_run {
 
     struct kl_threads threads;
     struct kl_recorder_cost recorder_cost;
-    double held_ns; /* by counters mode */
+    double held_ns; /* the time for which counters mode paused the job */
     bool is_traced; /* by CUPTI, at this point */
 
     struct kl_last_activity last_activity;
@@ -61,7 +61,7 @@ static inline uint64_t kl_all_launches(const struct kl_counts *counts)
     return counts->launches + counts->graph_launches + counts->shed_launches;
 }
 
-/* A clock that stands still while the job does: launches and allocations in the window so far. */
+/* A measure of the job's progress: launches and allocations in the window so far. */
 static inline uint64_t kl_work_done(const struct kl_run *run)
 {
     return kl_all_launches(&run->counts) + run->counts.tensor_allocs + run->counts.driver_allocs;

@@ -1,4 +1,4 @@
-/* What each of the host's threads is in the middle of: named ranges, and waiting for input. */
+/* What each CPU thread is in the middle of: named ranges, and waiting for input. */
 #ifndef KL_MODEL_RUN_THREAD_RANGES_H
 #define KL_MODEL_RUN_THREAD_RANGES_H
 
@@ -12,7 +12,7 @@ struct kl_range_path {
     uint32_t name;
 };
 
-/* See call_position.h. The stack is 0 once two have been seen. */
+/* See call_position.h. The stack is 0 once two different stacks have been seen. */
 struct kl_position {
     uint64_t key;
     uint32_t stack;
@@ -43,7 +43,7 @@ struct kl_threads {
 void kl_threads_init(struct kl_threads *threads, const struct kl_names *names);
 void kl_threads_free(struct kl_threads *threads);
 
-/* Good until another thread is asked for. */
+/* The pointer is valid until another thread is looked up. */
 static inline struct kl_host_thread *kl_thread_of(struct kl_threads *threads, uint32_t id)
 {
     if (!threads->latest || threads->latest->key != id)
@@ -56,7 +56,7 @@ void kl_threads_annotate(struct kl_threads *threads, const struct kl_event *even
 /* For when ranges stop being recorded, and their ends will not be seen. */
 void kl_threads_leave_ranges(struct kl_threads *threads);
 
-/* Work for a backward pass is within the ranges of the thread that asked for it. */
+/* Work for a backward pass is within the ranges of the thread that called backward(). */
 uint32_t kl_borrowed_path(const struct kl_threads *threads, uint32_t stack);
 
 static inline uint32_t kl_path_of(const struct kl_threads *threads,

@@ -15,19 +15,19 @@ enum kl_period_end {
     KL_PERIOD_GOES_ON,
     KL_PERIOD_KEEP,
     KL_PERIOD_DROP,
-    KL_PERIOD_DROP_ALL, /* and those kept so far */
+    KL_PERIOD_DROP_ALL, /* also drops the periods kept so far */
 };
 
 struct kl_steady {
     int64_t period_start_ns;
     bool period_is_whole;
-    bool is_held;   /* counters are being read, and no period is kept */
-    bool is_shed;   /* nor is one while the budget sheds, though its steps' lengths count */
+    bool is_held; /* counters are being read, and no period is kept */
+    bool is_shed; /* events are skipped for the budget: no period is kept, but step lengths count */
     uint64_t steps; /* all that the trace has */
 
     int64_t steady_ns;
     int64_t kept_until_ns;
-    int64_t shed_ns;             /* what would have been steady time too */
+    int64_t shed_ns;             /* time that would have been steady, but for the budget */
     struct kl_histogram lengths; /* of the steady steps */
 };
 

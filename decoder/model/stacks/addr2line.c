@@ -61,7 +61,8 @@ static void read_build_id(int fd, const Elf64_Ehdr *header, char *hex)
     }
 }
 
-/* By its build id, or for want of one, by its not having changed since. */
+/* Decided by the module's build id or, if it has none, by its not having changed since the
+ * recording. */
 static bool is_module_that_ran(const char *path, const char *build_id, time_t recorded,
                                struct stat *status)
 {
@@ -106,7 +107,7 @@ static uint64_t key_of(uint64_t module_key, uint32_t offset)
     return kl_hash_bytes(module_key, &offset, sizeof offset);
 }
 
-/* Each answer follows a line with its address. No function's name or path begins as that does. */
+/* Each answer follows a line with its address. No function's name or path begins with "0x". */
 static void keep_answers(struct kl_symbol_cache *cache, uint64_t module_key, const char *output)
 {
     while (output && strncmp(output, "0x", 2) == 0) {

@@ -11,7 +11,7 @@
 #include "decoder/frameworks/frameworks.h"
 
 enum {
-    MAX_SYMBOL_BYTES = 8192, /* the demangler recurses about once a byte */
+    MAX_SYMBOL_BYTES = 8192, /* the demangler recurses about once per byte */
     MAX_NAME_BYTES = 1 << 16,
     MAX_SHORT_BYTES = 80,
 };

@@ -7,7 +7,7 @@
 /* The whole name. One that is not mangled comes back as it is. */
 const char *kl_demangle(struct kl_arena *arena, const char *symbol);
 
-/* The function without namespaces and parameters, and the one template argument that says most:
+/* The function without namespaces and parameters, and its most telling template argument:
  * "vectorized_elementwise_kernel<CUDAFunctor_add>". */
 const char *kl_short_name(struct kl_arena *arena, const char *symbol);
 

@@ -25,8 +25,8 @@ static int largest_first(const void *left, const void *right)
     return order ? order : KL_DESCENDING(other->site.place.line, one->site.place.line);
 }
 
-/* A backward() line stands for many nodes and a call into a library for many of its lines. Naming
- * one is right only if it did most of the work. */
+/* A backward() line stands for many nodes, and a call into a library for many of the library's
+ * lines. Naming one of those is right only if it did most of the work. */
 static void drop_minor_details(struct kl_line *line)
 {
     if (2 * line->largest >= line->value[0])

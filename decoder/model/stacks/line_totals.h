@@ -8,7 +8,7 @@ enum {
     KL_TOTAL_VALUES = 5
 };
 
-/* What the values mean is up to the tally's owner. Lines are ranked by the first. */
+/* The table's owner decides what the values mean. Lines are ranked by the first value. */
 struct kl_stack_total {
     uint64_t key; /* the stack, and above bit 32 anything that the owner tells apart */
     double value[KL_TOTAL_VALUES];

@@ -124,7 +124,8 @@ static enum owner python_owner(const struct kl_sites *sites, const char *file)
         return OWNER_RUNTIME;
     if (package)
         return kl_file_means(package, KL_RUNTIME_PACKAGE) ? OWNER_RUNTIME : OWNER_LIBRARY;
-    /* Without a recording's word for it, PyTorch outside site-packages is known by its folders. */
+    /* Where the trace does not name PyTorch's folder, PyTorch outside site-packages is known by its
+     * subfolders. */
     if (!torch_folder && kl_file_means(file, KL_TORCH_SOURCE))
         return OWNER_RUNTIME;
     if (!kl_has(sites->trace, KL_FULL_PATHS) && *file != '/' && *file != '<')
@@ -155,7 +156,7 @@ static struct known_address symbolized(struct kl_sites *sites, const struct kl_f
     return *known;
 }
 
-/* Some plain names would pass for a mangled type, so the reader says which they are. */
+/* Some plain names would parse as a mangled type, so the reader says whether names are mangled. */
 static const char *node_name(struct kl_sites *sites, uint32_t id)
 {
     const char *name =

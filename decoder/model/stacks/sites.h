@@ -6,7 +6,7 @@
 #include "decoder/model/stacks/addr2line.h"
 #include "decoder/read/trace.h"
 
-/* Whether it is only the name of an operator, as in a profile without stacks. */
+/* Whether the place is only the name of an operator, as in a profile without stacks. */
 static inline bool kl_is_operator(const struct kl_place *place)
 {
     return place->file && !place->line && strcmp(place->file, KL_OPERATOR_FILE) == 0;
@@ -41,7 +41,7 @@ struct kl_site kl_site_of(struct kl_sites *sites, uint32_t stack);
 /* One frame for display. Native frames of known libraries are not symbolized. */
 struct kl_place kl_place_of(struct kl_sites *sites, uint32_t frame);
 
-/* Whether it is a line of the job's own, and not of a library. */
+/* Whether the place is a line of the job's own, and not of a library. */
 bool kl_is_users(const struct kl_sites *sites, const struct kl_place *place);
 
 /* The file name of the module that called CUDA, or NULL if that was Python itself. */

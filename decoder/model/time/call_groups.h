@@ -1,14 +1,15 @@
-/* The distinct calls of a job, and the time that is put down to each.
+/* The distinct calls of a job, and the time that is attributed to each.
  *
- * A source is one kind of call, of one shape, from one stack and within one range. A loop has the
- * same few again and again, so everything about time is summed by source. */
+ * A call group is one kind of call, with one launch configuration or size, from one stack and
+ * within one range. A loop has the same few again and again, so everything about time is summed by
+ * call group. */
 #ifndef KL_MODEL_TIME_CALL_GROUPS_H
 #define KL_MODEL_TIME_CALL_GROUPS_H
 
 #include "decoder/base/table.h"
 #include "decoder/read/names.h"
 
-/* Time is kept apart by what is known of it. */
+/* Time is summed apart by how well it is known. */
 enum kl_time_class {
     KL_TIME_WARM_UP,
     KL_TIME_ESTIMATED,
@@ -24,7 +25,7 @@ enum kl_role {
     KL_ROLE_MEMSET,
     KL_ROLE_WAIT,
     KL_ROLE_MEMORY,
-    KL_ROLE_INPUT, /* no call: the host waits for a data loader, or for other ranks */
+    KL_ROLE_INPUT, /* not a call: the CPU waits for a data loader, or for other ranks */
 };
 
 /* The `what` of an input. */
@@ -54,7 +55,7 @@ struct kl_call_key {
 };
 
 enum {
-    KL_SHARED_UNIT_BYTES = 128 /* as the GPU hands it out */
+    KL_SHARED_UNIT_BYTES = 128 /* as the GPU allocates it */
 };
 
 static inline uint16_t kl_shared_units(uint64_t bytes)
@@ -64,14 +65,14 @@ static inline uint16_t kl_shared_units(uint64_t bytes)
 
 struct kl_call_sums {
     double calls;
-    double waits;      /* how many held the host up */
-    double host_ns;    /* in those, or in issuing a run of launches */
-    double idle_ns;    /* the GPU's idle time that has this for its cause */
-    double shared_ns;  /* of launches: idle that a wait is blamed for. Of copies: not overlapped */
-    double exposed_ns; /* of waits: idle in the host's own work, which a lead would have hidden */
-    double stalls;     /* long stretches with no CUDA call, that ended here */
-    double stall_ns;   /* the GPU's idle time in them */
-    double runs;       /* these two as CUPTI measured them */
+    double waits;      /* how many calls blocked the CPU */
+    double host_ns;    /* CPU time in those calls, or in issuing a streak of launches */
+    double idle_ns;    /* the GPU's idle time that is attributed to this group */
+    double shared_ns;  /* launches: idle attributed to a sync. Copies: time not overlapped */
+    double exposed_ns; /* syncs: idle time during CPU work, which running ahead would have hidden */
+    double stalls;     /* long gaps with no CUDA call, that ended at this call */
+    double stall_ns;   /* the GPU's idle time in those gaps */
+    double runs;       /* GPU intervals and their time, as CUPTI measured them */
     double measured_ns;
     int64_t latest_stall_ns;
 };
@@ -85,13 +86,13 @@ struct kl_call_group {
     uint64_t key;
     struct kl_call_key name;
     bool is_native;
-    uint32_t batch; /* in which the next two were worked out */
+    uint32_t batch; /* the flush in which the next two were worked out */
     bool is_timed;
     float length_ns[KL_LEVELS]; /* see durations.h */
     uint32_t boundaries;        /* for step_detection.c */
     uint32_t successor;         /* the launch that mostly comes next */
     uint32_t successor_votes;
-    uint32_t stalled_after; /* the source of the last call before a stall */
+    uint32_t stalled_after; /* the group of the last call before a stall */
     struct kl_call_sums sums[KL_TIME_CLASSES];
 };
 
@@ -102,11 +103,12 @@ static inline struct kl_call_group *kl_call_group_at(const struct kl_table *grou
     return (struct kl_call_group *)groups->entries + index;
 }
 
-/* Its index. Past a bound, new shapes and then new stacks are no longer told apart. */
+/* Returns the group's index. Past a bound, new launch configurations and then new stacks are no
+ * longer told apart. */
 uint32_t kl_call_group_of(struct kl_table *groups, const struct kl_names *names,
                           struct kl_call_key name);
 
-/* A small read-back is a wait for a result, whatever memory it goes to. */
+/* A small GPU-to-CPU copy counts as a sync, whatever memory it goes to. */
 static inline bool kl_is_pageable_transfer(const struct kl_call_key *name)
 {
     return name->traits & KL_IS_PAGEABLE &&

@@ -16,7 +16,7 @@ struct kl_gpu_interval {
     bool is_exact;
 };
 
-/* Told of each run, in the order of their starts. */
+/* Called for each GPU interval, in the order of their starts. */
 typedef void kl_interval_observer(void *context, unsigned device,
                                   const struct kl_gpu_interval *interval,
                                   const struct kl_call_group *group);
@@ -42,12 +42,12 @@ struct kl_time_totals {
     double drains;
     struct kl_steps steps;
 
-    /* Over the counter samples that lie wholly within the book. */
+    /* Over the NVML samples that lie wholly within this time class. */
     double read_ns;
-    double counted_ns; /* those that say how busy the GPU was */
+    double counted_ns; /* of samples that say how busy the GPU was */
     double counted_busy_ns;
-    double compared_ns; /* those in which all work was timed */
-    double surplus_ns;  /* by how much they exceed the most that it can have taken */
+    double compared_ns; /* of samples in which all work was timed */
+    double surplus_ns;  /* their busy time, less the most that the timed work can have taken */
     double alone_ns;
     struct kl_throttling throttled;
 };
@@ -64,7 +64,7 @@ struct kl_device_time {
     uint64_t graph_launches;
     uint64_t side_launches; /* on another stream than most */
     uint64_t top_mhz;
-    uint64_t utilization; /* of the latest sample */
+    uint64_t utilization; /* of the latest NVML sample */
 };
 
 #endif

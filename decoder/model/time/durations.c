@@ -4,14 +4,14 @@
 
 #include "decoder/base/units.h"
 
-/* On an H200 a pair of events overstates a kernel by 3 us behind a queue. On an idle GPU the first
- * event is stamped while the host is still launching, which makes it up to 6. */
+/* On an H200 a pair of events overstates a queued kernel by 3 us. On an idle GPU the first event is
+ * stamped while the CPU is still launching, which makes the bias up to 6 us. */
 #define QUEUED_BIAS_NS 3000.0
 #define PROMPT_BIAS_NS 1500.0
 #define BIAS_DOUBT_NS 2500.0
 #define SHORTEST_NS 700.0
 #define TINY_NS 1500.0
-/* With an idle GPU, a call this slow was held up on the host, and that is in the result. */
+/* With an idle GPU, a call this slow was delayed on the CPU, and that delay is in the timing. */
 #define MAX_PROMPT_LAUNCH_NS (50 * KL_US)
 #define MAX_PROMPT_GRAPH_NS (1 * KL_MS)
 /* The GPU starts on a graph before the call has returned. */
@@ -90,7 +90,7 @@ static void set_learnt(struct kl_call_group *group, double ns, double doubt)
                 ns * (1 + 2 * doubt) + BIAS_DOUBT_NS, 0);
 }
 
-/* The speeds, in bytes a nanosecond, span the GPUs and buses of the last ten years. */
+/* The speeds, in bytes per nanosecond, span the GPUs and buses of the last ten years. */
 static void guess_transfer(struct kl_call_group *group)
 {
     static const double speeds[][3] = {{4000, 1000, 200}, {60, 25, 8}, {30, 8, 2}};

@@ -1,7 +1,8 @@
-/* How long each source's work takes, learnt from timed samples.
+/* How long each call group's GPU work takes, learnt from timed samples.
  *
- * An estimate is five lengths, for levels 1 to 5. The timeline is rebuilt at whichever level agrees
- * with the synchronizations and the counter samples, and between levels lengths are interpolated:
+ * An estimate is five lengths, for levels 1 to 5. The timeline is estimated at whichever level
+ * agrees with the synchronizations and the NVML samples. Lengths are interpolated between
+ * levels:
  *
  *   1  the least that is plausible      2  the mean, but nothing for work that may overlap
  *   3  the mean      4  the most that is plausible      5  no bound for what was never timed */
@@ -30,15 +31,16 @@ struct kl_mean {
 
 void kl_durations_learn(struct kl_table *durations, const struct kl_call_key *name, double ns);
 
-/* Takes a KL_TIMING record, and corrects for the events themselves. */
+/* Takes a KL_TIMING record, and corrects for the overhead of the CUDA events. */
 void kl_durations_take_timing(struct kl_table *durations, const struct kl_call_key *name,
                               const struct kl_event *timing);
 
-/* Fills in the source's lengths, and whether they are more than a guess. */
+/* Fills in the group's lengths, and whether they are more than a guess. */
 void kl_durations_estimate(const struct kl_table *durations, unsigned multiprocessors,
                            struct kl_call_group *group);
 
-/* The GPU's time on all of its work in one book: as CUPTI measured it, or else as timed. */
+/* The GPU's time on all of the group's work in one time class: as CUPTI measured it, or else as
+ * timed. */
 static inline double kl_gpu_ns(const struct kl_call_group *group, enum kl_time_class time_class)
 {
     const struct kl_call_sums *sums = &group->sums[time_class];

@@ -3,7 +3,7 @@
 #include <string.h>
 
 enum {
-    /* With more of its launches than one in this many unaccounted for, a period is not exact. */
+    /* A period is not exact if more than one in this many of its launches has no CUPTI record. */
     UNMATCHED_PART = 50
 };
 
@@ -21,7 +21,7 @@ static enum kl_time_class class_of_open_period(const struct kl_timeline *timelin
     return timeline->is_traced ? KL_TIME_EXACT : KL_TIME_ESTIMATED;
 }
 
-/* Of what is dropped, only the work is of any further use. */
+/* Of the periods that are dropped, only the counts and times of GPU work are kept, as warm-up. */
 static void drop_all(struct kl_timeline *timeline)
 {
     for (unsigned time_class = KL_TIME_ESTIMATED; time_class < KL_TIME_CLASSES; time_class++) {
@@ -38,7 +38,7 @@ static void drop_all(struct kl_timeline *timeline)
     }
 }
 
-/* Everything before the first optimizer step is start-up, settled or not. */
+/* Everything before the first optimizer step is start-up, whether already flushed or not. */
 static void drop_start_up(struct kl_timeline *timeline)
 {
     bool drops = false;
@@ -87,8 +87,8 @@ static void sort_intervals(struct kl_timeline *timeline)
     }
 }
 
-/* A step ends when the GPU has done its last kernel. By the host's clock, a loop that runs ahead
- * and waits now and then would have many steps that are too short, and a few far too long. */
+/* A step ends when the GPU has finished its last kernel. By the CPU's clock, a loop that runs ahead
+ * and syncs now and then would have many steps that are too short, and a few far too long. */
 static void find_lags(struct kl_timeline *timeline)
 {
     struct kl_period *period = timeline->periods.item;

@@ -1,4 +1,4 @@
-/* The passes that settle a timeline's oldest calls. For this folder alone.
+/* The passes that flush a timeline's oldest calls into its results. For this folder alone.
  *
  * While they run, the last period is the one still open, and has no end. Each pass may look at the
  * whole queue. */
@@ -7,13 +7,14 @@
 
 #include "decoder/model/time/timeline_state.h"
 
-/* Settles the first `count` calls and drops them. With `to_the_end`, nothing more will come. */
+/* Adds the first `count` calls to the results and drops them. With `to_the_end`, no more will
+ * come. */
 void kl_flush_calls(struct kl_timeline *timeline, size_t count, bool to_the_end);
 
 void kl_estimate_intervals(struct kl_timeline *timeline, size_t count, int64_t until_ns);
 void kl_detect_steps(struct kl_timeline *timeline);
 
-/* How many of each list it has used up. */
+/* How many items of each list kl_sweep has used up. */
 struct kl_swept {
     size_t intervals;
     size_t periods;
@@ -22,8 +23,8 @@ struct kl_swept {
 
 struct kl_swept kl_sweep(struct kl_timeline *timeline, size_t count, bool to_the_end);
 
-/* What stays the same from one step to the next, even if shapes change. Native stacks are sampled,
- * and so do not. Never 0. */
+/* A hash of what stays the same from one step to the next, even if launch configurations change.
+ * Native stacks are sampled, and so are left out. Never 0. */
 static inline uint64_t kl_call_identity(const struct kl_call_group *group)
 {
     uint64_t stack = group->is_native ? 0 : group->name.stack;
@@ -37,7 +38,7 @@ static inline bool kl_call_is_launch(const struct kl_call *call)
     return call->role <= KL_ROLE_GRAPH;
 }
 
-/* A call that waits has given the GPU its work long before it returns. */
+/* A blocking call has given the GPU its work long before it returns. */
 static inline int64_t kl_submitted_ns(const struct kl_call *call)
 {
     return call->flags & KL_CALL_BLOCKS ? call->begin_ns : call->end_ns;

@@ -1,26 +1,27 @@
-/* Rebuilds the GPU's timeline from the calls: one queue, in which work starts when it has been
- * submitted and what was before it has ended. Counter samples set the level of the lengths for a
- * stretch of steady time, and each synchronization corrects it for the calls just before. */
+/* Estimates the GPU's timeline from the calls: one queue, in which work starts when it has been
+ * submitted and the work before it has ended. NVML samples set the level of the lengths
+ * (durations.h) for a stretch of steady time, and each synchronization corrects the level for the
+ * calls just before. */
 #include <math.h>
 
 #include "decoder/base/units.h"
 #include "decoder/model/time/flush.h"
 
 #define LATENCY_NS (2 * KL_US)
-#define RETURN_NS (4 * KL_US) /* from the end of the work to that of the wait for it */
+#define RETURN_NS (4 * KL_US) /* from the end of the work to the return of its sync */
 /* A synchronization that took longer than both of these found the GPU busy. */
 #define BLOCKED_NS (30 * KL_US)
 #define BLOCKED_SHARE 0.05
 /* Lengths are good to a few microseconds, and the last kernel must not set the level of all. */
 #define DEADLINE_SLACK_NS (10 * KL_US)
-/* Activity lags too, though less than utilization: by up to 190 ms on an H200. */
+/* NVML's activity lags too, though less than its utilization: by up to 190 ms on an H200. */
 #define ACTIVITY_LAG_NS (250 * KL_MS)
 #define AGREEING_SHARE 0.05
 #define TIMED_SHARE 0.95
 #define SMALL_UNTIMED_NS 2e9
 
 enum {
-    QUEUE_DEPTH = 2048 /* the driver holds the host up well before it is this far ahead */
+    QUEUE_DEPTH = 2048 /* the driver blocks the CPU well before it is this far ahead */
 };
 
 /* The summed lengths of some calls, at each level from 0. */
@@ -30,20 +31,20 @@ struct load {
     double timed;
 };
 
-/* A run of periods in one book. */
+/* Consecutive periods of one time class. */
 struct stretch {
     size_t next_period;
     size_t next_reading;
     int64_t end_ns;
-    double level; /* 0 if nothing says */
+    double level; /* 0 if no NVML sample gives one */
 };
 
 /* The calls up to a synchronization. */
 struct segment {
     size_t end;
     int64_t deadline_ns;
-    double level;   /* below 0 if it is the stretch's */
-    double ceiling; /* for the stretch's */
+    double level;   /* below 0 to use the stretch's level */
+    double ceiling; /* the most that the stretch's level may be */
 };
 
 static inline bool needs_estimate(const struct kl_call *call)
@@ -82,7 +83,7 @@ static inline double at_level(const double *ns, double level)
     return ns[below] + (level - below) * (ns[below + 1] - ns[below]);
 }
 
-/* The highest at which the calls take no longer than this. */
+/* The highest level at which the calls take no longer than `ns`. */
 static double level_for(const struct load *load, double ns)
 {
     ns -= load->calls * KL_SPACING_NS;
@@ -95,7 +96,7 @@ static double level_for(const struct load *load, double ns)
     return KL_LEVELS;
 }
 
-/* A stray call that was never timed must not soak up what a neighbour took. */
+/* A rare call that was never timed must not be given the time that a neighbouring call took. */
 static double top_level(const struct load *load)
 {
     return load->timed >= TIMED_SHARE * load->calls &&
@@ -232,8 +233,8 @@ static inline int64_t earliest_start_ns(const struct kl_timeline *timeline,
 }
 
 /* All work from any call on has to fit between its submission and the synchronization's end, and
- * fills that time if the host had to wait. With no timing and no counter sample, a large grid is
- * taken to have run for as long as it can have. */
+ * fills that time if the CPU had to wait. With no timing and no NVML sample, a large grid is taken
+ * to have run for as long as it can have. */
 static double fit_level(struct kl_timeline *timeline, size_t first, size_t drain, double usual)
 {
     const struct kl_call *call = timeline->calls.item;
@@ -257,7 +258,7 @@ static double fit_level(struct kl_timeline *timeline, size_t first, size_t drain
                                                       : usual;
 }
 
-/* Samples overstate the lengths where the queue is shorter after them than it was before. */
+/* NVML samples overstate the lengths where the queue is shorter after them than it was before. */
 static double ceiling_for(struct kl_timeline *timeline, size_t first, size_t drain)
 {
     const struct kl_call *call = timeline->calls.item;
@@ -274,7 +275,7 @@ static double ceiling_for(struct kl_timeline *timeline, size_t first, size_t dra
     return fmax(highest, KL_LEVEL_LEAST);
 }
 
-/* Of work that was submitted long before it, a synchronization says only that it is done. */
+/* For work that was submitted long before, a synchronization shows only that the work is done. */
 static struct segment next_segment(struct kl_timeline *timeline, size_t first, size_t *drain,
                                    double usual)
 {

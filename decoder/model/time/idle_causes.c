@@ -1,28 +1,31 @@
-/* Puts each moment in its part. While the GPU is idle, the cause is what the host is doing.
+/* Attributes each moment to a time category. While the GPU is idle, the cause is what the CPU is
+ * doing.
  *
- * A wait costs more than its own time: it leaves the queue empty, so the launches after it find the
- * GPU idle. Had the host not waited it would be ahead by that long, and that lead would have hidden
- * them. So each wait earns a lead, and idle time that the lead covers is the wait's. A lead that no
- * idle time draws on is worth nothing, which is why a wait behind long kernels is no finding. */
+ * A sync costs more than its own time: it leaves the queue empty, so the launches after it find the
+ * GPU idle. Without the sync the CPU would have run ahead of the GPU by that long, which would have
+ * hidden those launches. So each sync adds its time to the run-ahead, and later idle time that the
+ * run-ahead covers is attributed to the sync. A sync counts only if the GPU goes idle because of
+ * it, which is why a sync behind long kernels is not a finding. */
 #include <math.h>
 
 #include "decoder/base/units.h"
 #include "decoder/model/time/flush.h"
 
-/* A framework spends 5 to 100 us between two launches. A longer pause is other work on the host,
+/* A framework spends 5 to 100 us between two launches. A longer pause is other work on the CPU,
  * which fusing kernels would not remove. Under torch.profiler a few views alone take that long. */
 #define MAX_ISSUE_GAP_NS (200 * KL_US)
 #define LEAST_STALL_NS (1 * KL_MS)
-/* A launch that takes longer was held up: by a full queue, or by loading its kernel. */
+/* A launch that takes longer was delayed: by a full queue, or by loading its kernel. */
 #define MAX_LAUNCH_NS (100 * KL_US)
-/* What a wait costs on an idle GPU. If it seems idle for longer, it was doing something unseen. */
+/* What a sync costs on an idle GPU. If the GPU seems idle for longer, it was running work that the
+ * trace does not show. */
 #define WAIT_FLOOR_NS (30 * KL_US)
 #define MAX_SPACING_NS (10 * KL_US)
 
 enum {
-    /* Fewer launches than this between two pauses or waits are nothing to be fused away. */
+    /* Fewer launches than this between two pauses or syncs are not worth fusing. */
     LEAST_STREAK = 4,
-    MAX_RUN_AHEAD_LAUNCHES = 1000, /* the driver's queue */
+    MAX_RUN_AHEAD_LAUNCHES = 1000, /* the depth of the driver's queue */
     USUAL_INTERVAL_WEIGHT = 1024,
     MAX_VOTES = 16,
     MAX_BOUNDARIES_AHEAD = 1 << 16, /* far more than any queue holds */
@@ -45,15 +48,15 @@ struct walk {
     struct kl_sweep *sweep;
     const struct kl_gpu_interval *interval;
     const struct kl_gpu_interval *intervals_end;
-    const struct kl_period *period; /* the GPU's */
+    const struct kl_period *period; /* the period that the GPU is in */
     struct kl_time_totals *totals;
     struct kl_period *host_period;
     int64_t max_issue_gap_ns;
     const struct kl_gpu_interval *unsubmitted;
-    size_t next_boundary; /* the first of those ahead that is still to come */
+    size_t next_boundary; /* the first of `boundaries_ahead` that the GPU has not reached */
 };
 
-/* What the GPU left to be explained over some time. */
+/* The GPU's time in an interval that is still to be attributed. */
 struct slack {
     double idle_ns;
     double copying_ns;
@@ -106,7 +109,7 @@ static inline void start_interval(struct walk *walk, const struct kl_gpu_interva
     }
 }
 
-/* Idle time before work that had already been submitted is not the host's doing. */
+/* Idle time before work that had already been submitted is not caused by the CPU. */
 static inline bool is_between_queued(struct walk *walk, double ns)
 {
     const struct kl_gpu_interval *next = walk->interval;
@@ -169,8 +172,8 @@ static void add_run_ahead(struct walk *walk, enum kl_run_ahead_kind kind, uint32
     run_ahead->group = group;
 }
 
-/* Returns the part of the idle time that is left. With `blames` false the leads are only used up.
- */
+/* Returns the idle time that the run-ahead does not cover. With `blames` false, the run-ahead is
+ * used up but nothing is attributed. */
 static inline double use_run_ahead(struct walk *walk, double idle_ns, bool blames)
 {
     static const enum kl_time_category categories[KL_RUN_AHEAD_KINDS] = {KL_IDLE_SYNCS,
@@ -216,7 +219,7 @@ static inline void attribute_time(struct walk *walk, enum activity activity, uin
         sums_of(walk, group)->host_ns += ns;
     if (idle_ns <= 0)
         return;
-    /* A loader's workers run ahead already, and no lead makes them faster. */
+    /* A DataLoader's workers run ahead already, and removing a sync would not make them faster. */
     const struct kl_run_ahead *run_ahead = &walk->sweep->run_ahead[KL_RUN_AHEAD_SYNCS];
     if (activity == STALLING &&
         kl_call_group_at(&walk->timeline->time.groups, group)->name.role != KL_ROLE_INPUT)
@@ -257,14 +260,14 @@ static void close_period(struct walk *walk)
         close_step(walk, period->step);
         walk->sweep->step_is_whole = false;
     }
-    /* The host of a job that is warming up is held up by much else. */
+    /* During warm-up the CPU is delayed by much else, so no run-ahead is carried over. */
     if (period->time_class == KL_TIME_WARM_UP)
         memset(walk->sweep->run_ahead, 0, sizeof walk->sweep->run_ahead);
     walk->period++;
     walk->totals = &walk->timeline->time.totals[walk->period->time_class];
 }
 
-/* Like an optimizer's, such a step ends when the GPU has run what was submitted before. */
+/* Like an optimizer's step, a detected step ends when the GPU has run what was submitted before. */
 static void pass_boundary(struct walk *walk, const struct kl_call *call)
 {
     struct kl_sweep *sweep = walk->sweep;
@@ -281,7 +284,7 @@ static void pass_boundary(struct walk *walk, const struct kl_call *call)
     sweep->step.launches = 0;
 }
 
-/* Returns when the next is. */
+/* Returns the time of the next step boundary. */
 static inline int64_t close_boundaries(struct walk *walk)
 {
     struct kl_sweep *sweep = walk->sweep;
@@ -410,7 +413,7 @@ static inline void pass_call(struct walk *walk, const struct kl_call *call)
     const struct kl_call_group *group = kl_call_group_at(&timeline->time.groups, call->group);
     int64_t gap_ns = call->begin_ns - sweep->host_ns;
     enum activity activity = activity_in(walk, call, gap_ns);
-    /* The small copies and memsets within a run would go with its kernels. */
+    /* The small copies and memsets within a streak of launches would be fused with its kernels. */
     uint32_t blamed = activity == ISSUING_A_STREAK ? sweep->last_launch : call->group;
     if (gap_ns >= LEAST_STALL_NS)
         stall(walk, call->begin_ns, call->group);

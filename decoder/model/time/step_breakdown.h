@@ -1,10 +1,10 @@
-/* Where time went, for the whole of a book and for its slowest steps. */
+/* The time breakdown of all the steps of a time class, and of its slowest steps. */
 #ifndef KL_MODEL_TIME_STEP_BREAKDOWN_H
 #define KL_MODEL_TIME_STEP_BREAKDOWN_H
 
 #include "decoder/base/histogram.h"
 
-/* Every moment is in one part. Where work overlaps, it is in the first that applies. */
+/* Every moment is in one category. Where work overlaps, the first category that applies is used. */
 enum kl_time_category {
     KL_BUSY_COMPUTE,
     KL_BUSY_COMMUNICATION,
@@ -29,7 +29,7 @@ struct kl_step {
     int64_t ns;
     double launches;
     double category_ns[KL_TIME_CATEGORIES];
-    /* The longest single stretch of idle time that has a source. */
+    /* The longest single interval of idle time that is attributed to a call group. */
     double worst_ns;
     enum kl_time_category worst_category;
     uint32_t worst_group;

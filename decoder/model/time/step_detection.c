@@ -1,11 +1,12 @@
-/* Finds the steps of a job that has no optimizer: a call that comes back at even intervals, and
+/* Finds the steps of a job that has no optimizer, by a call that repeats at even intervals, and
  * more rarely than the calls of any inner loop. */
 #include <stdlib.h>
 
 #include "decoder/base/units.h"
 #include "decoder/model/time/flush.h"
 
-/* A step's own calls are several. One alone is more often logging, every so many steps. */
+/* Several calls occur once per step. A call that is alone in its count is more often logging, every
+ * N steps. */
 #define LEAST_PEERS 3
 #define LEAST_STEP_NS (1 * KL_MS)
 #define LEAST_LONE_STEP_NS (50 * KL_US)
@@ -36,7 +37,7 @@ static inline bool counts(const struct kl_call *call)
     return !(call->flags & (KL_CALL_ATTACHED | KL_CALL_BACKGROUND)) && call->role < KL_ROLE_MEMORY;
 }
 
-/* Of the last run of steady periods, or the longest. */
+/* Finds the calls of the longest series of steady periods. */
 static void find_steady_calls(const struct kl_timeline *timeline, size_t *first, size_t *end)
 {
     const struct kl_period *period = timeline->periods.item;
@@ -73,7 +74,7 @@ static struct kl_table count_boundaries(struct kl_timeline *timeline, size_t fir
     return candidates;
 }
 
-/* Evenness is in calls and not in time, or a slow step would hide the rhythm. */
+/* Evenness is measured in calls and not in time, or one slow step would hide the pattern. */
 static bool is_even(const struct kl_timeline *timeline, uint64_t boundary_call, size_t first,
                     size_t end)
 {
@@ -96,7 +97,7 @@ static bool is_even(const struct kl_timeline *timeline, uint64_t boundary_call, 
            squares * gaps <= (1 + MAX_UNEVENNESS * MAX_UNEVENNESS) * sum * sum;
 }
 
-/* Of those that are as rare, a wait is best: there the GPU's clock is known, and not estimated. */
+/* Of equally rare calls, a sync is best: the GPU's progress there is known, and not estimated. */
 static uint64_t prefer_a_wait(const struct kl_timeline *timeline, const struct kl_table *sorted,
                               size_t index, size_t first, size_t end)
 {
@@ -133,7 +134,7 @@ static uint64_t choose(const struct kl_timeline *timeline, const struct kl_table
     return 0;
 }
 
-/* A rhythm that has stopped was start-up's, unless it has had most of the time. */
+/* A step pattern that has stopped was part of start-up, unless it covered most of the time. */
 static bool steps_cover_most_time(const struct kl_timeline *timeline)
 {
     double steady_ns = 0;

@@ -10,17 +10,17 @@
 /* Plain utilization is an average over a period of NVML's own, which may have ended this long ago.
  */
 #define UTILIZATION_LAG_NS (400 * KL_MS)
-/* A framework's blocking copy is a copy and then, at once, a wait. */
+/* A framework's blocking copy is a copy and then, at once, a sync. */
 #define MAX_ATTACHED_GAP_NS (100 * KL_US)
 #define MAX_LENGTH_NS (1LL << 56)
 
 enum {
-    /* Half of it is the least that is seen ahead: a quarter second of the fastest host's calls. */
+    /* At least half of this is seen ahead: a quarter second of calls on the fastest CPU. */
     QUEUE_LIMIT = 1 << 17,
     CORRELATION_SLOTS = 1 << 20,
     MAX_STREAM_VOTES = 64,
     USUAL_MULTIPROCESSORS = 100,
-    /* The driver stages a smaller upload and returns without waiting. */
+    /* The driver stages a smaller CPU-to-GPU copy and returns without waiting. */
     STAGED_BYTES = 1 << 20,
     LEAST_NEIGHBOUR_BYTES = 128 << 20, /* no context is smaller */
 };
@@ -49,7 +49,7 @@ struct kl_timeline *kl_timeline_new(const struct kl_trace *trace, unsigned devic
     timeline->on_interval = on_interval;
     timeline->context = context;
     timeline->time.first_start_ns = INT64_MAX;
-    /* Index 0 stands for whatever has no source. */
+    /* Index 0 stands for time that has no call group. */
     kl_call_group_of(&timeline->time.groups, names, (struct kl_call_key){.role = KL_ROLE_INPUT});
     return timeline;
 }
@@ -172,7 +172,7 @@ static struct kl_call *call_of(struct kl_timeline *timeline, uint32_t correlatio
                : NULL;
 }
 
-/* A graph's nodes each get a source of their own, under the stack that launched it. */
+/* A graph's nodes each get a call group of their own, under the stack that launched the graph. */
 static uint32_t group_of_activity(struct kl_timeline *timeline, const struct kl_record *record,
                                   const struct kl_call *call)
 {
@@ -195,14 +195,15 @@ static uint32_t group_of_activity(struct kl_timeline *timeline, const struct kl_
     return kl_call_group_of(&timeline->time.groups, timeline->names, name);
 }
 
-/* Graphs give very many runs for few calls. */
+/* Graphs give very many GPU intervals for few calls. */
 static void flush_older_intervals(struct kl_timeline *timeline)
 {
     int64_t middle_ns = timeline->intervals.item[timeline->intervals.count / 2].start_ns;
     size_t count = 0;
     while (count < timeline->calls.count && timeline->calls.item[count].end_ns <= middle_ns)
         count++;
-    /* A call that is still running would have nothing left to be matched with. */
+    /* A call whose GPU record is still to come must stay in the queue, to be matched with that
+     * record. */
     while (count && !(timeline->calls.item[count - 1].flags & KL_CALL_MATCHED))
         count--;
     if (count > 1)
@@ -323,7 +324,7 @@ void kl_timeline_activity(struct kl_timeline *timeline, const struct kl_event *e
         push_interval(timeline, record);
 }
 
-/* Its group is made now, while launch configurations are still told apart. */
+/* The launch's call group is made now, while launch configurations are still told apart. */
 void kl_timeline_counted(struct kl_timeline *timeline, const struct kl_call_key *key, double ns)
 {
     kl_durations_learn(&timeline->durations, key, ns);

@@ -1,12 +1,12 @@
 /* What one GPU was doing at each moment, and why it was idle.
  *
- * The host's calls wait here in a queue, so that what is learnt later can be used for them: a timed
- * sample, CUPTI's record, the synchronization that ends a stretch, or that a step was warm-up. When
- * the queue is full, its older half is settled:
+ * The CPU's calls wait here in a queue, so that what is learnt later can be used for them: a timed
+ * sample, CUPTI's record, a later synchronization, or that a step was warm-up. When the queue is
+ * full, its older half is flushed through three passes:
  *
- *   gpu_estimate.c    gives each call that CUPTI did not record a run on the GPU
+ *   gpu_estimate.c    gives each call that CUPTI did not record a GPU interval
  *   step_detection.c  finds steps where no optimizer marks them
- *   idle_causes.c     walks along calls and runs together, and puts each moment in its part */
+ *   idle_causes.c     walks calls and intervals together, and gives each moment a category */
 #ifndef KL_MODEL_TIME_TIMELINE_H
 #define KL_MODEL_TIME_TIMELINE_H
 
@@ -27,7 +27,7 @@ struct kl_timeline *kl_timeline_new(const struct kl_trace *trace, unsigned devic
                                     kl_interval_observer *on_interval, void *context);
 void kl_timeline_free(struct kl_timeline *timeline);
 
-/* They last as long as the timeline, and are complete once it is finished. */
+/* The results last as long as the timeline, and are complete once it is finished. */
 struct kl_device_time *kl_timeline_results(struct kl_timeline *timeline);
 
 /* Whether CUPTI records the calls from here on. */

@@ -10,13 +10,13 @@
 #define KL_SPACING_NS 1300
 
 enum kl_call_flag {
-    KL_CALL_BLOCKS = 1 << 0,     /* the host waits for the GPU in it */
+    KL_CALL_BLOCKS = 1 << 0,     /* the CPU waits for the GPU in this call */
     KL_CALL_DRAINS = 1 << 1,     /* the main stream is empty when it returns */
-    KL_CALL_ATTACHED = 1 << 2,   /* the wait that belongs to the copy before it */
+    KL_CALL_ATTACHED = 1 << 2,   /* the sync that belongs to the copy before it */
     KL_CALL_OVERLAPS = 1 << 3,   /* its work is on another stream than most */
     KL_CALL_BACKGROUND = 1 << 4, /* its thread launches no kernels */
     KL_CALL_TRACED = 1 << 5,     /* CUPTI was on */
-    KL_CALL_MATCHED = 1 << 6,    /* and its record has come */
+    KL_CALL_MATCHED = 1 << 6,    /* and CUPTI's record has come */
 };
 
 struct kl_call {
@@ -37,7 +37,7 @@ struct kl_period {
     bool drops_all;
 };
 
-/* One counter sample, over the time since the one before. */
+/* One NVML sample, over the time since the one before. */
 struct kl_nvml_window {
     int64_t start_ns;
     int64_t end_ns;
@@ -51,9 +51,9 @@ struct kl_nvml_window {
 
 struct kl_estimator {
     int64_t free_ns;
-    int64_t stretch_start_ns; /* of the run of periods in one book that is under way */
+    int64_t stretch_start_ns; /* of the current series of periods in one time class */
     uint8_t stretch_class;
-    double level; /* the latest that counter samples gave; 0 before any */
+    double level; /* the latest that NVML samples gave; 0 before any */
 };
 
 enum kl_run_ahead_kind {
@@ -62,13 +62,13 @@ enum kl_run_ahead_kind {
     KL_RUN_AHEAD_KINDS,
 };
 
-/* How far ahead of the GPU the host would be, but for one kind of call. */
+/* How far ahead of the GPU the CPU would be running, but for one kind of call. */
 struct kl_run_ahead {
     double ns;
     uint32_t group;
 };
 
-/* The end of a step of the launch pattern, which the host has passed and the GPU has not. */
+/* The end of a detected step, which the CPU has passed and the GPU has not. */
 struct kl_step_boundary {
     int64_t gpu_ns;
     double launches;
@@ -82,7 +82,7 @@ struct kl_sweep {
     int64_t host_ns; /* when the last call returned */
     uint32_t last_group;
     uint32_t last_launch;
-    bool in_streak; /* of launches with no pause or wait between */
+    bool in_streak; /* of launches with no pause or sync between */
     bool streak_is_long;
     struct kl_run_ahead run_ahead[KL_RUN_AHEAD_KINDS];
     struct kl_step step;
@@ -109,7 +109,7 @@ struct kl_timeline {
     uint64_t flushed_calls;
     uint32_t *call_by_correlation; /* a call's number, in its low bits */
     uint32_t last_correlation;
-    KL_LIST(struct kl_record) early_activities; /* told of before their call had returned */
+    KL_LIST(struct kl_record) early_activities; /* recorded before their call had returned */
     size_t interval_limit;
     uint32_t batch;
 
@@ -118,7 +118,7 @@ struct kl_timeline {
     bool has_steps;
     bool period_is_whole;
     bool is_shed;
-    uint64_t boundary_call; /* the call that opens a step, where there are none of an optimizer's */
+    uint64_t boundary_call; /* identity of the call that opens a step, if no optimizer does */
     uint64_t main_stream;
     unsigned main_stream_votes;
     uint32_t last_thread;

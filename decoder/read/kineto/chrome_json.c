@@ -202,8 +202,8 @@ static size_t next_event(const unsigned char *bytes, size_t at, size_t end, unsi
     return end;
 }
 
-/* Kineto has written `inf`, and names with bare quotes. Such a fault costs the event that it is in.
- * Returns whether it is still looking for the next. */
+/* Kineto has written `inf`, and names with bare quotes. Such a fault loses only the event that it
+ * is in. Returns whether the parser is still looking for the next event. */
 static bool feed(struct parser *parser, const unsigned char *bytes, size_t count, bool is_lost,
                  unsigned *seen)
 {

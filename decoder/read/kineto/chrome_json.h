@@ -57,8 +57,8 @@ typedef void kl_chrome_taker(void *context, const struct kl_chrome_object *objec
 struct kl_chrome_outcome {
     bool has_events; /* there is such a list */
     bool is_cut;
-    const char *exceeded_limit; /* the limit that it is past, or NULL */
-    uint64_t faults;            /* places where it had to skip to the next event */
+    const char *exceeded_limit; /* the limit that the file exceeds, or NULL */
+    uint64_t faults;            /* places where the parser had to skip to the next event */
 };
 
 struct kl_chrome_outcome kl_chrome_read(const char *path, kl_chrome_taker *take, void *context);

@@ -103,7 +103,7 @@ static void close_before(struct thread *thread, const struct kl_span *span)
         thread->open.count--;
 }
 
-/* The profiler's first step has the job's start-up, and its last may be only the way out. */
+/* The profiler's first step includes the job's start-up, and its last may hold only the exit. */
 static void end_step(struct walk *walk, const struct kl_span *next)
 {
     const struct kl_span *step = walk->step;
@@ -128,7 +128,7 @@ static void take_call(struct walk *walk, struct thread *thread, struct kl_span *
     *KL_PUSH(walk->span_edges) = span_edge_of(walk, KL_CALL_RETURNS, call, call->end_ns);
 }
 
-/* Returns the stack of the thread that asked for the pass. */
+/* Returns the stack of the thread that called backward(). */
 static uint32_t take_node(struct walk *walk, const struct kl_span *node)
 {
     struct thread *caller =
@@ -190,7 +190,8 @@ static void take_span(struct walk *walk, struct kl_span *span)
                        .in_node = outer.in_node || span->kind == KL_SPAN_NODE};
     if (span->kind == KL_SPAN_RANGE || span->kind == KL_SPAN_OPTIMIZER)
         take_range(walk, thread, span);
-    /* Of the operators that see one number, the last is the one that takes it. */
+    /* Of the operators that share a sequence number, the last is the one that made the backward
+     * node. */
     if (span->kind == KL_SPAN_OPERATOR && span->id && !outer.in_node) {
         uint32_t stack = stack_of(walk, thread);
         ((struct forward *)kl_table_get(&walk->forwards, span->id))->stack = stack;

@@ -5,7 +5,7 @@
 
 #include "decoder/read/kineto/spans.h"
 
-/* At one moment, in this order. */
+/* Edges at the same time are in this order. */
 enum kl_span_edge_kind {
     KL_CALL_RETURNS,
     KL_RANGE_ENDS,
@@ -17,14 +17,15 @@ enum kl_span_edge_kind {
 
 struct kl_span_edge {
     int64_t ns;
-    uint32_t index; /* of its span or run */
+    uint32_t index; /* of its CPU span or GPU span */
     uint8_t kind;
     uint8_t depth; /* of a range */
 };
 
 typedef KL_LIST(struct kl_span_edge) kl_span_edges;
 
-/* Sorts the spans, and gives calls and ranges their stacks. What it adds is in no order. */
+/* Sorts the spans, and gives calls and ranges their stacks. The edges that it adds are not
+ * sorted. */
 void kl_unnest(struct kl_kineto *kineto, kl_span_edges *span_edges);
 
 #endif

@@ -35,7 +35,7 @@ static int earliest_first(const void *left, const void *right)
     return order ? order : KL_DESCENDING(other->index, one->index);
 }
 
-/* A run may start before its call has returned, and is told of after it all the same. */
+/* GPU work may start before its call has returned, but its event still comes after the call's. */
 static void add_gpu_spans(struct profile_reader *profile)
 {
     const struct kl_kineto *kineto = &profile->kineto;
@@ -139,7 +139,7 @@ static void copy_work_fields(struct kl_record *record, const struct kl_gpu_span 
     record->field[KL_LAUNCH_BLOCK] = gpu_span->block;
 }
 
-/* What a call did is known only from the run that it led to. */
+/* What a call did is known only from the GPU span that it led to. */
 static void give_call(struct profile_reader *profile, const struct kl_span *call,
                       struct kl_event *event)
 {

@@ -24,7 +24,7 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-/* Where its id is, or is to be put; NULL if it is new and there is no room. */
+/* Where the key's id is, or is to be put; NULL if the key is new and there is no room. */
 static uint32_t *place_of(struct kl_kineto *kineto, uint64_t key)
 {
     struct kl_trace *trace = kineto->trace;
@@ -59,7 +59,7 @@ uint32_t kl_kineto_frame(struct kl_kineto *kineto, enum kl_name_kind kind, struc
     return frame.function ? intern(kineto, (struct kl_name){.kind = kind, .frame = frame}) : 0;
 }
 
-/* Exactly: a double has not the digits for nanoseconds since 1970. */
+/* Parsed as an integer: a double has too few digits for nanoseconds since 1970. */
 static bool read_ns(const char *text, int64_t *ns)
 {
     const char *at = text;

@@ -1,4 +1,4 @@
-/* What a torch.profiler trace holds, in the file's own order: spans on the host's threads, and runs
+/* What a torch.profiler trace holds, in the file's own order: spans on the CPU's threads, and spans
  * on the GPU. Kineto's category names of 2021 are read as well as today's. */
 #ifndef KL_READ_KINETO_SPANS_H
 #define KL_READ_KINETO_SPANS_H

@@ -60,8 +60,8 @@ static void drop_stale(struct kl_chunks *chunks)
     chunks->places.count = kept;
 }
 
-/* Looks at every aligned word. Hopping from head to head would be quicker, but a stale or
- * half-written head would then hide good chunks behind it. */
+/* Looks at every aligned word. Hopping from one chunk head to the next would be quicker, but a
+ * stale or half-written head would then hide good chunks behind it. */
 void kl_chunks_scan(struct kl_chunks *chunks)
 {
     uint64_t *words = kl_new(SEARCH_BYTES, 1);

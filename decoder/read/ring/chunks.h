@@ -18,7 +18,7 @@ struct kl_chunk_place {
 
 struct kl_chunks {
     int fd;
-    bool knows_file_id; /* else the first chunk found settles it */
+    bool knows_file_id; /* else the first chunk found sets it */
     uint64_t file_id;
     uint64_t last_number; /* later chunks are ignored */
 

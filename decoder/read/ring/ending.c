@@ -19,7 +19,7 @@ static bool is_local(const struct kl_identity *identity)
            identity->process_start && identity->pid_namespace == kl_pid_namespace();
 }
 
-/* A zombie with other threads is only a main thread that has left. */
+/* A zombie that has other threads is a live process whose main thread has exited. */
 static bool is_alive(const struct kl_identity *identity)
 {
     struct kl_process process;

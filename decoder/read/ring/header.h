@@ -1,4 +1,4 @@
-/* A ring file's header, mended from its own copies where a part is damaged. */
+/* A ring file's header, repaired from its own copies where a part is damaged. */
 #ifndef KL_READ_RING_HEADER_H
 #define KL_READ_RING_HEADER_H
 

@@ -95,8 +95,8 @@ static void take_header(struct kl_trace *trace)
     reader->last_number = reader->header.chunks_written;
 }
 
-/* A dead process may have been writing its newest chunk, and not have counted it. Or the count is
- * what is damaged. */
+/* A dead process may have been writing its newest chunk, and not have counted it yet. Or the count
+ * itself is damaged. */
 static void check_last_chunk(struct ring_reader *reader)
 {
     struct kl_chunks *chunks = &reader->chunks;
@@ -142,7 +142,7 @@ static bool load(struct kl_trace *trace, struct kl_chunk_place place)
     return false;
 }
 
-/* All names first: a later restatement makes up for an earlier one that is damaged or gone. */
+/* All names are read first: a later copy makes up for an earlier one that is damaged or gone. */
 static void read_names(struct kl_trace *trace)
 {
     struct kl_chunks *chunks = &reader_of(trace)->chunks;
@@ -210,7 +210,7 @@ static const char *open_ring(struct kl_trace *trace, int fd, const char *path,
     return NULL;
 }
 
-/* What follows the keyframe must be long enough to have a steady state of its own. */
+/* The part after the keyframe must be long enough to have a steady state of its own. */
 static void keep_latest(struct kl_trace *trace)
 {
     struct ring_reader *reader = reader_of(trace);
@@ -308,7 +308,7 @@ static bool leave_chunk(struct kl_trace *trace, struct kl_event *event)
     return give_signal(reader, event, reader->lacks_state ? KL_STATE_ENDS_PARTIAL : KL_STATE_ENDS);
 }
 
-/* False for a kind that only a later version knows. */
+/* False for a kind of record that only a later version knows. */
 static inline bool give_record(struct kl_trace *trace, struct kl_event *event)
 {
     event->signal = reader_of(trace)->in_keyframe ? KL_RESTATED : KL_HAPPENED;

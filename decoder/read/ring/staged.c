@@ -45,7 +45,8 @@ static void note_marks(const struct kl_staged *staged, struct block_mark *marks)
     }
 }
 
-/* Cuts each block back to an earlier copy's length, whose bytes are sure to have been whole. */
+/* Cuts each block back to its length in an earlier copy, up to which its bytes are sure to be
+ * complete. */
 static void cut_back(struct kl_staged *staged, const struct block_mark *marks)
 {
     for (uint32_t index = 0; index < staged->count; index++) {
@@ -72,9 +73,9 @@ static uint64_t latest_ticks(const struct kl_staged *staged)
     return latest;
 }
 
-/* A copy of moving blocks is no snapshot. The first copy gives a time by which some record had been
- * committed; the second sees every record up to that time; the third has their bytes for sure. If
- * no chunk was written meanwhile, no block that matters was reused. */
+/* One copy of blocks that are being written is not consistent. The first copy gives a time by which
+ * some record had been committed; the second sees every record up to that time; the third is sure
+ * to have their bytes. If no chunk was written meanwhile, no block that matters was reused. */
 static bool snapshot(struct kl_staged *staged, int fd, struct kl_header *header,
                      struct block_mark *marks)
 {
@@ -104,7 +105,8 @@ static void copy_dead_blocks(struct kl_staged *staged, int fd, const struct kl_h
 }
 
 /* The seals overrule the fields that they repeat. A free block's contents are all in chunks, so
- * nothing depends on its state being right. One that was being taken has no whole seal. */
+ * nothing depends on its state being right. A block that a thread was just acquiring has no valid
+ * seal. */
 static void verify(struct kl_staged *staged, struct kl_block *block, bool has_seals)
 {
     uint32_t used = (uint16_t)(block->sealed_contents >> 32);
@@ -183,7 +185,7 @@ static const struct kl_record *next_unfinished(struct kl_staged *staged, uint32_
         const struct kl_record *record = kl_block_record(block, block->used, KL_BLOCK_DATA_BYTES);
         const struct kl_record *first = kl_block_record(block, 0, KL_BLOCK_DATA_BYTES);
         *thread = block->thread;
-        /* The mark has no seal. A wrong one points at what the block held in its last use. */
+        /* The open mark has no seal. A wrong mark points at what the block held in its last use. */
         if (record && first && record->ticks >= first->ticks)
             return record;
     }

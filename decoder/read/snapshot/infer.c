@@ -1,4 +1,4 @@
-/* What a recording states and a snapshot leaves to be worked out. */
+/* Infers what a Kernalin trace states and a snapshot does not. */
 #include "decoder/read/snapshot/initial_state.h"
 
 #include <string.h>
@@ -44,7 +44,8 @@ static void lay_out(struct layout *layout, const struct kl_snapshot_event *event
     }
 }
 
-/* A large block keeps a remainder that is too short to split off, and an oversize one keeps all. */
+/* A large block keeps a remainder that is too short to split off, and an oversize block is never
+ * split. */
 static uint64_t block_bytes(const struct layout *layout, const struct kl_snapshot_event *block)
 {
     const struct kl_conf *conf = layout->conf;
@@ -66,8 +67,8 @@ static uint64_t block_bytes(const struct layout *layout, const struct kl_snapsho
     return limit - end <= WINDOW ? limit - block->address : bytes;
 }
 
-/* If the settings have changed, their rounding may not be the one that applied. Claiming too much
- * for a block would contradict the next, so the events are asked first. */
+/* If the settings have changed, their rounding may not be the one that applied. Too large a size
+ * for a block would overlap the next, so the rounding is checked against the events first. */
 static bool rounding_holds(const struct kl_conf *conf, const kl_snapshot_events *events)
 {
     for (size_t index = 1; index < events->count; index++) {
@@ -126,8 +127,9 @@ static bool is_in_empty_cache(const struct kl_names *names, uint32_t stack)
     return kl_frame_means(NULL, function, KL_EMPTYING_CACHE) != NULL;
 }
 
-/* The allocator releases memory unasked only for a request that then grows it or fails, and that
- * would have taken it past the most that it ever held, unless it is collecting garbage. */
+/* Without empty_cache(), the allocator releases memory only for an allocation that then adds a
+ * segment or fails. Unless it is collecting garbage, that allocation would also have exceeded the
+ * peak of reserved memory. */
 static void find_empty_cache_calls(struct kl_device_history *history, const struct kl_names *names,
                                    const struct kl_conf *conf)
 {

@@ -7,10 +7,10 @@ enum {
     MAX_BLOCKS = 1 << 24,
 };
 
-/* Each table holds the event that would begin the thing, under its address. */
+/* Each table holds, by address, the event that would create the block, segment or granule. */
 struct rewinder {
     const struct kl_conf *conf;
-    struct kl_table blocks; /* `op` tells a pending one */
+    struct kl_table blocks; /* `op` tells a pending free */
     struct kl_table segments;
     struct kl_table granules; /* of mapped ranges; `detail` is the page size */
     struct kl_table small;    /* the granules that ever hold a small block */
@@ -22,7 +22,7 @@ static void put(struct kl_table *table, struct kl_snapshot_event thing)
     *(struct kl_snapshot_event *)kl_table_get(table, thing.address) = thing;
 }
 
-/* The pool that it was in. */
+/* Returns the pool that the entry was in. */
 static uint64_t drop(struct kl_table *table, uint64_t address)
 {
     struct kl_snapshot_event *thing = kl_table_find(table, address);
@@ -158,7 +158,7 @@ static bool continues_page(const struct kl_snapshot_event *page,
            page->address + page->bytes == granule->address;
 }
 
-/* Empties the table into the opening state. */
+/* Empties the table into the initial state. */
 static void restate(kl_snapshot_events *initial_state, struct kl_table *table)
 {
     kl_sort(table->entries, table->count, table->entry_bytes, by_address);

@@ -1,5 +1,5 @@
-/* A snapshot has one device's memory at the end, and the latest events. This finds what it held
- * before the first of them, and the things about each that a recording states and it does not. */
+/* A snapshot has one device's memory at the end, and the latest events. This finds what the device
+ * held before the first event, and the details of each event that only a Kernalin trace states. */
 #ifndef KL_READ_SNAPSHOT_INITIAL_STATE_H
 #define KL_READ_SNAPSHOT_INITIAL_STATE_H
 
@@ -12,12 +12,12 @@ struct kl_device_history {
     kl_snapshot_events events;
 };
 
-/* Fills `opening`, and the events' pools and page sizes. `segments` are those of every device.
- * False if they describe more memory than any device has. */
+/* Fills `initial_state`, and the events' pools and page sizes. `segments` are those of every
+ * device. False if they describe more memory than any device has. */
 bool kl_find_initial_state(struct kl_device_history *history, const struct kl_objects *objects,
                            kl_values segments, unsigned device, const struct kl_conf *conf);
 
-/* Then: each block's size, the calls of empty_cache(), and steps as the stacks show them. */
+/* Then infers each block's size, the calls of empty_cache(), and steps as the stacks show them. */
 void kl_infer(struct kl_device_history *history, const struct kl_names *names,
               const struct kl_conf *conf);
 

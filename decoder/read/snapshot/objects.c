@@ -117,7 +117,7 @@ static uint64_t get(const struct kl_dict *dict, enum kl_word key, enum kl_tag ta
     return kl_payload(kl_dict_get(dict, key), tag);
 }
 
-/* A size or an address, which may be absent but not nonsense. */
+/* A size or an address, which may be absent but must be plausible. */
 static uint64_t get_size(struct kl_objects *objects, const struct kl_dict *dict, enum kl_word key)
 {
     kl_value value = kl_dict_get(dict, key);
@@ -212,7 +212,8 @@ static kl_value make_frame(struct kl_objects *objects, const struct kl_dict *dic
     return kl_tagged(KL_TAG_FRAME, place);
 }
 
-/* The schema has grown with the releases, which is all that a snapshot says of its own. */
+/* The schema has grown with the releases, which is a snapshot's only clue to its PyTorch
+ * release. */
 static unsigned release_suggested_by(const struct kl_dict *event)
 {
     if (has(event, KL_KEY_POOL_ID))
@@ -234,7 +235,7 @@ static kl_value make_event(struct kl_objects *objects, const struct kl_dict *dic
         .detail = get_size(objects, dict, KL_KEY_DEVICE_FREE),
         .time_us = get(dict, KL_KEY_TIME_US, KL_TAG_NUMBER),
         .stack = (uint32_t)get(dict, KL_KEY_FRAMES, KL_TAG_STACK),
-        .op = KL_ALLOCATOR_SNAPSHOT, /* which changes nothing, as befits an unknown action */
+        .op = KL_ALLOCATOR_SNAPSHOT, /* an unknown action changes nothing */
     };
     if (action >= KL_WORD_FIRST_ACTION && action < KL_WORD_FREE)
         event->op = (uint8_t)(action - KL_WORD_FIRST_ACTION);

@@ -1,7 +1,7 @@
-/* The parts of a PyTorch memory snapshot, built as its pickle is read.
+/* The objects of a PyTorch memory snapshot, built as its pickle is read.
  *
  * Python would make an object of every frame of every event. Here a dict becomes a small struct as
- * soon as it is complete, a list of frames becomes a stack id, and the rest is forgotten. */
+ * soon as it is complete, a list of frames becomes a stack id, and the rest is discarded. */
 #ifndef KL_READ_SNAPSHOT_OBJECTS_H
 #define KL_READ_SNAPSHOT_OBJECTS_H
 
@@ -9,7 +9,7 @@
 #include "decoder/read/allocator_conf.h"
 #include "decoder/read/names.h"
 
-/* A tag, and below it 60 bits: a number, or the place of the thing in its list. */
+/* A tag, and below it 60 bits: a number, or the object's index in its list. */
 typedef uint64_t kl_value;
 
 enum kl_tag {
@@ -50,7 +50,7 @@ static inline uint64_t kl_payload(kl_value value, enum kl_tag tag)
     return kl_tag_of(value) == tag ? value & (((uint64_t)1 << KL_PAYLOAD_BITS) - 1) : 0;
 }
 
-/* The strings that mean something. Each is also its id in the dictionary. */
+/* The strings that the reader looks for. Each value is also the string's id in the dictionary. */
 enum kl_word {
     KL_WORD_FIRST_ACTION = 1, /* in the order of kl_allocator_op */
     KL_WORD_FREE = KL_WORD_FIRST_ACTION + KL_ALLOCATOR_OOM + 1,
@@ -147,8 +147,8 @@ typedef KL_LIST(kl_value) kl_values;
 
 struct kl_objects {
     struct kl_names *names;
-    const char *error; /* the first thing that no snapshot could hold */
-    uint64_t made;     /* how many parts so far */
+    const char *error; /* the first value that is invalid in a snapshot */
+    uint64_t made;     /* how many objects so far */
     unsigned likely_release;
     bool dropped_stacks; /* there were too many */
 

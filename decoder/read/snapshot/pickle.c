@@ -15,7 +15,7 @@ enum {
     MAX_STRING_BYTES = 1 << 20,
     MAX_WAITING = 1 << 26,  /* values that are in no container yet */
     MAX_MEMO = 1 << 29,     /* objects */
-    MAX_IDLE_OPS = 1 << 22, /* in a row, that complete no part of a snapshot */
+    MAX_IDLE_OPS = 1 << 22, /* in a row, that complete no object of a snapshot */
 };
 
 enum {
@@ -24,7 +24,7 @@ enum {
     MAX_MEMO_JUMP = 1 << 16,
 };
 
-/* Those that import, call or build an object. */
+/* The opcodes that import, call or build an object. */
 static const char code_opcodes[] = "cRbioPQ\x81\x82\x83\x84\x92\x93";
 
 struct origin {
@@ -148,7 +148,8 @@ static void push_string(struct machine *machine, uint64_t length)
         push(machine, kl_objects_string(machine->objects, (const char *)text, length));
 }
 
-/* A dict that refers to itself gets nothing: it is in the memo only once it is complete. */
+/* A dict that refers to itself gets no value there: a dict is in the memo only once it is
+ * complete. */
 static inline void replace(struct machine *machine, size_t place, kl_value value)
 {
     machine->stack.item[place] = value;
@@ -250,7 +251,8 @@ static void append(struct machine *machine, size_t count)
     deepen(machine, depth);
 }
 
-/* A batch holds a thousand items before another follows, so it completes any dict that matters. */
+/* pickle sets up to a thousand items per batch, so the first batch completes any dict that
+ * matters. */
 static void set_items(struct machine *machine, size_t count, bool is_batch)
 {
     if (count % 2)

@@ -32,14 +32,14 @@ struct snapshot_reader {
     unsigned stepping_device;
 
     enum stage stage;
-    unsigned device; /* while the opening state is given */
+    unsigned device; /* while the initial state is given */
     size_t next[KL_MAX_DEVICES];
     size_t next_step;
     uint64_t given;
     int64_t ns;
 };
 
-/* The text is only the latest that was set, and old snapshots have none. */
+/* The snapshot has only the latest text of the settings, and old snapshots have none. */
 static void read_settings(struct kl_trace *trace, const struct kl_objects *objects,
                           const struct kl_dict *root, struct kl_conf *conf, struct kl_arena *arena)
 {

@@ -16,7 +16,7 @@
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/site.h"
 
-/* Tensor-core kernels load through paths that patching does not see. */
+/* Tensor Core kernels load through paths that patching does not see. */
 #define MOST_PATCHED_TENSOR_SHARE 0.2
 #define PATCHED_SLOWDOWN 30
 
@@ -30,7 +30,7 @@ static struct {
     enum kl_pm_sampling sampling;
     uint64_t budget_ns;
 
-    /* Under the monitor's lock. */
+    /* Under the perfmon lock. */
     uint64_t spent_ns;
     uint32_t measurements;
     unsigned failures;
@@ -113,7 +113,7 @@ static void exclude(struct kl_candidate *configuration)
     pthread_mutex_unlock(&picker_lock);
 }
 
-/* Only missing values may be one kernel's doing. The profiler is then started afresh. */
+/* Missing values are the only failure that one kernel may cause. The profiler is then restarted. */
 static void fail(int result)
 {
     kl_range_profiler_close();
@@ -137,8 +137,8 @@ static void open_round(const void *context, unsigned device)
     }
 }
 
-/* Asked again under the monitor's lock, since another thread may have run the errand, or the
- * monitor have ended the round. */
+/* Asks the picker again under the perfmon lock, since another thread may have taken the action
+ * already, or the perfmon thread may have ended the round. */
 static enum kl_action next_action(void)
 {
     pthread_mutex_lock(&picker_lock);
@@ -150,7 +150,7 @@ static enum kl_action next_action(void)
     return atomic_load(&kl_counters_are_on) ? counters.held.action : KL_PASS;
 }
 
-/* While the GPU works off its queue, the job loses nothing. */
+/* The wait for the GPU to finish its queue costs the job nothing, and so is not counted. */
 static bool await_idle(const void *context)
 {
     uint64_t since_ns = now_ns();

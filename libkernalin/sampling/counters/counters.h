@@ -1,5 +1,5 @@
-/* Counters mode: holds a few of the host's launches, to rehearse them or to read their counters,
- * until the time allowed for that is spent. For the hooks, with kl_self.busy set. */
+/* Counters mode: holds a few of the host's launches, for a trial run or to read their counters,
+ * until KERNALIN_COUNTER_SECONDS is used up. For the hooks, with kl_self.busy set. */
 #ifndef KL_SAMPLING_COUNTERS_COUNTERS_H
 #define KL_SAMPLING_COUNTERS_COUNTERS_H
 
@@ -9,10 +9,11 @@
 /* When recording starts. */
 void kl_counters_open(const struct kl_config *config);
 
-/* From a hook, once there is a context and timeline mode has had its turn. */
+/* From a hook, once there is a context and timeline mode has tried to start. */
 void kl_counters_start_if_set(unsigned device);
 
-/* True if the launch is held. It then has the GPU to itself, and is not to pass the gate. */
+/* True if the launch is held. The launch then has the GPU to itself, and must not enter the
+ * gate. */
 bool kl_counters_hold(const struct kl_launch *launch);
 
 /* As soon as a held launch has returned. */

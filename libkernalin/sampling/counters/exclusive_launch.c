@@ -7,7 +7,7 @@
 #include "libkernalin/symbols.h"
 
 #define GATE_WAIT_NS (20 * KL_MS)
-/* The host may be this far ahead of the GPU. */
+/* The CPU may be this far ahead of the GPU. */
 #define IDLE_WAIT_NS (5 * KL_SECOND)
 #define TRIAL_RUN_WAIT_NS (1 * KL_SECOND)
 #define LONGEST_LAUNCH_NS 200000

@@ -5,14 +5,14 @@
 #include "libkernalin/host.h"
 #include "libkernalin/stacks/python.h"
 
-#define LEAST_NS 16000.0 /* a little under what the report judges */
-/* Of the GPU's time: for a shape to be worth a round, and to be taken along in one. */
+#define LEAST_NS 16000.0 /* a little under the shortest kernel that the report judges */
+/* Shares of the GPU's time: for a configuration to start a round, and to be included in one. */
 #define NEW_ROUND_SHARE 0.01
 #define LEAST_SHARE 0.002
 #define HEAVY_SHARE 0.02
-/* With no new kernel in this much work, the job's loop has come round. */
+/* With no new kernel in this much work, the job's loop has begun to repeat. */
 #define QUIET_WORK_NS (150.0 * KL_MS)
-/* A shape that is this slow to come back holds up the others no longer. */
+/* A round moves on to the next group after this long with no measurement. */
 #define GROUP_TIMEOUT_NS (2 * KL_SECOND)
 
 enum {
@@ -22,11 +22,12 @@ enum {
     MAX_ROUNDS_PER_CONFIGURATION = 3,
     QUIET_LAUNCHES = 2048,
     FEW_KERNELS = 8,
-    /* A benchmark launches one shape again and again, and may be over before it has any weight. */
+    /* A benchmark launches one configuration again and again, and may end before that has a large
+     * share of the GPU's time. */
     STREAK = 2,
-    PYTHON_STREAK = 8, /* an optimizer makes shorter ones */
+    PYTHON_STREAK = 8, /* an optimizer makes shorter streaks */
     STREAK_EXTRA_LAUNCHES = 16,
-    /* Where shapes keep changing, each must come back more often to be rehearsed. */
+    /* Where configurations keep changing, each must repeat more often to get a trial run. */
     TRIAL_RUNS_PER_EXTRA_LAUNCH = 256,
     DEVICE_SHIFT = 58,
 };
@@ -112,7 +113,8 @@ struct kl_candidate *kl_picker_count(const struct kl_record *launch)
     return configuration;
 }
 
-/* A launch costs 10 to 30 ms. A patched kernel counts the same each time. */
+/* Measuring a launch costs 10 to 30 ms. A patched kernel gives the same counts each time, so it is
+ * measured once. */
 static bool lacks(const struct kl_candidate *configuration, unsigned group)
 {
     bool takes_two = !picker->plan->group[group].patches && (configuration->is_heavy || group == 0);
@@ -126,7 +128,7 @@ static bool is_in_streak(const struct kl_candidate *configuration)
            picker->streak >= (kl_python_is_readable() ? PYTHON_STREAK : STREAK);
 }
 
-/* 0 if there is nothing to be learnt. */
+/* 0 if there is nothing left to measure. */
 static double share_to_measure(const struct kl_candidate *configuration)
 {
     bool lacks_any = !picker->plan;
@@ -202,7 +204,7 @@ void kl_picker_timed(struct kl_candidate *configuration, double ns)
     configuration->ns = ns;
 }
 
-/* The heaviest stay in the list, in order. */
+/* The configurations with the most GPU time stay in the list, in order. */
 static void offer(struct kl_candidate *configuration)
 {
     double share = share_to_measure(configuration);

@@ -1,9 +1,10 @@
-/* Chooses the launches whose counters are read. It only keeps books, under its caller's lock.
+/* Chooses the launches whose counters are read. It only keeps counts, under its caller's lock.
  *
- * A shape is a kernel with its grid, block, device and Python stack. One that comes back is first
- * rehearsed: run with the GPU to itself while its thread is held. That gives its length, and shows
- * that it waits for nothing later, which under the profiler would never come. The shapes that weigh
- * most are then measured in a round, one group after another, since changing the group is slow. */
+ * A launch configuration is a kernel with its grid, block, device and Python stack. One that
+ * repeats first gets a trial run: it is timed alone on the GPU while its thread waits. That gives
+ * its length, and shows that it does not wait for later work, which under the profiler would never
+ * come. The configurations with the most GPU time are then measured in a round, one metric group
+ * after another, since changing the group is slow. */
 #ifndef KL_SAMPLING_COUNTERS_LAUNCH_PICKER_H
 #define KL_SAMPLING_COUNTERS_LAUNCH_PICKER_H
 
@@ -14,11 +15,11 @@ struct kl_candidate {
     uint64_t launches;
     uint64_t last_seen; /* these two count all launches */
     uint64_t longest_gap;
-    double ns; /* 0 until it is rehearsed */
+    double ns; /* 0 until its trial run */
     bool is_excluded;
     bool is_heavy;
     uint8_t rounds;
-    uint8_t round; /* the latest that it was chosen for */
+    uint8_t round; /* the latest round that it was chosen for */
     uint8_t measured[KL_MAX_GROUPS];
 };
 
@@ -32,7 +33,7 @@ enum kl_action {
 
 bool kl_picker_open(void);
 
-/* NULL once there are too many shapes. */
+/* NULL once there are too many launch configurations. */
 struct kl_candidate *kl_picker_count(const struct kl_record *launch);
 
 /* `configuration` may be NULL. A measurement is of kl_picker_group. */

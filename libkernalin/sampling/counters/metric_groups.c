@@ -5,7 +5,8 @@
 
 struct metric {
     uint8_t counter;
-    /* Launches of one shape may differ in their data, so the terms of a ratio share a pass. */
+    /* Launches of one configuration may differ in their data, so the terms of a ratio share a
+     * pass. */
     bool joins_previous;
     const char *name;
     const char *other_name; /* on chips that lack the first */

@@ -18,13 +18,13 @@ struct kl_metric_group {
     struct kl_image config;
 };
 
-/* The first group holds the DRAM's traffic and the tensor cores' share. */
+/* The first group holds the DRAM traffic and the Tensor Cores' share. */
 struct kl_plan {
     size_t count;
     struct kl_metric_group group[KL_MAX_GROUPS];
 };
 
-/* What fits no group is left out. */
+/* Metrics that fit no group are left out. */
 void kl_plan_groups(const struct kl_chip *chip, struct kl_plan *plan);
 
 /* From CUPTI's unit to the trace's. */

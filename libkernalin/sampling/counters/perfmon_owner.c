@@ -45,9 +45,9 @@ static struct {
     bool has_had_round;
     const void *round_context;
     unsigned device;
-    uint64_t used_ns; /* when the round last was */
+    uint64_t used_ns; /* when the round was last used */
     enum kl_pm_sampling sampling;
-    uint64_t window_ns; /* when the next opens, or the open one closes */
+    uint64_t window_ns; /* when the next window opens, or the open one closes */
 } perfmon;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -58,8 +58,9 @@ static void yield_at_exit(void *unused)
     kl_perfmon_yield();
 }
 
-/* CUPTI registers exit handlers as it goes, which run before any of ours, and a call that is under
- * way meanwhile may never return. The exiting thread's own destructors run before them all. */
+/* CUPTI registers exit handlers as it goes, which run before any of ours, and a CUPTI call that is
+ * under way meanwhile may never return. The exiting thread's own destructors run before all
+ * handlers. */
 static void watch_for_exit(void)
 {
     static _Atomic bool is_watched;
@@ -145,7 +146,7 @@ void kl_perfmon_close_round(void)
     perfmon.round_context = NULL;
     if (!perfmon.has_had_round || perfmon.sampling == KL_PM_ALWAYS)
         perfmon.window_ns = kl_clock_ns(CLOCK_MONOTONIC) + AFTER_ROUND_NS;
-    if (!perfmon.has_had_round) /* for an exit on another thread than the first */
+    if (!perfmon.has_had_round) /* for an exit from a thread other than the main one */
         atexit(kl_perfmon_yield);
     perfmon.has_had_round = true;
     if (atomic_load(&kl_perfmon_is_running))
@@ -168,7 +169,8 @@ static void note_no_pm_samples(int result)
     kl_state_fact(KL_FACT_NOTE, note);
 }
 
-/* A refusal may pass, as when another rank had the same GPU, so the next window is still tried. */
+/* A failure may be temporary, as when another rank had the same GPU, so the next window is still
+ * tried. */
 static void turn_window(uint64_t now_ns)
 {
     perfmon.window_ns = now_ns + WINDOW_PERIOD_NS;
@@ -221,7 +223,7 @@ static void *run(void *unused)
     return unused;
 }
 
-/* With `for_good` it is not taken again. */
+/* With `for_good`, the performance monitor is not taken again. */
 static void release(bool for_good)
 {
     int saved_errno = errno;

@@ -1,7 +1,7 @@
-/* Who has the GPU's performance monitor: a round of the range profiler, a window of PM samples, or
- * nobody. A thread of its own opens the windows, and ends a round that has come to a halt.
+/* What owns the GPU's performance monitor: a round of the range profiler, a window of PM samples,
+ * or nothing. A background thread opens the windows, and ends a round that has stalled.
  *
- * Lock order: this, then the survey's or the timeline's. */
+ * Lock order: this, then the launch picker's or the timeline's. */
 #ifndef KL_SAMPLING_COUNTERS_PERFMON_OWNER_H
 #define KL_SAMPLING_COUNTERS_PERFMON_OWNER_H
 
@@ -11,7 +11,7 @@
 
 #include "libkernalin/config.h"
 
-/* Whether calls must pass the gate, and whether launches are still being surveyed. */
+/* Whether calls must pass the gate, and whether launches still go to the launch picker. */
 extern _Atomic bool kl_perfmon_is_running;
 extern _Atomic bool kl_counters_are_on;
 
@@ -21,7 +21,8 @@ void kl_perfmon_start(enum kl_pm_sampling sampling, unsigned device);
 /* Says on stderr and in the trace why there will be no counters. */
 void kl_perfmon_explain(const char *why);
 
-/* Takes the lock, unless another thread has it for long. A capture begins only under it. */
+/* Takes the lock, unless another thread holds it for too long. A capture begins only under the
+ * lock. */
 bool kl_perfmon_enter(void);
 void kl_perfmon_leave(void);
 

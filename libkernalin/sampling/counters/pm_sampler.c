@@ -7,7 +7,7 @@
 
 #define OF_PEAK ".avg.pct_of_peak_sustained_elapsed"
 #define INTERVAL_NS KL_MS
-/* Before the GA10x chips only cycles can set the pace, at about one a nanosecond. */
+/* Before the GA10x chips the interval can be given only in cycles, at about one per nanosecond. */
 #define INTERVAL_CYCLES (1 << 20)
 #define MAX_CLOCK_GAP_NS (5 * (int64_t)KL_SECOND)
 
@@ -28,7 +28,7 @@ static struct {
     unsigned device;
     uint64_t started_ns; /* on CUPTI's clock */
     bool has_offset;
-    uint64_t offset_ns; /* from a sample's clock to that one */
+    uint64_t offset_ns; /* from a sample's clock to CUPTI's */
 } sampler;
 
 static int prepare(unsigned device)
@@ -108,7 +108,8 @@ bool kl_pm_sampler_is_open(void)
     return sampler.object != NULL;
 }
 
-/* Some releases stamp samples by the GPU's own clock. The first then dates from the start. */
+/* Some releases stamp samples by the GPU's own clock. The first sample is then taken to end when
+ * sampling started. */
 static uint64_t on_cuptis_clock(const struct kl_cupti_sample_time *time)
 {
     if (!sampler.has_offset) {
@@ -119,7 +120,7 @@ static uint64_t on_cuptis_clock(const struct kl_cupti_sample_time *time)
     return time->start + sampler.offset_ns;
 }
 
-/* A window's first sample reaches back to no known time. */
+/* A window's first sample has no known start, and is dropped. */
 static void stage(size_t index, const struct kl_anchor *now, uint64_t cupti_ns)
 {
     struct kl_cupti_sample_time time = {KL_CUPTI_HEAD(kl_cupti_sample_time, end),

@@ -81,7 +81,7 @@ void *kl_profiler_open_host(const struct kl_chip *chip)
     return kl_profiler.open_host(&host) == 0 ? host.object : NULL;
 }
 
-/* All in one call, since each call opens a pass of its own. */
+/* Adds all the metrics in one call, since each call opens a pass of its own. */
 static bool build(void *host, const char *const *names, size_t count, struct kl_image *config)
 {
     struct kl_cupti_metrics metrics = {KL_CUPTI_HEAD(kl_cupti_metrics, count), host, names, count};

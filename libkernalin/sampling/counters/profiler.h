@@ -43,7 +43,7 @@ struct kl_image {
 
 bool kl_image_resize(struct kl_image *image, size_t bytes);
 
-/* NULL on failure. It evaluates any of the chip's metrics. */
+/* NULL on failure. The host object evaluates any of the chip's metrics. */
 void *kl_profiler_open_host(const struct kl_chip *chip);
 
 /* False, and `config` is as it was, unless the chip can count all of these in one pass. */

@@ -96,7 +96,7 @@ struct kl_cupti_enable {
     void *object;
 };
 
-/* The range profiler's results are only the first of these counts. */
+/* The range profiler fills in only the first of these counts. */
 struct kl_cupti_contents {
     struct kl_cupti_head head;
     const uint8_t *image;

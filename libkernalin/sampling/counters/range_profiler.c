@@ -3,7 +3,8 @@
 #include <math.h>
 
 enum {
-    /* With room for a second, a launch that slipped past our hooks is seen, not mistaken. */
+    /* With room for a second range, a launch that bypassed our hooks is detected, and not taken for
+     * ours. */
     MOST_RANGES = 2
 };
 
@@ -98,7 +99,8 @@ static int configure(void)
     return result ? result : kl_profiler.range_configure(&config);
 }
 
-/* With only a new configuration, every call succeeds and every value is NaN. */
+/* The profiler is enabled afresh: with only a new configuration, every call succeeds and every
+ * value is NaN. */
 static int select_group(const void *context, unsigned group)
 {
     const struct kl_metric_group *wanted = &profiler.plan.group[group];
@@ -141,7 +143,7 @@ int kl_range_profiler_end(double values[KL_MAX_GROUP_METRICS])
                                       group->count, values);
     for (size_t index = 0; result == 0 && index < group->count; index++)
         values[index] = kl_metric_value(group->name[index], values[index]);
-    /* The first is a time or a count of instructions. */
+    /* The first value is a time or a count of instructions, and so cannot be 0. */
     return result || (isfinite(values[0]) && values[0] > 0) ? result : KL_PROFILER_NO_VALUES;
 }
 

@@ -1,5 +1,6 @@
 /* Counts one group of metrics over one launch at a time. From kl_range_profiler_begin until
- * kl_range_profiler_close it holds the GPU's performance monitor. One thread at a time. */
+ * kl_range_profiler_close, the profiler holds the GPU's performance monitor. One thread at a
+ * time. */
 #ifndef KL_SAMPLING_COUNTERS_RANGE_PROFILER_H
 #define KL_SAMPLING_COUNTERS_RANGE_PROFILER_H
 

@@ -13,7 +13,7 @@
 
 #define PERIOD_NS (200 * KL_MS) /* GPM wants over 100 ms between samples */
 #define HOLD_WAIT_NS (2 * KL_SECOND)
-#define LOAD_WAIT_NS (30 * KL_SECOND) /* it is slow where many processes start together */
+#define LOAD_WAIT_NS (30 * KL_SECOND) /* loading is slow where many processes start together */
 
 static struct {
     _Atomic uint64_t wanted; /* a bit for each device, set after its uuid */
@@ -49,8 +49,8 @@ void kl_sampler_release(void)
     holds_lock = false;
 }
 
-/* While NVML starts it holds the driver's lock on initialization, and it never gives that back if
- * CUPTI attaches meanwhile. The host's next cuInit would then wait for ever. */
+/* While NVML starts it holds the driver's initialization lock, and it never releases that lock if
+ * CUPTI attaches meanwhile. The host's next cuInit would then hang. */
 bool kl_sampler_pause(void)
 {
     uint64_t until_ns = kl_clock_ns(CLOCK_MONOTONIC) + LOAD_WAIT_NS;
@@ -118,7 +118,8 @@ static bool load(void)
 {
     pthread_mutex_lock(&nvml_lock);
     const char *failure = atomic_load(&sampler.stopping) ? "the process ended" : kl_nvml_load();
-    /* Again, so that it also runs before the exit handlers that NVML has just registered. */
+    /* Registered again, so that `stop` also runs before the exit handlers that NVML has just
+     * registered. */
     if (!failure)
         atexit(stop);
     atomic_store(&sampler.is_loading, false);

@@ -1,4 +1,4 @@
-/* The thread that records counter samples of each device that the process uses. It is apart from
+/* The thread that records NVML samples of each device that the process uses. It is separate from
  * the compressor because an NVML call can block for a long time. */
 #ifndef KL_SAMPLING_NVML_SAMPLER_H
 #define KL_SAMPLING_NVML_SAMPLER_H
@@ -20,8 +20,8 @@ void kl_sampler_watch(unsigned device, const char uuid[KL_UUID_TEXT_BYTES]);
 void kl_sampler_hold(void);
 void kl_sampler_release(void);
 
-/* Around any call that may attach CUPTI: NVML is then not in use. False if it would not come to
- * rest. They nest. */
+/* Around any call that may attach CUPTI, to keep NVML out of use meanwhile. False if an NVML call
+ * did not return in time. Pauses nest. */
 bool kl_sampler_pause(void);
 void kl_sampler_resume(void);
 void kl_sampler_forget(void);

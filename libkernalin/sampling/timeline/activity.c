@@ -7,7 +7,8 @@
 #include "libkernalin/stacks/dictionary.h"
 
 enum {
-    /* CUPTI keeps one for each thread that launches. Only those that are used become resident. */
+    /* CUPTI keeps a buffer for each thread that launches. Only buffers that are used become
+     * resident. */
     BUFFERS = 128,
     BUFFER_BYTES = 512 << 10,
     KERNEL_SLOT_BITS = 14,
@@ -153,7 +154,8 @@ static void stage(const void *source, const struct clocks *clocks)
     kl_stage(KL_LOSS_CALLS, &record);
 }
 
-/* The closest of a few readings: losing the core between two would shift a whole buffer. */
+/* Takes the quickest of a few readings: being descheduled between two would shift a whole
+ * buffer. */
 static struct clocks read_clocks(const struct kl_cupti *cupti)
 {
     struct kl_anchor now = kl_clock_anchor();
@@ -185,7 +187,7 @@ static size_t oldest_full(void)
     return oldest;
 }
 
-/* CUPTI hands over more at once than staging holds. Our records are no larger than its own. */
+/* CUPTI hands over more at once than staging holds. Our records are no larger than CUPTI's. */
 static void wait_for_room(size_t bytes, unsigned *waits)
 {
     size_t blocks = kl_file.block_count / HOST_RESERVE_SHARE + bytes / KL_BLOCK_DATA_BYTES;

@@ -1,7 +1,7 @@
-/* The buffers that CUPTI fills, and their passage into the ring.
+/* The buffers that CUPTI fills, and the staging of their records.
  *
- * CUPTI calls the first two on any thread, even on one of the host's in the middle of a hook. So
- * they only hand buffers over. */
+ * CUPTI calls the first two functions on any thread, even on one of the host's in the middle of a
+ * hook. So they only hand buffers over. */
 #ifndef KL_SAMPLING_TIMELINE_ACTIVITY_H
 #define KL_SAMPLING_TIMELINE_ACTIVITY_H
 

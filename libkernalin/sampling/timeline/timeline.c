@@ -19,7 +19,7 @@
 
 #define DRAIN_PERIOD_NS (10 * KL_MS)
 #define FLUSH_PERIOD_NS (100 * KL_MS)
-/* After the switch, for the GPU to finish what was launched before it. */
+/* After timeline mode ends, the time for the GPU to finish what was launched before. */
 #define LINGER_NS (1 * KL_SECOND)
 /* A CUPTI that hangs must not hang the host with it. */
 #define LOCK_WAIT_NS (10 * KL_SECOND)
@@ -44,7 +44,7 @@ static struct {
     void *subscriber;
     bool is_on;
     bool is_paused;
-    bool is_retrying; /* to stop */
+    bool is_retrying; /* a stop has to be tried again */
     bool has_buffers; /* CUPTI still hands them to us */
     bool is_exiting;
     uint64_t until_ns;
@@ -127,7 +127,7 @@ static bool hold_graphs(void)
     return kl_gate_close(&kl_graph_gate, GRAPH_WAIT_NS);
 }
 
-/* Only while graphs are held. */
+/* Only while graph calls are held at their gate. */
 static void disable_records(void)
 {
     for (size_t index = 0; index < sizeof kinds / sizeof *kinds; index++)
@@ -142,7 +142,7 @@ static void detach(bool holds_graphs)
     kl_gate_open(&kl_graph_gate);
 }
 
-/* The subscription comes first: a refusal is how CUPTI says that another tool has it. */
+/* The subscription comes first: its failure is how CUPTI says that another tool is attached. */
 static enum kl_answer attach(void)
 {
     const struct kl_cupti *cupti = &timeline.cupti;
@@ -204,7 +204,7 @@ static bool hand_over(const char *why)
     return was_on && may_stage;
 }
 
-/* Registered after the driver's own handlers, so it runs before them. */
+/* Registered after the driver's own exit handlers, so that this runs before them. */
 static void finish(void)
 {
     if (!kl_file_is_mine() || kl_self.calls_cupti || !enter())
@@ -289,7 +289,8 @@ static void pause_briefly(void)
     nanosleep(&(struct timespec){.tv_nsec = DRAIN_PERIOD_NS}, NULL);
 }
 
-/* With a request it also makes the start, which is too slow for the compressor. */
+/* For a `kernalin timeline` request this thread also starts CUPTI, which is too slow for the
+ * compressor. */
 static void *run(void *unused)
 {
     uint64_t request = atomic_load(&timeline.request);

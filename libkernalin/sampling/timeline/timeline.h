@@ -1,13 +1,13 @@
 /* Timeline mode: turns CUPTI's activity records on and off, and gives CUPTI up to any other tool.
  *
- * Once another tool has asked for CUPTI it is that tool's for good. It may keep its callbacks and
- * its clock between sessions, and taking them back could spoil its next one. */
+ * Once another tool has asked for CUPTI, we never attach again. That tool may keep its callbacks
+ * and its clock between sessions, and taking them back could spoil its next session. */
 #ifndef KL_SAMPLING_TIMELINE_TIMELINE_H
 #define KL_SAMPLING_TIMELINE_TIMELINE_H
 
 #include <stdbool.h>
 
-/* When recording starts: whether KERNALIN_MODE asks for it. */
+/* When recording starts: whether KERNALIN_MODE asks for a timeline. */
 void kl_timeline_open(bool wanted);
 
 /* From a hook, once there is a context. */

@@ -8,14 +8,16 @@ enum {
     WAYS = 4,
     LEAST_WEIGHT_US = 3, /* one tiny kernel in 830 */
     MOST_WEIGHT_US = KL_TIMING_GAP_US / 2,
-    /* A new shape has the most weight until it has this many samples. A job whose shapes never
-     * repeat would then pay on every other call, so such samples are rationed. */
+    /* A new configuration has the most weight until it has this many samples. A job whose
+     * configurations never repeat would then have every other call timed, so such samples are
+     * rate-limited. */
     FIRST_SAMPLES = 3,
     NOVEL_BURST = 4096,
     NOVEL_PERIOD_MS = 10,
     RATIONED_WEIGHT_US = 10,
     LEAST_TIMED_BYTES = 256 << 10,
-    /* By then the heavy shapes are well known, and are timed a quarter as often. */
+    /* After this many samples the long configurations are well known, and are timed a quarter as
+     * often. */
     STEADY_SAMPLES = 1024,
     STEADY_SHIFT = 2,
 
@@ -28,7 +30,7 @@ enum {
 
 static struct {
     _Atomic uint32_t novel_weight_us;
-    _Atomic uint32_t repeat_samples; /* up to SETTLING_SAMPLES */
+    _Atomic uint32_t repeat_samples; /* up to STEADY_SAMPLES */
     _Atomic uint64_t ration_ms; /* the clock, plus a period for each sample taken ahead of it */
     _Alignas(64) _Atomic uint32_t entry[SETS][WAYS];
 } configurations;
@@ -47,7 +49,7 @@ static inline bool can_be_timed(const struct kl_record *call)
     return call->flags & KL_ASYNC && call->field[KL_BYTES] >= LEAST_TIMED_BYTES;
 }
 
-/* Native stacks are sampled, and would split one shape into many. */
+/* Native stacks are sampled, and would split one configuration into many. */
 static inline uint64_t configuration_of(const struct kl_record *call)
 {
     uint64_t what = call->kind <= KL_GRAPH ? call->field[KL_LAUNCH_KERNEL] : call->kind;

@@ -1,9 +1,9 @@
 /* How likely each call is to be timed. Any thread; a lost update costs only a sample.
  *
- * A shape is a kernel with its grid, block and Python stack, a graph, or a copy's size. It is timed
- * in proportion to how long it has taken so far. So samples go where the GPU's time goes, and cost
- * a fixed small part of it. The choice never depends on the call itself, only on its shape, which
- * keeps each shape's mean unbiased. */
+ * A configuration is a kernel with its grid, block and Python stack, a graph, or a copy's size.
+ * Each is timed in proportion to how long it has taken so far. So samples go where the GPU's time
+ * goes, and cost a fixed small part of that time. The choice depends only on the configuration,
+ * never on the single call, which keeps each configuration's mean unbiased. */
 #ifndef KL_SAMPLING_TIMING_SAMPLE_RATES_H
 #define KL_SAMPLING_TIMING_SAMPLE_RATES_H
 
@@ -21,7 +21,7 @@ void kl_sample_rate_prefetch(const struct kl_record *call);
 /* 0 for a call that is never timed. */
 uint32_t kl_sample_rate_weight_us(const struct kl_record *call);
 
-/* Returns the shape, to be given its result later. */
+/* Returns the configuration, to be passed to kl_sample_rate_learn later. */
 uint64_t kl_sample_rate_count_sample(const struct kl_record *call);
 void kl_sample_rate_learn(uint64_t configuration, uint64_t elapsed_ns);
 

@@ -10,8 +10,8 @@
 #include "libkernalin/stacks/python.h"
 #include "libkernalin/symbols.h"
 
-/* With an idle GPU, whatever the host does between the two events is timed as well. Beyond the call
- * itself that is a few microseconds, unless the thread lost its core. */
+/* With an idle GPU, whatever the CPU does between the two events is timed as well. Beyond the call
+ * itself that is a few microseconds, unless the thread was descheduled. */
 #define MAX_OVERHANG_TICKS 100000
 
 enum {
@@ -20,7 +20,7 @@ enum {
     /* Events are never destroyed, since their context may be gone. */
     MAX_EVENTS = 2 * PAIRS * 2 * CONTEXTS,
     COLLECTED_AT_ONCE = 4,
-    /* Shapes stay new while none can be timed, and would be tried on every other call. */
+    /* Configurations stay new while none can be timed, and would be tried on every other call. */
     BACK_OFF_US = 32 * KL_TIMING_GAP_US,
 };
 
@@ -31,7 +31,7 @@ struct pair {
     struct kl_record timing;
 };
 
-/* One context's events. A thread that finds it taken does without its sample. */
+/* One context's events. A thread that finds them in use skips its sample. */
 struct kl_stopwatch {
     _Atomic bool taken;
     const void *context;
@@ -127,8 +127,8 @@ static void adopt(struct kl_stopwatch *stopwatch, const void *context, uint64_t 
     }
 }
 
-/* An event is touched only while its own context is current, and none has ended since it was made.
- */
+/* An event is touched only while its own context is current, and only if no context has ended since
+ * the event was made. */
 static struct kl_stopwatch *take_stopwatch(void)
 {
     const void *context = NULL;
@@ -246,7 +246,7 @@ static void describe(struct kl_record *record, const struct kl_record *call, boo
     memcpy(record->field, call->field, sizeof(uint64_t) * call->field_count);
 }
 
-/* An event that a capture may have taken in is never asked about. */
+/* An event that may have been captured into a graph is never queried. */
 __attribute__((cold, noinline)) void kl_timing_end(struct kl_stopwatch *stopwatch,
                                                    const struct kl_record *call)
 {
@@ -266,7 +266,7 @@ __attribute__((cold, noinline)) void kl_timing_end(struct kl_stopwatch *stopwatc
     stopwatch->pending += was_queued || overhang_ticks <= MAX_OVERHANG_TICKS;
 }
 
-/* False if it is not ready. */
+/* False if the pair's result is not ready. */
 static bool collect_one(struct pair *pair)
 {
     float elapsed_ms = 0;
