@@ -59,7 +59,7 @@ static bool open_recording(void)
         if (kl_compressor_start())
             return true;
     }
-    kl_say("not recording: no memory or thread is to be had for the recorder (%s)",
+    kl_say("not recording: the recorder could not allocate memory or start a thread (%s)",
            strerror(errno));
     kl_session_abandon();
     return false;

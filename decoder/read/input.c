@@ -91,7 +91,7 @@ int kl_input_open(const char *path, struct kl_arena *arena, const char **error)
         return -1;
     }
     if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) {
-        *error = "is not a regular file; save it to one first";
+        *error = "is not a regular file; save the data to a file first";
         close(fd);
         return -1;
     }
@@ -112,12 +112,10 @@ const char *kl_input_explain(int fd)
                "copy it again";
     if (strncmp(start, KL_FILE_MAGIC, sizeof KL_FILE_MAGIC - 1) == 0)
         return "is a Kernalin trace whose header is cut off or damaged, with nothing readable "
-               "after "
-               "it; copy it again";
+               "after it; copy it again";
     if (strncmp(start, "PK\3\4", 4) == 0)
         return "is a zip archive, such as torch.save() writes; give a Kernalin trace, or a "
-               "snapshot "
-               "from torch.cuda.memory._dump_snapshot()";
+               "snapshot from torch.cuda.memory._dump_snapshot()";
     if (strncmp(start, "\xff\xfe", 2) == 0 || strncmp(start, "\xfe\xff", 2) == 0)
         return "is UTF-16 text; if it is a torch.profiler trace, save it as UTF-8";
     return "is not a Kernalin trace, a PyTorch memory snapshot or a torch.profiler trace; give a "

@@ -9,7 +9,7 @@ struct kl_lack kl_lack_of(const struct kl_source *source, unsigned capabilities)
         if (source->lacks[index].capability & missing)
             return source->lacks[index];
     }
-    return (struct kl_lack){.reason = missing ? "this kind of file does not record it; record the "
-                                                "job with `kernalin run`"
-                                              : NULL};
+    const char *reason = "this kind of file lacks the events needed; record the job with "
+                         "`kernalin run`";
+    return (struct kl_lack){.reason = missing ? reason : NULL};
 }

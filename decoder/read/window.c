@@ -152,10 +152,10 @@ const char *kl_against_window(const struct kl_trace *trace, struct kl_arena *are
     if (is_by_steps && !state->steps)
         return "shows no optimizer steps; give times with --from and --to";
     if (is_by_steps && state->first_step > state->window.last_step && state->window.last_step)
-        return kl_format(arena, "begins at step %llu; give later ones",
+        return kl_format(arena, "begins at step %llu; give later steps",
                          (unsigned long long)state->first_step);
     if (is_by_steps)
-        return kl_format(arena, "holds steps %llu to %llu; give some of those",
+        return kl_format(arena, "holds steps %llu to %llu; give steps in that range",
                          (unsigned long long)state->first_step, (unsigned long long)state->steps);
     if (!kl_has(trace, KL_TIMES))
         return "has no times; leave --from and --to out";

@@ -11,8 +11,7 @@ enum {
 const char *kl_against_replay(const struct kl_trace *trace, const struct kl_device_memory *memory)
 {
     if (!kl_has(trace, KL_ALLOCATOR_EVENTS))
-        return "a profile does not show the allocator's segments; record the job with `kernalin "
-               "run`";
+        return kl_lack_of(&trace->source, KL_ALLOCATOR_EVENTS).reason;
     if (kl_bypasses_cache(&trace->names))
         return "this allocator backend does not show its segments; use backend:native to see them";
     if (memory->cache.reports_only)
@@ -20,13 +19,14 @@ const char *kl_against_replay(const struct kl_trace *trace, const struct kl_devi
     if (memory->script.requests)
         return NULL;
     if (kl_has(trace, KL_FINAL_SEGMENTS))
-        return "the snapshot has no events; call torch.cuda.memory._record_memory_history() before "
-               "the work that it should cover";
+        return "the file has no allocator events; call torch.cuda.memory._record_memory_history() "
+               "before the code that you want recorded";
     if (memory->cache.was_ever_invalid)
         return "allocator events are missing; record again, with a larger KERNALIN_RING_SIZE if "
                "they were lost";
-    return memory->script.has_begun ? "the part of the run that the trace holds allocates nothing"
-                                    : "the job did not use PyTorch's caching allocator";
+    return memory->script.has_begun
+               ? "the job allocated nothing in the part of the run that the trace holds"
+               : "the job did not use PyTorch's caching allocator";
 }
 
 /* The segments show whether expandable_segments took effect, whatever the settings say. */
@@ -37,13 +37,14 @@ static void check_expandable(struct kl_whatif *whatif)
     if (!script->changes_settings && script->peak_reserved_bytes && script->pools.count == 1)
         whatif->recorded_conf.expandable = whatif->memory->cache.expandable;
     if (whatif->trace->ran_on_windows)
-        whatif->against_expandable = "PyTorch does not support it on Windows";
+        whatif->against_expandable = "PyTorch does not support this setting on Windows";
     else if (was_asked && !whatif->recorded_conf.expandable)
-        whatif->against_expandable = "it is set already, but this build ignored it";
+        whatif->against_expandable = "already set, but ignored by this PyTorch build";
     else if (whatif->memory->process->uses_legacy_ipc && !was_asked)
-        whatif->against_expandable = "this job shares memory through CUDA IPC, which it can break";
+        whatif->against_expandable =
+            "this job shares memory through CUDA IPC, which this setting can break";
     else if (kl_fact(&whatif->trace->names, KL_FACT_MEMORY_SAVER) && !was_asked)
-        whatif->against_expandable = "torch_memory_saver refuses it";
+        whatif->against_expandable = "torch_memory_saver rejects this setting";
 }
 
 static void try_baseline(struct kl_whatif *whatif, unsigned release, uint64_t limit_bytes)
@@ -118,8 +119,8 @@ const char *kl_prepare(const struct kl_whatif *whatif, const char *text,
     const char *error = kl_conf_apply(&prediction->conf, text, whatif->memory->process->release,
                                       false, whatif->arena);
     if (!error && prediction->conf.async_backend)
-        error = "backend:cudaMallocAsync hands memory to the driver's own pools, which cannot be "
-                "replayed; try it in a run";
+        error = "backend:cudaMallocAsync uses the driver's own memory pools, which cannot be "
+                "replayed; rerun the job to try that backend";
     prediction->is_recorded = lay_out_alike(&prediction->conf, &whatif->recorded_conf);
     prediction->ruled_out = prediction->conf.expandable ? whatif->against_expandable : NULL;
     return error;

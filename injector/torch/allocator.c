@@ -48,7 +48,7 @@ static struct {
     bool is_native;
     _Atomic bool is_set_up;        /* it is known how the allocator will be followed */
     _Atomic uint32_t announced_in; /* the session generation */
-} found = {.why_no_tracker = "its allocator was in use before it could be found",
+} found = {.why_no_tracker = "the allocator was in use before Kernalin could attach",
            .is_native = true};
 
 #define ORIGINAL(method, type) ((type)found.original[found.slot[method]])
@@ -194,14 +194,14 @@ static void examine(_Atomic(struct allocator *) *pointer)
     if (!found.is_native)
         return;
     if (!kl_find_slots(atomic_load(&allocator->vtable), found.slot))
-        found.why_no_tracker = "its allocator's layout failed a cross-check";
+        found.why_no_tracker = "the allocator's layout failed a cross-check";
     else if (found.slot[KL_METHOD_INIT] == KL_NO_SLOT ||
              found.slot[KL_METHOD_INITIALIZED] == KL_NO_SLOT)
         found.why_no_tracker = "libc10_cuda.so has been stripped of its symbols";
     else
         wrap(allocator);
     if (found.original && found.slot[KL_METHOD_ATTACH] == KL_NO_SLOT)
-        found.why_no_tracker = "it is older than 2.2";
+        found.why_no_tracker = "this PyTorch is older than 2.2";
 }
 
 static void state_route(void)

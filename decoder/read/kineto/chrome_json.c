@@ -124,7 +124,8 @@ static int on_string(void *context, const unsigned char *text, size_t length)
 static int may_go_deeper(struct parser *parser)
 {
     if (parser->depth >= MAX_DEPTH)
-        parser->outcome.exceeded_limit = "is nested more than 256 levels deep, which no profile is";
+        parser->outcome.exceeded_limit =
+            "is nested more than 256 levels deep, so it is not a valid profile";
     return !parser->outcome.exceeded_limit;
 }
 
@@ -240,7 +241,7 @@ struct kl_chrome_outcome kl_chrome_read(const char *path, kl_chrome_taker *take,
         parser.idle_bytes += (uint64_t)count;
         if (parser.idle_bytes > MAX_IDLE_BYTES)
             parser.outcome.exceeded_limit =
-                "has 16 MiB in a row with no event, which no profile has";
+                "has 16 MiB in a row with no event, so it is not a valid profile";
         if (done > MAX_BYTES)
             parser.outcome.exceeded_limit = "is over 64 GiB unpacked, the most that is read";
     }

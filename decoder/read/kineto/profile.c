@@ -244,16 +244,16 @@ const struct kl_reader kl_profile_reader = {
             .title = "A torch.profiler trace",
             .capabilities = KL_DRIVER_CALLS | KL_TIMES | KL_EXACT_GPU_TIMES,
             .lacks =
-                {{KL_ALLOCATOR_EVENTS,
-                  "a profile does not show whose memory it is; record the job with `kernalin run`"},
+                {{KL_ALLOCATOR_EVENTS, "a profile does not show the allocator's segments and "
+                                       "blocks; record the job with `kernalin run`"},
                  {KL_ENDING,
                   "a profile does not show how a rank ended; record the job with `kernalin run`"}},
             .is_from_pytorch = true,
             .profiles_operators = true,
             .times_steps_on_cpu = true,
             .if_damaged = "part of the profile is missing; export or copy it again",
-            .if_too_short = "the profile has no whole step with its GPU work; profile several, "
-                            "with ProfilerActivity.CUDA",
+            .if_too_short = "the profile has no whole step with its GPU work; profile several "
+                            "steps, with ProfilerActivity.CUDA",
             .if_no_gpu_work = "The profile has no GPU work; profile with ProfilerActivity.CUDA.",
         },
     .recognizes = is_json,

@@ -185,9 +185,9 @@ static const char *open_ring(struct kl_trace *trace, int fd, const char *path,
     reader->chunks = (struct kl_chunks){.fd = reader->fd, .last_number = UINT64_MAX};
     trace->has_header = kl_read_header(reader->fd, &reader->header, &trace->header_was_mended);
     if (trace->has_header && reader->header.identity.version > KL_FORMAT_VERSION)
-        return kl_format(arena,
-                         "has format version %u, and this kernalin reads up to %u; upgrade it",
-                         reader->header.identity.version, KL_FORMAT_VERSION);
+        return kl_format(
+            arena, "has format version %u, and this kernalin reads up to %u; upgrade kernalin",
+            reader->header.identity.version, KL_FORMAT_VERSION);
     if (trace->has_header)
         take_header(trace);
     else
@@ -350,7 +350,7 @@ static void describe_damage(const struct kl_trace *trace, struct kl_arena *arena
         *KL_PUSH(sentences) =
             "The file's header is damaged: its process and its last events are unknown.";
     if (trace->header_was_mended)
-        *KL_PUSH(sentences) = "The file's header is damaged, but nothing was lost by it.";
+        *KL_PUSH(sentences) = "The file's header is damaged, but nothing was lost.";
     if (trace->unreadable_chunks)
         *KL_PUSH(sentences) =
             kl_format(arena, "%s chunk%s %s; the rest was read.",

@@ -140,7 +140,7 @@ static void push_float(struct machine *machine)
 static void push_string(struct machine *machine, uint64_t length)
 {
     if (length > MAX_STRING_BYTES) {
-        fail(machine, "holds a string past the limit of 1 MiB, so it is no memory snapshot");
+        fail(machine, "holds a string past the limit of 1 MiB, so it is not a memory snapshot");
         return;
     }
     const uint8_t *text = take(machine, length);
@@ -188,7 +188,7 @@ static inline void recall(struct machine *machine, uint64_t id)
 
 static void too_deep(struct machine *machine)
 {
-    fail(machine, "is nested past the limit of 64 levels, so it is no memory snapshot");
+    fail(machine, "is nested past the limit of 64 levels, so it is not a memory snapshot");
 }
 
 static void open_mark(struct machine *machine)
@@ -343,8 +343,8 @@ static void run(struct machine *machine)
                 return;
         }
         if (machine->objects->made == made)
-            fail(machine, "is a pickle, but no PyTorch memory snapshot: four million operations "
-                          "in a row made no part of one");
+            fail(machine, "is a pickle, but not a PyTorch memory snapshot: four million operations "
+                          "in a row held no snapshot data");
     }
 }
 

@@ -141,7 +141,7 @@ static const char *assemble(struct kl_trace *trace, struct kl_objects *objects, 
     kl_values segments = kl_items_of(objects, listed);
     if (kl_tag_of(listed) != KL_TAG_LIST || !are_all(segments, KL_TAG_SEGMENT) ||
         (!root.count && !segments.count))
-        return "is a pickle, but no PyTorch memory snapshot; give a file that "
+        return "is a pickle, but not a PyTorch memory snapshot; give a file that "
                "torch.cuda.memory._dump_snapshot() wrote";
     for (size_t index = 0; index < objects->segments.count; index++) {
         if (objects->segments.item[index].device >= KL_MAX_DEVICES)

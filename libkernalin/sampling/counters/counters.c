@@ -65,7 +65,7 @@ void kl_counters_start_if_set(unsigned device)
     if (!atomic_exchange(&counters.is_set, false))
         return;
     if (!kl_timeline_is_on())
-        kl_state_fact(KL_FACT_COUNTERS, "they need timeline mode, which did not start");
+        kl_state_fact(KL_FACT_COUNTERS, "counters mode needs timeline mode, which did not start");
     else if (!kl_picker_open())
         kl_perfmon_explain(kl_profiler_error_text(KL_PROFILER_NO_MEMORY));
     else
@@ -156,8 +156,9 @@ static bool await_idle(const void *context)
     uint64_t since_ns = now_ns();
     uint64_t since_ticks = kl_ticks();
     if (!kl_await_idle(context)) {
-        kl_state_fact(KL_FACT_NOTE, "some kernels have no counters, since the GPU would not fall "
-                                    "idle before them");
+        kl_state_fact(
+            KL_FACT_NOTE,
+            "some kernels have no counters, since the GPU did not go idle before their launch");
         exclude(counters.held.configuration);
         return false;
     }
@@ -202,11 +203,10 @@ static void stop_if_spent(void)
     close_round();
     if (!atomic_exchange(&kl_counters_are_on, false))
         return;
-    snprintf(note, sizeof note, "counters were read for %u launches, and then %s",
-             counters.measurements,
+    snprintf(note, sizeof note, "counters were read for %u launches, %s", counters.measurements,
              counters.spent_ns < counters.budget_ns
-                 ? "no more are kept"
-                 : "their time was spent; KERNALIN_COUNTER_SECONDS allows more");
+                 ? "the most that a trace keeps"
+                 : "which used up the time allowed; raise KERNALIN_COUNTER_SECONDS for more");
     kl_state_fact(KL_FACT_NOTE, note);
 }
 
@@ -252,8 +252,9 @@ static void end_trial_run(const struct kl_launch *launch, bool has_run)
 {
     double ns = kl_trial_run_end(launch->record.field[KL_STREAM]);
     if (ns <= 0)
-        kl_state_fact(KL_FACT_NOTE, "some kernels have no counters, since they did not end by "
-                                    "themselves within a second");
+        kl_state_fact(
+            KL_FACT_NOTE,
+            "some kernels have no counters, since their trial run did not finish within a second");
     pthread_mutex_lock(&picker_lock);
     counters.held.configuration->is_excluded = ns <= 0 || !has_run;
     kl_picker_timed(counters.held.configuration, ns);

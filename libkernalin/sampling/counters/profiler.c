@@ -43,24 +43,25 @@ const char *kl_profiler_error_text(int result)
     static char text[160];
     switch (result) {
     case KL_PROFILER_TOO_OLD:
-        return "they need CUPTI and a driver of CUDA 12.6.2 or later";
+        return "counters need CUPTI and a driver of CUDA 12.6.2 or later";
     case KL_PROFILER_NO_VALUES:
-        return "CUPTI gave no values, as one of CUDA 12 does on a driver of CUDA 13; use a CUPTI "
-               "or a PyTorch built for the driver's CUDA, or see whether `ncu` gets any";
+        return "CUPTI gave no values, as happens with CUDA 12's CUPTI on a CUDA 13 driver; use a "
+               "CUPTI or a PyTorch built for the driver's CUDA, or check that `ncu` works";
     case KL_PROFILER_NO_MEMORY:
-        return "the host is out of memory";
+        return "the process is out of CPU memory";
     case KL_CUPTI_NOT_PERMITTED:
-        return "the driver keeps them for administrators; run as root or with CAP_SYS_ADMIN, or "
-               "load the nvidia module with NVreg_RestrictProfilingToAdminUsers=0";
+        return "the driver restricts counters to administrators; run as root or with "
+               "CAP_SYS_ADMIN, or load the nvidia module with "
+               "NVreg_RestrictProfilingToAdminUsers=0";
     case KL_CUPTI_VIRTUAL_NOT_PERMITTED:
-        return "this virtual GPU may not read them; have profiling enabled for it on its host";
+        return "this virtual GPU may not read counters; have profiling enabled on its host machine";
     case KL_CUPTI_HARDWARE_BUSY:
-        return "DCGM or another profiler holds them; run `dcgmi profile --pause`, or end that "
-               "profiler";
+        return "DCGM or another profiler is using the counters; run `dcgmi profile --pause`, or "
+               "stop that profiler";
     default:
         snprintf(text, sizeof text,
-                 "CUPTI refused with error %d; they need a whole GPU, without MPS, and no DCGM or "
-                 "other profiler on it",
+                 "CUPTI failed with error %d; counters need a whole GPU, with no MPS, DCGM or "
+                 "other profiler",
                  result);
         return text;
     }

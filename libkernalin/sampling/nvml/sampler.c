@@ -89,7 +89,7 @@ static void stop(void)
 static void note_no_samples(const char *why)
 {
     char note[128];
-    snprintf(note, sizeof note, "no GPU counter samples: %s", why);
+    snprintf(note, sizeof note, "no NVML samples: %s", why);
     kl_state_fact(KL_FACT_NOTE, note);
 }
 
@@ -97,7 +97,7 @@ static void sample(unsigned index)
 {
     struct kl_nvml_device *device = &sampler.device[index];
     if (!(sampler.opened >> index & 1) && !kl_nvml_open(device, sampler.uuid[index]))
-        note_no_samples("NVML does not know the device");
+        note_no_samples("NVML does not list this GPU");
     sampler.opened |= 1ULL << index;
     if (!device->handle)
         return;

@@ -325,11 +325,11 @@ void kl_timeline_open(bool wanted)
 static const char *failure_text(enum kl_answer result)
 {
     if (result == KL_ANSWER_TAKEN)
-        return "no timeline mode: another tool has CUPTI; run the job without it";
+        return "no timeline mode: another tool is using CUPTI; run the job without that tool";
     if (result == KL_ANSWER_NO_LIBRARY)
         return "no timeline mode: no libcupti of CUDA 12 or later was found; add its folder to "
                "LD_LIBRARY_PATH";
-    return "no timeline mode: CUPTI would not start; it must not be newer than the driver";
+    return "no timeline mode: CUPTI did not start; libcupti must not be newer than the driver";
 }
 
 void kl_timeline_start_if_set(void)
