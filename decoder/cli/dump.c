@@ -58,7 +58,7 @@ static bool dump_all(struct kl_traces *traces, struct kl_event_writer writer, si
         }
         kl_trace_limit(trace, traces->window);
         dump_trace(path, trace, writer, last);
-        error = kl_against_window(trace, &traces->arena);
+        error = kl_why_window_is_empty(trace, &traces->arena);
         if (error)
             kl_complain("%s: %s", path, error);
         kl_trace_close(trace);

@@ -43,7 +43,7 @@ static bool finish(struct kl_export *request, struct kl_output *output, bool kee
 static bool write_snapshot(struct kl_export *request, const char *path, struct kl_model *model)
 {
     struct kl_output output;
-    const char *obstacle = kl_against_snapshot(model);
+    const char *obstacle = kl_why_no_snapshot(model);
     if (obstacle)
         kl_complain("%s: cannot be written as a snapshot: %s", path, obstacle);
     if (obstacle || !kl_output_open(&output, target_of(request, path, ".pickle"), &request->traces))

@@ -276,7 +276,7 @@ void kl_memory_resume(struct kl_builder *builder, struct kl_device_builder *devi
     if (!device->memory.cache.valid)
         return;
     kl_cache_end_state(&device->memory.cache, ns);
-    kl_cache_mark(&device->memory.cache, KL_AT_OPENING, &now);
+    kl_cache_mark(&device->memory.cache, KL_AT_WINDOW_START, &now);
     kl_growth_restart(&device->memory.growth);
     if (!device->memory.cache.moment[KL_AT_PEAK].ordinal && kl_held_bytes(&device->memory)) {
         device->memory.peak_held_bytes = kl_held_bytes(&device->memory);

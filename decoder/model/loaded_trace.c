@@ -11,7 +11,7 @@ const char *kl_load_trace(struct kl_loaded_trace *loaded, const char *path, stru
     loaded->sites = kl_sites_new(loaded->trace, options.symbols, arena);
     options.sites = &loaded->sites;
     loaded->model = kl_model_build(loaded->trace, options);
-    error = kl_against_window(loaded->trace, arena);
+    error = kl_why_window_is_empty(loaded->trace, arena);
     if (error)
         kl_unload_trace(loaded);
     return error;

@@ -143,7 +143,7 @@ bool kl_window_next(struct kl_trace *trace, struct kl_event *event)
     }
 }
 
-const char *kl_against_window(const struct kl_trace *trace, struct kl_arena *arena)
+const char *kl_why_window_is_empty(const struct kl_trace *trace, struct kl_arena *arena)
 {
     const struct kl_windowing *state = trace->windowing;
     bool is_by_steps = state && (state->window.first_step || state->window.last_step);

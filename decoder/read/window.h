@@ -24,7 +24,7 @@ void kl_trace_limit(struct kl_trace *trace, struct kl_window window);
 
 /* Once the trace has been read: why the window held nothing, to follow the path in a sentence; or
  * NULL. */
-const char *kl_against_window(const struct kl_trace *trace, struct kl_arena *arena);
+const char *kl_why_window_is_empty(const struct kl_trace *trace, struct kl_arena *arena);
 
 /* For trace.c. */
 bool kl_window_next(struct kl_trace *trace, struct kl_event *event);

@@ -66,31 +66,34 @@ static inline struct kl_bin *kl_bin_of(struct kl_allocator *allocator, uint32_t 
 }
 
 /* NULL on an OOM. */
-struct kl_piece *kl_allocate(struct kl_allocator *allocator, uint32_t lane, uint64_t requested);
-void kl_release(struct kl_allocator *allocator, struct kl_piece *block);
+struct kl_replay_block *kl_allocate(struct kl_allocator *allocator, uint32_t lane,
+                                    uint64_t requested);
+void kl_release(struct kl_allocator *allocator, struct kl_replay_block *block);
 
 /* Takes just this range if it is free, and else the best fit, but never asks the driver. */
-struct kl_piece *kl_restore(struct kl_allocator *allocator, uint32_t lane, struct kl_extent wanted);
+struct kl_replay_block *kl_restore(struct kl_allocator *allocator, uint32_t lane,
+                                   struct kl_extent wanted);
 
 /* For the default pool, 0, this also empties the private pools that have no user left. */
 void kl_empty_cache(struct kl_allocator *allocator, uint32_t pool);
 
 /* The rest is shared by the three files, and used to set up an initial state. */
 
-struct kl_piece *kl_new_block(struct kl_allocator *allocator, struct kl_bin *bin,
-                              struct kl_extent extent);
-struct kl_piece *kl_split(struct kl_allocator *allocator, struct kl_piece *block, uint64_t bytes);
-struct kl_piece *kl_split_back(struct kl_allocator *allocator, struct kl_piece *block,
-                               uint64_t bytes);
+struct kl_replay_block *kl_new_block(struct kl_allocator *allocator, struct kl_bin *bin,
+                                     struct kl_extent extent);
+struct kl_replay_block *kl_split(struct kl_allocator *allocator, struct kl_replay_block *block,
+                                 uint64_t bytes);
+struct kl_replay_block *kl_split_back(struct kl_allocator *allocator, struct kl_replay_block *block,
+                                      uint64_t bytes);
 
 /* Takes this range from a free block that is on no free list, and puts the rest on a free list. */
-struct kl_piece *kl_carve(struct kl_allocator *allocator, struct kl_piece *block,
-                          struct kl_extent wanted);
+struct kl_replay_block *kl_carve(struct kl_allocator *allocator, struct kl_replay_block *block,
+                                 struct kl_extent wanted);
 
 void kl_count_segment(struct kl_allocator *allocator, enum kl_allocator_op op,
                       struct kl_extent extent);
 
-static inline void kl_make_free(struct kl_allocator *allocator, struct kl_piece *block)
+static inline void kl_make_free(struct kl_allocator *allocator, struct kl_replay_block *block)
 {
     block->idle_since = allocator->searches;
     kl_add_free_block(block);
@@ -102,7 +105,8 @@ bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uin
 uint64_t kl_page_bytes(const struct kl_allocator *allocator, const struct kl_bin *bin);
 
 /* A free block of at least this size, on no free list, or NULL. */
-struct kl_piece *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes);
-void kl_unmap(struct kl_allocator *allocator, struct kl_piece *block);
+struct kl_replay_block *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin,
+                                  uint64_t bytes);
+void kl_unmap(struct kl_allocator *allocator, struct kl_replay_block *block);
 
 #endif

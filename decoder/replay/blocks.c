@@ -6,22 +6,25 @@ enum {
     BLOCKS_PER_BATCH = 512
 };
 
-struct kl_piece *kl_store_new_block(struct kl_block_store *store, struct kl_piece value)
+struct kl_replay_block *kl_store_new_block(struct kl_block_store *store,
+                                           struct kl_replay_block value)
 {
     if (!store->spare) {
-        struct kl_piece *batch = kl_arena_new(&store->arena, BLOCKS_PER_BATCH * sizeof *batch);
+        struct kl_replay_block *batch =
+            kl_arena_new(&store->arena, BLOCKS_PER_BATCH * sizeof *batch);
         for (size_t index = BLOCKS_PER_BATCH; index--;)
             kl_store_drop_block(store, &batch[index]);
     }
-    struct kl_piece *block = store->spare;
+    struct kl_replay_block *block = store->spare;
     store->spare = block->next;
     *block = value;
     return block;
 }
 
-struct kl_piece *kl_cut_front(struct kl_block_store *store, struct kl_piece *block, uint64_t bytes)
+struct kl_replay_block *kl_cut_front(struct kl_block_store *store, struct kl_replay_block *block,
+                                     uint64_t bytes)
 {
-    struct kl_piece *front = kl_store_new_block(store, *block);
+    struct kl_replay_block *front = kl_store_new_block(store, *block);
     front->bytes = bytes;
     front->next = block;
     if (front->previous)
@@ -32,9 +35,10 @@ struct kl_piece *kl_cut_front(struct kl_block_store *store, struct kl_piece *blo
     return front;
 }
 
-struct kl_piece *kl_cut_back(struct kl_block_store *store, struct kl_piece *block, uint64_t bytes)
+struct kl_replay_block *kl_cut_back(struct kl_block_store *store, struct kl_replay_block *block,
+                                    uint64_t bytes)
 {
-    struct kl_piece *back = kl_store_new_block(store, *block);
+    struct kl_replay_block *back = kl_store_new_block(store, *block);
     back->address += bytes;
     back->bytes -= bytes;
     back->previous = block;
@@ -45,15 +49,16 @@ struct kl_piece *kl_cut_back(struct kl_block_store *store, struct kl_piece *bloc
     return back;
 }
 
-static inline bool can_join(const struct kl_piece *block, const struct kl_piece *neighbour)
+static inline bool can_join(const struct kl_replay_block *block,
+                            const struct kl_replay_block *neighbour)
 {
     return neighbour && !neighbour->in_use && neighbour->is_unmapped == block->is_unmapped;
 }
 
-void kl_coalesce(struct kl_block_store *store, struct kl_piece *block)
+void kl_coalesce(struct kl_block_store *store, struct kl_replay_block *block)
 {
-    struct kl_piece *before = block->previous;
-    struct kl_piece *after = block->next;
+    struct kl_replay_block *before = block->previous;
+    struct kl_replay_block *after = block->next;
     if (can_join(block, before)) {
         kl_remove_free_block(before);
         block->address = before->address;

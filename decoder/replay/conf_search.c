@@ -127,7 +127,7 @@ const struct kl_prediction *kl_best_change(const struct kl_whatif *whatif,
         if (prediction->is_recorded || prediction->ruled_out ||
             !beats(&prediction->outcome, &whatif->control, 0))
             continue;
-        kl_bound(whatif, prediction);
+        kl_try_other_placement(whatif, prediction);
         if (beats(&prediction->other_way, &whatif->control, 0))
             return prediction;
     }

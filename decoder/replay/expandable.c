@@ -7,21 +7,21 @@ uint64_t kl_page_bytes(const struct kl_allocator *allocator, const struct kl_bin
     return bin->is_small ? KL_SMALL_SEGMENT_BYTES : allocator->conf.large_segment_bytes;
 }
 
-static bool is_free(const struct kl_piece *block)
+static bool is_free(const struct kl_replay_block *block)
 {
     return block && !block->in_use;
 }
 
 /* The start of the lowest series of free and unmapped blocks that is long enough. */
-static struct kl_piece *find_stretch(struct kl_allocator *allocator, struct kl_bin *bin,
-                                     uint64_t bytes)
+static struct kl_replay_block *find_stretch(struct kl_allocator *allocator, struct kl_bin *bin,
+                                            uint64_t bytes)
 {
     for (size_t index = 0; index < bin->unmapped.count; index++) {
-        struct kl_piece *start = bin->unmapped.item[index];
+        struct kl_replay_block *start = bin->unmapped.item[index];
         uint64_t length = 0;
         if (is_free(start->previous))
             start = start->previous;
-        for (const struct kl_piece *block = start; is_free(block) && length < bytes;
+        for (const struct kl_replay_block *block = start; is_free(block) && length < bytes;
              block = block->next)
             length += block->bytes;
         if (length >= bytes)
@@ -30,7 +30,7 @@ static struct kl_piece *find_stretch(struct kl_allocator *allocator, struct kl_b
     uint64_t length = kl_round_up(allocator->range_bytes, kl_page_bytes(allocator, bin));
     if (length < bytes)
         return NULL;
-    struct kl_piece *range = kl_new_block(
+    struct kl_replay_block *range = kl_new_block(
         allocator, bin, (struct kl_extent){kl_place_range(&allocator->placement), length});
     range->is_expandable = range->is_unmapped = true;
     range->range_start = range->address;
@@ -40,7 +40,7 @@ static struct kl_piece *find_stretch(struct kl_allocator *allocator, struct kl_b
 
 /* Maps the front of an unmapped block. The mapped part stays that block, and merges with its free
  * neighbours. */
-static bool map(struct kl_allocator *allocator, struct kl_piece *block, uint64_t wanted)
+static bool map(struct kl_allocator *allocator, struct kl_replay_block *block, uint64_t wanted)
 {
     uint64_t bytes = kl_round_up(wanted, kl_page_bytes(allocator, block->bin));
     bytes = bytes < block->bytes ? bytes : block->bytes;
@@ -59,13 +59,14 @@ static bool map(struct kl_allocator *allocator, struct kl_piece *block, uint64_t
     return true;
 }
 
-struct kl_piece *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin, uint64_t bytes)
+struct kl_replay_block *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin,
+                                  uint64_t bytes)
 {
-    struct kl_piece *block = find_stretch(allocator, bin, bytes);
+    struct kl_replay_block *block = find_stretch(allocator, bin, bytes);
     if (!block || (block->is_unmapped && !map(allocator, block, bytes)))
         return NULL;
     while (block->bytes < bytes) {
-        struct kl_piece *next = block->next;
+        struct kl_replay_block *next = block->next;
         if (!map(allocator, next, bytes - block->bytes))
             return NULL;
         block = next;
@@ -75,7 +76,7 @@ struct kl_piece *kl_expand(struct kl_allocator *allocator, struct kl_bin *bin, u
 }
 
 /* Only whole pages are unmapped, and a range with no mapped page left is dropped. */
-void kl_unmap(struct kl_allocator *allocator, struct kl_piece *block)
+void kl_unmap(struct kl_allocator *allocator, struct kl_replay_block *block)
 {
     uint64_t page_bytes = kl_page_bytes(allocator, block->bin);
     uint64_t offset = block->address - block->range_start;

@@ -13,7 +13,7 @@ enum {
 /* Each free list is a treap. Most hold a block or two, but a job may free thousands of one size. */
 struct kl_free_lists {
     uint64_t filled[WORDS];
-    struct kl_piece *root[FREE_LISTS];
+    struct kl_replay_block *root[FREE_LISTS];
 };
 
 static inline unsigned free_list_of(uint64_t bytes)
@@ -26,7 +26,8 @@ static inline unsigned free_list_of(uint64_t bytes)
     return free_list < FREE_LISTS ? free_list : FREE_LISTS - 1;
 }
 
-static inline bool comes_before(const struct kl_piece *one, const struct kl_piece *other)
+static inline bool comes_before(const struct kl_replay_block *one,
+                                const struct kl_replay_block *other)
 {
     if (one->bytes != other->bytes)
         return one->bytes < other->bytes;
@@ -34,26 +35,27 @@ static inline bool comes_before(const struct kl_piece *one, const struct kl_piec
                                         : one->address < other->address;
 }
 
-static inline uint64_t priority_of(const struct kl_piece *block)
+static inline uint64_t priority_of(const struct kl_replay_block *block)
 {
     return (uintptr_t)block * 0x9e3779b97f4a7c15;
 }
 
 /* Puts `successor`, which may be NULL, in the place of `block` in the treap. */
-static inline void replace_node(const struct kl_piece *block, struct kl_piece *successor)
+static inline void replace_node(const struct kl_replay_block *block,
+                                struct kl_replay_block *successor)
 {
-    struct kl_piece *parent = block->parent;
+    struct kl_replay_block *parent = block->parent;
     *(parent ? &parent->child[parent->child[1] == block]
              : &block->bin->free_lists->root[block->free_list]) = successor;
     if (successor)
         successor->parent = parent;
 }
 
-static inline void rotate_up(struct kl_piece *block)
+static inline void rotate_up(struct kl_replay_block *block)
 {
-    struct kl_piece *parent = block->parent;
+    struct kl_replay_block *parent = block->parent;
     bool side = parent->child[1] == block;
-    struct kl_piece *inner = block->child[!side];
+    struct kl_replay_block *inner = block->child[!side];
     replace_node(parent, block);
     parent->child[side] = inner;
     if (inner)
@@ -62,17 +64,17 @@ static inline void rotate_up(struct kl_piece *block)
     parent->parent = block;
 }
 
-static __attribute__((noinline)) void add_unmapped(struct kl_piece *block)
+static __attribute__((noinline)) void add_unmapped(struct kl_replay_block *block)
 {
     struct kl_bin *bin = block->bin;
     /* NOLINTNEXTLINE(bugprone-sizeof-expression): a list of pointers */
-    struct kl_piece **at = KL_PUSH(&bin->unmapped);
+    struct kl_replay_block **at = KL_PUSH(&bin->unmapped);
     for (; at > bin->unmapped.item && at[-1]->address > block->address; at--)
         at[0] = at[-1];
     *at = block;
 }
 
-static __attribute__((noinline)) void remove_unmapped(const struct kl_piece *block)
+static __attribute__((noinline)) void remove_unmapped(const struct kl_replay_block *block)
 {
     struct kl_bin *bin = block->bin;
     size_t place = 0;
@@ -82,7 +84,7 @@ static __attribute__((noinline)) void remove_unmapped(const struct kl_piece *blo
         bin->unmapped.item[place] = bin->unmapped.item[place + 1];
 }
 
-void kl_add_free_block(struct kl_piece *block)
+void kl_add_free_block(struct kl_replay_block *block)
 {
     struct kl_bin *bin = block->bin;
     if (block->is_unmapped) {
@@ -92,8 +94,8 @@ void kl_add_free_block(struct kl_piece *block)
     if (!bin->free_lists)
         bin->free_lists = kl_new(1, sizeof *bin->free_lists);
     unsigned free_list = free_list_of(block->bytes);
-    struct kl_piece *parent = NULL;
-    struct kl_piece **link = &bin->free_lists->root[free_list];
+    struct kl_replay_block *parent = NULL;
+    struct kl_replay_block **link = &bin->free_lists->root[free_list];
     for (; *link; link = &parent->child[comes_before(parent, block)])
         parent = *link;
     *link = block;
@@ -105,9 +107,9 @@ void kl_add_free_block(struct kl_piece *block)
         rotate_up(block);
 }
 
-void kl_remove_free_block(struct kl_piece *block)
+void kl_remove_free_block(struct kl_replay_block *block)
 {
-    struct kl_piece **child = block->child;
+    struct kl_replay_block **child = block->child;
     if (block->is_unmapped) {
         remove_unmapped(block);
         return;
@@ -120,15 +122,15 @@ void kl_remove_free_block(struct kl_piece *block)
         (uint64_t)!free_lists->root[block->free_list] << block->free_list % WORD_BITS;
 }
 
-static inline struct kl_piece *outermost(struct kl_piece *block, bool side)
+static inline struct kl_replay_block *outermost(struct kl_replay_block *block, bool side)
 {
     while (block->child[side])
         block = block->child[side];
     return block;
 }
 
-static inline struct kl_piece *first_from(const struct kl_free_lists *free_lists,
-                                          unsigned free_list)
+static inline struct kl_replay_block *first_from(const struct kl_free_lists *free_lists,
+                                                 unsigned free_list)
 {
     uint64_t mask = UINT64_MAX << free_list % WORD_BITS;
     for (unsigned word = free_list / WORD_BITS; word < WORDS; word++, mask = UINT64_MAX) {
@@ -140,7 +142,8 @@ static inline struct kl_piece *first_from(const struct kl_free_lists *free_lists
     return NULL;
 }
 
-static struct kl_piece *last_below(const struct kl_free_lists *free_lists, unsigned free_list)
+static struct kl_replay_block *last_below(const struct kl_free_lists *free_lists,
+                                          unsigned free_list)
 {
     while (free_lists && free_list--) {
         if (free_lists->root[free_list])
@@ -149,20 +152,20 @@ static struct kl_piece *last_below(const struct kl_free_lists *free_lists, unsig
     return NULL;
 }
 
-struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes)
+struct kl_replay_block *kl_first_fit(const struct kl_bin *bin, uint64_t bytes)
 {
     unsigned free_list = free_list_of(bytes);
-    struct kl_piece *fit = NULL;
+    struct kl_replay_block *fit = NULL;
     if (!bin->free_lists)
         return NULL;
-    for (struct kl_piece *block = bin->free_lists->root[free_list]; block;
+    for (struct kl_replay_block *block = bin->free_lists->root[free_list]; block;
          block = block->child[block->bytes < bytes])
         fit = block->bytes < bytes ? fit : block;
     return fit ? fit : first_from(bin->free_lists, free_list + 1);
 }
 
 /* The neighbour within the same free list. */
-static inline struct kl_piece *beside(const struct kl_piece *block, bool side)
+static inline struct kl_replay_block *beside(const struct kl_replay_block *block, bool side)
 {
     if (block->child[side])
         return outermost(block->child[side], !side);
@@ -171,15 +174,16 @@ static inline struct kl_piece *beside(const struct kl_piece *block, bool side)
     return block->parent;
 }
 
-struct kl_piece *kl_next_free(const struct kl_piece *block)
+struct kl_replay_block *kl_next_free(const struct kl_replay_block *block)
 {
-    struct kl_piece *next = beside(block, 1);
+    struct kl_replay_block *next = beside(block, 1);
     return next ? next : first_from(block->bin->free_lists, block->free_list + 1U);
 }
 
-struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *block)
+struct kl_replay_block *kl_free_before(const struct kl_bin *bin,
+                                       const struct kl_replay_block *block)
 {
-    struct kl_piece *before = block ? beside(block, 0) : NULL;
+    struct kl_replay_block *before = block ? beside(block, 0) : NULL;
     return before ? before : last_below(bin->free_lists, block ? block->free_list : FREE_LISTS);
 }
 

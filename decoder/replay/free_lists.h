@@ -6,8 +6,8 @@
 
 /* One stream's share of the small or the large half of one pool. */
 struct kl_bin {
-    struct kl_free_lists *free_lists;    /* NULL until a block is free */
-    KL_LIST(struct kl_piece *) unmapped; /* by address */
+    struct kl_free_lists *free_lists;           /* NULL until a block is free */
+    KL_LIST(struct kl_replay_block *) unmapped; /* by address */
     uint64_t stream;
     uint32_t pool;
     bool is_small;
@@ -16,14 +16,15 @@ struct kl_bin {
 void kl_bin_free(struct kl_bin *bin);
 
 /* Into or out of its bin, mapped or not. */
-void kl_add_free_block(struct kl_piece *block);
-void kl_remove_free_block(struct kl_piece *block);
+void kl_add_free_block(struct kl_replay_block *block);
+void kl_remove_free_block(struct kl_replay_block *block);
 
 /* These see only mapped blocks, and give NULL where there is none. */
-struct kl_piece *kl_first_fit(const struct kl_bin *bin, uint64_t bytes);
-struct kl_piece *kl_next_free(const struct kl_piece *block);
+struct kl_replay_block *kl_first_fit(const struct kl_bin *bin, uint64_t bytes);
+struct kl_replay_block *kl_next_free(const struct kl_replay_block *block);
 
 /* With NULL, returns the largest free block. */
-struct kl_piece *kl_free_before(const struct kl_bin *bin, const struct kl_piece *block);
+struct kl_replay_block *kl_free_before(const struct kl_bin *bin,
+                                       const struct kl_replay_block *block);
 
 #endif

@@ -26,14 +26,14 @@ static int oldest_first(const void *left, const void *right)
 static struct birth *births_of(const struct kl_replay_script *script, bool descends,
                                bool with_blocks, size_t *count)
 {
-    size_t segment_count = script->opening_segments.count;
+    size_t segment_count = script->initial_segments.count;
     *count = segment_count + (with_blocks ? script->initial_blocks.count : 0);
     struct birth *births = kl_new(*count, sizeof *births);
     for (size_t index = 0; index < *count; index++) {
         const struct kl_initial_block *held =
             index < segment_count ? NULL : &script->initial_blocks.item[index - segment_count];
         size_t place = held ? held->segment : index;
-        const struct kl_initial_segment *segment = &script->opening_segments.item[place];
+        const struct kl_initial_segment *segment = &script->initial_segments.item[place];
         bool reversed = descends && !segment->segment.is_page;
         births[index] = (struct birth){held ? held->block.born_ns : segment->segment.born_ns,
                                        reversed ? segment_count - place : place, segment,
@@ -49,13 +49,13 @@ static struct kl_bin *bin_of(struct kl_allocator *allocator, const struct kl_ini
 }
 
 /* The unmapped block that a page lies in, which is a new range if there is none. */
-static struct kl_piece *unmapped_around(struct kl_allocator *allocator,
-                                        const struct kl_initial_segment *page)
+static struct kl_replay_block *unmapped_around(struct kl_allocator *allocator,
+                                               const struct kl_initial_segment *page)
 {
     struct kl_bin *bin = bin_of(allocator, page);
     uint64_t address = page->segment.address;
     for (size_t index = 0; index < bin->unmapped.count; index++) {
-        struct kl_piece *block = bin->unmapped.item[index];
+        struct kl_replay_block *block = bin->unmapped.item[index];
         if (address >= block->address &&
             address + page->segment.bytes <= block->address + block->bytes) {
             kl_remove_free_block(block);
@@ -65,7 +65,7 @@ static struct kl_piece *unmapped_around(struct kl_allocator *allocator,
     uint64_t length = kl_round_up(allocator->range_bytes, page->segment.bytes);
     uint64_t start =
         address + page->segment.bytes - page->range_start <= length ? page->range_start : address;
-    struct kl_piece *range = kl_new_block(allocator, bin, (struct kl_extent){start, length});
+    struct kl_replay_block *range = kl_new_block(allocator, bin, (struct kl_extent){start, length});
     range->is_expandable = range->is_unmapped = true;
     range->range_start = start;
     return range;
@@ -80,7 +80,7 @@ static void restore_segment(struct kl_allocator *allocator, const struct kl_init
         kl_make_free(allocator, kl_new_block(allocator, bin_of(allocator, held), extent));
         return;
     }
-    struct kl_piece *block = unmapped_around(allocator, held);
+    struct kl_replay_block *block = unmapped_around(allocator, held);
     if (block->address < extent.address)
         kl_add_free_block(kl_split(allocator, block, extent.address - block->address));
     if (extent.bytes < block->bytes)
@@ -90,14 +90,14 @@ static void restore_segment(struct kl_allocator *allocator, const struct kl_init
     kl_make_free(allocator, block);
 }
 
-static bool holds(const struct kl_piece *block, struct kl_extent extent)
+static bool holds(const struct kl_replay_block *block, struct kl_extent extent)
 {
     return block && !block->in_use && !block->is_unmapped && extent.address >= block->address &&
            extent.address + extent.bytes <= block->address + block->bytes;
 }
 
 static void restore(struct kl_allocator *allocator, const struct kl_replay_script *script,
-                    bool only_private, struct kl_piece **slots)
+                    bool only_private, struct kl_replay_block **slots)
 {
     size_t count = 0;
     struct birth *births = births_of(script, script->ascents < 0, false, &count);
@@ -107,7 +107,7 @@ static void restore(struct kl_allocator *allocator, const struct kl_replay_scrip
     }
     free(births);
     /* Blocks come by address, so most lie just after the one before. */
-    struct kl_piece *last = NULL;
+    struct kl_replay_block *last = NULL;
     for (size_t index = 0; index < script->initial_blocks.count; index++) {
         const struct kl_initial_block *held = &script->initial_blocks.item[index];
         struct kl_extent extent = {held->block.address, held->block.bytes};
@@ -117,7 +117,7 @@ static void restore(struct kl_allocator *allocator, const struct kl_replay_scrip
             kl_remove_free_block(last->next);
             last = kl_carve(allocator, last->next, extent);
         } else {
-            last = kl_restore(allocator, script->opening_segments.item[held->segment].lane, extent);
+            last = kl_restore(allocator, script->initial_segments.item[held->segment].lane, extent);
         }
         slots[held->block.slot] = last;
     }
@@ -125,13 +125,13 @@ static void restore(struct kl_allocator *allocator, const struct kl_replay_scrip
 }
 
 void kl_init_as_recorded(struct kl_allocator *allocator, const struct kl_replay_script *script,
-                         struct kl_piece **slots)
+                         struct kl_replay_block **slots)
 {
     restore(allocator, script, false, slots);
 }
 
 bool kl_init_rebuilt(struct kl_allocator *allocator, const struct kl_replay_script *script,
-                     const uint32_t *lanes, struct kl_piece **slots)
+                     const uint32_t *lanes, struct kl_replay_block **slots)
 {
     size_t count = 0;
     struct birth *births = births_of(script, script->ascents < 0, true, &count);
@@ -143,7 +143,7 @@ bool kl_init_rebuilt(struct kl_allocator *allocator, const struct kl_replay_scri
                                segment->bytes != script->conf.large_segment_bytes;
         if (segment->pool || !(birth->block || had_own_request))
             continue;
-        struct kl_piece *block =
+        struct kl_replay_block *block =
             kl_allocate(allocator, lanes[birth->segment->lane],
                         birth->block ? birth->block->requested_bytes : segment->bytes);
         fits = block != NULL;

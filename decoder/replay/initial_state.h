@@ -7,13 +7,13 @@
 
 /* Lays memory out just as it was. That is right only for the recorded settings. */
 void kl_init_as_recorded(struct kl_allocator *allocator, const struct kl_replay_script *script,
-                         struct kl_piece **slots);
+                         struct kl_replay_block **slots);
 
 /* Replays as much of the past as is known: the allocation of each block that is still live, and for
  * each large segment the allocation that made it, which is then freed. Private pools stay as they
  * were, since a graph's allocations never recur. `lanes` maps the recorded lanes. False on an
  * OOM. */
 bool kl_init_rebuilt(struct kl_allocator *allocator, const struct kl_replay_script *script,
-                     const uint32_t *lanes, struct kl_piece **slots);
+                     const uint32_t *lanes, struct kl_replay_block **slots);
 
 #endif

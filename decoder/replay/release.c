@@ -4,12 +4,12 @@
 
 #include "decoder/replay/allocator.h"
 
-static bool is_whole_segment(const struct kl_piece *block)
+static bool is_whole_segment(const struct kl_replay_block *block)
 {
     return !kl_is_split(block) && !block->is_expandable;
 }
 
-static uint64_t release_segment(struct kl_allocator *allocator, struct kl_piece *block)
+static uint64_t release_segment(struct kl_allocator *allocator, struct kl_replay_block *block)
 {
     struct kl_extent extent = {block->address, block->bytes};
     kl_remove_free_block(block);
@@ -32,8 +32,8 @@ static uint64_t sweep(struct kl_allocator *allocator, double least_age, struct a
     *left = (struct ages){0};
     for (struct kl_bin *bin = allocator->bins; bin < allocator->bins + allocator->bin_count;
          bin++) {
-        struct kl_piece *next = bin->pool || bin->is_small ? NULL : kl_first_fit(bin, 0);
-        for (struct kl_piece *block = next; block; block = next) {
+        struct kl_replay_block *next = bin->pool || bin->is_small ? NULL : kl_first_fit(bin, 0);
+        for (struct kl_replay_block *block = next; block; block = next) {
             next = kl_next_free(block);
             uint64_t age = allocator->searches - block->idle_since;
             if (is_whole_segment(block) && (double)age >= least_age) {
@@ -68,12 +68,12 @@ bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uin
     if (oversize == KL_NO_MAX_SPLIT)
         return false;
     uint64_t wanted = bytes > oversize ? bytes : oversize;
-    struct kl_piece *fit = kl_first_fit(bin, wanted);
+    struct kl_replay_block *fit = kl_first_fit(bin, wanted);
     if (fit && is_whole_segment(fit))
         return release_segment(allocator, fit) != 0;
     uint64_t freed = 0;
-    struct kl_piece *next = kl_free_before(bin, fit);
-    for (struct kl_piece *block = next; block && block->bytes >= oversize && freed < wanted;
+    struct kl_replay_block *next = kl_free_before(bin, fit);
+    for (struct kl_replay_block *block = next; block && block->bytes >= oversize && freed < wanted;
          block = next) {
         next = kl_free_before(bin, block);
         if (is_whole_segment(block))
@@ -84,9 +84,9 @@ bool kl_release_oversize(struct kl_allocator *allocator, struct kl_bin *bin, uin
 
 static void empty_bin(struct kl_allocator *allocator, struct kl_bin *bin)
 {
-    KL_LIST(struct kl_piece *) expandable = {0};
-    struct kl_piece *next = kl_first_fit(bin, 0);
-    for (struct kl_piece *block = next; block; block = next) {
+    KL_LIST(struct kl_replay_block *) expandable = {0};
+    struct kl_replay_block *next = kl_first_fit(bin, 0);
+    for (struct kl_replay_block *block = next; block; block = next) {
         next = kl_next_free(block);
         if (block->is_expandable)
             *KL_PUSH(&expandable) = block; /* NOLINT(bugprone-sizeof-expression): of pointers */

@@ -15,7 +15,7 @@ struct replay {
     uint64_t total_bytes;
     struct kl_outcome outcome;
 
-    struct kl_piece **block; /* by slot; NULL once it is freed */
+    struct kl_replay_block **block; /* by slot; NULL once it is freed */
     bool *is_deferred;
     struct kl_slots slots;
     uint32_t *lane_of; /* by the recorded lane */
@@ -145,7 +145,7 @@ static void set_up(struct replay *replay)
         replay->allocator.pools[pool].users = 1;
     if (replay->allocator.conf.memory_fraction > 0)
         set_fraction(replay, replay->allocator.conf.memory_fraction);
-    replay->block = (struct kl_piece **)kl_new(script->slots.count, sizeof(void *));
+    replay->block = (struct kl_replay_block **)kl_new(script->slots.count, sizeof(void *));
     replay->is_deferred = kl_new(script->slots.count, sizeof *replay->is_deferred);
     replay->cursor.spool = &script->spool;
     replay->ceiling_bytes = first_ceiling(replay);
@@ -246,7 +246,7 @@ static void note_failed_alloc(struct replay *replay, uint64_t bytes, uint64_t st
     replay->outcome.failed_stack = (uint32_t)stack;
 }
 
-static inline void grant(struct replay *replay, struct kl_piece *block)
+static inline void grant(struct replay *replay, struct kl_replay_block *block)
 {
     struct kl_allocator *allocator = &replay->allocator;
     replay->block[kl_take_slot(&replay->slots)] = block;
@@ -258,7 +258,7 @@ static inline void grant(struct replay *replay, struct kl_piece *block)
 static inline void request(struct replay *replay, uint64_t bytes)
 {
     uint64_t stack = kl_spool_get(&replay->cursor);
-    struct kl_piece *block = kl_allocate(&replay->allocator, replay->lane, bytes);
+    struct kl_replay_block *block = kl_allocate(&replay->allocator, replay->lane, bytes);
     grant(replay, block);
     if (block)
         return;
@@ -272,7 +272,7 @@ static void request_again(struct replay *replay, uint64_t bytes)
 {
     struct kl_allocator *allocator = &replay->allocator;
     uint64_t stack = kl_spool_get(&replay->cursor);
-    struct kl_piece *block = kl_allocate(allocator, replay->lane, bytes);
+    struct kl_replay_block *block = kl_allocate(allocator, replay->lane, bytes);
     uint64_t limit = limit_of(allocator);
     allocator->requests++;
     kl_drop_offers(&allocator->placement);

@@ -8,7 +8,7 @@ enum {
     MAX_THREADS = 8,    /* the recorded job may be running on the other cores */
 };
 
-const char *kl_against_replay(const struct kl_trace *trace, const struct kl_device_memory *memory)
+const char *kl_why_no_replay(const struct kl_trace *trace, const struct kl_device_memory *memory)
 {
     if (!kl_has(trace, KL_ALLOCATOR_EVENTS))
         return kl_lack_of(&trace->source, KL_ALLOCATOR_EVENTS).reason;
@@ -37,14 +37,14 @@ static void check_expandable(struct kl_whatif *whatif)
     if (!script->changes_settings && script->peak_reserved_bytes && script->pools.count == 1)
         whatif->recorded_conf.expandable = whatif->memory->cache.expandable;
     if (whatif->trace->ran_on_windows)
-        whatif->against_expandable = "PyTorch does not support this setting on Windows";
+        whatif->why_no_expandable = "PyTorch does not support this setting on Windows";
     else if (was_asked && !whatif->recorded_conf.expandable)
-        whatif->against_expandable = "already set, but ignored by this PyTorch build";
+        whatif->why_no_expandable = "already set, but ignored by this PyTorch build";
     else if (whatif->memory->process->uses_legacy_ipc && !was_asked)
-        whatif->against_expandable =
+        whatif->why_no_expandable =
             "this job shares memory through CUDA IPC, which this setting can break";
     else if (kl_fact(&whatif->trace->names, KL_FACT_MEMORY_SAVER) && !was_asked)
-        whatif->against_expandable = "torch_memory_saver rejects this setting";
+        whatif->why_no_expandable = "torch_memory_saver rejects this setting";
 }
 
 static void try_baseline(struct kl_whatif *whatif, unsigned release, uint64_t limit_bytes)
@@ -88,7 +88,7 @@ void kl_whatif_begin(struct kl_whatif *whatif)
     const char *text = kl_string(&whatif->trace->names, script->settings);
     whatif->recorded_text = kl_keep(whatif->arena, text ? text : "");
     whatif->recorded_conf = script->conf;
-    whatif->opens_mid_run = script->opening_segments.count != 0;
+    whatif->opens_mid_run = script->initial_segments.count != 0;
     check_expandable(whatif);
     find_baseline(whatif);
     uint64_t recorded = script->peak_reserved_bytes;
@@ -97,8 +97,9 @@ void kl_whatif_begin(struct kl_whatif *whatif)
                          whatif->baseline.failed_allocs == script->failed_allocs &&
                          (replayed > recorded ? replayed - recorded : recorded - replayed) <=
                              recorded / TRUSTED_PART;
-    whatif->control =
-        whatif->opens_mid_run || whatif->limit_bytes ? kl_suppose(whatif, 0) : whatif->baseline;
+    whatif->control = whatif->opens_mid_run || whatif->limit_bytes
+                          ? kl_replay_with_changes(whatif, 0)
+                          : whatif->baseline;
 }
 
 static bool lay_out_alike(const struct kl_conf *one, const struct kl_conf *other)
@@ -122,7 +123,7 @@ const char *kl_prepare(const struct kl_whatif *whatif, const char *text,
         error = "backend:cudaMallocAsync uses the driver's own memory pools, which cannot be "
                 "replayed; rerun the job to try that backend";
     prediction->is_recorded = lay_out_alike(&prediction->conf, &whatif->recorded_conf);
-    prediction->ruled_out = prediction->conf.expandable ? whatif->against_expandable : NULL;
+    prediction->ruled_out = prediction->conf.expandable ? whatif->why_no_expandable : NULL;
     return error;
 }
 
@@ -172,7 +173,7 @@ void kl_predict(const struct kl_whatif *whatif, struct kl_prediction *prediction
     kl_parallel_for(count, MAX_THREADS, predict_one, &(struct batch){whatif, predictions});
 }
 
-void kl_bound(const struct kl_whatif *whatif, struct kl_prediction *prediction)
+void kl_try_other_placement(const struct kl_whatif *whatif, struct kl_prediction *prediction)
 {
     struct kl_trial trial = trial_of(whatif, prediction);
     trial.places_other_way = true;
@@ -189,7 +190,7 @@ void kl_trace_curve(const struct kl_whatif *whatif, const struct kl_prediction *
     kl_replay(whatif->trace, whatif->memory, &trial);
 }
 
-struct kl_outcome kl_suppose(const struct kl_whatif *whatif, unsigned suppositions)
+struct kl_outcome kl_replay_with_changes(const struct kl_whatif *whatif, unsigned suppositions)
 {
     struct kl_trial trial = trial_for(whatif, &whatif->recorded_conf);
     trial.suppositions = suppositions;

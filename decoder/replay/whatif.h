@@ -10,7 +10,8 @@ struct kl_prediction {
     bool is_recorded;      /* equivalent to the settings that the job had */
     const char *ruled_out; /* why the setting must not be advised, or NULL */
     struct kl_outcome outcome;
-    struct kl_outcome other_way; /* the same as `outcome`, unless kl_bound() finds otherwise */
+    struct kl_outcome
+        other_way; /* the same as `outcome`, unless kl_try_other_placement() finds otherwise */
 };
 
 struct kl_whatif {
@@ -22,7 +23,7 @@ struct kl_whatif {
     unsigned release; /* the job's, or the one whose policy fits the recording best */
     const char *recorded_text;
     struct kl_conf recorded_conf;
-    const char *against_expandable; /* why not to advise expandable_segments, or NULL */
+    const char *why_no_expandable; /* why not to advise expandable_segments, or NULL */
     bool opens_mid_run;
 
     struct kl_outcome baseline; /* the recording, as it was */
@@ -33,7 +34,7 @@ struct kl_whatif {
 };
 
 /* Why there is nothing to replay, or NULL. */
-const char *kl_against_replay(const struct kl_trace *trace, const struct kl_device_memory *memory);
+const char *kl_why_no_replay(const struct kl_trace *trace, const struct kl_device_memory *memory);
 
 /* The caller has set the first four fields. */
 void kl_whatif_begin(struct kl_whatif *whatif);
@@ -44,13 +45,13 @@ const char *kl_prepare(const struct kl_whatif *whatif, const char *text,
 void kl_predict(const struct kl_whatif *whatif, struct kl_prediction *predictions, size_t count);
 
 /* Where the driver's choice of addresses could matter, tries the opposite one. */
-void kl_bound(const struct kl_whatif *whatif, struct kl_prediction *prediction);
+void kl_try_other_placement(const struct kl_whatif *whatif, struct kl_prediction *prediction);
 
 void kl_trace_curve(const struct kl_whatif *whatif, const struct kl_prediction *prediction,
                     const struct kl_curve *curve);
 
 /* The recorded settings, with the program changed. */
-struct kl_outcome kl_suppose(const struct kl_whatif *whatif, unsigned suppositions);
+struct kl_outcome kl_replay_with_changes(const struct kl_whatif *whatif, unsigned suppositions);
 
 /* How much less than the control the outcome reserved, or 0. */
 uint64_t kl_saved_bytes(const struct kl_whatif *whatif, const struct kl_outcome *outcome);

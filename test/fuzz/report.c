@@ -7,6 +7,8 @@
 
 #include "decoder/render/export/perfetto.h"
 #include "decoder/render/html/html.h"
+#include "decoder/render/json/report.h"
+#include "decoder/render/text/report.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t bytes);
 

@@ -38,40 +38,42 @@ static void a_table_agrees_with_an_array(void **unused)
 }
 
 /* The array is in that order, so the answer is its next block that is free. */
-static struct kl_piece *free_from(struct kl_piece *piece, const struct kl_piece *end)
+static struct kl_replay_block *free_from(struct kl_replay_block *block,
+                                         const struct kl_replay_block *end)
 {
-    while (piece < end && piece->in_use)
-        piece++;
-    return piece < end ? piece : NULL;
+    while (block < end && block->in_use)
+        block++;
+    return block < end ? block : NULL;
 }
 
 static void free_lists_keep_the_order_of_best_fit(void **unused)
 {
     enum {
-        PIECES = 600
+        BLOCKS = 600
     };
-    static struct kl_piece all[PIECES];
+    static struct kl_replay_block all[BLOCKS];
     struct kl_bin bin = {0};
     uint64_t seed = 2;
     uint64_t bytes = 1;
-    for (size_t index = 0; index < PIECES; index++) {
+    for (size_t index = 0; index < BLOCKS; index++) {
         if (draw(&seed) % 2)
             bytes += 1 + bytes / (1 + draw(&seed) % 30);
-        all[index] = (struct kl_piece){index ^ 2, bytes, index / 2, .bin = &bin, .in_use = true};
+        all[index] =
+            (struct kl_replay_block){index ^ 2, bytes, index / 2, .bin = &bin, .in_use = true};
     }
     assert_true(bytes >> 42);
     for (int round = 0; round < 50000; round++) {
-        struct kl_piece *piece = &all[draw(&seed) % PIECES];
-        (piece->in_use ? kl_add_free_block : kl_remove_free_block)(piece);
-        piece->in_use = !piece->in_use;
-        uint64_t wanted = all[draw(&seed) % PIECES].bytes + draw(&seed) % 2;
-        for (piece = all; piece < all + PIECES && piece->bytes < wanted;)
-            piece++;
-        struct kl_piece *fit = kl_first_fit(&bin, wanted);
-        assert_ptr_equal(fit, free_from(piece, all + PIECES));
+        struct kl_replay_block *block = &all[draw(&seed) % BLOCKS];
+        (block->in_use ? kl_add_free_block : kl_remove_free_block)(block);
+        block->in_use = !block->in_use;
+        uint64_t wanted = all[draw(&seed) % BLOCKS].bytes + draw(&seed) % 2;
+        for (block = all; block < all + BLOCKS && block->bytes < wanted;)
+            block++;
+        struct kl_replay_block *fit = kl_first_fit(&bin, wanted);
+        assert_ptr_equal(fit, free_from(block, all + BLOCKS));
         if (!fit)
             continue;
-        assert_ptr_equal(kl_next_free(fit), free_from(fit + 1, all + PIECES));
+        assert_ptr_equal(kl_next_free(fit), free_from(fit + 1, all + BLOCKS));
         assert_ptr_equal(kl_free_before(&bin, kl_next_free(fit)), fit);
     }
     kl_bin_free(&bin);

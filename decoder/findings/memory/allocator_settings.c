@@ -11,7 +11,7 @@ const struct kl_whatif *kl_whatif_of(const struct kl_rule_input *input)
 {
     struct kl_replays *replays = input->replays;
     uint64_t ceiling = input->memory->script.first_ceiling_bytes;
-    if (!replays->has_begun && !kl_against_replay(input->trace, input->memory)) {
+    if (!replays->has_begun && !kl_why_no_replay(input->trace, input->memory)) {
         replays->whatif = (struct kl_whatif){
             input->trace, input->memory, input->arena,
             .limit_bytes = ceiling && input->limit_bytes > ceiling ? 0 : input->limit_bytes};
@@ -39,7 +39,7 @@ uint64_t kl_supposed_gain(const struct kl_rule_input *input, unsigned suppositio
     const struct kl_whatif *whatif = kl_whatif_of(input);
     if (!whatif)
         return ceiling_bytes;
-    struct kl_outcome outcome = kl_suppose(whatif, suppositions);
+    struct kl_outcome outcome = kl_replay_with_changes(whatif, suppositions);
     return kl_saved_bytes(whatif, &outcome);
 }
 
@@ -100,7 +100,7 @@ static const char *judge(const struct kl_rule_input *input, const char *key, boo
 const char *kl_unhelpful_settings(const struct kl_rule_input *input, bool at_failure,
                                   const char *more)
 {
-    const char *obstacle = input->replays->whatif.against_expandable;
+    const char *obstacle = input->replays->whatif.why_no_expandable;
     const char *items[] = {judge(input, "expandable_segments", at_failure),
                            judge(input, "max_split_size_mb", at_failure),
                            judge(input, "roundup_power2_divisions", at_failure),

@@ -340,7 +340,7 @@ static bool window_agrees(const struct kl_rule_input *input, const struct curve 
 
 void kl_trends_before_window(const struct kl_rule_input *input, kl_trends *trends)
 {
-    const struct kl_moment *opening = &input->memory->cache.moment[KL_AT_OPENING];
+    const struct kl_moment *opening = &input->memory->cache.moment[KL_AT_WINDOW_START];
     const struct kl_steady *steady = &input->run->steady;
     if (!input->trace->wrapped || !kl_has(input->trace, KL_WHOLE_RUN) || !opening->ordinal)
         return;

@@ -63,7 +63,7 @@ struct kl_check kl_cache_check(const struct kl_rule_input *input, bool found)
                                              "snapshot while memory history is on"
                                            : KL_MISSING_EVENTS);
     if (kl_bypasses_cache(&trace->names) || cache->reports_only || kl_has_only_last_state(input))
-        return (struct kl_check){KL_UNAVAILABLE, kl_against_replay(input->trace, input->memory)};
+        return (struct kl_check){KL_UNAVAILABLE, kl_why_no_replay(input->trace, input->memory)};
     if (!kl_uses_cache(input))
         return (struct kl_check){KL_NOTHING_TO_CHECK,
                                  "the job did not use PyTorch's caching allocator"};

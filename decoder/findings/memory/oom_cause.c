@@ -73,7 +73,7 @@ static bool pending_frees_explain(const struct kl_rule_input *input,
         pending >= SIGNIFICANT_SHARE * found->limit_bytes ? kl_whatif_of(input) : NULL;
     if (!whatif)
         return false;
-    struct kl_outcome outcome = kl_suppose(whatif, KL_FREES_AT_ONCE);
+    struct kl_outcome outcome = kl_replay_with_changes(whatif, KL_FREES_AT_ONCE);
     return kl_gets_past_failure(&outcome);
 }
 

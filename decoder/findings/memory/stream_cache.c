@@ -25,7 +25,7 @@ static bool find(const struct kl_rule_input *input)
         return false;
     /* A rebuilt opening has lost what was cached before the window, so it would show no gain. */
     uint64_t ceiling = idle.bytes - idle.bytes / idle.count;
-    uint64_t gain = input->memory->script.opening_segments.count
+    uint64_t gain = input->memory->script.initial_segments.count
                         ? ceiling
                         : kl_supposed_gain(input, KL_ONE_STREAM, ceiling);
     gain = gain < idle.bytes ? gain : idle.bytes;

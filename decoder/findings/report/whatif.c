@@ -230,7 +230,7 @@ static const char *answer_question(struct kl_whatif_answer *answer, const struct
     }
     kl_predict(whatif, asked.item, asked.count);
     for (size_t index = 0; index < asked.count; index++)
-        kl_bound(whatif, &asked.item[index]);
+        kl_try_other_placement(whatif, &asked.item[index]);
     add_scenarios(answer, whatif, &asked, sites);
     if (answer->scenarios.item)
         answer->verdict = describe(whatif, answer->scenarios.item);
@@ -284,7 +284,7 @@ void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
             continue;
         struct kl_whatif whatif = {model->trace, model->device[index]->memory, &answers->arena,
                                    .limit_bytes = question->limit_bytes};
-        const char *obstacle = kl_against_replay(whatif.trace, whatif.memory);
+        const char *obstacle = kl_why_no_replay(whatif.trace, whatif.memory);
         if (obstacle)
             error = kl_format(&answers->arena, "cannot be replayed: %s", obstacle);
         else

@@ -36,7 +36,7 @@ void kl_script_free(struct kl_replay_script *script)
     kl_spool_free(&script->spool);
     kl_table_free(&script->lanes);
     kl_table_free(&script->pools);
-    free(script->opening_segments.item);
+    free(script->initial_segments.item);
     free(script->initial_blocks.item);
     free(script->slots.spare.item);
     free(script->held_frees.item);
@@ -90,8 +90,8 @@ static void note_address(struct kl_replay_script *script, uint64_t address, uint
 static void lower_range_starts(struct kl_replay_script *script, uint32_t lane, uint64_t page_bytes,
                                uint64_t address)
 {
-    for (size_t index = 0; index < script->opening_segments.count; index++) {
-        struct kl_initial_segment *page = &script->opening_segments.item[index];
+    for (size_t index = 0; index < script->initial_segments.count; index++) {
+        struct kl_initial_segment *page = &script->initial_segments.item[index];
         uint64_t distance = page->range_start - address;
         if (page->segment.is_page && page->lane == lane && page->segment.bytes == page_bytes &&
             distance < SAME_RANGE_BYTES && distance % page_bytes == 0)
@@ -109,12 +109,12 @@ static void copy_initial_state(struct kl_replay_script *script, struct kl_cache 
 {
     for (size_t index = 0; index < cache->segments.count; index++) {
         const struct kl_segment *segment = &cache->segments.item[index];
-        *KL_PUSH(&script->opening_segments) = (struct kl_initial_segment){
+        *KL_PUSH(&script->initial_segments) = (struct kl_initial_segment){
             *segment, lane_place(script, segment->stream, segment->pool), segment->address};
         note_address(script, segment->address, segment->bytes);
     }
     for (size_t index = 0; index < cache->segments.count; index++) {
-        const struct kl_initial_segment *page = &script->opening_segments.item[index];
+        const struct kl_initial_segment *page = &script->initial_segments.item[index];
         if (page->segment.is_page && page->range_start == page->segment.address)
             lower_range_starts(script, page->lane, page->segment.bytes, page->range_start);
     }

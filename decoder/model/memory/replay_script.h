@@ -87,7 +87,7 @@ struct kl_replay_script {
     struct kl_spool spool;
     struct kl_table lanes;
     struct kl_table pools;
-    KL_LIST(struct kl_initial_segment) opening_segments; /* by address */
+    KL_LIST(struct kl_initial_segment) initial_segments; /* by address */
     KL_LIST(struct kl_initial_block) initial_blocks;     /* likewise */
     struct kl_conf conf;                                 /* at the first allocation */
     uint32_t settings;                                   /* its text */

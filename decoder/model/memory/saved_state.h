@@ -88,7 +88,7 @@ enum kl_moment_kind {
     KL_AT_FAILURE,        /* the last allocation that failed in PyTorch */
     KL_AT_BACKLOG,        /* the allocation that found the most bytes waiting for other streams */
     KL_AT_DRIVER_FAILURE, /* the last allocation that failed in the driver, whoever asked */
-    KL_AT_OPENING,        /* the start of the window, after a wrap */
+    KL_AT_WINDOW_START,   /* the start of the window, after a wrap */
     KL_AT_CHOICE,         /* the step or time that the user named */
     KL_AT_END,
     KL_MOMENTS,

@@ -24,7 +24,7 @@ static const struct kl_moment *last_state(const struct kl_device_model *device)
     return device ? &device->memory->cache.moment[KL_AT_CHOICE] : NULL;
 }
 
-const char *kl_against_snapshot(const struct kl_model *model)
+const char *kl_why_no_snapshot(const struct kl_model *model)
 {
     const char *obstacle = "it holds no GPU work";
     for (unsigned index = KL_MAX_DEVICES; index--;) {
@@ -32,7 +32,7 @@ const char *kl_against_snapshot(const struct kl_model *model)
         if (device && !device->memory->cache.reports_only &&
             (device->memory->event_log.count || last_state(device)->segments.count))
             return NULL;
-        obstacle = device ? kl_against_replay(model->trace, device->memory) : obstacle;
+        obstacle = device ? kl_why_no_replay(model->trace, device->memory) : obstacle;
     }
     return obstacle;
 }

@@ -7,7 +7,7 @@
 #include "decoder/model/model.h"
 
 /* The model must have kept its event logs. Why there is nothing to write, or NULL. */
-const char *kl_against_snapshot(const struct kl_model *model);
+const char *kl_why_no_snapshot(const struct kl_model *model);
 
 /* Each device's last `most_events`. Returns how many it wrote in all. */
 uint64_t kl_render_snapshot(FILE *out, struct kl_model *model, uint64_t most_events);

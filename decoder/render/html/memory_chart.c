@@ -190,7 +190,7 @@ static void put_curves(yajl_gen json, struct kl_loaded_trace *loaded,
     struct kl_whatif whatif = {loaded->trace, device->memory, loaded->sites.arena,
                                .limit_bytes = limit_bytes};
     struct kl_ranking ranking = {0};
-    if (!kl_against_replay(loaded->trace, device->memory))
+    if (!kl_why_no_replay(loaded->trace, device->memory))
         kl_whatif_begin(&whatif);
     if (whatif.is_trusted)
         ranking = kl_search_confs(&whatif, true);
