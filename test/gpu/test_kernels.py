@@ -47,10 +47,15 @@ THROUGHPUTS = [
     ("l1_share", 100, "l1tex__throughput" + OF_PEAK),
     ("tensor_share", 100, "sm__pipe_tensor_cycles_active" + OF_PEAK),
 ]
-# ncu's includes the issuing of loads and stores, which we put under L1. It is only shown.
-ESTIMATES = [
-    ("compute_share", 100, "sm__throughput" + OF_PEAK),
+# The busiest part of an SM. ncu's parts include issuing loads and stores, which we put under L1.
+SM_THROUGHPUT = "sm__throughput" + OF_PEAK
+# Those of its parts that we call compute.
+COMPUTE_PARTS = [
+    "sm__issue_active" + OF_PEAK,
+    "sm__inst_executed_pipe_xu" + OF_PEAK,
+    *(f"sm__pipe_{pipe}_cycles_active{OF_PEAK}" for pipe in ("tensor", "fma", "alu", "fp64")),
 ]
+COMPUTE_BOUND = ["divergence", "low_occupancy_harmless", "register_spills_fixed"]
 
 
 @pytest.fixture(scope="module")
@@ -99,10 +104,7 @@ def test_the_look_alike_raises_no_alarm(recorded, rule):
     assert report["processes"][0]["devices"][0]["kernels"][0]["limiter"]
 
 
-def by_ncu(job, name, kernel):
-    metrics = []
-    for *_, source in RATIOS + THROUGHPUTS + ESTIMATES:
-        metrics += [source] if isinstance(source, str) else source[0] + source[1]
+def by_ncu(job, name, kernel, metrics):
     options = ["--clock-control", "none", "--cache-control", "none", "--csv", "--page", "raw"]
     options += ["--launch-skip", "5", "--launch-count", "1", "--kernel-name", kernel]
     options += ["--print-units", "base", "--metrics", ",".join(metrics)]
@@ -114,9 +116,12 @@ def by_ncu(job, name, kernel):
 @pytest.mark.parametrize("name", RULES[:-1])
 def test_the_values_are_ncus(recorded, gpu_job, name):
     kernel = recorded("cuda", name)[1]["processes"][0]["devices"][0]["kernels"][0]
-    theirs = by_ncu(gpu_job, name, kernel["name"])
+    metrics = []
+    for *_, source in RATIOS + THROUGHPUTS:
+        metrics += [source] if isinstance(source, str) else source[0] + source[1]
+    theirs = by_ncu(gpu_job, name, kernel["name"], metrics)
     misses = []
-    for figures, points in ((RATIOS, 2), (THROUGHPUTS, 6), (ESTIMATES, 100)):
+    for figures, points in ((RATIOS, 2), (THROUGHPUTS, 6)):
         for figure, scale, source in figures:
             ours = scale * (kernel["figures"][figure] or 0)
             if isinstance(source, str):
@@ -129,6 +134,21 @@ def test_the_values_are_ncus(recorded, gpu_job, name):
     if (name, misses) == ("register_spills", ["l1_hit_rate"]):
         pytest.xfail("a known miss: see docs/performance.md")
     assert misses == []
+
+
+@pytest.mark.parametrize("name", sorted({*RULES[:-1], *COMPUTE_BOUND}))
+def test_the_compute_share_is_ncus(recorded, gpu_job, name):
+    kernel = recorded("cuda", name)[1]["processes"][0]["devices"][0]["kernels"][0]
+    theirs = by_ncu(gpu_job, name, kernel["name"], [SM_THROUGHPUT, *COMPUTE_PARTS])
+    ours = 100 * kernel["figures"]["compute_share"]
+    busiest_part, whole_sm = max(theirs[part] for part in COMPUTE_PARTS), theirs[SM_THROUGHPUT]
+    print(f"{name} compute_share: {ours:.1f}, by ncu {busiest_part:.1f}, whole SM {whole_sm:.1f}")
+    assert (kernel["limiter"] == "compute") == (name in COMPUTE_BOUND)
+    assert ours == pytest.approx(busiest_part, abs=6)
+    if name in COMPUTE_BOUND:
+        assert ours == pytest.approx(whole_sm, abs=6)
+    else:
+        assert ours <= whole_sm + 6
 
 
 def test_no_kernel_runs_twice_and_twenty_launches_are_enough(gpu_job):
