@@ -11,6 +11,9 @@ from support import BUILD, MIB, NOISE, ROOT, chunks_of, kernalin, status_of, war
 
 BUSY = BUILD / "hosts/busy"
 THREADS = 3
+# A 32 MiB file has 768 staging blocks for launches, of 63 each, less a few for names and samples.
+# So the recorder must keep this many calls even if the compressor never runs.
+CALLS_THAT_FIT = 45_000
 
 
 def start_busy(job, **variables):
@@ -24,29 +27,44 @@ def calls_returned(job):
 
 
 def calls_recorded(job):
-    """Each thread's number of returned calls, having checked that none is missing or repeated."""
-    counts = [0] * THREADS
+    """For each thread, the number of each launch in the trace, and None for each other call."""
+    calls = [[] for _ in range(THREADS)]
     for event in job.events():
         if event["kind"] in ("launch", "driver_alloc", "driver_free") and "unfinished" not in event:
-            thread = event["stream"] // 16 - 1
-            counts[thread] += 1
-            if event["kind"] == "launch":
-                assert (event["grid"][0], event["kernel"]) == (counts[thread], "busy")
-    return counts
+            is_launch = event["kind"] == "launch"
+            assert not is_launch or event["kernel"] == "busy"
+            calls[event["stream"] // 16 - 1].append(event["grid"][0] if is_launch else None)
+    return calls
+
+
+def calls_before_first_gap(calls):
+    for index, number in enumerate(calls):
+        if number != (index + 1 if (index + 1) % 50 else None):
+            return index
+    return len(calls)
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_every_call_that_had_returned_survives_a_kill(job, seed):
+    """A busy machine may starve the compressor. Calls are then dropped, but counted."""
     clock = "monotonic" if seed % 4 == 0 else "auto"
     process = start_busy(job, KERNALIN_RING_SIZE="32M", KERNALIN_CLOCK=clock)
     time.sleep(random.Random(seed).uniform(0, 0.05))
     process.kill()
     process.wait()
-    if job.process()["lost_events"]:
-        pytest.skip("this machine starved the compressor, so calls were dropped and counted")
-    for recorded, returned in zip(calls_recorded(job), calls_returned(job), strict=True):
-        assert recorded - returned in (0, 1)
-    assert (job.process()["ended"], job.process()["notes"]) == ("killed", [])
+    report, recorded, returned = job.process(), calls_recorded(job), calls_returned(job)
+    assert sum(map(len, recorded)) + report["lost_events"] >= sum(returned)
+    for calls, count in zip(recorded, returned, strict=True):
+        launches = [number for number in calls if number]
+        assert launches == sorted(set(launches))
+        assert len(calls) <= count + 1
+        if not report["lost_events"]:
+            assert calls_before_first_gap(calls) == len(calls) >= count
+    if report["lost_events"]:
+        assert sum(map(calls_before_first_gap, recorded)) >= CALLS_THAT_FIT
+    else:
+        assert report["notes"] == []
+    assert report["ended"] == "killed"
 
 
 def test_a_running_job_reads_whole_and_up_to_date(job):
