@@ -108,7 +108,8 @@ def line_with(path, marker):
 def chunks_of(data):
     """(offset, number, position, ring bytes, type, packed bytes) of each: docs/trace-format.md."""
     chunks, offset = [], -1
-    while (offset := data.find(b"KLCHUNK\x1a", offset + 1)) >= 0:
+    # A running job's file may end partway through a chunk's 120-byte head.
+    while 0 <= (offset := data.find(b"KLCHUNK\x1a", offset + 1)) <= len(data) - 120:
         number, position, ring, kind, packed = struct.unpack_from("<16x3Q48xH6xI", data, offset)
         chunks.append((offset, number, position, ring, kind, packed))
     return sorted(chunks, key=lambda chunk: chunk[1])
