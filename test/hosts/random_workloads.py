@@ -2,7 +2,8 @@
 
 usage: random_workloads.py CASES
 CASES is a JSON list of run()'s arguments. Each prints its name and the allocator's own figures, and
-leaves its trace in a folder of that name.
+leaves its trace in a folder of that name. With `wrap_after`, a multiple of a tenth of `requests`,
+the library `noise` wraps the ring so that the trace holds only the requests after that many.
 """
 
 import contextlib
@@ -11,12 +12,17 @@ import gc
 import json
 import os
 import random
+import struct
 import sys
 import time
+from pathlib import Path
 
 import torch
 
-MIB = 1 << 20
+sys.path.append(str(Path(__file__).parents[1]))
+from support import MIB, chunks_of
+
+ROUNDS = 10
 
 
 def draw_size(draw):
@@ -64,6 +70,26 @@ def use_pool(draw, pools, options):
     del held[3:]
 
 
+def overwrite_ring(folder, noise):
+    """Launches until nothing older is left in the file. It watches the ring, since the recorder
+    drops launches on a busy machine, and a fixed number of them would then be too few."""
+    (trace,) = Path(folder).iterdir()
+
+    def written_bytes():
+        data = trace.read_bytes()
+        (last_whole_chunk,) = struct.unpack_from("<Q", data, 288)
+        positions = {number: position for _, number, position, *_ in chunks_of(data)}
+        return positions.get(last_whole_chunk, 0)
+
+    # The file's cap is the ring and the staging area, whose events are still to enter the ring.
+    (cap_bytes,) = struct.unpack_from("<Q", trace.read_bytes(), 24)
+    end = written_bytes() + cap_bytes
+    while written_bytes() < end:
+        for _ in range(10):
+            ctypes.CDLL(noise).make_noise(1000)
+            time.sleep(0.001)
+
+
 def run(
     name,
     conf="",
@@ -72,6 +98,7 @@ def run(
     cap_mib=0,
     graphs=False,
     pool=None,
+    wrap_after=None,
     noise=None,
     **variables,
 ):
@@ -83,11 +110,10 @@ def run(
         torch.cuda.set_per_process_memory_fraction(cap_mib * MIB / total)
     draw, kept, captured, pools = random.Random(seed), [], [], []
     streams = [torch.cuda.current_stream()] * 3 + [torch.cuda.Stream(), torch.cuda.Stream()]
-    for _ in range(10):
-        churn(draw, kept, streams, requests // 10)
-        for _ in range(40 if noise else 0):  # to wrap the ring
-            ctypes.CDLL(noise).make_noise(1000)
-            time.sleep(0.001)
+    for index in range(ROUNDS):
+        if index * (requests // ROUNDS) == wrap_after:
+            overwrite_ring(name, noise)
+        churn(draw, kept, streams, requests // ROUNDS)
         if graphs:
             del kept[::2]  # beginning a capture allocates, and cannot survive a failure
             capture(draw, captured)
