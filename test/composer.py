@@ -85,6 +85,7 @@ class Composer:
         self.lost = [0] * 16
         self.sample_fields = {}
         self.neighbour_share = 0
+        self.spacing = SPACING
         self.has_buffers = self.is_native = False
         self.sample_lag, self.busy_before = False, 0
         if evidence == "timeline":
@@ -150,18 +151,19 @@ class Composer:
 
     def run(self, ns, submitted, stream=0):
         """Gives the start. Another stream's work waits for the first's, and then overlaps it."""
-        start = max(self.gpu_free_at, submitted + LATENCY, stream and self.side_free_at) + SPACING
+        ready = max(self.gpu_free_at, submitted + LATENCY, stream and self.side_free_at)
+        start = ready + self.spacing
         if stream:
             self.side_free_at = start + ns
         else:
             self.gpu_free_at = start + ns
-            self.queued += SPACING + ns
+            self.queued += self.spacing + ns
             self.gpu_ns += ns
         self.in_flight.append(start + ns)
         return start
 
     def observe(self, kind, fields, line, start, ns, name, flags=0, direction=0):
-        was_queued = start > self.now + LATENCY + SPACING
+        was_queued = start > self.now + LATENCY + self.spacing
         shape = (*fields[1:], line)
         self.timed[shape] += 1
         is_due = self.timed[shape] <= 3 or self.random.random() < ns / (2.5 * MS)
