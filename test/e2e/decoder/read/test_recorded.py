@@ -1,5 +1,8 @@
 """Traces from a real GPU. They are the fixtures of format version 1, and must always open whole."""
 
+import collections
+import statistics
+
 import pytest
 from support import ROOT, TRACES, events_of, kernalin, line_with, report_on, warnings_of
 
@@ -119,3 +122,32 @@ def test_a_job_and_its_neighbour_have_no_more_than_all_of_the_time():
     time = device["time"]
     assert device["gpu_busy_share"] + time["neighbour_share"] == pytest.approx(1, abs=0.001)
     assert sum(time["parts_ns"].values()) == pytest.approx(time["steady_ns"], abs=8)
+
+
+def busy_ns_of(name):
+    return report_on(TRACES / f"timed/{name}.kernalin")["processes"][0]["devices"][0]["gpu_busy_ns"]
+
+
+def test_kernels_that_were_never_timed_get_the_time_that_they_slept():
+    """The sample sleeps 48 times for 40 million cycles, and the H100 ran at 1.98 GHz."""
+    assert busy_ns_of("pending_frees") == pytest.approx(48 * 40e6 / 1.98, rel=0.1)
+
+
+@pytest.mark.xfail(
+    strict=True,
+    raises=AssertionError,
+    reason="another process's work counts as the job's while the job launches nothing",
+)
+def test_a_job_that_shares_its_gpu_is_busy_for_as_long_as_its_kernels_were_timed():
+    """Another process ran for about 2 s of the 5.7 s in which the sample made no CUDA call."""
+    events = events_of(TRACES / "timed/oom.kernalin")
+    timings = collections.defaultdict(list)
+    for event in events:
+        if event["kind"] == "timing":
+            timings[event["kernel"], event["grid"][0]].append(event["elapsed_ns"])
+    timed_ns = sum(
+        statistics.mean(timings[event["kernel"], event["grid"][0]])
+        for event in events
+        if event["kind"] == "launch"
+    )
+    assert busy_ns_of("oom") == pytest.approx(timed_ns, rel=0.1)
