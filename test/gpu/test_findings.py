@@ -46,7 +46,7 @@ def test_the_problem_is_found_at_its_line(recorded, language, problem):
 
 
 @pytest.mark.parametrize(("language", "problem"), SAMPLES)
-def test_the_fixed_twin_gets_no_warning(recorded, language, problem):
+def test_the_fixed_sample_gets_no_warning(recorded, language, problem):
     _, report = recorded(language, f"{problem}_fixed")
     assert warnings_of(report) == []
     if problem == "host_sync":  # one read in 128 is left, which a slow host makes a minor finding
@@ -69,17 +69,19 @@ def test_the_fixed_twin_gets_no_warning(recorded, language, problem):
         "attention_plans",
     ],
 )
-def test_the_gain_is_what_the_twin_wins(recorded, problem):
+def test_the_gain_is_what_the_fix_saves(recorded, problem):
     before, after = (recorded("pytorch", problem + end)[1] for end in ("", "_fixed"))
     slow_ns, fast_ns = (report["processes"][0]["steps"]["median_ns"] for report in (before, after))
-    if problem == "host_sync":  # its launch pattern repeats for each tensor, and its twin's for all
+    if (
+        problem == "host_sync"
+    ):  # its launch pattern repeats for each tensor, and its fixed version's for all
         fast_ns /= 128
     gain_ms = warnings_of(before)[0]["metrics"]["gain_ms_per_step"]
-    print(f"{problem}: foretold {gain_ms:.2f} ms, won {(slow_ns - fast_ns) / 1e6:.2f}")
+    print(f"{problem}: predicted {gain_ms:.2f} ms, saved {(slow_ns - fast_ns) / 1e6:.2f}")
     assert gain_ms == pytest.approx((slow_ns - fast_ns) / 1e6, rel=0.25)
 
 
-def test_cudnns_plans_are_named_and_the_twin_is_clean(recorded):
+def test_cudnns_plans_are_named_and_the_fixed_version_is_clean(recorded):
     source, before = recorded("pytorch", "attention_plans")
     _, after = recorded("pytorch", "attention_plans_fixed")
     (finding,) = warnings_of(before)
@@ -105,7 +107,7 @@ def test_gpt2_training_is_healthy(gpu_job):
     unchecked = {check["reason"] for check in report["checks"] if check["status"] == "unavailable"}
     assert unchecked == {
         "record with KERNALIN_MODE=counters",
-        "it takes several ranks of one run; give the folder that has them",
+        "needs several ranks of one run; give the folder that holds their traces",
     }
     steps = report["processes"][0]["steps"]
     assert steps["count"] == 45

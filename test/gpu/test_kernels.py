@@ -88,13 +88,15 @@ def test_the_fault_is_named_and_its_fix_is_faster(recorded, language, fault):
         for kernels in (r["processes"][0]["devices"][0]["kernels"] for r in (report, fixed))
     )
     (finding,) = warnings_of(report)
-    won = 1 - fast_ns / slow_ns
-    print(f"{language} {fault}: foretold {finding['metrics']['gain_share']:.0%}, won {won:.0%}")
+    saved = 1 - fast_ns / slow_ns
+    print(
+        f"{language} {fault}: predicted {finding['metrics']['gain_share']:.0%}, saved {saved:.0%}"
+    )
     assert finding["rule"] == OTHER_NAMES.get(fault, fault).replace("_", "-")
     assert (finding["evidence"], Path(finding["site"]["file"]).name) == ("measured", source.name)
     assert line_with(source, "the problem") in [line["site"]["line"] for line in finding["lines"]]
     assert warnings_of(fixed) == []
-    assert won > 0.2
+    assert saved > 0.2
 
 
 @pytest.mark.parametrize("rule", RULES)
@@ -180,7 +182,7 @@ def test_while_one_job_has_the_monitor_another_goes_on_and_is_told_why(gpu_job):
     print(gpu_job.stderr, holder.stderr)
     assert (gpu_job.stdout, holder.stdout) == ("20\n", "8.0\n")
     (line,) = gpu_job.stderr.splitlines()
-    assert "another profiler holds them" in line
+    assert "another profiler is using the counters" in line
     assert status_of(gpu_job.report(), "uncoalesced-access") == "unavailable"
     assert gpu_job.process()["counts"]["activities"] >= 20
 

@@ -44,7 +44,7 @@ def test_predictions_hold_in_reruns(gpu_job, name):
     assert misses == []
 
 
-def test_the_ledger_leaves_little_unexplained(gpu_job):
+def test_the_memory_breakdown_leaves_little_unexplained(gpu_job):
     gpu_job.python(PRELUDE + foreign_libraries(gpu_job, "libsolver.so") + """
     def work():
         square = torch.ones(4096, 4096, device="cuda")

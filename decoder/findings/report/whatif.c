@@ -52,12 +52,12 @@ static void remark_on(const struct kl_whatif *whatif, struct kl_scenario *scenar
         "roundup_power2_divisions does nothing with one division; it takes 2 or more.");
     if (conf->idle_key)
         say(remarks, true,
-            kl_format(arena, "%s does not change how GPU memory is laid out.", conf->idle_key));
+            kl_format(arena, "%s does nothing to the layout of GPU memory.", conf->idle_key));
     if (conf->unmodelled_key)
         say(remarks, true, kl_format(arena, "%s is not replayed.", conf->unmodelled_key));
     say(remarks,
         !remarks->count && !prediction->is_recorded && outcome->digest == whatif->control.digest,
-        "This setting changes nothing in this job: every block gets the same address as before.");
+        "This setting does nothing in this job: every block gets the same address as before.");
     say(remarks, limits_splits && conf->expandable,
         "max_split_size_mb also applies to expandable segments, and can undo what they save.");
     if (prediction->ruled_out)

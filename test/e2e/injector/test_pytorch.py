@@ -207,4 +207,4 @@ def test_churn_that_bypasses_the_cache_names_the_library(torch_job):
     # A busy machine pauses the job, and with simulated time that is starvation.
     (finding,) = (f for f in torch_job.report()["findings"] if f["rule"] != "host-starvation")
     assert finding["site"]["line"] == torch_job.line("# here")
-    assert "libc10_cuda.so goes to the driver" in finding["advice"]
+    assert "libc10_cuda.so allocates from the driver" in finding["advice"]

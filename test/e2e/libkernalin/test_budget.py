@@ -26,7 +26,7 @@ def test_without_one_everything_is_recorded_and_the_cost_is_shown(job):
     assert tracing["shed_calls"] == tracing["shed_ns"]["stacks"] == 0
     assert min(tracing["cost_ns"][part] for part in ("calls", "stacks", "timing")) > 0
     assert 0 < tracing["cost_share"] < 1
-    assert "tracing took" in kernalin("report", job.traces).stdout
+    assert "recording cost" in kernalin("report", job.traces).stdout
 
 
 def test_stacks_go_first_and_every_launch_is_still_counted(job):
@@ -39,7 +39,7 @@ def test_stacks_go_first_and_every_launch_is_still_counted(job):
     assert counts["shed_launches"] > counts["launches"]
     assert sum(bucket["launches"] for bucket in process["history"]) == int(job.stdout)
     assert process["lost_events"] == 0
-    assert "A budget of 0.05% shed" in process["notes"][0]
+    assert "To stay within KERNALIN_BUDGET=0.05," in process["notes"][0]
 
 
 def test_allocator_events_stay_exact_and_large_tensors_keep_their_lines(torch_job):
@@ -144,7 +144,7 @@ def test_small_tensors_that_lose_their_line_are_no_leak(tmp_path):
     assert status_of(report_on(job.write(tmp_path / "x")), "leak") == "clean"
 
 
-def test_a_job_that_went_on_unseen_did_not_die_of_a_refusal(tmp_path):
+def test_a_job_that_went_on_unseen_did_not_die_of_an_oom(tmp_path):
     job = Composer()
     job.launch(3)
     shed(job, WORK)

@@ -214,8 +214,8 @@ def test_the_doctor_tries_pytorch_and_cupti(tmp_path, with_cupti, taken, health)
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_doctor_names_each_cure(tmp_path):
+def test_the_doctor_names_each_fix(tmp_path):
     trouble = {"KERNALIN_DIR": "/dev/null/x", "KERNALIN_RING_SIZE": "1k", "STANDIN_NVML": 0}
     output = kernalin("doctor", "--python", "no-such-python", **STANDIN, **trouble).stdout
-    for cure in ("Set KERNALIN_DIR", "Try 64M", "NVIDIA_DRIVER_CAPABILITIES", "--python"):
-        assert cure in " ".join(output.split())
+    for fix in ("Set KERNALIN_DIR", "Try 64M", "NVIDIA_DRIVER_CAPABILITIES", "--python"):
+        assert fix in " ".join(output.split())

@@ -1,4 +1,4 @@
-"""The ledger, and the moments that `report --at` takes."""
+"""The memory breakdown, and the moments that `report --at` takes."""
 
 import json
 import subprocess
@@ -129,7 +129,7 @@ def test_on_an_h200_the_libraries_are_named():
 
 
 @pytest.mark.parametrize(
-    ("when", "cure"),
+    ("when", "fix"),
     [
         ("soon", "step:100"),
         ("-1s", "step:100"),
@@ -139,7 +139,7 @@ def test_on_an_h200_the_libraries_are_named():
         ("oom", "try peak"),
     ],
 )
-def test_a_moment_that_is_not_there(when, cure):
+def test_a_moment_that_is_not_there(when, fix):
     done = kernalin("report", f"--at={when}", GPT2, status=2)
-    assert cure in done.stderr
+    assert fix in done.stderr
     assert done.stdout == ""

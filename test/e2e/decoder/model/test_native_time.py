@@ -48,7 +48,7 @@ def test_a_wait_keeps_its_line(tmp_path, step, rule):
     assert first["metrics"]["gain_share"] > 0.9 * finding["metrics"]["gain_share"]
 
 
-def test_a_wait_that_may_be_from_either_of_two_lines_is_put_down_to_neither(tmp_path):
+def test_a_wait_that_may_be_from_either_of_two_lines_is_attributed_to_neither(tmp_path):
     def step(job):
         job.large_launch(0x10, gpu=20 * US)
         job.sync(job.random.choice([0x20, 0x30]))

@@ -154,7 +154,7 @@ def test_throttling_is_named_when_it_costs_clock_speed(tmp_path, reasons, mhz, c
     report = run(tmp_path, step, "timed", seconds=1.5)
     throttling = device_of(report)["time"]["throttling"]
     assert (throttling and (throttling["cause"], throttling["sm_mhz"])) == (cause and (cause, mhz))
-    assert ("held down" in report["verdict"]) == bool(cause)
+    assert ("throttled" in report["verdict"]) == bool(cause)
 
 
 @pytest.mark.parametrize("evidence", ["timed", "timeline"])
@@ -246,5 +246,5 @@ def starts_late(job):
 def test_idle_time_with_no_cause_is_in_the_verdict_with_the_tracings_part(tmp_path, evidence):
     path = loop(starts_late, evidence, 0.7).write(tmp_path / "job")
     words = " ".join(kernalin("report", path).stdout.split())
-    ending = "." if evidence == "activity" else ", which the tracing itself adds to."
+    ending = "." if evidence == "activity" else "; the profiling overhead causes some of that."
     assert f"though the GPU was idle 67% of the time{ending}" in words

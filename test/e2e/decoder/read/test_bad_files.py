@@ -175,7 +175,7 @@ VAST_RING = b"KERNALIN" + bytes(16) + (1 << 40).to_bytes(8, "little")
         (EVENTS, b" ", "16 MiB"),
         (EVENTS, b"{},", "16 MiB"),
         (EVENTS + b'{"name": "', b"a", "16 MiB"),
-        (b"\x80\x04", b"N", "no part"),
+        (b"\x80\x04", b"N", "held no snapshot data"),
         (b"\x80\x04", b"(", "64 levels"),
         (VAST_RING, b"\0", "damaged"),
     ],

@@ -39,7 +39,7 @@ def test_it_opens_whole_and_gets_only_its_own_warning(name):
     assert found == ([PROBLEMS[name]] if name in PROBLEMS else [])
 
 
-def test_the_gain_foretold_for_churn_is_what_its_twin_won():
+def test_the_gain_predicted_for_churn_is_what_its_fix_saved():
     before, after = (
         report_on(TRACES / f"allocation_churn{end}.kernalin") for end in ("", "_fixed")
     )
@@ -51,7 +51,7 @@ def test_the_gain_foretold_for_churn_is_what_its_twin_won():
     )
 
 
-def test_the_gain_foretold_for_launch_overhead_is_what_its_twin_won():
+def test_the_gain_predicted_for_launch_overhead_is_what_its_fix_saved():
     before = report_on(TRACES / "launch_overhead_killed.kernalin.gz")
     after = report_on(TRACES / "launch_overhead_fixed.kernalin")
     steps = [report["processes"][0]["steps"] for report in (before, after)]
@@ -62,7 +62,7 @@ def test_the_gain_foretold_for_launch_overhead_is_what_its_twin_won():
     assert metrics["gain_ms_per_step"] == pytest.approx(won_ns / 1e6, rel=0.25)
 
 
-def test_the_gain_foretold_for_fragmentation_is_what_its_twin_won():
+def test_the_gain_predicted_for_fragmentation_is_what_its_fix_saved():
     before, after = (report_on(TRACES / f"fragmentation{end}.kernalin") for end in ("", "_fixed"))
     peaks = [
         report["processes"][0]["devices"][0]["peak_reserved_bytes"] for report in (before, after)
@@ -86,7 +86,7 @@ def test_a_sample_with_timed_kernels_gets_only_its_own_warning(name):
 
 
 @pytest.mark.parametrize("name", ["pageable_copy", "host_starvation", "attention_plans"])
-def test_the_gain_foretold_from_timed_kernels_is_what_the_twin_won(name):
+def test_the_gain_predicted_from_timed_kernels_is_what_the_fix_saved(name):
     before, after = (report_on(TRACES / f"timed/{name}{end}.kernalin") for end in ("", "_fixed"))
     slow_ns, fast_ns = (report["processes"][0]["steps"]["median_ns"] for report in (before, after))
     gain_ms = before["findings"][0]["metrics"]["gain_ms_per_step"]
@@ -107,7 +107,9 @@ def test_the_steps_of_a_job_that_waits_only_at_its_end_fill_the_time_until_then(
 def test_a_cuda_programs_waits_keep_their_call_site_and_their_steps():
     report = report_on(TRACES / "cuda/waits.kernalin")
     (finding,) = warnings_of(report)
-    assert finding["title"].startswith("Host syncs: waits (+0x3df99) reads a result back. With 101")
+    assert finding["title"].startswith(
+        "CPU-GPU syncs: waits (+0x3df99) copies a result to the CPU. With 101"
+    )
     assert finding["lines"][0]["metrics"]["syncs_per_step"] == pytest.approx(100, abs=0.5)
     assert report["processes"][0]["steps"]["count"] == 599
 

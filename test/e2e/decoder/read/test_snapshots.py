@@ -234,7 +234,9 @@ HUGE = {"device": 0, "address": 0, "total_size": 1 << 55, "is_expandable": True,
         pytest.param(lambda: START + b"N" + b"\x85" * 100 + b".", "64 levels", id="nested tuples"),
         pytest.param(lambda: START + b"\x8d" + bytes([255] * 8), "1 MiB", id="a long string"),
         pytest.param(lambda: START + b"Nr\xff\xff\xff\x0f.", "damaged", id="a far memo"),
-        pytest.param(lambda: gzip.compress(START + b"N" * (1 << 24), 1), "no part", id="a bomb"),
+        pytest.param(
+            lambda: gzip.compress(START + b"N" * (1 << 24), 1), "held no snapshot data", id="a bomb"
+        ),
         pytest.param(lambda: pickle.dumps(small_snapshot())[:-20], "cut off", id="cut off"),
         pytest.param(lambda: {"weights": [1, 2]}, "_dump_snapshot", id="something else"),
         pytest.param(lambda: {"segments": [HUGE]}, "more memory than any GPU", id="a vast segment"),

@@ -115,7 +115,7 @@ def test_a_real_trace_has_its_calls_and_its_peak(tmp_path):
     assert max(timeline.counters["GPU 0 reserved by PyTorch"]) == peak
 
 
-def test_a_refusal_is_on_the_timeline(tmp_path):
+def test_an_oom_is_on_the_timeline(tmp_path):
     timeline = timeline_of(tmp_path, TRACES / "timed/oom.kernalin")
     assert [each.name for each in timeline.instants].count("out of memory") == 1
 

@@ -78,7 +78,7 @@ def test_the_keyboard_picks_a_moment_and_the_segment_map_follows(show):
     page = show(TRACES / "fragmentation.kernalin")
     chart, title = page.get_by_role("slider"), page.locator("#segments h3")
     peak, at_peak = chart.get_attribute("aria-valuenow"), title.inner_text()
-    assert "fragmentation.py:" in page.get_by_label("Owners of the blocks").inner_text()
+    assert "fragmentation.py:" in page.get_by_label("Lines that hold the blocks").inner_text()
     assert page.locator("path.curve").count() == 1
     for key, frame in ("Home", "0"), ("ArrowRight", "1"):
         chart.press(key)
@@ -105,19 +105,19 @@ def test_a_peak_of_one_event_is_never_hidden(show, tmp_path):
     page = show(job.write(tmp_path / "x"))
     assert int(page.get_by_role("slider").get_attribute("aria-valuemax")) < 5000
     assert page.get_by_role("slider").get_attribute("aria-valuetext").endswith(" 3 GiB live")
-    assert "train.py:7" in page.get_by_label("Owners of the blocks").inner_text()
+    assert "train.py:7" in page.get_by_label("Lines that hold the blocks").inner_text()
 
 
 def test_an_oom_is_marked(show):
     page = show(TRACES / "timed/oom.kernalin")
-    expect(page.get_by_role("slider")).to_contain_text("out of memory, asking for")
+    expect(page.get_by_role("slider")).to_contain_text("out of memory, trying to allocate")
 
 
 def test_kernels_sort_flames_zoom_and_the_theme_turns(show):
     page = show(TRACES / "counters/gpt2_train.kernalin")
     table = page.get_by_label("Kernels", exact=True)
     for is_rising in (False, True):
-        table.get_by_role("button", name="Runs").press("Enter")
+        table.get_by_role("button", name="Launches").press("Enter")
         runs = [
             float(n.replace(",", "")) for n in table.locator("td:nth-child(4)").all_inner_texts()
         ]
@@ -152,5 +152,6 @@ def test_a_snapshot_has_a_page(show, tmp_path):
         "export", "--format=snapshot", "-o", tmp_path / "s.pickle", TRACES / "timed/leak.kernalin"
     )
     assert (
-        "leak.py:" in show(tmp_path / "s.pickle").get_by_label("Owners of the blocks").inner_text()
+        "leak.py:"
+        in show(tmp_path / "s.pickle").get_by_label("Lines that hold the blocks").inner_text()
     )

@@ -52,7 +52,7 @@ def test_what_needs_two_passes_is_left_out(job):
 
 
 @pytest.mark.parametrize(
-    ("variables", "cure"),
+    ("variables", "fix"),
     [
         ({"STANDIN_COUNTERS_REFUSED": 35}, "NVreg_RestrictProfilingToAdminUsers=0"),
         ({"STANDIN_COUNTERS_REFUSED": 26}, "dcgmi profile --pause"),
@@ -60,13 +60,13 @@ def test_what_needs_two_passes_is_left_out(job):
         ({"STANDIN_PASS_METRICS": 0}, "error 27"),
     ],
 )
-def test_a_refusal_is_explained_once_and_the_rest_is_recorded(job, variables, cure):
+def test_a_refusal_is_explained_once_and_the_rest_is_recorded(job, variables, fix):
     job.python(LOOP, **COUNTERS, **variables)
     (line,) = job.stderr.splitlines()
     report = job.report()
     checks = {check["rule"]: check for check in report["checks"]}
-    assert cure in line
-    assert cure in checks["bank-conflicts"]["reason"]
+    assert fix in line
+    assert fix in checks["bank-conflicts"]["reason"]
     assert checks["bank-conflicts"]["status"] == "unavailable"
     assert report["processes"][0]["counts"]["activities"] >= 78
 
@@ -74,7 +74,7 @@ def test_a_refusal_is_explained_once_and_the_rest_is_recorded(job, variables, cu
 def test_without_cupti_it_falls_back_to_flight_mode(job):
     job.python(LOOP, **COUNTERS, STANDIN_CUPTI_TAKEN=1)
     (line,) = job.stderr.splitlines()
-    assert "another tool has CUPTI" in line
+    assert "another tool is using CUPTI" in line
     assert job.process()["counts"]["timings"] > 0
 
 
@@ -113,7 +113,7 @@ def test_a_kernel_that_waits_for_its_host_is_never_profiled(job):
     """  # fmt: skip
     job.python(source, **COUNTERS)
     assert set(measured(job)) == {"heavy"}
-    assert "did not end by themselves" in job.process()["notes"][0]
+    assert "trial run did not finish" in job.process()["notes"][0]
 
 
 def test_other_threads_launches_stay_out_of_a_measurement(job):

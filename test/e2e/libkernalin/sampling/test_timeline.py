@@ -112,7 +112,9 @@ def test_the_report_owns_up_to_cuptis_cost(job, mode):
         time.sleep(0.1)
     """, KERNALIN_MODE=mode)  # fmt: skip
     words = " ".join(kernalin("report", job.traces).stdout.split())
-    assert ("; tracing, CUPTI aside, took" if mode == "timeline" else "; tracing took") in words
+    assert (
+        "; recording, not counting CUPTI, cost" if mode == "timeline" else "; recording cost"
+    ) in words
 
 
 def test_flight_mode_leaves_cupti_unloaded(job):
@@ -269,7 +271,7 @@ def test_a_switch_that_cannot_be_made_says_why(job, source, setting, cause):
 def test_only_the_owner_can_switch(job):
     process = start_waiting(job)
     job.files[0].chmod(0o666)
-    assert "others can write" in kernalin("timeline", job.traces, status=2).stderr
+    assert "other users can write" in kernalin("timeline", job.traces, status=2).stderr
     if os.geteuid() == 0:
         os.chown(job.files[0], 12345, -1)
         assert "only the user who runs" in kernalin("timeline", job.traces, status=2).stderr

@@ -48,7 +48,7 @@ def pass_ns(report):
 
 
 @pytest.mark.parametrize("name", FAULTS)
-def test_the_fault_gets_one_warning_and_its_gain_is_near_the_twins(name):
+def test_the_fault_gets_one_warning_and_its_gain_is_near_the_measured_one(name):
     rule, kernel, limiter, metric, value = FAULTS[name]
     report = report_on(trace(name))
     (finding,) = warnings_of(report)
@@ -66,7 +66,7 @@ def test_the_fault_gets_one_warning_and_its_gain_is_near_the_twins(name):
 
 
 @pytest.mark.parametrize("name", HARMLESS)
-def test_twins_and_look_alikes_raise_no_alarm(name):
+def test_fixed_samples_and_look_alikes_raise_no_alarm(name):
     report = report_on(trace(name))
     # This one was recorded with a synchronization after each product.
     expected = ["host-sync"] * (name == "pytorch_tensor_cores_unused_fixed")
@@ -138,7 +138,7 @@ def test_the_roofline_uses_the_devices_own_peaks():
 def test_one_kernel_in_full():
     text = kernalin("report", "--kernel", "shift", trace("cuda_dram_saturation")).stdout
     assert [line for line in text.splitlines() if line.startswith("==")] == ["== shift"]
-    assert "DRAM, 12% below its roof. Stop tuning" in text
+    assert "DRAM, 12% below its peak. Stop tuning" in text
     assert "Warning     DRAM saturation" in text
     options = ("report", "--json", "--kernel", "softmax", trace("gpt2_train"))
     kernels = device_of(json.loads(kernalin(*options).stdout))["kernels"]

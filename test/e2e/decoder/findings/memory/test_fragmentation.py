@@ -11,7 +11,7 @@ PINNED = """
 """
 
 
-def test_the_sample_and_its_twin(warm_job):
+def test_the_sample_and_its_fixed_version(warm_job):
     sample = ROOT / "samples/pytorch/fragmentation.py"
     warm_job.python(sample.read_text())
     (finding,) = (f for f in warnings_of(warm_job.report()) if f["rule"] == "fragmentation")
@@ -104,7 +104,7 @@ def test_a_harmful_setting_is_replaced(warm_job):
     source = PRELUDE + TRAINING.format(sizes="range(700, 140, -8)")
     warm_job.python(source, PYTORCH_CUDA_ALLOC_CONF="max_split_size_mb:128")
     (finding,) = (f for f in warnings_of(warm_job.report()) if f["rule"] == "fragmentation")
-    assert finding["advice"].startswith("Drop max_split_size_mb:128")
+    assert finding["advice"].startswith("Remove max_split_size_mb:128")
 
 
 def test_a_retry_that_it_caused(warm_job):

@@ -1,4 +1,4 @@
-"""Each memory sample and its twin, and the edges of the rules about streams and pools."""
+"""Each memory sample and its fixed version, and the edges of the rules about streams and pools."""
 
 import pytest
 from support import MIB, PRELUDE, ROOT, findings_of, kernalin, line_with, status_of, warnings_of
@@ -25,15 +25,15 @@ def test_the_sample_gets_one_warning_at_its_line(warm_job, rule):
 
 
 @pytest.mark.parametrize("rule", RULES)
-def test_the_twin_gets_none(warm_job, rule):
-    twin = SAMPLES / f"{rule.replace('-', '_')}_fixed.py"
-    report = warm_job.python(twin.read_text(), **CARD).report()
+def test_the_fixed_version_gets_none(warm_job, rule):
+    fixed = SAMPLES / f"{rule.replace('-', '_')}_fixed.py"
+    report = warm_job.python(fixed.read_text(), **CARD).report()
     assert memory_warnings(report) == []
     assert status_of(report, rule) != "unavailable"
 
 
 @pytest.mark.parametrize("rule", ["stream-cache", "graph-pools"])
-def test_the_gain_is_what_the_twin_saves(warm_job, rule):
+def test_the_gain_is_what_the_fix_saves(warm_job, rule):
     reports = []
     for ending in ("", "_fixed"):
         source = (SAMPLES / f"{rule.replace('-', '_')}{ending}.py").read_text()

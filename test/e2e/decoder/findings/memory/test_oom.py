@@ -68,14 +68,14 @@ def test_the_state_is_that_of_the_failure_and_not_of_the_exit(warm_job):
     assert finding["metrics"]["live_bytes"] == 7000 * MIB
 
 
-def test_a_little_stranded_memory_on_a_full_card_is_not_the_cause(warm_job):
+def test_a_little_fragmentation_on_a_full_gpu_is_not_the_cause(warm_job):
     finding = failure(warm_job, """
     mib(400)
     kept = [mib(8)] + [mib(1000) for _ in range(7)]
     mib(420)
     """)  # fmt: skip
     assert finding["metrics"]["cause"] == "capacity"
-    assert "may not last" in finding["advice"]
+    assert "a later one may still fail" in finding["advice"]
     assert "expandable_segments" not in finding["wont_help"]
 
 

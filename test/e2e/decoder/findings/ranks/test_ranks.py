@@ -196,7 +196,7 @@ def test_missing_and_damaged_ranks_are_named(tmp_path):
     report = report_on(tmp_path)
     assert [process["rank"] for process in report["processes"]] == [0, 2, 4]
     assert (report["job"]["missing_ranks"], len(report["unread"])) == ([1, 3], 1)
-    assert "ranks 1, 3 left no trace" in kernalin("report", tmp_path).stdout
+    assert "ranks 1, 3 left no readable trace" in kernalin("report", tmp_path).stdout
 
 
 def on_own_gpu(rank, strays, launches_there=0):

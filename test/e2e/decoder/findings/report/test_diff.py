@@ -41,7 +41,7 @@ def test_a_fix_is_confirmed_and_the_next_limiter_named(tmp_path):
     assert result["kernels"] == []
     screen = " ".join(kernalin("diff", *paths).stdout.split())
     assert screen.startswith("Faster: the median step went from 24")
-    assert "led by gemm" in screen
+    assert "the top kernel is gemm" in screen
     assert [f["status"] for f in diff(*paths[::-1])["findings"]] == ["new"]
     assert [f["status"] for f in diff(paths[0], paths[0])["findings"]] == ["remains"]
 

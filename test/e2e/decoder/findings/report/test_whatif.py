@@ -64,22 +64,22 @@ def test_it_accepts_just_what_pytorch_accepts(warm_job):
 
 
 @pytest.mark.parametrize(
-    ("option", "cure"),
+    ("option", "fix"),
     [
         ("--conf=expandible_segment:True", "did you mean expandable_segments?"),
         ("--conf=max_split_size:128", "did you mean max_split_size_mb?"),
         ("--conf=expandable_segments=True", "colon"),
         ("--conf=expandable_segments:true", "with a capital"),
         ("--conf=PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", "only the value"),
-        ("--conf=backend:cudaMallocAsync", "try it in a run"),
+        ("--conf=backend:cudaMallocAsync", "rerun the job"),
         ("--conf=\x1b[31m:1", "\\x1b"),
         ("--memory-limit=24", "24GiB"),
         ("--device=7", "leave --device out"),
     ],
 )
-def test_a_mistake_is_explained(option, cure):
+def test_a_mistake_is_explained(option, fix):
     done = kernalin("whatif", FRAGMENTED, option, status=2)
-    assert cure in done.stderr
+    assert fix in done.stderr
     assert done.stdout == ""
 
 
@@ -89,7 +89,7 @@ def test_a_mistake_is_explained(option, cure):
         ("garbage_collection_threshold:0.6", "without a memory fraction"),
         ("max_non_split_rounding_mb:512", "without max_split_size_mb"),
         ("roundup_power2_divisions:1", "one division"),
-        ("pinned_use_background_threads:True", "how device memory is laid out"),
+        ("pinned_use_background_threads:True", "the layout of GPU memory"),
         ("max_split_size_mb:4096", "in this job"),
     ],
 )
@@ -149,7 +149,7 @@ def test_a_trace_that_ends_at_the_failure_proves_little(warm_job):
     )
     own, other = whatif(warm_job.traces, "--conf=", "--conf=expandable_segments:True")["settings"]
     assert (own["oom"], own["new_oom"], other["oom"]) == (True, False, False)
-    assert "only that this request" in whatif(warm_job.traces)["limits"][0]
+    assert "only that this allocation" in whatif(warm_job.traces)["limits"][0]
 
 
 def test_settings_that_change_as_the_job_runs_are_followed(warm_job):

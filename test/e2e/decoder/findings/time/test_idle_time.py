@@ -1,4 +1,4 @@
-"""host-sync, pageable-copy and host-starvation, on composed jobs and their fixed twins."""
+"""host-sync, pageable-copy and host-starvation, on composed jobs and their fixed versions."""
 
 import pytest
 from composer import EVIDENCE, MS, US, loop, run
@@ -69,7 +69,7 @@ PROBLEMS = [
 
 @EVIDENCE
 @pytest.mark.parametrize(("step", "rule", "cause"), PROBLEMS)
-def test_the_line_and_the_gain_are_right_and_the_twin_is_clean(
+def test_the_line_and_the_gain_are_right_and_the_fixed_version_is_clean(
     tmp_path, evidence, step, rule, cause
 ):
     before = loop(step, evidence, 0.5)
@@ -81,9 +81,9 @@ def test_the_line_and_the_gain_are_right_and_the_twin_is_clean(
     won_ms = step_ms(before) - step_ms(after)
     assert finding["metrics"]["gain_ms_per_step"] == pytest.approx(won_ms, rel=0.1)
 
-    twin = report_on(after.write(tmp_path / "after"))
-    assert warnings_of(twin) == []
-    assert status_of(twin, rule) == "clean"
+    fixed_job = report_on(after.write(tmp_path / "after"))
+    assert warnings_of(fixed_job) == []
+    assert status_of(fixed_job, rule) == "clean"
 
 
 @EVIDENCE
@@ -97,8 +97,8 @@ def test_a_syncs_gain_includes_the_host_work_that_it_exposes(tmp_path, evidence)
 
     (finding,) = findings_of(run(tmp_path, step, evidence), "host-sync")
     assert finding["metrics"]["gain_ms_per_step"] == pytest.approx(6, rel=0.05)
-    twin = loop(lambda job: step(job, fixed=True), evidence, 1.5)
-    assert twin.gpu_free_at / len(twin.ends) == pytest.approx(15 * MS, rel=0.02)
+    fixed_job = loop(lambda job: step(job, fixed=True), evidence, 1.5)
+    assert fixed_job.gpu_free_at / len(fixed_job.ends) == pytest.approx(15 * MS, rel=0.02)
 
 
 @EVIDENCE
