@@ -10,13 +10,13 @@
 #include "decoder/read/window.h"
 
 static const struct kl_reader *const readers[] = {&kl_ring_reader, &kl_snapshot_reader,
-                                                  &kl_profile_reader};
+                                                  &kl_profile_reader, NULL};
 
 /* A ring file whose header is damaged is known only by its chunks, so the ring reader gets any file
  * that no reader recognizes. */
 static const struct kl_reader *reader_for(int fd)
 {
-    for (size_t index = 0; index < KL_COUNT(readers); index++) {
+    for (size_t index = 0; readers[index]; index++) {
         if (readers[index]->recognizes(fd))
             return readers[index];
     }
