@@ -63,7 +63,7 @@ class MemoryChart {
   }
 
   controls() {
-    const stackings = ["By part", "By line"].map((name, index) => html("button", { "aria-pressed": String(!index), onclick: () => {
+    const stackings = ["By use", "By line"].map((name, index) => html("button", { "aria-pressed": String(!index), onclick: () => {
       this.byLine = Boolean(index);
       stackings.forEach((button, other) => button.setAttribute("aria-pressed", other === index));
       this.redraw();
@@ -119,10 +119,12 @@ class MemoryChart {
     let down = null;
     fill(this.element, {
       onpointerdown: (event) => {
+        if (!this.plot) return;
         down = { frame: this.frameAt(event), x: event.clientX };
         this.element.setPointerCapture(event.pointerId);
       },
       onpointermove: (event) => {
+        if (!this.plot) return; // the pointer was there before the first drawing
         const frame = this.frameAt(event);
         const [from, to] = [Math.min(frame, down?.frame ?? frame), Math.max(frame, down?.frame ?? frame) + 1].map((each) => this.plot.x(this.edge(each)));
         fill(this.band, { x: from, width: Math.max(to - from, 1) }, []);
@@ -130,6 +132,7 @@ class MemoryChart {
       },
       onpointerleave: () => this.describe(this.picked),
       onpointerup: (event) => {
+        if (!this.plot) return;
         const [frame, start] = [this.frameAt(event), down];
         down = null;
         if (start && Math.abs(event.clientX - start.x) > 6) this.show(Math.min(frame, start.frame), Math.abs(frame - start.frame) + 1);
