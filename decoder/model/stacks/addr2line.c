@@ -122,6 +122,17 @@ static void keep_answers(struct kl_symbol_cache *cache, uint64_t module_key, con
     }
 }
 
+/* False if the frame has been asked about before. */
+static bool reserve_answer(struct kl_symbol_cache *cache, uint64_t module_key,
+                           const struct kl_frame *frame)
+{
+    uint64_t key = key_of(module_key, call_offset(frame));
+    if (kl_table_find(&cache->answers, key))
+        return false;
+    kl_table_get(&cache->answers, key);
+    return true;
+}
+
 /* Asks about the frame, and with it about the trace's other frames in that module. */
 static void run_addr2line(struct kl_symbol_cache *cache, const struct kl_names *names,
                           const struct kl_frame *frame, uint64_t module_key)
@@ -130,15 +141,13 @@ static void run_addr2line(struct kl_symbol_cache *cache, const struct kl_names *
         "addr2line", "-a", "-f", "-i", "-e", kl_string(names, frame->file)};
     struct kl_arena arena = {0};
     size_t count = 6;
+    reserve_answer(cache, module_key, frame);
+    command[count++] = kl_format(&arena, "%#x", call_offset(frame));
     for (size_t id = 0; id < names->capacity && count + 1 < KL_COUNT(command); id++) {
-        /* No name has the id 0, which leaves the first place for the frame itself. */
         const struct kl_name *name = kl_name(names, id, KL_NAME_NATIVE_FRAME);
-        const struct kl_frame *other = id ? (name ? &name->frame : NULL) : frame;
-        if (!other || other->file != frame->file ||
-            kl_table_find(&cache->answers, key_of(module_key, call_offset(other))))
-            continue;
-        kl_table_get(&cache->answers, key_of(module_key, call_offset(other)));
-        command[count++] = kl_format(&arena, "%#x", call_offset(other));
+        if (name && name->frame.file == frame->file &&
+            reserve_answer(cache, module_key, &name->frame))
+            command[count++] = kl_format(&arena, "%#x", call_offset(&name->frame));
     }
     keep_answers(cache, module_key, kl_output_of(&arena, command, NULL));
     kl_arena_free(&arena);
