@@ -238,11 +238,11 @@ static const char *answer_question(struct kl_whatif_answer *answer, const struct
 }
 
 static void add_device(struct kl_whatif_answers *answers, const char *path,
-                       struct kl_whatif *whatif, const struct kl_question *question)
+                       struct kl_whatif *whatif, const struct kl_question *question,
+                       struct kl_sites *sites)
 {
     const struct kl_trace *trace = whatif->trace;
     const struct kl_replay_script *script = &whatif->memory->script;
-    struct kl_sites sites = kl_sites_new(trace, NULL, &answers->arena);
     struct kl_whatif_answer *answer = KL_PUSH(&answers->list);
     kl_whatif_begin(whatif);
     *answer = (struct kl_whatif_answer){
@@ -264,10 +264,9 @@ static void add_device(struct kl_whatif_answers *answers, const char *path,
     };
     add_caveats(whatif, &answer->caveats);
     if (question->conf_count)
-        answers->mistake = answer_question(answer, whatif, question, &sites);
+        answers->mistake = answer_question(answer, whatif, question, sites);
     else
-        search(answer, whatif, &sites);
-    kl_sites_free(&sites);
+        search(answer, whatif, sites);
 }
 
 void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
@@ -288,7 +287,7 @@ void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
         if (obstacle)
             error = kl_format(&answers->arena, "cannot be replayed: %s", obstacle);
         else
-            add_device(answers, path, &whatif, question);
+            add_device(answers, path, &whatif, question, &loaded.sites);
     }
     if (!error)
         error = question->device < 0 ? "cannot be replayed: it holds no GPU work"
