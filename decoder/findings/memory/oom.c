@@ -42,7 +42,6 @@ static double excess_bytes(const struct kl_oom_case *found)
 
 static const char *capacity_text(const struct kl_rule_input *input, const struct kl_oom_case *found)
 {
-    const struct kl_gpu_breakdown *breakdown = found->breakdown;
     double limit_bytes = found->is_capped ? kl_cap_bytes(input) : found->limit_bytes;
     const char *limit = bytes_text(input, limit_bytes);
     const char *of = "available on the GPU";
@@ -50,9 +49,7 @@ static const char *capacity_text(const struct kl_rule_input *input, const struct
         of = input->limit_bytes ? "that the limit given allows" : "that the memory fraction allows";
     if (found->knows_limit && (double)found->failed_alloc->bytes > limit_bytes)
         return kl_format(input->arena, "that alone is more than the %s %s", limit, of);
-    double allocated = (double)breakdown->cache.live_bytes;
-    if (found->by_library || !breakdown->has_cache)
-        allocated += fmax(breakdown->library_bytes, 0);
+    double allocated = (double)found->breakdown->cache.live_bytes + found->own_library_bytes;
     if (!found->knows_limit)
         return kl_format(input->arena, "%s was already allocated", bytes_text(input, allocated));
     return kl_format(input->arena, "%s was already allocated, of the %s %s",

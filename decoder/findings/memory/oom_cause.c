@@ -39,10 +39,9 @@ static void measure(const struct kl_rule_input *input, struct kl_oom_case *found
     }
     found->is_estimate = !found->knows_limit;
     found->shortfall_bytes = (request > obtainable ? request : wanted) - obtainable;
-    found->limit_bytes = reserved + obtainable +
-                         (found->by_library || !found->breakdown->has_cache
-                              ? or_zero(found->breakdown->library_bytes)
-                              : 0);
+    if (found->by_library || !found->breakdown->has_cache)
+        found->own_library_bytes = or_zero(found->breakdown->library_bytes);
+    found->limit_bytes = reserved + obtainable + found->own_library_bytes;
 }
 
 /* A snapshot shows only that something outside the allocator has the rest of the GPU. */

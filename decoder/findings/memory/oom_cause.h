@@ -23,8 +23,9 @@ struct kl_oom_case {
     bool by_library; /* another than PyTorch, which may die before it has recorded its failure */
     bool is_capped;  /* the memory fraction stopped it, not the GPU's size */
     bool knows_limit;
-    double limit_bytes;     /* the most that the asker could have held */
-    double shortfall_bytes; /* between the request and what could still be had */
+    double own_library_bytes; /* outside PyTorch's cache, where that counts as the asker's */
+    double limit_bytes;       /* the most that the asker could have held */
+    double shortfall_bytes;   /* between the request and what could still be had */
     enum kl_oom_cause cause;
     double cause_bytes;
     bool is_estimate;
