@@ -87,7 +87,9 @@ struct kl_name_test {
 struct kl_framework_row {
     const char *framework;
     struct kl_name_test test[2];
-    const char *fix; /* may be NULL; "{line}" stands for the user's line */
+    /* May be NULL. "{line}" stands for the user's line, and "{at line}" for " at" and that line, or
+     * for nothing if it is unknown. */
+    const char *fix;
 };
 
 /* Each meaning's rows, ended by one with no framework. */
@@ -105,7 +107,7 @@ const struct kl_framework_row *kl_library_means(const char *name, enum kl_meanin
 const char *kl_after_prefix(const struct kl_framework_row *row, const char *name);
 
 /* The matched row's own fix; or else the meaning's for that framework, for CUDA, or for the first
- * framework that has one. `matched` may be NULL. */
+ * framework that has one. `matched` and `line` may be NULL. */
 const char *kl_fix_of(struct kl_arena *arena, const struct kl_framework_row *matched,
                       enum kl_meaning meaning, const char *framework, const char *line);
 

@@ -4,6 +4,7 @@
 #include "decoder/frameworks/frameworks.h"
 
 #define LINE_MARK "{line}"
+#define AT_LINE_MARK "{at line}"
 
 static bool holds(const struct kl_name_test *test, const char *const names[KL_SUBJECTS])
 {
@@ -72,6 +73,13 @@ static const char *general_fix(enum kl_meaning meaning, const char *framework)
     return NULL;
 }
 
+static const char *replace_mark(struct kl_arena *arena, const char *fix, const char *mark,
+                                const char *text)
+{
+    const char *at = strstr(fix, mark);
+    return at ? kl_format(arena, "%.*s%s%s", (int)(at - fix), fix, text, at + strlen(mark)) : fix;
+}
+
 const char *kl_fix_of(struct kl_arena *arena, const struct kl_framework_row *matched,
                       enum kl_meaning meaning, const char *framework, const char *line)
 {
@@ -80,8 +88,7 @@ const char *kl_fix_of(struct kl_arena *arena, const struct kl_framework_row *mat
     for (size_t index = 0; !fix && index < KL_COUNT(frameworks); index++)
         fix = general_fix(meaning, frameworks[index]);
     assert(fix);
-    const char *mark = strstr(fix, LINE_MARK);
-    if (!mark)
-        return fix;
-    return kl_format(arena, "%.*s%s%s", (int)(mark - fix), fix, line, mark + strlen(LINE_MARK));
+    if (strstr(fix, AT_LINE_MARK))
+        return replace_mark(arena, fix, AT_LINE_MARK, line ? kl_format(arena, " at %s", line) : "");
+    return replace_mark(arena, fix, LINE_MARK, line ? line : "an unknown line");
 }

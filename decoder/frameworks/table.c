@@ -133,7 +133,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, {RANGE_STARTS("ProfilerStep#")}}),
     [KL_DATA_LOADING] = ROWS(
         {KL_PYTORCH, {RANGE_STARTS("enumerate(DataLoader)")}},
-        {KL_PYTORCH, .fix = "Give the DataLoader{line} more workers (num_workers), or do less work "
+        {KL_PYTORCH, .fix = "Give the DataLoader{at line} more workers (num_workers), or do less work "
                             "per sample"}),
     [KL_MODEL_SET_UP] = ROWS(
         {KL_PYTORCH, {FUNCTION_IS("__init__"), FILE_HAS("torch/nn/")}},
@@ -301,7 +301,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
                             "mode=\"reduce-overhead\")"},
         {KL_CUDA, .fix = "replay the whole loop as a CUDA graph"}),
     [KL_LOADER_STALLS_AT_TIMES] = ROWS(
-        {KL_PYTORCH, .fix = "Give the DataLoader{line} persistent_workers=True if those steps "
+        {KL_PYTORCH, .fix = "Give the DataLoader{at line} persistent_workers=True if those steps "
                             "begin epochs, or else more workers and a larger prefetch_factor"}),
 };
 /* clang-format on */

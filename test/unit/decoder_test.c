@@ -171,6 +171,20 @@ static void a_fix_is_the_frames_own_then_the_frameworks_then_cudas(void **unused
     kl_arena_free(&arena);
 }
 
+static void a_fix_reads_well_with_or_without_a_line(void **unused)
+{
+    struct kl_arena arena = {0};
+    const struct kl_framework_row plain = {"Other", .fix = "At {line}, prefetch"};
+    const struct kl_framework_row optional = {"Other", .fix = "Give it{at line} more"};
+    assert_string_equal(kl_fix_of(&arena, &plain, KL_DATA_LOADING, KL_PYTORCH, NULL),
+                        "At an unknown line, prefetch");
+    assert_string_equal(kl_fix_of(&arena, &optional, KL_DATA_LOADING, KL_PYTORCH, "a.py:3"),
+                        "Give it at a.py:3 more");
+    assert_string_equal(kl_fix_of(&arena, &optional, KL_DATA_LOADING, KL_PYTORCH, NULL),
+                        "Give it more");
+    kl_arena_free(&arena);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -181,6 +195,7 @@ int main(void)
         cmocka_unit_test(every_framework_row_can_match_or_has_a_fix),
         cmocka_unit_test(a_framework_row_matches_where_both_its_tests_hold),
         cmocka_unit_test(a_fix_is_the_frames_own_then_the_frameworks_then_cudas),
+        cmocka_unit_test(a_fix_reads_well_with_or_without_a_line),
         cmocka_unit_test(text_stays_text),
         cmocka_unit_test(quantities_have_three_digits),
     };

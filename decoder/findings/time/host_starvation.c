@@ -125,17 +125,15 @@ static void explain_loader(const struct kl_rule_input *input, struct kl_finding 
                            uint32_t stack)
 {
     bool bursts = comes_in_bursts(input, finding->gain_share);
-    const char *where =
-        finding->site.place.line
-            ? kl_format(input->arena, " at %s", kl_site_text(input->arena, &finding->site))
-            : "";
+    const char *line = finding->site.place.line ? kl_site_text(input->arena, &finding->site) : NULL;
+    const char *where = line ? kl_format(input->arena, " at %s", line) : "";
     finding->title = kl_format(
         input->arena,
         "GPU starvation: the GPU idles %s of the time while the CPU waits for the DataLoader%s%s.",
         kl_percent(finding->gain_share).text, where, bursts ? ", in a few slow steps" : "");
     finding->advice = kl_format(
         input->arena, "%s. Saves up to %s.",
-        kl_fix_at(input, bursts ? KL_LOADER_STALLS_AT_TIMES : KL_DATA_LOADING, stack, where),
+        kl_fix_at(input, bursts ? KL_LOADER_STALLS_AT_TIMES : KL_DATA_LOADING, stack, line),
         top_gain_text(input, finding));
 }
 
