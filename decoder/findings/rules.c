@@ -18,11 +18,19 @@ const struct kl_rule *kl_rule_named(const char *name)
     return rule;
 }
 
+static size_t deferral_count(const struct kl_rule *rule)
+{
+    size_t count = 0;
+    while (count < KL_MOST_DEFERRALS && rule->defers_to[count])
+        count++;
+    return count;
+}
+
 /* The length of the longest chain of rules that it defers to. */
 static unsigned depth_of(const struct kl_rule *rule)
 {
     unsigned depth = 0;
-    for (size_t index = 0; index < KL_MOST_DEFERRALS && rule->defers_to[index]; index++) {
+    for (size_t index = 0; index < deferral_count(rule); index++) {
         unsigned chain = depth_of(kl_rule_named(rule->defers_to[index])) + 1;
         depth = chain > depth ? chain : depth;
     }
@@ -68,11 +76,16 @@ struct kl_finding *kl_add_finding(const struct kl_rule_input *input, enum kl_sev
     return finding;
 }
 
+static bool runs_after(const struct kl_rule *rule, const struct kl_rule *other)
+{
+    return other->area < rule->area ||
+           kl_is_among(other->name, rule->defers_to, deferral_count(rule));
+}
+
 const struct kl_finding *kl_warning_of(const struct kl_rule_input *input, const char *rule)
 {
     const struct kl_rule *other = kl_rule_named(rule);
-    assert(other == input->rule || other->area < input->rule->area ||
-           kl_is_among(rule, input->rule->defers_to, KL_MOST_DEFERRALS));
+    assert(other == input->rule || runs_after(input->rule, other));
     for (size_t index = 0; index < input->findings->count; index++) {
         const struct kl_finding *finding = &input->findings->item[index];
         if (finding->process == input->process && finding->device == input->device_index &&
