@@ -17,7 +17,6 @@
 /* NVML's activity lags too, though less than its utilization: by up to 190 ms on an H200. */
 #define ACTIVITY_LAG_NS (250 * KL_MS)
 #define AGREEING_SHARE 0.05
-#define TIMED_SHARE 0.95
 #define SMALL_UNTIMED_NS 2e9
 
 enum {
@@ -99,10 +98,7 @@ static double level_for(const struct load *load, double ns)
 /* A rare call that was never timed must not be given the time that a neighbouring call took. */
 static double top_level(const struct load *load)
 {
-    return load->timed >= TIMED_SHARE * load->calls &&
-                   load->calls - load->timed < load->timed / 1000
-               ? KL_LEVEL_MOST
-               : KL_LEVEL_UNBOUNDED;
+    return load->calls - load->timed < load->timed / 1000 ? KL_LEVEL_MOST : KL_LEVEL_UNBOUNDED;
 }
 
 static void add_reading(struct kl_time_totals *totals, const struct kl_nvml_window *reading,
