@@ -4,7 +4,6 @@
 
 #include "decoder/read/input.h"
 #include "decoder/read/kineto/profile.h"
-
 #include "decoder/read/ring/ring.h"
 #include "decoder/read/snapshot/snapshot.h"
 #include "decoder/read/window.h"

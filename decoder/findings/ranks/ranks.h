@@ -15,7 +15,7 @@ struct kl_job_summary {
 
 struct kl_ranks {
     const struct kl_rule *rule;
-    const struct kl_processes *processes;
+    const kl_processes *processes;
     bool spans_runs;   /* so the processes are not ranks of one job */
     bool is_whole_run; /* and not some files of it */
     struct kl_arena *arena;

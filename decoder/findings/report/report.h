@@ -19,7 +19,7 @@ struct kl_report {
     bool is_whole_run;               /* and not some files of it */
     struct kl_symbol_cache *symbols; /* may be NULL */
     struct kl_arena arena;
-    struct kl_processes processes;
+    kl_processes processes;
     KL_LIST(struct kl_unread) unread;
     kl_findings findings;
     struct kl_check check[KL_RULE_COUNT];

@@ -8,8 +8,7 @@ enum {
     MAX_NAMED_SPANS = 6
 };
 
-struct kl_process_set kl_new_process_set(struct kl_arena *arena,
-                                         const struct kl_processes *processes)
+struct kl_process_set kl_new_process_set(struct kl_arena *arena, const kl_processes *processes)
 {
     return (struct kl_process_set){kl_arena_new(arena, processes->count * sizeof(size_t)), 0};
 }
@@ -40,7 +39,7 @@ const char *kl_spans_text(struct kl_arena *arena, const double *numbers, size_t 
     return first < count ? kl_format(arena, "%s and %zu more", text, count - first) : text;
 }
 
-const char *kl_process_set_text(struct kl_arena *arena, const struct kl_processes *processes,
+const char *kl_process_set_text(struct kl_arena *arena, const kl_processes *processes,
                                 struct kl_process_set set, bool opens)
 {
     const struct kl_summary *first = &processes->item[set.item[0]];

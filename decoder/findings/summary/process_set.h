@@ -4,11 +4,7 @@
 
 #include "decoder/findings/summary/summary.h"
 
-struct kl_processes {
-    struct kl_summary *item;
-    size_t count;
-    size_t capacity;
-};
+typedef KL_LIST(struct kl_summary) kl_processes;
 
 /* Indices into those. */
 struct kl_process_set {
@@ -17,11 +13,10 @@ struct kl_process_set {
 };
 
 /* Empty, with room for every process. */
-struct kl_process_set kl_new_process_set(struct kl_arena *arena,
-                                         const struct kl_processes *processes);
+struct kl_process_set kl_new_process_set(struct kl_arena *arena, const kl_processes *processes);
 
 /* "ranks 1-3, 7", "all 8 ranks" or "process 4242"; with a capital if it `opens` a sentence. */
-const char *kl_process_set_text(struct kl_arena *arena, const struct kl_processes *processes,
+const char *kl_process_set_text(struct kl_arena *arena, const kl_processes *processes,
                                 struct kl_process_set set, bool opens);
 
 /* "1-3, 7", from numbers in order. */
