@@ -103,6 +103,20 @@ static double read_budget(enum kl_mode mode)
     return 0;
 }
 
+/* With blocking launches a mark on each costs next to nothing. In counters mode a mark would lie
+ * inside a measured range. */
+static enum kl_progress_marks read_progress_marks(enum kl_mode mode)
+{
+    const char *blocking = setting("CUDA_LAUNCH_BLOCKING");
+    enum kl_progress_marks marks =
+        choice("KERNALIN_PROGRESS_MARKS", (const char *[]){"sparse", "all", "off"});
+    if (marks != KL_MARKS_SPARSE)
+        return marks;
+    if (mode == KL_MODE_COUNTERS)
+        return KL_MARKS_OFF;
+    return blocking && strcmp(blocking, "1") == 0 ? KL_MARKS_ALL : marks;
+}
+
 /* Writing past RLIMIT_FSIZE would kill the host process with SIGXFSZ. */
 static bool fit_file_size_limit(uint64_t *cap_bytes)
 {
@@ -143,6 +157,7 @@ bool kl_config_read(struct kl_config *config)
     config->folder_cap_bytes = read_folder_cap();
     config->mode = choice("KERNALIN_MODE", (const char *[]){"flight", "timeline", "counters"});
     config->budget_share = read_budget(config->mode);
+    config->progress_marks = read_progress_marks(config->mode);
     config->pm_sampling =
         choice("KERNALIN_PM_SAMPLING", (const char *[]){"windows", "always", "off"});
     config->counter_budget_ns =

@@ -19,6 +19,12 @@ enum kl_pm_sampling {
     KL_PM_OFF,
 };
 
+enum kl_progress_marks {
+    KL_MARKS_SPARSE,
+    KL_MARKS_ALL,
+    KL_MARKS_OFF,
+};
+
 struct kl_config {
     char folder[PATH_MAX]; /* absolute */
     uint64_t cap_bytes;
@@ -28,6 +34,7 @@ struct kl_config {
     bool without_timing;
     enum kl_mode mode;
     enum kl_pm_sampling pm_sampling;
+    enum kl_progress_marks progress_marks;
     uint64_t counter_budget_ns;
     double budget_share; /* 0 for none */
 };

@@ -1,6 +1,7 @@
 #include "libkernalin/host.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -92,6 +93,21 @@ bool kl_is_readable(const void *address)
         return false;
     syscall(SYS_rt_sigprocmask, ~0, address, NULL, sizeof(uint64_t));
     return errno == EINVAL;
+}
+
+int kl_open_high(const char *path, int flags)
+{
+    enum {
+        HIGH_DESCRIPTOR = 768
+    };
+    int low = open(path, flags | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (low < 0)
+        return low;
+    int high = fcntl(low, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
+    if (high < 0)
+        high = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    close(low);
+    return high;
 }
 
 void kl_nap(long ns)

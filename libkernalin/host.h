@@ -41,6 +41,10 @@ static inline void kl_restore_cancellation(const int *state)
     pthread_setcancelstate(*state, NULL);
 }
 
+/* Opens a file, close-on-exec, clear of the low descriptors that a host closes and expects to
+ * reuse. A new file is private to its owner. -1 on failure. */
+int kl_open_high(const char *path, int flags);
+
 /* One line on stderr. A closed pipe raises no SIGPIPE. */
 void kl_say(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

@@ -13,9 +13,11 @@
 #include "libkernalin/loader.h"
 #include "libkernalin/ring/compressor.h"
 #include "libkernalin/ring/file.h"
+#include "libkernalin/ring/host_memory.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/counters/counters.h"
 #include "libkernalin/sampling/nvml/sampler.h"
+#include "libkernalin/sampling/progress/marks.h"
 #include "libkernalin/sampling/timeline/timeline.h"
 #include "libkernalin/sampling/timing/timing.h"
 #include "libkernalin/stacks/dictionary.h"
@@ -51,6 +53,7 @@ static bool open_recording(void)
     if (config.without_nvml)
         kl_sampler_disable();
     kl_timing_open(!config.without_timing);
+    kl_marks_open(config.progress_marks);
     kl_timeline_open(config.mode != KL_MODE_FLIGHT);
     kl_counters_open(&config);
     kl_ranges_open();
@@ -107,6 +110,14 @@ void kl_session_mark_exit(int status)
     kl_session_mark_leaving();
 }
 
+void kl_session_mark_signal(int signal)
+{
+    if (!is_recording_here())
+        return;
+    kl_file_set_signal(signal);
+    kl_file_await_ending();
+}
+
 void kl_session_mark_leaving(void)
 {
     if (!is_recording_here())
@@ -144,6 +155,7 @@ static void restart_in_child(void)
     start_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
     kl_loader_forget();
     kl_file_forget();
+    kl_host_memory_forget();
     kl_sampler_forget();
     kl_timeline_forget();
     kl_perfmon_forget();

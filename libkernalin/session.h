@@ -33,6 +33,10 @@ void kl_session_abandon(void);
 /* Notes an orderly end and nothing more. Safe in a signal handler and after vfork. */
 void kl_session_mark_exit(int status);
 
+/* Notes the signal that the process is about to die of, or with 0 that it has not. Safe in the same
+ * places. */
+void kl_session_mark_signal(int signal);
+
 /* Notes an end that has no status, and that may still fail, as exec can. The second undoes the
  * note. */
 void kl_session_mark_leaving(void);

@@ -57,8 +57,11 @@ struct kl_thread {
     uint8_t unchecked_calls; /* how many more calls may assume that device */
     uint64_t physical_bytes; /* of the latest cuMemCreate: an expandable segment's page size */
 
-    int32_t timing_credit_us; /* work that may pass before a call is timed */
-    uint32_t correlation;     /* CUPTI's id for the call in progress */
+    int32_t timing_credit_us;               /* work that may pass before a call is timed */
+    struct kl_marked_stream *marked_stream; /* of the latest launch, or NULL */
+    bool marks_next_launch;
+    bool is_in_nccl;
+    uint32_t correlation; /* CUPTI's id for the call in progress */
     bool calls_cupti;
     bool holds_perfmon;
     uint32_t measured_launch; /* the previous launch's number, if its arguments were kept */

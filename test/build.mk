@@ -11,7 +11,8 @@ export KERNALIN_BUILD := $(abspath $(BUILD))
 STANDIN := $(BUILD)/standin
 TEST_FLAGS := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. -O2 -g -pthread
 HEADERS := $(call files_under,libkernalin injector decoder test,%.h %.def)
-DRIVER_SOURCES := test/standin/driver.c test/standin/gpu.c test/standin/memory.c test/standin/lookup.c
+DRIVER_SOURCES := test/standin/driver.c test/standin/gpu.c test/standin/memory.c test/standin/lookup.c \
+	test/standin/progress.c
 STANDIN_LIBRARIES := $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
 
 .PHONY: demo test test-programs test-dist test-spark test-versions test-gpu bench bench-gpu bench-counters fuzz lint
@@ -81,7 +82,7 @@ lint: ## Run the linters and the type checks (ARGS=--fix reformats)
 
 CUDA_SAMPLES := $(patsubst samples/cuda/%.cu,$(BUILD)/samples/%,$(wildcard samples/cuda/*.cu))
 GPU_PROGRAMS := $(CUDA_SAMPLES) $(addprefix $(BUILD)/gpu/calls_,static shared per_thread) \
-	$(BUILD)/gpu/counts_itself $(BUILD)/gpu/waits $(BUILD)/hosts/libforeign.so
+	$(addprefix $(BUILD)/gpu/,counts_itself waits overlap libinject_fault.so) $(BUILD)/hosts/libforeign.so
 
 test-gpu: all $(GPU_PROGRAMS) ## Run the tests that need a GPU, nvcc, and PYTHON with PyTorch and pytest
 	$(PYTHON) -m pytest -q test/gpu $(ARGS)
@@ -99,6 +100,11 @@ $(STANDIN)/libcuda.so.1 $(STANDIN)/old/libcuda.so.1: $(DRIVER_SOURCES) $(HEADERS
 		-Wl,-Bsymbolic,-soname,libcuda.so.1 -o $@ $(DRIVER_SOURCES) -ldl
 
 $(STANDIN)/libnvidia-ml.so.1: test/standin/nvml.c $(STANDIN)/libcuda.so.1
+	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
+
+# In a folder of its own, since PyTorch needs more of NCCL than this has.
+$(STANDIN)/nccl/libnccl.so.2: test/standin/nccl.c $(STANDIN)/libcuda.so.1
+	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
 
 # In a folder of its own, since PyTorch needs more of CUPTI than this has.
@@ -155,7 +161,11 @@ $(BUILD)/samples/fragmentation $(BUILD)/samples/fragmentation_fixed: LIBRARIES =
 	-I$(TORCH_FOLDER)/include -L$(TORCH_FOLDER)/lib -lc10_cuda -lc10 -cudart shared \
 	-Xlinker -rpath,$(TORCH_FOLDER)/lib
 
-$(BUILD)/gpu/counts_itself $(BUILD)/gpu/waits: $(BUILD)/gpu/%: test/gpu/jobs/%.cu
+$(BUILD)/gpu/libinject_fault.so: test/gpu/jobs/inject_fault.cu
+	@mkdir -p $(@D)
+	$(NVCC) -shared -Xcompiler -fPIC -o $@ $<
+
+$(addprefix $(BUILD)/gpu/,counts_itself waits overlap): $(BUILD)/gpu/%: test/gpu/jobs/%.cu
 	@mkdir -p $(@D)
 	$(NVCC) -o $@ $<
 
@@ -172,7 +182,7 @@ SANITIZED_READER := $(filter-out $(BUILD)/sanitized/decoder/cli/%,$(SANITIZED_DE
 RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
 test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
-	$(addprefix $(STANDIN)/old/libcupti.so.,11.8 12) \
+	$(addprefix $(STANDIN)/old/libcupti.so.,11.8 12) $(STANDIN)/nccl/libnccl.so.2 \
 	$(BUILD)/sanitized/kernalin $(BUILD)/reversed/kernalin $(BUILD)/samples/driver_churn \
 	$(addprefix $(BUILD)/hosts/,routes busy awkward metric_groups libnoise.so libinterposer.so libforeign.so \
 		libcupti_client.so throws libbad_disk.so) \

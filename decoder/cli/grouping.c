@@ -24,6 +24,7 @@ struct group {
     uint64_t job; /* 0 if nothing ties it to another launch */
     uint64_t start_ns;
     uint64_t end_ns;
+    uint32_t attempt;
     size_t run;
 };
 
@@ -31,14 +32,17 @@ typedef KL_LIST(struct group) groups;
 
 static uint64_t job_of(const struct kl_trace_file *file)
 {
-    return file->rank >= 0 || *file->job.name ? file->job.checksum | 1 : 0;
+    const struct kl_job *job = &file->job;
+    return file->rank >= 0 || *job->name
+               ? kl_hash_bytes(job->size, job->name, strlen(job->name)) | 1
+               : 0;
 }
 
 /* A shell that is preloaded itself starts many commands. Then a rank comes again once it has ended,
  * whereas a rank's own workers run beside it. */
 static size_t launch_of(groups *launches, struct kl_table *latest, const struct kl_trace_file *file)
 {
-    uint64_t job = file->rank >= 0 ? job_of(file) : 0;
+    uint64_t job = file->rank >= 0 ? job_of(file) + file->job.attempt : 0;
     struct latest *known = kl_table_get(latest, kl_hash_mix(kl_hash_mix(0, file->command), job));
     struct group *launch =
         launches->item && known->index_plus_one ? &launches->item[known->index_plus_one - 1] : NULL;
@@ -46,8 +50,8 @@ static size_t launch_of(groups *launches, struct kl_table *latest, const struct 
         launch ? kl_table_find(&launch->ranks, (uint64_t)file->rank) : NULL;
     if (!launch || (held && held->end_ns < file->start_ns)) {
         launch = KL_PUSH(launches);
-        *launch =
-            (struct group){KL_TABLE_OF(struct held_rank), job_of(file), .start_ns = file->start_ns};
+        *launch = (struct group){KL_TABLE_OF(struct held_rank), job_of(file),
+                                 .start_ns = file->start_ns, .attempt = file->job.attempt};
         known->index_plus_one = launches->count;
     }
     launch->end_ns = file->end_ns > launch->end_ns ? file->end_ns : launch->end_ns;
@@ -58,15 +62,16 @@ static size_t launch_of(groups *launches, struct kl_table *latest, const struct 
     return known->index_plus_one - 1;
 }
 
+/* Each node counts its own restarts. Launches whose counts differ must really overlap. */
 static bool may_join(const struct group *run, const struct group *launch)
 {
-    bool are_ranked = run->ranks.count && launch->ranks.count;
+    bool has_slack = run->ranks.count && launch->ranks.count && run->attempt == launch->attempt;
     for (size_t index = 0; index < launch->ranks.count; index++) {
         if (kl_table_find(&run->ranks,
                           ((const struct held_rank *)kl_table_at(&launch->ranks, index))->key))
             return false;
     }
-    return launch->start_ns <= run->end_ns + (are_ranked ? SLACK_NS : 0);
+    return launch->start_ns <= run->end_ns + (has_slack ? SLACK_NS : 0);
 }
 
 /* A run is kept in its first launch. */

@@ -8,6 +8,7 @@
 
 #include "decoder/cli/cli.h"
 #include "decoder/cli/report.h"
+#include "decoder/read/trace.h"
 
 enum {
     EXIT_NOT_EXECUTABLE = 126,
@@ -63,11 +64,13 @@ static void keep_traces_of(struct kl_traces *traces, pid_t job, uint64_t started
     traces->files.count = kept;
 }
 
-static void report_on(pid_t job, uint64_t started_ns, bool everything)
+static void report_on(pid_t job, int status, uint64_t started_ns, bool everything)
 {
     struct kl_traces traces = {0};
     kl_traces_list(&traces, kl_trace_folder());
     keep_traces_of(&traces, job, started_ns);
+    for (size_t index = 0; WIFSIGNALED(status) && index < traces.files.count; index++)
+        kl_trace_note_signal(traces.files.item[index].path, (uint32_t)job, WTERMSIG(status));
     if (traces.files.count) {
         fputc('\n', stderr);
         kl_print_report(stderr, &traces, &(struct kl_report_request){.everything = everything});
@@ -120,7 +123,8 @@ static int supervise(struct kl_arena *arena, char **command, const char *library
     signal(SIGPIPE, SIG_IGN);
     if (!WIFEXITED(status) ||
         (WEXITSTATUS(status) != EXIT_NOT_FOUND && WEXITSTATUS(status) != EXIT_NOT_EXECUTABLE))
-        report_on(job, (uint64_t)now.tv_sec * KL_SECOND + (uint64_t)now.tv_nsec, everything);
+        report_on(job, status, (uint64_t)now.tv_sec * KL_SECOND + (uint64_t)now.tv_nsec,
+                  everything);
     return end_like(status);
 }
 

@@ -59,7 +59,8 @@ struct kl_evidence_table {
     const char *blamed_line_caption;
     size_t blamed_line_count;
     struct kl_blamed_line blamed_line[KL_MAX_BLAMED_LINES];
-    const char *remark; /* on the first of them; may be NULL */
+    const char *remark;    /* on the first of them; may be NULL */
+    bool lists_every_line; /* even on the first screen */
 };
 
 void kl_add_row(struct kl_evidence_table *table, const char *label, const char *value,
@@ -82,10 +83,12 @@ struct kl_finding {
     double gain_share; /* of the time or of the memory: what findings are ranked by */
     const char *title;
     const char *advice;
-    const char *wont_help; /* may be NULL, as may the kernel */
+    const char *first_action; /* of what can end a job: a short sentence for the verdict; or NULL */
+    const char *wont_help;    /* may be NULL, as may the kernel */
     const char *kernel;
     struct kl_site site;
-    struct kl_site asked_at; /* of an allocation that failed */
+    struct kl_site asked_at;    /* of an allocation that failed */
+    struct kl_site surfaced_at; /* the call that returned the error, or that waits */
     struct kl_metrics metrics;
     struct kl_evidence_table table;
 };

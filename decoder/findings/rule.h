@@ -42,6 +42,7 @@ enum kl_area {
     KL_ABOUT_TIME,
     KL_ABOUT_KERNELS,
     KL_ABOUT_RANKS,
+    KL_ABOUT_ENDING,
 };
 
 enum {
@@ -55,21 +56,26 @@ struct kl_rule {
     unsigned needs;
     const char *defers_to[KL_MOST_DEFERRALS];
     struct kl_check (*check)(const struct kl_rule_input *input);
-    struct kl_check (*compare)(const struct kl_ranks *ranks); /* in its place, for ranks */
+    struct kl_check (*compare)(
+        const struct kl_ranks *ranks); /* in its place, for all the processes */
 };
 
 #define DEVICE_RULE(name, function, ...) \
     struct kl_check function(const struct kl_rule_input *input);
 #define RANKS_RULE(name, function, ...) struct kl_check function(const struct kl_ranks *ranks);
+#define ENDING_RULE(name, function, ...) struct kl_check function(const struct kl_ranks *job);
 #include "decoder/findings/rules.def"
+#undef ENDING_RULE
 #undef DEVICE_RULE
 #undef RANKS_RULE
 
 enum {
 #define DEVICE_RULE(...) +1
 #define RANKS_RULE(...) +1
+#define ENDING_RULE(...) +1
     KL_RULE_COUNT = 0
 #include "decoder/findings/rules.def"
+#undef ENDING_RULE
 #undef DEVICE_RULE
 #undef RANKS_RULE
 };

@@ -5,6 +5,8 @@
 #define DEVICE_RULE(name, function, area, needs, ...) \
     {name, area, needs, {__VA_ARGS__}, .check = function},
 #define RANKS_RULE(name, function, needs) {name, KL_ABOUT_RANKS, needs, .compare = function},
+#define ENDING_RULE(name, function, ...) \
+    {name, KL_ABOUT_ENDING, 0, {__VA_ARGS__}, .compare = function},
 const struct kl_rule kl_rules[KL_RULE_COUNT] = {
 #include "decoder/findings/rules.def"
 };

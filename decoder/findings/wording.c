@@ -15,6 +15,11 @@ const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site)
     return where;
 }
 
+const char *kl_after_step(struct kl_arena *arena, uint64_t step)
+{
+    return step ? kl_format(arena, " after step %s", kl_number((double)step).text) : "";
+}
+
 const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double count,
                             const char *noun)
 {

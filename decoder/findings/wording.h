@@ -8,10 +8,14 @@
     "allocation events are missing, so later memory use is unknown; record again, with a larger " \
     "KERNALIN_RING_SIZE if events were dropped"
 #define KL_NEEDS_RANKS "needs several ranks of one run; give the folder that holds their traces"
+#define KL_NEEDS_ENDING "needs a recording up to the job's end or its latest event"
 #define KL_NEEDS_COUNTERS "record with KERNALIN_MODE=counters"
 
 /* "train.py:12", with the library line or backward node that did the work. */
 const char *kl_site_text(struct kl_arena *arena, const struct kl_site *site);
+
+/* " after step 30", or nothing. */
+const char *kl_after_step(struct kl_arena *arena, uint64_t step);
 
 /* "6 tensors (5.86 GiB)". The noun is singular. */
 const char *kl_holding_text(const struct kl_rule_input *input, double bytes, double count,

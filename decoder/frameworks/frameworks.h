@@ -37,7 +37,11 @@ enum kl_meaning {
     KL_EMPTYING_CACHE,
 
     /* What a kernel is. */
-    KL_COLLECTIVE,
+    KL_COLLECTIVE, /* or a send or a receive */
+    KL_NCCL_KERNEL,
+    KL_POINT_TO_POINT,
+    KL_ASSERTING_KERNEL, /* it checks its input on the GPU; the commonest culprits are first */
+    KL_WAITING_KERNEL,
     KL_VENDOR_KERNEL, /* the user does not have its source, or does not write it */
     KL_MATMUL,        /* or a convolution */
     KL_THIN_MATMUL,   /* too thin for Tensor Cores */
@@ -60,6 +64,9 @@ enum kl_meaning {
     KL_SMALL_KERNELS_THROUGHOUT,
     KL_LOADER_STALLS_AT_TIMES,
 
+    KL_FAULT_IN_OWN_KERNEL,
+    KL_FAULT_IN_LIBRARY,
+    KL_HOST_MEMORY_FULL,
     KL_MEANINGS,
 };
 

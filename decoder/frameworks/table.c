@@ -15,6 +15,13 @@
 #define KERNEL_HAS(text) {KL_OF_KERNEL, KL_CONTAINS, text}
 #define LIBRARY_STARTS(text) {KL_OF_LIBRARY, KL_STARTS_WITH, text}
 
+#define LABEL_FIX "Check that every label of the loss{at line} is in 0 to the number of classes " \
+                  "minus 1, or is ignore_index"
+#define TOKEN_FIX "Check that every index{at line} is below the table's size: a token id below " \
+                  "the vocabulary's, a position below the longest sequence"
+#define INDEX_FIX "Check that every index{at line} is within the dimension that it indexes"
+#define SAMPLING_FIX "Check the values{at line} for NaN, infinities and negative probabilities"
+
 const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
     [KL_RUNTIME_PACKAGE] = ROWS(
         {KL_PYTORCH, {FILE_STARTS("torch/")}},
@@ -149,12 +156,43 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
     [KL_EMPTYING_CACHE] = ROWS(
         {KL_PYTORCH, {FUNCTION_IS("empty_cache")}}),
 
-    [KL_COLLECTIVE] = ROWS(
-        {"NCCL", {KERNEL_HAS("ncclKernel")}},
-        {"NCCL", {KERNEL_HAS("ncclDevKernel")}},
-        {"NCCL", {KERNEL_HAS("ncclSymk")}},
-        {"NCCL", {KERNEL_HAS("ncclSymDev")}},
-        {"vLLM", {KERNEL_HAS("cross_device_reduce")}}),
+    [KL_COLLECTIVE] = (const struct kl_framework_row[]){
+#define COLLECTIVE_KERNEL(framework, text) {framework, {KERNEL_HAS(text)}},
+#include "libkernalin/format/collective_kernels.def"
+        {0}},
+    [KL_NCCL_KERNEL] = ROWS(
+        {"NCCL", {KERNEL_HAS("nccl")}}),
+    [KL_POINT_TO_POINT] = ROWS(
+        {"NCCL", {KERNEL_HAS("SendRecv")}}),
+    [KL_ASSERTING_KERNEL] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("nll_loss")}, LABEL_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("NLLLoss")}, LABEL_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("MultiMarginLoss")}, LABEL_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("binary_cross_entropy")},
+         "Check that the inputs and targets of the loss{at line} are in 0 to 1, with no NaN; "
+         "BCEWithLogitsLoss takes logits"},
+        {KL_PYTORCH, {KERNEL_HAS("indexSelect")}, TOKEN_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("vectorized_gather_kernel")}, TOKEN_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("EmbeddingBag")}, TOKEN_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("index_elementwise_kernel")}, INDEX_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("scatter_gather_elementwise_kernel")}, INDEX_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("indexFunc")}, INDEX_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("indexing_backward_kernel")}, INDEX_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("_assert_async")}, SAMPLING_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("sampleMultinomial")}, SAMPLING_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("triton_"), KERNEL_HAS("nll_loss")}, LABEL_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("triton_"), KERNEL_HAS("embedding")}, TOKEN_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("triton_"), KERNEL_HAS("index")}, INDEX_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("triton_"), KERNEL_HAS("gather")}, INDEX_FIX},
+        {KL_PYTORCH, {KERNEL_HAS("triton_"), KERNEL_HAS("scatter")}, INDEX_FIX},
+        {KL_CUDA, .fix = "Find the condition that failed in the job's stderr, and check the inputs "
+                         "of the kernel{at line} against it"}),
+    [KL_WAITING_KERNEL] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("spin_kernel")}},
+        {KL_CUDA, {KERNEL_HAS("wait")}},
+        {KL_CUDA, {KERNEL_HAS("Wait")}},
+        {KL_CUDA, {KERNEL_HAS("barrier")}},
+        {KL_CUDA, {KERNEL_HAS("Barrier")}}),
     [KL_VENDOR_KERNEL] = ROWS(
         {KL_PYTORCH, {KERNEL_HAS("at::")}},
         {KL_PYTORCH, {KERNEL_HAS("at_cuda_detail")}},
@@ -172,6 +210,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {"cuBLAS", {KERNEL_HAS("gemvx")}},
         {"cuBLAS", {KERNEL_HAS("gemmk1")}},
         {"cuBLAS", {KERNEL_HAS("splitKreduce")}},
+        {"cuBLAS", {KERNEL_HAS("sgemm_largek")}},
         {"cuDNN", {KERNEL_HAS("cudnn")}},
         {"cuDNN", {KERNEL_HAS("convolve_s")}},
         {"CUTLASS", {KERNEL_HAS("cutlass")}},
@@ -303,5 +342,15 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
     [KL_LOADER_STALLS_AT_TIMES] = ROWS(
         {KL_PYTORCH, .fix = "Give the DataLoader{at line} persistent_workers=True if those steps "
                             "begin epochs, or else more workers and a larger prefetch_factor"}),
+    [KL_FAULT_IN_OWN_KERNEL] = ROWS(
+        {KL_CUDA, .fix = "Check the indices, masks and sizes of the kernel{at line}; "
+                         "compute-sanitizer names the access"}),
+    [KL_FAULT_IN_LIBRARY] = ROWS(
+        {KL_CUDA, .fix = "Check the kernel's inputs{at line} for indices out of range, over 2^31 "
+                         "elements, or memory that was freed or is on another GPU"}),
+    [KL_HOST_MEMORY_FULL] = ROWS(
+        {KL_PYTORCH, .fix = "Ask for more host memory, or use less: fewer DataLoader workers, a "
+                            "smaller prefetch_factor, and no list that grows with each step"},
+        {KL_CUDA, .fix = "Ask for more host memory, or use less"}),
 };
 /* clang-format on */

@@ -15,11 +15,16 @@ struct kl_builder *kl_builder_new(struct kl_trace *trace, struct kl_model_option
     builder->mark_after_ns = options.when.kind == KL_WHEN_TIME ? options.when.ns : INT64_MAX;
     builder->awaits_first_event = true;
     builder->kernel_stack = kl_new(trace->names.capacity + 1, sizeof *builder->kernel_stack);
+    builder->kernel_role = kl_new(trace->names.capacity + 1, sizeof *builder->kernel_role);
     builder->knows_mode = run->is_traced = kl_has(trace, KL_EXACT_GPU_TIMES);
 
     kl_recorder_cost_open(&run->recorder_cost, &trace->names);
     kl_threads_init(&run->threads, &trace->names);
     run->last_activity.main_thread = trace->identity.pid;
+    run->last_activity.pauses = KL_STACK_TOTALS;
+    kl_pending_init(&run->pending);
+    kl_pending_init(&run->crash.pending);
+    kl_collectives_init(&run->collectives);
 
     memory->conf = kl_default_conf();
     memory->release = kl_parse_release(kl_fact(&trace->names, KL_FACT_TORCH_VERSION));
@@ -74,6 +79,12 @@ void kl_model_free(struct kl_model *model)
     }
     kl_driver_memory_free(&builder->memory.driver_memory);
     kl_threads_free(&builder->run.threads);
+    kl_table_free(&builder->run.last_activity.pauses);
+    kl_pending_free(&builder->run.pending);
+    kl_pending_free(&builder->run.crash.pending);
+    kl_collectives_free(&builder->run.collectives);
+    kl_whole_run_free(&builder->run.whole);
+    free(builder->kernel_role);
     free(builder->addresses.item);
     free(builder->run.steps_ns.item);
     free(builder->kernel_stack);

@@ -37,6 +37,7 @@ struct kl_builder {
     int64_t loaded_ns; /* the latest new kernel, graph or context */
     int64_t mark_after_ns;
     bool awaits_first_event;
+    uint8_t *kernel_role;   /* by kernel id; see apply_ending.c */
     uint32_t *kernel_stack; /* by kernel id: 0 if not seen, else its latest known stack plus one */
 };
 

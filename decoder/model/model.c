@@ -3,13 +3,12 @@
 #include "decoder/base/units.h"
 #include "decoder/model/apply_calls.h"
 #include "decoder/model/apply_charts.h"
+#include "decoder/model/apply_ending.h"
 #include "decoder/model/apply_marks.h"
 #include "decoder/model/apply_memory.h"
 
 enum {
     EVENTS_PER_PROGRESS = 1 << 18,
-    CUDA_OUT_OF_MEMORY = 2,
-    CUDA_DEINITIALIZED = 4,
 };
 
 static inline void note_work(struct kl_builder *builder, const struct kl_event *event)
@@ -171,6 +170,8 @@ static void apply_not_run(struct kl_builder *builder, const struct kl_event *eve
             builder->run.unfinished[builder->run.unfinished_count++] = *event;
         return;
     }
+    if (record->kind == KL_NCCL_CALL)
+        return;
     if (record->result == 0) {
         builder->run.counts.captured_launches += record->kind == KL_LAUNCH;
         kl_end_period(builder, kl_steady_interrupt(&builder->run.steady, event->ns));
@@ -179,8 +180,8 @@ static void apply_not_run(struct kl_builder *builder, const struct kl_event *eve
     if (record->kind == KL_GRAPH && record->op == KL_GRAPH_END_CAPTURE)
         kl_apply_capture(builder, event);
     /* Libraries routinely release their contexts after the driver has shut down. */
-    builder->run.counts.failed_calls += record->result != CUDA_DEINITIALIZED;
-    if (record->kind == KL_DRIVER_ALLOC && record->result == CUDA_OUT_OF_MEMORY &&
+    builder->run.counts.failed_calls += record->result != KL_ERROR_DEINITIALIZED;
+    if (record->kind == KL_DRIVER_ALLOC && record->result == KL_ERROR_OUT_OF_MEMORY &&
         kl_space_domain(record->op) != KL_DOMAIN_HOST) {
         kl_memory_driver_failure(kl_device_of(builder, record->device), event);
         note_failed_alloc(builder, event);
@@ -278,8 +279,11 @@ static void apply_record(struct kl_builder *builder, const struct kl_event *even
     case KL_COST:
         apply_cost(builder, event);
         break;
-    default:
+    case KL_SAMPLE:
         apply_sample(builder, event);
+        break;
+    default:
+        break;
     }
 }
 
@@ -336,8 +340,15 @@ static inline void apply(struct kl_builder *builder, const struct kl_event *even
             kl_has(builder->trace, KL_DRIVER_CALLS) || event->record.kind == KL_ALLOCATOR;
         if (event->ns > builder->run.last_ns)
             builder->run.last_ns = event->ns;
+        kl_apply_ending(builder, event);
+    } else if (event->signal == KL_RECALLED) {
+        kl_apply_ending(builder, event);
+        return;
     } else if (event->signal != KL_RESTATED) {
         apply_signal(builder, event->signal);
+        return;
+    } else if (event->record.kind == KL_INCIDENT) {
+        kl_apply_incident(builder, event);
         return;
     }
     if (kl_record_ran(&event->record))

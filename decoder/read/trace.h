@@ -6,7 +6,7 @@
 
 #include "decoder/read/names.h"
 #include "decoder/read/source.h"
-#include "libkernalin/format/file.h"
+#include "libkernalin/format/status.h"
 
 enum kl_ending {
     KL_ENDED_UNKNOWN,
@@ -21,6 +21,7 @@ enum kl_signal {
     /* The memory that was live at this point. These come only at the start, and after a gap. */
     KL_STATE_BEGINS,
     KL_RESTATED,
+    KL_RECALLED, /* an earlier call, of a stream that has had no sync and no work since */
     KL_STATE_ENDS,
     KL_STATE_ENDS_PARTIAL,
 };
@@ -41,7 +42,9 @@ struct kl_trace {
     struct kl_job job;           /* zeros if unknown */
     int rank;                    /* -1 if there is none */
     enum kl_ending ending;
-    int exit_status; /* -1 if unknown */
+    int exit_status;                      /* -1 if unknown */
+    int signal;                           /* that killed it; 0 if unknown */
+    struct kl_host_memory host_memory[2]; /* the latest, and the one before; zeros if unknown */
     bool recorder_stopped;
     bool wrapped;
     int64_t origin_ns; /* the wall clock at time 0; 0 if unknown */
@@ -49,6 +52,7 @@ struct kl_trace {
     uint64_t lost[KL_LOSS_CAUSES];
     int64_t first_loss_ns[KL_LOSS_CAUSES];
     double ns_per_tick;
+    uint64_t start_ticks;
     struct kl_history history; /* no buckets if it could not be read */
     struct kl_names names;
 
@@ -71,6 +75,20 @@ struct kl_trace {
     const struct kl_reader *reader;
     void *reader_state;
 };
+
+/* Far beyond any run, and small enough that sums and differences of times cannot overflow. */
+#define KL_MAX_NS 0x1p58
+
+static inline int64_t kl_span_ns(const struct kl_trace *trace, uint64_t ticks)
+{
+    double ns = (double)(int64_t)ticks * trace->ns_per_tick;
+    return ns > 0 ? (int64_t)(ns < KL_MAX_NS ? ns : KL_MAX_NS) : 0;
+}
+
+static inline int64_t kl_moment_ns(const struct kl_trace *trace, uint64_t ticks)
+{
+    return kl_span_ns(trace, ticks - trace->start_ticks);
+}
 
 static inline bool kl_starts_mid_run(const struct kl_trace *trace)
 {
@@ -118,5 +136,9 @@ bool kl_trace_peek(const char *path, struct kl_header *header);
 const struct kl_anchor *kl_heartbeat(const struct kl_header *header);
 
 enum kl_ending kl_ending_of(const struct kl_header *header);
+
+/* For the parent of a process that a signal has killed: adds the signal to its trace, if this is
+ * one. */
+void kl_trace_note_signal(const char *path, uint32_t pid, int signal);
 
 #endif

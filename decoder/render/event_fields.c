@@ -71,7 +71,7 @@ static void put_record(const struct kl_event_writer *writer, const struct kl_eve
         format->number(writer, "result", record->result);
     if (format->is_complete || event->duration_ns)
         format->number(writer, "duration_ns", (double)event->duration_ns);
-    put_flag(writer, "restated", event->signal == KL_RESTATED);
+    put_flag(writer, "restated", event->signal != KL_HAPPENED);
     put_flag(writer, "captured", record->flags & KL_CAPTURED);
     put_flag(writer, "async", record->flags & KL_ASYNC);
     put_flag(writer, "unfinished", record->flags & KL_UNFINISHED);
@@ -103,7 +103,8 @@ static void put_record(const struct kl_event_writer *writer, const struct kl_eve
 void kl_render_event(const struct kl_event_writer *writer, const struct kl_event *event)
 {
     bool is_gap = event->signal == KL_GAP || event->signal == KL_STATE_ENDS_PARTIAL;
-    bool is_record = event->signal == KL_HAPPENED || event->signal == KL_RESTATED;
+    bool is_record = event->signal == KL_HAPPENED || event->signal == KL_RESTATED ||
+                     event->signal == KL_RECALLED;
     if (!is_gap && !is_record)
         return;
     writer->format->begin(writer, is_record ? event : NULL);

@@ -1,5 +1,6 @@
 #include "decoder/render/record_names.h"
 
+#include "decoder/model/run/collectives.h"
 #include "libkernalin/format/counters.h"
 
 enum {
@@ -29,7 +30,7 @@ static const struct kind kinds[KL_KIND_END] = {
         {"unified", "to_device", "to_host", "on_device", "on_host", "peer", "batch", "prefetch"},
         {RANGE, {"source", KL_FORM_ADDRESS}}},
     [KL_MEMSET] = {"memset", {[1] = "8_bit", [2] = "16_bit", [4] = "32_bit"}, {RANGE}},
-    [KL_SYNC] = {"sync", {"context", "stream", "event", "stream_wait"},
+    [KL_SYNC] = {"sync", {"context", "stream", "event", "stream_wait", "query"},
         {STREAM, {"handle", KL_FORM_ADDRESS}}},
     [KL_DRIVER_ALLOC] = {"driver_alloc", SPACES,
         {RANGE, {"owner", KL_FORM_ADDRESS}, {"native_stack", KL_FORM_STACK}}},
@@ -89,6 +90,20 @@ static const struct kind kinds[KL_KIND_END] = {
         {{"memory_ns", KL_FORM_COUNT}, {"calls_ns", KL_FORM_COUNT}, {"stacks_ns", KL_FORM_COUNT},
          {"timing_ns", KL_FORM_COUNT}, {"background_ns", KL_FORM_COUNT},
          {"shed_launches", KL_FORM_COUNT}, {"shed_calls", KL_FORM_COUNT}}},
+    [KL_PROGRESS] = {"progress", {"moving", "still", "at_error"},
+        {STREAM, {"reached_ns", KL_FORM_NONZERO}, {"next_ns", KL_FORM_NONZERO},
+         {"stream_thread", KL_FORM_NONZERO}}},
+    [KL_NCCL_CALL] = {"nccl", {KL_NCCL_OP_NAMES},
+        {STREAM, {"communicator", KL_FORM_ADDRESS}, {"number", KL_FORM_NONZERO},
+         {"count", KL_FORM_COUNT}, {"data_type", KL_FORM_COUNT}, {"peer", KL_FORM_COUNT},
+         {"rank", KL_FORM_COUNT}, {"size", KL_FORM_NONZERO}}},
+    [KL_GPU_FAULT] = {"gpu_fault", {"xid", "double_bit_ecc", "gpu_lost"},
+        {[KL_VALUE] = {"xid", KL_FORM_NONZERO}}},
+    [KL_INCIDENT] = {"incident", {"oom", "driver_oom", "error", "gpu_fault", "pause", "long_call",
+        "tensor_peak", "driver_peak", "peak_owner", "last_call"},
+        {{"count", KL_FORM_COUNT}, {"step", KL_FORM_COUNT}, {"bytes", KL_FORM_NONZERO},
+         {"detail", KL_FORM_NONZERO}, {"live_bytes", KL_FORM_NONZERO},
+         {"reserved_bytes", KL_FORM_NONZERO}}},
 };
 // clang-format on
 

@@ -3,6 +3,7 @@
 
 #include "injector/cuda/capture.h"
 #include "injector/cuda/driver.h"
+#include "injector/cuda/errors.h"
 #include "injector/cuda/routes.h"
 #include "injector/torch/allocator.h"
 #include "libkernalin/budget.h"
@@ -12,6 +13,7 @@
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/counters/counters.h"
 #include "libkernalin/sampling/gate.h"
+#include "libkernalin/sampling/progress/marks.h"
 #include "libkernalin/sampling/timing/timing.h"
 #include "libkernalin/session.h"
 
@@ -89,6 +91,8 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
     struct kl_record *record = staged ? staged : &dropped;
     describe(call, record);
     bool is_work = kl_kind_is_work(wrapper->kind);
+    if (wrapper->kind == KL_LAUNCH || (wrapper->kind == KL_GRAPH && record->op == KL_GRAPH_LAUNCH))
+        kl_mark_if_due(record);
     struct kl_stopwatch *stopwatch = is_work && staged ? kl_timing_begin_if_due(record) : NULL;
     record->ticks = kl_ticks();
     if (staged)
@@ -243,7 +247,7 @@ int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
     for (unsigned index = KL_REGISTER_ARGUMENTS; index < call.hook->arity; index++)
         ((volatile uint64_t *)word)[index] = on_stack[index - KL_REGISTER_ARGUMENTS];
     if (call.hook->wrapper->instead)
-        return call.hook->wrapper->instead(&call);
+        return kl_note_unrecorded(call.hook->wrapper->instead(&call));
 
     enum kl_session_state state = kl_session();
     if (state == KL_SESSION_OVER || (kl_self.busy && is_nested(on_stack)))
@@ -251,7 +255,7 @@ int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
     if (state == KL_SESSION_RECORDING && is_shed(call.hook)) {
         kl_self.busy = false;
         kl_count_shed_call(call.hook->wrapper->kind <= KL_GRAPH);
-        return kl_forward(&call);
+        return kl_note_unrecorded(kl_forward(&call));
     }
     kl_self.busy = true;
     int result = 0;
@@ -262,5 +266,7 @@ int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
     else
         result = record_call(&call);
     kl_self.busy = false;
+    if (__builtin_expect(result != 0, 0))
+        kl_note_error(result, true);
     return result;
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "injector/cupti/clients.h"
+#include "injector/nccl/originals.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/session.h"
 #include "libkernalin/symbols.h"
@@ -107,12 +108,30 @@ static void *answer_driver_lookup(void *handle, const char *name)
 
 static bool finds_library_hook(void *handle, const char *name)
 {
-    static const char *const prefixes[] = {"_ZN3c10", "_ZN5torch", "_ZN2at", "cupti"};
+    static const char *const prefixes[] = {"_ZN3c10", "_ZN5torch", "_ZN2at", "cupti", "nccl"};
     for (size_t index = 0; name && index < sizeof prefixes / sizeof *prefixes; index++) {
         if (strncmp(name, prefixes[index], strlen(prefixes[index])) == 0)
             return kl_is_ours(kl_symbol_in(handle, name));
     }
     return false;
+}
+
+/* vLLM and others load NCCL with ctypes. They get our hook only where it would forward to the very
+ * function that they asked for. */
+static void *answer_nccl_lookup(void *handle, const char *name)
+{
+    int saved_errno = errno;
+    void *hook = kl_symbol_in(RTLD_DEFAULT, name);
+    void *forwarded_to = kl_is_ours(hook) ? kl_symbol_behind(KL_NCCL_LIBRARY, name) : NULL;
+    errno = saved_errno;
+    void *symbol = next_dlsym()(handle, name);
+    return symbol && symbol == forwarded_to ? hook : symbol;
+}
+
+static bool is_nccl_lookup(void *handle, const char *name)
+{
+    return handle != RTLD_NEXT && handle != RTLD_DEFAULT && name &&
+           strncmp(name, "nccl", strlen("nccl")) == 0;
 }
 
 /* RTLD_NEXT always goes to glibc by a jump: it is how other interposers forward, and they either
@@ -126,6 +145,8 @@ kl_dlsym_function kl_choose_dlsym(void *handle, const char *name)
     else if (handle != RTLD_NEXT && finds_library_hook(handle, name) &&
              !kl_symbol_behind(NULL, name))
         chosen = answer_as_absent;
+    else if (is_nccl_lookup(handle, name))
+        chosen = answer_nccl_lookup;
     else if (handle != RTLD_DEFAULT)
         kl_cupti_note_lookup(name);
     errno = saved_errno;

@@ -106,10 +106,16 @@ static inline bool kl_contains_any(const char *text, const char *const *marks)
 /* By its name, whether a kernel spends its time waiting: for another GPU, or for a clock. */
 static inline bool kl_kernel_waits(const char *name)
 {
-    static const char *const marks[] = {
-        "nccl",       "nvshmem",    "cross_device_reduce", "deep_ep", "allreduce",   "AllReduce",
-        "all_reduce", "all_gather", "reduce_scatter",      "barrier", "spin_kernel", NULL};
-    return kl_contains_any(name, marks);
+    static const char *const collectives[] = {
+#define COLLECTIVE_KERNEL(framework, text) text,
+#include "libkernalin/format/collective_kernels.def"
+#undef COLLECTIVE_KERNEL
+        NULL};
+    /* Leaving a kernel unmeasured is harmless, so these may match too much. */
+    static const char *const likely[] = {"nccl",      "nvshmem",     "deep_ep",    "allreduce",
+                                         "AllReduce", "all_reduce",  "all_gather", "reduce_scatter",
+                                         "barrier",   "spin_kernel", NULL};
+    return kl_contains_any(name, collectives) || kl_contains_any(name, likely);
 }
 
 #endif

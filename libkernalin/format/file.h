@@ -135,8 +135,8 @@ struct kl_header {
     _Atomic uint64_t lost[KL_LOSS_SLOTS];
     _Atomic uint64_t first_loss_ticks[KL_LOSS_SLOTS];
     struct kl_commands commands;
-    _Atomic uint32_t exit_mark; /* the exit status plus one; 0 if it is not known */
-    uint32_t spare;
+    _Atomic uint32_t exit_mark;     /* the exit status plus one; 0 if it is not known */
+    _Atomic uint32_t signal;        /* that ended the process; 0 if it is not known */
     _Atomic uint64_t sealed_ending; /* see seal.h */
     struct kl_identity spare_identity;
     struct kl_job job;

@@ -95,6 +95,7 @@ enum kl_fact_key {
     KL_FACT_COUNTERS,       /* in counters mode: KL_COUNTERS_ON, or why there are none */
     KL_FACT_BUDGET,         /* in millionths */
     KL_FACT_INTRUSIVE_TOOL, /* the name of a tool that ran the kernels its own way */
+    KL_FACT_PROGRESS_MARKS, /* once one has been queued: "sparse" or "all" */
     KL_FACT_KEYS,
 };
 

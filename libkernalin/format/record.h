@@ -63,6 +63,10 @@ enum kl_kind {
     KL_COUNTER, /* these two are in counters.h */
     KL_PM_SAMPLE,
     KL_COST,
+    KL_PROGRESS, /* these four are in failure.h */
+    KL_NCCL_CALL,
+    KL_GPU_FAULT,
+    KL_INCIDENT,
     KL_KIND_END,
 };
 
@@ -153,6 +157,7 @@ enum kl_sync_op {
     KL_SYNC_STREAM,
     KL_SYNC_EVENT,
     KL_SYNC_STREAM_WAIT, /* a stream waits for an event; the CPU does not */
+    KL_SYNC_QUERY,       /* a query, or another call that is recorded only for a sticky error */
 };
 
 enum kl_sync_field {

@@ -25,9 +25,9 @@ static inline bool kl_is_sealed(uint64_t word)
     return kl_seal(word) == word;
 }
 
-static inline uint64_t kl_seal_ending(uint32_t state, uint32_t exit_mark)
+static inline uint64_t kl_seal_ending(uint32_t state, uint32_t exit_mark, uint32_t signal)
 {
-    return kl_seal((uint64_t)exit_mark << 16 | state);
+    return kl_seal((uint64_t)signal << 32 | (uint64_t)exit_mark << 16 | state);
 }
 
 static inline uint64_t kl_seal_flush(uint32_t before, uint32_t after, uint64_t chunk)

@@ -12,7 +12,9 @@
 #include "libkernalin/ring/header_stats.h"
 #include "libkernalin/ring/history.h"
 #include "libkernalin/ring/keyframe_state.h"
+#include "libkernalin/ring/open_calls.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/progress/watcher.h"
 #include "libkernalin/sampling/timeline/timeline.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
@@ -38,6 +40,7 @@ struct compressor {
     pthread_cond_t changed;
     bool finishing;
     bool finished;
+    _Atomic bool flush_is_wanted;
 
     size_t names_written;
     uint64_t names_packed_bytes;
@@ -146,6 +149,8 @@ static bool flush_once(uint64_t cutoff_ticks)
  * before the cutoff, which is read first, has all its predecessors in staging. */
 static bool flush(uint64_t cutoff_ticks)
 {
+    if (!kl_file.mapped)
+        kl_open_calls_copy(cutoff_ticks);
     do {
         if (!flush_once(cutoff_ticks))
             return false;
@@ -158,20 +163,10 @@ static bool flush_is_due(void)
 {
     uint32_t sealed = kl_staging_sealed_blocks();
     uint64_t period_ns = kl_file.mapped ? MAPPED_FLUSH_NS : PRIVATE_FLUSH_NS;
-    return sealed >= kl_file.block_count / FLUSH_SHARE ||
+    return atomic_exchange(&self->flush_is_wanted, false) ||
+           sealed >= kl_file.block_count / FLUSH_SHARE ||
            (sealed && kl_staging_free_blocks() < kl_file.block_count / 2) ||
            kl_clock_ns(CLOCK_MONOTONIC) - self->flushed_ns >= period_ns;
-}
-
-static bool has_unfinished_call(void)
-{
-    for (uint32_t index = 0; index < kl_staging_touched_blocks(); index++) {
-        const struct kl_block *block = &kl_file.blocks[index];
-        if (atomic_load(&block->state) == KL_BLOCK_OWNED &&
-            atomic_load(&block->open_mark) == atomic_load(&block->used) + 1)
-            return true;
-    }
-    return false;
 }
 
 /* Sleeps, and tells whether the process is exiting. */
@@ -193,6 +188,7 @@ static bool run_until_exit(void)
     while (wait_ns == 0 || !pause_for(wait_ns)) {
         kl_file_heartbeat();
         kl_header_stats_update();
+        kl_progress_watch();
         kl_budget_review(false);
         bool busy = kl_staging_sealed_blocks() > sealed_before + kl_file.block_count / BUSY_SHARE;
         wait_ns = busy ? BUSY_POLL_NS : 2 * (wait_ns ? wait_ns : BUSY_POLL_NS);
@@ -216,7 +212,7 @@ static bool run_until_exit(void)
     kl_budget_review(true);
     if (!flush(kl_ticks() + SKEW_TICKS))
         return false;
-    if (!has_unfinished_call())
+    if (!kl_has_open_call())
         kl_chunks_compact();
     return true;
 }
@@ -250,6 +246,12 @@ bool kl_compressor_start(void)
     pthread_mutex_init(&self->lock, NULL);
     self->flushed_ns = kl_clock_ns(CLOCK_MONOTONIC);
     return kl_spawn("kernalin-ring", run);
+}
+
+void kl_compressor_flush_soon(void)
+{
+    if (!kl_file.mapped)
+        atomic_store(&self->flush_is_wanted, true);
 }
 
 void kl_compressor_finish(void)

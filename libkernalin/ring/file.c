@@ -21,10 +21,6 @@
 #define PUBLISHING_NS (200 * KL_MS)
 #define NAP_NS (KL_MS / 10)
 
-enum {
-    HIGH_DESCRIPTOR = 768, /* clear of the low numbers that a host closes and expects to reuse */
-};
-
 struct kl_file kl_file;
 
 static char path[PATH_MAX];
@@ -53,14 +49,9 @@ static size_t front_bytes(void)
 
 static int open_high(int flags)
 {
-    int low = open(path, flags | O_RDWR | O_CLOEXEC | O_NOFOLLOW, S_IRUSR | S_IWUSR);
-    if (low < 0)
-        return low;
-    int high = fcntl(low, F_DUPFD_CLOEXEC, HIGH_DESCRIPTOR);
-    if (high < 0)
-        high = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    close(low);
-    flock(high, LOCK_EX | LOCK_NB); /* see folder.h */
+    int high = kl_open_high(path, flags | O_RDWR | O_NOFOLLOW);
+    if (high >= 0)
+        flock(high, LOCK_EX | LOCK_NB); /* see folder.h */
     return high;
 }
 
@@ -138,6 +129,7 @@ static bool set_up(const struct kl_config *config, struct kl_identity *identity)
     if (!front)
         return false;
     kl_file.header = (struct kl_header *)front;
+    kl_file.status = (struct kl_status_area *)(front + KL_STATUS_OFFSET);
     kl_file.blocks = (struct kl_block *)(front + KL_STAGING_OFFSET);
     kl_file.ring_offset = kl_file.mapped ? front_bytes() : KL_STAGING_OFFSET;
     kl_file.ring_bytes = config->cap_bytes - kl_file.ring_offset;
@@ -148,7 +140,7 @@ static bool set_up(const struct kl_config *config, struct kl_identity *identity)
     identity->checksum = KL_CHECKSUM(identity);
     kl_file_heartbeat();
     kl_file.header->job = maker.job;
-    kl_file.header->sealed_ending = kl_seal_ending(KL_FILE_RECORDING, 0);
+    kl_file.header->sealed_ending = kl_seal_ending(KL_FILE_RECORDING, 0, 0);
     kl_file_mark_ending_flushed(kl_file.header->sealed_ending);
     kl_file.header->identity = kl_file.header->spare_identity = *identity;
     return kl_file_publish_header();
@@ -236,7 +228,8 @@ bool kl_file_publish_header(void)
 {
     const char *header = (const char *)kl_file.header;
     size_t rest = offsetof(struct kl_header, commands.answer);
-    return kl_file.mapped || (kl_file_write(rest, header + rest, sizeof *kl_file.header - rest) &&
+    size_t end = KL_STATUS_OFFSET + sizeof *kl_file.status;
+    return kl_file.mapped || (kl_file_write(rest, header + rest, end - rest) &&
                               kl_file_write(0, header, offsetof(struct kl_header, commands)));
 }
 
@@ -288,14 +281,20 @@ static void seal_ending(void)
     struct kl_header *header = kl_file.header;
     uint64_t sealed = 0;
     do {
-        sealed = kl_seal_ending(header->state, header->exit_mark);
+        sealed = kl_seal_ending(header->state, header->exit_mark, header->signal);
         atomic_store(&header->sealed_ending, sealed);
-    } while (sealed != kl_seal_ending(header->state, header->exit_mark));
+    } while (sealed != kl_seal_ending(header->state, header->exit_mark, header->signal));
 }
 
 void kl_file_set_exit_status(int status)
 {
     atomic_store(&kl_file.header->exit_mark, (uint32_t)(uint8_t)status + 1);
+    seal_ending();
+}
+
+void kl_file_set_signal(int signal)
+{
+    atomic_store(&kl_file.header->signal, (uint32_t)signal);
     seal_ending();
 }
 

@@ -6,10 +6,11 @@
 #define KL_RING_FILE_H
 
 #include "libkernalin/config.h"
-#include "libkernalin/format/file.h"
+#include "libkernalin/format/status.h"
 
 struct kl_file {
     struct kl_header *header;
+    struct kl_status_area *status;
     struct kl_block *blocks;
     uint32_t block_count;
     bool mapped; /* else the header and blocks are private memory */
@@ -44,6 +45,7 @@ bool kl_file_is_private(void);
 void kl_file_heartbeat(void);
 void kl_file_set_state(enum kl_file_state state);
 void kl_file_set_exit_status(int status);
+void kl_file_set_signal(int signal); /* 0 takes it back */
 void kl_file_count_loss(enum kl_loss cause);
 
 /* Cuts the staging area off from the file, whose space the caller may then reuse. */

@@ -1,7 +1,9 @@
 #include "libkernalin/ring/header_stats.h"
 
+#include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/ring/file.h"
+#include "libkernalin/ring/host_memory.h"
 #include "libkernalin/ring/keyframe_state.h"
 #include "libkernalin/ring/staging.h"
 
@@ -14,6 +16,7 @@ static struct {
     uint64_t counted_ns; /* of the last step that `stats` has */
     uint64_t updated_ns;
     uint64_t fill;
+    _Atomic uint64_t quiet_ns;
 } run;
 
 void kl_header_stats_note_step(void)
@@ -25,6 +28,7 @@ void kl_header_stats_note_step(void)
 void kl_header_stats_open(void)
 {
     memset(&run, 0, sizeof run);
+    kl_host_memory_open();
 }
 
 uint64_t kl_header_stats_step_ns(void)
@@ -32,17 +36,27 @@ uint64_t kl_header_stats_step_ns(void)
     return run.stats.step_ns;
 }
 
-/* Changes whenever one of the host's own threads records anything. */
+uint64_t kl_header_stats_quiet_ns(void)
+{
+    return atomic_load(&run.quiet_ns);
+}
+
+static bool is_of_our_threads(unsigned kind)
+{
+    return kind == KL_SAMPLE || kind == KL_COST || kind == KL_PM_SAMPLE || kind == KL_PROGRESS ||
+           kind == KL_GPU_FAULT;
+}
+
+/* Changes whenever one of the host's own threads records anything, or skips it for the budget. */
 static uint64_t fill_of_staging(void)
 {
-    uint64_t fill = 0;
+    uint64_t fill = atomic_load(&kl_budget.shed_calls[0]) + atomic_load(&kl_budget.shed_calls[1]);
     for (uint32_t index = 0; index < kl_staging_touched_blocks(); index++) {
         const struct kl_block *block = &kl_file.blocks[index];
         if (atomic_load(&block->state) != KL_BLOCK_OWNED || block->thread == KL_NAMES_THREAD)
             continue;
         uint32_t used = atomic_load(&block->used);
-        if (used && block->data[0] != KL_SAMPLE && block->data[0] != KL_COST &&
-            block->data[0] != KL_PM_SAMPLE)
+        if (used && !is_of_our_threads(block->data[0]))
             fill += block->serial * KL_STAGING_BLOCK_BYTES + used;
     }
     return fill;
@@ -65,10 +79,12 @@ void kl_header_stats_update(void)
     if (fill != run.fill || !run.updated_ns)
         stats->active_ns = now_ns;
     run.fill = fill;
+    atomic_store(&run.quiet_ns, now_ns - stats->active_ns);
     run.updated_ns = now_ns;
     stats->live_bytes = kl_keyframe_state_totals()->tensor_bytes;
     stats->reserved_bytes = kl_keyframe_state_totals()->reserved_bytes;
     stats->driver_bytes = kl_keyframe_state_totals()->driver_bytes;
     stats->checksum = KL_CHECKSUM(stats);
     kl_file.header->stats = *stats;
+    kl_host_memory_update();
 }

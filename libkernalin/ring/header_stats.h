@@ -14,4 +14,7 @@ void kl_header_stats_update(void);
 /* The mean length of the latest steps; 0 without any. */
 uint64_t kl_header_stats_step_ns(void);
 
+/* How long ago the host last made a call, to within a fifth of a second. Any thread. */
+uint64_t kl_header_stats_quiet_ns(void);
+
 #endif

@@ -1,9 +1,11 @@
 #include "libkernalin/ring/keyframe_state.h"
 
 #include "libkernalin/format/counters.h"
+#include "libkernalin/format/incidents.h"
 #include "libkernalin/format/lifetime.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/chunks.h"
+#include "libkernalin/ring/last_work.h"
 
 enum {
     MAX_ENTRIES = 1 << 17, /* 11 MiB if all are in use */
@@ -34,6 +36,7 @@ struct entry {
 
 struct table {
     struct kl_keyframe_state_totals totals;
+    struct kl_incidents incidents;
     bool overflowed;
     uint32_t high_water;
     uint32_t free_list;
@@ -55,7 +58,7 @@ _Static_assert((int)KL_COUNTER_FIELDS <= (int)KL_ALLOCATOR_FIELDS, "entries hold
 bool kl_keyframe_state_open(void)
 {
     live = kl_pages(sizeof *live);
-    return live != NULL;
+    return live && kl_peaks_open() && kl_last_work_open();
 }
 
 const struct kl_keyframe_state_totals *kl_keyframe_state_totals(void)
@@ -94,17 +97,40 @@ static struct kl_record *find(uint64_t key)
     return index ? record_of(&live->entry[index]) : NULL;
 }
 
+static uint64_t tensor_bytes_of(const struct kl_record *block)
+{
+    return block->field[block->op == KL_TENSOR_ALLOC ? KL_BYTES : KL_BLOCK_BYTES];
+}
+
+static void add_to_peak(enum kl_incident_op peak, const struct kl_record *alloc, uint64_t bytes,
+                        uint64_t sign)
+{
+    if (sign == 1)
+        kl_peaks_add(peak, alloc, bytes, live->incidents.steps);
+    else
+        kl_peaks_remove(peak, alloc, bytes);
+}
+
+static void add_reserved(unsigned device, uint64_t more_bytes)
+{
+    live->totals.reserved_bytes += more_bytes;
+    kl_peaks_reserve(device, more_bytes);
+}
+
 static void add_to_totals(struct entry *entry, uint64_t sign)
 {
     const struct kl_record *record = record_of(entry);
-    if (family_of(entry) == FAMILY_BLOCK)
-        live->totals.tensor_bytes +=
-            sign * record->field[record->op == KL_TENSOR_ALLOC ? KL_BYTES : KL_BLOCK_BYTES];
-    else if (family_of(entry) == FAMILY_SEGMENT)
-        live->totals.reserved_bytes += sign * record->field[KL_BYTES];
-    else if (record->kind == KL_DRIVER_ALLOC &&
-             (record->op <= KL_SPACE_STREAM_ORDERED || record->op == KL_SPACE_MAPPING))
+    if (family_of(entry) == FAMILY_BLOCK) {
+        live->totals.tensor_bytes += sign * tensor_bytes_of(record);
+        if (!(record->flags & pending_flag))
+            add_to_peak(KL_INCIDENT_TENSOR_PEAK, record, tensor_bytes_of(record), sign);
+    } else if (family_of(entry) == FAMILY_SEGMENT) {
+        add_reserved(record->device, sign * record->field[KL_BYTES]);
+    } else if (record->kind == KL_DRIVER_ALLOC &&
+               (record->op <= KL_SPACE_STREAM_ORDERED || record->op == KL_SPACE_MAPPING)) {
         live->totals.driver_bytes += sign * record->field[KL_BYTES];
+        add_to_peak(KL_INCIDENT_DRIVER_PEAK, record, record->field[KL_BYTES], sign);
+    }
 }
 
 static void forget(uint64_t key)
@@ -173,7 +199,7 @@ static void forget_range(enum family family, unsigned device, const struct kl_re
 static void apply_report(const struct kl_record *record, uint64_t key, uint32_t thread)
 {
     uint64_t *reserved = &live->reported_reserved[record->device];
-    live->totals.reserved_bytes += record->field[KL_TOTAL_RESERVED] - *reserved;
+    add_reserved(record->device, record->field[KL_TOTAL_RESERVED] - *reserved);
     *reserved = record->field[KL_TOTAL_RESERVED];
     if (record->op == KL_REPORTED_ALLOC)
         keep(key, record, thread);
@@ -192,8 +218,10 @@ static void apply_allocator(const struct kl_record *record, uint32_t thread)
         break;
     case KL_TENSOR_FREE_REQUESTED:
         block = find(block_key);
-        if (block)
-            block->flags |= pending_flag;
+        if (!block || block->flags & pending_flag)
+            break;
+        kl_peaks_remove(KL_INCIDENT_TENSOR_PEAK, block, tensor_bytes_of(block));
+        block->flags |= pending_flag;
         break;
     case KL_TENSOR_FREE_COMPLETED:
         forget(block_key);
@@ -245,7 +273,13 @@ static void apply_pool(const struct kl_record *record, uint32_t thread)
 
 void kl_keyframe_state_apply(const struct kl_record *record, uint32_t thread)
 {
-    if (record->kind == KL_LAUNCH || !kl_record_ran(record))
+    struct kl_record *oom = kl_incidents_apply(&live->incidents, record);
+    if (oom)
+        kl_peaks_describe_oom(oom);
+    if (!kl_record_ran(record))
+        return;
+    kl_last_work_apply(record, thread);
+    if (record->kind == KL_LAUNCH)
         return;
     enum family driver_family = FAMILY_DRIVER + kl_space_domain(record->op);
     if (record->kind == KL_ALLOCATOR)
@@ -275,8 +309,9 @@ struct keyframe {
     bool failed;
 };
 
-static void restate(struct keyframe *frame, const struct kl_record *record, uint32_t thread)
+static void restate(void *keyframe, const struct kl_record *record, uint32_t thread)
 {
+    struct keyframe *frame = keyframe;
     if (frame->failed || frame->flags & KL_KEYFRAME_PARTIAL)
         return;
     kl_encode(frame->codec, record, thread);
@@ -318,6 +353,18 @@ static void restate_positions(struct keyframe *frame)
     }
 }
 
+/* These come first, so that a keyframe that is cut short has them. */
+static void restate_incidents(struct keyframe *frame)
+{
+    struct kl_record last_call = kl_incidents_last_call(&live->incidents);
+    restate(frame, &last_call, 0);
+    for (unsigned group = 0; group < KL_INCIDENT_GROUPS; group++) {
+        for (unsigned index = 0; index < live->incidents.count[group]; index++)
+            restate(frame, &live->incidents.item[group][index], 0);
+    }
+    kl_peaks_restate(restate, frame);
+}
+
 bool kl_keyframe_state_write_keyframe(uint64_t share_bytes)
 {
     struct keyframe frame = {
@@ -325,6 +372,7 @@ bool kl_keyframe_state_write_keyframe(uint64_t share_bytes)
         .flags = KL_KEYFRAME_FIRST,
         .limit = kl_chunks_written_bytes() + share_bytes,
     };
+    restate_incidents(&frame);
     for (unsigned family = FAMILY_SETTING; family < FAMILIES; family++) {
         for (uint32_t index = 1; index <= live->high_water; index++) {
             if (family_of(&live->entry[index]) == family)
@@ -332,6 +380,7 @@ bool kl_keyframe_state_write_keyframe(uint64_t share_bytes)
         }
     }
     restate_positions(&frame);
+    kl_last_work_restate(restate, &frame);
     frame.flags |= KL_KEYFRAME_LAST | (live->overflowed ? KL_KEYFRAME_PARTIAL : 0);
     return !frame.failed && kl_chunks_write_records(KL_CHUNK_KEYFRAME, frame.flags);
 }

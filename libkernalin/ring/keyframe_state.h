@@ -1,5 +1,5 @@
-/* Everything that is live at the compressor's place in the stream: settings, segments, blocks and
- * driver memory, each kept as the record that created it. Compressor thread only. */
+/* What a keyframe restates at the compressor's place in the stream: the run's incidents and peaks,
+ * and everything that is live, each kept as the record that created it. Compressor thread only. */
 #ifndef KL_RING_KEYFRAME_STATE_H
 #define KL_RING_KEYFRAME_STATE_H
 

@@ -12,6 +12,7 @@
 enum {
     KL_CU_NOT_READY = 600,
     KL_CU_CAPTURE_RELAXED = 2,
+    KL_CU_PIN_DEVICE_MAP = 2,
 };
 
 /* Raised when a context ends, since its handle may come back on another device. Never 0. */

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from measure import BUILD, decode, median_interval, processor, recording, run_measured, slowdowns
+from switch import ALL_MARKS, SPARSE_MARKS
 
 TARGETS = {
     "tiny_ops": 7,
@@ -120,6 +121,8 @@ def measure(name, workers, folder, options):
         added_mib.append(round((recorded.ask("resident_kib") - baseline_kib) / 1024, 1))
     rows["Kernalin"] = show(rounds)
     rows["added MiB, each quarter"] = added_mib
+    for row, marks in {"of that, marks": SPARSE_MARKS, "marking every launch": ALL_MARKS}.items():
+        rows[row] = show(recorded.ask("mark_rounds", marks, options.seconds / 2))
     if name == "tiny_ops":
         rows["a cached tensor"] = f"{plain.ask('cached_tensor_ns'):.0f} ns"
         rows |= measure_budgets(workers, options.seconds)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 RECORDING, OVER = 1, 2
 FUNCTION_BYTES = 32
+SPARSE_MARKS, ALL_MARKS, NO_MARKS = range(3)
 
 
 def load_address(name):
@@ -61,6 +62,7 @@ class Switch:
         self.state = ctypes.c_int.from_address(address_of("libkernalin.so", "kl_session_state"))
         self.list_end = ctypes.c_uint64.from_address(find_tracker_list())
         self.attached_end = self.list_end.value
+        self.marks = ctypes.c_int.from_address(address_of("libkernalin.so", "marking"))
 
     def set(self, on):
         self.state.value = RECORDING if on else OVER

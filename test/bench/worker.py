@@ -14,7 +14,7 @@ from pathlib import Path
 import reference
 import torch
 from measure import slowdowns
-from switch import Switch
+from switch import NO_MARKS, SPARSE_MARKS, Switch
 from torch.profiler import ProfilerActivity, profile
 
 CORES = os.sched_getaffinity(0)
@@ -52,6 +52,18 @@ class Worker:
 
         rounds = slowdowns(lambda: step(False), lambda: step(True), seconds)
         self.switch.set(True)
+        return rounds
+
+    def mark_rounds(self, density, seconds):
+        """Recording throughout, with no progress marks and with that many."""
+        self.switch = self.switch or Switch()
+
+        def step(marks):
+            self.switch.marks.value = marks
+            return self.plain(1)
+
+        rounds = slowdowns(lambda: step(NO_MARKS), lambda: step(density), seconds)
+        self.switch.marks.value = SPARSE_MARKS
         return rounds
 
     def budget_rounds(self, seconds):

@@ -124,6 +124,12 @@ uint64_t standin_neighbour_bytes(void);
 uint64_t standin_total_bytes(void);
 void standin_spend(uint64_t host_ns);
 void standin_drain(void);
+
+/* progress.c. Each gives the sticky error, if there is one. */
+int standin_start_kernel(const char *name, void *stream);
+int standin_query_error(void);
+int standin_await_kernels(void);
+void standin_forget_progress(void);
 const uint64_t *standin_last_arguments(void); /* of this thread's last launch or generic call */
 int standin_resolve(const char *api, void **function, int version, uint64_t flags);
 long standin_setting(const char *variable, long fallback);

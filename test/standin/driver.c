@@ -182,7 +182,7 @@ int cuCtxGetDevice(int *device)
 int cuCtxSynchronize(void)
 {
     standin_drain();
-    return 0;
+    return standin_await_kernels();
 }
 
 int cuStreamSynchronize(void *stream)
@@ -190,7 +190,7 @@ int cuStreamSynchronize(void *stream)
     while (stream == STANDIN_STUCK_STREAM)
         pause();
     standin_drain();
-    return 0;
+    return standin_await_kernels();
 }
 
 int cuModuleLoadData(void **module, const void *image)
@@ -305,6 +305,9 @@ static int launch(STANDIN_LAUNCH_PARAMETERS)
                                 .size = blocks,
                                 .ns = KERNEL_BASE_NS + (blocks >> 32 ? 0 : block_ns * blocks),
                                 .is_in_graph = stream && stream == capturing[0]};
+    int error = work.is_in_graph ? 0 : standin_start_kernel(work.name, stream);
+    if (error)
+        return error;
     standin_begin_call("cuLaunchKernel");
     if (!work.is_in_graph)
         standin_run(work);

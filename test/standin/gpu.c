@@ -132,6 +132,7 @@ void standin_drain(void)
 void standin_end_context(void)
 {
     generation++;
+    standin_forget_progress();
 }
 
 int cuThreadExchangeStreamCaptureMode(int *mode)

@@ -10,6 +10,7 @@
 enum {
     NVML_NOT_FOUND = 6,
     NVML_DRIVER_NOT_LOADED = 9,
+    NVML_TIMEOUT = 10,
 };
 
 struct moment {
@@ -146,4 +147,29 @@ int nvmlDeviceGetNvLinkRemotePciInfo_v2(void)
 int nvmlSystemGetCudaDriverVersion_v2(int *version)
 {
     return cuDriverGetVersion(version);
+}
+
+int nvmlDeviceGetSupportedEventTypes(void *device, uint64_t *types)
+{
+    *types = KL_NVML_EVENT_XID | KL_NVML_EVENT_DOUBLE_BIT_ECC;
+    return 0;
+}
+
+int nvmlEventSetCreate(void **set)
+{
+    *set = calloc(1, 1);
+    return 0;
+}
+
+int nvmlDeviceRegisterEvents(void *device, uint64_t types, void *set)
+{
+    return 0;
+}
+
+/* With STANDIN_XID, the GPU reports that error again and again. */
+int nvmlEventSetWait_v2(void *set, struct kl_nvml_event *event, uint32_t timeout_ms)
+{
+    *event = (struct kl_nvml_event){.type = KL_NVML_EVENT_XID,
+                                    .data = (uint64_t)standin_setting("STANDIN_XID", 0)};
+    return event->data ? 0 : NVML_TIMEOUT;
 }

@@ -13,6 +13,10 @@ enum {
 static const char *const cause_names[KL_OOM_CAUSES] = {
     "capacity", "fragmentation", "pending-frees", "graph-pools", "other-library", "other-process"};
 
+static const char *const first_actions[KL_OOM_CAUSES] = {
+    "Use less memory.",       "Reduce the fragmentation.", "Keep the CPU from running ahead.",
+    "Free the unused pools.", "Leave room for both.",      "Give the job the whole GPU."};
+
 struct wording {
     struct kl_site site;
     const char *because;
@@ -298,9 +302,54 @@ static void report(const struct kl_rule_input *input)
         finding->advice = "Record again, with a larger KERNALIN_RING_SIZE if events were dropped.";
     }
     add_metrics(input, &found, &finding->metrics);
+    if (severity == KL_CRITICAL)
+        finding->first_action = moment ? first_actions[found.cause] : "Record it again.";
     kl_add_flag(&finding->metrics, "fatal", severity == KL_CRITICAL);
     kl_add_number(&finding->metrics, "refusals",
                   failed_alloc->by_driver ? NAN : (double)input->memory->cache.failures);
+}
+
+/* The latest that the ring has overwritten. All that is left of it is its incident. */
+static bool report_overwritten(const struct kl_rule_input *input)
+{
+    const struct kl_incidents *incidents = &input->run->whole.incidents;
+    const struct kl_record *oom = NULL;
+    uint64_t count = 0;
+    for (unsigned index = 0; index < incidents->count[KL_OOMS]; index++) {
+        if (incidents->item[KL_OOMS][index].device == input->device_index) {
+            oom = &incidents->item[KL_OOMS][index];
+            count += oom->field[KL_INCIDENT_COUNT];
+        }
+    }
+    if (!oom || !input->trace->wrapped || input->trace->opens_late)
+        return false;
+    double request = (double)oom->field[KL_INCIDENT_BYTES];
+    double live = (double)oom->field[KL_INCIDENT_LIVE_BYTES];
+    double reserved = (double)oom->field[KL_INCIDENT_RESERVED_BYTES];
+    double at_ns = (double)kl_moment_ns(input->trace, oom->ticks);
+    bool would_have_fit = oom->op == KL_INCIDENT_OOM && reserved - live >= request;
+    struct kl_finding *finding = kl_add_finding(
+        input, would_have_fit || count >= HABITUAL_STEPS ? KL_WARNING : KL_INFO, KL_MEASURED, 1);
+    finding->site = finding->asked_at = kl_site_of(input->sites, oom->stack);
+    finding->title =
+        kl_format(input->arena,
+                  "Caught an out-of-memory error on GPU %u%s, %s into the run: %s tried to "
+                  "allocate %s, and %s "
+                  "was already allocated.",
+                  input->device_index, kl_after_step(input->arena, oom->field[KL_INCIDENT_STEP]),
+                  kl_time(at_ns).text, kl_site_text(input->arena, &finding->site),
+                  bytes_text(input, request), bytes_text(input, live));
+    finding->advice =
+        "The ring has overwritten the events that show its cause. To see them, report "
+        "earlier in the run, or raise KERNALIN_RING_SIZE.";
+    kl_add_text(&finding->metrics, "cause", NULL);
+    kl_add_number(&finding->metrics, "request_bytes", request);
+    kl_add_number(&finding->metrics, "at_ns", at_ns);
+    kl_add_number(&finding->metrics, "live_bytes", live);
+    kl_add_number(&finding->metrics, "reserved_bytes", oom->op == KL_INCIDENT_OOM ? reserved : NAN);
+    kl_add_flag(&finding->metrics, "fatal", false);
+    kl_add_number(&finding->metrics, "refusals", (double)count);
+    return true;
 }
 
 struct kl_check kl_check_oom(const struct kl_rule_input *input)
@@ -309,6 +358,12 @@ struct kl_check kl_check_oom(const struct kl_rule_input *input)
         report(input);
         return (struct kl_check){KL_FOUND, ""};
     }
+    if (report_overwritten(input))
+        return (struct kl_check){KL_FOUND, ""};
+    if (input->trace->wrapped && kl_has(input->trace, KL_WHOLE_RUN) &&
+        !input->run->whole.was_restated)
+        return (struct kl_check){KL_UNAVAILABLE, "the ring has overwritten the start of the run, "
+                                                 "and this trace's recorder kept no OOMs from it"};
     if (kl_has_only_last_state(input))
         return kl_cache_check(input, false);
     if (input->trace->lost[KL_LOSS_ALLOCATOR] || input->trace->lost[KL_LOSS_DRIVER_MEMORY] ||

@@ -1,5 +1,7 @@
 #include "decoder/findings/ranks/ranks.h"
 
+#include <math.h>
+
 enum {
     MAX_JOB_SIZE = 1 << 20
 };
@@ -12,6 +14,58 @@ struct place {
 static int by_key(const void *left, const void *right)
 {
     return KL_DESCENDING(((const struct place *)right)->key, ((const struct place *)left)->key);
+}
+
+double kl_end_of(const struct kl_summary *process)
+{
+    return process->end.ending == KL_STILL_RUNNING
+               ? INFINITY
+               : (double)process->run.origin_ns + (double)process->end.heartbeat_ns;
+}
+
+/* Each node counts its own restarts, so the attempt may differ. */
+static bool are_of_one_job(const struct kl_summary *one, const struct kl_summary *other)
+{
+    bool overlap = (double)one->run.origin_ns <= kl_end_of(other) &&
+                   (double)other->run.origin_ns <= kl_end_of(one);
+    return strcmp(one->job.name, other->job.name) == 0 && one->job.size == other->job.size &&
+           (one->job.attempt == other->job.attempt || overlap);
+}
+
+static bool has_twin(const kl_processes *processes, const struct kl_summary *process)
+{
+    for (const struct kl_summary *other = processes->item; other < process; other++) {
+        if (other->rank == process->rank && other->as_rank.communicates &&
+            other->identity.run_start == process->identity.run_start &&
+            other->identity.pid != process->identity.pid &&
+            (double)other->run.origin_ns < kl_end_of(process) &&
+            (double)process->run.origin_ns < kl_end_of(other))
+            return true;
+    }
+    return false;
+}
+
+void kl_separate_shared_ranks(kl_processes *processes)
+{
+    struct kl_summary *end = processes->item + processes->count;
+    bool is_shared = false;
+    uint32_t size = 0;
+    for (const struct kl_summary *process = processes->item; process < end; process++) {
+        is_shared = is_shared || (process->rank >= 0 && process->coverage.has_header &&
+                                  process->as_rank.communicates && has_twin(processes, process));
+        size = process->as_rank.world_size > size ? process->as_rank.world_size : size;
+    }
+    size_t count = 0;
+    for (const struct kl_summary *process = processes->item; process < end; process++) {
+        count += process->as_rank.communicates;
+        size = !process->as_rank.communicates || process->as_rank.world_size == size ? size : 0;
+    }
+    for (struct kl_summary *process = processes->item; is_shared && process < end; process++) {
+        bool is_known = size >= count && process->as_rank.communicates;
+        process->shares_rank = true;
+        process->rank = is_known ? (int)process->as_rank.world_rank : -1;
+        process->job.size = size >= count ? size : 0;
+    }
 }
 
 /* Workers inherit their rank's variables, and a profiler writes a file for each of its cycles. */
@@ -33,12 +87,15 @@ static struct kl_table find_members(const struct kl_ranks *ranks)
     for (size_t index = 0; index < ranks->processes->count && !ranks->spans_runs; index++) {
         const struct kl_summary *process = &all[index];
         if (any_is_ranked ? process->rank < 0
-                          : !process->coverage.has_header || !process->communicates ||
-                                process->identity.run_start != all->identity.run_start)
+                          : !process->coverage.has_header || !process->as_rank.communicates ||
+                                (process->identity.run_start != all->identity.run_start &&
+                                 !process->shares_rank))
             continue;
         size_t before = places.count;
+        uint64_t unranked =
+            (uint64_t)process->identity.pid << 32 | (process->shares_rank ? index : 0);
         struct place *place =
-            kl_table_get(&places, any_is_ranked ? (uint64_t)process->rank : process->identity.pid);
+            kl_table_get(&places, any_is_ranked ? (uint64_t)process->rank : unranked);
         if (places.count > before || stands_better(process, &all[place->index]))
             place->index = index;
     }
@@ -63,13 +120,13 @@ static void find_missing(const struct kl_ranks *ranks, const struct kl_table *pl
 void kl_find_ranks(struct kl_ranks *ranks)
 {
     ranks->members = kl_new_process_set(ranks->arena, ranks->processes);
+    ranks->role = kl_arena_new(ranks->arena, ranks->processes->count * sizeof *ranks->role);
     struct kl_table places = find_members(ranks);
     const struct place *place = (const struct place *)places.entries;
     const struct kl_summary *first = &ranks->processes->item[places.count ? place->index : 0];
     bool is_one_job = !ranks->spans_runs;
     for (size_t index = 0; index < places.count; index++)
-        is_one_job &=
-            ranks->processes->item[place[index].index].job.checksum == first->job.checksum;
+        is_one_job &= are_of_one_job(&ranks->processes->item[place[index].index], first);
     if (is_one_job)
         ranks->job->identity = first->job;
     if (is_one_job && first->rank >= 0)

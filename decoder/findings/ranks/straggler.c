@@ -30,6 +30,12 @@ enum {
     FIGURES = sizeof(struct figures) / sizeof(double)
 };
 
+/* Only CUPTI sees the kernels within a graph. */
+static bool hides_waits(const struct kl_summary *process)
+{
+    return process->as_rank.hides_collectives && !process->run.counts.activities;
+}
+
 static struct figures figures_of(const struct kl_summary *process)
 {
     const struct kl_device_summary *device = kl_main_device(process);
@@ -48,6 +54,8 @@ static struct figures figures_of(const struct kl_summary *process)
     /* Untimed, a collective's length is a guess. */
     if (has_categories && time->basis < KL_BASIS_TIMED &&
         figures.category_ns[KL_BUSY_COMMUNICATION] > 0)
+        figures.wait_ns = NAN;
+    if (has_categories && hides_waits(process))
         figures.wait_ns = NAN;
     return figures;
 }
@@ -203,15 +211,74 @@ static struct reason compute_reason(struct kl_arena *arena, const struct compari
         .site = time->lines.item[0].site};
 }
 
+static double pause_at(const struct kl_summary *process, uint64_t line)
+{
+    for (size_t index = 0; index < process->as_rank.pause_count; index++) {
+        if (process->as_rank.pause[index].site.key == line)
+            return process->as_rank.pause[index].ns_per_step;
+    }
+    return 0;
+}
+
+/* The line before which a rank pauses most, over what the median rank does there. */
+static struct kl_pause_line extra_pause(const struct kl_ranks *ranks, size_t process)
+{
+    const struct kl_rank_summary *own = &ranks->processes->item[process].as_rank;
+    struct kl_pause_line longest = {0};
+    double *others = kl_new(ranks->members.count, sizeof *others);
+    for (const struct kl_pause_line *pause = own->pause; pause < own->pause + own->pause_count;
+         pause++) {
+        size_t count = 0;
+        for (size_t index = 0; index < ranks->members.count; index++) {
+            others[count] = pause_at(kl_member(ranks, index), pause->site.key);
+            count += ranks->members.item[index] != process;
+        }
+        double extra_ns = pause->ns_per_step - kl_median(others, count);
+        if (extra_ns > longest.ns_per_step)
+            longest = (struct kl_pause_line){pause->site, extra_ns};
+    }
+    free(others);
+    return longest;
+}
+
+static struct reason pause_reason(struct kl_arena *arena, struct kl_pause_line pause)
+{
+    const char *where = kl_site_text(arena, &pause.site);
+    return (struct reason){
+        "host-pause",
+        kl_format(arena, "its CPU spends %s more per step with no CUDA call, just before %s",
+                  kl_time(pause.ns_per_step).text, where),
+        kl_format(arena, "Speed up what its CPU does before %s, or move that out of the step.",
+                  where),
+        .site = pause.site};
+}
+
+/* Ranks on one GPU take turns, so the lengths of their kernels say nothing about them. */
+static bool shares_gpu(const struct kl_ranks *ranks, size_t process)
+{
+    const struct kl_device_summary *own = kl_main_device(&ranks->processes->item[process]);
+    for (size_t index = 0; own && own->uuid && *own->uuid && index < ranks->members.count;
+         index++) {
+        const struct kl_device_summary *other = kl_main_device(kl_member(ranks, index));
+        if (other && other != own && other->uuid && strcmp(other->uuid, own->uuid) == 0)
+            return true;
+    }
+    return false;
+}
+
 static struct reason reason_for(const struct kl_ranks *ranks, const struct comparison *found)
 {
     struct kl_arena *arena = ranks->arena;
     size_t process = found->slow.item[0];
     enum kl_time_category category = grown_category(found);
     struct kl_finding *own = own_finding(ranks, process, category);
-    if (category == KL_BUSY_COMPUTE)
+    struct kl_pause_line pause = extra_pause(ranks, process);
+    bool kernels_tell = category == KL_BUSY_COMPUTE && !shares_gpu(ranks, process);
+    if (!own && !kernels_tell && pause.ns_per_step >= found->excess_ns / 2)
+        return pause_reason(arena, pause);
+    if (kernels_tell)
         return compute_reason(arena, found, kl_main_device(&ranks->processes->item[process])->time);
-    if (category == KL_TIME_CATEGORIES)
+    if (category == KL_TIME_CATEGORIES || category == KL_BUSY_COMPUTE)
         return (struct reason){
             "unknown", NULL,
             .advice = "Compare it with another rank: `kernalin diff` takes two ranks' files."};
@@ -231,11 +298,17 @@ static struct reason reason_for(const struct kl_ranks *ranks, const struct compa
                            own->advice, own->site, .states_gain = true};
 }
 
-static void fill_table(struct kl_arena *arena, const struct comparison *found, const char *who,
-                       struct kl_evidence_table *out)
+static void fill_table(const struct kl_ranks *ranks, const struct comparison *found,
+                       const char *who, struct kl_evidence_table *out)
 {
+    struct kl_arena *arena = ranks->arena;
+    bool takes_turns = found->usual.category_ns[KL_BUSY_COMMUNICATION] > 0 &&
+                       shares_gpu(ranks, found->slow.item[0]);
     out->caption = kl_format(arena, "A step of %s, beside the median rank's", who);
-    for (unsigned category = 0; category <= KL_TIME_CATEGORIES; category++) {
+    if (takes_turns)
+        kl_add_row(out, "The ranks share a GPU, so their GPU times cannot be compared.", "", NULL);
+    for (unsigned category = takes_turns ? KL_TIME_CATEGORIES : 0; category <= KL_TIME_CATEGORIES;
+         category++) {
         double own_ns = category < KL_TIME_CATEGORIES ? found->slowest->category_ns[category]
                                                       : found->slowest->step_ns;
         double usual_ns = category < KL_TIME_CATEGORIES ? found->usual.category_ns[category]
@@ -284,7 +357,31 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
     kl_add_number(&finding->metrics, "usual_step_ns", round(found->usual.step_ns));
     kl_add_number(&finding->metrics, "wait_ns", round(found->slowest->wait_ns));
     kl_add_number(&finding->metrics, "usual_wait_ns", round(found->usual.wait_ns));
-    fill_table(arena, found, first, &finding->table);
+    fill_table(ranks, found, first, &finding->table);
+}
+
+/* On a shared GPU a rank's time in NCCL depends on whose turn it is. Only its CPU can show it up.
+ */
+static struct comparison compare_pauses(const struct kl_ranks *ranks, const struct figures *all)
+{
+    size_t count = ranks->members.count;
+    struct comparison found = {true, .slow = kl_new_process_set(ranks->arena, ranks->processes)};
+    for (size_t index = 0; index < count; index++) {
+        double extra_ns = extra_pause(ranks, ranks->members.item[index]).ns_per_step;
+        if (!(extra_ns >= LEAST_WAIT_SHARE * all[index].step_ns) || extra_ns <= found.excess_ns)
+            continue;
+        found.slow.item[0] = ranks->members.item[index];
+        found.slow.count = 1;
+        found.slowest = &all[index];
+        found.usual = usual_of(all, count, index);
+        found.excess_ns = extra_ns;
+    }
+    return found;
+}
+
+static bool take_turns_in_nccl(const struct kl_ranks *ranks, const struct figures *all)
+{
+    return all->category_ns[KL_BUSY_COMMUNICATION] > 0 && shares_gpu(ranks, ranks->members.item[0]);
 }
 
 struct kl_check kl_check_straggler(const struct kl_ranks *ranks)
@@ -292,17 +389,24 @@ struct kl_check kl_check_straggler(const struct kl_ranks *ranks)
     size_t count = ranks->members.count;
     struct figures *all = kl_arena_new(ranks->arena, count * sizeof *all);
     size_t with_waits = 0;
+    bool any_hides_waits = false;
     for (size_t index = 0; index < count; index++) {
         all[index] = figures_of(kl_member(ranks, index));
         with_waits += !isnan(all[index].wait_ns);
+        any_hides_waits |= hides_waits(kl_member(ranks, index));
     }
-    struct comparison found = compare(ranks, all, true);
+    struct comparison found =
+        take_turns_in_nccl(ranks, all) ? compare_pauses(ranks, all) : compare(ranks, all, true);
     if (!found.slow.count)
         found = compare(ranks, all, false);
     if (found.slow.count) {
         report(ranks, &found);
         return (struct kl_check){KL_FOUND, ""};
     }
+    if (any_hides_waits)
+        return (struct kl_check){KL_UNAVAILABLE,
+                                 "the ranks wait for one another inside CUDA graphs; "
+                                 "record with KERNALIN_MODE=timeline"};
     if (with_waits < count)
         return (struct kl_check){KL_UNAVAILABLE, "some ranks have too few timed steps to compare; "
                                                  "let the loop run for two seconds or more"};

@@ -42,6 +42,10 @@ static struct side side_of(const struct kl_report *report)
              (!isnan(process->steps.median_ns) ||
               process->run.counts.events > side.process->run.counts.events)))
             side.process = process;
+        side.figure[KL_PEAK_MEMORY] =
+            fmax(side.figure[KL_PEAK_MEMORY], process->whole_run->peak_reserved_bytes);
+        side.figure[KL_PEAK_TENSORS] =
+            fmax(side.figure[KL_PEAK_TENSORS], process->whole_run->peak_requested_bytes);
         for (size_t index = 0; index < process->device_count; index++) {
             const struct kl_device_summary *device = &process->device[index];
             side.figure[KL_PEAK_MEMORY] =

@@ -180,11 +180,21 @@ void kl_report_add_all(struct kl_report *report, const char *const *paths, size_
     free(batch.parts);
 }
 
+/* What ended the job comes first, and the cause of a hang before the hang. */
+static int precedence_of(const struct kl_finding *finding)
+{
+    if (!finding->first_action)
+        return 0;
+    return kl_rule_named(finding->rule)->area == KL_ABOUT_RANKS ? 1 : 2;
+}
+
 static int most_pressing_first(const void *left, const void *right)
 {
     const struct kl_finding *one = left;
     const struct kl_finding *other = right;
     int order = KL_DESCENDING(one->severity, other->severity);
+    if (!order)
+        order = KL_DESCENDING(precedence_of(one), precedence_of(other));
     if (!order)
         order = KL_DESCENDING(one->gain_share, other->gain_share);
     return order ? order : KL_DESCENDING(other->process, one->process);
@@ -220,11 +230,13 @@ static const char *verdict_without_warnings(struct kl_report *report)
     const char *underuse = NULL;
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         clean_count +=
-            report->check[rule].status == KL_CLEAN || report->check[rule].status == KL_FOUND;
+            kl_rules[rule].area != KL_ABOUT_ENDING &&
+            (report->check[rule].status == KL_CLEAN || report->check[rule].status == KL_FOUND);
         is_partial |= report->check[rule].status == KL_UNAVAILABLE;
     }
     if (!clean_count)
-        return "Nothing could be checked in this file.";
+        return report->ending ? "Nothing else could be checked."
+                              : "Nothing could be checked in this file.";
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
         for (size_t device = 0; device < process->device_count; device++) {
@@ -245,13 +257,16 @@ static const char *verdict_without_warnings(struct kl_report *report)
                               kl_percent(time->neighbour_share).text);
         }
     }
-    const char *opening =
-        is_partial ? "Nothing worth fixing in what could be checked" : "Nothing worth fixing";
+    const char *all_clear =
+        report->ending ? "Until then, no problem showed" : "Nothing worth fixing";
+    const char *opening = is_partial
+                              ? kl_format(&report->arena, "%s in what could be checked", all_clear)
+                              : all_clear;
     report->is_underused =
         underuse || least_busy < HEALTHY_BUSY_SHARE || 1 - most_waiting < HEALTHY_BUSY_SHARE;
     if (underuse)
-        return kl_format(&report->arena, "%s in the job, but look at the GPU: %s.",
-                         "Nothing worth fixing", underuse);
+        return kl_format(&report->arena, "%s in the job, but look at the GPU: %s.", all_clear,
+                         underuse);
     if (!report->is_underused)
         return kl_format(&report->arena, "%s.", opening);
     if (most_waiting > 1 - least_busy)
@@ -302,6 +317,8 @@ bool kl_choose_kernel(struct kl_report *report, const char *name)
 
 static struct kl_check run_ranks_rule(const struct kl_ranks *ranks)
 {
+    if (ranks->rule->area == KL_ABOUT_ENDING)
+        return ranks->rule->compare(ranks);
     if (ranks->members.count < 2)
         return (struct kl_check){KL_NOTHING_TO_CHECK, KL_NEEDS_RANKS};
     for (size_t index = 0; index < ranks->members.count; index++) {
@@ -312,7 +329,7 @@ static struct kl_check run_ranks_rule(const struct kl_ranks *ranks)
     return ranks->rule->compare(ranks);
 }
 
-static void compare_ranks(struct kl_report *report)
+static void judge_job(struct kl_report *report)
 {
     struct kl_ranks ranks = {
         .processes = &report->processes,
@@ -324,6 +341,8 @@ static void compare_ranks(struct kl_report *report)
     };
     const struct kl_rule *order[KL_RULE_COUNT];
     kl_order_rules(order);
+    if (!report->spans_runs)
+        kl_separate_shared_ranks(&report->processes);
     kl_find_ranks(&ranks);
     for (size_t turn = 0; turn < KL_RULE_COUNT; turn++) {
         ranks.rule = order[turn];
@@ -332,9 +351,35 @@ static void compare_ranks(struct kl_report *report)
     }
 }
 
+static const char *headline_of(struct kl_report *report, const struct kl_finding *finding)
+{
+    return kl_format(&report->arena, "%s%s%s%s", kl_finding_prefix(report, finding), finding->title,
+                     finding->first_action ? " " : "",
+                     finding->first_action ? finding->first_action : "");
+}
+
+static void give_verdict(struct kl_report *report)
+{
+    const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
+    for (size_t index = report->findings.count; index--;) {
+        const struct kl_finding *finding = &report->findings.item[index];
+        if (finding->severity == KL_INFO && kl_rule_named(finding->rule)->area == KL_ABOUT_ENDING)
+            report->ending = finding;
+    }
+    if (top && top->severity >= KL_WARNING) {
+        report->verdict = headline_of(report, top);
+        report->table = &top->table;
+    } else {
+        report->verdict = verdict_without_warnings(report);
+    }
+    if (report->ending)
+        report->verdict = kl_format(&report->arena, "%s %s", headline_of(report, report->ending),
+                                    report->verdict);
+}
+
 void kl_report_conclude(struct kl_report *report)
 {
-    compare_ranks(report);
+    judge_job(report);
     kl_sort(report->findings.item, report->findings.count, sizeof *report->findings.item,
             most_pressing_first);
     kl_merge_findings(report);
@@ -342,14 +387,7 @@ void kl_report_conclude(struct kl_report *report)
         if (!report->check[rule].reason)
             report->check[rule].reason = NO_WORK;
     }
-    const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
-    if (top && top->severity >= KL_WARNING) {
-        report->verdict =
-            kl_format(&report->arena, "%s%s", kl_finding_prefix(report, top), top->title);
-        report->table = &top->table;
-    } else {
-        report->verdict = verdict_without_warnings(report);
-    }
+    give_verdict(report);
 }
 
 void kl_report_free(struct kl_report *report)

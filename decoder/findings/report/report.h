@@ -30,6 +30,7 @@ struct kl_report {
     struct kl_job_summary job;
 
     const char *verdict;
+    const struct kl_finding *ending;       /* a minor finding that opens the verdict; or NULL */
     const struct kl_evidence_table *table; /* what backs the verdict; may be NULL */
     bool is_underused;                     /* there is no warning, yet the GPU is not well used */
 };

@@ -79,6 +79,7 @@ static bool has_changed(const struct kl_watched *watched)
 {
     return !watched->analyzed_ns || watched->ending != watched->analyzed_ending ||
            watched->stats.active_ns != watched->analyzed_active_ns ||
+           (watched->quiet_ns >= SILENT_NS && !watched->analyzed_silence) ||
            (watched->ending == KL_STILL_RUNNING && !watched->stats.active_ns);
 }
 
@@ -115,6 +116,7 @@ static bool analyze_next(struct kl_watcher *watcher)
     next->analyzed_ns = watcher->now_ns;
     next->analyzed_active_ns = next->stats.active_ns;
     next->analyzed_ending = next->ending;
+    next->analyzed_silence = next->quiet_ns >= SILENT_NS;
     kl_report_add(&next->analysis, next->path, NULL, NULL);
     charge_cpu_time(watcher);
     return true;
@@ -128,7 +130,8 @@ static void bring_up_to_date(struct kl_summary *process, const struct kl_watched
         process->end.ending = KL_STILL_RUNNING;
         process->end.wait = (struct kl_wait){0};
         process->end.quiet_ns = 0;
-        process->steps.last = watched->stats.steps;
+        process->end.last_step = process->steps.last = watched->stats.steps;
+        process->as_rank.collective_count = 0;
     } else if (watched->quiet_ns > (double)process->end.quiet_ns) {
         process->end.quiet_ns = (int64_t)watched->quiet_ns;
     }

@@ -21,6 +21,7 @@ struct kl_watched {
     double analyzed_ns;        /* on the watcher's clock; 0 if never */
     uint64_t analyzed_active_ns;
     enum kl_ending analyzed_ending;
+    bool analyzed_silence; /* only then does a trace show where the GPU has stopped */
     const struct kl_report
         *report; /* of its whole run, and its place there; NULL without an analysis */
     size_t place;

@@ -5,9 +5,6 @@
 #include "decoder/findings/memory/memory_rule.h"
 #include "decoder/findings/summary/caveats.h"
 
-/* NVML samples at least this busy, with no call for long, are of a collective that spins. */
-#define SPINNING_SHARE 0.9
-
 static double known(uint64_t value)
 {
     return value ? (double)value : NAN;
@@ -150,66 +147,6 @@ static void summarize_device(const struct kl_rule_input *input, struct kl_when w
     summarize_span(input, out);
 }
 
-static void take_unfinished(struct kl_summary *summary, const struct kl_rule_input *input)
-{
-    for (size_t index = 0; index < input->run->unfinished_count; index++) {
-        const struct kl_event *event = &input->run->unfinished[index];
-        struct kl_record *record = kl_arena_new(input->arena, sizeof *record);
-        int64_t waited_ns = input->trace->heartbeat_ns - event->ns;
-        *record = event->record;
-        summary->end.unfinished[summary->end.unfinished_count++] =
-            (struct kl_unfinished_call){record, event->thread, waited_ns > 0 ? waited_ns : 0,
-                                        kl_site_of(input->sites, record->stack)};
-    }
-}
-
-static bool launches_collectives(const struct kl_device_model *device)
-{
-    const struct kl_table *groups = &device->time->groups;
-    for (size_t index = 0; index < groups->count; index++) {
-        if (kl_call_group_at(groups, index)->name.traits & KL_COMMUNICATES)
-            return true;
-    }
-    return false;
-}
-
-static void take_last_activity(struct kl_summary *summary, const struct kl_model *model,
-                               const struct kl_rule_input *input)
-{
-    static const char *const calls[KL_SYNC + 1] = {
-        NULL,        "in a launch", "in a graph launch",
-        "in a copy", "in a memset", "in a synchronization"};
-    const struct kl_last_activity *last_activity = &input->run->last_activity;
-    int64_t active_ns = last_activity->active_ns;
-    summary->communicates = last_activity->has_peers;
-    summary->end.longest_pause_ns = last_activity->longest_pause_ns;
-    summary->end.last_site = kl_site_of(input->sites, last_activity->last_stack);
-    for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
-        const struct kl_device_model *device = model->device[index];
-        if (!device || !launches_collectives(device))
-            continue;
-        summary->communicates = true;
-        if (device->time->utilization != KL_UNKNOWN &&
-            (double)device->time->utilization >= SPINNING_SHARE * KL_WHOLE_SHARE)
-            summary->end.wait =
-                (struct kl_wait){"behind a collective", false, summary->end.last_site};
-    }
-    for (size_t index = 0; index < input->run->unfinished_count; index++) {
-        const struct kl_event *call = &input->run->unfinished[index];
-        active_ns = call->ns > active_ns ? call->ns : active_ns;
-        summary->end.wait = (struct kl_wait){call->record.kind <= KL_SYNC ? calls[call->record.kind]
-                                                                          : "in a driver call",
-                                             false, summary->end.unfinished[index].site};
-    }
-    if (last_activity->awaits_peers)
-        summary->end.wait = (struct kl_wait){"for other ranks", true,
-                                             kl_site_of(input->sites, last_activity->peers_stack)};
-    /* With a part of the trace missing, it may have gone on unseen. */
-    if (input->trace->heartbeat_ns > active_ns && !input->trace->recorder_stopped &&
-        !input->trace->end_is_damaged && !input->trace->unreadable_chunks)
-        summary->end.quiet_ns = input->trace->heartbeat_ns - active_ns;
-}
-
 static size_t count_devices(const struct kl_model *model)
 {
     size_t count = 0;
@@ -281,12 +218,11 @@ void kl_summarize(struct kl_summary *summary, const char *path, const struct kl_
                      .is_cut_short = trace->closes_early},
         .run = summarize_run(trace, model->run),
         .steps = summarize_steps(trace, model->run),
-        .end = {trace->ending, trace->exit_status, .heartbeat_ns = trace->heartbeat_ns},
+        .end = kl_end_summary_of(&input, model),
+        .as_rank = kl_rank_summary_of(&input),
         .device = kl_arena_new(arena, count_devices(model) * sizeof *summary->device),
     };
     kl_take_notes(summary, trace, arena);
-    take_unfinished(summary, &input);
-    take_last_activity(summary, model, &input);
     double most_steps = 0;
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
         if (!model->device[index])
@@ -304,4 +240,5 @@ void kl_summarize(struct kl_summary *summary, const char *path, const struct kl_
         take_steps(summary, &input, device->time, &most_steps);
         kl_note_limit(summary, &input);
     }
+    summary->whole_run = kl_whole_run_summary_of(&input, summary->device, summary->device_count);
 }

@@ -5,9 +5,11 @@
 #include "decoder/findings/kernels/kernel_stats.h"
 #include "decoder/findings/memory/allocator_settings.h"
 #include "decoder/findings/memory/breakdown.h"
+#include "decoder/findings/summary/end_summary.h"
+#include "decoder/findings/summary/rank_summary.h"
 #include "decoder/findings/summary/scorecard.h"
 #include "decoder/findings/summary/time_summary.h"
-#include "decoder/model/model.h"
+#include "decoder/findings/summary/whole_run_summary.h"
 
 /* Throughout, an unknown figure is NAN. */
 struct kl_memory_summary {
@@ -43,20 +45,6 @@ struct kl_device_summary {
     double pm_sample_ns;
     double pm_sample_share[KL_PM_SAMPLE_SHARES];
     struct kl_score score[KL_SCORES];
-};
-
-struct kl_unfinished_call {
-    const struct kl_record *record;
-    uint32_t thread;
-    int64_t waited_ns;
-    struct kl_site site;
-};
-
-/* What the thread that drives the GPU was waiting for at the end. */
-struct kl_wait {
-    const char *what; /* "for other ranks"; NULL if nothing */
-    bool is_for_peers;
-    struct kl_site site;
 };
 
 /* How much of the run the file holds. */
@@ -97,26 +85,13 @@ struct kl_steps_summary {
     double spread_ns; /* between the quartiles */
 };
 
-/* How the process ended, or what it is doing now. */
-struct kl_end_summary {
-    enum kl_ending ending;
-    int exit_status; /* -1 if unknown */
-    int64_t heartbeat_ns;
-    int64_t quiet_ns; /* from its last call to that */
-    int64_t longest_pause_ns;
-    struct kl_site last_site;
-    struct kl_wait wait;
-    size_t unfinished_count;
-    struct kl_unfinished_call unfinished[KL_MAX_UNFINISHED];
-};
-
 struct kl_summary {
     const char *path;
     struct kl_source source;
     struct kl_identity identity;
     struct kl_job job;
-    int rank; /* -1 if there is none */
-    bool communicates;
+    int rank;         /* -1 if there is none */
+    bool shares_rank; /* with other processes of its task, each of which is really a rank */
     const char *fact[KL_FACT_KEYS];
     const char *settings;
 
@@ -124,6 +99,8 @@ struct kl_summary {
     struct kl_run_summary run;
     struct kl_steps_summary steps;
     struct kl_end_summary end;
+    struct kl_rank_summary as_rank;
+    const struct kl_whole_run_summary *whole_run;
     size_t device_count;
     struct kl_device_summary *device;
     size_t note_count;

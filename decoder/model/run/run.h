@@ -2,10 +2,13 @@
 #ifndef KL_MODEL_RUN_RUN_H
 #define KL_MODEL_RUN_RUN_H
 
+#include "decoder/model/run/collectives.h"
 #include "decoder/model/run/last_activity.h"
+#include "decoder/model/run/pending_work.h"
 #include "decoder/model/run/recorder_cost.h"
 #include "decoder/model/run/thread_ranges.h"
 #include "decoder/model/run/warm_up.h"
+#include "decoder/model/run/whole_run.h"
 
 enum {
     KL_MAX_UNFINISHED = 8
@@ -32,6 +35,16 @@ struct kl_counts {
     uint64_t pm_samples;
 };
 
+/* The first sticky error of the latest context that had one. */
+struct kl_crash {
+    bool happened;
+    struct kl_event call; /* that returned it */
+    uint64_t step;
+    bool context_ended;
+    struct kl_pending_work pending; /* these two as of then */
+    uint64_t launches_before;
+};
+
 struct kl_run {
     struct kl_counts counts;
     int64_t first_ns;
@@ -54,6 +67,12 @@ struct kl_run {
     struct kl_last_activity last_activity;
     size_t unfinished_count;
     struct kl_event unfinished[KL_MAX_UNFINISHED];
+    struct kl_pending_work pending;
+    struct kl_collectives collectives;
+    struct kl_crash crash;
+    struct kl_event failed_call; /* the latest */
+    uint64_t launches_at_failure;
+    struct kl_whole_run whole;
 };
 
 static inline uint64_t kl_all_launches(const struct kl_counts *counts)

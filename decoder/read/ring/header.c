@@ -41,6 +41,7 @@ static bool mend(struct kl_header *header, size_t bytes, bool *was_mended)
     if (kl_is_sealed(header->sealed_ending)) {
         header->state = (uint16_t)header->sealed_ending;
         header->exit_mark = (uint16_t)(header->sealed_ending >> 16);
+        header->signal = (uint16_t)(header->sealed_ending >> 32);
         mends |= mend_losses(header);
     }
     if (was_mended)
@@ -51,6 +52,37 @@ static bool mend(struct kl_header *header, size_t bytes, bool *was_mended)
 bool kl_read_header(int fd, struct kl_header *header, bool *was_mended)
 {
     return mend(header, kl_read_at(fd, 0, header, sizeof *header), was_mended);
+}
+
+void kl_read_host_memory(int fd, struct kl_host_memory samples[2])
+{
+    struct kl_host_memory read[2] = {0};
+    kl_read_at(fd, KL_STATUS_OFFSET + offsetof(struct kl_status_area, host_memory), read,
+               sizeof read);
+    for (struct kl_host_memory *sample = read; sample < read + 2; sample++) {
+        if (sample->checksum != KL_CHECKSUM(sample))
+            *sample = (struct kl_host_memory){0};
+    }
+    samples[0] = read[read[1].ticks > read[0].ticks];
+    samples[1] = read[read[1].ticks <= read[0].ticks];
+}
+
+void kl_trace_note_signal(const char *path, uint32_t pid, int signal)
+{
+    struct kl_header header;
+    int fd = open(path, O_RDWR | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    if (fd < 0)
+        return;
+    if (kl_read_header(fd, &header, NULL) && header.identity.pid == pid &&
+        header.state == KL_FILE_RECORDING) {
+        size_t offset = offsetof(struct kl_header, signal);
+        header.signal = (uint32_t)signal;
+        header.sealed_ending = kl_seal_ending(header.state, header.exit_mark, header.signal);
+        /* If this fails, the report says that the signal is unknown. */
+        (void)!pwrite(fd, (const char *)&header + offset,
+                      offsetof(struct kl_header, spare_identity) - offset, (off_t)offset);
+    }
+    close(fd);
 }
 
 bool kl_trace_peek(const char *path, struct kl_header *header)

@@ -9,9 +9,8 @@
 #include "decoder/read/ring/header.h"
 #include "decoder/read/ring/staged.h"
 #include "libkernalin/format/codec.h"
+#include "libkernalin/format/failure.h"
 
-/* Far beyond any run, and small enough that sums and differences of times cannot overflow. */
-#define MAX_NS 0x1p58
 #define LEAST_LATEST_NS 2000000000
 
 enum stage {
@@ -25,7 +24,6 @@ struct ring_reader {
     struct kl_header header;
     struct kl_chunks chunks;
     struct kl_staged staged;
-    uint64_t start_ticks;
     uint64_t last_number; /* of the chunks that there should be */
 
     enum stage stage;
@@ -48,17 +46,6 @@ const struct kl_anchor *kl_heartbeat(const struct kl_header *header)
     return &header->heartbeat[header->heartbeats % 2];
 }
 
-static inline int64_t span_ns(const struct kl_trace *trace, uint64_t ticks)
-{
-    double ns = (double)(int64_t)ticks * trace->ns_per_tick;
-    return ns > 0 ? (int64_t)(ns < MAX_NS ? ns : MAX_NS) : 0;
-}
-
-static inline int64_t moment_ns(const struct kl_trace *trace, uint64_t ticks)
-{
-    return span_ns(trace, ticks - reader_of(trace)->start_ticks);
-}
-
 /* One rate for the whole file, so that time never steps at a chunk's edge. Chunks carry checksums
  * and the heartbeat does not, so it is believed only where they allow. */
 static void set_clock(struct kl_trace *trace)
@@ -66,11 +53,11 @@ static void set_clock(struct kl_trace *trace)
     struct ring_reader *reader = reader_of(trace);
     const struct kl_chunk *newest = &reader->chunks.newest;
     const struct kl_anchor *start = trace->has_header ? &trace->identity.start : &newest->start;
-    reader->start_ticks = start->ticks;
+    trace->start_ticks = start->ticks;
     trace->origin_ns = (int64_t)(start->wall_ns & INT64_MAX);
     trace->ns_per_tick =
         kl_ns_per_tick(start, newest->number ? &newest->anchor : kl_heartbeat(&reader->header));
-    trace->heartbeat_ns = moment_ns(trace, kl_heartbeat(&reader->header)->ticks);
+    trace->heartbeat_ns = kl_moment_ns(trace, kl_heartbeat(&reader->header)->ticks);
 }
 
 static void take_header(struct kl_trace *trace)
@@ -86,6 +73,9 @@ static void take_header(struct kl_trace *trace)
     trace->ending = kl_ending_of(&reader->header);
     if (trace->ending == KL_ENDED_EXIT && reader->header.exit_mark)
         trace->exit_status = (uint8_t)(reader->header.exit_mark - 1);
+    if (trace->ending == KL_ENDED_KILLED)
+        trace->signal = (uint8_t)reader->header.signal;
+    kl_read_host_memory(reader->fd, trace->host_memory);
     trace->recorder_stopped = reader->header.state == KL_FILE_STOPPED;
     reader->chunks.knows_file_id = true;
     reader->chunks.file_id = identity->file_id;
@@ -116,7 +106,7 @@ static void read_losses_and_history(struct kl_trace *trace)
     const struct ring_reader *reader = reader_of(trace);
     for (unsigned cause = 0; cause < KL_LOSS_CAUSES; cause++) {
         trace->lost[cause] = reader->header.lost[cause];
-        trace->first_loss_ns[cause] = moment_ns(trace, reader->header.first_loss_ticks[cause]);
+        trace->first_loss_ns[cause] = kl_moment_ns(trace, reader->header.first_loss_ticks[cause]);
     }
     struct kl_history *history = &trace->history;
     kl_read_at(reader->fd, KL_HISTORY_OFFSET, history, sizeof *history);
@@ -218,7 +208,7 @@ static void keep_latest(struct kl_trace *trace)
     for (size_t index = chunks->places.count; index-- && index > reader->next_place;) {
         const struct kl_chunk_place *place = &chunks->places.item[index];
         if (!(place->flags & KL_KEYFRAME_FIRST) ||
-            trace->heartbeat_ns - moment_ns(trace, place->ticks) < LEAST_LATEST_NS)
+            trace->heartbeat_ns - kl_moment_ns(trace, place->ticks) < LEAST_LATEST_NS)
             continue;
         reader->next_place = index;
         trace->wrapped = true;
@@ -308,15 +298,27 @@ static bool leave_chunk(struct kl_trace *trace, struct kl_event *event)
     return give_signal(reader, event, reader->lacks_state ? KL_STATE_ENDS_PARTIAL : KL_STATE_ENDS);
 }
 
+static inline enum kl_signal signal_in_keyframe(unsigned kind)
+{
+    return kind <= KL_SYNC || kind == KL_PROGRESS || kind == KL_NCCL_CALL ? KL_RECALLED
+                                                                          : KL_RESTATED;
+}
+
 /* False for a kind of record that only a later version knows. */
 static inline bool give_record(struct kl_trace *trace, struct kl_event *event)
 {
-    event->signal = reader_of(trace)->in_keyframe ? KL_RESTATED : KL_HAPPENED;
-    event->ns = moment_ns(trace, event->record.ticks);
-    event->duration_ns = span_ns(trace, event->record.duration);
+    event->signal =
+        reader_of(trace)->in_keyframe ? signal_in_keyframe(event->record.kind) : KL_HAPPENED;
+    event->ns = kl_moment_ns(trace, event->record.ticks);
+    event->duration_ns = kl_span_ns(trace, event->record.duration);
     if (event->record.kind == KL_ACTIVITY || event->record.kind == KL_PM_SAMPLE)
         event->record.field[KL_WORK_START] =
-            (uint64_t)moment_ns(trace, event->record.field[KL_WORK_START]);
+            (uint64_t)kl_moment_ns(trace, event->record.field[KL_WORK_START]);
+    for (unsigned field = KL_PROGRESS_REACHED;
+         event->record.kind == KL_PROGRESS && field <= KL_PROGRESS_NEXT; field++) {
+        uint64_t *ticks = &event->record.field[field];
+        *ticks = *ticks ? (uint64_t)kl_moment_ns(trace, *ticks) : 0;
+    }
     reader_of(trace)->has_delivered = true;
     return event->record.kind && event->record.kind < KL_KIND_END;
 }

@@ -126,9 +126,19 @@ static void verify(struct kl_staged *staged, struct kl_block *block, bool has_se
     block->state = KL_BLOCK_FREE;
 }
 
+static void read_open_calls(struct kl_open_calls *calls, int fd)
+{
+    kl_read_at(fd, KL_STATUS_OFFSET + offsetof(struct kl_status_area, open_calls), calls,
+               sizeof *calls);
+    if (calls->checksum != KL_CHECKSUM(calls))
+        memset(calls, 0, sizeof *calls);
+}
+
 void kl_staged_read(struct kl_staged *staged, int fd, struct kl_header *header, bool running)
 {
     staged->cutoff_ticks = UINT64_MAX;
+    if (header->identity.durability == KL_DURABLE_ON_FLUSH)
+        read_open_calls(&staged->open_calls, fd);
     if (!has_staging(header))
         return;
     staged->blocks = kl_new(KL_MAX_STAGING_BLOCKS, sizeof *staged->blocks);
@@ -178,6 +188,13 @@ void kl_staged_start(struct kl_staged *staged, uint64_t last_chunk, struct kl_na
 
 static const struct kl_record *next_unfinished(struct kl_staged *staged, uint32_t *thread)
 {
+    while (!staged->count && staged->next_open < KL_MAX_OPEN_CALLS) {
+        const struct kl_record *record =
+            (const void *)staged->open_calls.call[staged->next_open].record;
+        *thread = (uint32_t)staged->open_calls.call[staged->next_open++].thread;
+        if (*thread && record->field_count <= KL_OPEN_CALL_FIELDS)
+            return record;
+    }
     while (staged->next_open < staged->count) {
         const struct kl_block *block = &staged->blocks[staged->next_open++];
         if (!holds_events(block) || block->open_mark != block->used + 1)

@@ -4,6 +4,7 @@
 
 #include "decoder/read/names.h"
 #include "libkernalin/format/merge.h"
+#include "libkernalin/format/status.h"
 
 struct kl_staged {
     struct kl_block *blocks;
@@ -12,6 +13,7 @@ struct kl_staged {
     uint64_t cutoff_ticks;
     bool damaged;
     struct kl_merge *merge;
+    struct kl_open_calls open_calls; /* where staging is not in the file */
 };
 
 /* Copies the staging area. If the process runs, `header` is read again, so that the two agree. */

@@ -29,7 +29,9 @@ static const struct kl_table_column *const schemas[KL_FLEET_TABLES] = {
             {"median_step_ns", KL_INTEGER}, {"p95_step_ns", KL_INTEGER}, {"events", KL_INTEGER},
             {"launches", KL_INTEGER}, {"graph_launches", KL_INTEGER}, {"driver_allocs", KL_INTEGER},
             {"tensor_allocs", KL_INTEGER}, {"lost_events", KL_INTEGER}, {"tracing_share", KL_REAL},
-            {"verdict", KL_TEXT}),
+            {"verdict", KL_TEXT}, {"signal", KL_INTEGER},
+            {"run_peak_requested_bytes", KL_INTEGER}, {"run_peak_reserved_bytes", KL_INTEGER},
+            {"run_ooms", KL_INTEGER}),
     COLUMNS(ID, {"step", KL_INTEGER}, {"time", KL_TIMESTAMP}, {"length_ns", KL_INTEGER},
             {"launches", KL_INTEGER}, {"tensor_allocs", KL_INTEGER}, {"live_bytes", KL_INTEGER},
             {"reserved_bytes", KL_INTEGER}),
@@ -343,6 +345,10 @@ static void put_process(struct writer *writer, const struct kl_report *report)
                    if_known(process->coverage.has_header, (double)process->coverage.lost_events));
     kl_cell_number(table, process->run.cost_share);
     kl_cell_text(table, report->verdict);
+    kl_cell_number(table, if_known(process->end.signal, process->end.signal));
+    kl_cell_number(table, process->whole_run->peak_requested_bytes);
+    kl_cell_number(table, process->whole_run->peak_reserved_bytes);
+    kl_cell_number(table, process->whole_run->ooms);
 }
 
 const char *kl_render_tables(FILE *const files[KL_FLEET_TABLES], const char *path, const char *id,

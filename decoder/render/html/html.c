@@ -7,7 +7,7 @@
 #include "decoder/render/html/charts.h"
 #include "decoder/render/html/source_excerpt.h"
 #include "decoder/render/json/report.h"
-#include "decoder/render/text/report_parts.h"
+#include "decoder/render/text/whole_run.h"
 
 /* These keep the page under 10 MB. */
 enum {
@@ -67,7 +67,7 @@ static void put_table(yajl_gen json, struct kl_arena *arena, const struct kl_evi
 
 static void put_findings(yajl_gen json, struct kl_report *report)
 {
-    static const char *const areas[] = {"memory", "time", "kernels", "ranks"};
+    static const char *const areas[] = {"memory", "time", "kernels", "ranks", "evidence"};
     kl_json_count(json, "finding_count", report->findings.count);
     kl_json_begin_array(json, "findings");
     for (size_t index = 0; index < report->findings.count && index < MAX_FINDINGS; index++) {
@@ -144,6 +144,10 @@ static void put_view(yajl_gen json, struct kl_report *report, size_t index, size
     kl_json_text(json, "label", label_of(report, index));
     kl_json_text(json, "description", kl_describe_process(&writer, process));
     kl_json_process(json, "process", report, process);
+    kl_json_begin_array(json, "whole_run");
+    for (const char **line = kl_whole_run_sentences(&arena, process->whole_run); *line; line++)
+        kl_json_text(json, NULL, *line);
+    yajl_gen_array_close(json);
     kl_json_begin_array(json, "devices");
     for (size_t place = 0; place < process->device_count; place++) {
         const struct kl_device_summary *summary = &process->device[place];
@@ -203,6 +207,7 @@ void kl_render_html(FILE *out, struct kl_report *report, const struct kl_text_op
     kl_json_text(json, "version", KL_VERSION);
     kl_json_text(json, "verdict", report->verdict);
     kl_json_flag(json, "is_hindered", report->is_underused);
+    kl_json_flag(json, "ended_badly", report->ending != NULL);
     kl_json_text(json, "paths", options->paths);
     put_findings(json, report);
     kl_json_checks(json, report);

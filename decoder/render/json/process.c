@@ -210,17 +210,20 @@ static void put_identity(yajl_gen json, const struct kl_summary *process)
     kl_json_text(json, "ended", kl_ending_names[process->end.ending]);
     kl_json_number(json, "exit_status",
                    process->end.exit_status < 0 ? NAN : (double)process->end.exit_status);
+    kl_json_number(json, "signal", process->end.signal ? (double)process->end.signal : NAN);
     kl_json_text(json, "durability", known ? guarantee : NULL);
     kl_json_text(json, "python", process->fact[KL_FACT_PYTHON_VERSION]);
     kl_json_text(json, "pytorch", process->fact[KL_FACT_TORCH_VERSION]);
     kl_json_text(json, "cuda_driver", process->fact[KL_FACT_DRIVER_VERSION]);
     kl_json_text(json, "allocator_route", process->fact[KL_FACT_ALLOCATOR_ROUTE]);
     kl_json_text(json, "allocator_settings", process->settings);
+    kl_json_text(json, "progress_marks", process->fact[KL_FACT_PROGRESS_MARKS]);
 }
 
 static void put_last_activity(yajl_gen json, const struct kl_summary *process)
 {
-    kl_json_number(json, "last_step", process->steps.last ? (double)process->steps.last : NAN);
+    kl_json_number(json, "last_step",
+                   process->end.last_step ? (double)process->end.last_step : NAN);
     kl_json_site(json, "last_site", &process->end.last_site);
     kl_json_number(json, "quiet_ns",
                    process->coverage.has_header ? (double)process->end.quiet_ns : NAN);
@@ -259,5 +262,6 @@ void kl_json_process(yajl_gen json, const char *key, const struct kl_report *rep
         kl_json_text(json, NULL, process->note[index]);
     yajl_gen_array_close(json);
     put_history(json, process);
+    kl_json_whole_run(json, process->whole_run);
     yajl_gen_map_close(json);
 }

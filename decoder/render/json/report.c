@@ -65,6 +65,7 @@ void kl_json_finding(yajl_gen json, const char *key, const struct kl_report *rep
     kl_json_text(json, "wont_help", finding->wont_help);
     kl_json_site(json, "site", &finding->site);
     kl_json_site(json, "asked_at", &finding->asked_at);
+    kl_json_site(json, "surfaced_at", &finding->surfaced_at);
     kl_json_text(json, "kernel", finding->kernel);
     put_metrics(json, &finding->metrics);
     kl_json_blamed_lines(json, "lines", &finding->table);

@@ -5,6 +5,7 @@
 #include "decoder/findings/wording.h"
 #include "decoder/render/text/kernels.h"
 #include "decoder/render/text/time.h"
+#include "decoder/render/text/whole_run.h"
 
 static void put_heading(struct kl_writer *writer, const char *text)
 {
@@ -91,6 +92,7 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
                       isnan(device->busy_share) ? "unknown" : kl_percent(device->busy_share).text));
     }
     kl_put_calls(writer, process, "", SIZE_MAX);
+    kl_put_whole_run(writer, process->whole_run);
     for (size_t index = 0; index < process->note_count; index++)
         kl_put(writer, "Note", process->note[index]);
     for (size_t index = 0; index < process->device_count; index++) {

@@ -8,6 +8,7 @@
 #include "decoder/findings/wording.h"
 #include "decoder/render/text/kernels.h"
 #include "decoder/render/text/time.h"
+#include "decoder/render/text/whole_run.h"
 
 enum {
     SCREEN_LINES = 24,
@@ -105,7 +106,8 @@ static void put_minor_findings(struct kl_writer *writer)
 {
     size_t count = 0;
     for (size_t index = 0; index < writer->report->findings.count; index++)
-        count += writer->report->findings.item[index].severity == KL_INFO;
+        count += writer->report->findings.item[index].severity == KL_INFO &&
+                 &writer->report->findings.item[index] != writer->report->ending;
     if (count && !writer->options->everything)
         kl_put(writer, "Also",
                kl_format(writer->arena, "%zu minor finding%s, shown with --all%s.", count,
@@ -118,6 +120,7 @@ static bool is_unchecked(const struct kl_report *report, size_t rule)
     bool is_on_scorecard = strcmp(report->check[rule].reason, KL_NEEDS_COUNTERS) == 0;
     return status == KL_UNAVAILABLE ||
            (status == KL_NOTHING_TO_CHECK && !report->table && !is_on_scorecard &&
+            kl_rules[rule].area != KL_ABOUT_ENDING &&
             strcmp(report->check[rule].reason, KL_NEEDS_RANKS) != 0);
 }
 
@@ -200,6 +203,13 @@ static void put_shared_note(struct kl_writer *writer, const char *note)
            kl_format(writer->arena, "%s%s", kl_process_set_prefix(report, set), note));
 }
 
+/* The verdict's own rows then say who waits where. */
+static bool shows_waits(const struct kl_report *report)
+{
+    return report->table && kl_rule_named(report->findings.item->rule)->area >= KL_ABOUT_RANKS &&
+           report->findings.item->severity == KL_CRITICAL;
+}
+
 static void put_notes(struct kl_writer *writer)
 {
     struct kl_report *report = writer->report;
@@ -207,8 +217,9 @@ static void put_notes(struct kl_writer *writer)
     size_t count = 0;
     for (size_t index = 0; index < report->processes.count; index++) {
         const struct kl_summary *process = &report->processes.item[index];
-        count += kl_put_calls(writer, process, kl_process_prefix(report, process),
-                              count < writer->shown ? writer->shown - count : 0);
+        if (!shows_waits(report))
+            count += kl_put_calls(writer, process, kl_process_prefix(report, process),
+                                  count < writer->shown ? writer->shown - count : 0);
         for (size_t next = 0; next < process->note_count; next++) {
             const char *note = process->note[next];
             if (kl_is_among(note, said.item, said.count))
@@ -223,6 +234,26 @@ static void put_notes(struct kl_writer *writer)
         kl_put(writer, "", kl_format(writer->arena, "%zu more with --all.", count - writer->shown));
 }
 
+/* Of the process with the highest peak, among those that have something to tell. */
+static void put_overwritten(struct kl_writer *writer)
+{
+    struct kl_report *report = writer->report;
+    const struct kl_summary *chosen = NULL;
+    const char *text = NULL;
+    for (const struct kl_summary *process = report->processes.item;
+         process < report->processes.item + report->processes.count; process++) {
+        if (!process->coverage.wrapped || (chosen && !(process->whole_run->peak_requested_bytes >
+                                                       chosen->whole_run->peak_requested_bytes)))
+            continue;
+        const char *own = kl_overwritten_text(writer->arena, process->whole_run);
+        chosen = own ? process : chosen;
+        text = own ? own : text;
+    }
+    if (chosen)
+        kl_put(writer, "Earlier",
+               kl_format(writer->arena, "%s%s", kl_process_prefix(report, chosen), text));
+}
+
 static void put_limits(struct kl_writer *writer, const struct kl_time_summary *time,
                        const struct kl_device_summary *device)
 {
@@ -233,6 +264,7 @@ static void put_limits(struct kl_writer *writer, const struct kl_time_summary *t
     if (device && writer->scored)
         kl_put_scorecard_briefly(writer, device);
     put_odd_ranks(writer);
+    put_overwritten(writer);
     put_minor_findings(writer);
     kl_put(writer, "Evidence", describe_processes(writer));
     put_unchecked(writer);
@@ -282,7 +314,7 @@ static enum kl_tone tone_of(const struct kl_report *report)
 {
     if (report->table)
         return report->findings.item->severity == KL_CRITICAL ? KL_ALARMS : KL_WARNS;
-    return report->is_underused ? KL_PLAIN : KL_GOOD;
+    return report->is_underused || report->ending ? KL_PLAIN : KL_GOOD;
 }
 
 /* A profile, or timeline mode, is asked for to see where the time went. */

@@ -44,7 +44,9 @@ void kl_put_evidence_table(struct kl_writer *writer, const struct kl_evidence_ta
                                                   table->row[index].label, table->row[index].value,
                                                   remark ? "   " : "", remark ? remark : ""));
     }
-    size_t count = table->blamed_line_count < most ? table->blamed_line_count : most;
+    size_t count = table->blamed_line_count < most || table->lists_every_line
+                       ? table->blamed_line_count
+                       : most;
     if (!count)
         return;
     kl_put_gap(writer);

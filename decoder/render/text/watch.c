@@ -62,20 +62,20 @@ static void put_process(struct kl_terminal *page, const struct kl_watcher *watch
                   isnan(age_ns) ? "not yet" : kl_format(arena, "%.0f s ago", age_ns / KL_SECOND)));
 }
 
-/* Returns how many warnings there are. */
+/* Returns how many warnings and bad endings there are. */
 static size_t put_findings(struct kl_terminal *page, struct kl_watcher *watcher, size_t most)
 {
+    static const char *const labels[] = {"Note", "Warning", "Critical"};
     size_t count = 0;
     for (size_t run = 0; run < watcher->reports.count; run++) {
         struct kl_report *report = watcher->reports.item[run];
         for (size_t index = 0; index < report->findings.count; index++) {
             const struct kl_finding *finding = &report->findings.item[index];
-            if (finding->severity >= KL_WARNING && count++ < most)
-                kl_terminal_paragraph(
-                    page, finding->severity == KL_CRITICAL ? "Critical" : "Warning",
-                    KL_TERMINAL_MARGIN,
-                    kl_format(page->arena, "%s%s", kl_finding_prefix(report, finding),
-                              finding->title));
+            if ((finding->severity >= KL_WARNING || finding == report->ending) && count++ < most)
+                kl_terminal_paragraph(page, labels[finding->severity], KL_TERMINAL_MARGIN,
+                                      kl_format(page->arena, "%s%s",
+                                                kl_finding_prefix(report, finding),
+                                                finding->title));
         }
     }
     return count;

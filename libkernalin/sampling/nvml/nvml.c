@@ -25,6 +25,10 @@ static struct {
     int (*gpm_alloc)(void **sample);
     int (*gpm_sample)(void *device, void *sample);
     int (*gpm_metrics)(struct kl_gpm_query *query);
+    int (*supported_events)(void *device, uint64_t *types);
+    int (*create_events)(void **set);
+    int (*register_events)(void *device, uint64_t types, void *set);
+    int (*await_event)(void *set, struct kl_nvml_event *event, uint32_t timeout_ms);
 } nvml;
 
 static void *either(void *library, const char *newer, const char *older)
@@ -54,6 +58,10 @@ const char *kl_nvml_load(void)
     nvml.gpm_alloc = kl_symbol_in(library, "nvmlGpmSampleAlloc");
     nvml.gpm_sample = kl_symbol_in(library, "nvmlGpmSampleGet");
     nvml.gpm_metrics = kl_symbol_in(library, "nvmlGpmMetricsGet");
+    nvml.supported_events = kl_symbol_in(library, "nvmlDeviceGetSupportedEventTypes");
+    nvml.create_events = kl_symbol_in(library, "nvmlEventSetCreate");
+    nvml.register_events = kl_symbol_in(library, "nvmlDeviceRegisterEvents");
+    nvml.await_event = either(library, "nvmlEventSetWait_v2", "nvmlEventSetWait");
     return init && nvml.by_uuid && init() == 0 ? NULL : "NVML did not start";
 }
 
@@ -67,6 +75,18 @@ static void open_activity(struct kl_nvml_device *device)
         device->activity[0] = NULL;
 }
 
+static void open_events(struct kl_nvml_device *device)
+{
+    uint64_t types = 0;
+    if (!nvml.supported_events || !nvml.create_events || !nvml.register_events ||
+        !nvml.await_event || nvml.supported_events(device->handle, &types) != 0)
+        return;
+    types &= KL_NVML_EVENT_XID | KL_NVML_EVENT_DOUBLE_BIT_ECC;
+    if (!types || nvml.create_events(&device->events) != 0 ||
+        nvml.register_events(device->handle, types, device->events) != 0)
+        device->events = NULL;
+}
+
 bool kl_nvml_open(struct kl_nvml_device *device, const char *uuid)
 {
     static const char *const prefixes[] = {"GPU", "MIG"};
@@ -75,6 +95,7 @@ bool kl_nvml_open(struct kl_nvml_device *device, const char *uuid)
         snprintf(name, sizeof name, "%s-%s", prefixes[index], uuid);
         if (nvml.by_uuid(name, &device->handle) == 0) {
             open_activity(device);
+            open_events(device);
             return true;
         }
     }
@@ -135,6 +156,21 @@ static void read_activity(struct kl_nvml_device *device, uint64_t *field)
     }
 }
 
+bool kl_nvml_next_fault(struct kl_nvml_device *device, struct kl_record *fault)
+{
+    struct kl_nvml_event event = {0};
+    if (device->events && nvml.await_event(device->events, &event, 0) == 0)
+        fault->op = event.type == KL_NVML_EVENT_XID ? KL_FAULT_XID : KL_FAULT_DOUBLE_BIT_ECC;
+    else if (device->is_lost)
+        fault->op = KL_FAULT_GPU_LOST;
+    else
+        return false;
+    fault->field[KL_VALUE] = fault->op == KL_FAULT_XID ? event.data : 0;
+    uint64_t before = device->last_fault;
+    device->last_fault = (fault->field[KL_VALUE] << 8 | fault->op) + 1;
+    return device->last_fault != before;
+}
+
 void kl_nvml_read(struct kl_nvml_device *device, uint64_t field[KL_SAMPLE_FIELDS])
 {
     void *handle = device->handle;
@@ -155,8 +191,10 @@ void kl_nvml_read(struct kl_nvml_device *device, uint64_t field[KL_SAMPLE_FIELDS
         field[KL_SAMPLE_SM_MHZ] = value;
     if (nvml.clock && nvml.clock(handle, KL_NVML_CLOCK_MEMORY, &value) == 0)
         field[KL_SAMPLE_MEMORY_MHZ] = value;
-    if (nvml.power && nvml.power(handle, &value) == 0)
+    int result = nvml.power ? nvml.power(handle, &value) : -1;
+    if (result == 0)
         field[KL_SAMPLE_MILLIWATTS] = value;
+    device->is_lost = result == KL_NVML_GPU_IS_LOST;
     if (nvml.throttle && nvml.throttle(handle, &reasons) == 0)
         field[KL_SAMPLE_THROTTLE_REASONS] = reasons;
 }

@@ -10,6 +10,9 @@
 enum {
     KL_NVML_CLOCK_SM = 1,
     KL_NVML_CLOCK_MEMORY = 2,
+    KL_NVML_GPU_IS_LOST = 15,
+    KL_NVML_EVENT_DOUBLE_BIT_ECC = 2,
+    KL_NVML_EVENT_XID = 8,
     KL_GPM_GRAPHICS = 1,
     KL_GPM_SM = 2,
     KL_GPM_TENSOR = 5,
@@ -42,6 +45,14 @@ struct kl_nvml_utilization {
 struct kl_nvml_process {
     uint32_t pid;
     uint64_t used_bytes;
+    uint32_t gpu_instance;
+    uint32_t compute_instance;
+};
+
+struct kl_nvml_event {
+    void *device;
+    uint64_t type;
+    uint64_t data;
     uint32_t gpu_instance;
     uint32_t compute_instance;
 };

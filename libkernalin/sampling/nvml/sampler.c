@@ -6,12 +6,17 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/host.h"
+#include "libkernalin/ring/compressor.h"
+#include "libkernalin/ring/header_stats.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/nvml/nvml.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 
 #define PERIOD_NS (200 * KL_MS) /* GPM wants over 100 ms between samples */
+/* While the host is quiet, samples grow sparser, or a long hang would wrap its own cause out of the
+ * ring. They lie this part of the quiet time apart, so each doubling of it adds 44. */
+#define QUIET_PART 64
 #define HOLD_WAIT_NS (2 * KL_SECOND)
 #define LOAD_WAIT_NS (30 * KL_SECOND) /* loading is slow where many processes start together */
 
@@ -25,6 +30,7 @@ static struct {
     char uuid[KL_MAX_DEVICES][KL_UUID_TEXT_BYTES];
     struct kl_nvml_device device[KL_MAX_DEVICES];
     uint64_t sampled_ticks[KL_MAX_DEVICES];
+    uint64_t staged_ns[KL_MAX_DEVICES];
 } sampler;
 
 /* Held while the thread is inside NVML. */
@@ -93,6 +99,20 @@ static void note_no_samples(const char *why)
     kl_state_fact(KL_FACT_NOTE, note);
 }
 
+static void record_faults(unsigned index)
+{
+    struct kl_record fault = {
+        .kind = KL_GPU_FAULT,
+        .field_count = KL_VALUE_FIELDS,
+        .device = (uint8_t)index,
+    };
+    while (kl_nvml_next_fault(&sampler.device[index], &fault)) {
+        fault.ticks = kl_ticks();
+        kl_stage(KL_LOSS_CALLS, &fault);
+        kl_compressor_flush_soon();
+    }
+}
+
 static void sample(unsigned index)
 {
     struct kl_nvml_device *device = &sampler.device[index];
@@ -111,6 +131,11 @@ static void sample(unsigned index)
     record.duration = *previous ? record.ticks - *previous : 0;
     *previous = record.ticks;
     kl_nvml_read(device, record.field);
+    record_faults(index);
+    uint64_t now_ns = kl_clock_ns(CLOCK_MONOTONIC);
+    if (now_ns - sampler.staged_ns[index] < kl_header_stats_quiet_ns() / QUIET_PART)
+        return;
+    sampler.staged_ns[index] = now_ns;
     kl_stage(KL_LOSS_CALLS, &record);
 }
 

@@ -3,16 +3,16 @@
 function verdictCard() {
   const severity = data.findings[0]?.finding.severity;
   const isCalm = !severity || severity === "info";
-  const tone = isCalm ? (data.is_hindered ? "info" : "good") : severity;
+  const tone = isCalm ? (data.is_hindered || data.ended_badly ? "info" : "good") : severity;
   const description = data.process_count > 1 ? `${count(data.process_count)} processes.` : data.views[0].description;
-  return html(`div.card.${tone}`, html("span.badge", isCalm ? "No warning" : severity),
+  return html(`div.card.${tone}`, html("span.badge", isCalm ? (data.ended_badly ? "Stopped" : "No warning") : severity),
     html("h1", data.verdict), html("p.soft", description));
 }
 
 function exhibitTables(entry) {
   const rows = entry.rows.map(([label, value, remark]) =>
     html("tr", html("td", label), html("td.number", value), html("td.soft", remark)));
-  return rows.length ? html("div", html("h3", entry.caption), html("table", html("tbody", rows))) : null;
+  return rows.length ? html("div", entry.caption && html("h3", entry.caption), html("table", html("tbody", rows))) : null;
 }
 
 function blame(entry) {
@@ -68,6 +68,8 @@ function overview(process, device) {
     isKnown(device.gpu_busy_share) && tile("GPU busy", percent(device.gpu_busy_share), basis),
     isKnown(device.peak_reserved_bytes) &&
       tile("Peak reserved", bytes(device.peak_reserved_bytes), device.total_bytes && `of ${bytes(device.total_bytes)}`),
+    process.whole_run.peak_reserved_bytes > device.peak_reserved_bytes && process.whole_run.device === device.index &&
+      tile("Whole run's peak", bytes(process.whole_run.peak_reserved_bytes), "reserved, before these charts begin"),
     isKnown(device.peak_requested_bytes) && tile("Peak in use", bytes(device.peak_requested_bytes), "as requested"),
     process.tracing &&
       tile("Recording cost", percent(process.tracing.cost_share), `of the time${process.counts.activities ? ", not counting CUPTI" : ""}`));
@@ -88,7 +90,7 @@ function evidenceSection(view) {
   const versions = [["Python", python], ["PyTorch", pytorch], ["CUDA driver", cuda_driver], ["allocator settings", allocator_settings]];
   return html("div.card", html("p", view.description), html("p.soft.code", path),
     html("p.soft", versions.filter(([, value]) => value).map((pair) => pair.join(" ")).join(", ")),
-    notes.map((note) => html("p", note)),
+    [...view.whole_run, ...notes].map((note) => html("p", note)),
     data.unread.map((file) => html("p", `Left out: ${file.path} ${file.error}.`)),
     html("table", html("tbody", [...groups.values()].map(({ status, reason, rules }) => html(`tr.${status}`,
       html("td.badge", { style: "white-space:nowrap" }, status), html("td", rules.join(", ")), html("td.soft", reason))))));
