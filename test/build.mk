@@ -185,7 +185,7 @@ test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS
 	$(addprefix $(STANDIN)/old/libcupti.so.,11.8 12) $(STANDIN)/nccl/libnccl.so.2 \
 	$(BUILD)/sanitized/kernalin $(BUILD)/reversed/kernalin $(BUILD)/samples/driver_churn \
 	$(addprefix $(BUILD)/hosts/,routes busy awkward metric_groups libnoise.so libinterposer.so libforeign.so \
-		libcupti_client.so throws libbad_disk.so) \
+		libcupti_client.so throws libbad_disk.so libfast_clock.so libfake_cgroup.so) \
 	$(foreach kind,address thread,$(BUILD)/$(kind)/libkernalin.so $(BUILD)/$(kind)/awkward)
 
 # A sanitizer looks symbols up through our dlsym before it is ready, so that much is left plain.

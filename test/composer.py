@@ -18,6 +18,7 @@ EVIDENCE = pytest.mark.parametrize("evidence", ["timed", "timeline", "profile"])
 US, MS = 1000, 1_000_000
 LAUNCH, GRAPH, COPY, MEMSET, SYNC, DRIVER_ALLOC, DRIVER_FREE, ALLOCATOR, CONTROL = range(1, 10)
 MARK, CONTEXT, SAMPLE, TIMING, ACTIVITY, RANGE, COST = 10, 11, 13, 14, 15, 16, 19
+PROGRESS, NCCL_CALL = 20, 21
 ASYNC, QUEUED, PAGEABLE = 2, 32, 64
 UNKNOWN = MASK = (1 << 64) - 1
 BLOCK_DATA = 4032
@@ -39,23 +40,35 @@ def checksum(data):
     return state
 
 
-def blocks_of(thread, pieces):
+def blocks_of(thread, pieces, unfinished=None):
     contents = [b""]
     for piece in pieces:
         if len(contents[-1]) + len(piece) > BLOCK_DATA:
             contents.append(b"")
         contents[-1] += piece
-    return [
-        struct.pack("<IIQI44x", 2, thread, 1, len(c)) + c.ljust(BLOCK_DATA, b"\0") for c in contents
-    ]
+    blocks = [struct.pack("<IIQI44x", 2, thread, 1, len(c)) + c for c in contents]
+    if unfinished:
+        blocks.append(struct.pack("<IIQII40x", 1, thread, 1, 0, 1) + unfinished)
+    return [block.ljust(64 + BLOCK_DATA, b"\0") for block in blocks]
 
 
 def header_of(
-    version, blocks, last_ns, lost, rank=-1, size=0, job="", host="", start=0, quiet=0, status=None
+    version,
+    blocks,
+    last_ns,
+    lost,
+    rank=-1,
+    size=0,
+    job="",
+    host="",
+    start=0,
+    quiet=0,
+    status=None,
+    **more,
 ):
     """It starts `start` ns after 1970, and lives on `quiet` ns after its last event. With no exit
-    status it was killed."""
-    pid, end_ns = 4242 + max(rank, 0), last_ns + quiet
+    status it was killed. `more` may give its pid and its job's attempt."""
+    pid, end_ns = more.get("pid", 4242 + max(rank, 0)), last_ns + quiet
     file_id = checksum(f"{rank} {job} {host} {start}".encode()) if start else 1
     identity = struct.pack("<8sII", b"KERNALIN", version, 0)
     identity += struct.pack(
@@ -65,7 +78,7 @@ def header_of(
     header = identity + struct.pack("<QIIQQ", checksum(identity), status is not None, blocks, 0, 0)
     header += struct.pack("<3Q24x16Q", end_ns, end_ns, start and start + end_ns, *lost)
     header = header.ljust(864, b"\0") + struct.pack("<I", 0 if status is None else status + 1)
-    about = struct.pack("<96sII", job.encode(), size, 0)
+    about = struct.pack("<96sII", job.encode(), size, more.get("attempt", 0))
     return header.ljust(1160, b"\0") + about + struct.pack("<Q", checksum(about))
 
 
@@ -88,6 +101,7 @@ class Composer:
         self.spacing = SPACING
         self.has_buffers = self.is_native = False
         self.sample_lag, self.busy_before = False, 0
+        self.unfinished = None
         if evidence == "timeline":
             self.record(MARK, 2, [0, 0])
 
@@ -235,6 +249,15 @@ class Composer:
     def sync(self, line=99):
         self.wait(0, line, "cudaDeviceSynchronize")
 
+    def block(self, line):
+        """A synchronization of the default stream that never returns."""
+        self.record(SYNC, 1, [0, 0], line)
+        self.unfinished = self.records.pop()
+
+    def progress(self, state):
+        """As of now, by the default stream's marks, which have reached no launch."""
+        self.record(PROGRESS, ["moving", "still"].index(state), [0, 0, 0, 0])
+
     @contextlib.contextmanager
     def range(self, name, line=97):
         start = self.now
@@ -296,7 +319,7 @@ class Composer:
             struct.pack("<HHI", kind, len(payload), id) + payload + bytes(-len(payload) % 8)
             for (kind, payload), id in self.names.items()
         ]
-        blocks = blocks_of(0, entries) + blocks_of(7, self.records)
+        blocks = blocks_of(0, entries) + blocks_of(7, self.records, self.unfinished)
         assert len(blocks) <= 2048
         header = header_of(version, len(blocks), self.now, self.lost, **about)
         path.write_bytes(header.ljust(8192, b"\0") + b"".join(blocks))

@@ -8,8 +8,7 @@
 
 struct gates {
     double most_share[KL_BUSY_SHARE]; /* NAN for no limit */
-    bool on_findings;
-    enum kl_severity severity;
+    struct kl_finding_gate findings;
 };
 
 struct request {
@@ -21,12 +20,8 @@ struct request {
 static bool read_gate(const char *text, struct gates *gates)
 {
     size_t length = strcspn(text, "=");
-    enum kl_severity severity = KL_INFO;
-    if (kl_read_severity(text, &severity)) {
-        gates->on_findings = true;
-        gates->severity = severity;
+    if (kl_read_finding_gate(text, &gates->findings))
         return true;
-    }
     for (unsigned measure = 0; measure < KL_BUSY_SHARE && text[length]; measure++) {
         char *end = NULL;
         double percent = strtod(text + length + 1, &end);
@@ -37,7 +32,8 @@ static bool read_gate(const char *text, struct gates *gates)
             return true;
         }
     }
-    kl_complain("--fail-on takes a severity, or a limit such as step-time=5%%, on step-time, "
+    kl_complain("--fail-on takes a severity, a rule's name, or a limit such as step-time=5%%, on "
+                "step-time, "
                 "p95-step-time, peak-memory, peak-tensors or launches; not %s",
                 text);
     return false;
@@ -61,12 +57,11 @@ static int judge(const struct kl_comparison *comparison, const struct gates *gat
             status = KL_EXIT_GATE;
         }
     }
-    for (size_t index = 0; gates->on_findings && index < comparison->finding_count; index++) {
+    for (size_t index = 0; index < comparison->finding_count; index++) {
         const struct kl_finding_change *change = &comparison->finding[index];
-        if (change->after && change->after->severity >= gates->severity &&
-            !(change->before && change->before->severity >= gates->severity)) {
-            kl_complain("--fail-on %s: %s is new", kl_severity_names[gates->severity],
-                        change->after->rule);
+        const char *gate = kl_tripped_gate(&gates->findings, change->after);
+        if (gate && !kl_tripped_gate(&gates->findings, change->before)) {
+            kl_complain("--fail-on %s: %s is new", gate, change->after->rule);
             status = KL_EXIT_GATE;
         }
     }
@@ -152,10 +147,10 @@ const struct kl_subcommand kl_diff_command = {
         "job now. Each is a PATH as for `kernalin report`. With one folder or none, its newest\n"
         "run is compared with the one before.\n\n"
         "  --json               all of it, for programs\n"
-        "  --fail-on GATE       exit with 1 on a new finding of a severity (warning), or on a\n"
-        "                       rise above a limit and the noise (step-time=5%). Limits are\n"
-        "                       on step-time, p95-step-time, peak-memory, peak-tensors and\n"
-        "                       launches. It may be given more than once\n"
+        "  --fail-on GATE       exit with 1 on a new finding of a severity (warning) or a rule\n"
+        "                       (oom), or on a rise above a limit and the noise (step-time=5%).\n"
+        "                       Limits are on step-time, p95-step-time, peak-memory, peak-tensors\n"
+        "                       and launches. It may be given more than once\n"
         "  --run RUN            with one folder: this run, in place of the newest\n" KL_WINDOW_HELP
         "\n"
         "  kernalin diff\n"

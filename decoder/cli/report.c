@@ -62,12 +62,16 @@ static bool has_kernel(struct kl_report *report, const char *name)
 
 static int judge(const struct kl_report *report, const struct kl_report_request *request)
 {
-    const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
-    if (!request->has_gate || !top || top->severity < request->gate)
-        return KL_EXIT_DONE;
-    kl_complain("--fail-on %s: the report has a finding of severity %s, %s",
-                kl_severity_names[request->gate], kl_severity_names[top->severity], top->rule);
-    return KL_EXIT_GATE;
+    for (size_t index = 0; index < report->findings.count; index++) {
+        const struct kl_finding *finding = &report->findings.item[index];
+        const char *gate = kl_tripped_gate(&request->gate, finding);
+        if (!gate)
+            continue;
+        kl_complain("--fail-on %s: the report has a finding of severity %s, %s", gate,
+                    kl_severity_names[finding->severity], finding->rule);
+        return KL_EXIT_GATE;
+    }
+    return KL_EXIT_DONE;
 }
 
 static int render(FILE *out, struct kl_report *report, struct kl_traces *traces,
@@ -104,13 +108,29 @@ int kl_print_report(FILE *out, struct kl_traces *traces, const struct kl_report_
     return status;
 }
 
-bool kl_read_severity(const char *text, enum kl_severity *severity)
+bool kl_read_finding_gate(const char *text, struct kl_finding_gate *gate)
 {
-    for (*severity = KL_INFO; *severity <= KL_CRITICAL; ++*severity) {
-        if (strcasecmp(text, kl_severity_names[*severity]) == 0)
+    for (unsigned severity = KL_INFO; severity <= KL_CRITICAL; severity++) {
+        if (strcasecmp(text, kl_severity_names[severity]) == 0) {
+            gate->has_severity = true;
+            gate->severity = severity;
             return true;
+        }
+    }
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        if (strcasecmp(text, kl_rules[rule].name) == 0)
+            return gate->has_rule[rule] = true;
     }
     return false;
+}
+
+const char *kl_tripped_gate(const struct kl_finding_gate *gate, const struct kl_finding *finding)
+{
+    if (finding && gate->has_rule[kl_rule_named(finding->rule) - kl_rules])
+        return finding->rule;
+    return finding && gate->has_severity && finding->severity >= gate->severity
+               ? kl_severity_names[gate->severity]
+               : NULL;
 }
 
 static bool read_options(struct kl_report_request *request, struct kl_traces *traces, int count,
@@ -130,11 +150,12 @@ static bool read_options(struct kl_report_request *request, struct kl_traces *tr
                                                   KL_HELP_LETTERS)) >= 0;) {
         request->as_json |= option == 'j';
         request->everything |= option == 'a';
-        request->has_gate |= option == 'g';
         request->page = option == 'p' ? optarg : request->page;
         request->kernel = option == 'k' ? optarg : request->kernel;
-        if (option == 'g' && !kl_read_severity(optarg, &request->gate)) {
-            kl_complain("--fail-on takes info, warning or critical, not %s", optarg);
+        if (option == 'g' && !kl_read_finding_gate(optarg, &request->gate)) {
+            kl_complain("--fail-on takes info, warning or critical, or a rule's name such as oom; "
+                        "not %s",
+                        optarg);
             return false;
         }
         if ((option == 't' && !kl_read_when(optarg, &request->when)) ||
@@ -173,7 +194,8 @@ const struct kl_subcommand kl_report_command = {
         "  --all                every finding, and the top kernels, lines and ranges\n"
         "  --html FILE          also write a page with charts, which works offline\n"
         "  --json               all of it, for programs\n"
-        "  --fail-on SEVERITY   exit with 1 on a finding this severe: info, warning or critical\n"
+        "  --fail-on SEVERITY   exit with 1 on a finding this severe: info, warning or critical;\n"
+        "                       or, given a rule's name such as oom, on any finding of that rule\n"
         "  --at WHEN            every byte of the GPU at: peak, oom, end, step:N, or a time "
         "(12.5s)\n"
         "  --kernel NAME        one kernel in full: its limiter, roofline and counters\n"

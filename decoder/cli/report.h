@@ -5,6 +5,13 @@
 #include "decoder/cli/traces.h"
 #include "decoder/render/render.h"
 
+/* Which findings make a command fail. A zeroed one lets all pass. */
+struct kl_finding_gate {
+    bool has_severity;
+    enum kl_severity severity;
+    bool has_rule[KL_RULE_COUNT];
+};
+
 struct kl_report_request {
     bool as_json;
     bool everything;
@@ -12,8 +19,7 @@ struct kl_report_request {
     const char *kernel;
     struct kl_when when;
     uint64_t limit_bytes;
-    bool has_gate;
-    enum kl_severity gate;
+    struct kl_finding_gate gate;
 };
 
 /* Reads the traces into a report, and complains of those that it cannot. False if that is all. */
@@ -22,7 +28,10 @@ bool kl_read_report(struct kl_report *report, struct kl_traces *traces);
 /* Returns the exit status. */
 int kl_print_report(FILE *out, struct kl_traces *traces, const struct kl_report_request *request);
 
-/* Quietly false for any other word. */
-bool kl_read_severity(const char *text, enum kl_severity *severity);
+/* Takes a severity or a rule's name. Quietly false for any other word. */
+bool kl_read_finding_gate(const char *text, struct kl_finding_gate *gate);
+
+/* The word that was given for the gate that the finding trips, or NULL. The finding may be NULL. */
+const char *kl_tripped_gate(const struct kl_finding_gate *gate, const struct kl_finding *finding);
 
 #endif

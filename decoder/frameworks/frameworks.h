@@ -24,6 +24,7 @@ enum kl_meaning {
     KL_FOREIGN_FUNCTION_CALL, /* Python itself calls the driver */
     KL_KERNEL_STUB,
     KL_ON_WINDOWS,
+    KL_OWN_MEMORY_POOL, /* by a file or a library's path: its allocator can fail unseen */
 
     /* What the job is doing. */
     KL_FORWARD_PASS,

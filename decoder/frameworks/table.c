@@ -124,6 +124,13 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
     [KL_ON_WINDOWS] = ROWS(
         {KL_PYTORCH, {FILE_HAS("\\torch\\")}}),
 
+    [KL_OWN_MEMORY_POOL] = ROWS(
+        {"JAX", {FILE_HAS("/jax/_src/")}},
+        {"XLA", {FILE_HAS("xla_cuda")}},
+        {"TensorFlow", {FILE_HAS("/tensorflow/")}},
+        {"CuPy", {FILE_HAS("/cupy/")}},
+        {"RMM", {FILE_HAS("/librmm")}}),
+
     [KL_FORWARD_PASS] = ROWS(
         {KL_PYTORCH, {FUNCTION_IS("forward")}},
         {KL_PYTORCH, {FUNCTION_IS("_call_impl")}}),
@@ -343,7 +350,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, .fix = "Give the DataLoader{at line} persistent_workers=True if those steps "
                             "begin epochs, or else more workers and a larger prefetch_factor"}),
     [KL_FAULT_IN_OWN_KERNEL] = ROWS(
-        {KL_CUDA, .fix = "Check the indices, masks and sizes of the kernel{at line}; "
+        {KL_CUDA, .fix = "Check the indices, masks and sizes in your kernel{at line}; "
                          "compute-sanitizer names the access"}),
     [KL_FAULT_IN_LIBRARY] = ROWS(
         {KL_CUDA, .fix = "Check the kernel's inputs{at line} for indices out of range, over 2^31 "

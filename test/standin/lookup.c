@@ -10,6 +10,10 @@ enum {
     FUTURE_VERSION = 99000
 };
 
+#ifdef STANDIN_OLD_DRIVER
+#define cuStreamIsCapturing standin_absent
+#endif
+
 const uint64_t *standin_last_arguments(void);
 long standin_setting(const char *variable, long fallback);
 

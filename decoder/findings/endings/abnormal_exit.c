@@ -1,5 +1,5 @@
-/* A non-zero exit or a kill that no other rule explains. It is a fact and no diagnosis, so it is
- * `info`, but it opens the verdict. */
+#include "decoder/findings/endings/abnormal_exit.h"
+
 #include <math.h>
 #include <signal.h>
 
@@ -7,6 +7,7 @@
 #include "decoder/findings/endings/endings.h"
 
 #define NOTABLE_NS (2 * KL_SECOND)
+#define UNUSUAL_WAIT_NS (KL_SECOND / 2)
 
 struct words {
     const char *cause;
@@ -89,10 +90,16 @@ static const char *gpu_text(struct kl_arena *arena, const struct kl_summary *pro
                          error->result, kl_cuda_error_of(error->result)->text);
     if (follows_xid(process))
         return "; the GPU had just reported an Xid error, which the kernel log has";
-    bool was_waiting = end->wait.what && (end->quiet_ns >= NOTABLE_NS || end->wait.ended_after_ns);
-    return end->is_seen_whole && !was_waiting && !end->blockage->is_own_kernel
-               ? "; the GPU had no part in it"
-               : "";
+    bool was_waiting = end->wait.what &&
+                       (end->wait.ended_after_ns ||
+                        (end->quiet_ns >= UNUSUAL_WAIT_NS && end->quiet_ns > end->longest_call_ns));
+    if (!end->is_seen_whole || was_waiting || end->blockage->has_stopped)
+        return "";
+    if (end->own_pool && kl_has_failed(end))
+        return kl_format(
+            arena, "; no CUDA call failed, but an OOM within %s's own memory pool would not show",
+            end->own_pool);
+    return "; the GPU had no part in it";
 }
 
 static bool is_explained(const struct kl_ranks *job, size_t process)
@@ -141,13 +148,21 @@ static bool ended_alike(const struct kl_end_summary *one, const struct kl_end_su
            one->signal == other->signal;
 }
 
-static void report(const struct kl_ranks *job, struct kl_process_set set)
+static const struct kl_finding *describe(const struct kl_ranks *job, struct kl_process_set set)
 {
     struct kl_arena *arena = job->arena;
     const struct kl_summary *process = &job->processes->item[set.item[0]];
     const struct kl_end_summary *end = &process->end;
     struct words words = words_for(arena, end);
-    struct kl_finding *finding = kl_add_rank_finding(job, KL_INFO, set, words.cause);
+    const struct kl_device_summary *device = kl_main_device(process);
+    struct kl_finding *finding = kl_arena_new(arena, sizeof *finding);
+    *finding = (struct kl_finding){.rule = "abnormal-exit",
+                                   .severity = KL_INFO,
+                                   .process = set.item[0],
+                                   .device = device ? device->index : 0,
+                                   .processes = set.item,
+                                   .process_count = set.count};
+    kl_add_text(&finding->metrics, "cause", words.cause);
     finding->site = end->last_error.result ? end->last_error.site : end->last_site;
     finding->title =
         kl_format(arena, "%s%s%s%s.", words.opening, kl_after_step(arena, end->last_step),
@@ -159,17 +174,10 @@ static void report(const struct kl_ranks *job, struct kl_process_set set)
     kl_add_number(&finding->metrics, "error",
                   end->last_error.result ? (double)end->last_error.result : NAN);
     kl_add_number(&finding->metrics, "last_step", end->last_step ? (double)end->last_step : NAN);
+    return finding;
 }
 
-static bool finds_nothing(const struct kl_ranks *job, size_t process)
-{
-    (void)job;
-    (void)process;
-    return false;
-}
-
-/* A job's processes end together, so it gets one finding. */
-struct kl_check kl_check_abnormal_exit(const struct kl_ranks *job)
+const struct kl_finding *kl_abnormal_exit_of(const struct kl_ranks *job)
 {
     const struct kl_summary *all = job->processes->item;
     struct kl_process_set unexplained = kl_new_process_set(job->arena, job->processes);
@@ -182,13 +190,12 @@ struct kl_check kl_check_abnormal_exit(const struct kl_ranks *job)
         unexplained.item[unexplained.count++] = index;
     }
     if (!unexplained.count)
-        return kl_check_each_end(job, finds_nothing);
+        return NULL;
     alike.count = 1;
     for (const size_t *index = unexplained.item; index < unexplained.item + unexplained.count;
          index++) {
         if (*index != alike.item[0] && ended_alike(&all[*index].end, &all[alike.item[0]].end))
             alike.item[alike.count++] = *index;
     }
-    report(job, alike);
-    return (struct kl_check){KL_FOUND, ""};
+    return describe(job, alike);
 }

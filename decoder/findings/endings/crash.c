@@ -11,7 +11,10 @@ static const char *framework_of(const struct kl_summary *process)
 static const char *usual_cause(struct kl_arena *arena, const struct kl_summary *process)
 {
     const struct kl_suspect *first = process->end.crash_suspects->item;
-    const char *where = first->site.place.line ? kl_site_text(arena, &first->site) : NULL;
+    const char *where =
+        first->site.place.line && (first->asserts || process->end.crash_suspects->leaders == 1)
+            ? kl_site_text(arena, &first->site)
+            : NULL;
     const struct kl_error_words *error = kl_cuda_error_of(process->end.crash.result);
     if (error->fix)
         return error->fix;
@@ -39,8 +42,7 @@ static void add_surfacing(struct kl_arena *arena, const struct kl_end_summary *e
     finding->surfaced_at = end->crash.site;
     kl_add_row(&finding->table,
                kl_format(arena, "The error surfaced in %s%s%s.", end->crash.what,
-                         kl_at_line(arena, &end->crash.site),
-                         is_own ? "" : ", which is not its cause"),
+                         kl_at_line(arena, &end->crash.site), is_own ? "" : ", after its cause"),
                "", NULL);
 }
 
@@ -71,6 +73,7 @@ static bool check_process(const struct kl_ranks *job, size_t index)
     kl_add_flag(&finding->metrics, "fatal", !end->survived_crash);
     kl_list_suspects(arena, suspects, finding);
     add_surfacing(arena, end, finding);
+    kl_lend_advice(job, finding);
     return true;
 }
 

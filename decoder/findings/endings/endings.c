@@ -1,11 +1,24 @@
 #include "decoder/findings/endings/endings.h"
 
+enum {
+    MOST_NAMED = 4, /* in a title */
+    MOST_NAME_BYTES = 60,
+};
+
 struct kl_finding *kl_add_ending(const struct kl_ranks *job, enum kl_severity severity,
                                  size_t process, const char *cause)
 {
     struct kl_process_set set = {kl_arena_new(job->arena, sizeof *set.item), 1};
     set.item[0] = process;
     return kl_add_rank_finding(job, severity, set, cause);
+}
+
+void kl_lend_advice(const struct kl_ranks *job, const struct kl_finding *cause)
+{
+    for (struct kl_finding *finding = job->findings->item; finding < cause; finding++) {
+        if (finding->process == cause->process && strcmp(finding->rule, "hang") == 0)
+            finding->advice = cause->advice;
+    }
 }
 
 bool kl_has_critical(const struct kl_ranks *job, size_t process, const char *rule)
@@ -40,9 +53,6 @@ const char *kl_at_line(struct kl_arena *arena, const struct kl_site *site)
 
 static const char *name_of(struct kl_arena *arena, const struct kl_suspect *suspect)
 {
-    enum {
-        MOST_NAME_BYTES = 60
-    };
     if (suspect->kernel)
         return kl_clip(arena, suspect->kernel, MOST_NAME_BYTES);
     return suspect->is_graph ? "a CUDA graph" : "an unnamed kernel";
@@ -60,12 +70,14 @@ const char *kl_suspects_text(struct kl_arena *arena, const struct kl_suspects *s
         return first;
     const char *among =
         kl_format(arena, "one of %s launches", kl_number((double)suspects->launches).text);
-    if (suspects->leaders == 1)
-        return kl_format(arena, "%s, most likely %s", among, first);
-    if (suspects->leaders == 2)
-        return kl_format(arena, "%s, most likely %s or %s", among, first,
-                         kl_suspect_text(arena, &suspects->item[1]));
-    return kl_format(arena, "%s, with %s as the first suspect", among, first);
+    if (suspects->leaders > MOST_NAMED)
+        return kl_format(arena, "%s, from %s on", among, first);
+    const char *named = first;
+    for (size_t index = 1; index < suspects->leaders; index++)
+        named = kl_format(arena, "%s%s%s", named, index + 1 < suspects->leaders ? ", " : " or ",
+                          kl_suspect_text(arena, &suspects->item[index]));
+    return kl_format(arena, "%s%s%s", among,
+                     suspects->leaders < suspects->distinct ? ", most likely " : ": ", named);
 }
 
 void kl_list_suspects(struct kl_arena *arena, const struct kl_suspects *suspects,

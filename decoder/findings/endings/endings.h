@@ -10,6 +10,9 @@
 struct kl_finding *kl_add_ending(const struct kl_ranks *job, enum kl_severity severity,
                                  size_t process, const char *cause);
 
+/* Gives a new finding's advice to the `hang` finding that names the same process. */
+void kl_lend_advice(const struct kl_ranks *job, const struct kl_finding *cause);
+
 /* Whether that rule has a critical finding about the process. */
 bool kl_has_critical(const struct kl_ranks *job, size_t process, const char *rule);
 

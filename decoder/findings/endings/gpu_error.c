@@ -58,13 +58,15 @@ static void report(const struct kl_ranks *job, size_t index,
                   is_fatal ? kl_format(arena, "The job was at %s, and its code is not the cause.",
                                        kl_site_text(arena, &process->end.last_site))
                            : "The job went on, but its results since may be wrong.");
-    finding->first_action = "Run it on another GPU.";
+    finding->first_action = is_fatal ? "Run it on another GPU." : NULL;
     finding->advice =
         "Restart from an earlier checkpoint on another GPU, and have this one checked; "
         "the node's kernel log and `nvidia-smi -q` have the details.";
     kl_add_number(&finding->metrics, "xid", fault.xid);
     kl_add_number(&finding->metrics, "at_ns", (double)incident->at_ns);
     kl_add_flag(&finding->metrics, "fatal", is_fatal);
+    if (is_fatal)
+        kl_lend_advice(job, finding);
 }
 
 /* One failure raises several errors. The first that stopped the job stands for them all. */

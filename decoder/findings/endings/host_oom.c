@@ -62,6 +62,7 @@ static bool check_process(const struct kl_ranks *job, size_t index)
                   kl_fix_of(arena, NULL, KL_HOST_MEMORY_FULL,
                             process->fact[KL_FACT_ALLOCATOR_ROUTE] ? KL_PYTORCH : KL_CUDA, NULL));
     finding->wont_help = "a GPU with more memory.";
+    kl_lend_advice(job, finding);
     kl_add_number(&finding->metrics, "used_bytes", (double)memory->used_bytes);
     kl_add_number(&finding->metrics, "limit_bytes", (double)memory->limit_bytes);
     kl_add_number(&finding->metrics, "resident_bytes", (double)memory->resident_bytes);

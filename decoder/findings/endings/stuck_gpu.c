@@ -48,13 +48,14 @@ static void advise(struct kl_arena *arena, const struct kl_summary *process,
                           "report` the traces of all the ranks, and it names the one that differs.";
         return;
     }
-    finding->first_action = "Look for a loop or a wait in it that cannot end.";
+    finding->first_action = "Look there for a loop or a wait that cannot end.";
     finding->advice = kl_format(
         arena,
         "Look in %s for a loop that cannot end, a flag that nothing sets, or a barrier "
         "that some threads skip; `cuda-gdb -p PID` shows where it is. If it is only slow, let it "
         "run.%s",
-        kl_suspect_text(arena, suspects->item), kl_narrowing_text(process, suspects));
+        suspects->leaders == 1 ? kl_suspect_text(arena, suspects->item) : "those kernels",
+        kl_narrowing_text(process, suspects));
 }
 
 static bool check_process(const struct kl_ranks *job, size_t index)
@@ -89,6 +90,8 @@ static bool check_process(const struct kl_ranks *job, size_t index)
                "", NULL);
     kl_add_number(&finding->metrics, "waited_ns", round(stuck_ns(end)));
     kl_list_suspects(arena, suspects, finding);
+    if (is_in_kernel)
+        kl_lend_advice(job, finding);
     return true;
 }
 

@@ -263,6 +263,10 @@ static void find_caveats(struct kl_comparison *comparison, const struct side sid
     add_caveat(comparison,
                comparison->before->processes.count != comparison->after->processes.count,
                "The runs have different numbers of processes.");
+    add_caveat(comparison, comparison->before->ending,
+               "The earlier run was killed or failed; `kernalin report` says how.");
+    add_caveat(comparison, comparison->after->ending,
+               "The later run was killed or failed; `kernalin report` says how.");
 }
 
 static const char *time_clause(struct kl_arena *arena, const struct kl_change *step)

@@ -48,7 +48,7 @@ struct kl_comparison {
     struct kl_finding_change *finding; /* new ones, then those that remain, then those that went */
     struct kl_limit limit[2];
     size_t caveat_count;
-    const char *caveat[4];
+    const char *caveat[6];
 };
 
 void kl_compare(struct kl_comparison *comparison, struct kl_report *before,

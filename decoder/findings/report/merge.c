@@ -38,8 +38,7 @@ void kl_merge_findings(struct kl_report *report)
     struct kl_finding *all = report->findings.item;
     size_t kept = 0;
     for (size_t index = 0; index < report->findings.count; index++) {
-        bool is_of_several = all[index].brief || all[index].process_count > 1;
-        struct shared *shared = is_of_several ? NULL : shared_of(&groups, &taken, &all[index]);
+        struct shared *shared = all[index].brief ? NULL : shared_of(&groups, &taken, &all[index]);
         if (shared)
             *KL_PUSH(&shared->processes) = all[index].process;
         if (shared && shared->processes.count > 1)

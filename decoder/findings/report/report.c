@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "decoder/base/parallel.h"
+#include "decoder/findings/endings/abnormal_exit.h"
 #include "decoder/findings/memory/allocator_settings.h"
 #include "decoder/findings/report/merge.h"
 #include "decoder/findings/wording.h"
@@ -349,6 +350,7 @@ static void judge_job(struct kl_report *report)
         if (ranks.rule->compare)
             report->check[ranks.rule - kl_rules] = run_ranks_rule(&ranks);
     }
+    report->ending = kl_abnormal_exit_of(&ranks);
 }
 
 static const char *headline_of(struct kl_report *report, const struct kl_finding *finding)
@@ -361,7 +363,7 @@ static const char *headline_of(struct kl_report *report, const struct kl_finding
 static void give_verdict(struct kl_report *report)
 {
     const struct kl_finding *top = report->findings.count ? report->findings.item : NULL;
-    for (size_t index = report->findings.count; index--;) {
+    for (size_t index = 0; index < report->findings.count && !report->ending; index++) {
         const struct kl_finding *finding = &report->findings.item[index];
         if (finding->severity == KL_INFO && kl_rule_named(finding->rule)->area == KL_ABOUT_ENDING)
             report->ending = finding;
@@ -388,6 +390,12 @@ void kl_report_conclude(struct kl_report *report)
             report->check[rule].reason = NO_WORK;
     }
     give_verdict(report);
+}
+
+const struct kl_finding *kl_ending_of_job(const struct kl_report *report)
+{
+    const struct kl_finding *top = report->table ? report->findings.item : NULL;
+    return report->ending || !top || !top->first_action ? report->ending : top;
 }
 
 void kl_report_free(struct kl_report *report)

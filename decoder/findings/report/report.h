@@ -30,7 +30,7 @@ struct kl_report {
     struct kl_job_summary job;
 
     const char *verdict;
-    const struct kl_finding *ending;       /* a minor finding that opens the verdict; or NULL */
+    const struct kl_finding *ending;       /* opens the verdict, and is no warning; or NULL */
     const struct kl_evidence_table *table; /* what backs the verdict; may be NULL */
     bool is_underused;                     /* there is no warning, yet the GPU is not well used */
 };
@@ -54,6 +54,9 @@ bool kl_choose_kernel(struct kl_report *report, const char *name);
 bool kl_is_chosen(const struct kl_report *report, const struct kl_kernel_stats *stats);
 
 void kl_report_conclude(struct kl_report *report);
+/* What ended the job or holds it up, once the report is concluded; or NULL. */
+const struct kl_finding *kl_ending_of_job(const struct kl_report *report);
+
 void kl_report_free(struct kl_report *report);
 
 /* "Rank 3: " where there are several processes, else nothing. */

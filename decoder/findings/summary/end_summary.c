@@ -141,6 +141,14 @@ static void take_errors(struct kl_end_summary *end, const struct kl_rule_input *
                           CARRIED_ON_LAUNCHES;
 }
 
+static const char *own_pool_of(const struct kl_names *names)
+{
+    const struct kl_framework_row *row = NULL;
+    for (size_t id = 0; id < names->capacity && !row; id++)
+        row = kl_file_means(kl_string(names, id), KL_OWN_MEMORY_POOL);
+    return row ? row->framework : NULL;
+}
+
 struct kl_end_summary kl_end_summary_of(const struct kl_rule_input *input,
                                         const struct kl_model *model)
 {
@@ -164,5 +172,6 @@ struct kl_end_summary kl_end_summary_of(const struct kl_rule_input *input,
     take_unfinished(&end, input);
     take_wait(&end, input, model);
     take_errors(&end, input);
+    end.own_pool = kl_ended_badly(&end) ? own_pool_of(&trace->names) : NULL;
     return end;
 }

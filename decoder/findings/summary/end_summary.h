@@ -45,6 +45,7 @@ struct kl_end_summary {
     uint64_t last_step;
     bool is_seen_whole; /* no event that could explain the end is missing */
     bool has_marks;
+    const char *own_pool; /* a framework whose allocator is not recorded; or NULL */
     struct kl_site last_site;
 
     struct kl_wait wait;

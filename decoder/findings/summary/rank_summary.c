@@ -13,7 +13,7 @@ static const char *name_of(const struct kl_rule_input *input, const struct kl_co
     if (call->communicator != KL_BY_LAUNCH)
         return names[call->op];
     const char *kernel = kl_kernel_name(input->sites, call->kernel, false);
-    return kernel ? kernel : "a CUDA graph";
+    return kernel ? kernel : "a CUDA graph's collective";
 }
 
 static void take_collectives(struct kl_rank_summary *rank, const struct kl_rule_input *input)

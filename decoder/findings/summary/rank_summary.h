@@ -11,7 +11,7 @@ enum {
 
 struct kl_collective_entry {
     struct kl_collective call;
-    const char *name; /* "all_reduce", a kernel's, or "a CUDA graph" */
+    const char *name; /* "all_reduce", or a kernel's */
     const struct kl_site *site;
 };
 

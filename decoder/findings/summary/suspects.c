@@ -176,6 +176,7 @@ static void note_stream(struct kl_blockage *blockage, const struct kl_stream_wor
     bool is_awaited = call && kl_awaits_stream(call, stream);
     blockage->is_moving |= stream->is_moving && is_awaited;
     blockage->is_own_kernel |= !stream->is_moving && stopped_by_itself(stream, span, call);
+    blockage->has_stopped |= !stream->is_moving && stream->next_ns;
     if (is_awaited && stream->moved_ns > blockage->since_ns)
         blockage->since_ns = stream->moved_ns;
     for (size_t index = span.first; index < span.end; index++) {
@@ -183,6 +184,18 @@ static void note_stream(struct kl_blockage *blockage, const struct kl_stream_wor
         if (launch->traits & KL_IS_COLLECTIVE && launch->ns > blockage->collective_ns)
             blockage->collective_ns = launch->ns;
     }
+}
+
+/* The default stream waits for other streams by itself, and any other only for their events. */
+static bool may_await_others(const struct kl_pending_work *pending, const struct kl_event *call)
+{
+    bool may = call->record.field[KL_STREAM] == KL_LEGACY_STREAM;
+    for (size_t index = 0; index < pending->streams.count; index++) {
+        const struct kl_stream_work *stream = kl_table_at(&pending->streams, index);
+        may |= kl_awaits_stream(call, stream) &&
+               traits_in(stream, kl_running_launches(stream, INT64_MAX)) & KL_IS_EVENT_WAIT;
+    }
+    return may;
 }
 
 struct kl_blockage kl_blockage_of(const struct kl_rule_input *input, const struct kl_event *call)
@@ -195,10 +208,14 @@ struct kl_blockage kl_blockage_of(const struct kl_rule_input *input, const struc
         const struct kl_stream_work *stream = kl_table_at(&pending->streams, index);
         note_stream(&blockage, stream, kl_running_launches(stream, INT64_MAX), call);
     }
+    bool awaits_others = call && may_await_others(pending, call);
     for (size_t index = 0; call && index < pending->streams.count; index++) {
         const struct kl_stream_work *stream = kl_table_at(&pending->streams, index);
         struct kl_launch_span span = kl_running_launches(stream, INT64_MAX);
-        if (stream->is_moving || (stream->device != call->record.device && !stream->next_ns))
+        bool may_hold_up =
+            kl_awaits_stream(call, stream) ||
+            (awaits_others && (stream->device == call->record.device || stream->next_ns));
+        if (stream->is_moving || !may_hold_up)
             continue;
         add_span(&collectives, pending, stream, span, KL_IS_COLLECTIVE, KL_IS_COLLECTIVE);
         if (!blockage.is_own_kernel || stopped_by_itself(stream, span, call))

@@ -26,6 +26,7 @@ struct kl_suspects {
 /* What the GPU was held up by, while the host was in a call that did not return. */
 struct kl_blockage {
     bool is_moving;     /* its progress marks show that nothing held it up */
+    bool has_stopped;   /* some stream is standing before a mark */
     int64_t since_ns;   /* since when it had made no progress, as far as is known */
     bool is_own_kernel; /* a stream stopped among the suspects, with no other stream to wait for */
     struct kl_suspects kernels;

@@ -133,6 +133,7 @@ void kl_render_json(FILE *out, const struct kl_report *report, const kl_runs *ru
     kl_json_begin_object(json, NULL);
     kl_json_count(json, "schema", KL_JSON_SCHEMA);
     kl_json_text(json, "verdict", report->verdict);
+    kl_json_finding(json, "ending", report, kl_ending_of_job(report));
     kl_json_begin_array(json, "findings");
     for (size_t index = 0; index < report->findings.count; index++)
         kl_json_finding(json, NULL, report, &report->findings.item[index]);

@@ -69,9 +69,10 @@ static size_t put_findings(struct kl_terminal *page, struct kl_watcher *watcher,
     size_t count = 0;
     for (size_t run = 0; run < watcher->reports.count; run++) {
         struct kl_report *report = watcher->reports.item[run];
-        for (size_t index = 0; index < report->findings.count; index++) {
-            const struct kl_finding *finding = &report->findings.item[index];
-            if ((finding->severity >= KL_WARNING || finding == report->ending) && count++ < most)
+        for (size_t place = !report->ending; place <= report->findings.count; place++) {
+            const struct kl_finding *finding =
+                place ? &report->findings.item[place - 1] : report->ending;
+            if ((finding->severity >= KL_WARNING || !place) && count++ < most)
                 kl_terminal_paragraph(page, labels[finding->severity], KL_TERMINAL_MARGIN,
                                       kl_format(page->arena, "%s%s",
                                                 kl_finding_prefix(report, finding),

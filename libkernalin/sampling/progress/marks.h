@@ -49,7 +49,9 @@ static inline uint64_t kl_launch_identity(const struct kl_record *launch)
 static inline bool kl_mark_can_wait(struct kl_marked_stream *stream, const struct kl_record *launch)
 {
     uint64_t identity = kl_launch_identity(launch);
-    bool repeats = identity == atomic_load_explicit(&stream->last_launch, memory_order_relaxed);
+    bool repeats =
+        identity == atomic_load_explicit(&stream->last_launch, memory_order_relaxed) &&
+        (uint32_t)launch->field[KL_LAUNCH_KERNEL]; /* which is 0 at a kernel's first launch */
     int32_t left = atomic_load_explicit(&stream->countdown, memory_order_relaxed) -
                    (repeats ? 1 : KL_SUSPECT_WEIGHT);
     if (left <= 0)

@@ -35,13 +35,16 @@ def test_it_exports_only_its_hooks():
     }
     others = exported - {row[0] for row in hook_rows()}
     assert len(exported - others) == len(hook_rows())
-    families = ("_ZN2at", "_ZN3c10", "_ZN4c10d", "_ZN5torch", "cupti")
+    families = ("_ZN2at", "_ZN3c10", "_ZN4c10d", "_ZN5torch", "cupti", "nccl")
     assert {name for name in others if not name.startswith(families)} == {
         "dlsym",
         "getenv",
         "InitializeInjectionNvtx2",
         "_exit",
         "_Exit",
+        "abort",
+        "raise",
+        "kill",
         "daemon",
         "fexecve",
         *(f"exec{form}" for form in ("l", "le", "lp", "v", "ve", "vp", "vpe")),
