@@ -43,7 +43,7 @@ static bool read_gate(const char *text, struct gates *gates)
 static int judge(const struct kl_comparison *comparison, const struct gates *gates)
 {
     int status = KL_EXIT_DONE;
-    bool is_unknown = false;
+    bool is_unknown = !kl_can_judge(&gates->findings, comparison->after);
     for (unsigned measure = 0; measure < KL_BUSY_SHARE; measure++) {
         const struct kl_change *change = &comparison->measure[measure];
         if (!isnan(gates->most_share[measure]) && isnan(change->share + change->noise)) {

@@ -71,7 +71,7 @@ static int judge(const struct kl_report *report, const struct kl_report_request 
                     kl_severity_names[finding->severity], finding->rule);
         return KL_EXIT_GATE;
     }
-    return KL_EXIT_DONE;
+    return kl_can_judge(&request->gate, report) ? KL_EXIT_DONE : KL_EXIT_BAD_INPUT;
 }
 
 static int render(FILE *out, struct kl_report *report, struct kl_traces *traces,
@@ -122,6 +122,20 @@ bool kl_read_finding_gate(const char *text, struct kl_finding_gate *gate)
             return gate->has_rule[rule] = true;
     }
     return false;
+}
+
+bool kl_can_judge(const struct kl_finding_gate *gate, const struct kl_report *report)
+{
+    bool can = true;
+    for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
+        const struct kl_check *check = &report->check[rule];
+        if (gate->has_rule[rule] && check->status != KL_CLEAN && check->status != KL_FOUND) {
+            kl_complain("--fail-on %s: it could not be checked: %s", kl_rules[rule].name,
+                        check->reason);
+            can = false;
+        }
+    }
+    return can;
 }
 
 const char *kl_tripped_gate(const struct kl_finding_gate *gate, const struct kl_finding *finding)

@@ -31,6 +31,9 @@ int kl_print_report(FILE *out, struct kl_traces *traces, const struct kl_report_
 /* Takes a severity or a rule's name. Quietly false for any other word. */
 bool kl_read_finding_gate(const char *text, struct kl_finding_gate *gate);
 
+/* Complains of a rule that has a gate and could not be checked. A gate must not pass on that. */
+bool kl_can_judge(const struct kl_finding_gate *gate, const struct kl_report *report);
+
 /* The word that was given for the gate that the finding trips, or NULL. The finding may be NULL. */
 const char *kl_tripped_gate(const struct kl_finding_gate *gate, const struct kl_finding *finding);
 

@@ -85,7 +85,8 @@ static void apply_success(struct kl_builder *builder, const struct kl_event *eve
         return;
     else if (record->kind == KL_GRAPH)
         apply_graph(run, event);
-    else if (record->kind == KL_SYNC || record->kind == KL_COPY || record->kind == KL_PROGRESS)
+    else if (record->kind == KL_SYNC || record->kind == KL_COPY || record->kind == KL_PROGRESS ||
+             record->kind == KL_COST)
         kl_pending_apply(&run->pending, event);
     else if (record->kind == KL_CONTEXT)
         apply_context(run, record);

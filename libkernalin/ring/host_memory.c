@@ -100,6 +100,7 @@ static void find_files(void)
 {
     char text[TEXT_BYTES];
     host.has_looked = true;
+    host.version = NULL;
     host.cgroup_limit_bytes = 1ULL << 60; /* version 1 gives more than this for no limit */
     hold(MACHINE, "/proc/meminfo");
     hold(PROCESS, "/proc/self/statm");
@@ -136,8 +137,10 @@ void kl_host_memory_update(void)
 {
     char text[TEXT_BYTES];
     struct kl_host_memory now = {.ticks = kl_ticks()};
-    if (!host.has_looked)
+    if (!host.has_looked || (host.file[MACHINE].fd && !is_held(&host.file[MACHINE]))) {
+        kl_host_memory_forget();
         find_files();
+    }
     if (!read_source(MACHINE, text) || !strstr(text, "MemAvailable:"))
         return;
     now.limit_bytes = KIB * (number_after(text, "MemTotal:") + number_after(text, "SwapTotal:"));

@@ -26,10 +26,12 @@ static __attribute__((no_sanitize("thread"), noinline)) void
 copy_words(struct kl_record *copy, const struct kl_block *block, uint32_t offset)
 {
     const volatile uint64_t *from = (const volatile uint64_t *)(block->data + offset);
-    for (size_t word = 0; word < kl_record_bytes(KL_OPEN_CALL_FIELDS) / sizeof *from &&
-                          offset + word * sizeof *from < KL_BLOCK_DATA_BYTES;
+    uint64_t words[KL_RECORD_HEAD_BYTES / sizeof *from + KL_OPEN_CALL_FIELDS] = {0};
+    for (size_t word = 0;
+         word < sizeof words / sizeof *words && offset + word * sizeof *from < KL_BLOCK_DATA_BYTES;
          word++)
-        ((uint64_t *)copy)[word] = from[word];
+        words[word] = from[word];
+    memcpy(copy, words, sizeof words);
 }
 
 void kl_open_calls_copy(uint64_t cutoff_ticks)

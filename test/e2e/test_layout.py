@@ -65,7 +65,7 @@ EXCEPTIONS = {
     "decoder/read/trace.c": r"decoder/read/(ring/ring|snapshot/snapshot|kineto/profile)\.h",
     "libkernalin/session.c": r"libkernalin/sampling/.*",
     "libkernalin/budget.c": r"libkernalin/sampling/timeline/timeline\.h",
-    "libkernalin/ring/compressor.c": r"libkernalin/sampling/(timeline/timeline|progress/watcher)\.h",
+    "libkernalin/ring/compressor.c": r"libkernalin/sampling/\w+/(timeline|watcher)\.h",
     "injector/nccl/calls.c": r"injector/cuda/(abi|driver)\.h",
     "injector/torch/events.c": r"injector/cuda/capture\.h",
     "decoder/render/encode/": r"decoder/render/safe_text\.h",

@@ -5,6 +5,8 @@
 
 #include "decoder/findings/wording.h"
 
+#define UNFLUSHED_NS (300 * KL_MS)
+
 enum {
     /* Ranks of a pipeline launch different collectives all along. Those that are known only by
      * their launch are taken for one sequence if this many of them agree. */
@@ -194,6 +196,8 @@ struct kl_mismatch kl_find_mismatch(const struct kl_ranks *ranks, bool with_laun
         if (!usual)
             continue;
         struct kl_mismatch found = split(ranks, communicator, usual);
+        if (!found.odd)
+            continue;
         double ns = (double)ranks->processes->item[found.odd_ones.item[0]].run.origin_ns +
                     (double)found.odd->call.ns;
         if (ns < first_ns) {
@@ -232,6 +236,16 @@ static void keep_earlier(const struct kl_collective_entry **kept,
         *kept = entry;
 }
 
+/* Whether a collective that its trace lacks is one that it did not enter. Where events are staged
+ * in memory, a kill from outside takes the last of them with it. */
+static bool shows_every_call(const struct kl_summary *process)
+{
+    const struct kl_end_summary *end = &process->end;
+    return end->is_seen_whole &&
+           (process->identity.durability == KL_DURABLE_ON_RETURN ||
+            end->ending != KL_ENDED_KILLED || end->signal || end->quiet_ns >= UNFLUSHED_NS);
+}
+
 /* A rank with no call at all on a communicator of all the ranks has missed its first. */
 static bool note_strangers(const struct kl_ranks *ranks, const struct communicator *communicator,
                            struct kl_arrival *arrivals)
@@ -245,7 +259,7 @@ static bool note_strangers(const struct kl_ranks *ranks, const struct communicat
             communicator->sequences.item[next].process == process) {
             next++;
         } else if (!kl_member(ranks, place)->coverage.wrapped &&
-                   kl_member(ranks, place)->end.is_seen_whole) {
+                   shows_every_call(kl_member(ranks, place))) {
             keep_earlier(&arrivals[process].missed, any_entry(communicator, 1));
             has_any = true;
         }
@@ -266,7 +280,8 @@ struct kl_arrival *kl_find_arrivals(const struct kl_ranks *ranks)
         uint64_t met = note_strangers(ranks, communicator, arrivals) ? 0 : span.lowest_last;
         for (size_t place = 0; place < communicator->sequences.count; place++) {
             const struct sequence *sequence = &communicator->sequences.item[place];
-            if (last_number(sequence) < span.highest_last)
+            if (last_number(sequence) < span.highest_last &&
+                shows_every_call(&ranks->processes->item[sequence->process]))
                 keep_earlier(&arrivals[sequence->process].missed,
                              any_entry(communicator, last_number(sequence) + 1));
             keep_earlier(&arrivals[sequence->process].unmet, entry_at(sequence, met + 1));

@@ -32,6 +32,14 @@ struct side {
     double figure[KL_MEASURES];
 };
 
+/* The run's peak may lie in what the ring has overwritten. */
+static bool has_lost_its_peak(const struct kl_summary *process)
+{
+    const struct kl_whole_run_summary *whole = process->whole_run;
+    return whole->is_known && process->coverage.wrapped && process->device_count &&
+           isnan(fmax(whole->peak_requested_bytes, whole->peak_reserved_bytes));
+}
+
 static struct side side_of(const struct kl_report *report)
 {
     struct side side = {report->processes.item, .figure = {NAN, NAN, NAN, NAN, NAN, NAN}};
@@ -53,6 +61,10 @@ static struct side side_of(const struct kl_report *report)
             side.figure[KL_PEAK_TENSORS] =
                 fmax(side.figure[KL_PEAK_TENSORS], device->memory.peak_requested_bytes);
         }
+    }
+    for (size_t index = 0; index < report->processes.count; index++) {
+        if (has_lost_its_peak(&report->processes.item[index]))
+            side.figure[KL_PEAK_MEMORY] = side.figure[KL_PEAK_TENSORS] = NAN;
     }
     side.device = kl_main_device(side.process);
     side.time = side.device ? side.device->time : NULL;

@@ -132,6 +132,7 @@ static void bring_up_to_date(struct kl_summary *process, const struct kl_watched
         process->end.quiet_ns = 0;
         process->end.last_step = process->steps.last = watched->stats.steps;
         process->as_rank.collective_count = 0;
+        process->end.is_seen_whole = false;
     } else if (watched->quiet_ns > (double)process->end.quiet_ns) {
         process->end.quiet_ns = (int64_t)watched->quiet_ns;
     }

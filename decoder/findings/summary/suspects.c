@@ -135,7 +135,7 @@ struct kl_suspects kl_crash_suspects(const struct kl_rule_input *input)
     struct lineup lineup = lineup_for(input, call->result);
     for (size_t index = 0; index < pending->streams.count; index++) {
         const struct kl_stream_work *stream = kl_table_at(&pending->streams, index);
-        struct kl_launch_span span = kl_running_launches(stream, crash->call.ns);
+        struct kl_launch_span span = kl_running_launches(pending, stream, crash->call.ns);
         if (stream->device != call->device && call->device != KL_NO_DEVICE && !stream->next_ns)
             continue;
         while (span.end > span.first && stream->launches.item[span.end - 1].ns > crash->call.ns)
@@ -192,8 +192,9 @@ static bool may_await_others(const struct kl_pending_work *pending, const struct
     bool may = call->record.field[KL_STREAM] == KL_LEGACY_STREAM;
     for (size_t index = 0; index < pending->streams.count; index++) {
         const struct kl_stream_work *stream = kl_table_at(&pending->streams, index);
-        may |= kl_awaits_stream(call, stream) &&
-               traits_in(stream, kl_running_launches(stream, INT64_MAX)) & KL_IS_EVENT_WAIT;
+        may |=
+            kl_awaits_stream(call, stream) &&
+            traits_in(stream, kl_running_launches(pending, stream, INT64_MAX)) & KL_IS_EVENT_WAIT;
     }
     return may;
 }
@@ -206,12 +207,12 @@ struct kl_blockage kl_blockage_of(const struct kl_rule_input *input, const struc
     struct lineup collectives = lineup_for(input, 0);
     for (size_t index = 0; index < pending->streams.count; index++) {
         const struct kl_stream_work *stream = kl_table_at(&pending->streams, index);
-        note_stream(&blockage, stream, kl_running_launches(stream, INT64_MAX), call);
+        note_stream(&blockage, stream, kl_running_launches(pending, stream, INT64_MAX), call);
     }
     bool awaits_others = call && may_await_others(pending, call);
     for (size_t index = 0; call && index < pending->streams.count; index++) {
         const struct kl_stream_work *stream = kl_table_at(&pending->streams, index);
-        struct kl_launch_span span = kl_running_launches(stream, INT64_MAX);
+        struct kl_launch_span span = kl_running_launches(pending, stream, INT64_MAX);
         bool may_hold_up =
             kl_awaits_stream(call, stream) ||
             (awaits_others && (stream->device == call->record.device || stream->next_ns));

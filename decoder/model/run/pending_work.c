@@ -111,6 +111,13 @@ void kl_pending_apply(struct kl_pending_work *pending, const struct kl_event *ev
         apply_progress(pending, event);
         return;
     }
+    if (record->kind == KL_COST) {
+        if (record->op >= KL_SHED_WORK)
+            pending->skipped_ns = INT64_MAX;
+        else if (pending->skipped_ns == INT64_MAX || record->field[KL_COST_SHED_LAUNCHES])
+            pending->skipped_ns = event->ns;
+        return;
+    }
     if (record->kind == KL_SYNC && record->op == KL_SYNC_STREAM_WAIT)
         kl_pending_add(pending, event, record->stack, KL_IS_EVENT_WAIT);
     bool waits = record->kind == KL_SYNC
@@ -132,8 +139,11 @@ void kl_pending_apply(struct kl_pending_work *pending, const struct kl_event *ev
     }
 }
 
-struct kl_launch_span kl_running_launches(const struct kl_stream_work *stream, int64_t stopped_ns)
+struct kl_launch_span kl_running_launches(const struct kl_pending_work *pending,
+                                          const struct kl_stream_work *stream, int64_t stopped_ns)
 {
+    if (pending->skipped_ns > pending->synced_ns && pending->skipped_ns > stream->reached_ns)
+        return (struct kl_launch_span){0};
     size_t count = stream->launches.count;
     bool is_final = !stream->is_moving || stream->recorded_ns >= stopped_ns;
     struct kl_launch_span span = {

@@ -40,8 +40,9 @@ struct kl_stream_work {
 struct kl_pending_work {
     struct kl_table streams;
     struct kl_stream_work *latest;
-    uint64_t step;     /* optimizer steps so far */
-    int64_t synced_ns; /* when the latest sync that succeeded began */
+    uint64_t step;      /* optimizer steps so far */
+    int64_t skipped_ns; /* until when launches went unrecorded, for the budget; 0 if never */
+    int64_t synced_ns;  /* when the latest sync that succeeded began */
 };
 
 /* Some of a stream's launches, as indices. */
@@ -56,12 +57,13 @@ void kl_pending_free(struct kl_pending_work *pending);
 void kl_pending_add(struct kl_pending_work *pending, const struct kl_event *call, uint32_t stack,
                     unsigned traits);
 
-/* Takes a sync or a copy that succeeded, or a progress record. */
+/* Takes a sync or a copy that succeeded, or a progress or a cost record. */
 void kl_pending_apply(struct kl_pending_work *pending, const struct kl_event *event);
 
 /* Those of which one was running when the stream stopped. A record of a moving stream bounds them
- * from above only if it is from `stopped_ns` or later. */
-struct kl_launch_span kl_running_launches(const struct kl_stream_work *stream, int64_t stopped_ns);
+ * from above only if it is from `stopped_ns` or later. None if it may be one that was skipped. */
+struct kl_launch_span kl_running_launches(const struct kl_pending_work *pending,
+                                          const struct kl_stream_work *stream, int64_t stopped_ns);
 
 /* Whether a call of the host's waits for this stream. */
 bool kl_awaits_stream(const struct kl_event *call, const struct kl_stream_work *stream);

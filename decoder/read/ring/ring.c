@@ -75,7 +75,6 @@ static void take_header(struct kl_trace *trace)
         trace->exit_status = (uint8_t)(reader->header.exit_mark - 1);
     if (trace->ending == KL_ENDED_KILLED)
         trace->signal = (uint8_t)reader->header.signal;
-    kl_read_host_memory(reader->fd, trace->host_memory);
     trace->recorder_stopped = reader->header.state == KL_FILE_STOPPED;
     reader->chunks.knows_file_id = true;
     reader->chunks.file_id = identity->file_id;
@@ -112,6 +111,14 @@ static void read_losses_and_history(struct kl_trace *trace)
     kl_read_at(reader->fd, KL_HISTORY_OFFSET, history, sizeof *history);
     if (history->checksum != KL_CHECKSUM(history) || history->bucket_count > KL_HISTORY_BUCKETS)
         history->bucket_count = 0;
+}
+
+/* A sample from long before the end says nothing of it. */
+static void read_host_memory(struct kl_trace *trace)
+{
+    kl_read_host_memory(reader_of(trace)->fd, trace->host_memory);
+    if (trace->heartbeat_ns - kl_moment_ns(trace, trace->host_memory->ticks) > KL_SECOND)
+        memset(trace->host_memory, 0, sizeof trace->host_memory);
 }
 
 /* A job that exits while we read moves its last chunks. */
@@ -193,6 +200,7 @@ static const char *open_ring(struct kl_trace *trace, int fd, const char *path,
     set_clock(trace);
     read_losses_and_history(trace);
     read_names(trace);
+    read_host_memory(trace);
     kl_staged_start(&reader->staged, reader->last_number, &trace->names);
     reader->next_number = 1;
     if (trace->wrapped)

@@ -18,6 +18,11 @@
 #define HOST_BOUND_PERIOD_NS (4 * KL_MS)
 #define MOST_SAVED_NS (100 * KL_MS)  /* enough to mark a whole queue of launches at once */
 #define FAR_AHEAD_TICKS (1ULL << 22) /* 1 to 4 ms, by the clock's rate */
+/* A host that gets this far ahead in each step starts the next from nothing, after a sync, and has
+ * time to spare all the same. It counts as ahead for some multiple of its lead. */
+#define LASTING_LEAD_TICKS (1ULL << 24)
+#define LASTING_FACTOR 8
+#define MOST_LASTING_TICKS (1ULL << 32) /* a second or a few */
 
 enum {
     USUAL_GAP = 5 * KL_SUSPECT_WEIGHT, /* as many suspects as a report lists */
@@ -46,6 +51,7 @@ struct device {
 static struct {
     enum kl_progress_marks density;
     _Atomic uint64_t rationed_until_ns[2]; /* by whether the host is far ahead */
+    _Atomic uint64_t ahead_until_ticks;
     _Atomic unsigned stream_count;
     _Atomic bool is_stated;
     _Atomic bool is_loaded;
@@ -200,9 +206,18 @@ static void queue_mark(struct kl_marked_stream *stream)
 
 static bool is_far_ahead(const struct kl_marked_stream *stream)
 {
+    uint64_t now_ticks = kl_ticks();
     uint32_t reached = atomic_load_explicit(stream->reached, memory_order_relaxed);
-    return reached != atomic_load_explicit(&stream->queued, memory_order_relaxed) &&
-           kl_ticks() - stream->queued_ticks[(reached + 1) % KL_MARKS_KEPT] >= FAR_AHEAD_TICKS;
+    bool has_next =
+        (int32_t)(atomic_load_explicit(&stream->queued, memory_order_relaxed) - reached) > 0;
+    int64_t lead_ticks =
+        has_next ? (int64_t)(now_ticks - stream->queued_ticks[(reached + 1) % KL_MARKS_KEPT]) : 0;
+    uint64_t until_ticks = atomic_load_explicit(&marking.ahead_until_ticks, memory_order_relaxed);
+    uint64_t lasts_ticks = LASTING_FACTOR * (uint64_t)lead_ticks;
+    lasts_ticks = now_ticks + (lasts_ticks < MOST_LASTING_TICKS ? lasts_ticks : MOST_LASTING_TICKS);
+    if (lead_ticks >= (int64_t)LASTING_LEAD_TICKS && lasts_ticks > until_ticks)
+        atomic_store_explicit(&marking.ahead_until_ticks, lasts_ticks, memory_order_relaxed);
+    return lead_ticks >= (int64_t)FAR_AHEAD_TICKS || now_ticks < until_ticks;
 }
 
 /* Returns whether the ration allows a mark. A lost update costs only one more mark. */

@@ -16,7 +16,8 @@ PRELUDE = """
     rank = int(sys.argv[1])
     nccl.ncclCommInitRank(byref(world), 2, Id(b"job"), rank)
     def all_reduce(communicator, count, kind=7, stream=0):
-        return nccl.ncclAllReduce(None, None, c_size_t(count), kind, 0, communicator, c_void_p(stream))
+        place = (communicator, c_void_p(stream))
+        return nccl.ncclAllReduce(None, None, c_size_t(count), kind, 0, *place)
 """
 
 

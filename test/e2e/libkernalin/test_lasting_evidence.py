@@ -1,7 +1,5 @@
 """What wraps and long silences must not erase."""
 
-import json
-
 import pytest
 from support import (
     BUILD,
@@ -105,10 +103,8 @@ def test_the_whole_run_of_a_job_without_pytorch_is_the_same_wrapped_or_not(job, 
     assert (whole["peak_requested_bytes"], whole["ooms"]) == (10 * GIB, 1)
     (oom,) = findings_of(job.report(), "oom")
     assert oom["metrics"]["request_bytes"] == 40 * GIB
-    window = json.loads(
-        kernalin("report", "--json", "--to", "0.3s", job.traces, status=None).stdout or "{}"
-    )
-    assert all(p["whole_run"]["ooms"] is None for p in window.get("processes", []))
+    chosen = report_on(job.traces, "--from", f"{process['window_end_ns'] / 1e9 - 0.05:.3f}s")
+    assert chosen["processes"][0]["whole_run"]["ooms"] is None
 
 
 HANGS = """

@@ -34,6 +34,17 @@ def test_a_host_that_is_far_ahead_gets_one_in_five_launches_or_in_200_us(job):
     assert 500 <= count <= 530 + seconds / 0.0002
 
 
+def test_a_host_that_was_far_ahead_gets_as_many_just_after_a_sync(job):
+    step = """
+    cu.launch(cu.kernel("holds_queue"))
+    [launch() for launch in launches]
+    time.sleep(0.2)
+    [launch() for launch in launches]
+    cu.cuCtxSynchronize()
+    """
+    assert marks_of(job, step + LOOP.replace("2000", "100"))[0] == 205
+
+
 @pytest.mark.parametrize(
     ("variables", "count"),
     [

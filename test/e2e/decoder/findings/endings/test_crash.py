@@ -3,7 +3,7 @@
 import textwrap
 
 import pytest
-from composer import MS, SYNC, Composer
+from composer import COST, MS, SYNC, Composer
 from support import findings_of, kernalin, report_on, status_of, warnings_of
 
 LOSS = "_ZN2at6native38nll_loss_forward_reduce_cuda_kernel_2dEv"
@@ -96,6 +96,18 @@ def test_an_error_that_is_not_sticky_is_no_crash_and_does_not_clear_the_gpu(tmp_
     assert status_of(report, "crash") == "clean"
     assert "train.py:50 failed with CUDA error 701, too many resources" in report["verdict"]
     assert "no part" not in report["verdict"]
+
+
+def test_no_launch_is_blamed_where_the_budget_skipped_some(tmp_path):
+    job = Composer(None)
+    job.launch(10, name="innocent")
+    job.record(COST, 2, [0] * 7)
+    job.spend(MS)
+    job.record(COST, 2, [0, 0, 0, 0, 0, 500, 0])
+    job.call(SYNC, 1, [0, 0], 50, MS, result=700)
+    (crash,) = warnings_of(report_on(job.write(tmp_path / "job", status=1)))
+    assert (crash["site"], crash["lines"]) == (None, [])
+    assert "without KERNALIN_BUDGET" in crash["advice"]
 
 
 @pytest.mark.parametrize("staging", ["auto", "memory"])

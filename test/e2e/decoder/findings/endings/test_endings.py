@@ -119,11 +119,12 @@ def in_cgroup(job, version, share, ending="time.sleep(0.6); cu.die()", status=-9
     """The limit of 1 GiB is on the parent of the job's cgroup. Page cache fills the rest."""
     line, root, limit, none, anonymous, shared = CGROUPS[version]
     half = int(share * GIB / 2)
+    used = f"{anonymous} {half}\n{shared} {half}"
     files = {
         "proc/self/cgroup": line,
         f"{root}/job/step/{limit}": none,
         f"{root}/job/{limit}": GIB,
-        f"{root}/job/memory.stat": f"file {GIB}\nin{anonymous} 1\n{anonymous} {half}\n{shared} {half}",
+        f"{root}/job/memory.stat": f"file {GIB}\nin{anonymous} 1\n{used}",
     }
     for name, text in files.items():
         (job.folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -166,6 +167,11 @@ def test_a_gpu_that_fell_off_the_bus_is_blamed_and_its_kernel_is_not(job):
 def test_an_xid_that_the_job_outlives(job, xid, severities):
     job.python(WORKS.format(SAMPLED), STANDIN_XID=xid)
     assert [f["severity"] for f in findings_of(job.report(), "gpu-error")] == severities
+
+
+def test_a_gate_on_a_rule_that_could_not_be_checked_does_not_pass():
+    done = kernalin("report", "--fail-on", "hang", TRACES / "gpt2_train.kernalin", status=2)
+    assert "needs several ranks" in done.stderr
 
 
 def test_no_recorded_job_that_ended_badly_is_all_clear():
