@@ -115,11 +115,16 @@ def measure(name, workers, folder, options):
     count = max(1, round(BLOCK_MS / step_ms))
     baseline_kib = plain.ask("resident_kib")
     rows = {"step": f"{step_ms:.1f} ms", "target": f"{TARGETS[name]}%"}
-    rounds, added_mib = [], []
+    rounds, baseline_rounds, added_mib = [], [], []
     for _ in range(4):
-        rounds += recorded.ask("recorder_rounds", options.seconds * PATIENCE.get(name, 1) / 4)
+        seconds = options.seconds * PATIENCE.get(name, 1) / 4
+        rounds += recorded.ask("recorder_rounds", seconds)
+        if "baseline" in workers:
+            baseline_rounds += workers["baseline"].ask("recorder_rounds", seconds)
         added_mib.append(round((recorded.ask("resident_kib") - baseline_kib) / 1024, 1))
     rows["Kernalin"] = show(rounds)
+    if baseline_rounds:
+        rows["the baseline build"] = show(baseline_rounds)
     rows["added MiB, each quarter"] = added_mib
     for row, marks in {"of that, marks": SPARSE_MARKS, "marking every launch": ALL_MARKS}.items():
         rows[row] = show(recorded.ask("mark_rounds", marks, options.seconds / 2))
@@ -148,7 +153,7 @@ def decode_whole(traces, evidence):
     return figures | {"its own cost, by part": parts}
 
 
-def start_workers(name, folder, nsys, with_peers):
+def start_workers(name, folder, nsys, with_peers, baseline):
     workers = {
         "plain": Worker(name, folder / "plain"),
         "recorded": Worker(name, folder / "recorded", environment=recording(folder / "traces")),
@@ -156,6 +161,9 @@ def start_workers(name, folder, nsys, with_peers):
     for role, budget in BUDGETS.items() if name == "tiny_ops" else ():
         budgeted = recording(folder / f"traces-{budget}", KERNALIN_BUDGET=f"{budget:f}")
         workers[role] = Worker(name, folder / role, environment=budgeted)
+    if baseline:
+        other = recording(folder / "traces-baseline", LD_PRELOAD=str(baseline.resolve()))
+        workers["baseline"] = Worker(name, folder / "baseline", environment=other)
     if with_peers:
         traced = recording(folder / "timelines", KERNALIN_MODE="timeline")
         workers["timeline"] = Worker(name, folder / "timeline", environment=traced)
@@ -183,6 +191,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=15, help="of paired rounds a workload")
     parser.add_argument("--nsys", default=os.environ.get("NSYS") or shutil.which("nsys"))
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--baseline", type=Path, help="another libkernalin.so, to time in turn")
     options = parser.parse_args()
     nsys = None if options.no_peers else options.nsys
     if shutil.which("nvidia-smi"):
@@ -193,7 +202,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         teams = {
-            name: start_workers(name, folder / name, nsys, not options.no_peers)
+            name: start_workers(name, folder / name, nsys, not options.no_peers, options.baseline)
             for name in options.workloads
         }
         for worker in (worker for team in teams.values() for worker in team.values()):

@@ -6,6 +6,7 @@ PyTorch's list. What remains while off is a jump and a test on each hooked call.
 """
 
 import ctypes
+import functools
 import itertools
 import struct
 import subprocess
@@ -62,7 +63,10 @@ class Switch:
         self.state = ctypes.c_int.from_address(address_of("libkernalin.so", "kl_session_state"))
         self.list_end = ctypes.c_uint64.from_address(find_tracker_list())
         self.attached_end = self.list_end.value
-        self.marks = ctypes.c_int.from_address(address_of("libkernalin.so", "marking"))
+
+    @functools.cached_property
+    def marks(self):
+        return ctypes.c_int.from_address(address_of("libkernalin.so", "marking"))
 
     def set(self, on):
         self.state.value = RECORDING if on else OVER

@@ -24,6 +24,20 @@ static const char *usual_cause(struct kl_arena *arena, const struct kl_summary *
                      framework_of(process), where);
 }
 
+/* Kernels that assert are often neighbours, and then only stderr tells them apart. */
+static const char *rival_causes(struct kl_arena *arena, const struct kl_summary *process)
+{
+    const struct kl_suspects *suspects = process->end.crash_suspects;
+    const struct kl_suspect *second = &suspects->item[1];
+    if (process->end.crash.result != KL_ERROR_ASSERT || suspects->leaders < 2 || !second->asserts)
+        return usual_cause(arena, process);
+    return kl_format(
+        arena, "The job's stderr names the kernel. %s. Or, for the second: %s",
+        usual_cause(arena, process),
+        kl_fix_of(arena, second->asserts, KL_ASSERTING_KERNEL, framework_of(process),
+                  second->site.place.line ? kl_site_text(arena, &second->site) : NULL));
+}
+
 /* An error from outside the job's kernels has no suspects. */
 static const char *culprit_text(struct kl_arena *arena, const struct kl_end_summary *end)
 {
@@ -65,7 +79,7 @@ static bool check_process(const struct kl_ranks *job, size_t index)
                   end->survived_crash ? "Recovered from a crash" : "Crash", end->crash.device,
                   kl_after_step(arena, suspects->count ? suspects->item->step : end->crash.step),
                   error->text, culprit_text(arena, end));
-    finding->advice = kl_format(arena, "%s.%s", usual_cause(arena, process),
+    finding->advice = kl_format(arena, "%s.%s", rival_causes(arena, process),
                                 kl_narrowing_text(process, suspects));
     finding->first_action = error->first_action;
     kl_add_number(&finding->metrics, "error", end->crash.result);

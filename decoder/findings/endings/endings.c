@@ -112,9 +112,9 @@ const char *kl_narrowing_text(const struct kl_summary *process, const struct kl_
     const char *marks = process->fact[KL_FACT_PROGRESS_MARKS];
     if (!suspects->count && process->run.counts.shed_launches)
         return " To name the launch, record again without KERNALIN_BUDGET.";
-    if (suspects->distinct > 1 && !(marks && strcmp(marks, "all") == 0))
-        return " To name the exact launch, record again with KERNALIN_PROGRESS_MARKS=all.";
-    return suspects->count && suspects->item->is_graph
-               ? " To name the kernel, run that part without the graph."
+    if (suspects->leaders == 1 && suspects->item->is_graph)
+        return " To name the kernel, run that part without the graph.";
+    return suspects->distinct > 1 && !(marks && strcmp(marks, "all") == 0)
+               ? " To name the exact launch, record again with KERNALIN_PROGRESS_MARKS=all."
                : "";
 }

@@ -83,6 +83,12 @@ def test_suspects_are_ranked_by_the_error(tmp_path, error, line, words):
     assert "train.py:50" not in report["verdict"]
 
 
+def test_two_kernels_that_assert_each_get_their_usual_cause(tmp_path):
+    report = crashed(tmp_path, 710, "_ZN2at6native25_assert_async_cuda_kernelEv", LOSS)
+    assert all(words in report["findings"][0]["advice"] for words in ("stderr", "label", "NaN"))
+    assert all(f"train.py:{line}" in report["verdict"] for line in (10, 11))
+
+
 @pytest.mark.parametrize("error", [226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911])
 def test_each_sticky_error_has_its_words(tmp_path, error):
     (crash,) = warnings_of(crashed(tmp_path, error, "mine"))
