@@ -155,3 +155,13 @@ def test_a_snapshot_has_a_page(show, tmp_path):
         "leak.py:"
         in show(tmp_path / "s.pickle").get_by_label("Lines that hold the blocks").inner_text()
     )
+
+
+@pytest.mark.parametrize(
+    "name", ["endings/crash", "endings/size", "launch_overhead_killed.kernalin.gz"]
+)
+def test_the_page_opens_with_how_the_job_ended(show, name):
+    report, page = report_on(TRACES / name), show(TRACES / name)
+    assert report["ending"]["title"] in page.inner_text("h1")
+    for line in report["ending"]["lines"]:
+        assert f"nccl_ranks.py:{line['site']['line']}" in page.inner_text("#findings")
