@@ -7,7 +7,7 @@ from pathlib import Path
 sys.path += [
     str(Path(__file__).parents[1] / folder) for folder in (".", "e2e/decoder/findings/kernels")
 ]
-from composer import MS, Composer
+from composer import MS, NCCL_CALL, PROGRESS, SYNC, Composer
 from support import MIB, ROOT, kernalin
 from test_kernel_rules import ARRAYS, CONFLICTS, STREAMS, count, describe_gpu
 
@@ -37,6 +37,22 @@ def composed(evidence):
     return job
 
 
+def ended(is_stuck):
+    """With collectives, progress marks, an Xid error and a keyframe's incidents."""
+    job = composed("timed")
+    job.record(NCCL_CALL, 0, [0, 0xABC1, 1, 1000, 7, 0, 0, 2], 20)
+    job.launch(20, name="ncclDevKernel_AllReduce")
+    job.launch(21, name="nll_loss_forward")
+    job.record(PROGRESS, 1, [0, job.now - MS, job.now, 0])
+    job.record(NCCL_CALL + 1, 0, [0, 79 if is_stuck else 31])
+    job.record(NCCL_CALL + 2, 6, [1, 5, MIB, 0, MIB, MIB], 6)
+    if is_stuck:
+        job.block(22)
+    else:
+        job.call(SYNC, 1, [0, 0], 22, MS, result=710)
+    return job
+
+
 def main(folder):
     ring, pickle, profile = (folder / kind for kind in ("ring", "pickle", "profile"))
     for path in (ring, pickle, profile):
@@ -44,6 +60,8 @@ def main(folder):
     composed("profile").write(profile / "composed")
     for evidence in ("timed", "timeline"):
         composed(evidence).write(ring / evidence)
+    for is_stuck in (False, True):
+        ended(is_stuck).write(ring / f"ended-{is_stuck}", quiet=9000 * MS)
     for name in RECORDED:
         shutil.copy(ROOT / f"samples/traces/{name}.kernalin", ring)
     for name in ("timed", "oom.kernalin", "pending_frees.kernalin"):

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/ranks/slow_reason.h"
 #include "decoder/findings/wording.h"
 
 /* Of a step. Ranks of a healthy job arrive at a collective a few percent apart. */
@@ -18,16 +18,8 @@ enum {
     MOST_SLOW_PART = 4, /* more than one rank in this many is a design, and no accident */
 };
 
-/* Per step, or NAN. */
-struct figures {
-    double step_ns;
-    double wait_ns;
-    double category_ns[KL_TIME_CATEGORIES];
-    double launches;
-};
-
 enum {
-    FIGURES = sizeof(struct figures) / sizeof(double)
+    FIGURES = sizeof(struct kl_step_figures) / sizeof(double)
 };
 
 /* Only CUPTI sees the kernels within a graph. */
@@ -36,7 +28,7 @@ static bool hides_waits(const struct kl_summary *process)
     return process->as_rank.hides_collectives && !process->run.counts.activities;
 }
 
-static struct figures figures_of(const struct kl_summary *process)
+static struct kl_step_figures figures_of(const struct kl_summary *process)
 {
     const struct kl_device_summary *device = kl_main_device(process);
     const struct kl_time_summary *time = device ? device->time : NULL;
@@ -45,8 +37,8 @@ static struct figures figures_of(const struct kl_summary *process)
     bool has_categories =
         has_steps && time && time->basis >= KL_BASIS_COUNTERS && time->pace.stepped;
     double scale = has_categories ? time->pace.ns / time->total_ns : NAN;
-    struct figures figures = {has_steps ? process->steps.median_ns : NAN,
-                              .launches = has_categories ? time->launches * scale : NAN};
+    struct kl_step_figures figures = {has_steps ? process->steps.median_ns : NAN,
+                                      .launches = has_categories ? time->launches * scale : NAN};
     for (unsigned category = 0; category < KL_TIME_CATEGORIES; category++)
         figures.category_ns[category] = has_categories ? time->category_ns[category] * scale : NAN;
     figures.wait_ns =
@@ -60,7 +52,7 @@ static struct figures figures_of(const struct kl_summary *process)
     return figures;
 }
 
-static double figure_at(const struct figures *figures, size_t index)
+static double figure_at(const struct kl_step_figures *figures, size_t index)
 {
     double values[FIGURES];
     memcpy(values, figures, sizeof values);
@@ -68,7 +60,8 @@ static double figure_at(const struct figures *figures, size_t index)
 }
 
 /* Of two ranks, the usual one is the other. */
-static struct figures usual_of(const struct figures *all, size_t count, size_t left_out)
+static struct kl_step_figures usual_of(const struct kl_step_figures *all, size_t count,
+                                       size_t left_out)
 {
     double medians[FIGURES];
     double *values = kl_new(count, sizeof *values);
@@ -81,12 +74,13 @@ static struct figures usual_of(const struct figures *all, size_t count, size_t l
         medians[figure] = kl_median(values, known);
     }
     free(values);
-    struct figures usual;
+    struct kl_step_figures usual;
     memcpy(&usual, medians, sizeof usual);
     return usual;
 }
 
-static double deviation_of(const struct figures *all, size_t count, size_t figure, double median)
+static double deviation_of(const struct kl_step_figures *all, size_t count, size_t figure,
+                           double median)
 {
     double *values = kl_new(count, sizeof *values);
     size_t known = 0;
@@ -99,27 +93,20 @@ static double deviation_of(const struct figures *all, size_t count, size_t figur
     return deviation;
 }
 
-struct comparison {
-    bool by_waits;
-    struct figures usual;
-    struct kl_process_set slow;
-    const struct figures *slowest;
-    double excess_ns;
-};
-
-static double excess_of(const struct comparison *comparison, const struct figures *own)
+static double excess_of(const struct kl_rank_comparison *comparison,
+                        const struct kl_step_figures *own)
 {
     return comparison->by_waits ? comparison->usual.wait_ns - own->wait_ns
                                 : own->step_ns - comparison->usual.step_ns;
 }
 
-static struct comparison compare(const struct kl_ranks *ranks, const struct figures *all,
-                                 bool by_waits)
+static struct kl_rank_comparison compare(const struct kl_ranks *ranks,
+                                         const struct kl_step_figures *all, bool by_waits)
 {
     size_t count = ranks->members.count;
     size_t slowest = 0;
-    struct comparison found = {by_waits,
-                               .slow = kl_new_process_set(ranks->arena, ranks->processes)};
+    struct kl_rank_comparison found = {by_waits,
+                                       .slow = kl_new_process_set(ranks->arena, ranks->processes)};
     for (size_t index = 1; index < count; index++) {
         if (excess_of(&found, &all[index]) > excess_of(&found, &all[slowest]) ||
             isnan(excess_of(&found, &all[slowest])))
@@ -128,7 +115,7 @@ static struct comparison compare(const struct kl_ranks *ranks, const struct figu
     found.usual = usual_of(all, count, slowest);
     found.slowest = &all[slowest];
     found.excess_ns = excess_of(&found, found.slowest);
-    const struct figures *usual = &found.usual;
+    const struct kl_step_figures *usual = &found.usual;
     double bar_ns =
         by_waits ? fmax(LEAST_WAIT_SHARE * usual->step_ns, (1 - MOST_OWN_WAIT) * usual->wait_ns)
                  : fmax((LEAST_SLOW_FACTOR - 1) * usual->step_ns,
@@ -145,165 +132,12 @@ static struct comparison compare(const struct kl_ranks *ranks, const struct figu
     return found;
 }
 
-/* KL_TIME_CATEGORIES if the categories are unknown, or none accounts for much of it. */
-static enum kl_time_category grown_category(const struct comparison *found)
-{
-    enum kl_time_category grown = KL_TIME_CATEGORIES;
-    double most_ns = found->excess_ns / 4;
-    for (unsigned category = 0; category < KL_IDLE_PEERS; category++) {
-        double more_ns = found->slowest->category_ns[category] - found->usual.category_ns[category];
-        if (category != KL_BUSY_COMMUNICATION && more_ns > most_ns) {
-            most_ns = more_ns;
-            grown = category;
-        }
-    }
-    return grown;
-}
-
-/* The rank's own warning about that category. It becomes this one's reason, and no second warning.
- */
-static struct kl_finding *own_finding(const struct kl_ranks *ranks, size_t process,
-                                      enum kl_time_category category)
-{
-    static const char *const rules[KL_TIME_CATEGORIES + 1] = {
-        [KL_BUSY_COPIES] = "pageable-copy",
-        [KL_IDLE_LAUNCHES] = "launch-overhead",
-        [KL_IDLE_SYNCS] = "host-sync",
-        [KL_IDLE_ALLOCATOR] = "allocation-churn",
-        [KL_IDLE_NO_CALLS] = "host-starvation"};
-    for (size_t index = 0; index < ranks->findings->count && rules[category]; index++) {
-        struct kl_finding *finding = &ranks->findings->item[index];
-        if (finding->process == process && strcmp(finding->rule, rules[category]) == 0)
-            return finding;
-    }
-    return NULL;
-}
-
-struct reason {
-    const char *cause;
-    const char *why;
-    const char *advice;
-    struct kl_site site;
-    bool states_gain; /* the advice does */
-};
-
-static struct reason compute_reason(struct kl_arena *arena, const struct comparison *found,
-                                    const struct kl_time_summary *time)
-{
-    if (time->throttle_cause)
-        return (struct reason){
-            "throttling",
-            kl_format(arena, "its GPU's clocks are throttled by %s", time->throttle_cause),
-            .advice = "Have its GPU's cooling and power checked, or leave that host out."};
-    if (time->neighbour_share > 0)
-        return (struct reason){"neighbour", "another process uses its GPU",
-                               .advice = "Give it a GPU of its own."};
-    if (found->slowest->launches > 1.1 * found->usual.launches)
-        return (struct reason){"more-work",
-                               kl_format(arena,
-                                         "it launches %s kernels per step, against the others' %s",
-                                         kl_number(found->slowest->launches).text,
-                                         kl_number(found->usual.launches).text),
-                               .advice = "Split that work across ranks, or do it less often."};
-    return (struct reason){
-        "slower-kernels", "its kernels take longer",
-        .advice = "Balance the batch sizes across ranks; if they are equal, try another GPU.",
-        .site = time->lines.item[0].site};
-}
-
-static double pause_at(const struct kl_summary *process, uint64_t line)
-{
-    for (size_t index = 0; index < process->as_rank.pause_count; index++) {
-        if (process->as_rank.pause[index].site.key == line)
-            return process->as_rank.pause[index].ns_per_step;
-    }
-    return 0;
-}
-
-/* The line before which a rank pauses most, over what the median rank does there. */
-static struct kl_pause_line extra_pause(const struct kl_ranks *ranks, size_t process)
-{
-    const struct kl_rank_summary *own = &ranks->processes->item[process].as_rank;
-    struct kl_pause_line longest = {0};
-    double *others = kl_new(ranks->members.count, sizeof *others);
-    for (const struct kl_pause_line *pause = own->pause; pause < own->pause + own->pause_count;
-         pause++) {
-        size_t count = 0;
-        for (size_t index = 0; index < ranks->members.count; index++) {
-            others[count] = pause_at(kl_member(ranks, index), pause->site.key);
-            count += ranks->members.item[index] != process;
-        }
-        double extra_ns = pause->ns_per_step - kl_median(others, count);
-        if (extra_ns > longest.ns_per_step)
-            longest = (struct kl_pause_line){pause->site, extra_ns};
-    }
-    free(others);
-    return longest;
-}
-
-static struct reason pause_reason(struct kl_arena *arena, struct kl_pause_line pause)
-{
-    const char *where = kl_site_text(arena, &pause.site);
-    return (struct reason){
-        "host-pause",
-        kl_format(arena, "its CPU spends %s more per step with no CUDA call, just before %s",
-                  kl_time(pause.ns_per_step).text, where),
-        kl_format(arena, "Speed up what its CPU does before %s, or move that out of the step.",
-                  where),
-        .site = pause.site};
-}
-
-/* Ranks on one GPU take turns, so the lengths of their kernels say nothing about them. */
-static bool shares_gpu(const struct kl_ranks *ranks, size_t process)
-{
-    const struct kl_device_summary *own = kl_main_device(&ranks->processes->item[process]);
-    for (size_t index = 0; own && own->uuid && *own->uuid && index < ranks->members.count;
-         index++) {
-        const struct kl_device_summary *other = kl_main_device(kl_member(ranks, index));
-        if (other && other != own && other->uuid && strcmp(other->uuid, own->uuid) == 0)
-            return true;
-    }
-    return false;
-}
-
-static struct reason reason_for(const struct kl_ranks *ranks, const struct comparison *found)
-{
-    struct kl_arena *arena = ranks->arena;
-    size_t process = found->slow.item[0];
-    enum kl_time_category category = grown_category(found);
-    struct kl_finding *own = own_finding(ranks, process, category);
-    struct kl_pause_line pause = extra_pause(ranks, process);
-    bool kernels_tell = category == KL_BUSY_COMPUTE && !shares_gpu(ranks, process);
-    if (!own && !kernels_tell && pause.ns_per_step >= found->excess_ns / 2)
-        return pause_reason(arena, pause);
-    if (kernels_tell)
-        return compute_reason(arena, found, kl_main_device(&ranks->processes->item[process])->time);
-    if (category == KL_TIME_CATEGORIES || category == KL_BUSY_COMPUTE)
-        return (struct reason){
-            "unknown", NULL,
-            .advice = "Compare it with another rank: `kernalin diff` takes two ranks' files."};
-    const char *why = kl_format(
-        arena, "it spends %s more in \"%s\"",
-        kl_time(found->slowest->category_ns[category] - found->usual.category_ns[category]).text,
-        kl_category_labels[category]);
-    if (!own)
-        return (struct reason){"host", why, .advice = "Look at what else runs on its host's CPUs."};
-    for (size_t index = 0; index < found->slow.count; index++) {
-        struct kl_finding *same = own_finding(ranks, found->slow.item[index], category);
-        if (same)
-            same->severity = KL_INFO;
-    }
-    return (struct reason){own->rule,
-                           kl_format(arena, "%s, at %s", why, kl_site_text(arena, &own->site)),
-                           own->advice, own->site, .states_gain = true};
-}
-
-static void fill_table(const struct kl_ranks *ranks, const struct comparison *found,
+static void fill_table(const struct kl_ranks *ranks, const struct kl_rank_comparison *found,
                        const char *who, struct kl_evidence_table *out)
 {
     struct kl_arena *arena = ranks->arena;
     bool takes_turns = found->usual.category_ns[KL_BUSY_COMMUNICATION] > 0 &&
-                       shares_gpu(ranks, found->slow.item[0]);
+                       kl_shares_gpu(ranks, found->slow.item[0]);
     out->caption = kl_format(arena, "A step of %s, beside the median rank's", who);
     if (takes_turns)
         kl_add_row(out, "The ranks share a GPU, so their GPU times cannot be compared.", "", NULL);
@@ -322,10 +156,10 @@ static void fill_table(const struct kl_ranks *ranks, const struct comparison *fo
     }
 }
 
-static void report(const struct kl_ranks *ranks, const struct comparison *found)
+static void report(const struct kl_ranks *ranks, const struct kl_rank_comparison *found)
 {
     struct kl_arena *arena = ranks->arena;
-    struct reason reason = reason_for(ranks, found);
+    struct kl_slow_reason reason = kl_slow_reason_of(ranks, found);
     const char *who = kl_process_set_text(ranks->arena, ranks->processes, found->slow, false);
     const char *first = kl_process_set_text(ranks->arena, ranks->processes,
                                             (struct kl_process_set){found->slow.item, 1}, false);
@@ -362,12 +196,14 @@ static void report(const struct kl_ranks *ranks, const struct comparison *found)
 
 /* On a shared GPU a rank's time in NCCL depends on whose turn it is. Only its CPU can show it up.
  */
-static struct comparison compare_pauses(const struct kl_ranks *ranks, const struct figures *all)
+static struct kl_rank_comparison compare_pauses(const struct kl_ranks *ranks,
+                                                const struct kl_step_figures *all)
 {
     size_t count = ranks->members.count;
-    struct comparison found = {true, .slow = kl_new_process_set(ranks->arena, ranks->processes)};
+    struct kl_rank_comparison found = {true,
+                                       .slow = kl_new_process_set(ranks->arena, ranks->processes)};
     for (size_t index = 0; index < count; index++) {
-        double extra_ns = extra_pause(ranks, ranks->members.item[index]).ns_per_step;
+        double extra_ns = kl_extra_pause(ranks, ranks->members.item[index]).ns_per_step;
         if (!(extra_ns >= LEAST_WAIT_SHARE * all[index].step_ns) || extra_ns <= found.excess_ns)
             continue;
         found.slow.item[0] = ranks->members.item[index];
@@ -379,15 +215,16 @@ static struct comparison compare_pauses(const struct kl_ranks *ranks, const stru
     return found;
 }
 
-static bool take_turns_in_nccl(const struct kl_ranks *ranks, const struct figures *all)
+static bool take_turns_in_nccl(const struct kl_ranks *ranks, const struct kl_step_figures *all)
 {
-    return all->category_ns[KL_BUSY_COMMUNICATION] > 0 && shares_gpu(ranks, ranks->members.item[0]);
+    return all->category_ns[KL_BUSY_COMMUNICATION] > 0 &&
+           kl_shares_gpu(ranks, ranks->members.item[0]);
 }
 
 struct kl_check kl_check_straggler(const struct kl_ranks *ranks)
 {
     size_t count = ranks->members.count;
-    struct figures *all = kl_arena_new(ranks->arena, count * sizeof *all);
+    struct kl_step_figures *all = kl_arena_new(ranks->arena, count * sizeof *all);
     size_t with_waits = 0;
     bool any_hides_waits = false;
     for (size_t index = 0; index < count; index++) {
@@ -395,7 +232,7 @@ struct kl_check kl_check_straggler(const struct kl_ranks *ranks)
         with_waits += !isnan(all[index].wait_ns);
         any_hides_waits |= hides_waits(kl_member(ranks, index));
     }
-    struct comparison found =
+    struct kl_rank_comparison found =
         take_turns_in_nccl(ranks, all) ? compare_pauses(ranks, all) : compare(ranks, all, true);
     if (!found.slow.count)
         found = compare(ranks, all, false);
