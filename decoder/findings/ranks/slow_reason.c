@@ -10,7 +10,7 @@ static enum kl_time_category grown_category(const struct kl_rank_comparison *fou
     enum kl_time_category grown = KL_TIME_CATEGORIES;
     double most_ns = found->excess_ns / 4;
     for (unsigned category = 0; category < KL_IDLE_PEERS; category++) {
-        double more_ns = found->slowest->category_ns[category] - found->usual.category_ns[category];
+        double more_ns = found->slowest.category_ns[category] - found->usual.category_ns[category];
         if (category != KL_BUSY_COMMUNICATION && more_ns > most_ns) {
             most_ns = more_ns;
             grown = category;
@@ -50,11 +50,11 @@ static struct kl_slow_reason compute_reason(struct kl_arena *arena,
     if (time->neighbour_share > 0)
         return (struct kl_slow_reason){"neighbour", "another process uses its GPU",
                                        .advice = "Give it a GPU of its own."};
-    if (found->slowest->launches > 1.1 * found->usual.launches)
+    if (found->slowest.launches > 1.1 * found->usual.launches)
         return (struct kl_slow_reason){
             "more-work",
             kl_format(arena, "it launches %s kernels per step, against the others' %s",
-                      kl_number(found->slowest->launches).text,
+                      kl_number(found->slowest.launches).text,
                       kl_number(found->usual.launches).text),
             .advice = "Split that work across ranks, or do it less often."};
     return (struct kl_slow_reason){
@@ -135,7 +135,7 @@ struct kl_slow_reason kl_slow_reason_of(const struct kl_ranks *ranks,
             .advice = "Compare it with another rank: `kernalin diff` takes two ranks' files."};
     const char *why = kl_format(
         arena, "it spends %s more in \"%s\"",
-        kl_time(found->slowest->category_ns[category] - found->usual.category_ns[category]).text,
+        kl_time(found->slowest.category_ns[category] - found->usual.category_ns[category]).text,
         kl_category_labels[category]);
     if (!own)
         return (struct kl_slow_reason){"host", why,

@@ -16,7 +16,7 @@ struct kl_rank_comparison {
     bool by_waits;
     struct kl_step_figures usual;
     struct kl_process_set slow;
-    const struct kl_step_figures *slowest;
+    struct kl_step_figures slowest;
     double excess_ns;
 };
 

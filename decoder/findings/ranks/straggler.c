@@ -113,8 +113,8 @@ static struct kl_rank_comparison compare(const struct kl_ranks *ranks,
             slowest = index;
     }
     found.usual = usual_of(all, count, slowest);
-    found.slowest = &all[slowest];
-    found.excess_ns = excess_of(&found, found.slowest);
+    found.slowest = all[slowest];
+    found.excess_ns = excess_of(&found, &found.slowest);
     const struct kl_step_figures *usual = &found.usual;
     double bar_ns =
         by_waits ? fmax(LEAST_WAIT_SHARE * usual->step_ns, (1 - MOST_OWN_WAIT) * usual->wait_ns)
@@ -143,8 +143,8 @@ static void fill_table(const struct kl_ranks *ranks, const struct kl_rank_compar
         kl_add_row(out, "The ranks share a GPU, so their GPU times cannot be compared.", "", NULL);
     for (unsigned category = takes_turns ? KL_TIME_CATEGORIES : 0; category <= KL_TIME_CATEGORIES;
          category++) {
-        double own_ns = category < KL_TIME_CATEGORIES ? found->slowest->category_ns[category]
-                                                      : found->slowest->step_ns;
+        double own_ns = category < KL_TIME_CATEGORIES ? found->slowest.category_ns[category]
+                                                      : found->slowest.step_ns;
         double usual_ns = category < KL_TIME_CATEGORIES ? found->usual.category_ns[category]
                                                         : found->usual.step_ns;
         if (category == KL_TIME_CATEGORIES || fabs(own_ns - usual_ns) >= found->excess_ns / 10)
@@ -164,7 +164,7 @@ static void report(const struct kl_ranks *ranks, const struct kl_rank_comparison
     const char *first = kl_process_set_text(ranks->arena, ranks->processes,
                                             (struct kl_process_set){found->slow.item, 1}, false);
     struct kl_finding *finding = kl_add_rank_finding(ranks, KL_WARNING, found->slow, reason.cause);
-    double step_ns = fmax(found->slowest->step_ns, found->excess_ns);
+    double step_ns = fmax(found->slowest.step_ns, found->excess_ns);
     const char *what = found->by_waits
                            ? kl_format(arena, "the others wait %s of each %s step for %s",
                                        kl_time(found->excess_ns).text, kl_time(step_ns).text, who)
@@ -187,15 +187,14 @@ static void report(const struct kl_ranks *ranks, const struct kl_rank_comparison
         finding->wont_help = "a faster network: most of that time is waiting, not moving data.";
     kl_add_number(&finding->metrics, "gain_share", finding->gain_share);
     kl_add_number(&finding->metrics, "gain_ms_per_step", found->excess_ns / KL_MS);
-    kl_add_number(&finding->metrics, "step_ns", round(found->slowest->step_ns));
+    kl_add_number(&finding->metrics, "step_ns", round(found->slowest.step_ns));
     kl_add_number(&finding->metrics, "usual_step_ns", round(found->usual.step_ns));
-    kl_add_number(&finding->metrics, "wait_ns", round(found->slowest->wait_ns));
+    kl_add_number(&finding->metrics, "wait_ns", round(found->slowest.wait_ns));
     kl_add_number(&finding->metrics, "usual_wait_ns", round(found->usual.wait_ns));
     fill_table(ranks, found, first, &finding->table);
 }
 
-/* On a shared GPU a rank's time in NCCL depends on whose turn it is. Only its CPU can show it up.
- */
+/* On a shared GPU a rank's time in NCCL depends on whose turn it is, so only its CPU tells. */
 static struct kl_rank_comparison compare_pauses(const struct kl_ranks *ranks,
                                                 const struct kl_step_figures *all)
 {
@@ -208,7 +207,7 @@ static struct kl_rank_comparison compare_pauses(const struct kl_ranks *ranks,
             continue;
         found.slow.item[0] = ranks->members.item[index];
         found.slow.count = 1;
-        found.slowest = &all[index];
+        found.slowest = all[index];
         found.usual = usual_of(all, count, index);
         found.excess_ns = extra_ns;
     }
