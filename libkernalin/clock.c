@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "libkernalin/format/process.h"
+#include "libkernalin/format/setting.h"
 #include "libkernalin/host.h"
 
 #define CPUID_POWER_LEAF 0x80000007U
@@ -30,8 +31,7 @@ static bool tsc_is_fit(void)
 
 static void choose_clock(void)
 {
-    const char *wanted = getenv("KERNALIN_CLOCK");
-    kl_clock_uses_tsc = !(wanted && strcmp(wanted, "monotonic") == 0) && tsc_is_fit();
+    kl_clock_uses_tsc = !kl_setting_is(getenv("KERNALIN_CLOCK"), "monotonic") && tsc_is_fit();
     kl_clock_start = kl_clock_anchor();
 }
 

@@ -8,7 +8,7 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/format/file.h"
-#include "libkernalin/format/size.h"
+#include "libkernalin/format/setting.h"
 #include "libkernalin/host.h"
 
 #define WHOLE_PERCENT 100.0
@@ -24,16 +24,16 @@ void kl_config_note_start_folder(void)
 static const char *setting(const char *name)
 {
     const char *value = secure_getenv(name);
-    return value && *value ? value : NULL;
+    return kl_setting_is(value, "") ? NULL : value;
 }
 
 /* Whether a setting with two values has the one that is not the default. */
 static bool is_switched(const char *name, const char *usual, const char *other)
 {
     const char *value = setting(name);
-    if (!value || strcmp(value, usual) == 0)
+    if (!value || kl_setting_is(value, usual))
         return false;
-    if (strcmp(value, other) == 0)
+    if (kl_setting_is(value, other))
         return true;
     kl_say("%s=%s is neither %s nor %s; using %s", name, value, usual, other, usual);
     return false;
@@ -44,7 +44,7 @@ static unsigned choice(const char *name, const char *const values[3])
 {
     const char *value = setting(name);
     for (unsigned index = 0; value && index < 3; index++) {
-        if (strcmp(value, values[index]) == 0)
+        if (kl_setting_is(value, values[index]))
             return index;
     }
     if (value)
@@ -57,17 +57,17 @@ static unsigned choice(const char *name, const char *const values[3])
 static double read_number(const char *name, double usual, double most)
 {
     const char *text = setting(name);
-    const char *at = text;
-    double number = 0;
     if (!text)
         return usual;
+    const char *at = kl_skip_padding(text);
+    double number = 0;
     for (; *at >= '0' && *at <= '9'; at++)
         number = 10 * number + (*at - '0');
     at += *at == '.';
     for (uint64_t part = 10; *at >= '0' && *at <= '9' && part < KL_SECOND; part *= 10)
         number += (double)(*at++ - '0') / (double)part;
     at += most == WHOLE_PERCENT && *at == '%';
-    if (!*at && number > 0 && number <= most)
+    if (!*kl_skip_padding(at) && number > 0 && number <= most)
         return number;
     kl_say("%s=%s is not a number above 0 and up to %.0f; ignoring it", name, text, most);
     return usual;
@@ -131,8 +131,8 @@ static bool fit_file_size_limit(uint64_t *cap_bytes)
 
 static bool read_folder(char *folder, size_t capacity)
 {
-    const char *given = setting("KERNALIN_DIR");
-    if (!given)
+    const char *given = secure_getenv("KERNALIN_DIR");
+    if (!given || !*given)
         given = KL_DEFAULT_DIR;
     kl_config_note_start_folder();
     int length = given[0] == '/' ? snprintf(folder, capacity, "%s", given)
@@ -148,7 +148,7 @@ bool kl_config_is_disabled(void)
     static const char *const false_values[] = {"0", "false", "no", "off"};
     const char *value = setting("KERNALIN_DISABLE");
     for (size_t index = 0; value && index < sizeof false_values / sizeof *false_values; index++)
-        value = strcasecmp(value, false_values[index]) == 0 ? NULL : value;
+        value = kl_setting_is(value, false_values[index]) ? NULL : value;
     return value != NULL;
 }
 

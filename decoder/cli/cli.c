@@ -9,7 +9,7 @@
 
 #include "decoder/render/safe_text.h"
 #include "libkernalin/format/record.h"
-#include "libkernalin/format/size.h"
+#include "libkernalin/format/setting.h"
 
 int kl_complain(const char *format, ...)
 {

@@ -11,7 +11,7 @@
 #include "decoder/findings/report/report.h"
 #include "decoder/render/text/terminal.h"
 #include "libkernalin/format/filesystem.h"
-#include "libkernalin/format/size.h"
+#include "libkernalin/format/setting.h"
 
 enum health {
     WORKS,
@@ -53,31 +53,32 @@ static void check_library(struct doctor *doctor)
 
 static bool is_set(const char *variable, const char *value)
 {
-    const char *given = getenv(variable);
-    return given && strcmp(given, value) == 0;
+    return kl_setting_is(getenv(variable), value);
 }
 
 static uint64_t check_settings(struct doctor *doctor)
 {
     const char *size = getenv("KERNALIN_RING_SIZE");
     const char *mode = getenv("KERNALIN_MODE");
-    bool is_timeline = is_set("KERNALIN_MODE", "timeline") || is_set("KERNALIN_MODE", "counters");
+    const char *cupti_mode = kl_setting_is(mode, "timeline")   ? "timeline"
+                             : kl_setting_is(mode, "counters") ? "counters"
+                                                               : NULL;
     uint64_t bytes = KL_DEFAULT_CAP_BYTES;
-    if (size && *size && (!kl_parse_size(size, &bytes) || bytes < KL_LEAST_CAP_BYTES))
+    if (!kl_setting_is(size, "") && (!kl_parse_size(size, &bytes) || bytes < KL_LEAST_CAP_BYTES))
         say(doctor, LIMITED, "Settings",
             kl_format(&doctor->arena, "KERNALIN_RING_SIZE=%s is not a size of 4M or more. Try 64M.",
                       size));
-    else if (mode && *mode && !is_set("KERNALIN_MODE", "flight") && !is_timeline)
+    else if (!kl_setting_is(mode, "") && !kl_setting_is(mode, "flight") && !cupti_mode)
         say(doctor, LIMITED, "Settings",
             kl_format(&doctor->arena,
                       "KERNALIN_MODE=%s is not flight, timeline or counters. Unset it.", mode));
-    else if (is_set("KERNALIN_TIMING", "off") && !is_timeline)
+    else if (is_set("KERNALIN_TIMING", "off") && !cupti_mode)
         say(doctor, LIMITED, "Settings",
             "KERNALIN_TIMING is off, so no kernel is timed. Unset it.");
     else
         say(doctor, WORKS, "Settings",
             kl_format(&doctor->arena, "%s mode, at most %s per process",
-                      is_timeline ? mode : "flight", kl_bytes(bytes).text));
+                      cupti_mode ? cupti_mode : "flight", kl_bytes(bytes).text));
     return bytes;
 }
 

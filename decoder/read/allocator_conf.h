@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 #include "decoder/base/memory.h"
-#include "libkernalin/format/size.h"
+#include "libkernalin/format/setting.h"
 
 /* A release of PyTorch as one number: 2.11 is 211. */
 enum {

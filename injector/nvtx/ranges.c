@@ -14,6 +14,7 @@
 
 #include "injector/export.h"
 #include "injector/nvtx/abi.h"
+#include "libkernalin/format/setting.h"
 #include "libkernalin/symbols.h"
 
 enum {
@@ -57,8 +58,7 @@ KL_EXPORT char *getenv(const char *name)
     if (value || strcmp(name, "NVTX_INJECTION64_PATH") != 0)
         return value;
     const char *setting = read_environment("KERNALIN_NVTX");
-    return (setting && strcmp(setting, "off") == 0) || kl_config_is_disabled() ? NULL
-                                                                               : (char *)own_path;
+    return kl_setting_is(setting, "off") || kl_config_is_disabled() ? NULL : (char *)own_path;
 }
 
 static int push_text(const char *text)

@@ -2,7 +2,7 @@
 
 #include "libkernalin/format/codec.h"
 #include "libkernalin/format/merge.h"
-#include "libkernalin/format/size.h"
+#include "libkernalin/format/setting.h"
 #include "test/unit/unit.h"
 
 static struct kl_record random_record(uint64_t *seed)

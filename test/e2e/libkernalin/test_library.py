@@ -6,7 +6,7 @@ import stat
 import subprocess
 
 import pytest
-from support import BUILD, DEPS, LIBRARY, ROOT, kernalin
+from support import BUILD, DECODER, DEPS, LIBRARY, ROOT, kernalin
 
 HEADERS = DEPS / "headers/cuda13"
 ONE_LAUNCH = (BUILD / "hosts/routes", "linked", "legacy")
@@ -160,6 +160,31 @@ def test_a_wrong_setting_costs_one_line(job, name, value, records):
     assert job.stderr.count("\n") == 1
     assert name in job.stderr
     assert bool(job.files) == records
+
+
+@pytest.mark.parametrize("typed", [str.upper, " {} ".format, '"{}"'.format, "{}\r".format])
+def test_settings_are_read_as_env_files_give_them(job, typed):
+    settings = {
+        "KERNALIN_DISABLE": "false",
+        "KERNALIN_MODE": "flight",
+        "KERNALIN_BUDGET": "50%",
+        "KERNALIN_RING_SIZE": "8m",
+        "KERNALIN_DIR_SIZE": "",
+        "KERNALIN_PROGRESS_MARKS": "off",
+        "KERNALIN_NVTX": "off",
+    }
+    source = """
+        import cu
+        cu.use_device()
+        cu.launch(cu.kernel())
+        print(cu.standin_write_count(), cu.ctypes.CDLL(None).getenv(b"NVTX_INJECTION64_PATH"))
+    """
+    variables = {name: typed(value) for name, value in settings.items()}
+    job.python(source, **variables)
+    assert (job.stdout, job.stderr) == ("0 0\n", "")
+    assert job.process()["tracing"]["budget_share"] == 0.5
+    job.run(DECODER, "doctor", preload=None, status=None, **variables)
+    assert "flight mode, at most 8.00 MiB per process" in job.stdout
 
 
 def test_a_file_size_limit_does_not_kill_the_host(job):

@@ -1,4 +1,4 @@
-#include "libkernalin/format/size.h"
+#include "libkernalin/format/setting.h"
 
 #include <string.h>
 
@@ -10,10 +10,24 @@ static bool is_digit(char letter)
 
 static bool take(const char **text, char lower_case)
 {
-    if ((**text | ' ') != lower_case)
+    bool is_upper_case = **text >= 'A' && **text <= 'Z';
+    if ((is_upper_case ? **text - 'A' + 'a' : **text) != lower_case)
         return false;
     ++*text;
     return true;
+}
+
+const char *kl_skip_padding(const char *text)
+{
+    return text + strspn(text, " \t\r\n\"'");
+}
+
+bool kl_setting_is(const char *text, const char *word)
+{
+    text = kl_skip_padding(text ? text : "");
+    while (*word && take(&text, *word))
+        word++;
+    return !*word && !*kl_skip_padding(text);
 }
 
 static double parse_unit(const char **text)
@@ -32,7 +46,7 @@ static double parse_unit(const char **text)
 
 bool kl_parse_size(const char *text, uint64_t *bytes)
 {
-    text += strspn(text, " \t");
+    text = kl_skip_padding(text);
     if (!is_digit(*text))
         return false;
     double value = 0;
@@ -47,7 +61,7 @@ bool kl_parse_size(const char *text, uint64_t *bytes)
     }
     text += strspn(text, " \t");
     value = value * parse_unit(&text) / divisor;
-    if (text[strspn(text, " \t\r\n")] || !(value < 0x1p62))
+    if (*kl_skip_padding(text) || !(value < 0x1p62))
         return false;
     *bytes = (uint64_t)value;
     return true;
