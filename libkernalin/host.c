@@ -110,6 +110,12 @@ int kl_open_high(const char *path, int flags)
     return high;
 }
 
+bool kl_is_descriptor_of(int fd, const struct stat *file)
+{
+    struct stat now;
+    return fstat(fd, &now) == 0 && now.st_dev == file->st_dev && now.st_ino == file->st_ino;
+}
+
 void kl_nap(long ns)
 {
     int saved_errno = errno;

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/stat.h>
 
 /* Zeroed, resident only where touched, and apart from the host's heap. NULL on failure. */
 void *kl_pages(size_t bytes);
@@ -44,6 +45,9 @@ static inline void kl_restore_cancellation(const int *state)
 /* Opens a file, close-on-exec, clear of the low descriptors that a host closes and expects to
  * reuse. A new file is private to its owner. -1 on failure. */
 int kl_open_high(const char *path, int flags);
+
+/* The host may have closed our descriptor, and have a file of its own under that number by now. */
+bool kl_is_descriptor_of(int fd, const struct stat *file);
 
 /* One line on stderr. A closed pipe raises no SIGPIPE. */
 void kl_say(const char *format, ...) __attribute__((format(printf, 1, 2)));

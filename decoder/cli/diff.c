@@ -33,8 +33,7 @@ static bool read_gate(const char *text, struct gates *gates)
         }
     }
     kl_complain("--fail-on takes a severity, a rule's name, or a limit such as step-time=5%%, on "
-                "step-time, "
-                "p95-step-time, peak-memory, peak-tensors or launches; not %s",
+                "step-time, p95-step-time, peak-memory, peak-tensors or launches; not %s",
                 text);
     return false;
 }

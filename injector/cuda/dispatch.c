@@ -91,7 +91,7 @@ static inline __attribute__((always_inline)) int record_call(const struct kl_cal
     struct kl_record *record = staged ? staged : &dropped;
     describe(call, record);
     bool is_work = kl_kind_is_work(wrapper->kind);
-    if (wrapper->kind == KL_LAUNCH || (wrapper->kind == KL_GRAPH && record->op == KL_GRAPH_LAUNCH))
+    if (kl_is_launch(wrapper->kind, record->op))
         kl_mark_if_due(record);
     struct kl_stopwatch *stopwatch = is_work && staged ? kl_timing_begin_if_due(record) : NULL;
     record->ticks = kl_ticks();

@@ -28,6 +28,14 @@ struct kl_driver {
 
 const struct kl_driver *kl_driver(void);
 
+/* False too if the driver cannot tell. */
+static inline bool kl_ask_is_capturing(uint64_t stream)
+{
+    int status = 0;
+    return stream != KL_LEGACY_STREAM && kl_driver()->is_capturing &&
+           kl_driver()->is_capturing(stream, &status) == 0 && status;
+}
+
 /* The device of the thread's current context, which is left in kl_self.context. */
 uint8_t kl_ask_current_device(void);
 

@@ -28,10 +28,8 @@ bool kl_stream_began_capture(uint64_t stream)
 /* Only the driver knows which streams have joined a capture by waiting on its events. */
 static bool is_capturing(uint64_t stream)
 {
-    int status = 0;
-    if (!kl_driver()->is_capturing)
-        return kl_stream_began_capture(stream);
-    return stream != KL_LEGACY_STREAM && kl_driver()->is_capturing(stream, &status) == 0 && status;
+    return kl_driver()->is_capturing ? kl_ask_is_capturing(stream)
+                                     : kl_stream_began_capture(stream);
 }
 
 void kl_mark_if_captured(const struct kl_call *call, struct kl_record *record)

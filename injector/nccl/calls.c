@@ -38,13 +38,6 @@ static void ask_rank_and_size(const struct call *call)
         size_of(call->handle, &call->communicator->size);
 }
 
-static bool is_captured(uint64_t stream)
-{
-    int status = 0;
-    return kl_capture_is_open() && stream != KL_LEGACY_STREAM && kl_driver()->is_capturing &&
-           kl_driver()->is_capturing(stream, &status) == 0 && status;
-}
-
 static void stage(struct call *call)
 {
     int saved_errno = 0;
@@ -70,7 +63,7 @@ static void enter(struct call *call)
     if (!communicator)
         return;
     uint64_t stream = call->stream == KL_CU_STREAM_LEGACY ? KL_LEGACY_STREAM : call->stream;
-    bool captures = is_captured(stream);
+    bool captures = kl_capture_is_open() && kl_ask_is_capturing(stream);
     if (!communicator->size && communicator->id && call->op != KL_NCCL_ABORT)
         ask_rank_and_size(call);
     call->record = (struct kl_record){

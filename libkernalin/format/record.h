@@ -368,6 +368,12 @@ static inline bool kl_kind_is_work(unsigned kind)
     return kind >= KL_LAUNCH && kind <= KL_MEMSET;
 }
 
+/* Of a kernel or of a graph. */
+static inline bool kl_is_launch(unsigned kind, unsigned op)
+{
+    return kind == KL_LAUNCH || (kind == KL_GRAPH && op == KL_GRAPH_LAUNCH);
+}
+
 /* Whether a driver call took effect: it returned, succeeded and was not merely captured. */
 static inline bool kl_record_ran(const struct kl_record *record)
 {

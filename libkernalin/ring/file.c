@@ -55,21 +55,15 @@ static int open_high(int flags)
     return high;
 }
 
-static bool is_our_descriptor(int fd)
-{
-    struct stat now;
-    return fstat(fd, &now) == 0 && now.st_dev == created.st_dev && now.st_ino == created.st_ino;
-}
-
-/* The host may have closed our descriptor, and have a file of its own under that number by now. */
+/* Opens the file again if the host has closed our descriptor. */
 static bool check_descriptor(void)
 {
-    if (is_our_descriptor(descriptor))
+    if (kl_is_descriptor_of(descriptor, &created))
         return true;
     descriptor = open_high(0);
     if (descriptor < 0)
         return false;
-    if (is_our_descriptor(descriptor))
+    if (kl_is_descriptor_of(descriptor, &created))
         return true;
     close(descriptor);
     descriptor = -1;
@@ -335,7 +329,7 @@ void kl_file_forget(void)
 {
     atomic_store(&maker.state, FAILED);
     kl_pages_replace(kl_file.header, front_bytes());
-    if (descriptor >= 0 && is_our_descriptor(descriptor))
+    if (descriptor >= 0 && kl_is_descriptor_of(descriptor, &created))
         close(descriptor);
     descriptor = -1;
 }

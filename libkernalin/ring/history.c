@@ -72,7 +72,7 @@ void kl_history_apply(const struct kl_record *record)
     while (record->ticks >= run.bucket_end_ticks)
         add_bucket();
     struct kl_history_bucket *bucket = &run.history.bucket[run.history.bucket_count - 1];
-    if (record->kind == KL_LAUNCH || (record->kind == KL_GRAPH && record->op == KL_GRAPH_LAUNCH)) {
+    if (kl_is_launch(record->kind, record->op)) {
         bucket->launches += kl_record_ran(record);
         return;
     }

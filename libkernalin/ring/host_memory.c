@@ -58,12 +58,9 @@ static void hold(enum source source, const char *path)
         host.file[source].fd = fd;
 }
 
-/* The host may have closed our descriptor, and have a file of its own under that number. */
 static bool is_held(const struct held_file *file)
 {
-    struct stat now;
-    return file->fd && fstat(file->fd, &now) == 0 && now.st_dev == file->opened.st_dev &&
-           now.st_ino == file->opened.st_ino;
+    return file->fd && kl_is_descriptor_of(file->fd, &file->opened);
 }
 
 void kl_host_memory_forget(void)

@@ -81,8 +81,7 @@ static void apply_sync(const struct kl_record *sync, uint32_t thread)
 void kl_last_work_apply(const struct kl_record *record, uint32_t thread)
 {
     struct stream *stream = NULL;
-    if (record->kind == KL_LAUNCH || record->kind == KL_NCCL_CALL ||
-        (record->kind == KL_GRAPH && record->op == KL_GRAPH_LAUNCH)) {
+    if (kl_is_launch(record->kind, record->op) || record->kind == KL_NCCL_CALL) {
         stream = find(record);
         stream = stream ? stream : take_place(record);
         stream->launched_ticks = record->ticks;

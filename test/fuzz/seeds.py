@@ -7,7 +7,7 @@ from pathlib import Path
 sys.path += [
     str(Path(__file__).parents[1] / folder) for folder in (".", "e2e/decoder/findings/kernels")
 ]
-from composer import MS, NCCL_CALL, PROGRESS, SYNC, Composer
+from composer import GPU_FAULT, INCIDENT, MS, NCCL_CALL, PROGRESS, SYNC, Composer
 from support import MIB, ROOT, kernalin
 from test_kernel_rules import ARRAYS, CONFLICTS, STREAMS, count, describe_gpu
 
@@ -44,8 +44,8 @@ def ended(is_stuck):
     job.launch(20, name="ncclDevKernel_AllReduce")
     job.launch(21, name="nll_loss_forward")
     job.record(PROGRESS, 1, [0, job.now - MS, job.now, 0])
-    job.record(NCCL_CALL + 1, 0, [0, 79 if is_stuck else 31])
-    job.record(NCCL_CALL + 2, 6, [1, 5, MIB, 0, MIB, MIB], 6)
+    job.record(GPU_FAULT, 0, [0, 79 if is_stuck else 31])
+    job.record(INCIDENT, 6, [1, 5, MIB, 0, MIB, MIB], 6)
     if is_stuck:
         job.block(22)
     else:

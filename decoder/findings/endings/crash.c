@@ -3,11 +3,6 @@
 #include "decoder/findings/endings/cuda_errors.h"
 #include "decoder/findings/endings/endings.h"
 
-static const char *framework_of(const struct kl_summary *process)
-{
-    return process->fact[KL_FACT_ALLOCATOR_ROUTE] ? KL_PYTORCH : KL_CUDA;
-}
-
 static const char *usual_cause(struct kl_arena *arena, const struct kl_summary *process)
 {
     const struct kl_suspect *first = process->end.crash_suspects->item;
@@ -19,9 +14,10 @@ static const char *usual_cause(struct kl_arena *arena, const struct kl_summary *
     if (error->fix)
         return error->fix;
     if (first->asserts || process->end.crash.result == KL_ERROR_ASSERT)
-        return kl_fix_of(arena, first->asserts, KL_ASSERTING_KERNEL, framework_of(process), where);
+        return kl_fix_of(arena, first->asserts, KL_ASSERTING_KERNEL, kl_framework_of(process),
+                         where);
     return kl_fix_of(arena, NULL, first->is_users ? KL_FAULT_IN_OWN_KERNEL : KL_FAULT_IN_LIBRARY,
-                     framework_of(process), where);
+                     kl_framework_of(process), where);
 }
 
 /* Kernels that assert are often neighbours, and then only stderr tells them apart. */
@@ -34,7 +30,7 @@ static const char *rival_causes(struct kl_arena *arena, const struct kl_summary 
     return kl_format(
         arena, "The job's stderr names the kernel. %s. Or, for the second: %s",
         usual_cause(arena, process),
-        kl_fix_of(arena, second->asserts, KL_ASSERTING_KERNEL, framework_of(process),
+        kl_fix_of(arena, second->asserts, KL_ASSERTING_KERNEL, kl_framework_of(process),
                   second->site.place.line ? kl_site_text(arena, &second->site) : NULL));
 }
 

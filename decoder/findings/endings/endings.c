@@ -46,6 +46,11 @@ struct kl_check kl_check_each_end(const struct kl_ranks *job,
     return result;
 }
 
+const char *kl_framework_of(const struct kl_summary *process)
+{
+    return process->fact[KL_FACT_ALLOCATOR_ROUTE] ? KL_PYTORCH : KL_CUDA;
+}
+
 const char *kl_at_line(struct kl_arena *arena, const struct kl_site *site)
 {
     return site->place.line ? kl_format(arena, " at %s", kl_site_text(arena, site)) : "";

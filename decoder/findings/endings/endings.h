@@ -20,6 +20,9 @@ bool kl_has_critical(const struct kl_ranks *job, size_t process, const char *rul
 struct kl_check kl_check_each_end(const struct kl_ranks *job,
                                   bool (*check)(const struct kl_ranks *job, size_t process));
 
+/* Whose general fixes the process gets. */
+const char *kl_framework_of(const struct kl_summary *process);
+
 /* " at train.py:24", or nothing if there is no line. */
 const char *kl_at_line(struct kl_arena *arena, const struct kl_site *site);
 

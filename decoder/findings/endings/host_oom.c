@@ -51,16 +51,14 @@ static bool check_process(const struct kl_ranks *job, size_t index)
     finding->title = kl_format(
         arena,
         "Killed as host memory ran out%s, last at %s: %s of %s %s was in use, and this process "
-        "held "
-        "%s. The GPU had no part in it.",
+        "held %s. The GPU had no part in it.",
         kl_after_step(arena, end->last_step), kl_site_text(arena, &end->last_site),
         kl_bytes(memory->used_bytes).text, memory->is_of_cgroup ? "its cgroup's" : "the machine's",
         kl_bytes(memory->limit_bytes).text, kl_bytes(memory->resident_bytes).text);
     finding->first_action = "Give it more RAM, or use less.";
     finding->advice =
         kl_format(arena, "%s. The kernel log's OOM killer lines confirm the kill.",
-                  kl_fix_of(arena, NULL, KL_HOST_MEMORY_FULL,
-                            process->fact[KL_FACT_ALLOCATOR_ROUTE] ? KL_PYTORCH : KL_CUDA, NULL));
+                  kl_fix_of(arena, NULL, KL_HOST_MEMORY_FULL, kl_framework_of(process), NULL));
     finding->wont_help = "a GPU with more memory.";
     kl_lend_advice(job, finding);
     kl_add_number(&finding->metrics, "used_bytes", (double)memory->used_bytes);

@@ -334,8 +334,7 @@ static bool report_overwritten(const struct kl_rule_input *input)
     finding->title =
         kl_format(input->arena,
                   "Caught an out-of-memory error on GPU %u%s, %s into the run: %s tried to "
-                  "allocate %s, and %s "
-                  "was already allocated.",
+                  "allocate %s, and %s was already allocated.",
                   input->device_index, kl_after_step(input->arena, oom->field[KL_INCIDENT_STEP]),
                   kl_time(at_ns).text, kl_site_text(input->arena, &finding->site),
                   bytes_text(input, request), bytes_text(input, live));

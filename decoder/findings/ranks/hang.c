@@ -222,7 +222,8 @@ static bool are_in_one_collective(const struct kl_job_state *job)
     for (size_t place = 0; first && place < job->ranks->members.count; place++) {
         const struct kl_summary *process = kl_member(job->ranks, place);
         const struct kl_collective_entry *running = kl_running_collective(process);
-        if (!process->end.has_marks || !running || running->call.number != first->call.number ||
+        if (!process->fact[KL_FACT_PROGRESS_MARKS] || !running ||
+            running->call.number != first->call.number ||
             running->call.communicator != first->call.communicator ||
             job->arrival[job->ranks->members.item[place]].unmet == running)
             return false;

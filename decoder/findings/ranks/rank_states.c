@@ -91,7 +91,7 @@ static bool is_held_by_kernel(const struct kl_job_state *job, size_t index,
     bool is_behind = !running || (running->call.communicator == furthest->call.communicator &&
                                   running->call.number < furthest->call.number);
     return blockage->kernels.count && !job->arrival[index].unmet &&
-           (blockage->is_own_kernel || (process->end.has_marks && is_behind));
+           (blockage->is_own_kernel || (process->fact[KL_FACT_PROGRESS_MARKS] && is_behind));
 }
 
 /* A kernel can also be held up by its own rank's collective, with which it shares the GPU. Then

@@ -45,26 +45,44 @@ static bool has_twin(const kl_processes *processes, const struct kl_summary *pro
     return false;
 }
 
+static bool any_shares_rank(const kl_processes *processes)
+{
+    for (size_t index = 0; index < processes->count; index++) {
+        const struct kl_summary *process = &processes->item[index];
+        if (process->rank >= 0 && process->coverage.has_header && process->as_rank.communicates &&
+            has_twin(processes, process))
+            return true;
+    }
+    return false;
+}
+
+/* By NCCL. 0 unless all that communicate give that size, and it has room for them. */
+static uint32_t agreed_world_size(const kl_processes *processes)
+{
+    uint32_t size = 0;
+    size_t count = 0;
+    for (size_t index = 0; index < processes->count; index++) {
+        const struct kl_rank_summary *rank = &processes->item[index].as_rank;
+        if (!rank->communicates)
+            continue;
+        if (count++ && rank->world_size != size)
+            return 0;
+        size = rank->world_size;
+    }
+    return size >= count ? size : 0;
+}
+
 void kl_separate_shared_ranks(kl_processes *processes)
 {
-    struct kl_summary *end = processes->item + processes->count;
-    bool is_shared = false;
-    uint32_t size = 0;
-    for (const struct kl_summary *process = processes->item; process < end; process++) {
-        is_shared = is_shared || (process->rank >= 0 && process->coverage.has_header &&
-                                  process->as_rank.communicates && has_twin(processes, process));
-        size = process->as_rank.world_size > size ? process->as_rank.world_size : size;
-    }
-    size_t count = 0;
-    for (const struct kl_summary *process = processes->item; process < end; process++) {
-        count += process->as_rank.communicates;
-        size = !process->as_rank.communicates || process->as_rank.world_size == size ? size : 0;
-    }
-    for (struct kl_summary *process = processes->item; is_shared && process < end; process++) {
-        bool is_known = size >= count && process->as_rank.communicates;
+    if (!any_shares_rank(processes))
+        return;
+    uint32_t size = agreed_world_size(processes);
+    for (size_t index = 0; index < processes->count; index++) {
+        struct kl_summary *process = &processes->item[index];
         process->shares_rank = true;
-        process->rank = is_known ? (int)process->as_rank.world_rank : -1;
-        process->job.size = size >= count ? size : 0;
+        process->rank =
+            size && process->as_rank.communicates ? (int)process->as_rank.world_rank : -1;
+        process->job.size = size;
     }
 }
 

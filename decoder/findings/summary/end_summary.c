@@ -165,7 +165,6 @@ struct kl_end_summary kl_end_summary_of(const struct kl_rule_input *input,
         .is_seen_whole = kl_has_every_call(trace) && !trace->end_is_damaged &&
                          !trace->recorder_stopped && !trace->lost[KL_LOSS_ALLOCATOR] &&
                          !trace->lost[KL_LOSS_DRIVER_MEMORY],
-        .has_marks = kl_fact(&trace->names, KL_FACT_PROGRESS_MARKS) != NULL,
         .last_site = kl_site_of(input->sites, run->last_activity.last_stack),
         .host_memory = {trace->host_memory[0], trace->host_memory[1]},
     };

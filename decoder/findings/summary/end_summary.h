@@ -43,8 +43,7 @@ struct kl_end_summary {
     int64_t longest_pause_ns;
     int64_t longest_call_ns;
     uint64_t last_step;
-    bool is_seen_whole; /* no event that could explain the end is missing */
-    bool has_marks;
+    bool is_seen_whole;   /* no event that could explain the end is missing */
     const char *own_pool; /* a framework whose allocator is not recorded; or NULL */
     struct kl_site last_site;
 

@@ -36,10 +36,8 @@ static struct kl_stream_work *stream_of(struct kl_pending_work *pending,
         return pending->latest;
     pending->latest = pending->streams.count < MAX_STREAMS ? kl_table_get(&pending->streams, key)
                                                            : kl_table_find(&pending->streams, key);
-    if (pending->latest) {
-        pending->latest->handle = record->field[KL_STREAM];
+    if (pending->latest)
         pending->latest->device = record->device;
-    }
     return pending->latest;
 }
 

@@ -24,7 +24,6 @@ struct kl_pending_launch {
 
 struct kl_stream_work {
     uint64_t key;
-    uint64_t handle;
     unsigned device;
     KL_LIST(struct kl_pending_launch) launches; /* oldest first */
 

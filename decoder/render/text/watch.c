@@ -62,21 +62,27 @@ static void put_process(struct kl_terminal *page, const struct kl_watcher *watch
                   isnan(age_ns) ? "not yet" : kl_format(arena, "%.0f s ago", age_ns / KL_SECOND)));
 }
 
+static void put_finding(struct kl_terminal *page, struct kl_report *report,
+                        const struct kl_finding *finding)
+{
+    static const char *const labels[] = {"Note", "Warning", "Critical"};
+    kl_terminal_paragraph(
+        page, labels[finding->severity], KL_TERMINAL_MARGIN,
+        kl_format(page->arena, "%s%s", kl_finding_prefix(report, finding), finding->title));
+}
+
 /* Returns how many warnings and bad endings there are. */
 static size_t put_findings(struct kl_terminal *page, struct kl_watcher *watcher, size_t most)
 {
-    static const char *const labels[] = {"Note", "Warning", "Critical"};
     size_t count = 0;
     for (size_t run = 0; run < watcher->reports.count; run++) {
         struct kl_report *report = watcher->reports.item[run];
-        for (size_t place = !report->ending; place <= report->findings.count; place++) {
-            const struct kl_finding *finding =
-                place ? &report->findings.item[place - 1] : report->ending;
-            if ((finding->severity >= KL_WARNING || !place) && count++ < most)
-                kl_terminal_paragraph(page, labels[finding->severity], KL_TERMINAL_MARGIN,
-                                      kl_format(page->arena, "%s%s",
-                                                kl_finding_prefix(report, finding),
-                                                finding->title));
+        if (report->ending && count++ < most)
+            put_finding(page, report, report->ending);
+        for (size_t index = 0; index < report->findings.count; index++) {
+            const struct kl_finding *finding = &report->findings.item[index];
+            if (finding->severity >= KL_WARNING && count++ < most)
+                put_finding(page, report, finding);
         }
     }
     return count;

@@ -188,4 +188,4 @@ def blocked(folder, seconds, before=0, marks=None):
 def test_a_long_wait_is_a_stuck_gpu_only_if_nothing_moves(tmp_path, options, is_stuck):
     report = blocked(tmp_path, **options)
     assert status_of(report, "stuck-gpu") == ("found" if is_stuck else "clean")
-    assert "no part" not in report["verdict"] or options["seconds"] < options.get("before", 0)
+    assert "no part" not in report["verdict"]
