@@ -11,6 +11,8 @@ from support import BUILD, events_of, findings_of, free_port, line_with, report_
 
 JOBS = Path(__file__).with_name("jobs")
 RANKS = JOBS / "nccl_ranks.py"
+COLLECTIVES = JOBS / "collectives.py"
+ENDLESS_CASES = ("absent", "size", "graph", "stuck", "link")
 STEP_LAUNCHES = 1127
 
 
@@ -70,6 +72,18 @@ def test_a_blocking_launch_is_its_own_suspect(gpu_job):
     assert (crash["metrics"]["suspects"], crash["site"]["line"]) == (1, gpu_job.line("# indexes"))
 
 
+@pytest.mark.parametrize(
+    "arguments", ["address", "address reset", "alignment", "trap", "recursion", "call"]
+)
+def test_each_sticky_error_is_traced_to_its_launch(gpu_job, arguments):
+    program = BUILD / "gpu/sticky_errors"
+    gpu_job.run(program, *arguments.split(), status=1, KERNALIN_PROGRESS_MARKS="all")
+    (crash,) = findings_of(gpu_job.report(), "crash")
+    assert crash["metrics"]["error"] == int(gpu_job.stdout)
+    assert (crash["kernel"], crash["metrics"]["suspect_launches"]) == ("faulty", 1)
+    assert crash["site"]["line"] == line_with(JOBS / "sticky_errors.cu", "// faults")
+
+
 def test_a_stuck_kernel_is_named_while_it_hangs(gpu_job):
     process = gpu_job.start(*gpu_job.script("""
         import torch
@@ -89,14 +103,14 @@ def test_a_stuck_kernel_is_named_while_it_hangs(gpu_job):
         )
 
 
-def run_ranks(job, case):
+def run_ranks(job, script, *arguments):
     """Ends a job that hangs a few seconds after its fault."""
     options = ["--nproc-per-node=3", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
     with (job.folder / "stderr").open("w") as log:
-        command = (sys.executable, "-m", "torch.distributed.run", *options, RANKS, case)
+        command = (sys.executable, "-m", "torch.distributed.run", *options, script, *arguments)
         process = job.start(*command, popen={"stderr": log})
     process.stdout.readline()
-    deadline = time.monotonic() + (4 if case in ("absent", "size", "graph", "stuck") else 30)
+    deadline = time.monotonic() + (4 if arguments[-1] in ENDLESS_CASES else 30)
     while process.poll() is None and time.monotonic() < deadline:
         time.sleep(0.1)
     process.terminate()
@@ -119,7 +133,7 @@ def run_ranks(job, case):
     ],
 )
 def test_nccl_ranks(gpu_job, case, rule, cause, marker):
-    report = run_ranks(gpu_job, case)
+    report = run_ranks(gpu_job, RANKS, case)
     first = warnings_of(report)[0]
     assert (first["rule"], first["ranks"]) == (rule, [1])
     assert cause in (None, first["metrics"]["cause"])
@@ -127,7 +141,25 @@ def test_nccl_ranks(gpu_job, case, rule, cause, marker):
     assert rule == "straggler" or not findings_of(report, "straggler")
 
 
-def test_healthy_nccl_ranks(gpu_job):
-    report = run_ranks(gpu_job, "healthy")
+@pytest.mark.parametrize("kind", ["symmetric", "ctypes"])
+def test_a_rank_is_absent_from_other_collectives(gpu_job, kind):
+    first = warnings_of(run_ranks(gpu_job, COLLECTIVES, kind, "absent"))[0]
+    assert (first["rule"], first["ranks"], first["metrics"]["cause"]) == ("hang", [1], "quiet")
+    assert first["lines"][0]["site"]["line"] == line_with(COLLECTIVES, f"# {kind} reduces")
+    assert first["metrics"]["sequence_number"] == (13 if kind == "ctypes" else None)
+
+
+def test_all_ranks_enter_a_collective_whose_link_has_failed(gpu_job):
+    first = warnings_of(run_ranks(gpu_job, COLLECTIVES, "pytorch", "link"))[0]
+    assert (first["rule"], first["metrics"]["cause"]) == ("hang", "all-waiting")
+    assert (first["ranks"], first["metrics"]["sequence_number"]) == ([0, 1, 2], 13)
+    assert first["lines"][0]["site"]["line"] == line_with(COLLECTIVES, "# pytorch reduces")
+
+
+@pytest.mark.parametrize(
+    "job", [(RANKS,), (COLLECTIVES, "symmetric"), (COLLECTIVES, "ctypes")], ids=["nccl", "symmetric", "ctypes"]
+)
+def test_healthy_ranks(gpu_job, job):
+    report = run_ranks(gpu_job, *job, "healthy")
     assert [process["exit_status"] for process in report["processes"]] == [0] * 3
     assert not {"hang", "straggler", "crash", "stuck-gpu"} & {f["rule"] for f in report["findings"]}
