@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/driver_calls.h"
 
 enum {
     KL_CU_NOT_INITIALIZED = 3,

@@ -11,7 +11,6 @@
 #include "libkernalin/sampling/timeline/timeline.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
-#include "libkernalin/symbols.h"
 
 enum {
     /* In case a context was made by some call that we do not hook. */
@@ -20,41 +19,7 @@ enum {
 
 _Atomic uint32_t kl_devices_in_use;
 
-static _Atomic(const struct kl_driver *) found_driver;
 static _Atomic uint32_t described_in[KL_MAX_DEVICES]; /* the session generation */
-
-static void *find(const char *name)
-{
-    return kl_symbol_behind(KL_DRIVER_LIBRARY, name);
-}
-
-/* Threads that race here store the same pointers. A lock here would be held across the loader's
- * lock. */
-static __attribute__((cold, noinline)) const struct kl_driver *find_driver(void)
-{
-    static struct kl_driver driver;
-    void *uuid = find("cuDeviceGetUuid_v2");
-    driver.current_context = find("cuCtxGetCurrent");
-    driver.current_device = find("cuCtxGetDevice");
-    driver.version = find("cuDriverGetVersion");
-    driver.device_name = find("cuDeviceGetName");
-    driver.device_uuid = uuid ? uuid : find("cuDeviceGetUuid");
-    driver.device_bytes = find("cuDeviceTotalMem_v2");
-    driver.device_attribute = find("cuDeviceGetAttribute");
-    driver.function_name = find("cuFuncGetName");
-    driver.function_attribute = find("cuFuncGetAttribute");
-    driver.kernel_name = find("cuKernelGetName");
-    driver.kernel_attribute = find("cuKernelGetAttribute");
-    driver.is_capturing = find("cuStreamIsCapturing");
-    atomic_store_explicit(&found_driver, &driver, memory_order_release);
-    return &driver;
-}
-
-const struct kl_driver *kl_driver(void)
-{
-    const struct kl_driver *driver = atomic_load_explicit(&found_driver, memory_order_acquire);
-    return driver ? driver : find_driver();
-}
 
 static void read_uuid(int device, char *text)
 {

@@ -4,29 +4,11 @@
 #define KL_CUDA_DRIVER_H
 
 #include <stdatomic.h>
-#include <stddef.h>
 #include <stdint.h>
 
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/thread.h"
-
-/* Any of these may be NULL. */
-struct kl_driver {
-    int (*current_context)(const void **context);
-    int (*current_device)(int *device);
-    int (*version)(int *version);
-    int (*device_name)(char *name, int capacity, int device);
-    int (*device_uuid)(uint8_t uuid[16], int device);
-    int (*device_bytes)(size_t *bytes, int device);
-    int (*device_attribute)(int *value, int attribute, int device);
-    int (*function_name)(const char **name, uint64_t function);
-    int (*function_attribute)(int *value, int attribute, uint64_t function);
-    int (*kernel_name)(const char **name, uint64_t kernel);
-    int (*kernel_attribute)(int *value, int attribute, uint64_t kernel, int device);
-    int (*is_capturing)(uint64_t stream, int *status);
-};
-
-const struct kl_driver *kl_driver(void);
 
 /* False too if the driver cannot tell. */
 static inline bool kl_ask_is_capturing(uint64_t stream)

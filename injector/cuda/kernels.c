@@ -4,7 +4,6 @@
 #include "injector/cuda/hook.h"
 #include "libkernalin/session.h"
 
-/* A launch takes either a CUfunction or a CUkernel, and each has its own queries. */
 static int32_t attribute_of(uint64_t handle, int attribute, int device)
 {
     const struct kl_driver *driver = kl_driver();
@@ -17,18 +16,9 @@ static int32_t attribute_of(uint64_t handle, int attribute, int device)
     return -1;
 }
 
-static const char *name_of(uint64_t handle)
-{
-    const struct kl_driver *driver = kl_driver();
-    const char *name = NULL;
-    if (driver->function_name && driver->function_name(&name, handle) == 0 && name)
-        return name;
-    return driver->kernel_name && driver->kernel_name(&name, handle) == 0 ? name : NULL;
-}
-
 uint32_t kl_kernel_learn(uint64_t handle, int device)
 {
-    const char *name = name_of(handle);
+    const char *name = kl_ask_kernel_name(handle);
     struct kl_kernel kernel = {
         .registers = attribute_of(handle, KL_CU_FUNC_REGISTERS, device),
         .static_shared_bytes = attribute_of(handle, KL_CU_FUNC_SHARED_BYTES, device),
@@ -57,7 +47,7 @@ static void remember_name(const struct kl_call *call)
     const uint64_t *handle = kl_pointer(call, 0);
     bool from_kernel = call->hook->op;
     uint32_t name = 0;
-    if (!handle || kl_driver()->function_name || !kl_session_start())
+    if (!handle || kl_driver()->name[0] || !kl_session_start())
         return;
     kl_dictionary_lock();
     if (!from_kernel)

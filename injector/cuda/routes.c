@@ -8,6 +8,7 @@
 #include "injector/cupti/clients.h"
 #include "injector/nccl/originals.h"
 #include "libkernalin/ring/file.h"
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/session.h"
 #include "libkernalin/symbols.h"
 

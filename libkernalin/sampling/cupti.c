@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "libkernalin/loader.h"
-#include "libkernalin/sampling/driver_state.h"
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/symbols.h"
 
 struct module {
@@ -54,12 +54,11 @@ static void *open_any(void)
     struct module found = {.name = "libcupti"};
     if (kl_each_module(copy_path, &found))
         return open_library(found.path);
-    int (*driver_version)(int *) = kl_symbol_behind(KL_DRIVER_LIBRARY, "cuDriverGetVersion");
     int version = 0;
     found.name = "libcudart";
     bool has_runtime = kl_each_module(copy_path, &found);
     void *library = NULL;
-    if (!driver_version || driver_version(&version) != 0)
+    if (!kl_driver()->version || kl_driver()->version(&version) != 0)
         return NULL;
     for (int major = version / 1000; !library && major >= 12; major--) {
         char name[32];

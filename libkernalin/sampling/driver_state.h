@@ -7,14 +7,6 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define KL_DRIVER_LIBRARY "libcuda.so.1"
-
-enum {
-    KL_CU_NOT_READY = 600,
-    KL_CU_CAPTURE_RELAXED = 2,
-    KL_CU_PIN_DEVICE_MAP = 2,
-};
-
 /* Raised when a context ends, since its handle may come back on another device. Never 0. */
 extern _Atomic uint32_t kl_context_epoch;
 
@@ -22,9 +14,6 @@ extern _Atomic int kl_open_captures;
 
 /* Raised before and after each call that begins a capture. */
 extern _Atomic uint32_t kl_capture_edges;
-
-/* For a thread of our own, whose calls then invalidate nobody's capture. */
-void kl_relax_capture_mode(void);
 
 /* While no capture is open anywhere, no call needs to ask the driver. */
 static inline bool kl_capture_is_open(void)

@@ -1,7 +1,6 @@
 #include "libkernalin/sampling/launch_arguments.h"
 
-#include "libkernalin/sampling/driver_state.h"
-#include "libkernalin/symbols.h"
+#include "libkernalin/sampling/driver_calls.h"
 
 #define LOWEST_ADDRESS (1ULL << 32)
 #define HIGHEST_ADDRESS (1ULL << 57)
@@ -15,40 +14,11 @@ enum {
     MAX_PARAMETER_BYTES = 32 << 10,
 };
 
-typedef int name_query(const char **name, uint64_t handle);
-typedef int parameter_query(uint64_t handle, size_t index, size_t *offset, size_t *bytes);
-
-/* A launch takes either a CUfunction or a CUkernel, and each has its own queries. */
-static struct {
-    name_query *name[2];
-    parameter_query *parameter[2];
-    int (*pointer_attribute)(void *value, int attribute, uint64_t address);
-} driver;
-
 struct found {
     uint64_t *address;
     size_t count;
     bool is_whole;
 };
-
-void kl_arguments_load(void)
-{
-    driver.name[0] = kl_symbol_behind(KL_DRIVER_LIBRARY, "cuFuncGetName");
-    driver.name[1] = kl_symbol_behind(KL_DRIVER_LIBRARY, "cuKernelGetName");
-    driver.parameter[0] = kl_symbol_behind(KL_DRIVER_LIBRARY, "cuFuncGetParamInfo");
-    driver.parameter[1] = kl_symbol_behind(KL_DRIVER_LIBRARY, "cuKernelGetParamInfo");
-    driver.pointer_attribute = kl_symbol_behind(KL_DRIVER_LIBRARY, "cuPointerGetAttribute");
-}
-
-const char *kl_launch_name(const struct kl_launch *launch)
-{
-    const char *name = NULL;
-    for (unsigned form = 0; form < 2; form++) {
-        if (driver.name[form] && driver.name[form](&name, launch->function) == 0)
-            return name;
-    }
-    return NULL;
-}
 
 static void take_word(struct found *found, uint64_t word)
 {
@@ -59,7 +29,7 @@ static void take_word(struct found *found, uint64_t word)
         if (found->address[index] == word)
             return;
     }
-    if (driver.pointer_attribute(&type, MEMORY_TYPE, word) != 0 || type != ON_DEVICE)
+    if (kl_driver()->pointer_attribute(&type, MEMORY_TYPE, word) != 0 || type != ON_DEVICE)
         return;
     found->is_whole = found->count < KL_MAX_ADDRESSES - 1;
     if (found->is_whole)
@@ -90,12 +60,13 @@ static void scan_extra(struct found *found, void *const *extra)
 /* The driver rejects the index past the last parameter as an invalid value. */
 static void scan_parameters(struct found *found, const struct kl_launch *launch)
 {
-    for (unsigned form = 0; form < 2 && driver.parameter[form]; form++) {
+    for (unsigned form = 0; form < KL_HANDLE_FORMS && kl_driver()->parameter[form]; form++) {
         size_t index = 0;
         size_t offset = 0;
         size_t bytes = 0;
         int result = 0;
-        while ((result = driver.parameter[form](launch->function, index, &offset, &bytes)) == 0)
+        while ((result = kl_driver()->parameter[form](launch->function, index, &offset, &bytes)) ==
+               0)
             scan(found, launch->parameters[index++], bytes);
         if (index && result == INVALID_VALUE)
             return;
@@ -105,7 +76,7 @@ static void scan_parameters(struct found *found, const struct kl_launch *launch)
 
 size_t kl_launch_addresses(const struct kl_launch *launch, uint64_t addresses[KL_MAX_ADDRESSES])
 {
-    struct found found = {addresses, 0, driver.pointer_attribute != NULL};
+    struct found found = {addresses, 0, kl_driver()->pointer_attribute != NULL};
     if (launch->parameters)
         scan_parameters(&found, launch);
     else if (launch->extra)

@@ -1,4 +1,4 @@
-/* The name and the arguments of a launch in progress. For the launching thread. */
+/* The arguments of a launch in progress. For the launching thread. */
 #ifndef KL_SAMPLING_LAUNCH_ARGUMENTS_H
 #define KL_SAMPLING_LAUNCH_ARGUMENTS_H
 
@@ -11,12 +11,6 @@ struct kl_launch {
     void *const *parameters; /* one or neither of these is given */
     void *const *extra;
 };
-
-/* Uses the loader. */
-void kl_arguments_load(void);
-
-/* NULL if the driver cannot say. */
-const char *kl_launch_name(const struct kl_launch *launch);
 
 /* The distinct addresses of device memory among the arguments; no other argument is kept. Where
  * some may be missing, the last is KL_UNKNOWN. */

@@ -10,6 +10,7 @@
 #include "libkernalin/sampling/counters/exclusive_launch.h"
 #include "libkernalin/sampling/counters/launch_picker.h"
 #include "libkernalin/sampling/counters/range_profiler.h"
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/gate.h"
 #include "libkernalin/sampling/timeline/timeline.h"
@@ -175,7 +176,7 @@ static bool begin(const struct kl_launch *launch)
         close_round();
         action = next_action();
     }
-    if (action == KL_TRIAL_RUN && kl_kernel_waits(kl_launch_name(launch))) {
+    if (action == KL_TRIAL_RUN && kl_kernel_waits(kl_ask_kernel_name(launch->function))) {
         exclude(counters.held.configuration);
         return false;
     }

@@ -2,9 +2,9 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/host.h"
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/gate.h"
-#include "libkernalin/symbols.h"
 
 #define GATE_WAIT_NS (20 * KL_MS)
 /* The CPU may be this far ahead of the GPU. */
@@ -18,43 +18,17 @@ enum {
 };
 
 static struct {
-    int (*current_context)(const void **context);
-    int (*push_context)(const void *context);
-    int (*pop_context)(const void **context);
-    int (*create)(void **event, unsigned flags);
-    int (*destroy)(void *event);
-    int (*record)(void *event, uint64_t stream);
-    int (*record_context)(const void *context, void *event);
-    int (*query)(void *event);
-    int (*elapsed)(float *ms, void *start, void *end);
-} driver;
-
-static struct {
     void *start;
     void *end;
     uint64_t begun_ns;
 } trial_run;
 
-static void *find(const char *name, bool *is_whole)
+bool kl_can_launch_exclusively(void)
 {
-    void *function = kl_symbol_behind(KL_DRIVER_LIBRARY, name);
-    *is_whole &= function != NULL;
-    return function;
-}
-
-bool kl_exclusive_launch_load(void)
-{
-    bool is_whole = true;
-    driver.current_context = find("cuCtxGetCurrent", &is_whole);
-    driver.push_context = find("cuCtxPushCurrent_v2", &is_whole);
-    driver.pop_context = find("cuCtxPopCurrent_v2", &is_whole);
-    driver.create = find("cuEventCreate", &is_whole);
-    driver.destroy = find("cuEventDestroy_v2", &is_whole);
-    driver.record = find("cuEventRecord", &is_whole);
-    driver.record_context = find("cuCtxRecordEvent", &is_whole);
-    driver.query = find("cuEventQuery", &is_whole);
-    driver.elapsed = find("cuEventElapsedTime", &is_whole);
-    return is_whole;
+    const struct kl_driver *driver = kl_driver();
+    return driver->current_context && driver->push_context && driver->pop_context &&
+           driver->create_event && driver->destroy_event && driver->record_event &&
+           driver->record_context && driver->query_event && driver->elapsed;
 }
 
 bool kl_hold_work(void)
@@ -68,22 +42,23 @@ bool kl_hold_work(void)
 const void *kl_current_context(void)
 {
     const void *context = NULL;
-    return driver.current_context(&context) == 0 ? context : NULL;
+    return kl_driver()->current_context(&context) == 0 ? context : NULL;
 }
 
 void kl_within_context(const void *context, void (*run)(void))
 {
-    bool is_pushed = context != kl_current_context() && driver.push_context(context) == 0;
+    bool is_pushed = context != kl_current_context() && kl_driver()->push_context(context) == 0;
     run();
     if (is_pushed)
-        driver.pop_context(&context);
+        kl_driver()->pop_context(&context);
 }
 
 static bool await(void *event, uint64_t limit_ns)
 {
     uint64_t since_ns = kl_clock_ns(CLOCK_MONOTONIC);
     int result = 0;
-    while ((result = driver.query(event)) == KL_CU_NOT_READY && kl_wait_on(since_ns, limit_ns))
+    while ((result = kl_driver()->query_event(event)) == KL_CU_NOT_READY &&
+           kl_wait_on(since_ns, limit_ns))
         continue;
     return result == 0;
 }
@@ -91,27 +66,28 @@ static bool await(void *event, uint64_t limit_ns)
 bool kl_await_idle(const void *context)
 {
     void *event = NULL;
-    if (driver.create(&event, NO_TIMING) != 0)
+    if (kl_driver()->create_event(&event, NO_TIMING) != 0)
         return false;
-    bool is_idle = driver.record_context(context, event) == 0 && await(event, IDLE_WAIT_NS);
-    driver.destroy(event);
+    bool is_idle = kl_driver()->record_context(context, event) == 0 && await(event, IDLE_WAIT_NS);
+    kl_driver()->destroy_event(event);
     return is_idle;
 }
 
 static void destroy_events(void)
 {
     if (trial_run.start)
-        driver.destroy(trial_run.start);
+        kl_driver()->destroy_event(trial_run.start);
     if (trial_run.end)
-        driver.destroy(trial_run.end);
+        kl_driver()->destroy_event(trial_run.end);
     trial_run.start = NULL;
     trial_run.end = NULL;
 }
 
 bool kl_trial_run_begin(uint64_t stream)
 {
-    if (driver.create(&trial_run.start, 0) == 0 && driver.create(&trial_run.end, 0) == 0 &&
-        driver.record(trial_run.start, stream) == 0) {
+    if (kl_driver()->create_event(&trial_run.start, 0) == 0 &&
+        kl_driver()->create_event(&trial_run.end, 0) == 0 &&
+        kl_driver()->record_event(trial_run.start, stream) == 0) {
         trial_run.begun_ns = kl_clock_ns(CLOCK_MONOTONIC);
         return true;
     }
@@ -124,9 +100,9 @@ double kl_trial_run_end(uint64_t stream)
 {
     double call_ns = (double)(kl_clock_ns(CLOCK_MONOTONIC) - trial_run.begun_ns);
     float ms = 0;
-    bool has_ended = driver.record(trial_run.end, stream) == 0 &&
+    bool has_ended = kl_driver()->record_event(trial_run.end, stream) == 0 &&
                      await(trial_run.end, TRIAL_RUN_WAIT_NS) &&
-                     driver.elapsed(&ms, trial_run.start, trial_run.end) == 0;
+                     kl_driver()->elapsed(&ms, trial_run.start, trial_run.end) == 0;
     destroy_events();
     double ns = (double)ms * KL_MS - (call_ns < LONGEST_LAUNCH_NS ? call_ns : LONGEST_LAUNCH_NS);
     return has_ended ? (ns > SHORTEST_NS ? ns : SHORTEST_NS) : 0;

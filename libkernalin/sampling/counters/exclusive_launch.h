@@ -7,8 +7,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* False if the driver is too old. Uses the loader. */
-bool kl_exclusive_launch_load(void);
+/* False if the driver is too old. */
+bool kl_can_launch_exclusively(void);
 
 /* The rest are for one thread at a time, which is not inside the gate. */
 

@@ -14,6 +14,7 @@
 #include "libkernalin/sampling/counters/pm_sampler.h"
 #include "libkernalin/sampling/counters/range_profiler.h"
 #include "libkernalin/sampling/cupti.h"
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/gate.h"
 #include "libkernalin/sampling/launch_arguments.h"
@@ -259,8 +260,8 @@ void kl_perfmon_yield(void)
 void kl_perfmon_start(enum kl_pm_sampling sampling, unsigned device)
 {
     struct kl_cupti cupti;
-    kl_arguments_load();
-    if (!kl_cupti_load(&cupti) || !kl_profiler_load(cupti.library) || !kl_exclusive_launch_load()) {
+    if (!kl_cupti_load(&cupti) || !kl_profiler_load(cupti.library) ||
+        !kl_can_launch_exclusively()) {
         kl_perfmon_explain(kl_profiler_error_text(KL_PROFILER_TOO_OLD));
         return;
     }

@@ -7,10 +7,10 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/host.h"
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/other_tools.h"
 #include "libkernalin/stacks/dictionary.h"
-#include "libkernalin/symbols.h"
 
 /* A mark costs the host or the GPU a few microseconds, so marks are rationed by time. While the GPU
  * is far behind, a fault has many suspects and the host's time is free, and the ration is large. */
@@ -29,15 +29,6 @@ enum {
     RATIONED_GAP = 16 * KL_SUSPECT_WEIGHT,
 };
 
-struct driver {
-    int (*current_context)(const void **context);
-    int (*exchange_capture_mode)(int *mode);
-    int (*is_capturing)(uint64_t stream, int *status);
-    int (*pin)(void *start, size_t bytes, unsigned flags);
-    int (*device_address)(uint64_t *address, void *start, unsigned flags);
-    int (*write)(uint64_t stream, uint64_t address, uint32_t value, unsigned flags);
-};
-
 /* The page is ours, and stays readable when its context ends. It is pinned by the one context whose
  * streams write it, so no mark can outlive its mapping. */
 struct device {
@@ -54,9 +45,6 @@ static struct {
     _Atomic uint64_t ahead_until_ticks;
     _Atomic unsigned stream_count;
     _Atomic bool is_stated;
-    _Atomic bool is_loaded;
-    _Atomic bool is_loading;
-    struct driver driver;
     struct device device[KL_MAX_DEVICES];
     struct kl_marked_stream *streams;
     _Atomic uint64_t *ticks;
@@ -84,30 +72,11 @@ struct kl_marked_stream *kl_marked_streams(unsigned *count)
     return marking.streams;
 }
 
-static void *find(const char *name)
+static bool can_mark(void)
 {
-    return kl_symbol_behind(KL_DRIVER_LIBRARY, name);
-}
-
-/* A thread that finds another loading goes without its mark. */
-static bool load(void)
-{
-    struct driver *driver = &marking.driver;
-    if (atomic_load(&marking.is_loaded) || atomic_exchange(&marking.is_loading, true))
-        return atomic_load(&marking.is_loaded);
-    *driver = (struct driver){
-        find("cuCtxGetCurrent"),
-        find("cuThreadExchangeStreamCaptureMode"),
-        find("cuStreamIsCapturing"),
-        find("cuMemHostRegister_v2"),
-        find("cuMemHostGetDevicePointer_v2"),
-        find("cuStreamWriteValue32_v2"),
-    };
-    atomic_store(&marking.is_loaded, driver->current_context && driver->exchange_capture_mode &&
-                                         driver->is_capturing && driver->pin &&
-                                         driver->device_address && driver->write &&
-                                         !kl_has_injected_tool());
-    return atomic_load(&marking.is_loaded);
+    const struct kl_driver *driver = kl_driver();
+    return driver->exchange_capture_mode && driver->is_capturing && driver->pin &&
+           driver->device_address && driver->write_value && !kl_has_injected_tool();
 }
 
 /* The marks that an ended context left unreached never will be. */
@@ -127,17 +96,17 @@ static void pin_page(unsigned index, const void *context)
     struct device *device = &marking.device[index];
     int mode = KL_CU_CAPTURE_RELAXED;
     uint64_t address = 0;
-    if (marking.driver.exchange_capture_mode(&mode) != 0)
+    if (!can_mark() || kl_driver()->exchange_capture_mode(&mode) != 0)
         return;
-    if (!device->address || marking.driver.device_address(&address, device->page, 0) != 0) {
+    if (!device->address || kl_driver()->device_address(&address, device->page, 0) != 0) {
         forget_queued_marks(index);
-        if (marking.driver.pin(device->page, (size_t)getpagesize(), KL_CU_PIN_DEVICE_MAP) != 0 ||
-            marking.driver.device_address(&address, device->page, 0) != 0)
+        if (kl_driver()->pin(device->page, (size_t)getpagesize(), KL_CU_PIN_DEVICE_MAP) != 0 ||
+            kl_driver()->device_address(&address, device->page, 0) != 0)
             address = 0;
         device->context = context;
         device->address = address;
     }
-    marking.driver.exchange_capture_mode(&mode);
+    kl_driver()->exchange_capture_mode(&mode);
 }
 
 /* Where the current context can write the device's page, or 0. */
@@ -146,7 +115,7 @@ static uint64_t page_address(unsigned index)
     struct device *device = &marking.device[index];
     uint32_t epoch = atomic_load(&kl_context_epoch);
     const void *context = NULL;
-    if (!load() || marking.driver.current_context(&context) != 0 || !context)
+    if (!kl_driver()->current_context || kl_driver()->current_context(&context) != 0 || !context)
         return 0;
     if (atomic_load(&device->epoch) != epoch) {
         if (atomic_exchange(&device->is_taken, true))
@@ -192,10 +161,10 @@ static void queue_mark(struct kl_marked_stream *stream)
     uint32_t number = atomic_load_explicit(&stream->queued, memory_order_relaxed) + 1;
     uint64_t address = page + sizeof number * (uint64_t)(stream - marking.streams);
     int status = 0;
-    if (page && marking.driver.is_capturing(stream->handle, &status) == 0 && status == 0) {
+    if (page && kl_driver()->is_capturing(stream->handle, &status) == 0 && status == 0) {
         atomic_store_explicit(&stream->queued_ticks[number % KL_MARKS_KEPT], kl_ticks(),
                               memory_order_release);
-        if (marking.driver.write(stream->handle, address, number, 0) == 0)
+        if (kl_driver()->write_value(stream->handle, address, number, 0) == 0)
             atomic_store_explicit(&stream->queued, number, memory_order_release);
     }
     if (stream->queued && !atomic_load(&marking.is_stated) &&

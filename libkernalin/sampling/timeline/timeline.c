@@ -8,6 +8,7 @@
 #include "libkernalin/host.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/gate.h"
 #include "libkernalin/sampling/nvml/sampler.h"

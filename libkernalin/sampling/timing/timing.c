@@ -5,10 +5,10 @@
 #include "libkernalin/cost.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/other_tools.h"
 #include "libkernalin/stacks/python.h"
-#include "libkernalin/symbols.h"
 
 /* With an idle GPU, whatever the CPU does between the two events is timed as well. Beyond the call
  * itself that is a few microseconds, unless the thread was descheduled. */
@@ -44,17 +44,6 @@ struct kl_stopwatch {
     struct pair pair[PAIRS];
 };
 
-struct driver {
-    int (*current_context)(const void **context);
-    int (*context_id)(const void *context, uint64_t *id); /* may be NULL */
-    int (*exchange_capture_mode)(int *mode);
-    int (*is_capturing)(uint64_t stream, int *status);
-    int (*create)(void **event, unsigned flags);
-    int (*record)(void *event, uint64_t stream);
-    int (*query)(void *event);
-    int (*elapsed)(float *ms, void *start, void *end);
-};
-
 enum state {
     UNLOADED,
     LOADING,
@@ -66,7 +55,6 @@ static struct {
     _Atomic int state;
     _Atomic bool paused;
     _Atomic uint32_t events_made;
-    struct driver driver;
     struct kl_stopwatch *stopwatches;
 } timing;
 
@@ -82,28 +70,13 @@ void kl_timing_pause(bool paused)
     atomic_store(&timing.paused, paused);
 }
 
-static void *find(const char *name)
-{
-    return kl_symbol_behind(KL_DRIVER_LIBRARY, name);
-}
-
 static bool load(void)
 {
-    struct driver *driver = &timing.driver;
-    *driver = (struct driver){
-        find("cuCtxGetCurrent"),
-        find("cuCtxGetId"),
-        find("cuThreadExchangeStreamCaptureMode"),
-        find("cuStreamIsCapturing"),
-        find("cuEventCreate"),
-        find("cuEventRecord"),
-        find("cuEventQuery"),
-        find("cuEventElapsedTime"),
-    };
+    const struct kl_driver *driver = kl_driver();
     timing.stopwatches = kl_pages(CONTEXTS * sizeof *timing.stopwatches);
     return timing.stopwatches && driver->current_context && driver->exchange_capture_mode &&
-           driver->is_capturing && driver->create && driver->record && driver->query &&
-           driver->elapsed;
+           driver->is_capturing && driver->create_event && driver->record_event &&
+           driver->query_event && driver->elapsed;
 }
 
 static bool is_ready(void)
@@ -134,8 +107,8 @@ static struct kl_stopwatch *take_stopwatch(void)
     const void *context = NULL;
     uint64_t id = 0;
     uint32_t epoch = atomic_load(&kl_context_epoch);
-    if (timing.driver.current_context(&context) != 0 || !context ||
-        (timing.driver.context_id && timing.driver.context_id(context, &id) != 0))
+    if (kl_driver()->current_context(&context) != 0 || !context ||
+        (kl_driver()->context_id && kl_driver()->context_id(context, &id) != 0))
         return NULL;
     uint64_t first = kl_hash_mix(0, (uintptr_t)context);
     for (unsigned probe = 0; probe < CONTEXTS; probe++) {
@@ -157,12 +130,12 @@ static struct kl_stopwatch *take_stopwatch(void)
 static int relax(void)
 {
     int mode = KL_CU_CAPTURE_RELAXED;
-    return timing.driver.exchange_capture_mode(&mode) == 0 ? mode : -1;
+    return kl_driver()->exchange_capture_mode(&mode) == 0 ? mode : -1;
 }
 
 static void restore(int mode)
 {
-    timing.driver.exchange_capture_mode(&mode);
+    kl_driver()->exchange_capture_mode(&mode);
 }
 
 static bool make_event(void **event)
@@ -173,7 +146,7 @@ static bool make_event(void **event)
     if (mode < 0)
         return false;
     atomic_fetch_add(&timing.events_made, 1);
-    if (timing.driver.create(event, 0) != 0)
+    if (kl_driver()->create_event(event, 0) != 0)
         *event = NULL;
     restore(mode);
     return *event != NULL;
@@ -194,7 +167,7 @@ static bool may_record_on(struct kl_stopwatch *stopwatch, uint64_t stream)
     int status = 0;
     stopwatch->capture_edges = atomic_load(&kl_capture_edges);
     return stopwatch->capture_edges % 2 == 0 && atomic_load(&kl_open_captures) == 0 &&
-           timing.driver.is_capturing(stream, &status) == 0 && status == 0;
+           kl_driver()->is_capturing(stream, &status) == 0 && status == 0;
 }
 
 static struct kl_stopwatch *begin(const struct kl_record *call)
@@ -219,7 +192,7 @@ static struct kl_stopwatch *begin(const struct kl_record *call)
     } else if (stopwatch->pending < PAIRS && may_record_on(stopwatch, stream)) {
         pair->configuration = kl_sample_rate_count_sample(call);
         uint64_t ticks = kl_ticks();
-        stopwatch->begun_ticks = timing.driver.record(pair->start, stream) == 0 ? ticks : 0;
+        stopwatch->begun_ticks = kl_driver()->record_event(pair->start, stream) == 0 ? ticks : 0;
     }
     return stopwatch;
 }
@@ -253,14 +226,14 @@ __attribute__((cold, noinline)) void kl_timing_end(struct kl_stopwatch *stopwatc
     struct pair *pair = next_pair(stopwatch);
     if (!stopwatch->begun_ticks || call->result != 0 || capture_has_begun(stopwatch))
         return;
-    if (timing.driver.record(pair->end, call->field[KL_STREAM]) != 0 ||
+    if (kl_driver()->record_event(pair->end, call->field[KL_STREAM]) != 0 ||
         capture_has_begun(stopwatch))
         return;
     uint64_t overhang_ticks = kl_ticks() - stopwatch->begun_ticks - call->duration;
     int mode = relax();
     if (mode < 0)
         return;
-    bool was_queued = timing.driver.query(pair->start) == KL_CU_NOT_READY;
+    bool was_queued = kl_driver()->query_event(pair->start) == KL_CU_NOT_READY;
     restore(mode);
     describe(&pair->timing, call, was_queued);
     stopwatch->pending += was_queued || overhang_ticks <= MAX_OVERHANG_TICKS;
@@ -270,7 +243,7 @@ __attribute__((cold, noinline)) void kl_timing_end(struct kl_stopwatch *stopwatc
 static bool collect_one(struct pair *pair)
 {
     float elapsed_ms = 0;
-    int result = timing.driver.elapsed(&elapsed_ms, pair->start, pair->end);
+    int result = kl_driver()->elapsed(&elapsed_ms, pair->start, pair->end);
     if (result != 0 || !(elapsed_ms >= 0))
         return result != KL_CU_NOT_READY;
     pair->timing.field[KL_WORK_NS] = (uint64_t)((double)elapsed_ms * KL_MS);
