@@ -23,6 +23,7 @@ TARGETS = {
 }
 PATIENCE = {"llama_decode": 4, "resnet_train": 2}  # long or noisy steps need more rounds
 BLOCK_MS = 25
+TURNS = 12  # with the baseline build, so that both meet the same noise
 BUDGETS = {"a budget of 1": 1, "allocator events alone": 0.0001}
 MOST_CALM_PERCENT = 30  # a round beyond this was interrupted
 
@@ -65,8 +66,9 @@ class Worker:
             self.process.kill()
 
 
-def show(values):
-    return "{:+.1f}% ({:+.1f} to {:+.1f})".format(*median_interval(values)) + f", n={len(values)}"
+def show(values, *others):
+    interval = median_interval(values, *others)
+    return "{:+.1f}% ({:+.1f} to {:+.1f})".format(*interval) + f", n={len(values)}"
 
 
 def measure_peers(workers, count, seconds):
@@ -116,15 +118,17 @@ def measure(name, workers, folder, options):
     baseline_kib = plain.ask("resident_kib")
     rows = {"step": f"{step_ms:.1f} ms", "target": f"{TARGETS[name]}%"}
     rounds, baseline_rounds, added_mib = [], [], []
-    for _ in range(4):
-        seconds = options.seconds * PATIENCE.get(name, 1) / 4
+    for turn in range(1, TURNS + 1):
+        seconds = options.seconds * PATIENCE.get(name, 1) / TURNS
         rounds += recorded.ask("recorder_rounds", seconds)
         if "baseline" in workers:
             baseline_rounds += workers["baseline"].ask("recorder_rounds", seconds)
-        added_mib.append(round((recorded.ask("resident_kib") - baseline_kib) / 1024, 1))
+        if turn % (TURNS // 4) == 0:
+            added_mib.append(round((recorded.ask("resident_kib") - baseline_kib) / 1024, 1))
     rows["Kernalin"] = show(rounds)
     if baseline_rounds:
         rows["the baseline build"] = show(baseline_rounds)
+        rows["more than that, in points"] = show(rounds, baseline_rounds)
     rows["added MiB, each quarter"] = added_mib
     for row, marks in {"of that, marks": SPARSE_MARKS, "marking every launch": ALL_MARKS}.items():
         rows[row] = show(recorded.ask("mark_rounds", marks, options.seconds / 2))

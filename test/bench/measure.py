@@ -35,11 +35,15 @@ def slowdowns(without, with_tool, seconds):
     return rounds
 
 
-def median_interval(values):
-    """The median, and its 95% bootstrap interval."""
+def median_interval(values, others=(0,)):
+    """The median, less that of the others, and its 95% bootstrap interval."""
     draw = random.Random(0)
-    medians = sorted(statistics.median(draw.choices(values, k=len(values))) for _ in range(1000))
-    return statistics.median(values), medians[25], medians[974]
+
+    def resampled(sample):
+        return statistics.median(draw.choices(sample, k=len(sample)))
+
+    medians = sorted(resampled(values) - resampled(others) for _ in range(1000))
+    return statistics.median(values) - statistics.median(others), medians[25], medians[974]
 
 
 def run_measured(command, environment=None):

@@ -16,11 +16,12 @@
  * is far behind, a fault has many suspects and the host's time is free, and the ration is large. */
 #define AHEAD_PERIOD_NS (KL_MS / 5)
 #define HOST_BOUND_PERIOD_NS (4 * KL_MS)
-#define MOST_SAVED_NS (100 * KL_MS)  /* enough to mark a whole queue of launches at once */
-#define FAR_AHEAD_TICKS (1ULL << 22) /* 1 to 4 ms, by the clock's rate */
-/* A host that gets this far ahead in each step starts the next from nothing, after a sync, and has
- * time to spare all the same. It counts as ahead for some multiple of its lead. */
-#define LASTING_LEAD_TICKS (1ULL << 24)
+#define MOST_SAVED_NS (100 * KL_MS) /* enough to mark a whole queue of launches at once */
+/* 4 to 8 ms, by the clock's rate. A CPU-bound job gains a shorter lead wherever a few long kernels
+ * meet, and would pay for each mark. */
+#define FAR_AHEAD_TICKS (1ULL << 24)
+/* A host that gets far ahead in each step starts the next from nothing, after a sync, and has time
+ * to spare all the same. It counts as ahead for some multiple of its lead. */
 #define LASTING_FACTOR 8
 #define MOST_LASTING_TICKS (1ULL << 32) /* a second or a few */
 
@@ -184,9 +185,10 @@ static bool is_far_ahead(const struct kl_marked_stream *stream)
     uint64_t until_ticks = atomic_load_explicit(&marking.ahead_until_ticks, memory_order_relaxed);
     uint64_t lasts_ticks = LASTING_FACTOR * (uint64_t)lead_ticks;
     lasts_ticks = now_ticks + (lasts_ticks < MOST_LASTING_TICKS ? lasts_ticks : MOST_LASTING_TICKS);
-    if (lead_ticks >= (int64_t)LASTING_LEAD_TICKS && lasts_ticks > until_ticks)
+    bool is_ahead = lead_ticks >= (int64_t)FAR_AHEAD_TICKS;
+    if (is_ahead && lasts_ticks > until_ticks)
         atomic_store_explicit(&marking.ahead_until_ticks, lasts_ticks, memory_order_relaxed);
-    return lead_ticks >= (int64_t)FAR_AHEAD_TICKS || now_ticks < until_ticks;
+    return is_ahead || now_ticks < until_ticks;
 }
 
 /* Returns whether the ration allows a mark. A lost update costs only one more mark. */

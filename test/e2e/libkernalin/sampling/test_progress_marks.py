@@ -27,7 +27,7 @@ def test_a_job_that_is_bound_by_its_host_gets_one_in_4_ms(job):
 
 def test_a_host_that_is_far_ahead_gets_one_in_five_launches_or_in_200_us(job):
     ahead = (
-        "cu.launch(cu.kernel('holds_queue')); [launch() for launch in launches]; time.sleep(0.01); "
+        "cu.launch(cu.kernel('holds_queue')); [launch() for launch in launches]; time.sleep(0.02); "
     )
     assert marks_of(job, ahead + LOOP.replace("2000", "100"))[0] == 203
     count, seconds = marks_of(job, ahead + LOOP)
