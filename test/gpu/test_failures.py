@@ -157,7 +157,9 @@ def test_all_ranks_enter_a_collective_whose_link_has_failed(gpu_job):
 
 
 @pytest.mark.parametrize(
-    "job", [(RANKS,), (COLLECTIVES, "symmetric"), (COLLECTIVES, "ctypes")], ids=["nccl", "symmetric", "ctypes"]
+    "job",
+    [(RANKS,), (COLLECTIVES, "symmetric"), (COLLECTIVES, "ctypes")],
+    ids=["nccl", "symmetric", "ctypes"],
 )
 def test_healthy_ranks(gpu_job, job):
     report = run_ranks(gpu_job, *job, "healthy")

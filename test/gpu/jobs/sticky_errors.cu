@@ -3,8 +3,14 @@
 #include <cstdio>
 #include <cstring>
 
-__global__ void before(int *value) { *value += 1; }
-__global__ void after(int *value) { *value -= 1; }
+__global__ void before(int *value)
+{
+    *value += 1;
+}
+__global__ void after(int *value)
+{
+    *value -= 1;
+}
 
 __device__ __noinline__ int descend(volatile int *value, int depth)
 {
@@ -52,7 +58,7 @@ int main(int count, char **arguments)
         cudaDeviceReset();
     }
     int *value = run(before, run(after, nullptr));
-    faulty<<<1, 1>>>(value, cause);  // faults
+    faulty<<<1, 1>>>(value, cause); // faults
     run(after, value);
     printf("%d\n", cudaDeviceSynchronize());
     return 1;
