@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measure import BUILD, decode, median_interval, processor, recording, run_measured, slowdowns
+from measure import BUILD, decode, pooled_interval, processor, recording, run_measured, slowdowns
 from switch import ALL_MARKS, SPARSE_MARKS
 
 TARGETS = {
@@ -66,9 +66,17 @@ class Worker:
             self.process.kill()
 
 
-def show(values, *others):
-    interval = median_interval(values, *others)
-    return "{:+.1f}% ({:+.1f} to {:+.1f})".format(*interval) + f", n={len(values)}"
+def show_pooled(groups, *others):
+    interval = pooled_interval(groups, *others)
+    return "{:+.1f}% ({:+.1f} to {:+.1f})".format(*interval) + f", n={sum(map(len, groups))}"
+
+
+def show(values):
+    return show_pooled([values])
+
+
+def copies_of(role, options):
+    return [role, *(f"{role}-{number}" for number in range(1, options.copies))]
 
 
 def measure_peers(workers, count, seconds):
@@ -117,18 +125,20 @@ def measure(name, workers, folder, options):
     count = max(1, round(BLOCK_MS / step_ms))
     baseline_kib = plain.ask("resident_kib")
     rows = {"step": f"{step_ms:.1f} ms", "target": f"{TARGETS[name]}%"}
-    rounds, baseline_rounds, added_mib = [], [], []
+    recorders = copies_of("recorded", options)
+    baselines = copies_of("baseline", options) if options.baseline else []
+    rounds, added_mib = {role: [] for role in recorders + baselines}, []
     for turn in range(1, TURNS + 1):
         seconds = options.seconds * PATIENCE.get(name, 1) / TURNS
-        rounds += recorded.ask("recorder_rounds", seconds)
-        if "baseline" in workers:
-            baseline_rounds += workers["baseline"].ask("recorder_rounds", seconds)
+        for role in list(rounds)[turn % options.copies :: options.copies]:
+            rounds[role] += workers[role].ask("recorder_rounds", seconds)
         if turn % (TURNS // 4) == 0:
             added_mib.append(round((recorded.ask("resident_kib") - baseline_kib) / 1024, 1))
-    rows["Kernalin"] = show(rounds)
-    if baseline_rounds:
-        rows["the baseline build"] = show(baseline_rounds)
-        rows["more than that, in points"] = show(rounds, baseline_rounds)
+    ours, theirs = ([rounds[role] for role in roles] for roles in (recorders, baselines))
+    rows["Kernalin"] = show_pooled(ours)
+    if theirs:
+        rows["the baseline build"] = show_pooled(theirs)
+        rows["more than that, in points"] = show_pooled(ours, theirs)
     rows["added MiB, each quarter"] = added_mib
     for row, marks in {"of that, marks": SPARSE_MARKS, "marking every launch": ALL_MARKS}.items():
         rows[row] = show(recorded.ask("mark_rounds", marks, options.seconds / 2))
@@ -142,7 +152,7 @@ def measure(name, workers, folder, options):
     if not options.no_peers:
         figures = decode_whole(folder / "timelines", "activities")
         rows["timeline, bytes an event"] = figures["bytes an event"]
-    return rows | decode_whole(folder / "traces", "timings")
+    return rows | decode_whole(folder / "recorded/traces", "timings")
 
 
 def decode_whole(traces, evidence):
@@ -157,18 +167,17 @@ def decode_whole(traces, evidence):
     return figures | {"its own cost, by part": parts}
 
 
-def start_workers(name, folder, nsys, with_peers, baseline):
-    workers = {
-        "plain": Worker(name, folder / "plain"),
-        "recorded": Worker(name, folder / "recorded", environment=recording(folder / "traces")),
-    }
+def start_workers(name, folder, nsys, options):
+    workers = {"plain": Worker(name, folder / "plain")}
+    for role in copies_of("recorded", options):
+        workers[role] = Worker(name, folder / role, environment=recording(folder / role / "traces"))
     for role, budget in BUDGETS.items() if name == "tiny_ops" else ():
         budgeted = recording(folder / f"traces-{budget}", KERNALIN_BUDGET=f"{budget:f}")
         workers[role] = Worker(name, folder / role, environment=budgeted)
-    if baseline:
-        other = recording(folder / "traces-baseline", LD_PRELOAD=str(baseline.resolve()))
-        workers["baseline"] = Worker(name, folder / "baseline", environment=other)
-    if with_peers:
+    for role in copies_of("baseline", options) if options.baseline else ():
+        other = recording(folder / role / "traces", LD_PRELOAD=str(options.baseline.resolve()))
+        workers[role] = Worker(name, folder / role, environment=other)
+    if not options.no_peers:
         traced = recording(folder / "timelines", KERNALIN_MODE="timeline")
         workers["timeline"] = Worker(name, folder / "timeline", environment=traced)
     if nsys:
@@ -196,6 +205,9 @@ def main():
     parser.add_argument("--nsys", default=os.environ.get("NSYS") or shutil.which("nsys"))
     parser.add_argument("--no-peers", action="store_true")
     parser.add_argument("--baseline", type=Path, help="another libkernalin.so, to time in turn")
+    parser.add_argument(
+        "--copies", type=int, choices=(1, 2, 3, 4), default=2, help="processes for each build"
+    )
     options = parser.parse_args()
     nsys = None if options.no_peers else options.nsys
     if shutil.which("nvidia-smi"):
@@ -206,8 +218,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         teams = {
-            name: start_workers(name, folder / name, nsys, not options.no_peers, options.baseline)
-            for name in options.workloads
+            name: start_workers(name, folder / name, nsys, options) for name in options.workloads
         }
         for worker in (worker for team in teams.values() for worker in team.values()):
             worker.receive()

@@ -35,15 +35,26 @@ def slowdowns(without, with_tool, seconds):
     return rounds
 
 
-def median_interval(values, others=(0,)):
-    """The median, less that of the others, and its 95% bootstrap interval."""
+def pooled_interval(groups, others=((0,),)):
+    """The median of all values, less that of the others, and its 95% bootstrap interval.
+
+    A group is one process's rounds. Processes differ too, so groups are drawn first.
+    """
     draw = random.Random(0)
 
-    def resampled(sample):
-        return statistics.median(draw.choices(sample, k=len(sample)))
+    def median(groups):
+        return statistics.median(value for group in groups for value in group)
 
-    medians = sorted(resampled(values) - resampled(others) for _ in range(1000))
-    return statistics.median(values) - statistics.median(others), medians[25], medians[974]
+    def redrawn(groups):
+        chosen = draw.choices(groups, k=len(groups))
+        return median(draw.choices(group, k=len(group)) for group in chosen)
+
+    medians = sorted(redrawn(groups) - redrawn(others) for _ in range(1000))
+    return median(groups) - median(others), medians[25], medians[974]
+
+
+def median_interval(values):
+    return pooled_interval([values])
 
 
 def run_measured(command, environment=None):
