@@ -4,6 +4,7 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/ring/header_stats.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/timeline/timeline.h"
@@ -24,7 +25,8 @@
 /* So that one burst of launches is not taken for the job's rate. */
 #define BURST_NS (0.25 * KL_SECOND)
 
-struct kl_budget kl_budget;
+KL_HOT_DATA _Atomic uint8_t kl_budget_level;
+_Alignas(64) _Atomic uint64_t kl_shed_calls[2];
 
 struct totals {
     uint64_t ns;
@@ -51,7 +53,8 @@ void kl_budget_open(const struct kl_config *config)
 {
     char millionths[16];
     memset(&state, 0, sizeof state);
-    memset(&kl_budget, 0, sizeof kl_budget);
+    memset(kl_shed_calls, 0, sizeof kl_shed_calls);
+    atomic_store(&kl_budget_level, 0);
     kl_cost_open();
     state.share = config->budget_share;
     state.credit_ns = state.share * WINDOW_NS;
@@ -76,8 +79,8 @@ static struct totals totals_at(uint64_t ns)
     struct totals now = {.ns = ns};
     for (unsigned part = 0; part < KL_COST_PARTS; part++)
         now.field[part] = kl_cost_ticks(part);
-    now.field[KL_COST_SHED_LAUNCHES] = atomic_load(&kl_budget.shed_calls[true]);
-    now.field[KL_COST_SHED_OTHERS] = atomic_load(&kl_budget.shed_calls[false]);
+    now.field[KL_COST_SHED_LAUNCHES] = atomic_load(&kl_shed_calls[true]);
+    now.field[KL_COST_SHED_OTHERS] = atomic_load(&kl_shed_calls[false]);
     return now;
 }
 
@@ -155,7 +158,7 @@ static void change_level(unsigned level, struct totals now, double ns_per_tick)
 {
     if (level != KL_SHED_NOTHING)
         record(now, ns_per_tick, level);
-    atomic_store(&kl_budget.level, (uint8_t)level);
+    atomic_store(&kl_budget_level, (uint8_t)level);
     if (level == KL_SHED_NOTHING)
         record(totals_at(now.ns), ns_per_tick, level);
     state.level_period = (struct level_period){0};
@@ -166,7 +169,7 @@ void kl_budget_review(bool is_last)
     struct kl_anchor anchor = kl_clock_anchor();
     double ns_per_tick = kl_ns_per_tick(&kl_clock_start, &anchor);
     struct totals now = totals_at(anchor.monotonic_ns);
-    unsigned level = atomic_load(&kl_budget.level);
+    unsigned level = atomic_load(&kl_budget_level);
     unsigned next = KL_SHED_NOTHING;
     /* Nothing is skipped in timeline mode: the user asked for CUPTI's records, which need their
      * calls. */

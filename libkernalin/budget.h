@@ -12,12 +12,8 @@
 #include "libkernalin/config.h"
 #include "libkernalin/format/record.h"
 
-struct kl_budget {
-    _Alignas(64) _Atomic uint8_t level;          /* enum kl_shed_level */
-    _Alignas(64) _Atomic uint64_t shed_calls[2]; /* others, and launches */
-};
-
-extern struct kl_budget kl_budget;
+extern _Atomic uint8_t kl_budget_level;   /* enum kl_shed_level */
+extern _Atomic uint64_t kl_shed_calls[2]; /* others, and launches */
 
 /* When recording starts, after the dictionary. */
 void kl_budget_open(const struct kl_config *config);
@@ -28,13 +24,13 @@ void kl_budget_review(bool is_last);
 /* The rest are for any thread. */
 static inline bool kl_sheds(enum kl_shed_level level)
 {
-    return __builtin_expect(atomic_load_explicit(&kl_budget.level, memory_order_relaxed) >= level,
+    return __builtin_expect(atomic_load_explicit(&kl_budget_level, memory_order_relaxed) >= level,
                             0);
 }
 
 static inline void kl_count_shed_call(bool is_launch)
 {
-    atomic_fetch_add_explicit(&kl_budget.shed_calls[is_launch], 1, memory_order_relaxed);
+    atomic_fetch_add_explicit(&kl_shed_calls[is_launch], 1, memory_order_relaxed);
 }
 
 #endif

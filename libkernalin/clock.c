@@ -8,11 +8,12 @@
 #include "libkernalin/format/process.h"
 #include "libkernalin/format/setting.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 
 #define CPUID_POWER_LEAF 0x80000007U
 #define CPUID_INVARIANT_TSC (1U << 8)
 
-bool kl_clock_uses_tsc;
+KL_HOT_DATA bool kl_clock_uses_tsc;
 struct kl_anchor kl_clock_start;
 
 /* The kernel withdraws "tsc" from its list once it has seen cores disagree. */

@@ -9,6 +9,7 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/config.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/identity.h"
 #include "libkernalin/loader.h"
 #include "libkernalin/ring/compressor.h"
@@ -26,8 +27,8 @@
 #include "libkernalin/thread.h"
 
 __thread struct kl_thread kl_self;
-_Atomic int kl_session_state;
-uint32_t kl_session_generation = 1;
+KL_HOT_DATA _Atomic int kl_session_state;
+KL_HOT_DATA uint32_t kl_session_generation = 1;
 
 /* Lock order: this, then the dictionary's. */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;

@@ -32,45 +32,42 @@ struct kl_meter {
     uint32_t ticks[KL_COST_PARTS];
 };
 
+/* What every event uses comes first, so that it takes few cache lines. */
 struct kl_thread {
     bool busy; /* inside the recorder: a nested call passes through */
-    uint32_t id;
-    const volatile uintptr_t *stack_marker; /* on the stack of the hook that is inside the driver */
-
-    struct kl_block *block;
-    uint32_t used;
-    uint32_t call_limit;   /* how far launches may fill the block; 0 while staging is short */
-    uint32_t memory_limit; /* how far memory events may fill it */
-    uint64_t last_ticks;
-    uint64_t parity; /* of the block */
-    struct kl_meter meter;
-
-    struct kl_backward_scope backward;
-    uint64_t stack_hash;
-    uint32_t stack;
-    uint32_t calls_to_native_sample;
-    uint64_t random;
-
-    const void *context;
-    uint32_t context_epoch;
     uint8_t device;
     uint8_t unchecked_calls; /* how many more calls may assume that device */
-    uint64_t physical_bytes; /* of the latest cuMemCreate: an expandable segment's page size */
-
-    int32_t timing_credit_us;               /* work that may pass before a call is timed */
-    struct kl_marked_stream *marked_stream; /* of the latest launch, or NULL */
-    bool marks_next_launch;
-    bool is_in_nccl;
-    uint32_t correlation; /* CUPTI's id for the call in progress */
     bool calls_cupti;
-    bool holds_perfmon;
-    uint32_t measured_launch; /* the previous launch's number, if its arguments were kept */
+    uint32_t used;         /* of the block */
+    uint32_t call_limit;   /* how far launches may fill the block; 0 while staging is short */
+    uint32_t memory_limit; /* how far memory events may fill it */
+    struct kl_block *block;
+    uint64_t last_ticks;
+    uint64_t parity;                        /* of the block */
+    const volatile uintptr_t *stack_marker; /* on the stack of the hook that is inside the driver */
+    struct kl_marked_stream *marked_stream; /* of the latest launch, or NULL */
+    int32_t timing_credit_us;               /* work that may pass before a call is timed */
+    uint32_t correlation;                   /* CUPTI's id for the call in progress */
 
-    unsigned range_depth; /* may pass the array's end */
-    uintptr_t range_owner[KL_MAX_RANGE_DEPTH];
-
+    uint64_t stack_hash;
+    uint32_t stack;
+    unsigned range_depth; /* may pass the end of range_owner */
+    struct kl_meter meter;
+    struct kl_backward_scope backward;
     unsigned recent_frame_count;
     const char *recent_frames[KL_RECENT_FRAMES];
+
+    uint32_t id;
+    uint32_t calls_to_native_sample;
+    uint64_t random;
+    const void *context;
+    uint32_t context_epoch;
+    uint64_t physical_bytes; /* of the latest cuMemCreate: an expandable segment's page size */
+    bool marks_next_launch;
+    bool is_in_nccl;
+    bool holds_perfmon;
+    uint32_t measured_launch; /* the previous launch's number, if its arguments were kept */
+    uintptr_t range_owner[KL_MAX_RANGE_DEPTH];
 };
 
 /* Initial-exec, so that reaching it never calls the loader or allocates. */

@@ -10,6 +10,7 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/counters/counters.h"
 #include "libkernalin/sampling/gate.h"
@@ -43,7 +44,7 @@ static __attribute__((noinline)) int forward_graph_call(const struct kl_call *ca
     return result;
 }
 
-int kl_forward(const struct kl_call *call)
+KL_HOT_CODE int kl_forward(const struct kl_call *call)
 {
     return call->hook->wrapper->kind == KL_GRAPH ? forward_graph_call(call) : call_driver(call);
 }
@@ -235,7 +236,7 @@ static __attribute__((cold, noinline, no_sanitize("address"))) bool is_nested(co
     return !was_left;
 }
 
-int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
+KL_HOT_CODE int kl_dispatch(unsigned route, uint64_t *word, const uint64_t *on_stack)
 {
     struct kl_call call = {
         .real = atomic_load_explicit(&kl_routes[route].real, memory_order_acquire),

@@ -5,6 +5,7 @@
 
 #include "injector/cuda/routes.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/sampling/counters/counters.h"
 #include "libkernalin/sampling/nvml/sampler.h"
 #include "libkernalin/sampling/other_tools.h"
@@ -17,7 +18,7 @@ enum {
     CALLS_BETWEEN_CHECKS = 64
 };
 
-_Atomic uint32_t kl_devices_in_use;
+KL_HOT_DATA _Atomic uint32_t kl_devices_in_use;
 
 static _Atomic uint32_t described_in[KL_MAX_DEVICES]; /* the session generation */
 

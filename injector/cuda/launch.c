@@ -3,6 +3,7 @@
 #include "injector/cuda/kernels.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/timing/sample_rates.h"
 #include "libkernalin/session.h"
@@ -46,13 +47,13 @@ static __attribute__((cold, noinline)) void name_new_kernel(struct kl_record *re
         record->stack = kl_site_or_native();
 }
 
-static void after_launch(const struct kl_call *call, struct kl_record *record)
+KL_HOT_CODE static void after_launch(const struct kl_call *call, struct kl_record *record)
 {
     if (!(uint32_t)record->field[KL_LAUNCH_KERNEL])
         name_new_kernel(record, call->word[record->op == KL_LAUNCH_EXTENDED]);
 }
 
-static void before_launch(const struct kl_call *call, struct kl_record *record)
+KL_HOT_CODE static void before_launch(const struct kl_call *call, struct kl_record *record)
 {
     const uint64_t *word = call->word;
     struct kl_cu_launch_config config = {
@@ -63,7 +64,7 @@ static void before_launch(const struct kl_call *call, struct kl_record *record)
     describe(record, word[0], &config);
 }
 
-static void before_launch_config(const struct kl_call *call, struct kl_record *record)
+KL_HOT_CODE static void before_launch_config(const struct kl_call *call, struct kl_record *record)
 {
     const struct kl_cu_launch_config *config = kl_pointer(call, 0);
     if (!config)

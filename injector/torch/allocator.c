@@ -13,6 +13,7 @@
 #include "injector/torch/version.h"
 #include "injector/torch/vtable.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/site.h"
@@ -36,7 +37,7 @@ struct allocator {
     _Atomic(void *const *) vtable;
 };
 
-_Atomic int kl_tracker_state;
+KL_HOT_DATA _Atomic int kl_tracker_state;
 _Atomic uint64_t kl_open_pool[KL_MAX_DEVICES];
 
 static struct {

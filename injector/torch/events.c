@@ -9,6 +9,7 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/session.h"
@@ -189,7 +190,7 @@ static void track(struct device *device, const struct kl_trace_entry *entry)
     }
 }
 
-static __attribute__((noinline)) void track_any(const struct kl_trace_entry *entry)
+KL_HOT_CODE static __attribute__((noinline)) void track_any(const struct kl_trace_entry *entry)
 {
     int saved_errno = 0;
     if (!kl_enter(&saved_errno)) {
@@ -229,7 +230,7 @@ static inline bool track_plain_free(const struct kl_trace_entry *entry)
     return true;
 }
 
-void kl_track(const void *closure, const struct kl_trace_entry *entry)
+KL_HOT_CODE void kl_track(const void *closure, const struct kl_trace_entry *entry)
 {
     (void)closure;
     if (atomic_load_explicit(&kl_tracker_state, memory_order_relaxed) != KL_TRACKER_ATTACHED)
@@ -240,8 +241,8 @@ void kl_track(const void *closure, const struct kl_trace_entry *entry)
     kl_meter_end();
 }
 
-static void confirm(struct device *device, uint64_t address, uint64_t block_bytes,
-                    uint64_t reserved_bytes)
+KL_HOT_CODE static void confirm(struct device *device, uint64_t address, uint64_t block_bytes,
+                                uint64_t reserved_bytes)
 {
     struct event *event = &device->unreported;
     device->has_unreported = false;

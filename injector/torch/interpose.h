@@ -10,34 +10,32 @@
 #include <stddef.h>
 
 #include "injector/export.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/symbols.h"
 
-struct kl_original {
-    const char *library;
-    const char *symbol;
-    _Atomic(void *) function;
-};
-
 /* The caller was linked against a definition, so there is one to find. */
-static inline void *kl_original(struct kl_original *original)
+static __attribute__((cold, noinline, unused)) void *
+kl_find_original(_Atomic(void *) *original, const char *library, const char *symbol)
 {
-    void *function = atomic_load_explicit(&original->function, memory_order_relaxed);
-    if (__builtin_expect(!function, 0)) {
-        int saved_errno = errno;
-        function = kl_symbol_behind(original->library, original->symbol);
-        atomic_store_explicit(&original->function, function, memory_order_relaxed);
-        errno = saved_errno;
-    }
+    int saved_errno = errno;
+    void *function = kl_symbol_behind(library, symbol);
+    atomic_store_explicit(original, function, memory_order_relaxed);
+    errno = saved_errno;
     return function;
 }
 
 /* Begins the definition of `name`, exported as `symbol`. KL_ORIGINAL(name) is what it replaces. */
-#define KL_INTERPOSE(library, symbol, result, name, parameters)          \
-    static struct kl_original name##_original = {library, symbol, NULL}; \
-    KL_EXPORT result name parameters __asm__(symbol);                    \
+#define KL_INTERPOSE(library, symbol, result, name, parameters)              \
+    static inline void *name##_original(void)                                \
+    {                                                                        \
+        KL_HOT_DATA static _Atomic(void *) original;                         \
+        void *known = atomic_load_explicit(&original, memory_order_relaxed); \
+        return known ? known : kl_find_original(&original, library, symbol); \
+    }                                                                        \
+    KL_HOT_CODE KL_EXPORT result name parameters __asm__(symbol);            \
     result name parameters
 
-#define KL_ORIGINAL(name) ((__typeof__(&(name)))kl_original(&name##_original))
+#define KL_ORIGINAL(name) ((__typeof__(&(name)))name##_original())
 
 #define KL_STD_STRING "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 

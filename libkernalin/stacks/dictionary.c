@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
 
@@ -26,7 +27,7 @@ static struct {
     uint32_t last_id;
 } dictionary;
 
-struct kl_map kl_kernel_by_handle;
+KL_HOT_DATA struct kl_map kl_kernel_by_handle;
 struct kl_map kl_name_by_handle;
 
 bool kl_dictionary_open(void)

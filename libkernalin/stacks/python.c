@@ -8,6 +8,7 @@
 
 #include "libkernalin/format/hash.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/python_gc.h"
 #include "libkernalin/stacks/python_layout.h"
@@ -25,7 +26,7 @@ enum trust {
     TRUST_CHECKED,
 };
 
-static struct {
+KL_HOT_DATA static struct {
     const char *version;
     const char *(*thread_state)(void);
     int (*is_finalizing)(void);
@@ -35,7 +36,7 @@ static struct {
     int minor;
 } python;
 
-static _Atomic int trust;
+KL_HOT_DATA static _Atomic int trust;
 
 /* Inlined with a constant row, so that the hot walk has its offsets as immediates. */
 #define SPECIALIZED static inline __attribute__((always_inline))
@@ -158,7 +159,7 @@ bool kl_python_is_readable(void)
     return atomic_load_explicit(&trust, memory_order_acquire) != TRUST_NONE;
 }
 
-const void *kl_python_top(void)
+KL_HOT_CODE const void *kl_python_top(void)
 {
     int level = atomic_load_explicit(&trust, memory_order_acquire);
     /* Finalizing frees the states of threads that are still running in C. */

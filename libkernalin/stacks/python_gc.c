@@ -8,6 +8,7 @@
 #include <stdint.h>
 
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/stacks/python_layout.h"
 #include "libkernalin/symbols.h"
 
@@ -22,7 +23,7 @@ enum {
     FIRST_MINOR_WITHOUT_POINTER = 14,
 };
 
-struct kl_python_gc kl_python_gc;
+KL_HOT_DATA struct kl_python_gc kl_python_gc;
 
 static bool is_list(const char *object, const void *list_type)
 {

@@ -7,6 +7,7 @@
 #include "libkernalin/cost.h"
 #include "libkernalin/format/hash.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/native.h"
 #include "libkernalin/stacks/python.h"
@@ -23,7 +24,7 @@ enum {
     UNSHED_BYTES = 1 << 20,
 };
 
-static struct kl_map cache;
+KL_HOT_DATA static struct kl_map cache;
 static _Atomic uint32_t native_stacks_taken;
 
 void kl_site_prepare(void)
@@ -69,7 +70,7 @@ intern_site(uint64_t hash, const struct kl_backward_scope *scope, const void *to
     return stack;
 }
 
-uint32_t kl_site(void)
+KL_HOT_CODE uint32_t kl_site(void)
 {
     const struct kl_backward_scope *scope = backward_scope();
     const void *top = kl_python_top();
@@ -121,7 +122,7 @@ uint32_t kl_site_or_sample(void)
     return site_or_sample(KL_COST_STACKS);
 }
 
-uint32_t kl_site_unless_shed(void)
+KL_HOT_CODE uint32_t kl_site_unless_shed(void)
 {
     if (kl_sheds(KL_SHED_STACKS))
         return 0;

@@ -8,6 +8,7 @@
 
 #include "libkernalin/clock.h"
 #include "libkernalin/host.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/ring/file.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/sampling/counters/exclusive_launch.h"
@@ -36,7 +37,7 @@ int __cxa_thread_atexit_impl(void (*destructor)(void *), void *object, void *mod
 extern void *__dso_handle __attribute__((visibility("hidden")));
 // NOLINTEND(bugprone-reserved-identifier)
 
-_Atomic bool kl_perfmon_is_running;
+KL_HOT_DATA _Atomic bool kl_perfmon_is_running;
 _Atomic bool kl_counters_are_on;
 
 /* Under the lock. */

@@ -1,6 +1,7 @@
 #include "libkernalin/sampling/timing/sample_rates.h"
 
 #include "libkernalin/clock.h"
+#include "libkernalin/hot.h"
 #include "libkernalin/stacks/python.h"
 
 enum {
@@ -27,6 +28,8 @@ enum {
     SAMPLES_MASK = FIRST_SAMPLES * ONE_SAMPLE,
     TAG_SHIFT = 13,
 };
+
+KL_HOT_DATA static _Atomic bool is_steady;
 
 static struct {
     _Atomic uint32_t novel_weight_us;
@@ -76,18 +79,12 @@ static inline _Atomic uint32_t *find(uint64_t configuration, uint32_t *held)
     return NULL;
 }
 
-static inline bool is_steady(void)
-{
-    return atomic_load_explicit(&configurations.repeat_samples, memory_order_relaxed) >=
-           STEADY_SAMPLES;
-}
-
-void kl_sample_rate_prefetch(const struct kl_record *call)
+KL_HOT_CODE void kl_sample_rate_prefetch(const struct kl_record *call)
 {
     __builtin_prefetch(configurations.entry[configuration_of(call) % SETS]);
 }
 
-uint32_t kl_sample_rate_weight_us(const struct kl_record *call)
+KL_HOT_CODE uint32_t kl_sample_rate_weight_us(const struct kl_record *call)
 {
     uint32_t held = 0;
     if (!can_be_timed(call))
@@ -95,7 +92,8 @@ uint32_t kl_sample_rate_weight_us(const struct kl_record *call)
     find(configuration_of(call), &held);
     if ((held & SAMPLES_MASK) != SAMPLES_MASK)
         return atomic_load_explicit(&configurations.novel_weight_us, memory_order_relaxed);
-    uint32_t weight_us = (held & WEIGHT_MASK) >> (is_steady() ? STEADY_SHIFT : 0);
+    unsigned shift = atomic_load_explicit(&is_steady, memory_order_relaxed) ? STEADY_SHIFT : 0;
+    uint32_t weight_us = (held & WEIGHT_MASK) >> shift;
     return weight_us > LEAST_WEIGHT_US ? weight_us : LEAST_WEIGHT_US;
 }
 
@@ -124,8 +122,8 @@ uint64_t kl_sample_rate_count_sample(const struct kl_record *call)
     if (is_novel)
         atomic_store_explicit(entry ? entry : &set[kl_hash_mix(0, kl_ticks()) % WAYS],
                               held + ONE_SAMPLE, memory_order_relaxed);
-    else if (!is_steady())
-        atomic_fetch_add_explicit(&configurations.repeat_samples, 1, memory_order_relaxed);
+    else if (!is_steady && ++configurations.repeat_samples >= STEADY_SAMPLES)
+        is_steady = true;
     ration(is_novel);
     return configuration;
 }
