@@ -20,7 +20,7 @@ LONG_QUEUE = """
     kernels = [launcher(f"step_{n}") for n in range(40)]
     launcher("holds_queue")()
     [kernel() for kernel in kernels[:5]]
-    time.sleep(0.01)
+    time.sleep(0.02)
     for n in range(600):
         if n == int(sys.argv[1]):
             odd()  # odd
