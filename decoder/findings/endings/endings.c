@@ -76,7 +76,7 @@ const char *kl_suspects_text(struct kl_arena *arena, const struct kl_suspects *s
     const char *among =
         kl_format(arena, "one of %s launches", kl_number((double)suspects->launches).text);
     if (suspects->leaders > MOST_NAMED)
-        return kl_format(arena, "%s, from %s on", among, first);
+        return kl_format(arena, "%s, such as %s", among, first);
     const char *named = first;
     for (size_t index = 1; index < suspects->leaders; index++)
         named = kl_format(arena, "%s%s%s", named, index + 1 < suspects->leaders ? ", " : " or ",

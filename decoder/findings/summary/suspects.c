@@ -23,6 +23,7 @@ struct candidate {
     uint64_t key;
     struct kl_suspect suspect;
     int likelihood;
+    bool is_new;
     int64_t first_ns;
 };
 
@@ -62,6 +63,7 @@ static void add_launch(struct lineup *lineup, const struct kl_pending_launch *la
     if (candidate->suspect.launches++)
         return;
     candidate->first_ns = launch->ns;
+    candidate->is_new = launch->traits & KL_IS_NEW;
     candidate->suspect = (struct kl_suspect){
         .kernel = kl_kernel_name(sites, launch->kernel, false),
         .is_graph = launch->traits & KL_IS_GRAPH,
@@ -87,7 +89,8 @@ static void add_span(struct lineup *lineup, const struct kl_pending_work *pendin
     }
 }
 
-/* The table lists the commonest causes of an assert first. */
+/* The table lists the commonest causes of an assert first. A kernel that has run before may fail on
+ * new data, so being new only orders suspects that are otherwise alike. */
 static int likeliest_first(const void *left, const void *right)
 {
     const struct candidate *one = left;
@@ -95,6 +98,8 @@ static int likeliest_first(const void *left, const void *right)
     int order = KL_DESCENDING(one->likelihood, other->likelihood);
     if (!order && one->suspect.asserts && other->suspect.asserts)
         order = KL_DESCENDING(other->suspect.asserts, one->suspect.asserts);
+    if (!order)
+        order = KL_DESCENDING(one->is_new, other->is_new);
     return order ? order : KL_DESCENDING(other->first_ns, one->first_ns);
 }
 

@@ -57,6 +57,15 @@ static size_t count_before(const struct kl_stream_work *stream, int64_t ns)
     return count;
 }
 
+static bool note_launched(struct kl_pending_work *pending, uint32_t kernel)
+{
+    uint8_t *byte = &pending->launched[kernel % KL_KERNEL_BITS / 8];
+    uint8_t bit = (uint8_t)(1U << kernel % 8);
+    bool is_new = kernel && !(*byte & bit);
+    *byte |= bit;
+    return is_new;
+}
+
 void kl_pending_add(struct kl_pending_work *pending, const struct kl_event *call, uint32_t stack,
                     unsigned traits)
 {
@@ -64,6 +73,7 @@ void kl_pending_add(struct kl_pending_work *pending, const struct kl_event *call
     struct kl_stream_work *stream = stream_of(pending, record, call->thread);
     bool is_kernel = record->kind == KL_LAUNCH;
     uint64_t grid = is_kernel ? record->field[KL_LAUNCH_GRID] : 0;
+    uint32_t kernel = is_kernel ? (uint32_t)record->field[KL_LAUNCH_KERNEL] : 0;
     if (!stream)
         return;
     if (stream->launches.count == 2 * (size_t)MOST_PENDING)
@@ -71,9 +81,9 @@ void kl_pending_add(struct kl_pending_work *pending, const struct kl_event *call
     *KL_PUSH(&stream->launches) = (struct kl_pending_launch){
         .ns = call->ns,
         .stack = stack,
-        .kernel = is_kernel ? (uint32_t)record->field[KL_LAUNCH_KERNEL] : 0,
+        .kernel = kernel,
         .blocks = kl_dim(grid, 0) * kl_dim(grid, 1) * kl_dim(grid, 2),
-        .traits = traits,
+        .traits = traits | (note_launched(pending, kernel) ? KL_IS_NEW : 0),
         .step = pending->step,
     };
 }

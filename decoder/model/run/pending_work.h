@@ -11,6 +11,11 @@ enum kl_pending_trait {
     KL_IS_GRAPH = 1 << 0,
     KL_IS_COLLECTIVE = 1 << 1, /* or a graph that holds one */
     KL_IS_EVENT_WAIT = 1 << 2, /* no launch: the stream waits for another */
+    KL_IS_NEW = 1 << 3,        /* its kernel's first launch in the trace */
+};
+
+enum {
+    KL_KERNEL_BITS = 1 << 16
 };
 
 struct kl_pending_launch {
@@ -42,6 +47,7 @@ struct kl_pending_work {
     uint64_t step;      /* optimizer steps so far */
     int64_t skipped_ns; /* until when launches went unrecorded, for the budget; 0 if never */
     int64_t synced_ns;  /* when the latest sync that succeeded began */
+    uint8_t launched[KL_KERNEL_BITS / 8]; /* by id; of two that collide, the later is not new */
 };
 
 /* Some of a stream's launches, as indices. */

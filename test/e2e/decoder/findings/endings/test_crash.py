@@ -83,6 +83,20 @@ def test_suspects_are_ranked_by_the_error(tmp_path, error, line, words):
     assert "train.py:50" not in report["verdict"]
 
 
+def test_a_kernel_that_never_ran_before_is_listed_first_but_not_called_likeliest(tmp_path):
+    job = Composer(None)
+    for frame in range(3):
+        job.sync()
+        for line in range(10, 17):
+            job.launch(line, name=f"stage_{line}")
+        if frame == 2:
+            job.launch(20, name="overlay")
+    job.call(SYNC, 1, [0, 0], 50, MS, result=700)
+    report = report_on(job.write(tmp_path / "job", status=1))
+    assert [line for _, line in suspects_of(report["ending"])] == [20, 10, 11, 12, 13]
+    assert "one of 8 launches, such as overlay at train.py:20" in report["verdict"]
+
+
 def test_two_kernels_that_assert_each_get_their_usual_cause(tmp_path):
     report = crashed(tmp_path, 710, "_ZN2at6native25_assert_async_cuda_kernelEv", LOSS)
     assert all(words in report["findings"][0]["advice"] for words in ("stderr", "label", "NaN"))
