@@ -70,9 +70,21 @@ const char *kl_ask_kernel_name(uint64_t handle)
     return NULL;
 }
 
-void kl_relax_capture_mode(void)
+const void *kl_current_context(void)
 {
+    const struct kl_driver *driver = kl_driver();
+    const void *context = NULL;
+    return driver->current_context && driver->current_context(&context) == 0 ? context : NULL;
+}
+
+int kl_relax_capture_mode(void)
+{
+    const struct kl_driver *driver = kl_driver();
     int mode = KL_CU_CAPTURE_RELAXED;
-    if (kl_driver()->exchange_capture_mode)
-        kl_driver()->exchange_capture_mode(&mode);
+    return driver->exchange_capture_mode && driver->exchange_capture_mode(&mode) == 0 ? mode : -1;
+}
+
+void kl_restore_capture_mode(int mode)
+{
+    kl_driver()->exchange_capture_mode(&mode);
 }

@@ -58,7 +58,12 @@ const struct kl_driver *kl_driver(void);
 /* Of a handle that the driver has accepted. NULL if the driver cannot say. */
 const char *kl_ask_kernel_name(uint64_t handle);
 
-/* For a thread of our own, whose calls then invalidate nobody's capture. */
-void kl_relax_capture_mode(void);
+/* NULL if the thread has none, or the driver cannot say. */
+const void *kl_current_context(void);
+
+/* Another thread may begin a capture at any moment, and in the default mode this thread's calls
+ * would then invalidate it. Returns the mode that a host's thread must go back to, or -1. */
+int kl_relax_capture_mode(void);
+void kl_restore_capture_mode(int mode);
 
 #endif

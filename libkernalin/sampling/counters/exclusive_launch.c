@@ -39,12 +39,6 @@ bool kl_hold_work(void)
     return false;
 }
 
-const void *kl_current_context(void)
-{
-    const void *context = NULL;
-    return kl_driver()->current_context(&context) == 0 ? context : NULL;
-}
-
 void kl_within_context(const void *context, void (*run)(void))
 {
     bool is_pushed = context != kl_current_context() && kl_driver()->push_context(context) == 0;

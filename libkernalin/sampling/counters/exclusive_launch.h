@@ -16,8 +16,6 @@ bool kl_can_launch_exclusively(void);
  * open. */
 bool kl_hold_work(void);
 
-const void *kl_current_context(void);
-
 /* Runs a function with the context current, on a thread that may have another. */
 void kl_within_context(const void *context, void (*run)(void));
 

@@ -76,8 +76,8 @@ struct kl_marked_stream *kl_marked_streams(unsigned *count)
 static bool can_mark(void)
 {
     const struct kl_driver *driver = kl_driver();
-    return driver->exchange_capture_mode && driver->is_capturing && driver->pin &&
-           driver->device_address && driver->write_value && !kl_has_injected_tool();
+    return driver->is_capturing && driver->pin && driver->device_address && driver->write_value &&
+           !kl_has_injected_tool();
 }
 
 /* The marks that an ended context left unreached never will be. */
@@ -95,9 +95,9 @@ static void forget_queued_marks(unsigned device)
 static void pin_page(unsigned index, const void *context)
 {
     struct device *device = &marking.device[index];
-    int mode = KL_CU_CAPTURE_RELAXED;
+    int mode = can_mark() ? kl_relax_capture_mode() : -1;
     uint64_t address = 0;
-    if (!can_mark() || kl_driver()->exchange_capture_mode(&mode) != 0)
+    if (mode < 0)
         return;
     if (!device->address || kl_driver()->device_address(&address, device->page, 0) != 0) {
         forget_queued_marks(index);
@@ -107,7 +107,7 @@ static void pin_page(unsigned index, const void *context)
         device->context = context;
         device->address = address;
     }
-    kl_driver()->exchange_capture_mode(&mode);
+    kl_restore_capture_mode(mode);
 }
 
 /* Where the current context can write the device's page, or 0. */
@@ -115,8 +115,8 @@ static uint64_t page_address(unsigned index)
 {
     struct device *device = &marking.device[index];
     uint32_t epoch = atomic_load(&kl_context_epoch);
-    const void *context = NULL;
-    if (!kl_driver()->current_context || kl_driver()->current_context(&context) != 0 || !context)
+    const void *context = kl_current_context();
+    if (!context)
         return 0;
     if (atomic_load(&device->epoch) != epoch) {
         if (atomic_exchange(&device->is_taken, true))

@@ -29,11 +29,10 @@ enum {
     TAG_SHIFT = 13,
 };
 
-KL_HOT_DATA static _Atomic bool is_steady;
+KL_HOT_DATA static _Atomic uint32_t repeat_samples; /* up to STEADY_SAMPLES */
 
 static struct {
     _Atomic uint32_t novel_weight_us;
-    _Atomic uint32_t repeat_samples; /* up to STEADY_SAMPLES */
     _Atomic uint64_t ration_ms; /* the clock, plus a period for each sample taken ahead of it */
     _Alignas(64) _Atomic uint32_t entry[SETS][WAYS];
 } configurations;
@@ -79,6 +78,11 @@ static inline _Atomic uint32_t *find(uint64_t configuration, uint32_t *held)
     return NULL;
 }
 
+static inline bool is_steady(void)
+{
+    return atomic_load_explicit(&repeat_samples, memory_order_relaxed) >= STEADY_SAMPLES;
+}
+
 KL_HOT_CODE void kl_sample_rate_prefetch(const struct kl_record *call)
 {
     __builtin_prefetch(configurations.entry[configuration_of(call) % SETS]);
@@ -92,8 +96,7 @@ KL_HOT_CODE uint32_t kl_sample_rate_weight_us(const struct kl_record *call)
     find(configuration_of(call), &held);
     if ((held & SAMPLES_MASK) != SAMPLES_MASK)
         return atomic_load_explicit(&configurations.novel_weight_us, memory_order_relaxed);
-    unsigned shift = atomic_load_explicit(&is_steady, memory_order_relaxed) ? STEADY_SHIFT : 0;
-    uint32_t weight_us = (held & WEIGHT_MASK) >> shift;
+    uint32_t weight_us = (held & WEIGHT_MASK) >> (is_steady() ? STEADY_SHIFT : 0);
     return weight_us > LEAST_WEIGHT_US ? weight_us : LEAST_WEIGHT_US;
 }
 
@@ -122,8 +125,8 @@ uint64_t kl_sample_rate_count_sample(const struct kl_record *call)
     if (is_novel)
         atomic_store_explicit(entry ? entry : &set[kl_hash_mix(0, kl_ticks()) % WAYS],
                               held + ONE_SAMPLE, memory_order_relaxed);
-    else if (!is_steady && ++configurations.repeat_samples >= STEADY_SAMPLES)
-        is_steady = true;
+    else if (!is_steady())
+        atomic_fetch_add_explicit(&repeat_samples, 1, memory_order_relaxed);
     ration(is_novel);
     return configuration;
 }

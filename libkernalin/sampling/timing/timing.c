@@ -104,11 +104,10 @@ static void adopt(struct kl_stopwatch *stopwatch, const void *context, uint64_t 
  * the event was made. */
 static struct kl_stopwatch *take_stopwatch(void)
 {
-    const void *context = NULL;
     uint64_t id = 0;
     uint32_t epoch = atomic_load(&kl_context_epoch);
-    if (kl_driver()->current_context(&context) != 0 || !context ||
-        (kl_driver()->context_id && kl_driver()->context_id(context, &id) != 0))
+    const void *context = kl_current_context();
+    if (!context || (kl_driver()->context_id && kl_driver()->context_id(context, &id) != 0))
         return NULL;
     uint64_t first = kl_hash_mix(0, (uintptr_t)context);
     for (unsigned probe = 0; probe < CONTEXTS; probe++) {
@@ -125,30 +124,17 @@ static struct kl_stopwatch *take_stopwatch(void)
     return NULL;
 }
 
-/* Another thread may begin a capture at any moment, and in the default mode our queries would then
- * invalidate it. Returns the mode to go back to, or -1. */
-static int relax(void)
-{
-    int mode = KL_CU_CAPTURE_RELAXED;
-    return kl_driver()->exchange_capture_mode(&mode) == 0 ? mode : -1;
-}
-
-static void restore(int mode)
-{
-    kl_driver()->exchange_capture_mode(&mode);
-}
-
 static bool make_event(void **event)
 {
     if (*event)
         return true;
-    int mode = atomic_load(&timing.events_made) < MAX_EVENTS ? relax() : -1;
+    int mode = atomic_load(&timing.events_made) < MAX_EVENTS ? kl_relax_capture_mode() : -1;
     if (mode < 0)
         return false;
     atomic_fetch_add(&timing.events_made, 1);
     if (kl_driver()->create_event(event, 0) != 0)
         *event = NULL;
-    restore(mode);
+    kl_restore_capture_mode(mode);
     return *event != NULL;
 }
 
@@ -230,11 +216,11 @@ __attribute__((cold, noinline)) void kl_timing_end(struct kl_stopwatch *stopwatc
         capture_has_begun(stopwatch))
         return;
     uint64_t overhang_ticks = kl_ticks() - stopwatch->begun_ticks - call->duration;
-    int mode = relax();
+    int mode = kl_relax_capture_mode();
     if (mode < 0)
         return;
     bool was_queued = kl_driver()->query_event(pair->start) == KL_CU_NOT_READY;
-    restore(mode);
+    kl_restore_capture_mode(mode);
     describe(&pair->timing, call, was_queued);
     stopwatch->pending += was_queued || overhang_ticks <= MAX_OVERHANG_TICKS;
 }
@@ -256,7 +242,7 @@ static bool collect_one(struct pair *pair)
 /* The newest pair has had no time to finish, and is left for the next call. */
 __attribute__((cold, noinline)) void kl_timing_collect(struct kl_stopwatch *stopwatch)
 {
-    int mode = stopwatch->pending > 1 && !kl_capture_is_open() ? relax() : -1;
+    int mode = stopwatch->pending > 1 && !kl_capture_is_open() ? kl_relax_capture_mode() : -1;
     for (unsigned done = 0; mode >= 0 && done < COLLECTED_AT_ONCE && stopwatch->pending > 1 &&
                             collect_one(&stopwatch->pair[stopwatch->oldest]);
          done++) {
@@ -264,6 +250,6 @@ __attribute__((cold, noinline)) void kl_timing_collect(struct kl_stopwatch *stop
         stopwatch->pending--;
     }
     if (mode >= 0)
-        restore(mode);
+        kl_restore_capture_mode(mode);
     atomic_store(&stopwatch->taken, false);
 }
