@@ -27,6 +27,7 @@
 #include "libkernalin/stacks/ranges.h"
 #include "libkernalin/stacks/site.h"
 #include "libkernalin/thread.h"
+#include "libkernalin/window.h"
 
 __thread struct kl_thread kl_self;
 KL_HOT_DATA _Atomic int kl_session_state;
@@ -62,6 +63,7 @@ static bool open_recording(void)
     kl_timeline_open(config.mode != KL_MODE_FLIGHT);
     kl_counters_open(&config);
     kl_ranges_open();
+    kl_windows_start();
     if (kl_staging_open() && kl_dictionary_open() && kl_site_open()) {
         kl_budget_open(&config);
         if (kl_compressor_start()) {

@@ -38,9 +38,9 @@ struct allocator {
 };
 
 _Atomic uint64_t kl_open_pool[KL_MAX_DEVICES];
+KL_HOT_DATA _Atomic(const void *) kl_gpu_allocator;
 
 static struct {
-    _Atomic(struct allocator *) examined;
     void *const *original;
     void *copy[VTABLE_PREFIX + KL_MAX_SLOTS];
     int slot[KL_METHODS];
@@ -275,7 +275,7 @@ static void examine(_Atomic(struct allocator *) *pointer)
 {
     struct allocator *allocator = pointer ? atomic_load(pointer) : NULL;
     if (!allocator || found.original || kl_session() == KL_SESSION_OVER ||
-        atomic_exchange(&found.examined, allocator) == allocator)
+        atomic_exchange(&kl_gpu_allocator, allocator) == allocator)
         return;
     KL_DEFER_CANCELLATION();
     kl_torch_locate(pointer);

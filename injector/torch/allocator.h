@@ -28,4 +28,7 @@ void kl_settings_announce(void);
 /* With kl_self.busy set, while recording. */
 void kl_record_control(enum kl_control_op op, uint8_t device, uint64_t value);
 
+/* The one that PyTorch's CUDA tensors come from, whatever its backend. NULL until it is known. */
+extern _Atomic(const void *) kl_gpu_allocator;
+
 #endif

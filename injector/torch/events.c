@@ -11,6 +11,7 @@
 #include "libkernalin/ring/file.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/site.h"
+#include "libkernalin/window.h"
 
 enum {
     BLOCK_ALIGNMENT = 256, /* 512 as a rule; some rounding settings halve it */
@@ -99,6 +100,10 @@ static __attribute__((cold, noinline)) void track_rare(struct kl_torch_device *d
     event->field[KL_POOL] = pool_of(entry);
     if (event->op == KL_SEGMENT_ALLOC || event->op == KL_SEGMENT_MAP)
         device->reserved_bytes += entry->bytes;
+    if (device->reserved_bytes > device->most_reserved_bytes) {
+        device->most_reserved_bytes = device->reserved_bytes;
+        kl_window_request();
+    }
     if (event->op == KL_SEGMENT_FREE || event->op == KL_SEGMENT_UNMAP)
         device->reserved_bytes -= entry->bytes;
     if (event->op == KL_SEGMENT_MAP && kl_self.physical_bytes &&

@@ -46,6 +46,7 @@ struct kl_torch_device {
     bool is_only_tracked; /* it will not be paused again, so `live` is no longer kept */
     bool has_unreported;  /* an allocation waits here for its block size */
     bool never_reports;
+    uint64_t most_reserved_bytes;
     struct kl_allocator_event unreported;
     struct kl_live_tensors live;
 };

@@ -2,12 +2,14 @@
 #include "injector/torch/forward.h"
 
 #include "injector/torch/interpose.h"
+#include "injector/torch/windows/products.h"
 #include "libkernalin/budget.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/format/names.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/site.h"
 #include "libkernalin/thread.h"
+#include "libkernalin/window.h"
 
 enum {
     SLOTS = 1 << 16 /* more nodes than any forward pass makes */
@@ -40,6 +42,8 @@ static void note_node(uint64_t sequence)
     atomic_store_explicit(slot,
                           is_entry_of(held, sequence) && held != entry ? tag_of(sequence) : entry,
                           memory_order_relaxed);
+    if (kl_window_is_open())
+        kl_note_node_made(entry & KL_MAX_NAME_ID);
     kl_meter_end();
     kl_self.busy = false;
 }

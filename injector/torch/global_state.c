@@ -2,6 +2,7 @@
 #include "injector/settings/environment.h"
 #include "injector/torch/anomaly_mode.h"
 #include "injector/torch/interpose.h"
+#include "injector/torch/windows/python_calls.h"
 #include "libkernalin/host.h"
 #include "libkernalin/session.h"
 
@@ -28,6 +29,7 @@ static void note_import(void)
     kl_variables_read(KL_READ_AT_TORCH_IMPORT);
     kl_anomaly_mode_locate();
     kl_anomaly_mode_wrap_setter();
+    kl_wrap_module_calls();
     errno = saved_errno;
 }
 

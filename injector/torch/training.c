@@ -5,6 +5,7 @@
 #include "injector/torch/forward.h"
 #include "injector/torch/interpose.h"
 #include "injector/torch/vtable.h"
+#include "injector/torch/windows/python_calls.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/ring/header_stats.h"
@@ -14,6 +15,7 @@
 #include "libkernalin/stacks/python.h"
 #include "libkernalin/stacks/ranges.h"
 #include "libkernalin/stacks/site.h"
+#include "libkernalin/window.h"
 
 #define LIBRARY "libtorch_cpu.so"
 #define EXECUTE \
@@ -24,6 +26,7 @@
 enum {
     TASK_SLOTS = 256,
     MAX_MARKS_PER_STEP = 32,
+    STEPS_PER_WINDOW = 1024, /* from the second, which is the first to find the optimizer's state */
 };
 
 /* A backward pass runs on other threads than the one that asked for it. Each word holds a graph
@@ -164,7 +167,11 @@ static void mark_if_step(const char *name)
     uint32_t optimizer = kl_string_id(name + sizeof STEP_PREFIX - 1);
     bool opens = opens_step((uint64_t)stack << 32 | optimizer);
     mark(KL_MARK_OPTIMIZER, opens ? KL_OPENS_STEP : 0, stack, optimizer);
+    if (opens && step.count % STEPS_PER_WINDOW == 2)
+        kl_window_request();
     kl_leave(saved_errno);
+    if (kl_window_is_open())
+        kl_note_optimizer_step();
 }
 
 /* The result is a pointer to a small holder, with the RecordFunction inside it. */

@@ -24,6 +24,8 @@ enum kl_name_kind {
     KL_NAME_DEVICE,
     KL_NAME_FACT,
     KL_NAME_LIMITS,
+    KL_NAME_MODULE, /* these two are in tensors.h */
+    KL_NAME_PRODUCT,
 };
 
 struct kl_name_head {

@@ -71,6 +71,7 @@ enum kl_kind {
     KL_CPU_WORK,
     KL_SETTING,
     KL_RUN_POINT,
+    KL_LABEL, /* in tensors.h */
     KL_KIND_END,
 };
 

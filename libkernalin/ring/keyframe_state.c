@@ -5,6 +5,7 @@
 #include "libkernalin/format/cpu_activity.h"
 #include "libkernalin/format/incidents.h"
 #include "libkernalin/format/lifetime.h"
+#include "libkernalin/format/tensors.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/chunks.h"
 #include "libkernalin/ring/file.h"
@@ -25,6 +26,7 @@ enum family {
     FAMILY_DRIVER, /* one for each domain */
     FAMILY_SEGMENT = FAMILY_DRIVER + KL_DOMAINS,
     FAMILY_BLOCK,
+    FAMILY_LABEL,
     FAMILY_COUNTER,
     FAMILIES,
 };
@@ -37,8 +39,10 @@ struct table {
     uint64_t reported_reserved[KL_MAX_DEVICES];
 };
 
-/* Marks a block that awaits other streams. The flag never reaches the file. */
+/* These mark a block that awaits other streams, and one that has a label. They never reach the
+ * file. */
 static const uint8_t pending_flag = 0x80;
+static const uint8_t labelled_flag = 0x40;
 
 static struct table *live;
 
@@ -121,8 +125,12 @@ static void add_to_totals(enum family family, const struct kl_record *record, ui
 static void forget(uint64_t key)
 {
     struct kl_live_record *entry = kl_live_records_remove(key);
-    if (entry)
-        add_to_totals(family_of(key), record_of(entry), (uint64_t)-1);
+    if (!entry)
+        return;
+    const struct kl_record *record = record_of(entry);
+    add_to_totals(family_of(key), record, (uint64_t)-1);
+    if (record->flags & labelled_flag)
+        kl_live_records_remove(make_key(FAMILY_LABEL, record->device, record->field[KL_ADDRESS]));
 }
 
 static void keep(uint64_t key, const struct kl_record *record, uint32_t thread)
@@ -216,6 +224,18 @@ static void apply_allocator(const struct kl_record *record, uint32_t thread)
     }
 }
 
+static void apply_label(const struct kl_record *record, uint32_t thread)
+{
+    uint64_t key = make_key(FAMILY_LABEL, record->device, record->field[KL_ADDRESS]);
+    struct kl_record *block =
+        find(make_key(FAMILY_BLOCK, record->device, record->field[KL_ADDRESS]));
+    const struct kl_record *held = find(key);
+    if (!block || (held && !kl_label_replaces(record, held->op)))
+        return;
+    block->flags |= labelled_flag;
+    keep(key, record, thread);
+}
+
 static void end_context(const struct kl_record *end)
 {
     uint32_t count = 0;
@@ -276,6 +296,8 @@ void kl_keyframe_state_apply(const struct kl_record *record, uint32_t thread)
                       (uint64_t)record->sequence << 16 | record->field[KL_ARGUMENT_INDEX] << 8 |
                           record->op),
              record, thread);
+    else if (record->kind == KL_LABEL)
+        apply_label(record, thread);
     else if (record->kind == KL_CONTEXT)
         end_context(record);
     else if (record->kind == KL_SETTING)
@@ -312,7 +334,7 @@ static void restate_entry(struct keyframe *frame, struct kl_live_record *entry)
     struct kl_record record;
     memcpy(&record, entry->record, sizeof entry->record);
     bool pending = record.flags & pending_flag;
-    record.flags &= (uint8_t)~pending_flag;
+    record.flags &= (uint8_t) ~(pending_flag | labelled_flag);
     record.duration = 0;
     if (record.kind == KL_ALLOCATOR)
         record.sequence = 0;

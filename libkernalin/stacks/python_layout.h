@@ -3,6 +3,7 @@
 #ifndef KL_STACKS_PYTHON_LAYOUT_H
 #define KL_STACKS_PYTHON_LAYOUT_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -22,6 +23,7 @@ enum {
     KL_PY_BYTES_DATA = 32,
     KL_PY_SHIM_OWNER = 3, /* frames owned by this or above are the interpreter's own */
     KL_PY_CODE_TAG_BITS = 3,
+    KL_PY_PACKS_ARGUMENTS = 1 << 2, /* a code object's flag: it takes *args */
     KL_PY_NEXT_THREAD = 8,
     KL_PY_STATUS_ACTIVE = 1 << 4,
 };
@@ -45,16 +47,18 @@ struct kl_python_layout {
     int16_t thread_id;     /* in a thread's state: its pthread_t */
     int16_t thread_status; /* from 3.12, a bit of this says that the thread holds the GIL */
     int16_t code_flags;
+    int16_t argument_count;
+    int16_t locals; /* in a frame */
 };
 
 // clang-format off
 static const struct kl_python_layout kl_python_layouts[] = {
-    /* 3.9  */ {24, -1, 24, 32, 104, 1, -1, 176, 104, 112, 40, 120, -1, 48, 72, 176, -1, 36},
-    /* 3.10 */ {24, -1, 24, 32,  96, 2, -1, 176, 104, 112, 40, 120, -1, 48, 72, 176, -1, 36},
-    /* 3.11 */ {56,  8, 48, 32,  56, 0, -1, 184, 112, 120, 72, 136, -1, 48, 72, 152, -1, 48},
-    /* 3.12 */ {56,  0,  8,  0,  56, 0, 70, 192, 112, 120, 68, 136, 92, 40, 56, 136, 24, 48},
-    /* 3.13 */ {72, -1,  8,  0,  56, 0, 70, 200, 112, 120, 68, 136, 92, 40, 56, 152, 32, 48},
-    /* 3.14 */ {72, -1,  8,  0,  56, 0, 74, 208, 112, 120, 68, 136, 92, 40, 56, 152, 32, 48},
+    /* 3.9  */ {24, -1, 24, 32, 104, 1, -1, 176, 104, 112, 40, 120, -1, 48, 72, 176, -1, 36, 16, 360},
+    /* 3.10 */ {24, -1, 24, 32,  96, 2, -1, 176, 104, 112, 40, 120, -1, 48, 72, 176, -1, 36, 16, 352},
+    /* 3.11 */ {56,  8, 48, 32,  56, 0, -1, 184, 112, 120, 72, 136, -1, 48, 72, 152, -1, 48, 56,  72},
+    /* 3.12 */ {56,  0,  8,  0,  56, 0, 70, 192, 112, 120, 68, 136, 92, 40, 56, 136, 24, 48, 52,  72},
+    /* 3.13 */ {72, -1,  8,  0,  56, 0, 70, 200, 112, 120, 68, 136, 92, 40, 56, 152, 32, 48, 52,  72},
+    /* 3.14 */ {72, -1,  8,  0,  56, 0, 74, 208, 112, 120, 68, 136, 92, 40, 56, 152, 32, 48, 52,  80},
 };
 // clang-format on
 
@@ -78,6 +82,21 @@ static inline const char *kl_python_code_of(const struct kl_python_layout *layou
     if (layout->owner != KL_PY_ABSENT && frame[layout->owner] >= KL_PY_SHIM_OWNER)
         return NULL;
     const char *tagged = kl_pointer_at(frame, layout->code);
+    return tagged - ((uintptr_t)tagged & KL_PY_CODE_TAG_BITS);
+}
+
+/* Of a frame of the calling thread's own. It may be a cell, and `is_packed` says if it is the tuple
+ * of *args. NULL if there is none. */
+static inline void *kl_python_first_argument(const struct kl_python_layout *layout,
+                                             const char *frame, bool *is_packed)
+{
+    const char *code = kl_python_code_of(layout, frame);
+    if (!code)
+        return NULL;
+    *is_packed = *(const int *)(code + layout->argument_count) == 0;
+    if (*is_packed && !(*(const int *)(code + layout->code_flags) & KL_PY_PACKS_ARGUMENTS))
+        return NULL;
+    char *tagged = *(char *const *)(frame + layout->locals);
     return tagged - ((uintptr_t)tagged & KL_PY_CODE_TAG_BITS);
 }
 

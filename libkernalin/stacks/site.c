@@ -15,6 +15,7 @@
 #include "libkernalin/stacks/python.h"
 #include "libkernalin/stacks/python_hash.h"
 #include "libkernalin/thread.h"
+#include "libkernalin/window.h"
 
 enum {
     CACHE_SLOT_BITS = 17,
@@ -82,6 +83,7 @@ intern_site(uint64_t identity, const struct kl_backward_scope *scope, const void
         stack = kl_python_intern(stack, top, scope ? scope->python_base : NULL);
     kl_map_put(&cache, identity, stack);
     kl_dictionary_unlock();
+    kl_window_request();
     kl_cost_slow_path(KL_COST_MEMORY, since_ticks);
     errno = saved_errno;
     return stack;
