@@ -51,6 +51,35 @@ enum kl_meaning {
     KL_SERVING,
     KL_AWAITING_REQUESTS,
 
+    /* What memory is for. */
+    KL_CALLED_BY_BACKWARD, /* if it is the outermost frame: autograd's thread has no other */
+    KL_IN_BACKWARD,
+    KL_RECOMPUTING,
+    KL_CHECKPOINTING,
+    KL_OPTIMIZER_CLOSURE, /* step() runs the forward and backward passes */
+    KL_MAKES_PARAMETERS,
+    KL_MAKES_OPTIMIZER_STATE,
+    KL_MAKES_BUCKETS,
+    KL_LOADS_CHECKPOINT,
+    KL_MOVES_WEIGHTS, /* its temporaries are the size of parameters, whatever the batch */
+    KL_AUTOCASTS,
+    KL_CONVOLVES,          /* by the innermost frame */
+    KL_SAVED_FOR_BACKWARD, /* by the innermost frame: nothing but autograd keeps many of these */
+    KL_MAKES_LOGITS,
+    KL_MAKES_ATTENTION_SCORES,
+    KL_ONE_STATE_PER_PARAMETER, /* an optimizer; others are taken to have two, as Adam has */
+
+    /* Ways to use less of it. */
+    KL_SMALLER_BATCH,
+    KL_ACCUMULATED_BATCHES,
+    KL_CHECKPOINTED_LAYERS,
+    KL_FUSED_OPTIMIZER,
+    KL_SMALLER_MODEL_STATE,
+    KL_UNUSED_GRAPHS,
+    KL_GATHERED_OUTPUTS,
+    KL_LIBRARY_CACHE, /* by the library's file */
+    KL_PREALLOCATED_POOL,
+
     /* How a setting slows a job down. */
     KL_SETTING_BLOCKS_LAUNCHES,
     KL_SETTING_CHECKS_BACKWARD,
@@ -106,7 +135,8 @@ enum kl_subject {
     KL_OF_KERNEL,
     KL_OF_LIBRARY, /* its file name */
     KL_OF_SETTING,
-    KL_OF_VALUE, /* of that setting */
+    KL_OF_VALUE,  /* of that setting */
+    KL_OF_MODULE, /* its name in named_modules() */
     KL_SUBJECTS,
 };
 
@@ -141,6 +171,7 @@ const struct kl_framework_row *kl_file_means(const char *file, enum kl_meaning m
 const struct kl_framework_row *kl_range_means(const char *name, enum kl_meaning meaning);
 const struct kl_framework_row *kl_kernel_means(const char *name, enum kl_meaning meaning);
 const struct kl_framework_row *kl_library_means(const char *name, enum kl_meaning meaning);
+const struct kl_framework_row *kl_module_means(const char *name, enum kl_meaning meaning);
 const struct kl_framework_row *kl_setting_means(const char *name, const char *value,
                                                 enum kl_meaning meaning);
 

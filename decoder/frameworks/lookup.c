@@ -61,6 +61,12 @@ const struct kl_framework_row *kl_library_means(const char *name, enum kl_meanin
     return match(names, meaning);
 }
 
+const struct kl_framework_row *kl_module_means(const char *name, enum kl_meaning meaning)
+{
+    const char *names[KL_SUBJECTS] = {[KL_OF_MODULE] = name};
+    return match(names, meaning);
+}
+
 const struct kl_framework_row *kl_setting_means(const char *name, const char *value,
                                                 enum kl_meaning meaning)
 {

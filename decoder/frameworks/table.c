@@ -17,6 +17,7 @@
 #define VALUE_STARTS(text) {KL_OF_VALUE, KL_STARTS_WITH, text}
 #define KERNEL_IS(text) {KL_OF_KERNEL, KL_EQUALS, text}
 #define KERNEL_HAS(text) {KL_OF_KERNEL, KL_CONTAINS, text}
+#define MODULE_LIKE(text) {KL_OF_MODULE, KL_GLOB, text}
 #define LIBRARY_STARTS(text) {KL_OF_LIBRARY, KL_STARTS_WITH, text}
 
 #define LABEL_FIX "Check that every label of the loss{at line} is in 0 to the number of classes " \
@@ -293,6 +294,149 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {"Python", {FILE_HAS("/socket.py"), FUNCTION_IS("accept")}},
         {"gRPC", {FILE_HAS("/grpc/_server.py")}},
         {"ZeroMQ", {FILE_HAS("/zmq/")}}),
+
+    [KL_CALLED_BY_BACKWARD] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?autograd?function.py")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?utils?checkpoint.py")}},
+        {KL_PYTORCH, {FILE_HAS("torch/distributed/"), FILE_HAS("fsdp")}}),
+    [KL_IN_BACKWARD] = ROWS(
+        {KL_PYTORCH, {FUNCTION_HAS("torch::autograd::Engine::evaluate_function")}},
+        {KL_PYTORCH, {FUNCTION_STARTS("torch::autograd::generated::")}},
+        {KL_PYTORCH, {FILE_HAS("fsdp"), FUNCTION_HAS("post_backward")}}),
+    [KL_RECOMPUTING] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?utils?checkpoint.py"), FUNCTION_IS("recompute_fn")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?utils?checkpoint.py"), FUNCTION_IS("backward")}},
+        {KL_PYTORCH, {FUNCTION_IS("_call_impl")}}),
+    [KL_CHECKPOINTING] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?utils?checkpoint.py")}}),
+    [KL_OPTIMIZER_CLOSURE] = ROWS(
+        {KL_PYTORCH, {FUNCTION_HAS("closure")}}),
+    [KL_MAKES_PARAMETERS] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?modules?*"), FUNCTION_IS("__init__")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?modules?*"), FUNCTION_IS("_apply")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?modules?*"), FUNCTION_IS("flatten_parameters")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?parameter.py")}},
+        {"FSDP", {FILE_HAS("_fsdp_param.py"), FUNCTION_IS("_init_sharded_param")}},
+        {"FSDP", {FILE_HAS("_fsdp_param.py"), FUNCTION_IS("init_all_gather_outputs")}},
+        {"FSDP", {FILE_HAS("_fsdp_param.py"), FUNCTION_IS("alloc_storage")}},
+        {"FSDP", {FILE_HAS("flat_param.py"), FUNCTION_HAS("flatten_tensors")}},
+        {"FSDP", {FILE_HAS("flat_param.py"), FUNCTION_HAS("shard")}},
+        {"Transformers", {FUNCTION_IS("from_pretrained")}},
+        {"Transformers", {FILE_HAS("transformers/core_model_loading.py")}},
+        {"Accelerate", {FUNCTION_IS("set_module_tensor_to_device")}},
+        {"vLLM", {FUNCTION_IS("load_weights")}},
+        {"vLLM", {FUNCTION_IS("load_model")}}),
+    [KL_MAKES_OPTIMIZER_STATE] = ROWS(
+        {KL_PYTORCH, {FUNCTION_IS("_init_group")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?optim?*"), FUNCTION_IS("__init__")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?optim?optimizer.py"), FUNCTION_IS("load_state_dict")}},
+        {"bitsandbytes", {FILE_HAS("bitsandbytes/optim/"), FUNCTION_IS("init_state")}}),
+    [KL_MAKES_BUCKETS] = ROWS(
+        {"DDP", {FILE_HAS("nn/parallel/distributed.py"), FUNCTION_IS("__init__")}},
+        {"DDP", {FILE_HAS("nn/parallel/distributed.py"), FUNCTION_IS("_pre_forward")}}),
+    [KL_LOADS_CHECKPOINT] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?serialization.py"), FUNCTION_IS("load")}},
+        {"safetensors", {FILE_HAS("safetensors/"), FUNCTION_STARTS("load")},
+         "Delete what load_file returned{at line} once load_state_dict has used it, or load it "
+         "with device=\"cpu\""},
+        {KL_PYTORCH, .fix = "Delete what torch.load returned{at line} once load_state_dict has used "
+                            "it, or load it with map_location=\"cpu\""}),
+    [KL_MOVES_WEIGHTS] = ROWS(
+        {"FSDP", {FILE_HAS("_fsdp_collectives.py")}},
+        {"FSDP", {FILE_HAS("_fsdp_param")}},
+        {"FSDP", {FILE_HAS("fsdp/_runtime_utils.py")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?utils?clip_grad.py")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?optim?swa_utils.py")}},
+        {"bitsandbytes", {FILE_HAS("bitsandbytes/"), FUNCTION_STARTS("dequantize")}}),
+    [KL_AUTOCASTS] = ROWS(
+        {KL_PYTORCH, {FUNCTION_IS("decorate_autocast")}},
+        {KL_PYTORCH, {FUNCTION_HAS("ToCopyBackward")}}),
+    [KL_CONVOLVES] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?modules?conv.py")}},
+        {KL_PYTORCH, {FUNCTION_HAS("ConvolutionBackward")}}),
+    [KL_SAVED_FOR_BACKWARD] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?modules?activation.py")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?functional.py"), FUNCTION_HAS("_norm")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?functional.py"), FUNCTION_HAS("relu")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?functional.py"), FUNCTION_IS("silu")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?functional.py"), FUNCTION_IS("dropout")}}),
+    [KL_MAKES_LOGITS] = ROWS(
+        {KL_PYTORCH, {FUNCTION_HAS("cross_entropy")}},
+        {KL_PYTORCH, {FUNCTION_HAS("log_softmax")}},
+        {KL_PYTORCH, {FUNCTION_HAS("LogSoftmaxBackward")}},
+        {KL_PYTORCH, {FUNCTION_HAS("NllLoss")}},
+        {"Transformers", {FILE_HAS("transformers/loss/loss_utils.py")}},
+        {"Transformers", {MODULE_LIKE("*lm_head")}},
+        {"Trainer", .fix = "use_liger_kernel=True in the TrainingArguments computes the loss "
+                           "without the full logits"},
+        {KL_PYTORCH, .fix = "computing the last layer and the loss a chunk of tokens at a time, "
+                            "each under torch.utils.checkpoint, avoids the full logits"}),
+    [KL_MAKES_ATTENTION_SCORES] = ROWS(
+        {KL_PYTORCH, {FUNCTION_IS("softmax")}},
+        {KL_PYTORCH, {FUNCTION_HAS("15SoftmaxBackward")}},
+        {"Transformers", {FUNCTION_IS("eager_attention_forward")},
+         "attn_implementation=\"sdpa\" computes attention without them"},
+        {KL_PYTORCH, .fix = "F.scaled_dot_product_attention computes attention without them"}),
+    [KL_ONE_STATE_PER_PARAMETER] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?optim?sgd.py")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?optim?adagrad.py")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?optim?rmsprop.py")}}),
+
+    [KL_SMALLER_BATCH] = ROWS(
+        {"Trainer", {FILE_HAS("transformers/trainer"), FUNCTION_IS("prediction_step")},
+         "per_device_eval_batch_size"},
+        {"Trainer", .fix = "per_device_train_batch_size"},
+        {KL_PYTORCH, .fix = "the batch size"}),
+    [KL_ACCUMULATED_BATCHES] = ROWS(
+        {"Trainer", .fix = "gradient_accumulation_steps"},
+        {"Lightning", .fix = "accumulate_grad_batches"},
+        {KL_PYTORCH, .fix = "the gradient accumulation steps"}),
+    [KL_CHECKPOINTED_LAYERS] = ROWS(
+        {"Trainer", .fix = "Set gradient_checkpointing=True in the TrainingArguments"},
+        {"Transformers", {FILE_HAS("transformers/models/")},
+         "Turn on activation checkpointing, with model.gradient_checkpointing_enable() or "
+         "gradient_checkpointing=True in the TrainingArguments"},
+        {KL_PYTORCH, .fix = "Run each of the model's repeated layers under "
+                            "torch.utils.checkpoint.checkpoint (activation checkpointing)"}),
+    [KL_FUSED_OPTIMIZER] = ROWS(
+        {"Trainer", .fix = "Set optim=\"adamw_torch_fused\" in the TrainingArguments"},
+        {KL_PYTORCH, .fix = "Give the optimizer{at line} fused=True, or foreach=False if it has no "
+                            "fused form"}),
+    [KL_SMALLER_MODEL_STATE] = ROWS(
+        {KL_PYTORCH, .fix = "Shard them over several GPUs (FSDP), use an 8-bit optimizer, or train "
+                            "fewer parameters (LoRA)"}),
+    [KL_UNUSED_GRAPHS] = ROWS(
+        {KL_PYTORCH, .fix = "Run the code{at line} under torch.no_grad() or torch.inference_mode(); "
+                            "model.eval() alone does not stop autograd"}),
+    [KL_GATHERED_OUTPUTS] = ROWS(
+        {"Trainer", {FILE_HAS("transformers/trainer"), FUNCTION_IS("evaluation_loop")},
+         "Give the Trainer preprocess_logits_for_metrics, to keep only what the metrics need, such "
+         "as the argmax; or set eval_accumulation_steps=1, which gathers the outputs in CPU memory"},
+        {"Lightning", {FILE_HAS("loops/prediction_loop.py")},
+         "Pass return_predictions=False to trainer.predict(), and write each batch out with a "
+         "BasePredictionWriter"},
+        {"TorchMetrics", {FILE_HAS("torchmetrics/")},
+         "Give the metric{at line} compute_on_cpu=True, and reset() it after each epoch"},
+        {KL_PYTORCH, .fix = "Move each batch's outputs{at line} to the CPU with .cpu(), or reduce "
+                            "them first to what the metrics need, as with argmax"}),
+    [KL_LIBRARY_CACHE] = ROWS(
+        {"cuFFT", {LIBRARY_STARTS("libcufft")},
+         "cuFFT makes a plan for each new size{at line}, and PyTorch's plan cache keeps them: set "
+         "torch.backends.cuda.cufft_plan_cache.max_size = 8, or pad the inputs to a few sizes"}),
+    [KL_PREALLOCATED_POOL] = ROWS(
+        {"JAX", {FILE_HAS("xla_cuda")},
+         "JAX takes 75% of the GPU when it starts: set XLA_PYTHON_CLIENT_PREALLOCATE=false, or "
+         "lower XLA_PYTHON_CLIENT_MEM_FRACTION"},
+        {"TensorFlow", {FILE_HAS("tensorflow")},
+         "TensorFlow takes nearly all of the GPU when it starts: set "
+         "TF_FORCE_GPU_ALLOW_GROWTH=true, or hide the GPU from it with "
+         "tf.config.set_visible_devices([], \"GPU\")"},
+        {"CuPy", {FILE_HAS("/cupy")},
+         "CuPy's memory pool keeps what it has freed: call "
+         "cupy.get_default_memory_pool().free_all_blocks(), or set CUPY_GPU_MEMORY_LIMIT"},
+        {"RMM", {FILE_HAS("/librmm")},
+         "RMM's pool keeps what it has taken: lower its initial_pool_size, or let PyTorch share it, "
+         "with rmm.allocators.torch.rmm_torch_allocator"}),
 
     [KL_SETTING_BLOCKS_LAUNCHES] = ROWS(
         {KL_CUDA, {SETTING_IS("CUDA_LAUNCH_BLOCKING")}, "Unset CUDA_LAUNCH_BLOCKING{at line}"}),

@@ -6,7 +6,7 @@ void kl_record_usage(struct kl_device_builder *device, int64_t ns)
         return;
     kl_usage_advance(device->memory.cache.series, ns);
     kl_usage_record(device->memory.cache.series, &device->memory.cache,
-                    kl_held_bytes(&device->memory), device->memory.script.requests);
+                    kl_awake_bytes(&device->memory), device->memory.script.requests);
     device->series_is_stale = false;
 }
 

@@ -76,11 +76,15 @@ void kl_apply_mark(struct kl_builder *builder, const struct kl_event *event)
     KL_EACH_DEVICE (builder, device) {
         device->memory.growth.activity.turns += record->op == KL_MARK_BACKWARD;
         device->memory.growth.activity.passes += record->op == KL_MARK_BACKWARD;
+        if (record->op <= KL_MARK_BACKWARD)
+            kl_roles_note_mark(&device->memory.roles, record);
         if (opens_step) {
             kl_growth_step(&device->memory.growth, event->ns);
             kl_script_step(&device->memory.script, &device->memory.cache);
         }
     }
+    if (record->op == KL_MARK_OPTIMIZER && !builder->step_range.thread)
+        builder->step_range = (struct kl_step_range){event->thread, .is_awaited = true};
     if (!opens_step)
         return;
     builder->run.optimizer_steps++;
@@ -96,6 +100,22 @@ void kl_apply_mark(struct kl_builder *builder, const struct kl_event *event)
     if (builder->options.when.kind == KL_WHEN_STEP &&
         builder->options.when.step == builder->run.last_step)
         kl_mark_choice(builder, event->ns);
+}
+
+/* An optimizer's range opens right after its mark. */
+void kl_apply_step_range(struct kl_builder *builder, const struct kl_event *event)
+{
+    struct kl_step_range *range = &builder->step_range;
+    uint64_t depth = event->record.field[KL_ANNOTATION_DEPTH];
+    if (!range->thread || range->thread != event->thread)
+        return;
+    if (range->is_awaited) {
+        *range = (struct kl_step_range){event->thread, .depth = depth};
+    } else if (event->record.op == KL_ANNOTATION_END && depth <= range->depth) {
+        range->thread = 0;
+        KL_EACH_DEVICE (builder, device)
+            kl_roles_end_step(&device->memory.roles);
+    }
 }
 
 /* A capture that fails has ended all the same. */

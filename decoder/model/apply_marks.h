@@ -6,6 +6,7 @@
 
 void kl_apply_control(struct kl_builder *builder, const struct kl_event *event);
 void kl_apply_mark(struct kl_builder *builder, const struct kl_event *event);
+void kl_apply_step_range(struct kl_builder *builder, const struct kl_event *event);
 void kl_apply_capture(struct kl_builder *builder, const struct kl_event *event);
 
 /* Saves the memory state at the step or time that the user named. */

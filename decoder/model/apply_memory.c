@@ -4,9 +4,6 @@
 
 #include "decoder/model/apply_charts.h"
 
-/* cuBLAS's workspaces come from the cache and are never freed: one for each stream and thread. */
-static const uint64_t workspace_sizes[] = {KL_CUBLAS_WORKSPACE_BYTES, 32 * KL_MIB, KL_MIB};
-
 enum {
     WORKSPACES_PER_STREAM = 2 /* of one size: the main thread's, and autograd's */
 };
@@ -20,6 +17,8 @@ static void start_models(const struct kl_builder *builder, struct kl_device_buil
 {
     kl_script_init(&device->memory.script, kl_has(builder->trace, KL_DRIVER_CALLS));
     kl_growth_init(&device->memory.growth, builder->trace->names.capacity);
+    kl_roles_init(&device->memory.roles, builder->memory.origins, &device->memory.cache,
+                  &device->memory.script.roles);
     kl_passes_init(&device->passes, &builder->trace->names);
     device->memory.pools = (struct kl_pools){.uses = KL_TABLE_OF(struct kl_pool_use)};
     device->workspaces = KL_TABLE_OF(struct stream_workspaces);
@@ -28,6 +27,7 @@ static void start_models(const struct kl_builder *builder, struct kl_device_buil
 static void end_models(struct kl_device_builder *device)
 {
     kl_script_free(&device->memory.script);
+    kl_roles_free(&device->memory.roles);
     kl_growth_free(&device->memory.growth);
     kl_passes_free(&device->passes);
     kl_table_free(&device->memory.pools.uses);
@@ -89,11 +89,8 @@ void kl_memory_free(struct kl_device_builder *device)
 static inline struct stream_workspaces *workspaces_like(struct kl_device_builder *device,
                                                         const struct kl_record *record)
 {
-    for (size_t index = 0; index < KL_COUNT(workspace_sizes); index++) {
-        if (record->field[KL_BYTES] == workspace_sizes[index])
-            return kl_table_get(&device->workspaces, record->field[KL_STREAM] << 2 | index);
-    }
-    return NULL;
+    unsigned kind = kl_workspace_kind(record->field[KL_BYTES]);
+    return kind ? kl_table_get(&device->workspaces, record->field[KL_STREAM] << 2 | kind) : NULL;
 }
 
 static inline void on_block_allocated(struct kl_builder *builder, struct kl_device_builder *device,
@@ -117,6 +114,7 @@ static inline void on_block_allocated(struct kl_builder *builder, struct kl_devi
     device->allocs++;
     device->memory.growth.activity.passes +=
         kl_passes_enter(&device->passes, event->thread, block->stack);
+    kl_roles_note_allocation(&device->memory.roles, block, device->memory.growth.activity.passes);
     kl_growth_tick(&device->memory.growth, event->ns);
 }
 
@@ -144,8 +142,11 @@ static void claim_segment(struct kl_builder *builder, struct kl_device_builder *
                           const struct kl_event *event)
 {
     const uint64_t *field = event->record.field;
-    kl_driver_memory_claim(&builder->memory.driver_memory, field[KL_ADDRESS], field[KL_BYTES],
-                           event->record.op == KL_SEGMENT_MAP);
+    bool is_backed = kl_driver_memory_claim(&builder->memory.driver_memory, field[KL_ADDRESS],
+                                            field[KL_BYTES], event->record.op == KL_SEGMENT_MAP);
+    if (!is_backed && event->signal == KL_RESTATED && kl_has(builder->trace, KL_DRIVER_MEMORY) &&
+        !builder->trace->lost[KL_LOSS_DRIVER_MEMORY])
+        kl_cache_remap(&device->memory.cache, field[KL_ADDRESS], field[KL_BYTES], false);
     if (event->signal == KL_RESTATED && field[KL_POOL])
         ((struct kl_pool_use *)kl_table_get(&device->memory.pools.uses, field[KL_POOL]))
             ->is_older_than_window = true;
@@ -189,12 +190,27 @@ void kl_memory_allocator(struct kl_builder *builder, struct kl_device_builder *d
         on_block_allocated(builder, device, event);
     else if (block && block->freed == cache->ordinal)
         on_block_freed(builder, device, event);
+    else if (op == KL_ALLOCATOR_OOM || op == KL_REPORTED_OOM)
+        kl_roles_note_failure(&device->memory.roles, event->record.stack, true);
     if (block && block->died && block->pool)
         kl_pools_remove_block(&device->memory.pools, block);
     if (happened && !cache->reports_only)
-        kl_script_apply(script, cache, &event->record, kl_held_bytes(&device->memory));
+        kl_script_apply(script, cache, &event->record, kl_awake_bytes(&device->memory));
     if (builder->options.keeps_event_logs)
         log_event(device, event);
+}
+
+/* An address is on one GPU, but a mapping's record may not say which. */
+void kl_memory_mapping(struct kl_builder *builder, const struct kl_record *record)
+{
+    const uint64_t *field = record->field;
+    bool is_mapped = record->kind == KL_DRIVER_ALLOC;
+    KL_EACH_DEVICE (builder, device) {
+        if (kl_cache_remap(&device->memory.cache, field[KL_ADDRESS], field[KL_BYTES], is_mapped) &&
+            is_mapped)
+            kl_driver_memory_claim(&builder->memory.driver_memory, field[KL_ADDRESS],
+                                   field[KL_BYTES], true);
+    }
 }
 
 /* Without PyTorch's cache, the peak is that of the driver's memory. */
@@ -223,9 +239,10 @@ void kl_memory_driver_call(struct kl_device_builder *device, const struct kl_eve
 void kl_memory_driver_failure(struct kl_device_builder *device, const struct kl_event *event)
 {
     device->memory.cache.under_pressure = true;
+    kl_roles_note_failure(&device->memory.roles, event->record.stack, false);
     kl_cache_mark(&device->memory.cache, KL_AT_DRIVER_FAILURE, event);
     kl_script_driver_failure(&device->memory.script,
-                             kl_held_bytes(&device->memory) + event->record.field[KL_BYTES]);
+                             kl_awake_bytes(&device->memory) + event->record.field[KL_BYTES]);
 }
 
 static void note_ceiling(struct kl_device_builder *device, int64_t unaccounted_bytes)

@@ -10,6 +10,7 @@ void kl_memory_free(struct kl_device_builder *device);
 
 void kl_memory_allocator(struct kl_builder *builder, struct kl_device_builder *device,
                          const struct kl_event *event);
+void kl_memory_mapping(struct kl_builder *builder, const struct kl_record *record);
 void kl_memory_driver_call(struct kl_device_builder *device, const struct kl_event *event);
 void kl_memory_driver_failure(struct kl_device_builder *device, const struct kl_event *event);
 void kl_memory_sample(struct kl_builder *builder, struct kl_device_builder *device,

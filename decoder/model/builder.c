@@ -73,6 +73,8 @@ struct kl_builder *kl_builder_new(struct kl_trace *trace, struct kl_model_option
     memory->follows_collector = kl_fact(&trace->names, KL_FACT_PYTHON_GC) != NULL;
     memory->driver_memory_has_gap = trace->lost[KL_LOSS_DRIVER_MEMORY] != 0;
     kl_driver_memory_init(&memory->driver_memory);
+    kl_products_index(&memory->products, &trace->names);
+    memory->origins = kl_origins_new(trace, &memory->products);
 
     for (unsigned index = 0; index < KL_MAX_DEVICES; index++) {
         if (kl_device(&trace->names, index))
@@ -142,6 +144,8 @@ void kl_model_free(struct kl_model *model)
         free(device);
     }
     kl_driver_memory_free(&builder->memory.driver_memory);
+    kl_origins_free(builder->memory.origins);
+    kl_products_free(&builder->memory.products);
     kl_threads_free(&builder->run.threads);
     kl_table_free(&builder->run.last_activity.pauses);
     kl_pending_free(&builder->run.pending);

@@ -25,6 +25,13 @@ struct kl_device_builder {
     struct kl_failed_alloc earlier_failed_alloc; /* restored if a retry succeeds */
 };
 
+/* The range around an optimizer's step(). */
+struct kl_step_range {
+    uint32_t thread; /* 0 outside one */
+    bool is_awaited;
+    uint64_t depth;
+};
+
 struct kl_builder {
     struct kl_model model; /* points to the next three */
     struct kl_run run;
@@ -36,6 +43,7 @@ struct kl_builder {
     struct kl_timeline_feed *feed;
     kl_addresses addresses;
     struct kl_step_end drawn_step;
+    struct kl_step_range step_range;
     bool knows_mode;
     bool reads_on_own_thread;
     uint64_t captures;

@@ -92,6 +92,9 @@ static KL_ALWAYS_INLINE void apply_allocator(struct kl_builder *builder,
         builder->run.last_work_ns = event->ns;
     } else if (record->op == KL_ALLOCATOR_OOM || record->op == KL_REPORTED_OOM) {
         note_failed_alloc(builder, event);
+    } else if (record->op >= KL_SEGMENT_ALLOC && record->op <= KL_SEGMENT_UNMAP &&
+               !kl_has(builder->trace, KL_DRIVER_CALLS)) {
+        kl_churn_segment(&device->memory.churn, event);
     }
     kl_churn_allocator(&device->memory.churn, record);
 }
@@ -112,6 +115,8 @@ static void apply_driver_memory(struct kl_builder *builder, const struct kl_even
     if (change.device < KL_MAX_DEVICES && kl_space_domain(change.space) != KL_DOMAIN_HOST)
         note_first_stack(device, record);
     kl_memory_driver_call(device, event);
+    if (record->op == KL_SPACE_MAPPING)
+        kl_memory_mapping(builder, record);
     kl_addresses_apply(&builder->addresses, event);
     builder->memory.uses_legacy_ipc |= change.space == KL_SPACE_IMPORTED;
     if (event->signal == KL_RESTATED)
@@ -251,6 +256,7 @@ static __attribute__((noinline)) void apply_rarer_record(struct kl_builder *buil
         break;
     case KL_ANNOTATION:
         kl_apply_annotation(builder, event);
+        kl_apply_step_range(builder, event);
         break;
     case KL_COUNTER:
         kl_apply_counter(builder, event);
@@ -261,6 +267,9 @@ static __attribute__((noinline)) void apply_rarer_record(struct kl_builder *buil
         break;
     case KL_COST:
         apply_cost(builder, event);
+        break;
+    case KL_LABEL:
+        kl_roles_label(&kl_device_of(builder, record->device)->memory.roles, record);
         break;
     case KL_SAMPLE:
         apply_sample(builder, event);

@@ -34,6 +34,14 @@ static bool is_frame(unsigned kind)
     return kind >= KL_NAME_PYTHON_FRAME && kind <= KL_NAME_BACKWARD_NODE;
 }
 
+static void add_product(struct kl_names *names, const uint8_t *payload, size_t bytes)
+{
+    struct kl_stack_product product = {0};
+    memcpy(&product, payload, bytes < sizeof product ? bytes : sizeof product);
+    if (product.rank <= KL_MAX_RANK && bytes >= kl_product_bytes(product.rank))
+        *KL_PUSH(&names->products) = product;
+}
+
 static bool add(struct kl_names *names, const struct kl_name_head *head, const uint8_t *payload)
 {
     if (!head->id || head->id > KL_MAX_NAME_ID)
@@ -52,6 +60,10 @@ static bool add(struct kl_names *names, const struct kl_name_head *head, const u
         name->frame.caller = 0;
     if (name->kind == KL_NAME_BACKWARD_NODE && name->frame.line >= head->id)
         name->frame.line = 0;
+    if (name->kind == KL_NAME_MODULE && name->module.parent >= head->id)
+        name->module.parent = 0;
+    if (name->kind == KL_NAME_PRODUCT)
+        add_product(names, payload, head->payload_bytes);
     if (name->kind == KL_NAME_DEVICE && name->device.index < KL_MAX_DEVICES)
         names->device_id[name->device.index] = head->id;
     if (name->kind == KL_NAME_LIMITS && name->limits.device < KL_MAX_DEVICES)
@@ -100,6 +112,7 @@ void kl_names_free(struct kl_names *names)
             free(names->by_id[id].text);
     }
     free(names->by_id);
+    free(names->products.item);
 }
 
 const char *kl_string(const struct kl_names *names, uint64_t id)

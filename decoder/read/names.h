@@ -7,7 +7,7 @@
 #include "decoder/base/memory.h"
 #include "decoder/frameworks/frameworks.h"
 #include "libkernalin/format/names.h"
-#include "libkernalin/format/record.h"
+#include "libkernalin/format/tensors.h"
 
 /* The file of a Python frame that stands for one of PyTorch's operators. */
 #define KL_OPERATOR_FILE "<operator>"
@@ -22,6 +22,7 @@ struct kl_name {
         struct kl_device device;
         struct kl_fact fact;
         struct kl_limits limits;
+        struct kl_module module;
     };
 };
 
@@ -33,6 +34,7 @@ struct kl_names {
     uint32_t device_id[KL_MAX_DEVICES];
     uint32_t limits_id[KL_MAX_DEVICES];
     uint32_t fact_id[KL_FACT_KEYS];
+    KL_LIST(struct kl_stack_product) products;
 };
 
 /* Takes whole entries. False if the bytes are something else. */

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "decoder/model/memory/roles.h"
 #include "decoder/model/memory/usage_series.h"
 #include "decoder/read/allocator_conf.h"
 
@@ -133,6 +134,7 @@ static void retire_all(struct kl_cache *cache)
 {
     cache->ordinal++;
     cache->touched = NULL;
+    kl_roles_settle_all(cache->roles);
     for (size_t index = 0; index < cache->blocks.count; index++) {
         struct kl_cache_block *block = kl_table_at(&cache->blocks, index);
         block->waited_ns = 0;
@@ -143,6 +145,7 @@ static void retire_all(struct kl_cache *cache)
     kl_table_clear(&cache->blocks);
     cache->segments.count = 0;
     cache->usage = (struct kl_cache_breakdown){0};
+    cache->unmapped_bytes = 0;
 }
 
 static struct kl_moment *mark(struct kl_cache *cache, enum kl_moment_kind kind,
@@ -156,7 +159,9 @@ static struct kl_moment *mark(struct kl_cache *cache, enum kl_moment_kind kind,
     moment->stack = event->record.stack;
     moment->request_bytes = event->record.field[KL_BYTES];
     moment->device_free_bytes = KL_UNKNOWN;
+    moment->unmapped_bytes = cache->unmapped_bytes;
     moment->blocks.count = 0;
+    moment->tensors.count = 0;
     moment->segments.count = 0;
     moment->foreign.count = 0;
     return moment;
@@ -222,6 +227,7 @@ static inline void request_free(struct kl_cache *cache, struct kl_cache_block *b
 {
     block->freed = cache->ordinal;
     block->waited_ns = ns;
+    kl_roles_note_free(cache->roles, block);
     cache->usage.live_bytes -= block->requested_bytes;
     cache->usage.rounding_bytes -= block->bytes - block->requested_bytes;
     cache->usage.pending_bytes += block->bytes;
@@ -322,6 +328,7 @@ static bool remove_segments(struct kl_cache *cache, uint64_t address, uint64_t b
     for (size_t index = first; index < end; index++) {
         const struct kl_segment *segment = &cache->segments.item[index];
         *free_part(&cache->usage, segment) -= segment->bytes;
+        cache->unmapped_bytes -= segment->unmapped_bytes;
         retire_segment(cache, segment);
         cache->released_pool = segment->pool;
     }
@@ -400,6 +407,20 @@ void kl_cache_apply(struct kl_cache *cache, const struct kl_event *event)
         kl_cache_invalidate(cache);
 }
 
+bool kl_cache_remap(struct kl_cache *cache, uint64_t address, uint64_t bytes, bool is_mapped)
+{
+    size_t index = kl_segment_index(cache->segments.item, cache->segments.count, address);
+    struct kl_segment *segment =
+        index < cache->segments.count ? &cache->segments.item[index] : NULL;
+    if (!segment || segment->address > address || segment->is_page)
+        return false;
+    uint64_t most = is_mapped ? segment->unmapped_bytes : segment->bytes - segment->unmapped_bytes;
+    uint64_t change = bytes < most ? bytes : most;
+    segment->unmapped_bytes += is_mapped ? -change : change;
+    cache->unmapped_bytes += is_mapped ? -change : change;
+    return true;
+}
+
 void kl_cache_invalidate(struct kl_cache *cache)
 {
     retire_all(cache);
@@ -442,6 +463,7 @@ void kl_cache_free(struct kl_cache *cache)
     free(cache->segments.item);
     for (struct kl_moment *moment = cache->moment; moment < cache->moment + KL_MOMENTS; moment++) {
         free(moment->blocks.item);
+        free(moment->tensors.item);
         free(moment->segments.item);
         free(moment->foreign.item);
     }

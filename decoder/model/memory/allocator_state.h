@@ -43,6 +43,8 @@ struct kl_cache {
     uint64_t released_pool;
 
     struct kl_usage_series *series; /* told of each block and segment that ends; may be NULL */
+    struct kl_roles *roles;         /* told of each block that is freed */
+    uint64_t unmapped_bytes;        /* see kl_moment */
 };
 
 void kl_cache_init(struct kl_cache *cache);
@@ -50,6 +52,10 @@ void kl_cache_apply(struct kl_cache *cache, const struct kl_event *event);
 
 /* Saves the state at a moment that is not an allocator event. */
 void kl_cache_mark(struct kl_cache *cache, enum kl_moment_kind kind, const struct kl_event *event);
+
+/* The driver has mapped or unmapped a range. Returns whether it lies in one of the cache's whole
+ * segments, whose pool's allocator has then taken the memory from under it, or given it back. */
+bool kl_cache_remap(struct kl_cache *cache, uint64_t address, uint64_t bytes, bool is_mapped);
 
 /* Events are missing. What was learnt before still holds. */
 void kl_cache_invalidate(struct kl_cache *cache);

@@ -12,6 +12,8 @@ void kl_churn_init(struct kl_churn *churn)
         churn->open[table] = KL_STACK_TOTALS;
         churn->kept[table] = KL_STACK_TOTALS;
     }
+    for (unsigned cause = 0; cause < KL_CHURN_CAUSES; cause++)
+        churn->segments[cause] = KL_STACK_TOTALS;
 }
 
 static struct kl_call_batch *credit_for(struct kl_churn *churn, enum kl_churn_cause cause)
@@ -30,7 +32,8 @@ static void add_credit(struct kl_churn *churn, const struct kl_call_batch *relea
 }
 
 /* For empty_cache the line to blame is the one that freed the memory. */
-static void use_credit(struct kl_churn *churn, const struct kl_call_batch *alloc)
+static void use_credit(struct kl_churn *churn, const struct kl_call_batch *alloc,
+                       struct kl_table *by_cause)
 {
     struct kl_call_batch *credit = credit_for(churn, alloc->cause);
     if (credit->bytes <= 0 || credit->bytes < LEAST_RECYCLED_SHARE * alloc->bytes)
@@ -38,7 +41,7 @@ static void use_credit(struct kl_churn *churn, const struct kl_call_batch *alloc
     double used_share = fmin(alloc->bytes / credit->bytes, 1);
     uint32_t stack = credit->cause == KL_CHURN_EMPTY_CACHE ? credit->stack : alloc->stack;
     struct kl_stack_total *row =
-        kl_total_for(&churn->open[credit->cause], stack,
+        kl_total_for(&by_cause[credit->cause], stack,
                      credit->cause == KL_CHURN_DIRECT ? alloc->native_stack : 0);
     row->value[KL_CHURN_NS] += alloc->ns + used_share * credit->ns;
     row->value[KL_CHURN_ALLOCS] += alloc->calls;
@@ -61,7 +64,7 @@ static void close_batch(struct kl_churn *churn, bool is_pytorchs)
     if (batch->releases)
         add_credit(churn, batch);
     else
-        use_credit(churn, batch);
+        use_credit(churn, batch, churn->open);
 }
 
 static enum kl_churn_cause cause_of(const struct kl_churn *churn, unsigned space, bool releases)
@@ -119,6 +122,24 @@ void kl_churn_driver_call(struct kl_churn *churn, const struct kl_event *event,
     churn->after_segment_release &= releases;
 }
 
+void kl_churn_segment(struct kl_churn *churn, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    bool releases = record->op == KL_SEGMENT_FREE || record->op == KL_SEGMENT_UNMAP;
+    bool empties = releases && churn->in_empty_cache;
+    struct kl_call_batch call = {
+        .calls = 1,
+        .bytes = (double)record->field[KL_BYTES],
+        .ns = 1,
+        .stack = empties ? churn->empty_cache_stack : record->stack,
+        .cause = empties ? KL_CHURN_EMPTY_CACHE : KL_CHURN_RETRY,
+    };
+    if (releases)
+        add_credit(churn, &call);
+    else
+        use_credit(churn, &call, churn->segments);
+}
+
 __attribute__((noinline)) void kl_churn_end_batch(struct kl_churn *churn, unsigned op)
 {
     bool grows = op == KL_SEGMENT_ALLOC || op == KL_SEGMENT_MAP || op == KL_REPORTED_ALLOC;
@@ -159,4 +180,6 @@ void kl_churn_free(struct kl_churn *churn)
         kl_table_free(&churn->open[table]);
         kl_table_free(&churn->kept[table]);
     }
+    for (unsigned cause = 0; cause < KL_CHURN_CAUSES; cause++)
+        kl_table_free(&churn->segments[cause]);
 }

@@ -57,11 +57,16 @@ struct kl_churn {
     double usual_call_ns;
     struct kl_table open[KL_CHURN_TABLES];
     struct kl_table kept[KL_CHURN_TABLES];
+    struct kl_table segments[KL_CHURN_CAUSES]; /* of the whole file, if it has no driver calls */
 };
 
 void kl_churn_init(struct kl_churn *churn);
 void kl_churn_driver_call(struct kl_churn *churn, const struct kl_event *event,
                           struct kl_driver_change change);
+
+/* In place of the driver's calls, where a file has none: a segment or pages come or go. Each counts
+ * as a nanosecond, so that lines are ranked by their number. */
+void kl_churn_segment(struct kl_churn *churn, const struct kl_event *event);
 
 /* `op` is that of the allocator's event that follows the batch. */
 void kl_churn_end_batch(struct kl_churn *churn, unsigned op);

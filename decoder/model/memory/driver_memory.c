@@ -169,19 +169,22 @@ static void claim(const struct kl_driver_memory *memory, struct allocation *allo
 }
 
 /* A segment of a pool with its own allocator may have been mapped, too. */
-void kl_driver_memory_claim(struct kl_driver_memory *memory, uint64_t address, uint64_t bytes,
+bool kl_driver_memory_claim(struct kl_driver_memory *memory, uint64_t address, uint64_t bytes,
                             bool is_mapped)
 {
-    if (!is_mapped)
-        claim(memory, kl_table_find(&memory->live[KL_DOMAIN_DEVICE], address));
-    for (uint64_t done = 0; done < bytes;) {
+    struct allocation *whole =
+        is_mapped ? NULL : kl_table_find(&memory->live[KL_DOMAIN_DEVICE], address);
+    uint64_t done = 0;
+    claim(memory, whole);
+    while (done < bytes) {
         const struct allocation *mapping =
             kl_table_find(&memory->live[KL_DOMAIN_MAPPING], address + done);
         if (!mapping || !mapping->bytes || mapping->bytes > bytes)
-            return;
+            break;
         claim(memory, kl_table_find(&memory->live[KL_DOMAIN_HANDLE], mapping->owner));
         done += mapping->bytes;
     }
+    return whole || done;
 }
 
 void kl_driver_memory_clear(struct kl_driver_memory *memory)

@@ -34,8 +34,8 @@ void kl_driver_memory_init(struct kl_driver_memory *memory);
 struct kl_driver_change kl_driver_memory_apply(struct kl_driver_memory *memory,
                                                const struct kl_event *event, uint64_t work_done);
 
-/* The memory at this range is a segment of PyTorch's cache. */
-void kl_driver_memory_claim(struct kl_driver_memory *memory, uint64_t address, uint64_t bytes,
+/* The memory at this range is a segment of PyTorch's cache. False if the driver has none there. */
+bool kl_driver_memory_claim(struct kl_driver_memory *memory, uint64_t address, uint64_t bytes,
                             bool is_mapped);
 
 static inline bool kl_is_resident(unsigned space, unsigned device)

@@ -8,6 +8,7 @@
 #include "decoder/model/memory/growth.h"
 #include "decoder/model/memory/private_pools.h"
 #include "decoder/model/memory/replay_script.h"
+#include "decoder/model/memory/roles.h"
 #include "decoder/model/memory/untracked.h"
 #include "decoder/model/memory/usage_series.h"
 
@@ -20,6 +21,8 @@ struct kl_process_memory {
     unsigned release;      /* of PyTorch */
     bool uses_legacy_ipc;
     bool follows_collector;
+    struct kl_products products;
+    struct kl_origins *origins;
 };
 
 /* The last allocation that failed with no successful retry, in PyTorch or in the driver. */
@@ -46,6 +49,7 @@ struct kl_device_memory {
     /* PyTorch's caching allocator. */
     struct kl_cache cache;
     struct kl_replay_script script;
+    struct kl_roles roles;
     struct kl_pools pools;
     struct kl_table bursts;
     struct kl_event_log event_log;
@@ -68,6 +72,12 @@ static inline uint64_t kl_held_bytes(const struct kl_device_memory *memory)
 {
     const struct kl_driver_memory *driver = &memory->process->driver_memory;
     return driver->bytes[memory->index] - driver->managed_bytes[memory->index];
+}
+
+/* The same, were all of the cache's segments mapped. */
+static inline uint64_t kl_awake_bytes(const struct kl_device_memory *memory)
+{
+    return kl_held_bytes(memory) + memory->cache.unmapped_bytes;
 }
 
 /* The string id of the allocator's latest settings; 0 if it had none. */

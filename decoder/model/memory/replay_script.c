@@ -42,6 +42,7 @@ void kl_script_init(struct kl_replay_script *script, bool shows_waits)
 void kl_script_free(struct kl_replay_script *script)
 {
     kl_spool_free(&script->spool);
+    kl_spool_free(&script->roles);
     kl_table_free(&script->lanes);
     kl_table_free(&script->pools);
     free(script->initial_segments.item);
@@ -60,12 +61,13 @@ static inline void put(struct kl_replay_script *script, enum kl_script_op op, ui
         kl_hash_mix(script->round.hash, may_repeat ? head : ~kl_spool_bytes(&script->spool));
 }
 
-static inline uint32_t take_slot(struct kl_replay_script *script)
+static inline void take_slot(struct kl_replay_script *script, struct kl_cache_block *block)
 {
+    block->slot = (uint32_t)script->is_freed.count;
+    block->number = ++script->tensors;
     *KL_PUSH(&script->is_freed) = false;
     if (script->is_freed.count > script->most_slots)
         script->most_slots = script->is_freed.count;
-    return (uint32_t)script->is_freed.count - 1;
 }
 
 static inline void put_free(struct kl_replay_script *script, uint32_t slot)
@@ -144,7 +146,7 @@ static void copy_initial_state(struct kl_replay_script *script, struct kl_cache 
     }
     for (size_t index = 0; index < cache->blocks.count; index++) {
         struct kl_cache_block *block = kl_table_at(&cache->blocks, index);
-        block->slot = take_slot(script);
+        take_slot(script, block);
         *KL_PUSH(&script->initial_blocks) = (struct kl_initial_block){
             *block, kl_segment_index(cache->segments.item, cache->segments.count, block->address)};
     }
@@ -256,7 +258,7 @@ static inline void put_request(struct kl_replay_script *script, const struct kl_
     put(script, block ? op : KL_SCRIPT_FAILED, record->field[KL_BYTES]);
     kl_spool_put(&script->spool, block && op == KL_SCRIPT_RESTORE ? block->address : record->stack);
     if (block) {
-        block->slot = take_slot(script);
+        take_slot(script, block);
         script->digest += kl_digest_term(KL_TENSOR_ALLOC, block->address, 0);
     }
     script->digest *= KL_DIGEST_FACTOR;
@@ -323,6 +325,7 @@ static void note_failed_alloc(struct kl_replay_script *script, const struct kl_r
     uint64_t free_bytes = record->field[KL_DEVICE_FREE_BYTES];
     uint64_t wanted = kl_segment_bytes(&script->conf, record->field[KL_BYTES]);
     script->met_limit = true;
+    script->tensors_before_failure = script->tensors;
     script->held_were_forced |= script->held_frees.count != 0;
     script->needs_check = true;
     if (!script->always_suspects_force || free_bytes < wanted)

@@ -32,6 +32,7 @@ enum kl_script_op {
     KL_SCRIPT_ROUND,   /* the round ends */
     KL_SCRIPT_RARE,    /* one of the next; its value */
     KL_SCRIPT_OP_BITS = 4,
+    KL_SCRIPT_ROLE_BITS = 3, /* and as many for a label */
 };
 
 enum kl_script_rare_op {
@@ -89,6 +90,10 @@ static inline uint64_t kl_digest_term(unsigned op, uint64_t address, uint64_t by
 
 struct kl_replay_script {
     struct kl_spool spool;
+    /* For each tensor that is no temporary, in any order: its number, and below that its label and
+     * role. Tensors are numbered from 1 as they take their slots, the initial blocks first. */
+    struct kl_spool roles;
+    uint32_t tensors;
     struct kl_table lanes;
     struct kl_table pools;
     KL_LIST(struct kl_initial_segment) initial_segments; /* by address */
@@ -106,8 +111,9 @@ struct kl_replay_script {
     uint64_t driver_allocs;
     uint64_t failed_allocs;
     bool last_failed;
-    bool met_limit;    /* the allocator had to free its cached blocks, or failed */
-    bool forced_frees; /* freeing the cached blocks waited for other streams */
+    uint32_t tensors_before_failure; /* the last one */
+    bool met_limit;                  /* the allocator had to free its cached blocks, or failed */
+    bool forced_frees;               /* freeing the cached blocks waited for other streams */
     bool changes_settings;
     bool is_cut_short;
     uint64_t lowest_address;

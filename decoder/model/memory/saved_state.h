@@ -10,9 +10,17 @@
 #include <stdint.h>
 
 #include "decoder/base/memory.h"
+#include "libkernalin/format/names.h"
 
 /* Before Hopper. No tensor is likely to be of just this size. */
 #define KL_CUBLAS_WORKSPACE_BYTES ((uint64_t)8519680)
+
+/* cuBLAS's workspaces come from the cache and are never freed: one for each stream and thread. This
+ * gives a number for each of their sizes, from 1, and 0 for any other size. */
+static inline unsigned kl_workspace_kind(uint64_t bytes)
+{
+    return (bytes == KL_CUBLAS_WORKSPACE_BYTES) + 2 * (bytes == 32 << 20) + 3 * (bytes == 1 << 20);
+}
 
 /* Adds up: reserved = live + rounding + pending + inactive split + reusable + private pools. */
 struct kl_cache_breakdown {
@@ -42,9 +50,34 @@ struct kl_cache_block {
     int64_t born_ns;
     int64_t waited_ns; /* from its free until it was reusable; while pending, the free's time */
     uint32_t stack;
-    uint32_t slot;  /* in the replay script */
-    uint32_t round; /* of the training loop, when it was allocated */
-    bool is_workspace;
+    uint32_t slot;                     /* in the replay script */
+    uint32_t round;                    /* of the training loop, when it was allocated */
+    uint32_t number;                   /* among the replay script's tensors */
+    uint32_t section;                  /* see roles.h */
+    uint32_t module : KL_NAME_ID_BITS; /* of its label */
+    uint32_t label : 3;                /* enum kl_label_op plus one, or 0 */
+    uint32_t is_workspace : 1;
+};
+
+enum kl_memory_role {
+    KL_PARAMETERS,
+    KL_GRADIENTS,
+    KL_OPTIMIZER_STATE,
+    KL_ACTIVATIONS, /* kept for backward */
+    KL_TEMPORARIES,
+    KL_OTHER_TENSORS,
+    KL_MEMORY_ROLES,
+};
+
+/* A block that the program held at a moment, once its role is known. */
+struct kl_held_tensor {
+    uint64_t bytes;
+    uint32_t stack;
+    uint32_t module; /* that holds it, by its label; or 0 */
+    uint8_t role;
+    uint8_t label;
+    uint8_t backwards;  /* the backward passes that began in its life, up to two */
+    bool is_superseded; /* its stack's pass has begun again since, with no backward pass between */
 };
 
 /* The unit that can go back to the driver: a whole segment, or one page of an expandable one. */
@@ -52,6 +85,7 @@ struct kl_segment {
     uint64_t address;
     uint64_t bytes;
     uint64_t used_bytes;
+    uint64_t unmapped_bytes;
     uint64_t pool;
     uint64_t born;
     uint64_t stream;
@@ -76,8 +110,10 @@ struct kl_moment {
     struct kl_cache_breakdown usage;
     uint32_t stack; /* of the allocation at that moment */
     uint64_t request_bytes;
+    uint64_t unmapped_bytes; /* of the reserved bytes: a pool's own allocator has unmapped them */
     uint64_t device_free_bytes; /* at a failure; else KL_UNKNOWN */
     KL_LIST(struct kl_cache_block) blocks;
+    KL_LIST(struct kl_held_tensor) tensors; /* the blocks that were not pending */
     KL_LIST(struct kl_segment) segments;
     KL_LIST(struct kl_foreign) foreign;
 };

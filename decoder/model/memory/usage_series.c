@@ -228,6 +228,14 @@ void kl_usage_add_lifetime(struct kl_usage_series *series, struct kl_block_lifet
         *KL_PUSH(&series->open_lifetimes) = lifetime;
 }
 
+void kl_usage_add_role(struct kl_usage_series *series, uint64_t born, uint64_t freed,
+                       enum kl_memory_role role, uint64_t bytes)
+{
+    struct kl_usage_point *first = series->chart.points.item;
+    for (size_t index = series->chart.points.count; index-- && first[index].ordinal >= born;)
+        first[index].role_bytes[role] += first[index].ordinal < freed ? (float)bytes : 0;
+}
+
 void kl_usage_restart(struct kl_usage_series *series)
 {
     for (size_t index = 0; index < series->lines.count; index++)

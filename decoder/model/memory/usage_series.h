@@ -21,7 +21,8 @@ struct kl_usage_point {
     uint64_t library_bytes;
     uint64_t most_reserved_bytes; /* these two over the whole interval */
     uint64_t least_live_bytes;
-    uint64_t requests; /* of the replay script, by the interval's end */
+    uint64_t requests;                 /* of the replay script, by the interval's end */
+    float role_bytes[KL_MEMORY_ROLES]; /* complete only at the end */
     size_t line_count;
     float *line_bytes;
 };
@@ -78,6 +79,10 @@ void kl_usage_record(struct kl_usage_series *series, const struct kl_cache *cach
 
 void kl_usage_change(struct kl_usage_series *series, uint32_t stack, int64_t bytes);
 void kl_usage_add_lifetime(struct kl_usage_series *series, struct kl_block_lifetime lifetime);
+
+/* A tensor that was held from the ordinal `born` until just before `freed`. */
+void kl_usage_add_role(struct kl_usage_series *series, uint64_t born, uint64_t freed,
+                       enum kl_memory_role role, uint64_t bytes);
 
 /* A keyframe begins: the lines' bytes, and the count of allocations, start again. */
 void kl_usage_restart(struct kl_usage_series *series);
