@@ -416,7 +416,7 @@ struct kl_outcome kl_replay(const struct kl_trace *trace, const struct kl_device
     struct replay *replay = kl_new(1, sizeof *replay);
     const struct kl_allocator *allocator = &replay->allocator;
     replay->trace = trace;
-    replay->script = &memory->script;
+    replay->script = trial->script ? trial->script : &memory->script;
     replay->trial = trial;
     replay->total_bytes = memory->total_bytes;
     set_up(replay);

@@ -25,9 +25,10 @@ struct kl_trial {
     const struct kl_conf *conf; /* in place of the recorded settings */
     uint64_t limit_bytes;       /* in place of the GPU's size and the memory fraction */
     unsigned suppositions;
-    bool is_rebuilt;              /* see initial_state.h */
-    const struct kl_curve *curve; /* to be filled in; may be NULL */
-    bool places_other_way;        /* as if the driver counted from the other end */
+    bool is_rebuilt;                       /* see initial_state.h */
+    const struct kl_curve *curve;          /* to be filled in; may be NULL */
+    bool places_other_way;                 /* as if the driver counted from the other end */
+    const struct kl_replay_script *script; /* in place of the recorded one; may be NULL */
 };
 
 struct kl_outcome {
