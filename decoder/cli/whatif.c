@@ -1,4 +1,6 @@
+#include <ctype.h>
 #include <stdlib.h>
+#include <strings.h>
 
 #include "decoder/cli/cli.h"
 #include "decoder/cli/traces.h"
@@ -43,11 +45,41 @@ static bool is_plausible(const char *text, struct kl_arena *arena)
     return !mistake;
 }
 
+/* 0 unless it is a batch size. Moves `text` past it, and past any spaces. */
+static uint64_t read_batch_size(const char **text)
+{
+    char *end = NULL;
+    *text += strspn(*text, " ");
+    uint64_t size = isdigit((unsigned char)**text) ? strtoull(*text, &end, 10) : 0;
+    *text = end ? end + strspn(end, " ") : *text;
+    return size <= KL_MAX_BATCH ? size : 0;
+}
+
+static bool read_batch(const char *text, struct kl_change_question *change)
+{
+    const char *at = text;
+    change->old_batch = read_batch_size(&at);
+    bool has_colon = *at == ':';
+    at += has_colon;
+    at += strspn(at, " ");
+    bool wants_largest = strncasecmp(at, "max", strlen("max")) == 0;
+    at += wants_largest ? strlen("max") : 0;
+    change->new_batch = wants_largest ? 0 : read_batch_size(&at);
+    bool is_valid = change->old_batch && has_colon && (wants_largest || change->new_batch) &&
+                    !at[strspn(at, " ")];
+    if (!is_valid)
+        kl_complain("--batch takes the recorded batch size and another, as in 8:4 or 8:max, not %s",
+                    text);
+    return is_valid;
+}
+
 static bool read_options(struct request *request, int count, char **arguments,
                          struct kl_traces *traces)
 {
     struct kl_arena *arena = &traces->arena;
     static const struct option options[] = {{"conf", required_argument, NULL, 'c'},
+                                            {"batch", required_argument, NULL, 'b'},
+                                            {"checkpointing", no_argument, NULL, 'k'},
                                             {"memory-limit", required_argument, NULL, 'm'},
                                             {"device", required_argument, NULL, 'd'},
                                             {"json", no_argument, NULL, 'j'},
@@ -62,9 +94,11 @@ static bool read_options(struct request *request, int count, char **arguments,
                                                   KL_HELP_LETTERS)) >= 0;) {
         request->as_json |= option == 'j';
         request->everything |= option == 'a';
+        question->change.checkpoints |= option == 'k';
         if (option == 'c')
             confs[question->conf_count++] = optarg;
         if ((option == 'c' && !is_plausible(optarg, arena)) ||
+            (option == 'b' && !read_batch(optarg, &question->change)) ||
             (option == 'm' && !kl_read_memory_limit(optarg, &question->limit_bytes)) ||
             (option == 'd' && !kl_read_device(optarg, &question->device)) ||
             !kl_traces_choose(traces, option, optarg))
@@ -89,17 +123,21 @@ static int run(int count, char **arguments)
 
 const struct kl_subcommand kl_whatif_command = {
     .name = "whatif",
-    .purpose = "Predict memory under other allocator settings, or find the best",
+    .purpose = "Predict memory with another batch size, checkpointing or allocator setting",
     .help =
         "usage: kernalin whatif [OPTION...] [PATH...]\n\n"
-        "Replays a job's allocations through a model of PyTorch's caching allocator. With no\n"
-        "--conf, it tries the usual settings and ranks them. PATH is as for `kernalin report`.\n\n"
+        "Replays a job's allocations through a model of PyTorch's caching allocator. With none\n"
+        "of the first three options, it tries the usual settings and ranks them. PATH is as for\n"
+        "`kernalin report`.\n\n"
+        "  --batch OLD:NEW      the recorded batch size, and another; OLD:max finds the largest\n"
+        "  --checkpointing      with activation checkpointing of each repeated layer\n"
         "  --conf TEXT          as in PYTORCH_CUDA_ALLOC_CONF; '' is PyTorch's defaults\n"
         "  --memory-limit SIZE  the most that PyTorch may reserve, in place of the GPU's memory\n"
         "  --device N           only this GPU\n"
         "  --all                every setting, and every GPU in full\n"
         "  --json               all of it, for programs\n" KL_RUN_HELP KL_WINDOW_HELP "\n"
         "  kernalin whatif\n"
+        "  kernalin whatif --batch 8:max --checkpointing\n"
         "  kernalin whatif snapshot.pickle --conf expandable_segments:True --memory-limit 24GiB\n",
     .run = run,
 };

@@ -17,9 +17,9 @@ enum kl_evidence {
 };
 
 enum {
-    KL_MAX_METRICS = 20,
+    KL_MAX_METRICS = 24,
     KL_MAX_BLAMED_LINES = 5,
-    KL_MAX_ROWS = 20,
+    KL_MAX_ROWS = 22,
 };
 
 struct kl_metric {
@@ -61,6 +61,7 @@ struct kl_evidence_table {
     struct kl_blamed_line blamed_line[KL_MAX_BLAMED_LINES];
     const char *remark;    /* on the first of them; may be NULL */
     bool lists_every_line; /* even on the first screen */
+    bool has_long_labels;  /* they are the user's names */
 };
 
 void kl_add_row(struct kl_evidence_table *table, const char *label, const char *value,

@@ -55,16 +55,17 @@ const char *kl_setting_text(const struct kl_rule_input *input,
     return kl_format(input->arena, "Set PYTORCH_CUDA_ALLOC_CONF=%s", prediction->text);
 }
 
-static bool helps(const struct kl_whatif *whatif, const struct kl_outcome *outcome, bool at_failure)
+static bool helps(const struct kl_whatif *whatif, const struct kl_outcome *outcome,
+                  enum kl_help help)
 {
-    if (at_failure)
-        return kl_gets_past_failure(outcome);
+    if (help != KL_SAVES_MEMORY)
+        return help == KL_SERVES_REQUEST && kl_gets_past_failure(outcome);
     return (double)kl_saved_bytes(whatif, outcome) >=
                HELPFUL_SHARE * (double)whatif->control.peak_reserved_bytes ||
            (!outcome->failed_allocs && 2 * outcome->retries < whatif->control.retries);
 }
 
-static bool is_only(const struct kl_prediction *prediction, const char *key)
+bool kl_sets_only(const struct kl_prediction *prediction, const char *key)
 {
     const struct kl_conf *conf = &prediction->conf;
     int kinds = conf->expandable + (conf->max_split_bytes != KL_NO_MAX_SPLIT) +
@@ -73,15 +74,15 @@ static bool is_only(const struct kl_prediction *prediction, const char *key)
 }
 
 /* NULL if some value of the setting helps, or none was tried. */
-static const char *judge(const struct kl_rule_input *input, const char *key, bool at_failure)
+static const char *judge(const struct kl_rule_input *input, const char *key, enum kl_help help)
 {
     const struct kl_replays *replays = input->replays;
     const struct kl_prediction *usual = NULL;
     for (size_t index = 0; index < replays->ranking.count; index++) {
         const struct kl_prediction *tried = &replays->ranking.item[index];
-        if (!is_only(tried, key))
+        if (!kl_sets_only(tried, key))
             continue;
-        if (helps(&replays->whatif, &tried->outcome, at_failure))
+        if (helps(&replays->whatif, &tried->outcome, help))
             return NULL;
         if (!usual || tried->conf.max_split_bytes == 128 * KL_MIB)
             usual = tried;
@@ -90,21 +91,21 @@ static const char *judge(const struct kl_rule_input *input, const char *key, boo
         return NULL;
     double before = (double)replays->whatif.control.peak_reserved_bytes;
     double added = (double)usual->outcome.peak_reserved_bytes - before;
-    if (at_failure || added < HARMFUL_SHARE * before)
+    if (help != KL_SAVES_MEMORY || added < HARMFUL_SHARE * before)
         return key;
     const char *value = strchr(usual->text, ':') + 1;
     return kl_format(input->arena, "%s (at %.*s it adds %s)", key, (int)strcspn(value, ","), value,
                      kl_bytes((uint64_t)added).text);
 }
 
-const char *kl_unhelpful_settings(const struct kl_rule_input *input, bool at_failure,
+const char *kl_unhelpful_settings(const struct kl_rule_input *input, enum kl_help help,
                                   const char *more)
 {
     const char *obstacle = input->replays->whatif.why_no_expandable;
-    const char *items[] = {judge(input, "expandable_segments", at_failure),
-                           judge(input, "max_split_size_mb", at_failure),
-                           judge(input, "roundup_power2_divisions", at_failure),
-                           judge(input, "garbage_collection_threshold", at_failure), more};
+    const char *items[] = {judge(input, "expandable_segments", help),
+                           judge(input, "max_split_size_mb", help),
+                           judge(input, "roundup_power2_divisions", help),
+                           judge(input, "garbage_collection_threshold", help), more};
     const char *list = NULL;
     if (input->memory->cache.expandable)
         items[0] = "expandable_segments (already on)";

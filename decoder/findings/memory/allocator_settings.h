@@ -29,9 +29,16 @@ uint64_t kl_supposed_gain(const struct kl_rule_input *input, unsigned suppositio
 const char *kl_setting_text(const struct kl_rule_input *input,
                             const struct kl_prediction *prediction);
 
+/* What counts as help from a setting. */
+enum kl_help {
+    KL_SAVES_MEMORY,
+    KL_SERVES_REQUEST, /* the one that failed */
+    KL_NONE_LASTS,     /* any that serves it is known to fail later */
+};
+
 /* After kl_best_setting(): the settings that were tried in vain or are ruled out, then `more`, as a
- * list. At a failure, only getting the request counts as help. */
-const char *kl_unhelpful_settings(const struct kl_rule_input *input, bool at_failure,
+ * list. */
+const char *kl_unhelpful_settings(const struct kl_rule_input *input, enum kl_help help,
                                   const char *more);
 
 static inline bool kl_gets_past_failure(const struct kl_outcome *outcome)
@@ -42,5 +49,7 @@ static inline bool kl_gets_past_failure(const struct kl_outcome *outcome)
 /* `conf`, `predicted_peak_bytes`, `saved_bytes` and `replay_error_bytes`. Takes NULL. */
 void kl_add_setting_metrics(const struct kl_rule_input *input,
                             const struct kl_prediction *prediction, struct kl_metrics *metrics);
+
+bool kl_sets_only(const struct kl_prediction *prediction, const char *key);
 
 #endif

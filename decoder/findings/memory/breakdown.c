@@ -11,6 +11,7 @@
 enum {
     SHOWN_LIBRARIES = 5,
     BRIEFLY_SHOWN_LIBRARIES = 2,
+    BRIEFLY_SHOWN_ROLES = 3,
 };
 
 struct known_library {
@@ -69,6 +70,8 @@ static void add_libraries(const struct kl_rule_input *input, const struct kl_mom
         if (foreign->bytes > library->largest_bytes) {
             library->largest_bytes = foreign->bytes;
             library->site = kl_site_of(input->sites, foreign->stack);
+            library->stack = foreign->stack;
+            library->native_stack = foreign->native_stack;
         }
     }
     breakdown->library = kl_arena_new(input->arena, known.count * sizeof *breakdown->library);
@@ -86,7 +89,8 @@ static void add_untracked(const struct kl_rule_input *input, const struct kl_mom
 {
     const struct kl_untracked_reading *reading =
         kl_reading_near(&input->memory->untracked, moment->ns);
-    double held = (double)moment->usage.reserved_bytes + breakdown->library_bytes;
+    double held = (double)moment->usage.reserved_bytes - (double)moment->unmapped_bytes +
+                  breakdown->library_bytes;
     if (reading) {
         breakdown->used_bytes = held + (double)(reading->context_bytes + reading->remainder_bytes +
                                                 reading->neighbour_bytes);
@@ -121,9 +125,10 @@ static void add_bytes(const struct kl_rule_input *input, struct kl_evidence_tabl
     kl_add_row(table, label, value, remark);
 }
 
+/* Given the tensors, it is brief, and names their largest roles. */
 static void add_cache_rows(const struct kl_rule_input *input,
-                           const struct kl_cache_breakdown *usage, bool briefly,
-                           struct kl_evidence_table *table)
+                           const struct kl_cache_breakdown *usage, uint64_t unmapped_bytes,
+                           const struct kl_tensor_summary *briefly, struct kl_evidence_table *table)
 {
     bool folds =
         briefly && (double)usage->rounding_bytes < MINOR_SHARE * (double)usage->reserved_bytes;
@@ -141,7 +146,9 @@ static void add_cache_rows(const struct kl_rule_input *input,
         {"free in graph pools", usage->private_bytes, "only CUDA graphs can use it"},
     };
     add_bytes(input, table, "live tensors",
-              (double)(usage->live_bytes + (folds ? usage->rounding_bytes : 0)), NULL);
+              (double)(usage->live_bytes + (folds ? usage->rounding_bytes : 0)),
+              briefly ? kl_roles_text(input->arena, briefly->role_bytes, BRIEFLY_SHOWN_ROLES)
+                      : NULL);
     for (size_t index = 0; index < KL_COUNT(rows); index++) {
         if (rows[index].bytes)
             add_bytes(input, table, rows[index].label, (double)rows[index].bytes,
@@ -155,6 +162,9 @@ static void add_cache_rows(const struct kl_rule_input *input,
                                         input->limit_bytes ? "limit given" : "memory fraction",
                                         kl_bytes((uint64_t)cap).text)
                             : NULL);
+    if (unmapped_bytes)
+        add_bytes(input, table, "unmapped", -(double)unmapped_bytes,
+                  "reserved, but its pool has given the memory back, as in sleep mode");
 }
 
 /* Returns the bytes of those that it leaves out. */
@@ -238,7 +248,8 @@ void kl_add_brief_breakdown_rows(const struct kl_rule_input *input,
     *table = breakdown->table;
     table->row_count = 0;
     if (breakdown->has_cache)
-        add_cache_rows(input, &breakdown->cache, true, table);
+        add_cache_rows(input, &breakdown->cache, breakdown->unmapped_bytes, breakdown->tensors,
+                       table);
     double rest =
         add_library_rows(input, breakdown, BRIEFLY_SHOWN_LIBRARIES,
                          isnan(breakdown->remainder_bytes) ? 0 : MINOR_SHARE * whole, table);
@@ -278,7 +289,7 @@ void kl_add_cache_rows(const struct kl_rule_input *input, const struct kl_moment
                        const char *when, struct kl_evidence_table *table)
 {
     table->caption = caption_of(input, moment, when);
-    add_cache_rows(input, &moment->usage, true, table);
+    add_cache_rows(input, &moment->usage, 0, kl_tensor_summary_at(input, moment), table);
 }
 
 static void add_owners(const struct kl_rule_input *input, const struct kl_moment *moment,
@@ -319,6 +330,8 @@ struct kl_gpu_breakdown *kl_gpu_breakdown_at(const struct kl_rule_input *input,
         .has_cache = kl_uses_cache(input),
         .has_segments = !input->memory->cache.reports_only,
         .cache = moment->usage,
+        .unmapped_bytes = moment->unmapped_bytes,
+        .tensors = kl_tensor_summary_at(input, moment),
         .library_bytes = NAN,
         .context_bytes = NAN,
         .neighbour_bytes = NAN,
@@ -332,7 +345,7 @@ struct kl_gpu_breakdown *kl_gpu_breakdown_at(const struct kl_rule_input *input,
         add_libraries(input, moment, breakdown);
     add_untracked(input, moment, breakdown);
     if (breakdown->has_cache)
-        add_cache_rows(input, &moment->usage, false, &breakdown->table);
+        add_cache_rows(input, &moment->usage, moment->unmapped_bytes, NULL, &breakdown->table);
     add_untracked_rows(input, breakdown, &breakdown->table);
     add_owners(input, moment, &breakdown->table);
     return breakdown;

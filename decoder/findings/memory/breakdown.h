@@ -1,19 +1,21 @@
 /* Every byte of a device at one moment, adding up to what nvidia-smi shows:
  *
- *   process = reserved by PyTorch + libraries + context + remainder
+ *   process = reserved by PyTorch - unmapped + libraries + context + remainder
  *   used    = process + other processes
  *
  * An unknown figure is NAN. It outlives the model. */
 #ifndef KL_FINDINGS_MEMORY_BREAKDOWN_H
 #define KL_FINDINGS_MEMORY_BREAKDOWN_H
 
-#include "decoder/findings/rule.h"
+#include "decoder/findings/memory/tensor_summary.h"
 
 struct kl_library {
     const char *name;
     uint64_t bytes;
     uint64_t allocations;
-    struct kl_site site; /* of its largest */
+    struct kl_site site; /* these four are of its largest */
+    uint32_t stack;
+    uint32_t native_stack;
     uint64_t largest_bytes;
 };
 
@@ -23,6 +25,8 @@ struct kl_gpu_breakdown {
     bool has_cache;
     bool has_segments; /* else inactive split and reusable bytes cannot be told apart */
     struct kl_cache_breakdown cache;
+    uint64_t unmapped_bytes;
+    const struct kl_tensor_summary *tensors;
 
     size_t library_count;
     struct kl_library *library; /* largest first */

@@ -254,7 +254,7 @@ static void add_advice(const struct kl_rule_input *input, const struct fragmenta
 {
     finding->advice = advice_of(input, found, where);
     finding->wont_help = kl_unhelpful_settings(
-        input, found->kind == INACTIVE_SPLIT_AT_FAILURE,
+        input, found->kind == INACTIVE_SPLIT_AT_FAILURE ? KL_SERVES_REQUEST : KL_SAVES_MEMORY,
         found->kind == IDLE_AT_PEAK ? NULL : "empty_cache() (the segments still hold tensors)");
 }
 
@@ -265,7 +265,11 @@ static void report(const struct kl_rule_input *input, struct fragmentation *foun
     const struct kl_moment *moment = moment_of(input, found->kind);
     enum kl_severity severity = is_symptom(input) ? KL_INFO : found->severity;
     bool shows_advice = severity > KL_INFO || !input->hides_minor_advice;
-    if (shows_advice && !found->setting)
+    /* The OOM's finding has tried the settings on the whole step. */
+    bool is_beside_oom = kl_warning_of(input, "oom") && found->kind != INACTIVE_SPLIT_AT_FAILURE;
+    if (is_beside_oom)
+        found->setting = NULL;
+    else if (shows_advice && !found->setting)
         found->setting = kl_best_setting(input, found->severity == KL_INFO);
     uint64_t saved = saved_by(input, found->setting);
     uint64_t gain = saved ? saved : found->ceiling_bytes;
@@ -282,7 +286,9 @@ static void report(const struct kl_rule_input *input, struct fragmentation *foun
 
     const char *where = kl_site_text(input->arena, &finding->site);
     finding->title = title_of(input, found, where);
-    if (shows_advice)
+    if (is_beside_oom)
+        finding->advice = "Fix the OOM first: undoing this would not be enough to avoid it.";
+    else if (shows_advice)
         add_advice(input, found, where, finding);
 }
 

@@ -5,6 +5,7 @@
 
 #include "decoder/findings/memory/breakdown.h"
 #include "decoder/findings/memory/growth_trends.h"
+#include "decoder/findings/memory/library_memory.h"
 #include "decoder/findings/memory/memory_rule.h"
 #include "decoder/model/run/forward_passes.h"
 
@@ -17,6 +18,8 @@
 /* A tensor that is rebuilt a little longer each step is there twice for a moment. More than that,
  * and it is the job's shapes that grow. */
 #define REBUILT_FACTOR 1.25
+/* Of what a line or a leak holds: with this much, one kind of tensor stands for all. */
+#define MOST_SHARE 0.8
 #define LONGER_THAN_A_PASS_NS (30 * KL_SECOND)
 
 enum {
@@ -92,10 +95,29 @@ static bool is_garbage(const struct kl_rule_input *input, const struct kl_trend 
     return false;
 }
 
+/* Where a leak is fullest. By the end, a job that exits has freed everything. */
+static const struct kl_moment *fullest_moment(const struct kl_rule_input *input)
+{
+    const struct kl_moment *failure = kl_failure_moment(input);
+    return failure ? failure : &input->memory->cache.moment[KL_AT_PEAK];
+}
+
+/* At the peak, a step's gradients may not be there yet. */
+static bool fills_once(const struct kl_rule_input *input, const struct kl_trend *trend)
+{
+    const struct kl_moment *end = &input->memory->cache.moment[KL_AT_END];
+    struct kl_origin origin = kl_origin_of(input->memory->process->origins, trend->stack);
+    return !trend->is_foreign &&
+           (origin.part >= KL_IN_BACKWARD_PASS || origin.purpose == KL_FOR_OPTIMIZER_STATE) &&
+           kl_bounded_share(
+               input, exited_normally(input) || !end->tensors.count ? fullest_moment(input) : end,
+               trend->site.key) >= MOST_SHARE;
+}
+
 static enum verdict judge(const struct kl_rule_input *input, const struct kl_trend *trend,
                           size_t line_count)
 {
-    if (is_garbage(input, trend))
+    if (is_garbage(input, trend) || fills_once(input, trend))
         return NO_LEAK;
     if (isnan(trend->steps))
         return judge_without_steps(input, trend, line_count);
@@ -117,6 +139,14 @@ static int largest_first(const void *left, const void *right)
     return KL_DESCENDING(one->held_bytes, other->held_bytes);
 }
 
+static bool has_died(const struct kl_rule_input *input)
+{
+    const struct kl_trace *trace = input->trace;
+    const struct kl_failed_alloc *failed_alloc = &input->memory->failed_alloc;
+    return (failed_alloc->happened && !kl_worked_on(input, failed_alloc)) ||
+           (!trace->closes_early && (trace->ending == KL_ENDED_KILLED || trace->exit_status > 0));
+}
+
 /* Idle cache is given back before the job runs out, so it counts as room. */
 static double room_left_bytes(const struct kl_rule_input *input, bool is_foreign)
 {
@@ -125,7 +155,7 @@ static double room_left_bytes(const struct kl_rule_input *input, bool is_foreign
         &cache->moment[is_foreign && kl_uses_cache(input) ? KL_AT_END : KL_AT_PEAK];
     if (kl_ended_at(input, &input->memory->failed_alloc))
         return 0;
-    if (!moment->ordinal || !moment->is_whole)
+    if (!moment->ordinal || !moment->is_whole || has_died(input))
         return NAN;
     const struct kl_gpu_breakdown *breakdown = kl_gpu_breakdown_at(input, moment, "", "");
     double outside = fmax(breakdown->used_bytes - (double)moment->usage.reserved_bytes,
@@ -177,10 +207,38 @@ static const char *time_left_text(const struct kl_rule_input *input, const struc
 {
     if (room <= 0 || isnan(room) || (isnan(sum->per_step) && isnan(sum->per_ns)))
         return "";
-    return kl_format(input->arena, " At that rate memory runs out in about %s%s.",
+    return kl_format(input->arena, " At that rate memory %s out in about %s%s.",
+                     input->trace->ending == KL_ENDED_EXIT ? "would run" : "runs",
                      isnan(sum->per_step) ? kl_time(room / sum->per_ns).text
                                           : kl_number(floor(room / sum->per_step)).text,
                      isnan(sum->per_step) ? "" : " steps");
+}
+
+static uint32_t native_stack_at(const struct kl_moment *moment, uint32_t stack)
+{
+    for (size_t index = 0; index < moment->foreign.count; index++) {
+        if (moment->foreign.item[index].stack == stack)
+            return moment->foreign.item[index].native_stack;
+    }
+    return 0;
+}
+
+static struct kl_kept_tensors find_library(const struct kl_rule_input *input, uint32_t stack)
+{
+    uint32_t native = native_stack_at(&input->memory->cache.moment[KL_AT_END], stack);
+    native = native ? native : native_stack_at(fullest_moment(input), stack);
+    return native ? kl_kept_by_library(input, stack, native) : (struct kl_kept_tensors){0};
+}
+
+static struct kl_kept_tensors find_reason(const struct kl_rule_input *input,
+                                          const struct kl_trend *top, double held_bytes)
+{
+    if (top->is_foreign)
+        return find_library(input, top->stack);
+    struct kl_kept_tensors kept = kl_kept_graphs(input, fullest_moment(input));
+    if (kept.bytes < MOST_SHARE * held_bytes)
+        kept = kl_kept_outputs(input, fullest_moment(input), top->stack);
+    return kept.bytes >= MOST_SHARE * held_bytes ? kept : (struct kl_kept_tensors){0};
 }
 
 static const char *advise(const struct kl_rule_input *input, const kl_trends *leaks,
@@ -240,9 +298,11 @@ static void report(const struct kl_rule_input *input, const kl_trends *leaks,
                                                leaks->count - 1, kl_plural(leaks->count - 1))
                                    : "",
                   rate_text(input, sum->per_step, sum->per_ns), time_left_text(input, sum, room));
-    finding->advice =
-        kl_format(input->arena, "%s Frees the %s seen so far.", advise(input, leaks, where),
-                  kl_bytes((uint64_t)sum->held_bytes).text);
+    struct kl_kept_tensors kept = find_reason(input, top, sum->held_bytes);
+    kl_add_text(&finding->metrics, "reason", kept.reason);
+    finding->advice = kl_format(input->arena, "%s Frees the %s seen so far.",
+                                kept.advice ? kept.advice : advise(input, leaks, where),
+                                kl_bytes((uint64_t)sum->held_bytes).text);
     if (!top->is_foreign)
         finding->wont_help =
             "empty_cache() or allocator settings: these tensors are still referenced.";
@@ -293,5 +353,5 @@ struct kl_check kl_check_leak(const struct kl_rule_input *input)
     if (growth->span_count < KL_LEAST_SPANS)
         return (struct kl_check){KL_UNAVAILABLE,
                                  "the run is too short; let it run for seven steps or more"};
-    return (struct kl_check){KL_CLEAN, ""};
+    return kl_clean_but_for_pools(input);
 }

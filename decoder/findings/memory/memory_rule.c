@@ -78,6 +78,15 @@ bool kl_oom_was_of(const struct kl_rule_input *input, const char *cause)
     return found && strcmp(found, cause) == 0;
 }
 
+bool kl_has_memory_warning(const struct kl_rule_input *input)
+{
+    for (const struct kl_rule *rule = kl_rules; rule < kl_rules + KL_RULE_COUNT; rule++) {
+        if (rule->area == KL_ABOUT_MEMORY && kl_warning_of(input, rule->name))
+            return true;
+    }
+    return false;
+}
+
 double kl_growth_found(const struct kl_rule_input *input)
 {
     static const char *const rules[] = {"leak", "gc-cycles"};

@@ -30,6 +30,9 @@ struct kl_check kl_cache_check(const struct kl_rule_input *input, bool found);
 /* Whether the `oom` rule has warned with this cause, which then needs no warning of its own. */
 bool kl_oom_was_of(const struct kl_rule_input *input, const char *cause);
 
+/* For rules of a later area. */
+bool kl_has_memory_warning(const struct kl_rule_input *input);
+
 /* The bytes that `leak` and `gc-cycles` have warned of. */
 double kl_growth_found(const struct kl_rule_input *input);
 

@@ -1,8 +1,9 @@
 /* An allocation on the GPU that failed: the memory at that moment, the cause and the fix. */
 #include <math.h>
 
+#include "decoder/findings/memory/library_memory.h"
 #include "decoder/findings/memory/memory_rule.h"
-#include "decoder/findings/memory/oom_cause.h"
+#include "decoder/findings/memory/oom_reason.h"
 #include "decoder/model/memory/owners.h"
 
 enum {
@@ -17,12 +18,6 @@ static const char *const first_actions[KL_OOM_CAUSES] = {
     "Use less memory.",       "Reduce the fragmentation.", "Keep the CPU from running ahead.",
     "Free the unused pools.", "Leave room for both.",      "Give the job the whole GPU."};
 
-struct wording {
-    struct kl_site site;
-    const char *because;
-    const char *advice;
-};
-
 static const char *bytes_text(const struct kl_rule_input *input, double bytes)
 {
     return kl_keep(input->arena, kl_bytes_clamped(bytes).text);
@@ -36,14 +31,6 @@ static const char *setting_advice(const struct kl_rule_input *input,
         kl_setting_text(input, found->setting), kl_bytes(found->setting->outcome.spare_bytes).text);
 }
 
-/* No allocator could have served it with less than this taken off. */
-static double excess_bytes(const struct kl_oom_case *found)
-{
-    const struct kl_cache_breakdown *usage = &found->moment->usage;
-    double idle = (double)usage->reserved_bytes - (double)usage->live_bytes;
-    return found->shortfall_bytes > idle ? found->shortfall_bytes - idle : NAN;
-}
-
 static const char *capacity_text(const struct kl_rule_input *input, const struct kl_oom_case *found)
 {
     double limit_bytes = found->is_capped ? kl_cap_bytes(input) : found->limit_bytes;
@@ -53,52 +40,33 @@ static const char *capacity_text(const struct kl_rule_input *input, const struct
         of = input->limit_bytes ? "that the limit given allows" : "that the memory fraction allows";
     if (found->knows_limit && (double)found->failed_alloc->bytes > limit_bytes)
         return kl_format(input->arena, "that alone is more than the %s %s", limit, of);
-    double allocated = (double)found->breakdown->cache.live_bytes + found->own_library_bytes;
+    double allocated = (double)found->breakdown->cache.live_bytes + found->own_library_bytes -
+                       (found->is_capped ? 0 : (double)found->breakdown->unmapped_bytes);
     if (!found->knows_limit)
         return kl_format(input->arena, "%s was already allocated", bytes_text(input, allocated));
     return kl_format(input->arena, "%s was already allocated, of the %s %s",
                      bytes_text(input, allocated), limit, of);
 }
 
-static struct wording word_capacity(const struct kl_rule_input *input,
-                                    const struct kl_oom_case *found, struct kl_site asker)
+static struct kl_oom_reason word_capacity(const struct kl_rule_input *input,
+                                          const struct kl_oom_case *found, struct kl_site asker)
 {
-    struct kl_arena *arena = input->arena;
-    const struct kl_evidence_table *owners = &found->breakdown->table;
-    const struct kl_finding *growth = kl_warning_of(input, "leak");
-    const char *room = found->is_capped ? "the memory that PyTorch may reserve" : "the GPU";
-    growth = growth ? growth : kl_warning_of(input, "gc-cycles");
-    if (growth)
-        return (struct wording){growth->site,
-                                kl_format(arena, "memory that keeps growing at %s had filled %s",
-                                          kl_site_text(arena, &growth->site), room),
-                                growth->advice};
-    const struct kl_blamed_line *top = owners->blamed_line;
-    while (top < owners->blamed_line + owners->blamed_line_count && !top->site.key)
-        top++;
-    bool request_dominates = top == owners->blamed_line + owners->blamed_line_count ||
-                             top->metrics.item[0].number < (double)found->failed_alloc->bytes;
-    struct kl_site site = request_dominates ? asker : top->site;
-    double excess = found->knows_limit ? excess_bytes(found) : NAN;
-    bool is_loading = !input->run->backward_passes && site.key == asker.key &&
-                      kl_is_set_up(&input->trace->names, found->failed_alloc->stack);
-    const char *advice =
-        kl_format(arena, "Use less memory, starting at %s: %s.", kl_site_text(arena, &site),
-                  is_loading ? "the model or state that it creates does not fit, so use bf16/fp16, "
-                               "quantize it or shard it"
-                             : "a smaller batch, activation checkpointing or bf16/fp16");
-    if (!isnan(excess))
-        advice = kl_format(arena,
-                           "%s This allocation is %s over the limit, and later ones may need more.",
-                           advice, bytes_text(input, excess));
-    if (found->setting)
-        advice = kl_format(arena, "%s %s, but a later one may still fail.", advice,
-                           setting_advice(input, found));
-    return (struct wording){site, capacity_text(input, found), advice};
+    struct kl_oom_reason reason = kl_oom_reason_of(input, found, asker);
+    reason.because = reason.because ? reason.because : capacity_text(input, found);
+    if (found->setting && !reason.fix.is_found)
+        reason.advice = kl_format(input->arena, "%s %s, but a later one may still fail.",
+                                  reason.advice, setting_advice(input, found));
+    return reason;
 }
 
-static struct wording word_fragmentation(const struct kl_rule_input *input,
-                                         const struct kl_oom_case *found, struct kl_site asker)
+static struct kl_oom_reason worded(struct kl_site site, const char *because, const char *advice)
+{
+    return (struct kl_oom_reason){.site = site, .because = because, .advice = advice};
+}
+
+static struct kl_oom_reason word_fragmentation(const struct kl_rule_input *input,
+                                               const struct kl_oom_case *found,
+                                               struct kl_site asker)
 {
     struct kl_arena *arena = input->arena;
     const struct kl_cache_breakdown *usage = &found->moment->usage;
@@ -116,9 +84,8 @@ static struct wording word_fragmentation(const struct kl_rule_input *input,
                   kl_bytes(usage->inactive_split_bytes).text, where)
             : kl_format(arena, "%s was reserved but unallocated", amount);
     if (found->setting)
-        return (struct wording){site, because,
-                                kl_format(arena, "%s.", setting_advice(input, found))};
-    return (struct wording){
+        return worded(site, because, kl_format(arena, "%s.", setting_advice(input, found)));
+    return worded(
         site, because,
         kl_format(arena,
                   "Allocate the tensors at %s before the large temporary ones, or use fewer "
@@ -126,48 +93,48 @@ static struct wording word_fragmentation(const struct kl_rule_input *input,
                   where, amount,
                   kl_whatif_of(input)
                       ? ""
-                      : " The allocator could not be replayed to try other settings.")};
+                      : " The allocator could not be replayed to try other settings."));
 }
 
-static struct wording word_pending(const struct kl_rule_input *input,
-                                   const struct kl_oom_case *found, struct kl_site asker)
+static struct kl_oom_reason word_pending(const struct kl_rule_input *input,
+                                         const struct kl_oom_case *found, struct kl_site asker)
 {
     const struct kl_moment *moment = found->moment->usage.pending_bytes
                                          ? found->moment
                                          : &input->memory->cache.moment[KL_AT_BACKLOG];
     struct kl_lines waiters = kl_waiters_at(moment, input->sites);
     struct kl_site site = waiters.count ? waiters.line[0].site : asker;
-    return (struct wording){
-        site,
-        kl_format(input->arena, "up to %s had been freed but was still waiting on other streams",
-                  bytes_text(input, found->cause_bytes)),
-        kl_format(input->arena, "%s.", kl_pending_advice(input, &site))};
+    return worded(site,
+                  kl_format(input->arena,
+                            "up to %s had been freed but was still waiting on other streams",
+                            bytes_text(input, found->cause_bytes)),
+                  kl_format(input->arena, "%s.", kl_pending_advice(input, &site)));
 }
 
-static struct wording word_pools(const struct kl_rule_input *input, const struct kl_oom_case *found,
-                                 struct kl_site asker)
+static struct kl_oom_reason word_pools(const struct kl_rule_input *input,
+                                       const struct kl_oom_case *found, struct kl_site asker)
 {
     const struct kl_cache_breakdown *usage = &found->moment->usage;
     struct kl_lines creators = kl_creators_at(found->moment, KL_PRIVATE_SEGMENTS, input->sites);
     const char *amount = bytes_text(input, found->cause_bytes);
     if (usage->reusable_bytes > usage->private_bytes || !creators.count)
-        return (struct wording){
+        return worded(
             asker,
             kl_format(input->arena,
                       "%s of unused cache could not be released during a CUDA graph capture",
                       amount),
-            "Call torch.cuda.empty_cache() before the capture begins."};
-    return (struct wording){
+            "Call torch.cuda.empty_cache() before the capture begins.");
+    return worded(
         creators.line[0].site,
         kl_format(input->arena, "%s was free in the private pools of CUDA graphs", amount),
         kl_format(input->arena,
                   "Delete the graphs that are no longer needed, or capture those of %s into one "
                   "pool, largest first. Frees up to %s.",
-                  kl_site_text(input->arena, &creators.line[0].site), amount)};
+                  kl_site_text(input->arena, &creators.line[0].site), amount));
 }
 
-static struct wording word_library(const struct kl_rule_input *input,
-                                   const struct kl_oom_case *found, struct kl_site asker)
+static struct kl_oom_reason word_library(const struct kl_rule_input *input,
+                                         const struct kl_oom_case *found, struct kl_site asker)
 {
     struct kl_arena *arena = input->arena;
     const struct kl_gpu_breakdown *breakdown = found->breakdown;
@@ -175,48 +142,51 @@ static struct wording word_library(const struct kl_rule_input *input,
     const char *amount = bytes_text(input, found->cause_bytes);
     if (found->cause_bytes <= breakdown->library_bytes && breakdown->library_count) {
         const struct kl_library *top = breakdown->library;
-        return (struct wording){
+        struct kl_kept_tensors kept = kl_kept_by_library(input, top->stack, top->native_stack);
+        struct kl_oom_reason reason = worded(
             top->site,
-            kl_format(arena, "%s held %s outside PyTorch's allocator", top->name,
-                      kl_bytes(top->bytes).text),
+            kl_format(arena, "%s held %s outside PyTorch's allocator",
+                      kept.what ? kept.what : top->name, kl_bytes(top->bytes).text),
             kl_format(
                 arena,
                 "Make %s allocate at least %s less at %s, or free that memory before this point.",
                 top->name, bytes_text(input, found->shortfall_bytes),
-                kl_site_text(arena, &top->site))};
+                kl_site_text(arena, &top->site)));
+        reason.name = kept.reason;
+        reason.advice = kept.advice ? kept.advice : reason.advice;
+        return reason;
     }
     const char *because = kl_format(
         arena, "PyTorch held %s of unused cache, which it does not release for other libraries",
         amount);
     if ((double)usage->reusable_bytes >= found->shortfall_bytes)
-        return (struct wording){
-            asker, because,
-            kl_format(arena, "Call torch.cuda.empty_cache() before %s: it releases %s.",
-                      kl_site_text(arena, &asker), kl_bytes(usage->reusable_bytes).text)};
-    return (struct wording){
+        return worded(asker, because,
+                      kl_format(arena, "Call torch.cuda.empty_cache() before %s: it releases %s.",
+                                kl_site_text(arena, &asker), kl_bytes(usage->reusable_bytes).text));
+    return worded(
         asker, because,
         kl_format(arena,
                   "Let the library at %s allocate before PyTorch's cache grows, or cap the cache "
                   "with torch.cuda.set_per_process_memory_fraction().",
-                  kl_site_text(arena, &asker))};
+                  kl_site_text(arena, &asker)));
 }
 
-static struct wording word_neighbour(const struct kl_rule_input *input,
-                                     const struct kl_oom_case *found, struct kl_site asker)
+static struct kl_oom_reason word_neighbour(const struct kl_rule_input *input,
+                                           const struct kl_oom_case *found, struct kl_site asker)
 {
     const char *who = "other processes held";
     if (!kl_has(input->trace, KL_DRIVER_MEMORY))
         who = "other processes or libraries held at least";
     else if (found->is_estimate)
         who = "other processes seem to have held";
-    return (struct wording){
+    return worded(
         asker,
         kl_format(input->arena, "%s %s of the GPU's memory", who,
                   bytes_text(input, found->cause_bytes)),
         kl_format(input->arena,
                   "Stop or move the other processes on this GPU (nvidia-smi lists them), or use "
                   "another GPU. The allocation was %s short.",
-                  bytes_text(input, found->shortfall_bytes))};
+                  bytes_text(input, found->shortfall_bytes)));
 }
 
 static const char *request_text(const struct kl_rule_input *input, const struct kl_site *asker)
@@ -230,28 +200,37 @@ static const char *request_text(const struct kl_rule_input *input, const struct 
                      kl_bytes(failed_alloc->bytes).text);
 }
 
-static void explain(const struct kl_rule_input *input, const struct kl_oom_case *found,
-                    const char *opening, struct kl_finding *finding)
+static struct kl_oom_reason explain(const struct kl_rule_input *input,
+                                    const struct kl_oom_case *found, const char *opening,
+                                    struct kl_finding *finding)
 {
-    static struct wording (*const word[KL_OOM_CAUSES])(
+    static struct kl_oom_reason (*const word[KL_OOM_CAUSES])(
         const struct kl_rule_input *, const struct kl_oom_case *, struct kl_site) = {
         word_capacity, word_fragmentation, word_pending, word_pools, word_library, word_neighbour};
     static const char *const labels[KL_OOM_CAUSES] = {
         "", " through fragmentation", " through pending frees", " through graph pools", "", ""};
-    struct wording wording = word[found->cause](input, found, finding->asked_at);
+    struct kl_oom_reason wording = word[found->cause](input, found, finding->asked_at);
     finding->site = wording.site;
     finding->advice = wording.advice;
     finding->title =
-        kl_format(input->arena, "%s%s on GPU %u: %s, and %s.", opening, labels[found->cause],
-                  input->device_index, request_text(input, &finding->asked_at), wording.because);
+        kl_format(input->arena, "%s%s on GPU %u: %s, and %s.%s%s", opening, labels[found->cause],
+                  input->device_index, request_text(input, &finding->asked_at), wording.because,
+                  wording.remark ? " " : "", wording.remark ? wording.remark : "");
     if (!found->failed_alloc->by_driver)
-        finding->wont_help = kl_unhelpful_settings(
-            input, true, found->moment->usage.reusable_bytes ? NULL : "empty_cache()");
+        finding->wont_help =
+            kl_unhelpful_settings(input, found->setting ? KL_SERVES_REQUEST : KL_NONE_LASTS,
+                                  found->moment->usage.reusable_bytes ? NULL : "empty_cache()");
+    if (wording.fix.setting && kl_changes_job(&wording.fix.change))
+        finding->wont_help = "any allocator setting by itself.";
+    if (found->cause == KL_CAPACITY && found->growth.advice && !found->failed_alloc->by_driver &&
+        !found->is_oversized)
+        finding->wont_help = "allocator settings or a smaller batch, which only postpone it.";
     kl_add_brief_breakdown_rows(input, found->breakdown, &finding->table);
+    return wording;
 }
 
 static void add_metrics(const struct kl_rule_input *input, const struct kl_oom_case *found,
-                        struct kl_metrics *metrics)
+                        const struct kl_oom_reason *reason, struct kl_metrics *metrics)
 {
     const struct kl_gpu_breakdown *breakdown = found->breakdown;
     bool knows = breakdown && found->knows_limit;
@@ -266,7 +245,10 @@ static void add_metrics(const struct kl_rule_input *input, const struct kl_oom_c
     kl_add_number(metrics, "reserved_bytes",
                   breakdown ? (double)breakdown->cache.reserved_bytes : NAN);
     kl_add_number(metrics, "device_free_bytes", breakdown ? breakdown->free_bytes : NAN);
-    kl_add_setting_metrics(input, found->setting, metrics);
+    kl_add_setting_metrics(input, reason->fix.is_found ? reason->fix.setting : found->setting,
+                           metrics);
+    kl_add_text(metrics, "reason", reason->name);
+    kl_add_fix_metrics(input, &reason->fix, metrics);
 }
 
 static enum kl_severity severity_of(const struct kl_rule_input *input,
@@ -285,7 +267,10 @@ static void report(const struct kl_rule_input *input)
 {
     const struct kl_failed_alloc *failed_alloc = &input->memory->failed_alloc;
     const struct kl_moment *moment = kl_failure_moment(input);
-    struct kl_oom_case found = moment ? kl_oom_case_of(input, moment) : (struct kl_oom_case){0};
+    struct kl_oom_case found = {0};
+    struct kl_oom_reason reason = {0};
+    if (moment)
+        kl_find_oom_case(input, moment, &found);
     enum kl_severity severity = severity_of(input, &found);
     const char *opening =
         severity == KL_CRITICAL ? "Out of memory" : "Caught an out-of-memory error";
@@ -293,7 +278,7 @@ static void report(const struct kl_rule_input *input)
         kl_add_finding(input, severity, found.is_estimate ? KL_ESTIMATED : KL_MEASURED, 1);
     finding->asked_at = kl_site_of(input->sites, failed_alloc->stack);
     if (moment) {
-        explain(input, &found, opening, finding);
+        reason = explain(input, &found, opening, finding);
     } else {
         finding->site = finding->asked_at;
         finding->title = kl_format(
@@ -301,9 +286,12 @@ static void report(const struct kl_rule_input *input)
             opening, input->device_index, request_text(input, &finding->site));
         finding->advice = "Record again, with a larger KERNALIN_RING_SIZE if events were dropped.";
     }
-    add_metrics(input, &found, &finding->metrics);
+    add_metrics(input, &found, &reason, &finding->metrics);
+    kl_failed_job_free(&found.job);
+    if (!reason.first_action)
+        reason.first_action = moment ? first_actions[found.cause] : "Record it again.";
     if (severity == KL_CRITICAL)
-        finding->first_action = moment ? first_actions[found.cause] : "Record it again.";
+        finding->first_action = reason.first_action;
     kl_add_flag(&finding->metrics, "fatal", severity == KL_CRITICAL);
     kl_add_number(&finding->metrics, "refusals",
                   failed_alloc->by_driver ? NAN : (double)input->memory->cache.failures);
@@ -368,5 +356,5 @@ struct kl_check kl_check_oom(const struct kl_rule_input *input)
     if (input->trace->lost[KL_LOSS_ALLOCATOR] || input->trace->lost[KL_LOSS_DRIVER_MEMORY] ||
         input->trace->unreadable_chunks || input->trace->recorder_stopped)
         return (struct kl_check){KL_UNAVAILABLE, KL_MISSING_EVENTS};
-    return (struct kl_check){KL_CLEAN, ""};
+    return kl_clean_but_for_pools(input);
 }

@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "decoder/findings/memory/large_tensor.h"
 #include "decoder/findings/memory/memory_rule.h"
 
 /* At any OOM each cause holds some memory, and the failed allocation is often so small that any of
@@ -9,6 +10,8 @@
 #define SIGNIFICANT_SHARE 0.10
 /* Where NVML does not say whose it is, this much may be the process's own context. */
 #define LARGEST_CONTEXT_BYTES (1536.0 * KL_MIB)
+/* For a file that does not give the GPU's size. */
+#define LARGEST_GPU_BYTES (512.0 * 1024 * KL_MIB)
 
 static double or_zero(double bytes)
 {
@@ -41,7 +44,8 @@ static void measure(const struct kl_rule_input *input, struct kl_oom_case *found
     found->shortfall_bytes = (request > obtainable ? request : wanted) - obtainable;
     if (found->by_library || !found->breakdown->has_cache)
         found->own_library_bytes = or_zero(found->breakdown->library_bytes);
-    found->limit_bytes = reserved + obtainable + found->own_library_bytes;
+    found->limit_bytes = reserved + obtainable + found->own_library_bytes -
+                         (found->is_capped ? 0 : (double)found->moment->unmapped_bytes);
 }
 
 /* A snapshot shows only that something outside the allocator has the rest of the GPU. */
@@ -118,31 +122,71 @@ static void choose(const struct kl_rule_input *input, struct kl_oom_case *found)
                       found->moment->usage.live_bytes + found->failed_alloc->bytes <=
                           input->memory->cache.peak_live_bytes;
     bool is_significant = found->cause_bytes >= SIGNIFICANT_SHARE * whole || has_fitted;
-    if (together < found->shortfall_bytes || !is_significant ||
-        found->cause_bytes < kl_growth_found(input))
+    bool is_outgrown = found->cause_bytes < found->growth.bytes ||
+                       (found->cause == KL_FRAGMENTATION &&
+                        found->growth.bytes >= SIGNIFICANT_SHARE * found->limit_bytes);
+    if (together < found->shortfall_bytes || !is_significant || is_outgrown || found->is_oversized)
         found->cause = KL_CAPACITY;
 }
 
-struct kl_oom_case kl_oom_case_of(const struct kl_rule_input *input, const struct kl_moment *moment)
+double kl_excess_bytes(const struct kl_oom_case *found)
 {
-    struct kl_oom_case found = {&input->memory->failed_alloc, moment,
-                                .breakdown =
-                                    kl_gpu_breakdown_at(input, moment, "oom", "At the failure")};
-    found.by_library =
-        found.failed_alloc->by_driver &&
-        strcmp(kl_library_name(input, found.failed_alloc->native_stack), KL_PYTORCH) != 0;
-    measure(input, &found);
-    choose(input, &found);
-    found.is_estimate |= found.cause == KL_OTHER_PROCESS &&
-                         !(found.breakdown->neighbour_bytes >= found.cause_bytes / 2);
-    if (found.failed_alloc->by_driver)
-        return found;
-    if (found.cause == KL_FRAGMENTATION && pending_frees_explain(input, &found)) {
-        found.cause = KL_PENDING_FREES;
-        found.cause_bytes = (double)input->memory->cache.moment[KL_AT_BACKLOG].usage.pending_bytes;
-    }
+    const struct kl_cache_breakdown *usage = &found->moment->usage;
+    double idle = (double)usage->reserved_bytes - (double)usage->live_bytes;
+    return found->knows_limit && found->shortfall_bytes > idle ? found->shortfall_bytes - idle
+                                                               : NAN;
+}
+
+/* Logits and attention scores can outgrow a GPU with no mistake in their shape. */
+static bool is_oversized(const struct kl_rule_input *input, const struct kl_moment *moment)
+{
+    double request = (double)input->memory->failed_alloc.bytes;
+    double total = input->memory->total_bytes ? (double)input->memory->total_bytes : INFINITY;
+    return request > LARGEST_GPU_BYTES ||
+           (request > total && !kl_large_tensor_at(input, moment).is_known_kind);
+}
+
+/* The memory was not lost to fragmentation if the step would not have fitted without any, or if
+ * every setting that serves this request fails at a later one. */
+static bool is_only_postponed(const struct kl_rule_input *input, const struct kl_oom_case *found)
+{
     const struct kl_prediction *best = kl_best_setting(input, false);
-    if (best && kl_gets_past_failure(&best->outcome) && kl_gets_past_failure(&best->other_way))
-        found.setting = best;
-    return found;
+    if (!found->job.can_replay || !found->job.state.gradient_bytes || found->setting)
+        return false;
+    struct kl_job_change nothing = {0};
+    return (best && kl_gets_past_failure(&best->outcome) &&
+            kl_gets_past_failure(&best->other_way)) ||
+           (double)kl_try_change(&found->job.program, &nothing).peak_requested_bytes >
+               found->limit_bytes;
+}
+
+void kl_find_oom_case(const struct kl_rule_input *input, const struct kl_moment *moment,
+                      struct kl_oom_case *found)
+{
+    *found = (struct kl_oom_case){&input->memory->failed_alloc, moment,
+                                  kl_gpu_breakdown_at(input, moment, "oom", "At the failure"),
+                                  .is_oversized = is_oversized(input, moment)};
+    found->by_library =
+        found->failed_alloc->by_driver &&
+        strcmp(kl_library_name(input, found->failed_alloc->native_stack), KL_PYTORCH) != 0;
+    measure(input, found);
+    kl_failed_job_read(input, &found->job);
+    found->growth = kl_growth_at_failure(input, &found->job, moment);
+    if (found->growth.bytes < kl_excess_bytes(found) &&
+        found->growth.bytes < SIGNIFICANT_SHARE * found->limit_bytes)
+        found->growth = (struct kl_oom_growth){0};
+    choose(input, found);
+    found->is_estimate |= found->cause == KL_OTHER_PROCESS &&
+                          !(found->breakdown->neighbour_bytes >= found->cause_bytes / 2);
+    if (found->failed_alloc->by_driver)
+        return;
+    if (found->cause == KL_FRAGMENTATION && pending_frees_explain(input, found)) {
+        found->cause = KL_PENDING_FREES;
+        found->cause_bytes = (double)input->memory->cache.moment[KL_AT_BACKLOG].usage.pending_bytes;
+    }
+    found->setting = kl_lasting_setting(input, &found->job);
+    if (found->cause == KL_FRAGMENTATION && is_only_postponed(input, found))
+        found->cause = KL_CAPACITY;
+    if (found->cause == KL_CAPACITY && found->growth.advice)
+        found->setting = NULL;
 }

@@ -3,8 +3,8 @@
 #ifndef KL_FINDINGS_MEMORY_OOM_CAUSE_H
 #define KL_FINDINGS_MEMORY_OOM_CAUSE_H
 
-#include "decoder/findings/memory/allocator_settings.h"
 #include "decoder/findings/memory/breakdown.h"
+#include "decoder/findings/memory/oom_growth.h"
 
 enum kl_oom_cause {
     KL_CAPACITY,
@@ -29,10 +29,18 @@ struct kl_oom_case {
     enum kl_oom_cause cause;
     double cause_bytes;
     bool is_estimate;
-    const struct kl_prediction *setting; /* that would have served the request, or NULL */
+    const struct kl_prediction *setting; /* that would have been enough, or NULL */
+    bool is_oversized;                   /* no GPU of this size could have met the request */
+    struct kl_failed_job job;
+    struct kl_oom_growth growth; /* only if it is to blame */
 };
 
-struct kl_oom_case kl_oom_case_of(const struct kl_rule_input *input,
-                                  const struct kl_moment *moment);
+/* The caller frees its job. */
+void kl_find_oom_case(const struct kl_rule_input *input, const struct kl_moment *moment,
+                      struct kl_oom_case *found);
+
+/* No allocator could have served the request with less than this taken off. NAN if one could have,
+ * or the limit is unknown. */
+double kl_excess_bytes(const struct kl_oom_case *found);
 
 #endif

@@ -89,6 +89,28 @@ static void compare_measures(struct kl_comparison *comparison, const struct side
     kl_compare_speed(comparison, sides[0].process, sides[1].process);
 }
 
+static const struct kl_memory_summary *fullest_memory(const struct kl_report *report)
+{
+    const struct kl_memory_summary *fullest = NULL;
+    for (size_t index = 0; index < report->processes.count; index++) {
+        const struct kl_device_summary *device = kl_fullest_device(&report->processes.item[index]);
+        if (device &&
+            (!fullest || device->memory.peak_allocated_bytes > fullest->peak_allocated_bytes))
+            fullest = &device->memory;
+    }
+    return fullest;
+}
+
+static void compare_roles(struct kl_comparison *comparison)
+{
+    const struct kl_memory_summary *before = fullest_memory(comparison->before);
+    const struct kl_memory_summary *after = fullest_memory(comparison->after);
+    for (unsigned role = 0; role < KL_MEMORY_ROLES; role++)
+        comparison->role[role] =
+            kl_change_of(kl_role_keys[role], before ? before->peak_role_bytes[role] : NAN,
+                         after ? after->peak_role_bytes[role] : NAN, 0);
+}
+
 /* 0 if it did not run; NAN if it may lie below the end of the list. */
 static double step_ns_of(const struct kl_time_summary *time, const char *name)
 {
@@ -263,6 +285,7 @@ void kl_compare(struct kl_comparison *comparison, struct kl_report *before, stru
     *comparison = (struct kl_comparison){
         before, after, .limit = {limit_of(arena, &sides[0]), limit_of(arena, &sides[1])}};
     compare_measures(comparison, sides);
+    compare_roles(comparison);
     compare_kernels(comparison, sides);
     compare_findings(comparison);
     find_caveats(comparison, sides);

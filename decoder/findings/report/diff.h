@@ -52,6 +52,7 @@ struct kl_comparison {
     struct kl_report *after;
     const char *verdict;
     struct kl_change measure[KL_MEASURES];
+    struct kl_change role[KL_MEMORY_ROLES]; /* at the peak of each run's fullest GPU */
     size_t range_count;
     struct kl_range_change range[KL_MAX_COMPARED_RANGES]; /* those that take most time first */
     size_t phase_count;

@@ -1,6 +1,7 @@
 #include "decoder/findings/report/whatif.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "decoder/findings/wording.h"
@@ -9,6 +10,16 @@
 const char *kl_conf_name(const char *text)
 {
     return *text ? text : "PyTorch's defaults";
+}
+
+const char *kl_scenario_name(struct kl_arena *arena, const struct kl_scenario *scenario)
+{
+    const char *conf = kl_conf_name(scenario->prediction.text);
+    if (!scenario->change.text)
+        return conf;
+    return scenario->prediction.is_recorded
+               ? scenario->change.text
+               : kl_format(arena, "%s and %s", scenario->change.text, conf);
 }
 
 static void say(kl_sentences *sentences, bool applies, const char *sentence)
@@ -84,7 +95,8 @@ static const char *outcome_text_of(const struct kl_whatif *whatif,
         return kl_format(whatif->arena, "%sruns out of memory when it tries to allocate %s at %s",
                          outcome->fails_anew ? "" : "still ", kl_bytes(outcome->failed_bytes).text,
                          kl_site_text(whatif->arena, &scenario->failed_site));
-    if (whatif->memory->script.failed_allocs && outcome->limit_bytes != UINT64_MAX)
+    if (whatif->memory->script.failed_allocs && outcome->limit_bytes != UINT64_MAX &&
+        !scenario->change.text)
         return kl_format(whatif->arena, "gets past the failed allocation, with %s to spare",
                          kl_bytes(outcome->spare_bytes).text);
     if (outcome->limit_bytes == UINT64_MAX)
@@ -136,10 +148,10 @@ static void add_limit_caveat(const struct kl_whatif *whatif, kl_sentences *cavea
     }
 }
 
-static void add_caveats(const struct kl_whatif *whatif, kl_sentences *caveats)
+static void add_caveats(const struct kl_whatif *whatif, bool is_changed, kl_sentences *caveats)
 {
     const struct kl_replay_script *script = &whatif->memory->script;
-    say(caveats, script->last_failed,
+    say(caveats, script->last_failed && !is_changed,
         "The trace ends at the failure. A fit proves only that this allocation would have "
         "succeeded, not that the rest of the job fits.");
     say(caveats, script->failed_allocs && !script->last_failed,
@@ -171,7 +183,7 @@ static const char *describe(const struct kl_whatif *whatif, const struct kl_scen
     const struct kl_outcome *outcome = &scenario->prediction.outcome;
     uint64_t recorded = whatif->memory->script.peak_reserved_bytes;
     uint64_t change = (uint64_t)llabs(scenario->change_bytes);
-    const char *name = kl_conf_name(scenario->prediction.text);
+    const char *name = kl_scenario_name(whatif->arena, scenario);
     if (outcome->failed_allocs)
         return kl_format(whatif->arena, "With %s, the job %s.", name, scenario->outcome_text);
     const char *compared =
@@ -186,19 +198,24 @@ static const char *describe(const struct kl_whatif *whatif, const struct kl_scen
                      kl_bytes(outcome->peak_reserved_bytes).text, compared, scenario->outcome_text);
 }
 
+static void add_scenario(struct kl_whatif_answer *answer, const struct kl_whatif *whatif,
+                         struct kl_scenario added, struct kl_sites *sites)
+{
+    struct kl_scenario *scenario = KL_PUSH(&answer->scenarios);
+    const struct kl_outcome *outcome = &added.prediction.outcome;
+    *scenario = added;
+    scenario->change_bytes = (int64_t)(outcome->peak_reserved_bytes - answer->recorded_peak_bytes);
+    scenario->failed_site = kl_site_of(sites, outcome->failed_stack);
+    scenario->outcome_text = outcome_text_of(whatif, scenario);
+    remark_on(whatif, scenario);
+}
+
 static void add_scenarios(struct kl_whatif_answer *answer, const struct kl_whatif *whatif,
                           const struct kl_ranking *ranking, struct kl_sites *sites)
 {
-    for (size_t index = 0; index < ranking->count; index++) {
-        struct kl_scenario *scenario = KL_PUSH(&answer->scenarios);
-        const struct kl_outcome *outcome = &ranking->item[index].outcome;
-        scenario->prediction = ranking->item[index];
-        scenario->change_bytes =
-            (int64_t)(outcome->peak_reserved_bytes - answer->recorded_peak_bytes);
-        scenario->failed_site = kl_site_of(sites, outcome->failed_stack);
-        scenario->outcome_text = outcome_text_of(whatif, scenario);
-        remark_on(whatif, scenario);
-    }
+    for (size_t index = 0; index < ranking->count; index++)
+        add_scenario(answer, whatif, (struct kl_scenario){.prediction = ranking->item[index]},
+                     sites);
 }
 
 static void search(struct kl_whatif_answer *answer, const struct kl_whatif *whatif,
@@ -237,10 +254,72 @@ static const char *answer_question(struct kl_whatif_answer *answer, const struct
     return NULL;
 }
 
-static void add_device(struct kl_whatif_answers *answers, const char *path,
-                       struct kl_whatif *whatif, const struct kl_question *question,
-                       struct kl_sites *sites)
+static const char *describe_change(const struct kl_whatif *whatif,
+                                   const struct kl_scenario *scenario)
 {
+    const struct kl_change_answer *change = &scenario->change;
+    const char *largest = "";
+    if (change->largest_batch >= 0)
+        largest = change->largest_batch > 0
+                      ? kl_format(whatif->arena, "The largest batch that fits is %s. ",
+                                  kl_number(change->largest_batch).text)
+                      : "No batch fits. ";
+    const char *time =
+        change->checkpoints ? " The trace has no timed steps, so the added time is unknown." : "";
+    if (!isnan(change->added_share))
+        time = kl_format(
+            whatif->arena,
+            " Recomputing adds about %s%s to a step; more if the CPU then holds up the GPU.",
+            kl_percent(change->added_share).text,
+            isnan(change->added_ns)
+                ? ""
+                : kl_format(whatif->arena, " (%s)", kl_time(change->added_ns).text));
+    return kl_format(whatif->arena, "%s%s Its tensors need %s.%s", largest,
+                     describe(whatif, scenario),
+                     kl_bytes_clamped(change->peak_requested_bytes).text, time);
+}
+
+/* Returns NULL, or why the trace cannot tell. */
+static const char *answer_change(struct kl_whatif_answers *answers, const struct kl_whatif *whatif,
+                                 const struct kl_question *question, struct kl_loaded_trace *loaded)
+{
+    struct kl_whatif_answer *answer = &answers->list.item[answers->list.count - 1];
+    struct kl_changed_job job = {loaded->model, loaded->model->device[answer->device],
+                                 .question = question->change};
+    const char *refusal = kl_changed_job_read(&job, whatif);
+    for (size_t index = 0; (!index || index < question->conf_count) && !refusal; index++) {
+        struct kl_scenario scenario = {
+            .prediction = {whatif->recorded_text, whatif->recorded_conf, .is_recorded = true}};
+        if (question->conf_count)
+            answers->mistake = kl_prepare(whatif, question->confs[index], &scenario.prediction);
+        refusal = answers->mistake
+                      ? answers->mistake
+                      : kl_predict_change(&job, &scenario.prediction, &scenario.change);
+        if (!refusal)
+            add_scenario(answer, whatif, scenario, &loaded->sites);
+    }
+    say(&answer->caveats, job.program.is_stretch,
+        "The run is long, so only the steps around its peak or before its failure are replayed.");
+    kl_changed_job_free(&job);
+    if (!refusal)
+        answer->verdict = describe_change(whatif, answer->scenarios.item);
+    return refusal;
+}
+
+static void free_answer(struct kl_whatif_answer *answer)
+{
+    for (size_t scenario = 0; scenario < answer->scenarios.count; scenario++)
+        free((void *)answer->scenarios.item[scenario].remarks.item);
+    free(answer->scenarios.item);
+    free((void *)answer->caveats.item);
+}
+
+/* Returns NULL, or why there is no answer. */
+static const char *add_device(struct kl_whatif_answers *answers, const char *path,
+                              struct kl_whatif *whatif, const struct kl_question *question,
+                              struct kl_loaded_trace *loaded)
+{
+    bool is_changed = kl_asks_change(&question->change);
     const struct kl_trace *trace = whatif->trace;
     const struct kl_replay_script *script = &whatif->memory->script;
     struct kl_whatif_answer *answer = KL_PUSH(&answers->list);
@@ -259,14 +338,18 @@ static void add_device(struct kl_whatif_answers *answers, const char *path,
         .baseline = whatif->baseline,
         .control = whatif->control,
         .opens_mid_run = whatif->opens_mid_run,
-        .was_asked = question->conf_count != 0,
+        .was_asked = question->conf_count || is_changed,
         .accuracy = accuracy_of(whatif),
     };
-    add_caveats(whatif, &answer->caveats);
-    if (question->conf_count)
-        answers->mistake = answer_question(answer, whatif, question, sites);
-    else
-        search(answer, whatif, sites);
+    add_caveats(whatif, is_changed, &answer->caveats);
+    const char *refusal = is_changed ? answer_change(answers, whatif, question, loaded) : NULL;
+    if (refusal)
+        free_answer(&answers->list.item[--answers->list.count]);
+    if (!is_changed && question->conf_count)
+        answers->mistake = answer_question(answer, whatif, question, &loaded->sites);
+    else if (!is_changed)
+        search(answer, whatif, &loaded->sites);
+    return refusal;
 }
 
 void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
@@ -274,20 +357,22 @@ void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
 {
     size_t before = answers->list.count;
     struct kl_loaded_trace loaded;
-    const char *error =
-        kl_load_trace(&loaded, path, question->window,
-                      (struct kl_model_options){.ignores_time = true}, &answers->arena);
+    const char *error = kl_load_trace(
+        &loaded, path, question->window,
+        (struct kl_model_options){.ignores_time = !question->change.checkpoints}, &answers->arena);
     const struct kl_model *model = error ? NULL : loaded.model;
+    const char *refusal = NULL;
     for (int index = KL_MAX_DEVICES; model && index-- && !answers->mistake;) {
         if (!model->device[index] || (question->device >= 0 && question->device != index))
             continue;
         struct kl_whatif whatif = {model->trace, model->device[index]->memory, &answers->arena,
                                    .limit_bytes = question->limit_bytes};
         const char *obstacle = kl_why_no_replay(whatif.trace, whatif.memory);
-        if (obstacle)
+        refusal = obstacle ? refusal : add_device(answers, path, &whatif, question, &loaded);
+        if (refusal)
+            error = kl_format(&answers->arena, "cannot tell: %s", refusal);
+        else if (obstacle)
             error = kl_format(&answers->arena, "cannot be replayed: %s", obstacle);
-        else
-            add_device(answers, path, &whatif, question, &loaded.sites);
     }
     if (!error)
         error = question->device < 0 ? "cannot be replayed: it holds no GPU work"
@@ -305,6 +390,9 @@ static int hardest_pressed_first(const void *left, const void *right)
     const struct kl_outcome *ours = &one->scenarios.item[one->headline].prediction.outcome;
     const struct kl_outcome *theirs = &other->scenarios.item[other->headline].prediction.outcome;
     int order = KL_DESCENDING(ours->failed_allocs != 0, theirs->failed_allocs != 0);
+    double our_batch = one->scenarios.item[one->headline].change.largest_batch;
+    double their_batch = other->scenarios.item[other->headline].change.largest_batch;
+    order = order ? order : KL_DESCENDING(their_batch, our_batch);
     if (!order)
         order = KL_DESCENDING(ours->peak_reserved_bytes, theirs->peak_reserved_bytes);
     return order ? order : KL_DESCENDING(other->device, one->device);
@@ -318,13 +406,8 @@ void kl_whatif_answers_conclude(struct kl_whatif_answers *answers)
 
 void kl_whatif_answers_free(struct kl_whatif_answers *answers)
 {
-    for (size_t index = 0; index < answers->list.count; index++) {
-        struct kl_whatif_answer *answer = &answers->list.item[index];
-        for (size_t scenario = 0; scenario < answer->scenarios.count; scenario++)
-            free((void *)answer->scenarios.item[scenario].remarks.item);
-        free(answer->scenarios.item);
-        free((void *)answer->caveats.item);
-    }
+    for (size_t index = 0; index < answers->list.count; index++)
+        free_answer(&answers->list.item[index]);
     free(answers->list.item);
     free(answers->unread.item);
     kl_arena_free(&answers->arena);

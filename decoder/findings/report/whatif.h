@@ -3,6 +3,7 @@
 #define KL_FINDINGS_REPORT_WHATIF_H
 
 #include "decoder/findings/report/report.h"
+#include "decoder/findings/report/whatif_change.h"
 #include "decoder/replay/conf_search.h"
 
 struct kl_scenario {
@@ -11,6 +12,7 @@ struct kl_scenario {
     const char *outcome_text; /* "fits", or how it fails */
     struct kl_site failed_site;
     kl_sentences remarks;
+    struct kl_change_answer change;
 };
 
 struct kl_whatif_answer {
@@ -38,8 +40,9 @@ struct kl_whatif_answer {
 };
 
 struct kl_question {
-    const char *const *confs; /* with none, the settings are searched */
+    const char *const *confs; /* with none and no change, the settings are searched */
     size_t conf_count;
+    struct kl_change_question change;
     uint64_t limit_bytes;
     int device; /* -1 for all */
     struct kl_window window;
@@ -57,6 +60,9 @@ void kl_whatif_answers_add(struct kl_whatif_answers *answers, const char *path,
                            const struct kl_question *question);
 void kl_whatif_answers_conclude(struct kl_whatif_answers *answers);
 void kl_whatif_answers_free(struct kl_whatif_answers *answers);
+
+/* What sets it apart: its settings, its change to the job, or both. */
+const char *kl_scenario_name(struct kl_arena *arena, const struct kl_scenario *scenario);
 
 /* "PyTorch's defaults" for the empty text. */
 const char *kl_conf_name(const char *text);

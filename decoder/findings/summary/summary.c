@@ -35,6 +35,30 @@ static void summarize_peaks(const struct kl_rule_input *input, struct kl_memory_
     }
 }
 
+static void summarize_roles(const struct kl_rule_input *input, struct kl_memory_summary *out)
+{
+    const struct kl_moment *peak = &input->memory->cache.moment[KL_AT_PEAK];
+    bool is_known = kl_uses_cache(input) && peak->ordinal && peak->is_whole &&
+                    !isnan(out->peak_allocated_bytes);
+    for (unsigned role = 0; role < KL_MEMORY_ROLES; role++)
+        out->peak_role_bytes[role] = is_known ? 0 : NAN;
+    for (size_t index = 0; index < peak->tensors.count; index++)
+        out->peak_role_bytes[peak->tensors.item[index].role] +=
+            (double)peak->tensors.item[index].bytes;
+}
+
+const struct kl_device_summary *kl_fullest_device(const struct kl_summary *process)
+{
+    const struct kl_device_summary *fullest = NULL;
+    for (size_t index = 0; index < process->device_count; index++) {
+        const struct kl_memory_summary *memory = &process->device[index].memory;
+        if (!isnan(*memory->peak_role_bytes) &&
+            (!fullest || memory->peak_allocated_bytes > fullest->memory.peak_allocated_bytes))
+            fullest = &process->device[index];
+    }
+    return fullest;
+}
+
 static const struct kl_gpu_breakdown *breakdown_if_whole(const struct kl_rule_input *input,
                                                          const struct kl_moment *moment,
                                                          const char *name, const char *caption)
@@ -144,6 +168,7 @@ static struct kl_memory_summary summarize_memory(const struct kl_rule_input *inp
         .breakdown = is_shown ? breakdown_of(input, when) : NULL,
     };
     summarize_peaks(input, &out);
+    summarize_roles(input, &out);
     return out;
 }
 

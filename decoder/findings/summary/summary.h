@@ -20,6 +20,7 @@ struct kl_memory_summary {
     double peak_reserved_bytes;
     double peak_driver_bytes;
     double peak_process_bytes;
+    double peak_role_bytes[KL_MEMORY_ROLES]; /* of the live tensors at the peak */
     double memory_fraction;
     double retries;
     double failed_allocs;
@@ -122,6 +123,9 @@ struct kl_device_results {
 
 /* The same input, about that device. */
 struct kl_rule_input kl_input_for(struct kl_rule_input input, const struct kl_device_model *device);
+
+/* The GPU with the most in tensors at its peak, of those whose roles are known; or NULL. */
+const struct kl_device_summary *kl_fullest_device(const struct kl_summary *process);
 
 /* The input is about no device yet. */
 void kl_summarize(struct kl_summary *summary, const char *path, const struct kl_model *model,

@@ -1,7 +1,10 @@
 /* Time that goes on getting the same memory again and again. driver_churn.h says what counts. */
 #include <math.h>
 
+#include "decoder/findings/memory/memory_rule.h"
+#include "decoder/findings/time/churn_wording.h"
 #include "decoder/findings/time/debug_setting.h"
+#include "decoder/findings/time/segment_churn.h"
 #include "decoder/findings/time/time_rule.h"
 
 /* Of steady time. The calls are timed exactly and the fix is usually one line, so the bar is low.
@@ -17,31 +20,6 @@
 enum {
     LEAST_ROUNDS = 3,
     LEAST_CACHED_ALLOCS = 1000,
-};
-
-struct wording {
-    const char *cause;
-    const char *happening; /* follows the line */
-    const char *fix;       /* goes before the line */
-    const char *fix_rest;
-};
-
-static const struct wording wordings[KL_CHURN_CAUSES] = {
-    [KL_CHURN_DIRECT] = {"driver", "allocates and frees GPU memory", "Allocate the buffers of",
-                         " once and reuse them, or take them from a pool (cudaMallocAsync)"},
-    [KL_CHURN_PINNED] = {"pinned", "allocates and frees pinned host memory",
-                         "Allocate the pinned buffers of", " once and reuse them"},
-    [KL_CHURN_POOL] = {"stream-ordered", "allocates and frees stream-ordered memory",
-                       "Reuse the buffers of",
-                       ", replay them as a CUDA graph, or raise the pool's release threshold if it "
-                       "is still 0"},
-    [KL_CHURN_EMPTY_CACHE] =
-        {"empty-cache", "empties PyTorch's cache, which is then filled again",
-         "Remove the empty_cache() call at",
-         ", or call it less often; more memory then stays reserved between steps"},
-    [KL_CHURN_RETRY] =
-        {"retry", "causes allocation retries, in which PyTorch frees its cache and fills it again",
-         "The allocator is at its limit: use less memory, or fewer distinct sizes, at", ""},
 };
 
 /* CPU time that a busy GPU hides is no gain. */
@@ -106,8 +84,8 @@ static const char *advise(const struct kl_rule_input *input, enum kl_churn_cause
     const char *library =
         cause == KL_CHURN_DIRECT ? kl_library_of(input->sites, line->detail) : NULL;
     if (!library)
-        return kl_format(input->arena, "%s %s%s", wordings[cause].fix, where,
-                         wordings[cause].fix_rest);
+        return kl_format(input->arena, "%s %s%s", kl_churn_wordings[cause].fix, where,
+                         kl_churn_wordings[cause].fix_rest);
     return kl_format(
         input->arena,
         "At %s, %s allocates from the driver on every call: keep its buffers, plans or "
@@ -115,27 +93,23 @@ static const char *advise(const struct kl_rule_input *input, enum kl_churn_cause
         where, library);
 }
 
-static bool has_memory_warning(const struct kl_rule_input *input)
-{
-    for (const struct kl_rule *rule = kl_rules; rule < kl_rules + KL_RULE_COUNT; rule++) {
-        if (rule->area == KL_ABOUT_MEMORY && kl_warning_of(input, rule->name))
-            return true;
-    }
-    return false;
-}
-
 static bool check_cycles(const struct kl_rule_input *input, enum kl_churn_cause cause)
 {
-    const struct wording *wording = &wordings[cause];
+    const struct kl_churn_wording *wording = &kl_churn_wordings[cause];
     struct kl_lines lines = kl_lines_of(&input->memory->churn.kept[cause], input->sites);
     keep_persistent(input, &lines);
     double share = exposed_share(input, lines.total[KL_CHURN_NS]);
     if (lines.total[KL_CHURN_ROUNDS] < LEAST_ROUNDS || share < INFO_SHARE)
         return false;
 
-    /* Retries come of wasted memory, and a pool's calls are part of issuing its kernels. */
-    bool is_symptom = (cause == KL_CHURN_RETRY && has_memory_warning(input)) ||
-                      (cause == KL_CHURN_POOL && kl_warning_of(input, "launch-overhead"));
+    /* Retries come of wasted memory, a pool's calls are part of issuing its kernels, and a library
+     * whose cache grows makes its plans there. */
+    const struct kl_finding *leak = kl_warning_of(input, "leak");
+    bool is_symptom =
+        (cause == KL_CHURN_RETRY && kl_has_memory_warning(input)) ||
+        (cause == KL_CHURN_DIRECT && leak && leak->site.key == lines.line[0].site.key &&
+         kl_metric_of(&leak->metrics, "reason")->text) ||
+        (cause == KL_CHURN_POOL && kl_warning_of(input, "launch-overhead"));
     struct kl_finding *finding = add_finding(input, share >= WARNING_SHARE && !is_symptom, share,
                                              wording->cause, KL_MEASURED);
     add_cycle_metrics(input, lines.total, &finding->metrics);
@@ -250,6 +224,8 @@ static struct kl_check check_by_call_counts(const struct kl_rule_input *input)
 struct kl_check kl_check_allocation_churn(const struct kl_rule_input *input)
 {
     bool found = false;
+    if (!kl_has(input->trace, KL_DRIVER_CALLS))
+        return kl_check_segment_churn(input);
     if (kl_warning_of(input, "debug-setting"))
         return KL_DEBUGGING;
     if (!kl_has(input->trace, KL_DRIVER_MEMORY))
