@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "decoder/model/memory/module_paths.h"
 #include "decoder/render/record_names.h"
 
 static void put_flag(const struct kl_event_writer *writer, const char *name, bool is_set)
@@ -46,6 +47,8 @@ static void put_field(const struct kl_event_writer *writer, struct kl_field_name
         format->number(writer, field.name, (double)value / KL_WHOLE_SHARE);
     else if (field.form == KL_FORM_STRING)
         format->text(writer, field.name, kl_string(&writer->sites->trace->names, value));
+    else if (field.form == KL_FORM_MODULE)
+        format->text(writer, field.name, kl_module_name(writer->sites, (uint32_t)value));
     else if (field.form == KL_FORM_DIRECTION)
         format->text(writer, field.name,
                      kl_op_name(&(struct kl_record){.kind = KL_COPY, .op = (uint8_t)value}));

@@ -114,6 +114,8 @@ static const struct kind kinds[KL_KIND_END] = {
         {[KL_SETTING_NAME] = {"name", KL_FORM_STRING}, {"setting", KL_FORM_STRING}}},
     [KL_RUN_POINT] = {"run_point", {"calling", "working", "sleeping", "collecting"},
         {{"step", KL_FORM_COUNT}, {"launches", KL_FORM_COUNT}, {"name", KL_FORM_STRING}}},
+    [KL_LABEL] = {"label", {"parameter", "frozen_parameter", "buffer", "optimizer_state"},
+        {[KL_ADDRESS] = {"address", KL_FORM_ADDRESS}, {"module", KL_FORM_MODULE}}},
 };
 // clang-format on
 

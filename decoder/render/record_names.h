@@ -14,6 +14,7 @@ enum kl_field_form {
     KL_FORM_NONZERO, /* a count for which 0 means unknown */
     KL_FORM_SHARE,
     KL_FORM_STRING,
+    KL_FORM_MODULE,
     KL_FORM_DOUBLE,
     KL_FORM_KERNEL,
     KL_FORM_DIMENSIONS,

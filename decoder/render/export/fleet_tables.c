@@ -31,7 +31,10 @@ static const struct kl_table_column *const schemas[KL_FLEET_TABLES] = {
             {"verdict", KL_TEXT}, {"signal", KL_INTEGER},
             {"run_peak_requested_bytes", KL_INTEGER}, {"run_peak_reserved_bytes", KL_INTEGER},
             {"run_ooms", KL_INTEGER}, {"mean_step_ns", KL_INTEGER}, {"step_source", KL_TEXT},
-            {"step_range", KL_TEXT}, {"useful_share", KL_REAL}, {"loop_ns", KL_INTEGER}),
+            {"step_range", KL_TEXT}, {"useful_share", KL_REAL}, {"loop_ns", KL_INTEGER},
+            {"parameters_bytes", KL_INTEGER}, {"gradients_bytes", KL_INTEGER},
+            {"optimizer_bytes", KL_INTEGER}, {"activations_bytes", KL_INTEGER},
+            {"temporaries_bytes", KL_INTEGER}, {"other_bytes", KL_INTEGER}),
     COLUMNS(ID, {"step", KL_INTEGER}, {"time", KL_TIMESTAMP}, {"length_ns", KL_INTEGER},
             {"launches", KL_INTEGER}, {"tensor_allocs", KL_INTEGER}, {"live_bytes", KL_INTEGER},
             {"reserved_bytes", KL_INTEGER}, {"interrupted_ns", KL_INTEGER}, {"idle_ns", KL_INTEGER}),
@@ -42,7 +45,7 @@ static const struct kl_table_column *const schemas[KL_FLEET_TABLES] = {
     COLUMNS(ID, {"device", KL_INTEGER}, {"rule", KL_TEXT}, {"severity", KL_TEXT},
             {"evidence", KL_TEXT}, {"cause", KL_TEXT}, PLACE, {"kernel", KL_TEXT},
             {"gain_share", KL_REAL}, {"gain_bytes", KL_INTEGER}, {"gpu_hours_lost", KL_REAL},
-            {"title", KL_TEXT}, {"advice", KL_TEXT}),
+            {"title", KL_TEXT}, {"advice", KL_TEXT}, {"reason", KL_TEXT}),
     COLUMNS(ID, {"kind", KL_TEXT}, {"start_ns", KL_INTEGER}, {"time", KL_TIMESTAMP},
             {"duration_ns", KL_INTEGER}, {"gpu_hours", KL_REAL}, {"steps", KL_INTEGER},
             {"in_loop", KL_INTEGER}, {"overwritten", KL_INTEGER}, {"evidence", KL_TEXT}, PLACE),
@@ -229,6 +232,7 @@ static void put_finding(const struct writer *writer, const struct kl_summary *pr
 {
     struct kl_parquet *table = begin_row(writer, KL_FINDINGS_TABLE);
     const struct kl_metric *cause = kl_metric_of(&finding->metrics, "cause");
+    const struct kl_metric *reason = kl_metric_of(&finding->metrics, "reason");
     kl_cell_integer(table, finding->device);
     kl_cell_text(table, finding->rule);
     kl_cell_text(table, kl_severity_names[finding->severity]);
@@ -241,6 +245,7 @@ static void put_finding(const struct writer *writer, const struct kl_summary *pr
     kl_cell_number(table, metric_of(finding, "gain_share") * loop_ns_of(process) / KL_HOUR_NS);
     kl_cell_text(table, finding->title);
     kl_cell_text(table, finding->advice);
+    kl_cell_text(table, reason ? reason->text : NULL);
 }
 
 /* The outermost file of the user's own: what stays the same from one run of a job to the next. */
@@ -327,6 +332,9 @@ static void put_process(struct writer *writer, const struct kl_report *report)
     kl_cell_text(table, process->steps.range);
     kl_cell_number(table, process->phases->useful_share);
     kl_cell_number(table, loop_ns_of(process));
+    const struct kl_device_summary *fullest = kl_fullest_device(process);
+    for (unsigned role = 0; role < KL_MEMORY_ROLES; role++)
+        kl_cell_number(table, fullest ? fullest->memory.peak_role_bytes[role] : NAN);
 }
 
 const char *kl_render_tables(FILE *const files[KL_FLEET_TABLES], const char *path, const char *id,

@@ -225,8 +225,8 @@ static void put_capacity(const struct exposition *page, const struct kl_watched 
 
 static void put_memory_breakdown(const struct exposition *page, const struct kl_watched *watched)
 {
-    static const char *const parts[] = {"live",     "rounding",   "pending", "stranded",
-                                        "reusable", "graph_pool", "library", "context"};
+    static const char *const parts[] = {"live",       "rounding", "pending", "stranded", "reusable",
+                                        "graph_pool", "library",  "context", "unmapped"};
     for (size_t place = 0; place < count_gpus(watched); place++) {
         const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
 
@@ -242,9 +242,24 @@ static void put_memory_breakdown(const struct exposition *page, const struct kl_
                                 known * (double)cache->reusable_bytes,
                                 known * (double)cache->private_bytes,
                                 breakdown->library_bytes,
-                                breakdown->context_bytes};
+                                breakdown->context_bytes,
+                                breakdown->unmapped_bytes ? -(double)breakdown->unmapped_bytes
+                                                          : NAN};
         for (size_t index = 0; index < KL_COUNT(parts); index++)
             put_of_gpu(page, watched, gpu, parts[index], bytes[index]);
+    }
+}
+
+static void put_roles(const struct exposition *page, const struct kl_watched *watched)
+{
+    for (size_t place = 0; place < count_gpus(watched); place++) {
+        const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
+        for (unsigned role = 0; role < KL_MEMORY_ROLES; role++) {
+            char labels[64];
+            snprintf(labels, sizeof labels, ",gpu=\"%u\",role=\"%s\"", gpu->index,
+                     kl_role_keys[role]);
+            put(page, watched, labels, gpu->memory.peak_role_bytes[role]);
+        }
     }
 }
 
@@ -311,6 +326,8 @@ static const struct {
     {"kernalin_gpu_capacity_bytes", "The GPU's total memory.", put_capacity},
     {"kernalin_gpu_memory_bytes", "The process's memory, by what it is used for.",
      put_memory_breakdown},
+    {"kernalin_gpu_peak_tensor_bytes", "Live tensors at the peak of the part analyzed, by role.",
+     put_roles},
     {"kernalin_finding_severity", "1 for info, 2 for a warning and 3 if critical.", put_findings},
     {"kernalin_leak_remaining_seconds", "Time until a leak fills the GPU.", put_time_left},
 };

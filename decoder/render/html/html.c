@@ -27,8 +27,8 @@ enum {
 // clang-format off
 EMBED(kl_web_style, WEB("style.css"));
 EMBED(kl_web_script, WEB("base.js") WEB("plot.js") WEB("findings.js") WEB("segments.js")
-      WEB("phases.js") WEB("memory.js") WEB("flame.js") WEB("time.js") WEB("kernels.js")
-      WEB("main.js"));
+      WEB("phases.js") WEB("tensors.js") WEB("memory.js") WEB("flame.js") WEB("time.js")
+      WEB("kernels.js") WEB("main.js"));
 // clang-format on
 
 /* Only a string can have this character, and escaped it cannot end the script. */

@@ -56,6 +56,20 @@ static void put_points(yajl_gen json, const struct kl_usage_points *sampled, siz
     }
 }
 
+static void put_roles(yajl_gen json, const struct kl_usage_points *chart)
+{
+    kl_json_begin_object(json, "roles");
+    for (unsigned role = 0; role < KL_MEMORY_ROLES; role++) {
+        kl_json_begin_array(json, kl_role_keys[role]);
+        for (size_t index = 0; index < chart->points.count; index++) {
+            const struct kl_usage_point *point = &chart->points.item[index];
+            kl_json_number(json, NULL, point->is_known ? point->role_bytes[role] : NAN);
+        }
+        yajl_gen_array_close(json);
+    }
+    yajl_gen_map_close(json);
+}
+
 static double bytes_of(const struct kl_usage_point *point, size_t line)
 {
     return line < point->line_count && point->is_known ? fmax(point->line_bytes[line], 0) : 0;
@@ -221,6 +235,7 @@ void kl_json_memory_chart(yajl_gen json, struct kl_loaded_trace *loaded,
     kl_json_number(json, "start_ns", (double)series->start_ns);
     kl_json_flag(json, "has_segments", !device->memory->cache.reports_only);
     put_points(json, &series->chart, KL_COUNT(fields));
+    put_roles(json, &series->chart);
     put_lines(json, loaded, series);
     put_curves(json, loaded, device, limit_bytes);
     kl_json_begin_object(json, "maps");

@@ -65,6 +65,7 @@ void kl_render_comparison_json(FILE *out, const struct kl_comparison *comparison
     kl_json_count(json, "schema", KL_JSON_SCHEMA);
     kl_json_text(json, "verdict", comparison->verdict);
     put_changes(json, "measures", comparison->measure, KL_MEASURES);
+    put_changes(json, "roles", comparison->role, KL_MEMORY_ROLES);
     put_changes(json, "kernels", comparison->kernel, comparison->kernel_count);
     put_ranges(json, comparison);
     put_changes(json, "phases", comparison->phase, comparison->phase_count);

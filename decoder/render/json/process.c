@@ -74,6 +74,7 @@ static void put_breakdown(yajl_gen json, const struct kl_gpu_breakdown *breakdow
     kl_json_number(json, "reusable_bytes", known * (double)cache->reusable_bytes);
     kl_json_number(json, "graph_pool_bytes", known * (double)cache->private_bytes);
     kl_json_count(json, "reserved_bytes", cache->reserved_bytes);
+    kl_json_count(json, "unmapped_bytes", breakdown->unmapped_bytes);
     put_libraries(json, breakdown);
     kl_json_number(json, "context_bytes", breakdown->context_bytes);
     kl_json_number(json, "remainder_bytes", breakdown->remainder_bytes);
@@ -82,6 +83,7 @@ static void put_breakdown(yajl_gen json, const struct kl_gpu_breakdown *breakdow
     kl_json_number(json, "used_bytes", breakdown->used_bytes);
     kl_json_number(json, "free_bytes", breakdown->free_bytes);
     kl_json_blamed_lines(json, "owners", &breakdown->table);
+    kl_json_tensors(json, breakdown->tensors);
     yajl_gen_map_close(json);
 }
 

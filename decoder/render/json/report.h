@@ -14,6 +14,7 @@ void kl_render_json(FILE *out, const struct kl_report *report, const kl_runs *ru
 /* The finding may be NULL. */
 void kl_json_finding(yajl_gen json, const char *key, const struct kl_report *report,
                      const struct kl_finding *finding);
+void kl_json_tensors(yajl_gen json, const struct kl_tensor_summary *tensors);
 void kl_json_process(yajl_gen json, const char *key, const struct kl_report *report,
                      const struct kl_summary *process);
 void kl_json_blamed_lines(yajl_gen json, const char *key, const struct kl_evidence_table *table);

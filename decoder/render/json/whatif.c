@@ -13,18 +13,34 @@ static void put_sentences(yajl_gen json, const char *key, const kl_sentences *se
     yajl_gen_array_close(json);
 }
 
+static void put_change(yajl_gen json, const struct kl_change_answer *change)
+{
+    double known = change->text ? 1 : NAN;
+    kl_json_number(json, "batch", known * change->batch);
+    kl_json_number(json, "largest_batch", known * change->largest_batch);
+    kl_json_flag(json, "checkpointing", change->checkpoints);
+    kl_json_number(json, "peak_requested_bytes", known * change->peak_requested_bytes);
+    kl_json_number(json, "added_ns", known * change->added_ns);
+    kl_json_number(json, "added_share", known * change->added_share);
+    kl_json_text(json, "confidence", change->confidence);
+    kl_json_text(json, "basis", change->basis);
+}
+
 static void put_scenario(yajl_gen json, const struct kl_scenario *scenario)
 {
     const struct kl_prediction *prediction = &scenario->prediction;
     const struct kl_outcome *outcome = &prediction->outcome;
     double peak = (double)outcome->peak_reserved_bytes;
+    const struct kl_change_answer *change = &scenario->change;
     double other = (double)prediction->other_way.peak_reserved_bytes;
     kl_json_text(json, "conf", prediction->text);
     kl_json_count(json, "peak_reserved_bytes", outcome->peak_reserved_bytes);
     kl_json_flag(json, "oom", outcome->failed_allocs != 0);
     kl_json_number(json, "change_bytes", (double)scenario->change_bytes);
-    kl_json_number(json, "least_peak_bytes", fmin(peak, other));
-    kl_json_number(json, "most_peak_bytes", fmax(peak, other));
+    kl_json_number(json, "least_peak_bytes",
+                   change->text ? change->least_peak_bytes : fmin(peak, other));
+    kl_json_number(json, "most_peak_bytes",
+                   change->text ? change->most_peak_bytes : fmax(peak, other));
     kl_json_number(json, "memory_limit_bytes",
                    outcome->limit_bytes == UINT64_MAX ? NAN : (double)outcome->limit_bytes);
     kl_json_count(json, "driver_allocs", outcome->driver_allocs);
@@ -35,9 +51,10 @@ static void put_scenario(yajl_gen json, const struct kl_scenario *scenario)
     kl_json_number(json, "refused_bytes",
                    outcome->failed_bytes ? (double)outcome->failed_bytes : NAN);
     kl_json_site(json, "refused_site", &scenario->failed_site);
-    kl_json_flag(json, "as_recorded", prediction->is_recorded);
+    kl_json_flag(json, "as_recorded", prediction->is_recorded && !change->text);
     kl_json_text(json, "ruled_out", prediction->ruled_out);
     put_sentences(json, "notes", &scenario->remarks);
+    put_change(json, change);
 }
 
 static void put_baseline(yajl_gen json, const struct kl_whatif_answer *answer)

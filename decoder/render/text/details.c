@@ -44,9 +44,12 @@ static const char *bytes_text(struct kl_writer *writer, double bytes)
 static void put_breakdowns(struct kl_writer *writer, const struct kl_summary *process)
 {
     for (size_t index = 0; index < process->device_count; index++) {
-        if (process->device[index].memory.breakdown)
-            kl_put_evidence_table(writer, &process->device[index].memory.breakdown->table,
-                                  KL_MAX_BLAMED_LINES);
+        const struct kl_gpu_breakdown *breakdown = process->device[index].memory.breakdown;
+        if (!breakdown)
+            continue;
+        kl_put_evidence_table(writer, &breakdown->table, KL_MAX_BLAMED_LINES);
+        for (size_t table = 0; table < KL_COUNT(breakdown->tensors->tables); table++)
+            kl_put_evidence_table(writer, &breakdown->tensors->tables[table], KL_MAX_BLAMED_LINES);
     }
 }
 

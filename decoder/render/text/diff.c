@@ -13,6 +13,8 @@ enum {
 
 /* Of either run. A kind of phase with less gets no row. */
 #define LEAST_PHASE_SHARE 0.01
+/* Of the peak. A role that changes by less gets none. */
+#define LEAST_ROLE_SHARE 0.01
 
 static const char *figure_text(struct kl_arena *arena, enum kl_measure measure, double figure)
 {
@@ -62,6 +64,21 @@ static void put_measures(struct kl_terminal *page, const struct kl_comparison *c
     for (size_t index = 0; index < KL_COUNT(rows); index++)
         put_row(page, rows[index].label, rows[index].measure,
                 &comparison->measure[rows[index].measure], "too few steps");
+}
+
+static void put_roles(struct kl_terminal *page, const struct kl_comparison *comparison)
+{
+    const struct kl_change *peak = &comparison->measure[KL_PEAK_TENSORS];
+    size_t count = 0;
+    for (unsigned role = 0; role < KL_MEMORY_ROLES; role++) {
+        const struct kl_change *change = &comparison->role[role];
+        if (!(fabs(change->after - change->before) >
+              LEAST_ROLE_SHARE * fmax(peak->before, peak->after)))
+            continue;
+        if (!count++)
+            kl_terminal_heading(page, "Tensors at the peak, by role");
+        put_row(page, kl_role_labels[role], KL_PEAK_TENSORS, change, "");
+    }
 }
 
 static void put_ranges(struct kl_terminal *page, const struct kl_comparison *comparison)
@@ -140,6 +157,7 @@ void kl_render_comparison_text(FILE *out, const struct kl_comparison *comparison
     kl_terminal_heading(&page, kl_format(arena, "%*s%11s%11s%10s", LABEL_COLUMNS + 2, "", "Before",
                                          "After", "Change"));
     put_measures(&page, comparison);
+    put_roles(&page, comparison);
     put_ranges(&page, comparison);
     put_phases(&page, comparison);
     if (comparison->kernel_count)

@@ -9,6 +9,7 @@
 #define LEAST_SHOWN_COST 0.001
 
 enum {
+    LABEL_COLUMNS = 26,
     SITE_COLUMNS = 44,
     /* A running job is nearly always inside some call. Only a long one is news. */
     LONG_WAIT_SECONDS = 2,
@@ -34,13 +35,19 @@ void kl_put_evidence_table(struct kl_writer *writer, const struct kl_evidence_ta
         kl_put_gap(writer);
         kl_terminal_heading(&writer->page, table->caption);
     }
+    int label_width = LABEL_COLUMNS;
+    for (size_t index = 0; index < table->row_count; index++) {
+        size_t length = strlen(table->row[index].label);
+        if (table->has_long_labels && (int)length > label_width && length <= SITE_COLUMNS)
+            label_width = (int)length;
+    }
     for (size_t index = 0; index < table->row_count; index++) {
         const char *remark = table->row[index].remark;
         if (!*table->row[index].value && !remark) {
             kl_terminal_item(&writer->page, table->row[index].label);
             continue;
         }
-        kl_terminal_item(&writer->page, kl_format(writer->arena, "%-26s%10s%s%s",
+        kl_terminal_item(&writer->page, kl_format(writer->arena, "%-*s%10s%s%s", label_width,
                                                   table->row[index].label, table->row[index].value,
                                                   remark ? "   " : "", remark ? remark : ""));
     }

@@ -81,6 +81,25 @@ static void put_process(struct kl_terminal *page, const struct kl_watcher *watch
                   isnan(age_ns) ? "not yet" : kl_format(arena, "%.0f s ago", age_ns / KL_SECOND)));
 }
 
+/* Of the fullest GPU, in the part that was analyzed. */
+static void put_roles(struct kl_terminal *page, const struct kl_watcher *watcher)
+{
+    const struct kl_memory_summary *fullest = NULL;
+    uint64_t role_bytes[KL_MEMORY_ROLES] = {0};
+    for (size_t index = 0; index < watcher->watched.count; index++) {
+        const struct kl_summary *process = kl_summary_of(&watcher->watched.item[index]);
+        const struct kl_device_summary *device = process ? kl_fullest_device(process) : NULL;
+        if (device &&
+            (!fullest || device->memory.peak_allocated_bytes > fullest->peak_allocated_bytes))
+            fullest = &device->memory;
+    }
+    for (unsigned role = 0; fullest && role < KL_MEMORY_ROLES; role++)
+        role_bytes[role] = (uint64_t)fullest->peak_role_bytes[role];
+    const char *text = kl_roles_text(page->arena, role_bytes, KL_MEMORY_ROLES);
+    if (text)
+        kl_terminal_paragraph(page, "At the peak", KL_TERMINAL_MARGIN, text);
+}
+
 static void put_finding(struct kl_terminal *page, struct kl_report *report,
                         const struct kl_finding *finding)
 {
@@ -120,6 +139,7 @@ void kl_render_screen(FILE *out, struct kl_watcher *watcher, const char *where, 
         analyzed += watcher->watched.item[index].report != NULL;
     }
     size_t warnings = put_findings(&trial, watcher, MAX_FINDINGS);
+    put_roles(&trial, watcher);
     size_t room =
         lines > trial.lines + 2 * FINDING_LINES ? lines - trial.lines - 2 * FINDING_LINES : 1;
     kl_terminal_heading(&page,
@@ -139,6 +159,7 @@ void kl_render_screen(FILE *out, struct kl_watcher *watcher, const char *where, 
                          kl_format(&arena, "and %zu more",
                                    count + watcher->left_out - (count < room ? count : room)));
     kl_terminal_line(&page, "");
+    put_roles(&page, watcher);
     put_findings(&page, watcher, MAX_FINDINGS);
     if (analyzed && !warnings)
         kl_terminal_line(&page, analyzed < count ? "No warning in the processes analyzed so far."

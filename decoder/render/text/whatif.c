@@ -30,6 +30,11 @@ static void put_row(struct kl_terminal *page, const char *setting, const char *p
                                      *outcome_text ? "  " : "", outcome_text));
 }
 
+static bool is_as_recorded(const struct kl_scenario *scenario)
+{
+    return scenario->prediction.is_recorded && !scenario->change.text;
+}
+
 static void put_scenario(struct kl_terminal *page, const struct kl_whatif_answer *answer,
                          const struct kl_scenario *scenario)
 {
@@ -39,8 +44,8 @@ static void put_scenario(struct kl_terminal *page, const struct kl_whatif_answer
                    (double)(answer->recorded_peak_bytes ? answer->recorded_peak_bytes : 1);
     const char *outcome_text = prediction->ruled_out ? "ruled out" : "";
     put_row(page,
-            kl_format(page->arena, "%s%s", kl_conf_name(prediction->text),
-                      prediction->is_recorded ? " (as recorded)" : ""),
+            kl_format(page->arena, "%s%s", kl_scenario_name(page->arena, scenario),
+                      is_as_recorded(scenario) ? " (as recorded)" : ""),
             outcome->fails_anew ? "" : kl_bytes(outcome->peak_reserved_bytes).text,
             outcome->fails_anew || !scenario->change_bytes
                 ? ""
@@ -66,7 +71,7 @@ static void put_table(struct kl_terminal *page, const struct kl_whatif_answer *a
     kl_terminal_line(page, "");
     put_row(page, "Settings", "peak", "", "mallocs", "retries", "");
     for (size_t index = 0; index < answer->scenarios.count; index++) {
-        has_recorded |= answer->scenarios.item[index].prediction.is_recorded;
+        has_recorded |= is_as_recorded(&answer->scenarios.item[index]);
         if (is_shown(answer, index, everything))
             put_scenario(page, answer, &answer->scenarios.item[index]);
         else
@@ -107,6 +112,10 @@ static void put_answer(struct kl_terminal *page, const struct kl_whatif_answer *
                                             kl_conf_name(other->prediction.text),
                                             other->remarks.item[0]));
     }
+    if (headline->change.text)
+        kl_terminal_paragraph(
+            page, "Confidence", KL_TERMINAL_MARGIN,
+            kl_format(page->arena, "%s. %s", headline->change.confidence, headline->change.basis));
     kl_terminal_paragraph(page, "Accuracy", KL_TERMINAL_MARGIN, answer->accuracy);
     put_all(page, "Limits", &answer->caveats);
     if (!answer->was_asked && !chosen->is_recorded && !chosen->outcome.failed_allocs)

@@ -19,7 +19,7 @@ function showChoice(index) {
   picker.selectedIndex = index;
   put(tiles, overview(view.process, device));
   if (bodies.Phases) put(bodies.Phases, phasesSection(view.process));
-  put(bodies.Memory, notDrawn || memorySection(drawings, view.process));
+  put(bodies.Memory, notDrawn || memorySection(drawings, view.process, device));
   put(bodies.Time, timeSection(drawings, view.process, device));
   put(bodies.Counters, notDrawn || countersSection(drawings, view.process));
   put(bodies.Kernels, kernelsSection(device.kernels));

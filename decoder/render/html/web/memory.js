@@ -8,13 +8,22 @@ const LAYERS = [
 const MEMORY_HEIGHT = 320;
 const LEAST_FRAMES = 8;
 
-function layersOf(memory, byLine) {
-  if (!byLine) return LAYERS.map(([key, name, paint]) => ({ name, paint, values: memory[key] })).filter(({ values }) => values.some(Boolean));
+function layersFrom(table, values) {
+  return table.map(([key, name, paint]) => ({ name, paint, values: values[key] })).filter(({ values }) => values.some(Boolean));
+}
+
+function lineLayers(memory) {
   const lines = memory.charted.map((line, index) => ({ name: memory.lines[line.line], paint: colour(index), values: line.bytes }));
   const rest = memory.live.map((live, frame) =>
     Math.max(live + (memory.has_segments ? memory.libraries[frame] : 0) - sum(lines.map(({ values }) => values[frame])), 0));
   return highest(rest) > highest(memory.live) / 1000 ? [...lines, { name: "other lines", paint: "var(--rest)", values: rest }] : lines;
 }
+
+const STACKINGS = {
+  "By use": (memory) => layersFrom(LAYERS, memory),
+  "By role": (memory) => layersFrom(ROLES, memory.roles),
+  "By line": lineLayers,
+};
 
 function drawMarks(plot, drawings, [from, to]) {
   let lastX = -Infinity;
@@ -48,7 +57,7 @@ class MemoryChart {
     this.peak = this.peakIn(0, this.frames);
     this.first = 0;
     this.last = this.frames - 1;
-    this.byLine = false;
+    this.layersOf = STACKINGS["By use"];
     this.hiddenCurves = new Set(this.memory.curves.filter((curve, index) => index || curve.peak > highest(this.memory.reserved)));
     this.element = svg("svg", { class: "plot picks", height: MEMORY_HEIGHT, tabindex: 0, role: "slider", "aria-label": "The moment shown",
       "aria-valuemin": 0, "aria-valuemax": this.frames - 1, onkeydown: (event) => this.key(event) });
@@ -76,8 +85,8 @@ class MemoryChart {
   }
 
   controls() {
-    const stackings = ["By use", "By line"].map((name, index) => html("button", { "aria-pressed": String(!index), onclick: () => {
-      this.byLine = Boolean(index);
+    const stackings = Object.entries(STACKINGS).map(([name, layersOf], index) => html("button", { "aria-pressed": String(!index), onclick: () => {
+      this.layersOf = layersOf;
       stackings.forEach((button, other) => button.setAttribute("aria-pressed", other === index));
       this.redraw();
     } }, name));
@@ -172,7 +181,7 @@ class MemoryChart {
 
   draw(keepsLegend) {
     const { memory, first, last } = this;
-    const layers = layersOf(memory, this.byLine);
+    const layers = this.layersOf(memory);
     const strokes = [{ name: "most reserved", paint: "var(--ink)", values: memory.reserved },
       ...memory.curves.map((curve, index) => ({ curve, paint: colour([3, 4, 8][index]), values: curve.reserved,
         name: `with ${curve.conf} (${curve.fails ? "runs out of memory" : `peak ${bytes(curve.peak)}`})` }))].filter(({ values }) => values.some(Boolean));
@@ -204,7 +213,7 @@ class MemoryChart {
   }
 }
 
-function memorySection(drawings, process) {
+function memorySection(drawings, process, device) {
   const memory = drawings.memory;
   const flame = drawings.memory_flame?.total > 0 && flameCard("Memory at the peak, by stack", drawings.memory_flame, bytes);
   if (!memory || ![...memory.live, ...memory.libraries].some(Boolean)) {
@@ -215,7 +224,7 @@ function memorySection(drawings, process) {
   const map = memory.has_segments && memory.maps.extras.length > 0 && segmentMap(memory, (line) => paints.get(line) ?? "var(--rest)");
   const chart = new MemoryChart(drawings, (ns) => map && map.show(ns));
   const sources = memory.charted.filter((line) => line.source?.lines.length);
-  return [chart.card, map?.card, flame,
+  return [chart.card, tensorCards(device.ledger), map?.card, flame,
     sources.length > 0 && html("details.card", html("summary", "The source of the lines that hold most"),
       sources.map((line) => [html("p.code", swatch(paints.get(line.line)), memory.lines[line.line]), excerpt(line.source)]))];
 }
