@@ -37,7 +37,7 @@ check() {
             test/e2e/injector/test_settings.py -k "not pytorchs and not anomaly"
     else
         scripts/setup.sh torch "$version" &&
-            KERNALIN_TORCH=$version "${pytest[@]}" test/e2e/injector/test_{pytorch,settings,cudnn}.py \
+            KERNALIN_TORCH=$version "${pytest[@]}" test/e2e/injector/test_{pytorch,settings,cudnn,windows}.py \
                 test/e2e/decoder/replay/test_replay.py test/e2e/injector/test_ranges.py test/e2e/libkernalin/sampling/test_timeline.py -k "not sample"
     fi
 }

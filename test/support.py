@@ -59,6 +59,8 @@ STANDIN_TORCH = {
     "PYTHONDONTWRITEBYTECODE": "",
     "PYTHONPYCACHEPREFIX": str(DEPS / "bytecode"),
     "STANDIN_HAS_EVERYTHING": "1",
+    # Earlier releases cannot do without an algorithm from cuBLASLt, and the stand-in has none.
+    "DISABLE_ADDMM_CUDA_LT": str(int(RELEASE < (2, 8))),
 }
 
 
@@ -237,7 +239,9 @@ def assert_adds_up(ledger):
     assert sum(ledger[f"{part}_bytes"] for part in parts) == ledger["reserved_bytes"]
     assert sum(library["bytes"] for library in ledger["libraries"]) == ledger["library_bytes"]
     parts = ("reserved", "library", "context", "remainder")
-    assert sum(ledger[f"{part}_bytes"] for part in parts) == ledger["process_bytes"]
+    assert sum(ledger[f"{part}_bytes"] for part in parts) == (
+        ledger["process_bytes"] + ledger["unmapped_bytes"]
+    )
     assert ledger["process_bytes"] + ledger["other_process_bytes"] == ledger["used_bytes"]
 
 

@@ -1,6 +1,7 @@
 """usage: seeds.py FOLDER. Writes a few small files of each kind, in a folder for each."""
 
 import shutil
+import struct
 import sys
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from composer import GPU_FAULT, INCIDENT, MS, NCCL_CALL, PROGRESS, SYNC, Compose
 from support import MIB, ROOT, kernalin
 from test_kernel_rules import ARRAYS, CONFLICTS, STREAMS, count, describe_gpu
 
+LABEL, MODULE, PRODUCT = 28, 9, 10
 RECORDED = [
     "timed/oom",
     "timed/pending_frees",
@@ -54,6 +56,37 @@ def ended(is_stuck):
     return job
 
 
+def labelled(steps):
+    """A model of three layers that runs out of memory, with its modules, labels and shapes."""
+    job = Composer("timed")
+    root = job.name(MODULE, struct.pack("<4I", 0, 0, job.string("Model"), 1))
+    layer = job.name(MODULE, struct.pack("<4I", root, job.string("*"), job.string("Block"), 3))
+    addresses = iter(range(ARRAYS[1], ARRAYS[1] + (1 << 30), 2 * MIB))
+
+    def make(line):
+        job.name(PRODUCT, struct.pack("<2I3B5x2Q", job.stack(line), layer, 0, 6, 2, 8, MIB // 16))
+        job.allocator(0, address := next(addresses), 2 * MIB, line)
+        return address
+
+    job.allocator(3, ARRAYS[1], 1 << 30, 2)
+    for _ in range(3):
+        job.record(LABEL, 0, [0, make(3), layer])
+    for step in range(steps):
+        with job.inside(("torch/nn/modules/module.py", "_call_impl")):
+            kept = [make(line) for line in (10, 11) * 3]
+        job.backward(12)
+        with job.inside(("", "MulBackward0")):
+            for address in reversed(kept):
+                make(12)
+                job.allocator(1, address, 2 * MIB)
+                job.allocator(2, address, 2 * MIB)
+            if step + 1 == steps:
+                job.allocator(8, 0, 1 << 30, 12)
+                return job
+        job.step()
+    return job
+
+
 def main(folder):
     ring, pickle, profile = (folder / kind for kind in ("ring", "pickle", "profile"))
     for path in (ring, pickle, profile):
@@ -63,6 +96,8 @@ def main(folder):
         composed(evidence).write(ring / evidence)
     for is_stuck in (False, True):
         ended(is_stuck).write(ring / f"ended-{is_stuck}", quiet=9000 * MS)
+    for steps in (1, 3):
+        labelled(steps).write(ring / f"labelled-{steps}")
     for name in RECORDED:
         shutil.copy(ROOT / f"samples/traces/{name}.kernalin", ring)
     for name in ("timed", "oom.kernalin", "pending_frees.kernalin"):

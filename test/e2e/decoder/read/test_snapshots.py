@@ -432,3 +432,38 @@ def test_each_real_run_predicts_the_others(name):
     assert [setting["peak_reserved_bytes"] for setting in settings] == [
         peak for _, peak in VARLEN.values()
     ]
+
+
+@pytest.mark.parametrize("entries", [300, 500, 700, 1100, 1500, 100000])
+def test_state_that_fills_up_once_is_no_leak(warm_job, entries):
+    """As in LoRA: many small gradients and states, in a history that has lost its start."""
+    warm_job.python(PRELUDE + WORK + f"""
+    from small_models import *
+    model = Model(layers=24, width=256).cuda()
+    model.embed.requires_grad_(False)
+    optimizer = torch.optim.AdamW(model.parameters())
+    torch.cuda.memory._record_memory_history(stacks="python", max_entries={entries})
+    step(model, optimizer)
+    dump("first.pickle")
+    forward(model).backward()
+    dump()
+    """, preload=None)  # fmt: skip
+    for name in ("first.pickle", "snapshot.pickle"):
+        assert findings_of(report_on(warm_job.folder / name), "leak") == []
+
+
+@pytest.mark.parametrize("empties", [True, False])
+def test_a_snapshot_shows_segments_made_again_and_again(warm_job, empties):
+    warm_job.python(PRELUDE + WORK + RECORD + f"""
+    for _ in range(100):
+        kept = [mib(64) for _ in range(4)]
+        del kept
+        if {empties}:
+            torch.cuda.empty_cache()  # empties
+    dump()
+    """, preload=None)  # fmt: skip
+    report = report_on(warm_job.folder / "snapshot.pickle")
+    assert status_of(report, "allocation-churn") == ("found" if empties else "clean")
+    for finding in findings_of(report, "allocation-churn"):
+        assert ("empty_cache" in finding["advice"], finding["severity"]) == (True, "warning")
+        assert finding["metrics"].get("gain_share") is None

@@ -259,3 +259,28 @@ def test_the_page_opens_with_how_the_job_ended(show, name):
     assert report["ending"]["title"] in page.inner_text("h1")
     for line in report["ending"]["lines"]:
         assert f"nccl_ranks.py:{line['site']['line']}" in page.inner_text("#findings")
+
+
+def test_memory_is_shown_by_role_and_as_a_tree_of_modules(show, warm_job):
+    hostile = HOSTILE.replace(".", "")
+    warm_job.python(f"""
+        from small_models import *
+        model = Model().cuda()
+        model.layers[0].add_module({hostile!r}, nn.Linear(2048, 2048, device="cuda"))
+        optimizer = torch.optim.AdamW(model.parameters())
+        for _ in range(3):
+            step(model, optimizer)
+    """)
+    page = show(warm_job.traces)
+    page.get_by_role("button", name="By role").click()
+    chart = page.locator("#memory .card").first
+    for role in ("parameters", "gradients", "optimizer state", "activations", "temporaries"):
+        expect(chart).to_contain_text(role)
+    tree = page.locator("#memory .modules")
+    expect(tree.locator(".module", has_text="layers.* Block")).to_contain_text("\u00d7 4")
+    assert hostile[:30] in tree.inner_text()
+    assert page.locator("img").count() == 0
+    inner = tree.locator(".module", has_text="layers.*.mlp Sequential")
+    expect(inner).to_be_visible()
+    tree.locator("summary").first.click()
+    expect(inner).to_be_hidden()
