@@ -48,7 +48,9 @@ static void put_field(const struct kl_event_writer *writer, struct kl_field_name
     else if (field.form == KL_FORM_STRING)
         format->text(writer, field.name, kl_string(&writer->sites->trace->names, value));
     else if (field.form == KL_FORM_MODULE)
-        format->text(writer, field.name, kl_module_name(writer->sites, (uint32_t)value));
+        format->text(writer, field.name,
+                     kl_path_name(writer->sites, kl_path_of_module(&writer->sites->trace->names,
+                                                                   (uint32_t)value)));
     else if (field.form == KL_FORM_DIRECTION)
         format->text(writer, field.name,
                      kl_op_name(&(struct kl_record){.kind = KL_COPY, .op = (uint8_t)value}));

@@ -125,10 +125,10 @@ static void add_bytes(const struct kl_rule_input *input, struct kl_evidence_tabl
     kl_add_row(table, label, value, remark);
 }
 
-/* Given the tensors, it is brief, and names their largest roles. */
+/* Given the bytes by role, it is brief, and names the largest. */
 static void add_cache_rows(const struct kl_rule_input *input,
                            const struct kl_cache_breakdown *usage, uint64_t unmapped_bytes,
-                           const struct kl_tensor_summary *briefly, struct kl_evidence_table *table)
+                           const uint64_t *briefly, struct kl_evidence_table *table)
 {
     bool folds =
         briefly && (double)usage->rounding_bytes < MINOR_SHARE * (double)usage->reserved_bytes;
@@ -147,8 +147,7 @@ static void add_cache_rows(const struct kl_rule_input *input,
     };
     add_bytes(input, table, "live tensors",
               (double)(usage->live_bytes + (folds ? usage->rounding_bytes : 0)),
-              briefly ? kl_roles_text(input->arena, briefly->role_bytes, BRIEFLY_SHOWN_ROLES)
-                      : NULL);
+              briefly ? kl_roles_text(input->arena, briefly, BRIEFLY_SHOWN_ROLES) : NULL);
     for (size_t index = 0; index < KL_COUNT(rows); index++) {
         if (rows[index].bytes)
             add_bytes(input, table, rows[index].label, (double)rows[index].bytes,
@@ -248,8 +247,8 @@ void kl_add_brief_breakdown_rows(const struct kl_rule_input *input,
     *table = breakdown->table;
     table->row_count = 0;
     if (breakdown->has_cache)
-        add_cache_rows(input, &breakdown->cache, breakdown->unmapped_bytes, breakdown->tensors,
-                       table);
+        add_cache_rows(input, &breakdown->cache, breakdown->unmapped_bytes,
+                       breakdown->tensors->role_bytes, table);
     double rest =
         add_library_rows(input, breakdown, BRIEFLY_SHOWN_LIBRARIES,
                          isnan(breakdown->remainder_bytes) ? 0 : MINOR_SHARE * whole, table);
@@ -288,8 +287,10 @@ static const char *caption_of(const struct kl_rule_input *input, const struct kl
 void kl_add_cache_rows(const struct kl_rule_input *input, const struct kl_moment *moment,
                        const char *when, struct kl_evidence_table *table)
 {
+    uint64_t role_bytes[KL_MEMORY_ROLES];
+    kl_total_by_role(moment, role_bytes);
     table->caption = caption_of(input, moment, when);
-    add_cache_rows(input, &moment->usage, 0, kl_tensor_summary_at(input, moment), table);
+    add_cache_rows(input, &moment->usage, 0, role_bytes, table);
 }
 
 static void add_owners(const struct kl_rule_input *input, const struct kl_moment *moment,

@@ -26,16 +26,13 @@ struct kl_tensor_group kl_describe_tensor(const struct kl_rule_input *input,
 {
     const struct kl_products *products = &input->memory->process->products;
     const struct kl_stack_product *shape = kl_shape_of(products, tensor.stack, tensor.bytes);
-    struct kl_module_path path = kl_module_of_tensor(products, &tensor);
-    struct kl_module_level levels[KL_MAX_MODULE_DEPTH] = {0};
-    kl_module_levels(input->sites, path, levels);
     struct kl_tensor_group group = {
         tensor.bytes,
         1,
         tensor.role,
         tensor.stack,
         kl_site_of(input->sites, tensor.stack),
-        path.depth ? kl_join_levels(input->arena, levels, path.depth) : NULL,
+        kl_path_name(input->sites, kl_module_of_tensor(products, &tensor)),
         .type = shape ? kl_type_name(shape->type) : NULL,
     };
     for (; group.type && group.rank < shape->rank; group.rank++)
@@ -50,6 +47,13 @@ const char *kl_shape_text(struct kl_arena *arena, const struct kl_tensor_group *
         sizes = kl_format(arena, "%s%s%llu", sizes, axis ? ", " : "",
                           (unsigned long long)group->size[axis]);
     return group->type ? kl_format(arena, "%s [%s]", group->type, sizes) : NULL;
+}
+
+void kl_total_by_role(const struct kl_moment *moment, uint64_t role_bytes[KL_MEMORY_ROLES])
+{
+    memset(role_bytes, 0, KL_MEMORY_ROLES * sizeof *role_bytes);
+    for (size_t index = 0; index < moment->tensors.count; index++)
+        role_bytes[moment->tensors.item[index].role] += moment->tensors.item[index].bytes;
 }
 
 const char *kl_roles_text(struct kl_arena *arena, const uint64_t role_bytes[KL_MEMORY_ROLES],
@@ -151,8 +155,7 @@ const struct kl_tensor_summary *kl_tensor_summary_at(const struct kl_rule_input 
 {
     struct kl_tensor_summary *summary = kl_arena_new(input->arena, sizeof *summary);
     summary->has_labels = input->memory->roles.has_labels;
-    for (size_t index = 0; index < moment->tensors.count; index++)
-        summary->role_bytes[moment->tensors.item[index].role] += moment->tensors.item[index].bytes;
+    kl_total_by_role(moment, summary->role_bytes);
     kl_find_module_shares(input, moment, summary);
     find_largest(input, moment, summary);
     add_role_rows(input->arena, summary, &summary->tables[0]);

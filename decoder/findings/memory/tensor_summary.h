@@ -55,4 +55,6 @@ const char *kl_shape_text(struct kl_arena *arena, const struct kl_tensor_group *
 const char *kl_roles_text(struct kl_arena *arena, const uint64_t role_bytes[KL_MEMORY_ROLES],
                           size_t most);
 
+void kl_total_by_role(const struct kl_moment *moment, uint64_t role_bytes[KL_MEMORY_ROLES]);
+
 #endif

@@ -92,12 +92,8 @@ static void compare_measures(struct kl_comparison *comparison, const struct side
 static const struct kl_memory_summary *fullest_memory(const struct kl_report *report)
 {
     const struct kl_memory_summary *fullest = NULL;
-    for (size_t index = 0; index < report->processes.count; index++) {
-        const struct kl_device_summary *device = kl_fullest_device(&report->processes.item[index]);
-        if (device &&
-            (!fullest || device->memory.peak_allocated_bytes > fullest->peak_allocated_bytes))
-            fullest = &device->memory;
-    }
+    for (size_t index = 0; index < report->processes.count; index++)
+        fullest = kl_fullest_memory(&report->processes.item[index], fullest);
     return fullest;
 }
 

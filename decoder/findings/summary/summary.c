@@ -40,21 +40,20 @@ static void summarize_roles(const struct kl_rule_input *input, struct kl_memory_
     const struct kl_moment *peak = &input->memory->cache.moment[KL_AT_PEAK];
     bool is_known = kl_uses_cache(input) && peak->ordinal && peak->is_whole &&
                     !isnan(out->peak_allocated_bytes);
+    uint64_t role_bytes[KL_MEMORY_ROLES];
+    kl_total_by_role(peak, role_bytes);
     for (unsigned role = 0; role < KL_MEMORY_ROLES; role++)
-        out->peak_role_bytes[role] = is_known ? 0 : NAN;
-    for (size_t index = 0; index < peak->tensors.count; index++)
-        out->peak_role_bytes[peak->tensors.item[index].role] +=
-            (double)peak->tensors.item[index].bytes;
+        out->peak_role_bytes[role] = is_known ? (double)role_bytes[role] : NAN;
 }
 
-const struct kl_device_summary *kl_fullest_device(const struct kl_summary *process)
+const struct kl_memory_summary *kl_fullest_memory(const struct kl_summary *process,
+                                                  const struct kl_memory_summary *fullest)
 {
-    const struct kl_device_summary *fullest = NULL;
-    for (size_t index = 0; index < process->device_count; index++) {
+    for (size_t index = 0; process && index < process->device_count; index++) {
         const struct kl_memory_summary *memory = &process->device[index].memory;
         if (!isnan(*memory->peak_role_bytes) &&
-            (!fullest || memory->peak_allocated_bytes > fullest->memory.peak_allocated_bytes))
-            fullest = &process->device[index];
+            (!fullest || memory->peak_allocated_bytes > fullest->peak_allocated_bytes))
+            fullest = memory;
     }
     return fullest;
 }

@@ -124,8 +124,10 @@ struct kl_device_results {
 /* The same input, about that device. */
 struct kl_rule_input kl_input_for(struct kl_rule_input input, const struct kl_device_model *device);
 
-/* The GPU with the most in tensors at its peak, of those whose roles are known; or NULL. */
-const struct kl_device_summary *kl_fullest_device(const struct kl_summary *process);
+/* Of `fullest` and the process's GPUs whose roles are known, the one with the most in tensors at
+ * its peak. Either argument and the result may be NULL. */
+const struct kl_memory_summary *kl_fullest_memory(const struct kl_summary *process,
+                                                  const struct kl_memory_summary *fullest);
 
 /* The input is about no device yet. */
 void kl_summarize(struct kl_summary *summary, const char *path, const struct kl_model *model,

@@ -91,10 +91,9 @@ const char *kl_join_levels(struct kl_arena *arena, const struct kl_module_level 
     return joined;
 }
 
-const char *kl_module_name(struct kl_sites *sites, uint32_t module)
+const char *kl_path_name(struct kl_sites *sites, struct kl_module_path path)
 {
     struct kl_module_level levels[KL_MAX_MODULE_DEPTH] = {0};
-    struct kl_module_path path = kl_path_of_module(&sites->trace->names, module);
     kl_module_levels(sites, path, levels);
     return path.depth ? kl_join_levels(sites->arena, levels, path.depth) : NULL;
 }

@@ -34,7 +34,7 @@ void kl_module_levels(struct kl_sites *sites, struct kl_module_path path,
 const char *kl_join_levels(struct kl_arena *arena, const struct kl_module_level *levels,
                            size_t count);
 
-/* The same, of one module. NULL if it is unknown. */
-const char *kl_module_name(struct kl_sites *sites, uint32_t module);
+/* The same, of a whole path. NULL if it is no module. */
+const char *kl_path_name(struct kl_sites *sites, struct kl_module_path path);
 
 #endif

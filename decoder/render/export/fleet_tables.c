@@ -332,9 +332,9 @@ static void put_process(struct writer *writer, const struct kl_report *report)
     kl_cell_text(table, process->steps.range);
     kl_cell_number(table, process->phases->useful_share);
     kl_cell_number(table, loop_ns_of(process));
-    const struct kl_device_summary *fullest = kl_fullest_device(process);
+    const struct kl_memory_summary *fullest = kl_fullest_memory(process, NULL);
     for (unsigned role = 0; role < KL_MEMORY_ROLES; role++)
-        kl_cell_number(table, fullest ? fullest->memory.peak_role_bytes[role] : NAN);
+        kl_cell_number(table, fullest ? fullest->peak_role_bytes[role] : NAN);
 }
 
 const char *kl_render_tables(FILE *const files[KL_FLEET_TABLES], const char *path, const char *id,

@@ -86,13 +86,8 @@ static void put_roles(struct kl_terminal *page, const struct kl_watcher *watcher
 {
     const struct kl_memory_summary *fullest = NULL;
     uint64_t role_bytes[KL_MEMORY_ROLES] = {0};
-    for (size_t index = 0; index < watcher->watched.count; index++) {
-        const struct kl_summary *process = kl_summary_of(&watcher->watched.item[index]);
-        const struct kl_device_summary *device = process ? kl_fullest_device(process) : NULL;
-        if (device &&
-            (!fullest || device->memory.peak_allocated_bytes > fullest->peak_allocated_bytes))
-            fullest = &device->memory;
-    }
+    for (size_t index = 0; index < watcher->watched.count; index++)
+        fullest = kl_fullest_memory(kl_summary_of(&watcher->watched.item[index]), fullest);
     for (unsigned role = 0; fullest && role < KL_MEMORY_ROLES; role++)
         role_bytes[role] = (uint64_t)fullest->peak_role_bytes[role];
     const char *text = kl_roles_text(page->arena, role_bytes, KL_MEMORY_ROLES);
