@@ -266,7 +266,7 @@ static void report(const struct kl_rule_input *input, struct fragmentation *foun
     enum kl_severity severity = is_symptom(input) ? KL_INFO : found->severity;
     bool shows_advice = severity > KL_INFO || !input->hides_minor_advice;
     /* The OOM's finding has tried the settings on the whole step. */
-    bool is_beside_oom = kl_warning_of(input, "oom") && found->kind != INACTIVE_SPLIT_AT_FAILURE;
+    bool is_beside_oom = kl_oom_was_of(input, "capacity");
     if (is_beside_oom)
         found->setting = NULL;
     else if (shows_advice && !found->setting)
@@ -287,7 +287,7 @@ static void report(const struct kl_rule_input *input, struct fragmentation *foun
     const char *where = kl_site_text(input->arena, &finding->site);
     finding->title = title_of(input, found, where);
     if (is_beside_oom)
-        finding->advice = "Fix the OOM first: undoing this would not be enough to avoid it.";
+        finding->advice = "Fix the OOM first, which has another cause.";
     else if (shows_advice)
         add_advice(input, found, where, finding);
 }
