@@ -160,6 +160,7 @@ bool kl_config_read(struct kl_config *config)
     config->progress_marks = read_progress_marks(config->mode);
     config->pm_sampling =
         choice("KERNALIN_PM_SAMPLING", (const char *[]){"windows", "always", "off"});
+    config->shapes = choice("KERNALIN_SHAPES", (const char *[]){"auto", "on", "off"});
     config->counter_budget_ns =
         (uint64_t)(read_number("KERNALIN_COUNTER_SECONDS", 20, 3600) * KL_SECOND);
     config->without_timing = is_switched("KERNALIN_TIMING", "on", "off");

@@ -25,6 +25,12 @@ enum kl_progress_marks {
     KL_MARKS_OFF,
 };
 
+enum kl_shapes {
+    KL_SHAPES_WHERE_SAFE,
+    KL_SHAPES_ON,
+    KL_SHAPES_OFF,
+};
+
 struct kl_config {
     char folder[PATH_MAX]; /* absolute */
     uint64_t cap_bytes;
@@ -36,6 +42,7 @@ struct kl_config {
     enum kl_mode mode;
     enum kl_pm_sampling pm_sampling;
     enum kl_progress_marks progress_marks;
+    enum kl_shapes shapes;
     uint64_t counter_budget_ns;
     double budget_share; /* 0 for none */
 };

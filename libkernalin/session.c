@@ -63,7 +63,7 @@ static bool open_recording(void)
     kl_timeline_open(config.mode != KL_MODE_FLIGHT);
     kl_counters_open(&config);
     kl_ranges_open();
-    kl_windows_start();
+    kl_windows_start(config.shapes);
     if (kl_staging_open() && kl_dictionary_open() && kl_site_open()) {
         kl_budget_open(&config);
         if (kl_compressor_start()) {

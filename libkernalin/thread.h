@@ -58,10 +58,12 @@ struct kl_thread {
     _Atomic uint32_t *successor; /* of the previous launch; see sample_rates.h */
     struct kl_walk *walk;        /* the latest of its Python stack; see stacks/python_hash.h */
     uint16_t site_set;           /* where the latest stack was found */
+    uint8_t operator_depth;      /* in a window: how many of PyTorch's operators it is in */
     struct kl_meter meter;
     struct kl_backward_scope backward;
 
     _Atomic uint64_t *shed_calls;
+    struct kl_open_operators *operators; /* while that depth is not 0 */
     struct kl_laps laps;
     bool calls_cupti;
     uint32_t id;

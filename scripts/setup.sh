@@ -133,6 +133,7 @@ torch() {
         pip_install --no-deps --no-compile --target "$folder" "torch==$1"
     fi
     if [[ ! $folder/stubs/done -nt test/standin/runtime.c ||
+        ! $folder/stubs/done -nt test/standin/cublas.c ||
         ! $folder/stubs/done -nt test/standin/stub_libraries.py ]]; then
         "$deps/venv/bin/python" test/standin/stub_libraries.py \
             "$folder/torch/lib" "$deps/headers" "$folder/stubs"

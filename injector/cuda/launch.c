@@ -1,11 +1,13 @@
 /* Kernel launches. */
 #include "injector/cuda/hook.h"
 #include "injector/cuda/kernels.h"
+#include "injector/torch/windows/operators.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/ring/staging.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/site.h"
+#include "libkernalin/window.h"
 
 static inline void describe(struct kl_record *record, uint64_t handle,
                             const struct kl_cu_launch_config *config)
@@ -31,6 +33,7 @@ static __attribute__((cold, noinline)) void name_new_kernel(struct kl_record *re
         return;
     uint64_t since_ticks = kl_ticks();
     record->field[KL_LAUNCH_KERNEL] |= kl_kernel_learn(handle, record->device);
+    kl_window_request();
     kl_cost_slow_path(KL_COST_MEMORY, since_ticks);
     /* So that each kernel has a site, however rarely stacks are sampled. */
     if (!record->stack)
@@ -41,6 +44,8 @@ static void after_launch(const struct kl_call *call, struct kl_record *record)
 {
     if (!(uint32_t)record->field[KL_LAUNCH_KERNEL])
         name_new_kernel(record, call->word[record->op == KL_LAUNCH_EXTENDED]);
+    if (kl_self.operator_depth && record->result == 0)
+        kl_note_operator_launch(record);
 }
 
 static void before_launch(const struct kl_call *call, struct kl_record *record)

@@ -1,5 +1,6 @@
 /* The path of nearly every call: a launch of a known kernel, in flight or timeline mode, that is
- * not timed. It gives the record that dispatch.c would, with far less code for the CPU to fetch. */
+ * neither timed nor an operator's in a window. It gives the record that dispatch.c would, with far
+ * less code for the CPU to fetch. */
 #include "injector/cuda/short_path.h"
 
 #include "injector/cuda/dispatch.h"
@@ -147,7 +148,8 @@ KL_HOT_CODE int kl_enter_route(unsigned index, uint64_t *word, const uint64_t *o
     enum kl_session_state state = kl_session();
     if (__builtin_expect(state == KL_SESSION_OVER || index == KL_TRIAL_ROUTE, 0))
         return forward(real, word, on_stack);
-    if (__builtin_expect(state != KL_SESSION_RECORDING || kl_self.busy || kl_capture_is_open() ||
+    if (__builtin_expect(state != KL_SESSION_RECORDING || kl_self.busy || kl_self.operator_depth ||
+                             kl_capture_is_open() ||
                              atomic_load_explicit(&kl_perfmon_is_running, memory_order_relaxed),
                          0))
         return kl_dispatch(index, word, on_stack);

@@ -5,6 +5,7 @@
 #include "injector/torch/forward.h"
 #include "injector/torch/interpose.h"
 #include "injector/torch/vtable.h"
+#include "injector/torch/windows/operators.h"
 #include "injector/torch/windows/python_calls.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
@@ -193,5 +194,7 @@ KL_INTERPOSE(LIBRARY, "_ZN2at14RecordFunction3endEv", void, leave, (void *record
 {
     if (kl_self.range_depth)
         kl_range_end((uintptr_t)record_function);
+    if (kl_self.operator_depth)
+        kl_note_operator_end(record_function);
     KL_ORIGINAL(leave)(record_function);
 }

@@ -63,12 +63,36 @@ enum kl_counter {
     KL_L2_FABRIC_SHARE, /* between the L2's halves, on chips that have two */
     KL_L2_LOOKUPS,
     KL_L2_HITS,
+    KL_ATOMIC_SHARE,         /* of the L2's atomic units */
+    KL_BUSIEST_ATOMIC_SHARE, /* of the one that has most to do */
     KL_COUNTERS,
 
     /* A device address among the launch's arguments, or KL_UNKNOWN if some could not be read. */
     KL_ARGUMENT = 128,
     KL_NEXT_ARGUMENT, /* the same, of the launch that came straight after */
+    /* Plus an enum kl_line_cause: a line of the kernel's own source, by kl_pack_line. */
+    KL_SOURCE_LINE,
 };
+
+/* What the lines of a kernel are ranked by. */
+enum kl_line_cause {
+    KL_LINE_WASTES_SECTORS,
+    KL_LINE_CONFLICTS,
+    KL_LINE_SPILLS,
+    KL_LINE_IS_ATOMIC,
+    KL_LINE_DIVERGES,
+    KL_LINE_CAUSES,
+};
+
+enum {
+    KL_LINES_PER_CAUSE = 3 /* KL_ARGUMENT_INDEX is the rank */
+};
+
+/* A stack, and above bit 32 the line's share of the kernel's count. */
+static inline uint64_t kl_pack_line(uint32_t frame, double share)
+{
+    return (uint64_t)(share * KL_WHOLE_SHARE) << 32 | frame;
+}
 
 /* The other fields are those of the launch. */
 enum kl_counter_field {

@@ -110,11 +110,12 @@ static inline bool encode_changes(struct kl_encoder *encoder, struct kl_column *
     return true;
 }
 
-/* These come at random, or by the clock. */
+/* These come at random, by the clock, or only in windows. */
 static inline bool is_irregular(unsigned kind)
 {
     return (1ULL << KL_SAMPLE | 1ULL << KL_TIMING | 1ULL << KL_PM_SAMPLE | 1ULL << KL_COST |
-            1ULL << KL_PROGRESS | 1ULL << KL_STACK_SAMPLE | 1ULL << KL_CPU_WORK) >>
+            1ULL << KL_PROGRESS | 1ULL << KL_STACK_SAMPLE | 1ULL << KL_CPU_WORK |
+            1ULL << KL_OPERATOR) >>
                kind &
            1;
 }

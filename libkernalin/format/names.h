@@ -26,6 +26,8 @@ enum kl_name_kind {
     KL_NAME_LIMITS,
     KL_NAME_MODULE, /* these two are in tensors.h */
     KL_NAME_PRODUCT,
+    KL_NAME_OPERATOR_CALL, /* these two are in operators.h */
+    KL_NAME_GENERATED_LINE,
 };
 
 struct kl_name_head {
@@ -83,6 +85,7 @@ struct kl_limits {
 
 #define KL_COUNTERS_ON "on"
 #define KL_SAMPLING_ON "on"
+#define KL_OPERATORS_ON "on"
 
 enum kl_fact_key {
     KL_FACT_NOTE, /* something that could not be recorded, and why */
@@ -101,6 +104,7 @@ enum kl_fact_key {
     KL_FACT_PROGRESS_MARKS, /* once one has been queued: "sparse" or "all" */
     KL_FACT_STACK_SAMPLES,  /* KL_SAMPLING_ON, or why there are none */
     KL_FACT_SETTINGS,       /* settings and cuDNN's work are recorded */
+    KL_FACT_OPERATORS,      /* KL_OPERATORS_ON, or why their shapes are not recorded */
     KL_FACT_KEYS,
 };
 

@@ -71,7 +71,8 @@ enum kl_kind {
     KL_CPU_WORK,
     KL_SETTING,
     KL_RUN_POINT,
-    KL_LABEL, /* in tensors.h */
+    KL_LABEL,    /* in tensors.h */
+    KL_OPERATOR, /* in operators.h */
     KL_KIND_END,
 };
 
@@ -118,6 +119,11 @@ static inline uint64_t kl_pack_dims(uint32_t x, uint32_t y, uint32_t z)
 static inline uint32_t kl_dim(uint64_t packed, unsigned axis)
 {
     return axis == 0 ? (uint32_t)packed : (uint16_t)(packed >> (16 + 16 * axis));
+}
+
+static inline uint64_t kl_block_count(uint64_t grid)
+{
+    return (uint64_t)kl_dim(grid, 0) * kl_dim(grid, 1) * kl_dim(grid, 2);
 }
 
 enum kl_graph_op {

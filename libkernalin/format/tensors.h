@@ -43,6 +43,34 @@ enum {
     KL_MAX_RANK = 8
 };
 
+/* Those of c10::ScalarType that are told apart. */
+enum kl_scalar_type {
+    KL_INT8 = 1,
+    KL_INT64 = 4,
+    KL_FLOAT16,
+    KL_FLOAT32,
+    KL_FLOAT64,
+    KL_BFLOAT16 = 15,
+    KL_SCALAR_TYPES = 46,
+};
+
+struct kl_type_traits {
+    const char *name; /* NULL if the type is not known */
+    unsigned bytes;
+};
+
+struct kl_type_traits kl_traits_of_type(unsigned type);
+
+static inline const char *kl_type_name(unsigned type)
+{
+    return kl_traits_of_type(type).name;
+}
+
+static inline unsigned kl_element_bytes(unsigned type)
+{
+    return kl_traits_of_type(type).bytes;
+}
+
 enum kl_product {
     KL_MADE_TENSOR,
     KL_MADE_NODE, /* of an autograd graph; it has no type and no sizes */

@@ -21,6 +21,7 @@
 #include "libkernalin/sampling/timeline/timeline.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/window.h"
 
 /* The host never wakes this thread, which would take a system call. So it polls, often enough that
  * a burst cannot fill staging in between. */
@@ -225,6 +226,7 @@ static bool run_until_exit(void)
         kl_file_heartbeat();
         kl_header_stats_update();
         kl_progress_watch();
+        kl_window_request_if_due();
         kl_budget_review(false);
         uint32_t filled = kl_staging_sealed_blocks() - sealed_before;
         uint64_t ending = 0;

@@ -10,6 +10,8 @@ enum {
     KL_CUPTI_LAST_VERSION_OF_11 = 18, /* CUDA 12.0 and 12.1 report this too */
     KL_CUPTI_HAS_SUBSCRIBER = 39,
     KL_CUPTI_DRIVER_DOMAIN = 1,
+    KL_CUPTI_RESOURCE_DOMAIN = 3,
+    KL_CUPTI_MODULE_LOADED = 6,
     KL_CUPTI_FLUSH_FORCED = 1,
 
     KL_CUPTI_COPY = 1,
@@ -71,8 +73,19 @@ struct kl_cupti_call {
     uint32_t correlation;
 };
 
-typedef void kl_cupti_callback(void *user, int domain, uint32_t id,
-                               const struct kl_cupti_call *call);
+struct kl_cupti_module {
+    uint32_t id;
+    size_t bytes;
+    const char *cubin;
+};
+
+struct kl_cupti_resource {
+    uint64_t unused[2];
+    const struct kl_cupti_module *module;
+};
+
+/* `data` is a call or a resource, by the domain. */
+typedef void kl_cupti_callback(void *user, int domain, uint32_t id, const void *data);
 typedef void kl_cupti_request(uint8_t **buffer, size_t *bytes, size_t *most_records);
 typedef void kl_cupti_complete(void *context, uint32_t stream, uint8_t *buffer, size_t bytes,
                                size_t valid_bytes);

@@ -14,7 +14,7 @@ int stop_profiling(void);
 static uint8_t own[1 << 20];
 static int kernels;
 
-static void ignore(void *user, int domain, uint32_t id, const struct kl_cupti_call *call)
+static void ignore(void *user, int domain, uint32_t id, const void *call)
 {
 }
 

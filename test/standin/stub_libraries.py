@@ -2,7 +2,7 @@
 
 usage: stub_libraries.py TORCH_LIB_FOLDER HEADERS_FOLDER OUTPUT_FOLDER
 
-libcudart is runtime.c. Every other function that the wheel imports from NVIDIA returns 0.
+libcudart is runtime.c, and cuBLAS's matmuls are cublas.c. Every other function that the wheel imports from NVIDIA returns 0.
 HEADERS_FOLDER holds cuda12/ and cuda13/, as scripts/setup.sh lays them out.
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 
 NVIDIA = re.compile(r"lib(cu|nccl|nv)")
 DRIVER = ("libcuda.so.1", "libnvidia-ml.so.1")
+SOURCES = {"libcudart": "runtime.c", "libcublas": "cublas.c", "libcublasLt": "cublas.c"}
 NVIDIA_SYMBOL = re.compile(r"(cu|nccl|nv|pnccl|_Z\d+(nv|nccl))")
 
 
@@ -64,9 +65,9 @@ def main(torch_lib, headers, folder):
     wanted, unversioned = imports_of(sorted(torch_lib.glob("*.so")))
     for name, symbols in wanted.items():
         extra = []
-        if name.startswith("libcudart"):
+        if source := SOURCES.get(name.partition(".")[0]):
             include = headers / f"cuda{name.rpartition('.')[2]}"
-            extra = [Path(__file__).with_name("runtime.c"), "-std=gnu11", f"-I{include}", "-ldl"]
+            extra = [Path(__file__).with_name(source), "-std=gnu11", f"-I{include}", "-ldl"]
         elif name.startswith("libnccl"):
             symbols.update({s: "" for s in unversioned if not re.match("cu(?!File)[A-Z]", s)})
         build(folder, name, symbols, extra)

@@ -1,8 +1,8 @@
 #include "injector/torch/windows/module_tree.h"
 
 #include "injector/torch/windows/labels.h"
-#include "injector/torch/windows/products.h"
 #include "injector/torch/windows/python_objects.h"
+#include "injector/torch/windows/room.h"
 #include "libkernalin/format/hash.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
@@ -84,13 +84,13 @@ static uint32_t intern_module(uint32_t parent, const char *name, const void *obj
     uint32_t id = kl_dictionary_find(KL_NAME_MODULE, &module, sizeof module);
     if (id || !kl_enter(&saved_errno))
         return id;
-    if (kl_products_take_room(kl_name_bytes(sizeof module) + name_bytes)) {
-        kl_dictionary_lock();
+    kl_dictionary_lock();
+    if (kl_take_room(KL_ROOM_FOR_TENSORS, kl_name_bytes(sizeof module) + name_bytes, true)) {
         module.name = parent ? kl_intern_bytes(name, name_bytes) : 0;
         module.class_name = kl_intern_bytes(class_name, class_bytes);
         id = kl_intern(KL_NAME_MODULE, &module, sizeof module);
-        kl_dictionary_unlock();
     }
+    kl_dictionary_unlock();
     kl_leave(saved_errno);
     return id;
 }

@@ -2,13 +2,15 @@
 
 #include "injector/torch/allocator.h"
 #include "injector/torch/interpose.h"
+#include "injector/torch/windows/generated_code.h"
+#include "injector/torch/windows/operators.h"
 #include "injector/torch/windows/python_calls.h"
+#include "injector/torch/windows/room.h"
 #include "libkernalin/budget.h"
 #include "libkernalin/clock.h"
 #include "libkernalin/cost.h"
 #include "libkernalin/format/hash.h"
 #include "libkernalin/format/tensors.h"
-#include "libkernalin/ring/file.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/python.h"
@@ -23,61 +25,21 @@
 enum {
     /* A tensor this large is noted outside windows too. Its kernel hides the cost. */
     LARGE_ELEMENTS = 1 << 25,
-    MOST_BYTES = 512 << 10, /* of the dictionary, which each keyframe repeats */
-    RING_PART = 128,
-    SLOT_BITS = 14,
     ELEMENT_UNIT_BITS = 16,
 };
 
-/* Under the dictionary's lock. */
-static struct {
-    uint32_t generation;
-    size_t used_bytes;
-    struct kl_map largest; /* by stack and module: the most elements so far, in units, plus one */
-} noted;
-
-static size_t room_bytes(void)
-{
-    size_t of_ring = kl_file.ring_bytes / RING_PART;
-    return of_ring < MOST_BYTES ? of_ring : MOST_BYTES;
-}
-
-static bool take_room(size_t bytes, size_t limit_bytes)
-{
-    if (noted.generation != kl_session_generation) {
-        if (!kl_map_open_cache(&noted.largest, SLOT_BITS))
-            return false;
-        noted.generation = kl_session_generation;
-        noted.used_bytes = 0;
-    }
-    bool fits = noted.used_bytes + bytes <= limit_bytes && kl_dictionary_has_spare_room();
-    noted.used_bytes += fits ? bytes : 0;
-    return fits;
-}
-
-bool kl_products_take_room(size_t bytes)
-{
-    kl_dictionary_lock();
-    bool fits = take_room(bytes, room_bytes());
-    kl_dictionary_unlock();
-    return fits;
-}
-
-/* Shapes that change with each batch would use up the room. So its second half is kept for what is
- * the first or the largest of its stack. */
+/* What is the first or the largest of its stack has priority. */
 static void add_product(const struct kl_stack_product *made, uint64_t elements)
 {
     uint16_t bytes = (uint16_t)kl_product_bytes(made->rank);
     uint64_t key = kl_hash_mix((uint64_t)made->stack << 32 | made->module, made->product);
     uint64_t units = (elements >> ELEMENT_UNIT_BITS) + 1;
-    uint32_t largest = 0;
     kl_dictionary_lock();
-    if (take_room(0, SIZE_MAX) && !kl_map_get(&noted.largest, key, &largest))
-        largest = 0;
-    if (take_room(kl_name_bytes(bytes), room_bytes() / (units > largest ? 1 : 2))) {
+    bool is_largest = units > kl_room_tally(key);
+    if (kl_take_room(KL_ROOM_FOR_TENSORS, kl_name_bytes(bytes), is_largest)) {
         kl_intern(KL_NAME_PRODUCT, made, bytes);
-        if (units > largest)
-            kl_map_put(&noted.largest, key, units < UINT32_MAX ? (uint32_t)units : UINT32_MAX);
+        if (is_largest)
+            kl_set_room_tally(key, units < UINT32_MAX ? (uint32_t)units : UINT32_MAX);
     }
     kl_dictionary_unlock();
 }
@@ -114,6 +76,10 @@ static __attribute__((cold, noinline)) void note_tensor(const uint64_t *sizes, s
     for (size_t axis = 0; axis < rank; axis++)
         made.size[axis] = sizes[axis];
     note_product(&made, elements);
+    if (kl_window_is_open()) {
+        kl_note_operator_tensor(elements * kl_element_bytes(type));
+        kl_note_generated_code(made.stack);
+    }
     kl_cost_slow_path(KL_COST_MEMORY, since_ticks);
     kl_leave(saved_errno);
 }

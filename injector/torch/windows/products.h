@@ -3,14 +3,9 @@
 #ifndef KL_TORCH_WINDOWS_PRODUCTS_H
 #define KL_TORCH_WINDOWS_PRODUCTS_H
 
-#include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 /* In an open window. */
 void kl_note_node_made(uint32_t stack);
-
-/* False once windows have used their share of the dictionary. */
-bool kl_products_take_room(size_t bytes);
 
 #endif

@@ -24,6 +24,7 @@ static struct {
     int (*dict_next)(void *dict, ptrdiff_t *position, void **key, void **value);
     void *(*list_item)(void *list, ptrdiff_t index);
     void *(*tuple_item)(void *tuple, ptrdiff_t index);
+    long (*as_long)(void *integer, int *overflows);
     void (*drop)(void *object);
     void (*clear_error)(void);
     void (*release_gil)(int state);
@@ -51,12 +52,14 @@ static bool find_functions(void)
         {"PyDict_Next", (void *)&api.dict_next},
         {"PyList_GetItem", (void *)&api.list_item},
         {"PyTuple_GetItem", (void *)&api.tuple_item},
+        {"PyLong_AsLongAndOverflow", (void *)&api.as_long},
         {"Py_DecRef", (void *)&api.drop},
         {"PyErr_Clear", (void *)&api.clear_error},
         {"PyDict_Type", (void *)&api.class_of[KL_CLASS_DICT]},
         {"PyList_Type", (void *)&api.class_of[KL_CLASS_LIST]},
         {"PyTuple_Type", (void *)&api.class_of[KL_CLASS_TUPLE]},
         {"PyUnicode_Type", (void *)&api.class_of[KL_CLASS_STRING]},
+        {"PyLong_Type", (void *)&api.class_of[KL_CLASS_INTEGER]},
         {"PyCell_Type", (void *)&api.class_of[KL_CLASS_CELL]},
     };
     for (size_t index = 0; index < sizeof symbols / sizeof *symbols; index++) {
@@ -150,6 +153,32 @@ void *kl_list_item(void *list, size_t index)
                : NULL;
 }
 
+void *kl_tuple_item(void *tuple, size_t index)
+{
+    return kl_is_instance(tuple, KL_CLASS_TUPLE) && index < kl_word_at(tuple, KL_PY_LENGTH)
+               ? api.tuple_item(tuple, (ptrdiff_t)index)
+               : NULL;
+}
+
+uint32_t kl_small_integer(void *object)
+{
+    int overflows = 0;
+    long value = kl_is_instance(object, KL_CLASS_INTEGER) ? api.as_long(object, &overflows) : 0;
+    return value > 0 && value <= UINT32_MAX ? (uint32_t)value : 0;
+}
+
+/* The class keeps the attribute alive. */
+void *kl_class_attribute(const char *module, const char *class_name, const char *name)
+{
+    void *imported = kl_imported_module(module);
+    if (!imported || !kl_python_objects_are_readable())
+        return NULL;
+    void *found = lasting_attribute(kl_dict_item(kl_attributes_of(imported), class_name), name);
+    if (found)
+        api.drop(found);
+    return found;
+}
+
 bool kl_dict_next(void *dict, struct kl_dict_cursor *cursor)
 {
     return kl_is_instance(dict, KL_CLASS_DICT) &&
@@ -170,11 +199,7 @@ void *kl_self_of(const void *frame)
     void *first = kl_python_first_argument(kl_python_build().layout, frame, &is_packed);
     if (kl_is_instance(first, KL_CLASS_CELL))
         first = (void *)kl_pointer_at(first, CELL_CONTENTS);
-    if (!is_packed)
-        return first;
-    return kl_is_instance(first, KL_CLASS_TUPLE) && kl_word_at(first, KL_PY_LENGTH)
-               ? api.tuple_item(first, 0)
-               : NULL;
+    return is_packed ? kl_tuple_item(first, 0) : first;
 }
 
 const void *kl_module_call_code(void)

@@ -5,12 +5,14 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 enum kl_python_class {
     KL_CLASS_DICT,
     KL_CLASS_LIST,
     KL_CLASS_TUPLE,
     KL_CLASS_STRING,
+    KL_CLASS_INTEGER,
     KL_CLASS_CELL,
     KL_CLASS_TENSOR,
     KL_CLASS_MODULE,
@@ -34,6 +36,14 @@ void *kl_attributes_of(void *object);
 
 void *kl_dict_item(void *dict, const char *key);
 void *kl_list_item(void *list, size_t index); /* NULL past the end */
+void *kl_tuple_item(void *tuple, size_t index);
+
+/* Of an int; 0 for anything else, or one that does not fit. */
+uint32_t kl_small_integer(void *object);
+
+/* A plain attribute of a class in a module that has been imported. It needs the GIL, and gives NULL
+ * without. */
+void *kl_class_attribute(const char *module, const char *class_name, const char *name);
 
 /* A zeroed one is before the first item. */
 struct kl_dict_cursor {

@@ -7,9 +7,11 @@
 #include "libkernalin/clock.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/staging.h"
+#include "libkernalin/sampling/counters/cubins.h"
 #include "libkernalin/sampling/counters/exclusive_launch.h"
 #include "libkernalin/sampling/counters/launch_picker.h"
 #include "libkernalin/sampling/counters/range_profiler.h"
+#include "libkernalin/sampling/counters/source_lines.h"
 #include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
 #include "libkernalin/sampling/gate.h"
@@ -59,6 +61,8 @@ void kl_counters_open(const struct kl_config *config)
     counters.sampling = config->pm_sampling;
     counters.budget_ns = config->counter_budget_ns;
     atomic_store(&counters.is_set, config->mode == KL_MODE_COUNTERS);
+    if (config->mode == KL_MODE_COUNTERS)
+        kl_timeline_observe_modules(kl_keep_cubin);
 }
 
 void kl_counters_start_if_set(unsigned device)
@@ -168,6 +172,22 @@ static bool await_idle(const void *context)
     return true;
 }
 
+static bool is_by_line(void)
+{
+    return kl_range_profiler_groups()->group[counters.held.group].is_by_line;
+}
+
+/* A kernel's lines are tried once, and a failure costs it nothing else. */
+static bool begin_lines(const void *context, unsigned device)
+{
+    pthread_mutex_lock(&picker_lock);
+    kl_picker_measured(counters.held.configuration, counters.held.group,
+                       counters.held.configuration->ns, now_ns());
+    pthread_mutex_unlock(&picker_lock);
+    kl_range_profiler_close();
+    return kl_source_lines_begin(context, device);
+}
+
 static bool begin(const struct kl_launch *launch)
 {
     const void *context = kl_current_context();
@@ -190,6 +210,8 @@ static bool begin(const struct kl_launch *launch)
         return kl_trial_run_begin(launch->record.field[KL_STREAM]);
     if (action != KL_MEASURE || context != kl_perfmon_round_context())
         return false;
+    if (is_by_line())
+        return begin_lines(context, launch->record.device);
     int result = kl_range_profiler_begin(context, counters.held.group);
     if (result != 0)
         fail(result);
@@ -256,7 +278,9 @@ static void end_trial_run(const struct kl_launch *launch, bool has_run)
         kl_state_fact(
             KL_FACT_NOTE,
             "some kernels have no counters, since their trial run did not finish within a second");
+    bool has_line_table = has_run && kl_cubins_name(kl_ask_kernel_name(launch->function));
     pthread_mutex_lock(&picker_lock);
+    counters.held.configuration->has_line_table = has_line_table;
     counters.held.configuration->is_excluded = ns <= 0 || !has_run;
     kl_picker_timed(counters.held.configuration, ns);
     pthread_mutex_unlock(&picker_lock);
@@ -309,8 +333,26 @@ static void end_measurement(const struct kl_launch *launch, bool has_run)
         keep(launch, values);
 }
 
+static void end_lines(const struct kl_launch *measured, bool has_run)
+{
+    uint64_t lines[KL_LINE_CAUSES][KL_LINES_PER_CAUSE] = {0};
+    struct kl_launch launch = *measured;
+    const void *context = kl_perfmon_round_context();
+    kl_source_lines_end(context, launch.record.device,
+                        has_run && kl_await_idle(context) ? lines : NULL);
+    counters.measurements++;
+    launch.record.stack = kl_site_or_native();
+    for (unsigned cause = 0; cause < KL_LINE_CAUSES; cause++) {
+        for (size_t rank = 0; rank < KL_LINES_PER_CAUSE && lines[cause][rank]; rank++)
+            stage(&launch, counters.measurements, KL_SOURCE_LINE + cause, rank, lines[cause][rank]);
+    }
+}
+
 void kl_counters_release(const struct kl_launch *launch, bool has_run)
 {
-    (counters.held.action == KL_TRIAL_RUN ? end_trial_run : end_measurement)(launch, has_run);
+    if (counters.held.action == KL_TRIAL_RUN)
+        end_trial_run(launch, has_run);
+    else
+        (is_by_line() ? end_lines : end_measurement)(launch, has_run);
     end();
 }

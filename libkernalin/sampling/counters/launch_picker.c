@@ -117,6 +117,9 @@ struct kl_candidate *kl_picker_count(const struct kl_record *launch)
  * measured once. */
 static bool lacks(const struct kl_candidate *configuration, unsigned group)
 {
+    if (picker->plan->group[group].is_by_line &&
+        !(configuration->has_line_table && configuration->is_heavy))
+        return false;
     bool takes_two = !picker->plan->group[group].patches && (configuration->is_heavy || group == 0);
     return !configuration->is_excluded && configuration->ns >= LEAST_NS &&
            configuration->measured[group] < 1 + takes_two;

@@ -18,6 +18,7 @@ struct kl_candidate {
     double ns; /* 0 until its trial run */
     bool is_excluded;
     bool is_heavy;
+    bool has_line_table;
     uint8_t rounds;
     uint8_t round; /* the latest round that it was chosen for */
     uint8_t measured[KL_MAX_GROUPS];

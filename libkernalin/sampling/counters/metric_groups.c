@@ -68,6 +68,8 @@ static const struct metric metrics[] = {
     ALONE(KL_L2_INBOUND_SHARE, "lts__xbar2lts_cycles_active" OF_PEAK),
     {KL_L2_FABRIC_SHARE, false, "lts__ltcfabric2ltc_cycles_active" OF_PEAK, "lts__ltcfabric2lts_cycles_active" OF_PEAK},
     ALONE(KL_L2_HITS, "lts__t_sectors_lookup_hit.sum"),
+    ALONE(KL_ATOMIC_SHARE, "lts__d_atomic_input_cycles_active" OF_PEAK),
+    WITH_IT(KL_BUSIEST_ATOMIC_SHARE, "lts__d_atomic_input_cycles_active.max.pct_of_peak_sustained_elapsed"),
 };
 // clang-format on
 

@@ -11,7 +11,8 @@ enum {
 };
 
 struct kl_metric_group {
-    bool patches; /* the kernel's code */
+    bool patches;    /* the kernel's code */
+    bool is_by_line; /* it is source_lines.h's, and has no metrics here */
     size_t count;
     const char *name[KL_MAX_GROUP_METRICS];
     uint8_t counter[KL_MAX_GROUP_METRICS];

@@ -14,6 +14,7 @@
 #include "libkernalin/sampling/counters/exclusive_launch.h"
 #include "libkernalin/sampling/counters/pm_sampler.h"
 #include "libkernalin/sampling/counters/range_profiler.h"
+#include "libkernalin/sampling/counters/source_lines.h"
 #include "libkernalin/sampling/cupti.h"
 #include "libkernalin/sampling/driver_calls.h"
 #include "libkernalin/sampling/driver_state.h"
@@ -266,6 +267,7 @@ void kl_perfmon_start(enum kl_pm_sampling sampling, unsigned device)
         kl_perfmon_explain(kl_profiler_error_text(KL_PROFILER_TOO_OLD));
         return;
     }
+    kl_source_lines_load(cupti.library);
     perfmon.sampling = sampling;
     perfmon.device = device;
     perfmon.window_ns =

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "libkernalin/sampling/counters/source_lines.h"
+
 enum {
     /* With room for a second range, a launch that bypassed our hooks is detected, and not taken for
      * ours. */
@@ -52,6 +54,10 @@ int kl_range_profiler_plan(const void *context, unsigned device)
     profiler.host = kl_profiler_open_host(&profiler.chip);
     if (profiler.host)
         kl_plan_groups(&profiler.chip, &profiler.plan);
+    if (profiler.plan.count && profiler.plan.count < KL_MAX_GROUPS &&
+        kl_source_lines_plan(profiler.chip.name))
+        profiler.plan.group[profiler.plan.count++] =
+            (struct kl_metric_group){.patches = true, .is_by_line = true};
     return profiler.plan.count ? 0 : KL_CUPTI_NOT_SUPPORTED;
 }
 

@@ -40,6 +40,7 @@ static struct {
     _Atomic bool is_engaged; /* from a start being tried until its thread has ended */
     _Atomic uint64_t request;
     _Atomic uint64_t length_ns;
+    kl_module_observer *on_module;
 
     /* Under the lock. */
     struct kl_cupti cupti;
@@ -94,12 +95,13 @@ static void mark(enum kl_mark_op op, const char *why)
 }
 
 /* Runs inside the driver, under the hook that is recording the same call. */
-static void note_correlation(void *user, int domain, uint32_t id, const struct kl_cupti_call *call)
+static void on_callback(void *user, int domain, uint32_t id, const void *data)
 {
     (void)user;
-    (void)id;
     if (domain == KL_CUPTI_DRIVER_DOMAIN)
-        kl_self.correlation = call->correlation;
+        kl_self.correlation = ((const struct kl_cupti_call *)data)->correlation;
+    else if (domain == KL_CUPTI_RESOURCE_DOMAIN && id == KL_CUPTI_MODULE_LOADED)
+        timeline.on_module(((const struct kl_cupti_resource *)data)->module);
 }
 
 static void enable_callbacks(void)
@@ -114,6 +116,9 @@ static void enable_callbacks(void)
                 timeline.cupti.enable_callback(1, timeline.subscriber, KL_CUPTI_DRIVER_DOMAIN, id);
         }
     }
+    if (timeline.on_module)
+        timeline.cupti.enable_callback(1, timeline.subscriber, KL_CUPTI_RESOURCE_DOMAIN,
+                                       KL_CUPTI_MODULE_LOADED);
 }
 
 static bool enable_records(void)
@@ -152,7 +157,7 @@ static enum kl_answer attach(void)
     const struct kl_cupti *cupti = &timeline.cupti;
     if (!kl_activity_open())
         return KL_ANSWER_FAILED;
-    int result = cupti->subscribe(&timeline.subscriber, note_correlation, NULL);
+    int result = cupti->subscribe(&timeline.subscriber, on_callback, NULL);
     if (result != 0)
         return result == KL_CUPTI_HAS_SUBSCRIBER ? KL_ANSWER_TAKEN : KL_ANSWER_FAILED;
     enable_callbacks();
@@ -324,6 +329,11 @@ static void *run(void *unused)
 void kl_timeline_open(bool wanted)
 {
     atomic_store(&timeline.is_set, wanted);
+}
+
+void kl_timeline_observe_modules(kl_module_observer *on_module)
+{
+    timeline.on_module = on_module;
 }
 
 static const char *failure_text(enum kl_answer result)

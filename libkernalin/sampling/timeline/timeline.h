@@ -7,8 +7,14 @@
 
 #include <stdbool.h>
 
+#include "libkernalin/sampling/cupti_abi.h"
+
 /* When recording starts: whether KERNALIN_MODE asks for a timeline. */
 void kl_timeline_open(bool wanted);
+
+/* Also then. The observer is called inside the driver, on the thread that loads a module. */
+typedef void kl_module_observer(const struct kl_cupti_module *module);
+void kl_timeline_observe_modules(kl_module_observer *on_module);
 
 /* From a hook, once there is a context. */
 void kl_timeline_start_if_set(void);

@@ -9,7 +9,7 @@ from support import BUILD, DEPS
 
 FOLDER = DEPS / "headers/cuda13/lib"
 RANGES, SAMPLING = 0, 1
-METRICS = 50
+METRICS = 52
 
 
 def call(name, *fields):
