@@ -46,6 +46,13 @@ struct kl_quantity kl_time(double ns)
     return seconds < 7200 ? three_digits(seconds / 60, "min") : three_digits(seconds / 3600, "h");
 }
 
+struct kl_quantity kl_flops(double flops)
+{
+    if (flops < 1e9)
+        return three_digits(flops / 1e6, "MFLOP");
+    return flops < 1e12 ? three_digits(flops / 1e9, "GFLOP") : three_digits(flops / 1e12, "TFLOP");
+}
+
 struct kl_quantity kl_number(double count)
 {
     struct kl_quantity out = {""};

@@ -15,6 +15,7 @@ struct kl_quantity {
 struct kl_quantity kl_bytes(uint64_t bytes); /* "1.50 GiB" */
 struct kl_quantity kl_time(double ns);       /* "12.3 ms" */
 struct kl_quantity kl_number(double count);  /* "12,345", or "2.5" */
+struct kl_quantity kl_flops(double flops);   /* "7.15 TFLOP" */
 struct kl_quantity kl_percent(double share); /* "42%" */
 
 /* For a figure that was worked out, and that a damaged file can push out of range. */

@@ -14,6 +14,7 @@ struct gates {
 struct request {
     bool as_json;
     struct gates gates;
+    struct kl_silences silences;
     struct kl_traces traces[2];
 };
 
@@ -101,7 +102,8 @@ static bool find_both(struct request *request, int count, char **paths)
 
 static int compare(struct request *request)
 {
-    struct kl_report reports[2] = {0};
+    struct kl_report reports[2] = {{.silences = &request->silences},
+                                   {.silences = &request->silences}};
     int status = KL_EXIT_BAD_INPUT;
     if (kl_read_report(&reports[0], &request->traces[0]) &&
         kl_read_report(&reports[1], &request->traces[1])) {
@@ -115,6 +117,7 @@ static int compare(struct request *request)
             kl_render_comparison_text(stdout, &comparison, request->traces[1].typed);
         fflush(stdout);
         status = judge(&comparison, &request->gates);
+        status = kl_check_silences(&request->silences) ? status : KL_EXIT_BAD_INPUT;
     }
     kl_report_free(&reports[0]);
     kl_report_free(&reports[1]);
@@ -125,6 +128,7 @@ static int run(int count, char **arguments)
 {
     static const struct option options[] = {{"json", no_argument, NULL, 'j'},
                                             {"fail-on", required_argument, NULL, 'g'},
+                                            KL_IGNORE_OPTION,
                                             KL_CHOICE_OPTIONS,
                                             KL_HELP_OPTION,
                                             {0}};
@@ -136,13 +140,15 @@ static int run(int count, char **arguments)
                                                               options, KL_HELP_LETTERS)) >= 0;) {
         request.as_json |= option == 'j';
         is_valid = option == 'g' ? read_gate(optarg, &request.gates)
-                                 : kl_traces_choose(&request.traces[1], option, optarg);
+                                 : kl_read_ignore(&request.silences, option, optarg) &&
+                                       kl_traces_choose(&request.traces[1], option, optarg);
     }
     int status = is_valid && find_both(&request, count - optind, arguments + optind)
                      ? compare(&request)
                      : KL_EXIT_BAD_INPUT;
     kl_traces_free(&request.traces[0]);
     kl_traces_free(&request.traces[1]);
+    kl_silences_free(&request.silences);
     return status;
 }
 
@@ -159,7 +165,7 @@ const struct kl_subcommand kl_diff_command = {
         "                       (oom), or on a rise above a limit and the noise (step-time=5%).\n"
         "                       Limits are on step-time (the median), mean-step-time,\n"
         "                       p95-step-time, peak-memory, peak-tensors and launches. It may be\n"
-        "                       given more than once\n"
+        "                       given more than once\n" KL_IGNORE_HELP
         "  --run RUN            with one folder: this run, in place of the newest\n" KL_WINDOW_HELP
         "\n"
         "  kernalin diff\n"

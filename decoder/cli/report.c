@@ -104,11 +104,11 @@ static bool hides_minor_findings(const struct kl_traces *traces,
            traces->files.count == 1;
 }
 
-int kl_print_report(FILE *out, struct kl_traces *traces, const struct kl_report_request *request)
+int kl_print_report(FILE *out, struct kl_traces *traces, struct kl_report_request *request)
 {
     struct kl_report report = {request->when, request->limit_bytes,
                                .hides_minor_findings = hides_minor_findings(traces, request),
-                               .kernel = request->kernel};
+                               .silences = &request->silences, .kernel = request->kernel};
     struct kl_output page = {0};
     int status = KL_EXIT_BAD_INPUT;
     if (request->page && !kl_output_open(&page, request->page, traces))
@@ -119,7 +119,25 @@ int kl_print_report(FILE *out, struct kl_traces *traces, const struct kl_report_
     else
         kl_output_close(&page, false);
     kl_report_free(&report);
-    return status;
+    fflush(out);
+    return kl_check_silences(&request->silences) ? status : KL_EXIT_BAD_INPUT;
+}
+
+bool kl_read_ignore(struct kl_silences *silences, int option, const char *value)
+{
+    const char *error = option == 'I' ? kl_add_silence(silences, value) : NULL;
+    if (error)
+        kl_complain("--ignore: %s", error);
+    return !error;
+}
+
+bool kl_check_silences(struct kl_silences *silences)
+{
+    size_t count = silences->errors.count;
+    for (size_t index = 0; index < count; index++)
+        kl_complain("%s", silences->errors.item[index]);
+    silences->errors.count = 0;
+    return !count;
 }
 
 bool kl_read_finding_gate(const char *text, struct kl_finding_gate *gate)
@@ -171,6 +189,7 @@ static bool read_options(struct kl_report_request *request, struct kl_traces *tr
                                             {"at", required_argument, NULL, 't'},
                                             {"kernel", required_argument, NULL, 'k'},
                                             {"memory-limit", required_argument, NULL, 'm'},
+                                            KL_IGNORE_OPTION,
                                             KL_CHOICE_OPTIONS,
                                             KL_HELP_OPTION,
                                             {0}};
@@ -188,6 +207,7 @@ static bool read_options(struct kl_report_request *request, struct kl_traces *tr
         }
         if ((option == 't' && !kl_read_when(optarg, &request->when)) ||
             (option == 'm' && !kl_read_memory_limit(optarg, &request->limit_bytes)) ||
+            !kl_read_ignore(&request->silences, option, optarg) ||
             !kl_traces_choose(traces, option, optarg))
             return false;
     }
@@ -208,6 +228,7 @@ static int run(int count, char **arguments)
         status = kl_print_report(stdout, &traces, &request);
     }
     kl_traces_free(&traces);
+    kl_silences_free(&request.silences);
     return status;
 }
 
@@ -223,7 +244,8 @@ const struct kl_subcommand kl_report_command = {
         "  --html FILE          also write a page with charts, which works offline\n"
         "  --json               all of it, for programs\n"
         "  --fail-on SEVERITY   exit with 1 on a finding this severe: info, warning or critical;\n"
-        "                       or, given a rule's name such as oom, on any finding of that rule\n"
+        "                       or, given a rule's name such as oom, on any finding of that "
+        "rule\n" KL_IGNORE_HELP
         "  --at WHEN            every byte of the GPU at: peak, oom, end, step:N, or a time "
         "(12.5s)\n"
         "  --kernel NAME        one kernel in full: its limiter, roofline and counters\n"

@@ -20,13 +20,27 @@ struct kl_report_request {
     struct kl_when when;
     uint64_t limit_bytes;
     struct kl_finding_gate gate;
+    struct kl_silences silences;
 };
 
 /* Reads the traces into a report, and complains of those that it cannot. False if that is all. */
 bool kl_read_report(struct kl_report *report, struct kl_traces *traces);
 
 /* Returns the exit status. */
-int kl_print_report(FILE *out, struct kl_traces *traces, const struct kl_report_request *request);
+int kl_print_report(FILE *out, struct kl_traces *traces, struct kl_report_request *request);
+
+// clang-format off
+#define KL_IGNORE_OPTION {"ignore", required_argument, NULL, 'I'}
+// clang-format on
+#define KL_IGNORE_HELP                \
+    "  --ignore RULE[:FILE[:LINE]]\n" \
+    "                       silence those findings, as a line of a " KL_IGNORE_FILE " file does\n"
+
+/* Takes that option, and passes over any other. False, after complaining, on a mistake. */
+bool kl_read_ignore(struct kl_silences *silences, int option, const char *value);
+
+/* Complains of each new mistake in the files. False if there was one. */
+bool kl_check_silences(struct kl_silences *silences);
 
 /* Takes a severity or a rule's name. Quietly false for any other word. */
 bool kl_read_finding_gate(const char *text, struct kl_finding_gate *gate);

@@ -83,8 +83,10 @@ static void report_on(pid_t job, int status, uint64_t started_ns, bool everythin
     for (size_t index = 0; WIFSIGNALED(status) && index < traces.files.count; index++)
         kl_trace_note_signal(traces.files.item[index].path, (uint32_t)job, WTERMSIG(status));
     if (traces.files.count) {
+        struct kl_report_request request = {.everything = everything};
         fputc('\n', stderr);
-        kl_print_report(stderr, &traces, &(struct kl_report_request){.everything = everything});
+        kl_print_report(stderr, &traces, &request);
+        kl_silences_free(&request.silences);
     } else {
         kl_complain("the job left no trace in %s: it did not use CUDA, or could not be recorded; "
                     "`kernalin doctor` checks the setup",

@@ -7,6 +7,7 @@
 #include "decoder/cli/cli.h"
 #include "decoder/cli/grouping.h"
 #include "decoder/cli/output.h"
+#include "decoder/cli/report.h"
 #include "decoder/cli/server.h"
 #include "decoder/read/trace.h"
 #include "decoder/render/export/prometheus.h"
@@ -24,6 +25,7 @@ struct watch {
     const char *const *paths;
     size_t path_count;
 
+    struct kl_silences silences;
     struct kl_watcher watcher;
     uint64_t folders_state;
     double listed_seconds;
@@ -132,6 +134,7 @@ static int follow(struct watch *watch, int listener)
         bool fails = watch->textfile && !write_textfile(watch->textfile, text, length) && is_first;
         show(watch);
         fails |= fflush(stdout) != 0;
+        fails |= !kl_check_silences(&watch->silences) && is_first;
         if (!fails && !watch->once)
             kl_serve(listener, text, length, watch->interval_seconds);
         free(text);
@@ -146,6 +149,7 @@ static bool read_options(struct watch *watch, int count, char **arguments)
                                             {"once", no_argument, NULL, '1'},
                                             {"listen", required_argument, NULL, 'l'},
                                             {"textfile", required_argument, NULL, 't'},
+                                            KL_IGNORE_OPTION,
                                             KL_HELP_OPTION,
                                             {0}};
     for (int option = 0; (option = kl_next_option(&kl_watch_command, count, arguments, options,
@@ -155,6 +159,8 @@ static bool read_options(struct watch *watch, int count, char **arguments)
         watch->address = option == 'l' ? optarg : watch->address;
         watch->textfile = option == 't' ? optarg : watch->textfile;
         watch->interval_seconds = option == 'i' ? strtod(optarg, &end) : watch->interval_seconds;
+        if (!kl_read_ignore(&watch->silences, option, optarg))
+            return false;
         if (end && (*end || !(watch->interval_seconds >= 0.1 && watch->interval_seconds <= 3600))) {
             kl_complain("--interval takes seconds, from 0.1 to 3600; not %s", optarg);
             return false;
@@ -178,13 +184,18 @@ static int run(int count, char **arguments)
 {
     const char *folder = kl_trace_folder();
     struct watch watch = {.interval_seconds = 2};
-    if (!read_options(&watch, count, arguments))
+    watch.watcher.silences = &watch.silences;
+    if (!read_options(&watch, count, arguments)) {
+        kl_silences_free(&watch.silences);
         return KL_EXIT_BAD_INPUT;
+    }
+    kl_read_silences_here(&watch.silences);
     watch.paths = optind < count ? (const char *const *)arguments + optind : &folder;
     watch.path_count = optind < count ? (size_t)(count - optind) : 1;
     int listener = watch.address ? kl_listen(watch.address) : -1;
     int status = watch.address && listener < 0 ? KL_EXIT_BAD_INPUT : follow(&watch, listener);
     kl_watcher_free(&watch.watcher);
+    kl_silences_free(&watch.silences);
     return status;
 }
 
@@ -198,7 +209,7 @@ const struct kl_subcommand kl_watch_command = {
         "A PATH is a trace or a folder. With none, it is $KERNALIN_DIR or kernalin-traces.\n\n"
         "  --listen [HOST:]PORT serve /metrics; on loopback unless a host is given\n"
         "  --textfile FILE      keep the metrics in a file, for node_exporter; - is stdout\n"
-        "  --interval SECONDS   between two refreshes; 2 if not given\n"
+        "  --interval SECONDS   between two refreshes; 2 if not given\n" KL_IGNORE_HELP
         "  --once               analyze every process now, print the result, and exit\n\n"
         "  kernalin watch\n"
         "  kernalin watch --listen 9464 /scratch/traces\n",

@@ -25,6 +25,7 @@ struct kl_rule_input {
     /* Worked out from those once, for all the rules. */
     const struct kl_time_view *time;
     const struct kl_kernel_list *kernels;
+    const struct kl_work_list *work;
     struct kl_replays *replays;
 
     unsigned device_index;

@@ -100,6 +100,58 @@ enum kl_meaning {
     KL_NAN_CHECK,
     KL_GENERIC_WORD, /* one word of its name, which says nothing of the operation that it applies */
 
+    /* What kind of work a kernel does. The first of these that matches counts. */
+    KL_GENERATED_KERNEL, /* its name lists operators that it does not run */
+    KL_TRANSPOSES_IMAGES,
+    KL_ATTENDS,
+    KL_PART_OF_MATMUL, /* and is not named as one */
+    KL_COPIES,
+    KL_NORMALIZES_NCHW,
+    KL_SOFTMAX,
+    KL_UPDATES_IN_ONE_PASS, /* a fused optimizer */
+    KL_APPLIES_TO_LISTS,
+    KL_MOVES_BY_INDEX,
+    KL_SIMPLE_KERNEL, /* one arithmetic operation or reduction */
+    KL_STREAMS_MEMORY,
+
+    /* More about a kernel. */
+    KL_ON_CUDA_CORES, /* a matmul in plain FP32 */
+    KL_IN_TF32_KERNEL,
+    KL_UNALIGNED,
+    KL_STRIDED_COPY, /* with no cast */
+    KL_LOG_SOFTMAX,
+    KL_MATH_ATTENTION, /* only scaled_dot_product_attention's fallback launches it */
+    KL_CONVOLUTION,
+    KL_TAKES_TANH,
+    KL_TAKES_POWER,
+    KL_TAKES_ROOT,
+    KL_AVERAGES,
+    KL_SLOW_KERNEL,  /* and what to use in its place */
+    KL_SLOW_IN_FP32, /* the same, where that takes 16 bits */
+
+    /* What an operator does. Each row has `arguments`. */
+    KL_MATMUL_OPERATOR,
+    KL_CONVOLUTION_OPERATOR,
+    KL_ATTENTION_OPERATOR,
+    KL_MEMORY_OPERATOR, /* it does not just read its arguments, and write a result as large */
+    KL_REDUCING_OPERATOR,
+
+    /* Ways to make a busy GPU do less. */
+    KL_BUILT_IN_LAYER,
+    KL_BATCHED_MATMUL_NODE,
+    KL_HAS_FUSED_FORM, /* an optimizer; the row's framework is its name */
+    KL_HAND_WRITTEN_GELU,
+    KL_HAND_WRITTEN_NORM,
+    KL_HAND_WRITTEN_ATTENTION,
+    KL_HAND_WRITTEN_CHAIN,
+    KL_ALLOWS_TF32,
+    KL_ALLOWS_TF32_CONVOLUTIONS,
+    KL_USES_16_BITS,
+    KL_CHANNELS_LAST,
+    KL_COPIES_FOR_ATTENTION,
+    KL_NEEDLESS_CHECKPOINTING,
+    KL_LARGER_BATCH,
+
     /* Why the CPU syncs with the GPU. */
     KL_SYNC_TO_READ,
     KL_SYNC_TO_PRINT,
@@ -159,6 +211,15 @@ struct kl_framework_row {
     /* May be NULL. "{line}" stands for the user's line, and "{at line}" for " at" and that line, or
      * for nothing if it is unknown. */
     const char *fix;
+    /* Of an operator, a letter for each argument; any other is only read.
+     *   a b    the matrices                 x w    a convolution's input and weight
+     *   s p d  stride, padding, dilation    X      the input of a transposed one
+     *   t m    is transposed; output mask   g      the gradient of the output
+     *   q k v  [batch, heads, length, size] Q K V  [batch, length, heads, size]
+     *   c      is causal                    l      lengths that are on the GPU
+     *   u      read and written             o      only written
+     *   i      only what is indexed is used */
+    const char *arguments;
 };
 
 /* Each meaning's rows, ended by one with no framework. */

@@ -11,14 +11,19 @@
 #define FUNCTION_IS(text) {KL_OF_FUNCTION, KL_EQUALS, text}
 #define FUNCTION_STARTS(text) {KL_OF_FUNCTION, KL_STARTS_WITH, text}
 #define FUNCTION_HAS(text) {KL_OF_FUNCTION, KL_CONTAINS, text}
+#define FUNCTION_LIKE(text) {KL_OF_FUNCTION, KL_GLOB, text}
 #define RANGE_STARTS(text) {KL_OF_RANGE, KL_STARTS_WITH, text}
 #define RANGE_HAS(text) {KL_OF_RANGE, KL_CONTAINS, text}
 #define SETTING_IS(text) {KL_OF_SETTING, KL_EQUALS, text}
 #define VALUE_STARTS(text) {KL_OF_VALUE, KL_STARTS_WITH, text}
 #define KERNEL_IS(text) {KL_OF_KERNEL, KL_EQUALS, text}
 #define KERNEL_HAS(text) {KL_OF_KERNEL, KL_CONTAINS, text}
+#define KERNEL_LIKE(text) {KL_OF_KERNEL, KL_GLOB, text}
 #define MODULE_LIKE(text) {KL_OF_MODULE, KL_GLOB, text}
 #define LIBRARY_STARTS(text) {KL_OF_LIBRARY, KL_STARTS_WITH, text}
+
+#define OPERATOR(name, letters) \
+    {KL_PYTORCH, {{KL_OF_RANGE, KL_EQUALS, "aten::" name}}, .arguments = letters}
 
 #define LABEL_FIX "Check that every label of the loss{at line} is in 0 to the number of classes " \
                   "minus 1, or is ignore_index"
@@ -86,6 +91,8 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_CUDA, {FILE_HAS("/include/thrust/")}},
         {KL_CUDA, {FILE_HAS("/include/cub/")}},
         {KL_CUDA, {FILE_HAS("/include/crt/")}},
+        {KL_CUDA, {FILE_LIKE("*/include/*_functions.h*")}},
+        {KL_CUDA, {FILE_LIKE("*/include/*_intrinsics.h*")}},
         {KL_CUDA, {FILE_HAS("/include/cuda")}}),
     [KL_RUNTIME_LIBRARY] = ROWS(
         {KL_CUDA, {LIBRARY_STARTS("libcuda")}},
@@ -353,6 +360,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, {FUNCTION_HAS("ToCopyBackward")}}),
     [KL_CONVOLVES] = ROWS(
         {KL_PYTORCH, {FILE_LIKE("*torch?nn?modules?conv.py")}},
+        {KL_PYTORCH, {FUNCTION_HAS("aten::"), FUNCTION_HAS("convolution")}},
         {KL_PYTORCH, {FUNCTION_HAS("ConvolutionBackward")}}),
     [KL_SAVED_FOR_BACKWARD] = ROWS(
         {KL_PYTORCH, {FILE_LIKE("*torch?nn?modules?activation.py")}},
@@ -601,6 +609,256 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, {KERNEL_IS("func_wrapper_t")}},
         {KL_PYTORCH, {KERNEL_IS("TensorListMetadata")}},
         {KL_PYTORCH, {KERNEL_IS("TensorListScalarListMetadata")}}),
+
+    [KL_GENERATED_KERNEL] = ROWS(
+        {"torch.compile", {KERNEL_HAS("triton_poi_")}},
+        {"torch.compile", {KERNEL_HAS("triton_per_")}},
+        {"torch.compile", {KERNEL_HAS("triton_red_")}},
+        {"torch.compile", {KERNEL_HAS("triton_for_")}},
+        {"XLA", {KERNEL_HAS("loop_"), KERNEL_HAS("_fusion")}},
+        {"XLA", {KERNEL_HAS("input_"), KERNEL_HAS("_fusion")}}),
+    [KL_TRANSPOSES_IMAGES] = ROWS(
+        {"cuDNN", {KERNEL_HAS("nchwToNhwc")}},
+        {"cuDNN", {KERNEL_HAS("nhwcToNchw")}}),
+    [KL_ATTENDS] = ROWS(
+        {"cuDNN", {KERNEL_HAS("sdpa")}},
+        {"cuDNN", {KERNEL_HAS("compute_dot_do_o")}},
+        {"cuDNN", {KERNEL_HAS("convert_dq_to_16bits")}},
+        {KL_PYTORCH, {KERNEL_HAS("fmha")}},
+        {"FlashAttention", {KERNEL_HAS("flash_fwd")}},
+        {"FlashAttention", {KERNEL_HAS("flash_bwd")}},
+        {KL_CUDA, {KERNEL_HAS("attention")}},
+        {KL_CUDA, {KERNEL_HAS("Attention")}},
+        {KL_CUDA, {KERNEL_HAS("attn")}},
+        {KL_CUDA, {KERNEL_HAS("Attn")}}),
+    [KL_PART_OF_MATMUL] = ROWS(
+        {"cuBLAS", {KERNEL_HAS("nvjet")}},
+        {"cuBLAS", {KERNEL_HAS("splitKreduce")}},
+        {"cuDNN", {KERNEL_HAS("scudnn")}},
+        {"cuDNN", {KERNEL_HAS("winograd")}},
+        {"cuDNN", {KERNEL_HAS("fft2d_")}},
+        {"torch.compile", {KERNEL_HAS("triton_tem_")}},
+        {"rocBLAS", {KERNEL_HAS("Cijk_")}}),
+    [KL_COPIES] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("direct_copy_kernel")}},
+        {KL_PYTORCH, {KERNEL_HAS("16_copy_kernel")}},
+        {KL_PYTORCH, {KERNEL_HAS("copy_device_to_device")}},
+        {KL_PYTORCH, {KERNEL_HAS("CatArrayBatchedCopy")}},
+        {KL_PYTORCH, {KERNEL_HAS("chunk_cat")}},
+        {KL_PYTORCH, {KERNEL_HAS("split_with_sizes_copy")}},
+        {KL_PYTORCH, {KERNEL_HAS("multi_tensor_apply"), KERNEL_HAS("Copy")}}),
+    [KL_NORMALIZES_NCHW] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("batch_norm_collect_statistics_kernel")}},
+        {KL_PYTORCH, {KERNEL_HAS("batch_norm_transform_input_kernel")}},
+        {KL_PYTORCH, {KERNEL_HAS("batch_norm_backward_kernel")}}),
+    [KL_SOFTMAX] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("softmax_warp_")}},
+        {KL_PYTORCH, {KERNEL_HAS("cunn_SoftMax")}}),
+    [KL_UPDATES_IN_ONE_PASS] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("multi_tensor_apply"), KERNEL_HAS("Fused")}},
+        {"Apex", {KERNEL_HAS("multi_tensor_apply"), KERNEL_HAS("AdamFunctor")}}),
+    [KL_APPLIES_TO_LISTS] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("multi_tensor_apply")}}),
+    [KL_MOVES_BY_INDEX] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("index")}},
+        {KL_PYTORCH, {KERNEL_HAS("indexing_backward")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("gather")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("mbedding")}},
+        {KL_PYTORCH, {KERNEL_HAS("compute_grad_weight")}}),
+    [KL_SIMPLE_KERNEL] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("elementwise_kernel")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::native::reduce_kernel")}}),
+    [KL_STREAMS_MEMORY] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("_norm")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("Norm")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("RowwiseMoments")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("GammaBeta")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("dropout")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("pool")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("upsample")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("_pad")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("grid_sampler")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("kernel_scan")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("nll_loss")}},
+        {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("SoftMax")}},
+        {"cuDNN", {KERNEL_HAS("bn_fw_")}},
+        {"cuDNN", {KERNEL_HAS("bn_bw_")}},
+        {"cuDNN", {KERNEL_HAS("batchnorm_")}}),
+
+    [KL_ON_CUDA_CORES] = ROWS(
+        {"cuBLAS", {KERNEL_HAS("xmma"), KERNEL_HAS("_ffma")}},
+        {"cuBLAS", {KERNEL_HAS("cutlass"), KERNEL_HAS("simt_sgemm")}},
+        {"cuBLAS", {KERNEL_HAS("ampere_sgemm")}},
+        {"cuBLAS", {KERNEL_HAS("volta_sgemm")}},
+        {"cuBLAS", {KERNEL_HAS("sgemm_largek")}},
+        {"cuDNN", {KERNEL_HAS("_scudnn")}}),
+    [KL_IN_TF32_KERNEL] = ROWS(
+        {"cuBLAS", {KERNEL_HAS("tf32")}},
+        {"cuBLAS", {KERNEL_HAS("tensorop_s1688")}},
+        {"cuBLAS", {KERNEL_LIKE("nvjet*_sss_*")}}),
+    [KL_STRIDED_COPY] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("direct_copy_kernel"), KERNEL_HAS("gpu_kernel_impl_nocast")}}),
+    [KL_LOG_SOFTMAX] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("LogSoftMax")}}),
+    [KL_MATH_ATTENTION] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("isneginf")},
+         "scaled_dot_product_attention{at line} fell back to its math backend. Call it under "
+         "torch.nn.attention.sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION), whose warnings name the "
+         "argument to change"}),
+    [KL_UNALIGNED] = ROWS(
+        {"cuBLAS", {KERNEL_HAS("cutlass"), KERNEL_LIKE("*tensorop*_align[12]>*")}},
+        {"cuBLAS", {KERNEL_HAS("cutlass"), KERNEL_LIKE("*tensorop*f16*_align4>*")}}),
+    [KL_CONVOLUTION] = ROWS(
+        {"cuDNN", {KERNEL_HAS("fprop")}},
+        {"cuDNN", {KERNEL_HAS("dgrad")}},
+        {"cuDNN", {KERNEL_HAS("wgrad")}},
+        {"cuDNN", {KERNEL_HAS("cudnn")}}),
+    [KL_TAKES_TANH] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("tanh_kernel")}}),
+    [KL_TAKES_POWER] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("pow_tensor_scalar")}}),
+    [KL_TAKES_ROOT] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("sqrt_kernel")}}),
+    [KL_AVERAGES] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("reduce_kernel"), KERNEL_HAS("MeanOps")}}),
+    [KL_SLOW_IN_FP32] = ROWS(
+        {KL_PYTORCH, {KERNEL_LIKE("*fmha_cutlass?_f32*")},
+         "Run the attention{at line} in bf16 or fp16, as under torch.autocast: FP32 has no fast "
+         "attention kernel"},
+        {KL_PYTORCH, {KERNEL_LIKE("*conv_depthwise*_kernel<*float, *>(*")},
+         "Use bf16 or fp16 and channels_last for the depthwise convolution{at line}, so that cuDNN "
+         "runs it"}),
+    [KL_SLOW_KERNEL] = ROWS(
+        {KL_PYTORCH, {KERNEL_HAS("indexing_backward_kernel")},
+         "Use F.embedding or torch.index_select{at line} in place of tensor[indices], or index_add_ "
+         "in place of index_put_(accumulate=True): this kernel adds up repeated indices one by one"},
+        {KL_PYTORCH, {KERNEL_HAS("kernel_scan_outer_dim")},
+         "Scan along the last dimension{at line}, transposing to a contiguous tensor first: this "
+         "kernel walks the scanned dimension with one thread"},
+        {KL_PYTORCH, {KERNEL_HAS("fmha_cutlass")},
+         "Give the attention{at line} no attn_mask, so that FlashAttention can run it: use "
+         "is_causal=True, or a kernel that takes each sequence's length"},
+        {KL_PYTORCH, {KERNEL_HAS("conv_depthwise")},
+         "Use channels_last for the depthwise convolution{at line}, so that cuDNN runs it"},
+        {KL_PYTORCH, .fix = "Try torch.compile on the code{at line}, or another operator, dtype or "
+                            "memory layout for the same result"},
+        {KL_CUDA, .fix = "Look in the kernel{at line} for what its warps wait on: atomics on "
+                                "a few addresses, dependent loads or barriers"}),
+
+    [KL_MATMUL_OPERATOR] = ROWS(
+        OPERATOR("mm", "ab"), OPERATOR("bmm", "ab"), OPERATOR("mv", "ab"), OPERATOR("dot", "ab"),
+        OPERATOR("_int_mm", "ab"), OPERATOR("_scaled_mm", "ab"), OPERATOR("_scaled_mm_v2", "ab"),
+        OPERATOR("_grouped_mm", "ab"), OPERATOR("_scaled_grouped_mm", "ab"),
+        OPERATOR("addmm", ".ab"), OPERATOR("addmm_", "uab"), OPERATOR("_addmm_activation", ".ab"),
+        OPERATOR("baddbmm", ".ab"), OPERATOR("baddbmm_", "uab"),
+        OPERATOR("addmv", ".ab"), OPERATOR("addmv_", "uab")),
+    [KL_CONVOLUTION_OPERATOR] = ROWS(
+        OPERATOR("cudnn_convolution", "xwpsd"),
+        OPERATOR("cudnn_convolution_relu", "xw.spd"),
+        OPERATOR("cudnn_convolution_add_relu", "xw...spd"),
+        OPERATOR("cudnn_convolution_transpose", "Xw"),
+        OPERATOR("convolution_backward", "gxw.spdt..m"),
+        OPERATOR("_conv_depthwise2d", "xw..spd"),
+        OPERATOR("conv_depthwise3d", "xw..spd"),
+        OPERATOR("_slow_conv2d_forward", "xw..sp"),
+        OPERATOR("_slow_conv2d_backward", "gxw.spm")),
+    [KL_ATTENTION_OPERATOR] = ROWS(
+        OPERATOR("_flash_attention_forward", "QKVl....c"),
+        OPERATOR("_flash_attention_backward", "gQKV..l....c"),
+        OPERATOR("_efficient_attention_forward", "QKV.l....c"),
+        OPERATOR("_efficient_attention_backward", "gQKV..l.......c"),
+        OPERATOR("_cudnn_attention_forward", "qkv.l.....c"),
+        OPERATOR("_cudnn_attention_backward", "gqkv.....l....c"),
+        OPERATOR("_scaled_dot_product_cudnn_attention", "qkv...c"),
+        OPERATOR("_scaled_dot_product_cudnn_attention_backward", "gqkv..........c"),
+        {"FlashAttention", {RANGE_STARTS("flash_attn::_flash_attn_forward")}, .arguments = "QKV..c"},
+        {"FlashAttention", {RANGE_STARTS("flash_attn::_flash_attn_backward")},
+         .arguments = "gQKV.......c"}),
+    [KL_MEMORY_OPERATOR] = ROWS(
+        OPERATOR("copy_", "o"), OPERATOR("fill_", "o"), OPERATOR("zero_", "o"),
+        OPERATOR("normal_", "o"), OPERATOR("uniform_", "o"), OPERATOR("bernoulli_", "o"),
+        OPERATOR("_foreach_copy_", "o"), OPERATOR("_foreach_zero_", "o"),
+        OPERATOR("_fused_adam_", "u.uuu"), OPERATOR("_fused_adamw_", "u.uuu"),
+        OPERATOR("_fused_sgd_", "u.u"),
+        OPERATOR("index", "i"), OPERATOR("gather", "i"), OPERATOR("index_select", "i"),
+        OPERATOR("take", "i"), OPERATOR("_embedding_bag", "i"), OPERATOR("nll_loss_forward", "i"),
+        OPERATOR("_index_put_impl_", "i"), OPERATOR("index_copy_", "i"), OPERATOR("index_add_", "i"),
+        OPERATOR("scatter_", "i"), OPERATOR("scatter_add_", "i"), OPERATOR("nll_loss_backward", ".i")),
+    [KL_REDUCING_OPERATOR] = ROWS(
+        OPERATOR("sum", ""), OPERATOR("mean", ""), OPERATOR("max", ""), OPERATOR("min", ""),
+        OPERATOR("amax", ""), OPERATOR("argmax", ""), OPERATOR("any", ""), OPERATOR("all", ""),
+        OPERATOR("linalg_vector_norm", ""), OPERATOR("_foreach_norm", "")),
+
+    [KL_BUILT_IN_LAYER] = ROWS(
+        {KL_PYTORCH, {FILE_LIKE("*torch?nn?*")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?distributed?*")}},
+        {KL_PYTORCH, {FILE_LIKE("*torch?optim?*")}}),
+    [KL_BATCHED_MATMUL_NODE] = ROWS(
+        {KL_PYTORCH, {FUNCTION_HAS("BmmBackward")}},
+        {KL_PYTORCH, {FUNCTION_HAS("BaddbmmBackward")}}),
+    [KL_HAS_FUSED_FORM] = ROWS(
+        {"Adam", {FILE_LIKE("*torch?optim?adam*.py"), FUNCTION_LIKE("_*_tensor_adam")}},
+        {"Adam", {FILE_LIKE("*torch?optim?adamw.py"), FUNCTION_LIKE("_*_tensor_adamw")}},
+        {"Adam", {RANGE_STARTS("Optimizer.step#Adam.")}},
+        {"Adam", {RANGE_STARTS("Optimizer.step#AdamW.")}},
+        {"SGD", {FILE_LIKE("*torch?optim?sgd.py")}},
+        {"SGD", {RANGE_STARTS("Optimizer.step#SGD.")}},
+        {"Trainer", .fix = "Set optim=\"adamw_torch_fused\" in the TrainingArguments"},
+        {"Lightning", .fix = "Pass fused=True to the optimizer in configure_optimizers"},
+        {KL_PYTORCH, .fix = "Pass fused=True when you create the optimizer that steps{at line}"}),
+    [KL_HAND_WRITTEN_GELU] = ROWS(
+        {"Transformers", {FILE_HAS("transformers/activations.py")},
+         "In the model's config, set the activation (activation_function or hidden_act) to "
+         "\"gelu_pytorch_tanh\", which is one kernel"},
+        {KL_PYTORCH, .fix = "Replace the formula{at line} with F.gelu(x, approximate=\"tanh\")"}),
+    [KL_HAND_WRITTEN_NORM] = ROWS(
+        {"Transformers", {FILE_HAS("transformers/models/")},
+         "Compile the norm layers with torch.compile, or swap them for torch.nn.RMSNorm, which is "
+         "one kernel from PyTorch 2.9"},
+        {KL_PYTORCH, .fix = "Replace the norm{at line} with F.layer_norm or, from PyTorch 2.9, "
+                            "F.rms_norm; or wrap its function in torch.compile"}),
+    [KL_HAND_WRITTEN_ATTENTION] = ROWS(
+        {"Transformers", {FUNCTION_IS("eager_attention_forward")},
+         "Load the model with attn_implementation=\"sdpa\""},
+        {KL_PYTORCH, {FUNCTION_IS("multi_head_attention_forward")},
+         "Pass need_weights=False to the MultiheadAttention{at line}"},
+        {KL_PYTORCH, .fix = "Replace the attention{at line} with F.scaled_dot_product_attention"}),
+    [KL_HAND_WRITTEN_CHAIN] = ROWS(
+        {"Trainer", .fix = "Set torch_compile=True in the TrainingArguments"},
+        {KL_PYTORCH, .fix = "Wrap the code{at line}, or the whole model, in torch.compile"}),
+    [KL_ALLOWS_TF32] = ROWS(
+        {"Trainer", .fix = "Set tf32=True in the TrainingArguments"},
+        {"JAX", .fix = "Allow TF32: leave jax_default_matmul_precision at its default"},
+        {"CuPy", .fix = "Allow TF32, with CUPY_TF32=1"},
+        {KL_PYTORCH, .fix = "Allow TF32, with torch.set_float32_matmul_precision(\"high\")"},
+        {KL_CUDA, .fix = "Allow TF32, with cublasSetMathMode(CUBLAS_TF32_TENSOR_OP_MATH)"}),
+    [KL_ALLOWS_TF32_CONVOLUTIONS] = ROWS(
+        {KL_PYTORCH, .fix = "Allow TF32, with torch.backends.cudnn.allow_tf32 = True"}),
+    [KL_USES_16_BITS] = ROWS(
+        {"Trainer", .fix = "bf16=True or fp16=True in the TrainingArguments"},
+        {"Lightning", .fix = "precision=\"bf16-mixed\" or \"16-mixed\" for the Trainer"},
+        {KL_PYTORCH, .fix = "torch.autocast to bf16 or fp16"},
+        {KL_CUDA, .fix = "bf16 or fp16 matrices"}),
+    [KL_CHANNELS_LAST] = ROWS(
+        {KL_PYTORCH, .fix = "Convert the model and its inputs with "
+                            ".to(memory_format=torch.channels_last), or channels_last_3d for Conv3d"}),
+    [KL_COPIES_FOR_ATTENTION] = ROWS(
+        {"Transformers", {FUNCTION_IS("repeat_kv")},
+         "Leave out the attention mask where no sequence is padded, or use "
+         "attn_implementation=\"flash_attention_2\", so that keys and values are not repeated"},
+        {KL_PYTORCH, .fix = "Pass the transposed views{at line} to F.scaled_dot_product_attention "
+                            "with no .contiguous(), and enable_gqa=True in place of repeating keys "
+                            "and values"}),
+    [KL_NEEDLESS_CHECKPOINTING] = ROWS(
+        {"Transformers", {FILE_HAS("transformers/modeling_layers.py")},
+         "Turn gradient checkpointing off: gradient_checkpointing=False in the TrainingArguments, "
+         "or no model.gradient_checkpointing_enable()"},
+        {"Trainer", .fix = "Set gradient_checkpointing=False in the TrainingArguments"},
+        {KL_PYTORCH, .fix = "Call the layers{at line} directly, and not through "
+                            "torch.utils.checkpoint"}),
+    [KL_LARGER_BATCH] = ROWS(
+        {"Trainer", .fix = "Raise per_device_train_batch_size in the TrainingArguments"},
+        {KL_PYTORCH, .fix = "Use a larger batch{at line}, or serve several requests in one"}),
 
     [KL_SYNC_TO_READ] = ROWS(
         {"JAX", .fix = "At {line}, compute the values inside the jitted step, and fetch them "

@@ -56,6 +56,17 @@ void kl_apply_call(struct kl_builder *builder, struct kl_device_builder *device,
     kl_feed_call(builder->feed, device->timeline, &copy, context);
 }
 
+void kl_apply_captured_work(struct kl_builder *builder, const struct kl_event *event)
+{
+    const struct kl_record *record = &event->record;
+    if (builder->options.ignores_time || !kl_kind_is_work(record->kind) || record->kind == KL_GRAPH)
+        return;
+    struct kl_event work = *event;
+    if (record->kind == KL_COPY)
+        kl_addresses_classify(&builder->addresses, &work.record);
+    kl_feed_event(builder->feed, kl_device_of(builder, record->device)->timeline, &work);
+}
+
 void kl_apply_last_activity(struct kl_builder *builder, const struct kl_event *event,
                             uint32_t stack)
 {

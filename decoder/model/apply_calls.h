@@ -11,6 +11,7 @@ void kl_apply_call(struct kl_builder *builder, struct kl_device_builder *device,
 void kl_apply_last_activity(struct kl_builder *builder, const struct kl_event *event,
                             uint32_t stack);
 void kl_apply_annotation(struct kl_builder *builder, const struct kl_event *event);
+void kl_apply_captured_work(struct kl_builder *builder, const struct kl_event *event);
 void kl_apply_timing(struct kl_builder *builder, const struct kl_event *event);
 void kl_apply_counter(struct kl_builder *builder, const struct kl_event *event);
 void kl_apply_activity(struct kl_builder *builder, const struct kl_event *event);

@@ -122,10 +122,9 @@ void kl_apply_step_range(struct kl_builder *builder, const struct kl_event *even
 void kl_apply_capture(struct kl_builder *builder, const struct kl_event *event)
 {
     bool begins = event->record.op == KL_GRAPH_BEGIN_CAPTURE;
-    if (event->record.op == KL_GRAPH_INSTANTIATE) {
+    if (event->record.op == KL_GRAPH_INSTANTIATE)
         builder->loaded_ns = event->ns;
-        kl_feed_event(builder->feed, kl_device_of(builder, event->record.device)->timeline, event);
-    }
+    kl_feed_event(builder->feed, kl_device_of(builder, event->record.device)->timeline, event);
     if (!begins && event->record.op != KL_GRAPH_END_CAPTURE)
         return;
     builder->captures += begins;

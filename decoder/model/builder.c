@@ -52,6 +52,7 @@ struct kl_builder *kl_builder_new(struct kl_trace *trace, struct kl_model_option
     builder->awaits_first_event = true;
     builder->kernel_stack = kl_new(trace->names.capacity + 1, sizeof *builder->kernel_stack);
     builder->kernel_role = kl_new(trace->names.capacity + 1, sizeof *builder->kernel_role);
+    run->operator_calls = kl_new(trace->names.capacity + 1, sizeof *run->operator_calls);
     builder->knows_mode = run->is_traced = kl_has(trace, KL_EXACT_GPU_TIMES);
     builder->reads_on_own_thread = kl_any_file_means(&trace->names, KL_READS_ON_OWN_THREAD, NULL);
 
@@ -156,6 +157,7 @@ void kl_model_free(struct kl_model *model)
     free(builder->run.steps.counts.item);
     free(builder->run.phases.list.item);
     free(builder->kernel_role);
+    free(builder->run.operator_calls);
     free(builder->addresses.item);
     free(builder->run.steps_ns.item);
     free(builder->kernel_stack);

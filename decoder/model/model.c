@@ -168,6 +168,7 @@ static void apply_not_run(struct kl_builder *builder, const struct kl_event *eve
         return;
     if (record->result == 0) {
         builder->run.counts.captured_launches += record->kind == KL_LAUNCH;
+        kl_apply_captured_work(builder, event);
         return;
     }
     if (record->kind == KL_GRAPH && record->op == KL_GRAPH_END_CAPTURE)
@@ -270,6 +271,10 @@ static __attribute__((noinline)) void apply_rarer_record(struct kl_builder *buil
         break;
     case KL_LABEL:
         kl_roles_label(&kl_device_of(builder, record->device)->memory.roles, record);
+        break;
+    case KL_OPERATOR:
+        if (record->field[KL_VALUE] < builder->trace->names.capacity)
+            builder->run.operator_calls[record->field[KL_VALUE]]++;
         break;
     case KL_SAMPLE:
         apply_sample(builder, event);

@@ -52,6 +52,11 @@ static bool add(struct kl_names *names, const struct kl_name_head *head, const u
         return add_string_part(names, name, payload, head->payload_bytes);
     if (name->kind || !head->kind)
         return true;
+    if (head->kind == KL_NAME_OPERATOR_CALL) {
+        name->operator_call = kl_copy_operator_call(payload, head->payload_bytes);
+        name->kind = name->operator_call ? head->kind : 0;
+        return name->operator_call != NULL;
+    }
     /* A later version may have made the payload longer, or added a kind. */
     name->kind = head->kind;
     memcpy(&name->device, payload,
@@ -64,6 +69,8 @@ static bool add(struct kl_names *names, const struct kl_name_head *head, const u
         name->module.parent = 0;
     if (name->kind == KL_NAME_PRODUCT)
         add_product(names, payload, head->payload_bytes);
+    if (name->kind == KL_NAME_GENERATED_LINE)
+        memcpy(KL_PUSH(&names->generated_lines), &name->frame, sizeof(struct kl_generated_line));
     if (name->kind == KL_NAME_DEVICE && name->device.index < KL_MAX_DEVICES)
         names->device_id[name->device.index] = head->id;
     if (name->kind == KL_NAME_LIMITS && name->limits.device < KL_MAX_DEVICES)
@@ -110,9 +117,12 @@ void kl_names_free(struct kl_names *names)
     for (size_t id = 0; id < names->capacity; id++) {
         if (names->by_id[id].kind == KL_NAME_STRING)
             free(names->by_id[id].text);
+        else if (names->by_id[id].kind == KL_NAME_OPERATOR_CALL)
+            free(names->by_id[id].operator_call);
     }
     free(names->by_id);
     free(names->products.item);
+    free(names->generated_lines.item);
 }
 
 const char *kl_string(const struct kl_names *names, uint64_t id)
@@ -142,6 +152,17 @@ const char *kl_fact(const struct kl_names *names, enum kl_fact_key key)
 {
     uint32_t id = names->fact_id[key];
     return id ? kl_string(names, names->by_id[id].fact.text) : NULL;
+}
+
+/* A file's entries are in the order of their lines. */
+uint32_t kl_source_of_generated(const struct kl_names *names, const struct kl_frame *frame)
+{
+    for (size_t index = names->generated_lines.count; index--;) {
+        const struct kl_generated_line *entry = &names->generated_lines.item[index];
+        if (entry->file == frame->file && entry->line <= frame->line)
+            return entry->stack;
+    }
+    return 0;
 }
 
 const struct kl_framework_row *kl_stack_means(const struct kl_names *names, uint32_t stack,

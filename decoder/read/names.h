@@ -6,8 +6,8 @@
 
 #include "decoder/base/memory.h"
 #include "decoder/frameworks/frameworks.h"
+#include "decoder/read/operator_calls.h"
 #include "libkernalin/format/names.h"
-#include "libkernalin/format/tensors.h"
 
 /* The file of a Python frame that stands for one of PyTorch's operators. */
 #define KL_OPERATOR_FILE "<operator>"
@@ -23,6 +23,10 @@ struct kl_name {
         struct kl_fact fact;
         struct kl_limits limits;
         struct kl_module module;
+        struct {
+            struct kl_operator_call *operator_call;
+            uint32_t stated_calls; /* in a file that has no event for each */
+        };
     };
 };
 
@@ -35,6 +39,7 @@ struct kl_names {
     uint32_t limits_id[KL_MAX_DEVICES];
     uint32_t fact_id[KL_FACT_KEYS];
     KL_LIST(struct kl_stack_product) products;
+    KL_LIST(struct kl_generated_line) generated_lines;
 };
 
 /* Takes whole entries. False if the bytes are something else. */
@@ -61,6 +66,9 @@ static inline bool kl_is_native(const struct kl_names *names, uint32_t stack)
 {
     return kl_name(names, stack, KL_NAME_NATIVE_FRAME) != NULL;
 }
+
+/* The stack of the job's own code that a frame of generated code does the work of; or 0. */
+uint32_t kl_source_of_generated(const struct kl_names *names, const struct kl_frame *frame);
 
 /* The row of the innermost frame that has this meaning, or NULL. */
 const struct kl_framework_row *kl_stack_means(const struct kl_names *names, uint32_t stack,

@@ -44,6 +44,7 @@ struct kl_source {
     /* Why the rules about time have too little to go on, and what to do. */
     const char *if_damaged;
     const char *if_too_short;
+    const char *if_no_shapes;   /* may be NULL */
     const char *if_no_gpu_work; /* a sentence; may be NULL */
 };
 

@@ -31,6 +31,24 @@ static void put_kernel(const struct kl_event_writer *writer, uint64_t field)
     format->number(writer, "local_bytes", attribute(name, kernel.local_bytes));
 }
 
+static void put_operator_call(const struct kl_event_writer *writer, uint64_t id)
+{
+    const struct kl_names *names = &writer->sites->trace->names;
+    const struct kl_name *name = kl_name(names, id, KL_NAME_OPERATOR_CALL);
+    struct kl_arena arena = {0};
+    writer->format->text(writer, "name", name ? kl_string(names, name->operator_call->name) : NULL);
+    writer->format->text(writer, "inputs",
+                         name ? kl_operands_text(&arena, name->operator_call) : NULL);
+    kl_arena_free(&arena);
+}
+
+static void put_source_line(const struct kl_event_writer *writer, uint64_t value)
+{
+    struct kl_place place = kl_place_of(writer->sites, (uint32_t)value);
+    writer->format->text(writer, "source_line", kl_where(writer->sites->arena, &place));
+    writer->format->number(writer, "share", (double)(value >> 32) / KL_WHOLE_SHARE);
+}
+
 static void put_field(const struct kl_event_writer *writer, struct kl_field_name field,
                       uint64_t value)
 {
@@ -56,6 +74,10 @@ static void put_field(const struct kl_event_writer *writer, struct kl_field_name
                      kl_op_name(&(struct kl_record){.kind = KL_COPY, .op = (uint8_t)value}));
     else if (field.form == KL_FORM_KERNEL)
         put_kernel(writer, value);
+    else if (field.form == KL_FORM_OPERATOR_CALL)
+        put_operator_call(writer, value);
+    else if (field.form == KL_FORM_SOURCE_LINE)
+        put_source_line(writer, value);
     else if (field.form == KL_FORM_DIMENSIONS)
         format->list(writer, field.name,
                      (uint32_t[]){kl_dim(value, 0), kl_dim(value, 1), kl_dim(value, 2)}, 3);

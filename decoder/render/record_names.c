@@ -5,7 +5,7 @@
 #include "libkernalin/format/cpu_activity.h"
 
 enum {
-    MAX_OPS = KL_NEXT_ARGUMENT + 1
+    MAX_OPS = KL_SOURCE_LINE + KL_LINE_CAUSES
 };
 
 struct kind {
@@ -80,7 +80,9 @@ static const struct kind kinds[KL_KIND_END] = {
          "load_requests", "store_requests", "local_requests", "fp32_adds", "fp32_products",
          "fp32_fmas", "fp64_adds", "fp64_products", "fp64_fmas", "fp16_adds", "fp16_products",
          "fp16_fmas", "l2_inbound_share", "l2_fabric_share", "l2_lookups", "l2_hits",
-         [KL_ARGUMENT] = "argument", "next_argument"},
+         "atomic_share", "busiest_atomic_share",
+         [KL_ARGUMENT] = "argument", "next_argument", "uncoalesced_line", "conflicting_line",
+         "spilling_line", "atomic_line", "divergent_line"},
         {[KL_LAUNCH_KERNEL] = {"kernel", KL_FORM_KERNEL}, {"grid", KL_FORM_DIMENSIONS},
          {"block", KL_FORM_DIMENSIONS}, {"value", KL_FORM_DOUBLE}}},
     [KL_PM_SAMPLE] = {"pm_sample", {"activity"},
@@ -116,6 +118,7 @@ static const struct kind kinds[KL_KIND_END] = {
         {{"step", KL_FORM_COUNT}, {"launches", KL_FORM_COUNT}, {"name", KL_FORM_STRING}}},
     [KL_LABEL] = {"label", {"parameter", "frozen_parameter", "buffer", "optimizer_state"},
         {[KL_ADDRESS] = {"address", KL_FORM_ADDRESS}, {"module", KL_FORM_MODULE}}},
+    [KL_OPERATOR] = {"operator", {"call"}, {[KL_VALUE] = {"name", KL_FORM_OPERATOR_CALL}}},
 };
 // clang-format on
 
@@ -166,6 +169,8 @@ struct kl_field_name kl_field_name(const struct kl_record *record, unsigned fiel
         return work_field(record, field);
     if (record->kind == KL_CPU_WORK && record->op >= KL_CPU_CUDNN_PLAN)
         return (struct kl_field_name){0};
+    if (record->kind == KL_COUNTER && record->op >= KL_SOURCE_LINE && field == KL_COUNTER_VALUE)
+        return (struct kl_field_name){"source_line", KL_FORM_SOURCE_LINE};
     if (record->kind == KL_COUNTER && record->op >= KL_ARGUMENT && field == KL_COUNTER_VALUE)
         return (struct kl_field_name){"address", KL_FORM_ADDRESS};
     if (record->kind == KL_CONTROL && record->op == KL_MEMORY_FRACTION && field == KL_VALUE)

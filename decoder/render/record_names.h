@@ -21,6 +21,8 @@ enum kl_field_form {
     KL_FORM_POOL,
     KL_FORM_DIRECTION,
     KL_FORM_STACK,
+    KL_FORM_OPERATOR_CALL,
+    KL_FORM_SOURCE_LINE,
 };
 
 struct kl_field_name {

@@ -54,7 +54,8 @@ INCLUDES = {
     "decoder/findings/memory": ["decoder/findings"],
     "decoder/findings/time": ["decoder/findings/memory"],
     "decoder/findings/kernels": ["decoder/findings/time"],
-    "decoder/findings/summary": ["decoder/findings/kernels", "decoder/model"],
+    "decoder/findings/compute": ["decoder/findings/kernels"],
+    "decoder/findings/summary": ["decoder/findings/compute", "decoder/model"],
     "decoder/findings/ranks": ["decoder/findings/summary"],
     "decoder/findings/endings": ["decoder/findings/ranks"],
     "decoder/findings/report": ["decoder/findings/endings"],
@@ -80,7 +81,7 @@ EXCEPTIONS = {
 }
 
 # Working state, which only the files beside it may include.
-PRIVATE = r"decoder/model/(builder|apply_\w+|time/(timeline_state|flush|idle_causes))\.h"
+PRIVATE = r"decoder/model/(builder|apply_\w+|time/(timeline_state|flush|idle_causes|graphs|graph_time))\.h"
 
 
 def folder_of(path):

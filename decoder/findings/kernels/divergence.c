@@ -33,5 +33,7 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
 
 struct kl_check kl_check_divergence(const struct kl_rule_input *input)
 {
-    return kl_check_kernels(input, &(struct kl_kernel_rule){.judge = judge});
+    return kl_check_kernels(
+        input, &(struct kl_kernel_rule){.judge = judge,
+                                        .line_cause = &(enum kl_line_cause){KL_LINE_DIVERGES}});
 }

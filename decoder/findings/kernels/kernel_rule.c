@@ -6,10 +6,10 @@
 #define LEAST_GAIN 0.1
 /* Of the kernels' time, for a rule to call the job clean. */
 #define LEAST_SEEN_SHARE 0.7
+#define LEAST_LINE_SHARE 0.1
 
 enum {
     MAX_FINDINGS = 8,
-    NAME_COLUMNS = 72,
 };
 
 struct family {
@@ -47,7 +47,8 @@ static uint64_t add_to_family(struct kl_table *families, const struct kl_kernel_
 
 static const char *name_of(const struct kl_rule_input *input, const struct kl_kernel_stats *stats)
 {
-    return stats->name ? kl_clip(input->arena, stats->name, NAME_COLUMNS) : "an unnamed kernel";
+    return stats->name ? kl_clip(input->arena, stats->name, KL_KERNEL_NAME_COLUMNS)
+                       : "an unnamed kernel";
 }
 
 static const char *time_text(const struct kl_rule_input *input, double share)
@@ -95,7 +96,7 @@ static void fill_table(const struct kl_rule_input *input, const struct family *f
             stats->name_id == first->name_id
                 ? weight
                 : kl_format(arena, "%s, %s", weight,
-                            kl_clip(arena, name_of(input, stats), NAME_COLUMNS * 2 / 3)));
+                            kl_clip(arena, name_of(input, stats), KL_KERNEL_NAME_COLUMNS * 2 / 3)));
         kl_add_text(metrics, "kernel", stats->name);
         kl_add_number(metrics, "time_share", stats->share);
         kl_add_number(metrics, "gain_share", family->stats_gain[index]);
@@ -118,8 +119,47 @@ static void add_metrics(const struct kl_rule_input *input, const struct family *
     kl_add_flag(metrics, "is_vendors", first->is_vendors);
 }
 
+/* A line of a header, such as atomicAdd's, gives way to the kernel's own. */
+static struct kl_site source_line_of(const struct kl_rule_input *input, uint32_t frame)
+{
+    const struct kl_name *name = kl_frame(&input->trace->names, frame);
+    struct kl_place place = kl_place_of(input->sites, frame);
+    if (name && name->frame.caller && !kl_is_users(input->sites, &place))
+        frame = name->frame.caller;
+    struct kl_site site = kl_site_of(input->sites, frame);
+    return kl_is_users(input->sites, &site.place) ? site : (struct kl_site){0};
+}
+
+/* Adds the kernel's own lines after those that launch it, and returns the first of them, or NULL.
+ */
+static const char *add_source_lines(const struct kl_rule_input *input,
+                                    const uint64_t lines[KL_LINES_PER_CAUSE],
+                                    struct kl_finding *finding)
+{
+    const char *first = NULL;
+    for (size_t rank = 0; rank < KL_LINES_PER_CAUSE; rank++) {
+        struct kl_site site = source_line_of(input, (uint32_t)lines[rank]);
+        double share = fmin((double)(lines[rank] >> 32) / KL_WHOLE_SHARE, 1);
+        if (!site.key || share < LEAST_LINE_SHARE)
+            continue;
+        if (finding->table.blamed_line_count == KL_MAX_BLAMED_LINES && !first)
+            finding->table.blamed_line_count--;
+        if (finding->table.blamed_line_count < KL_MAX_BLAMED_LINES)
+            kl_add_number(
+                kl_add_blamed_line(&finding->table, site,
+                                   kl_format(input->arena, "inside the kernel: %s of this",
+                                             kl_percent(share).text)),
+                "kernel_line_share", share);
+        first = first ? first : kl_where(input->arena, &site.place);
+    }
+    if (first)
+        finding->table.blamed_line_caption = "Launched from, and the kernel's own lines";
+    return first;
+}
+
 /* Returns whether it is a warning. */
-static bool report(const struct kl_rule_input *input, const struct family *family)
+static bool report(const struct kl_rule_input *input, const struct kl_kernel_rule *rule,
+                   const struct family *family)
 {
     const struct kl_diagnosis *diagnosis = &family->diagnosis;
     const struct kl_kernel_stats *first = family->stats[0];
@@ -137,12 +177,19 @@ static bool report(const struct kl_rule_input *input, const struct family *famil
     add_metrics(input, family, share, &finding->metrics);
     fill_table(input, family, &finding->table);
     const char *where = kl_site_text(input->arena, &first->site);
+    const char *inside =
+        rule->line_cause ? add_source_lines(input, first->source_line[*rule->line_cause], finding)
+                         : NULL;
+    const char *kernel = name_of(input, first);
+    kl_add_text(&finding->metrics, "kernel_line", inside);
     finding->title =
-        kl_format(input->arena, "%s: %s%s%s %s.", diagnosis->heading, name_of(input, first),
+        kl_format(input->arena, "%s: %s%s%s %s.", diagnosis->heading, kernel,
                   first->site.key ? " at " : "", first->site.key ? where : "", diagnosis->symptom);
     finding->advice =
         kl_format(input->arena, "%s %s, %s.%s", first->is_vendors && first->site.key ? "At" : "In",
-                  first->is_vendors && first->site.key ? where : name_of(input, first),
+                  first->is_vendors && first->site.key ? where
+                  : inside ? kl_format(input->arena, "%s, at %s", kernel, inside)
+                           : kernel,
                   diagnosis->advice, gain_text(input, family, share));
     return warns;
 }
@@ -155,8 +202,8 @@ static int largest_gain_first(const void *left, const void *right)
     return order ? order : KL_DESCENDING(other->stats[0], one->stats[0]);
 }
 
-static size_t report_all(const struct kl_rule_input *input, struct kl_table *families,
-                         const uint64_t *family_of)
+static size_t report_all(const struct kl_rule_input *input, const struct kl_kernel_rule *rule,
+                         struct kl_table *families, const uint64_t *family_of)
 {
     size_t count = 0;
     kl_sort(families->entries, families->count, sizeof(struct family), largest_gain_first);
@@ -165,7 +212,7 @@ static size_t report_all(const struct kl_rule_input *input, struct kl_table *fam
         if (family->diagnosis.is_fact ? family->time_share < WARNING_SHARE
                                       : family->gain_share < INFO_SHARE)
             continue;
-        bool warns = report(input, family);
+        bool warns = report(input, rule, family);
         for (size_t kernel = 0; warns && kernel < input->kernels->count; kernel++)
             input->kernels->stats[kernel].is_warned_of |= family_of[kernel] == family->key;
         count++;
@@ -244,7 +291,7 @@ struct kl_check kl_check_kernels(const struct kl_rule_input *input,
         diagnosis.is_minor |= stats->is_warned_of;
         family_of[stats - kernels->stats] = add_to_family(&families, stats, &diagnosis);
     }
-    if (report_all(input, &families, family_of))
+    if (report_all(input, rule, &families, family_of))
         return (struct kl_check){KL_FOUND, ""};
     return without_finding(input, rule,
                            share[KL_UNMEASURED] /

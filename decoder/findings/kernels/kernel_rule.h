@@ -7,6 +7,10 @@
 #include "decoder/findings/kernels/roofline.h"
 #include "decoder/findings/wording.h"
 
+enum {
+    KL_KERNEL_NAME_COLUMNS = 72
+};
+
 struct kl_diagnosis {
     double gain;     /* the part of the kernel's time; NAN if unknown */
     bool is_minor;   /* never a warning, whatever the gain */
@@ -33,7 +37,8 @@ struct kl_kernel_rule {
     bool (*suspect)(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                     struct kl_diagnosis *diagnosis);
     const char *unseen; /* what the kernels have or do, where that is so; may be NULL */
-    bool yields;        /* to an earlier rule's warning, as all do about a vendor's kernel */
+    const enum kl_line_cause *line_cause; /* that finds its lines inside a kernel; may be NULL */
+    bool yields; /* to an earlier rule's warning, as all do about a vendor's kernel */
 };
 
 struct kl_check kl_check_kernels(const struct kl_rule_input *input,

@@ -17,6 +17,7 @@ struct gathered {
     uint64_t key;
     const struct kl_counted_launch *first;
     const struct kl_counted_launch *with_arguments;
+    const struct kl_counted_launch *with_lines;
     double launches;
     double least_ns;
     double most_ns;
@@ -73,6 +74,8 @@ static void gather(struct builder *builder, const struct kl_counted_launch *laun
         gathered->first = launch;
         gathered->least_ns = INFINITY;
     }
+    if (launch->has_source_lines)
+        gathered->with_lines = launch;
     gathered->launches += 1;
     gathered->least_ns = fmin(gathered->least_ns, launch->value[KL_COUNTER_NS]);
     gathered->most_ns = fmax(gathered->most_ns, launch->value[KL_COUNTER_NS]);
@@ -208,6 +211,8 @@ static void take_counters(struct builder *builder, struct kl_kernel_stats *stats
     stats->footprint_bytes = gathered && gathered->with_arguments
                                  ? kl_footprint_bytes(&gathered->with_arguments->footprint)
                                  : NAN;
+    if (gathered && gathered->with_lines)
+        memcpy(stats->source_line, gathered->with_lines->source_line, sizeof stats->source_line);
     stats->withheld = withheld_of(stats, gathered);
     kl_place_on_roofline(stats);
     if (gathered && !stats->is_in_graph)

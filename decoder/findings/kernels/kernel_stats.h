@@ -59,7 +59,8 @@ struct kl_kernel_stats {
 
     enum kl_withheld withheld;
     double measured_launches;
-    double counter[KL_COUNTERS]; /* the mean of those launches */
+    double counter[KL_COUNTERS];                              /* the mean of those launches */
+    uint64_t source_line[KL_LINE_CAUSES][KL_LINES_PER_CAUSE]; /* by kl_pack_line; or 0 */
     double footprint_bytes;
     const struct kl_kernel_stats *next; /* measured, and launched straight after; may be NULL */
     double handed_on_bytes;             /* in allocations that both are given */

@@ -101,6 +101,8 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
 static bool suspect(const struct kl_rule_input *input, const struct kl_kernel_stats *stats,
                     struct kl_diagnosis *diagnosis)
 {
+    if (kl_kernel_means(stats->signature, KL_SLOW_KERNEL)) /* dominant-kernel has the fix */
+        return false;
     if (has_small_grid(input, stats, MOST_STATIC_GRID_SHARE) && stats->ns >= LEAST_STATIC_LONG_NS) {
         diagnosis->gain = 1 - 2 * stats->blocks / input->kernels->multiprocessors;
         /* Estimates cannot show what ran beside it, and a lone warp may be waiting on purpose. */

@@ -66,5 +66,8 @@ static bool suspect(const struct kl_rule_input *input, const struct kl_kernel_st
 
 struct kl_check kl_check_register_spills(const struct kl_rule_input *input)
 {
-    return kl_check_kernels(input, &(struct kl_kernel_rule){.judge = judge, .suspect = suspect});
+    return kl_check_kernels(
+        input, &(struct kl_kernel_rule){.judge = judge,
+                                        .line_cause = &(enum kl_line_cause){KL_LINE_SPILLS},
+                                        .suspect = suspect});
 }

@@ -55,8 +55,8 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
                   kl_number(waste.bytes / waste.sectors).text, waste.doing);
     diagnosis->advice = kl_advice_for(
         stats,
-        "have neighbouring threads touch neighbouring addresses: threadIdx.x along the innermost "
-        "dimension, a structure of arrays, or a transpose through shared memory",
+        "have neighbouring threads touch neighbouring addresses: threadIdx.x or tl.arange along "
+        "the innermost dimension, a structure of arrays, or a transpose through shared memory",
         "keep the tensor in the layout that is read (no transposed or strided view), or sort the "
         "indices of a gather");
     kl_add_number(&diagnosis->metrics, "bytes_per_sector", waste.bytes / waste.sectors);
@@ -70,5 +70,7 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
 
 struct kl_check kl_check_uncoalesced_access(const struct kl_rule_input *input)
 {
-    return kl_check_kernels(input, &(struct kl_kernel_rule){.judge = judge});
+    return kl_check_kernels(
+        input, &(struct kl_kernel_rule){
+                   .judge = judge, .line_cause = &(enum kl_line_cause){KL_LINE_WASTES_SECTORS}});
 }

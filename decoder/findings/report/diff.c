@@ -107,6 +107,27 @@ static void compare_roles(struct kl_comparison *comparison)
                          after ? after->peak_role_bytes[role] : NAN, 0);
 }
 
+static void compare_computing(struct kl_comparison *comparison, const struct side sides[2])
+{
+    static const struct kl_compute_summary unknown = {.flops_per_second = NAN, .mfu = NAN};
+    const struct kl_compute_summary *compute[2];
+    double step_ns[2];
+    for (unsigned side = 0; side < 2; side++) {
+        bool is_known = sides[side].time && sides[side].device->compute;
+        compute[side] = is_known ? sides[side].device->compute : &unknown;
+        step_ns[side] =
+            is_known && sides[side].time->pace.stepped ? sides[side].time->pace.ns : NAN;
+    }
+    for (unsigned part = 0; part < KL_COMPUTE_PARTS; part++)
+        comparison->computing[part] =
+            kl_change_of(kl_compute_part_names[part], round(compute[0]->share[part] * step_ns[0]),
+                         round(compute[1]->share[part] * step_ns[1]), ESTIMATE_NOISE);
+    double noise = comparison->measure[KL_STEP_TIME].noise;
+    comparison->flops_per_second = kl_change_of("flops-per-second", compute[0]->flops_per_second,
+                                                compute[1]->flops_per_second, noise);
+    comparison->mfu = kl_change_of("mfu", compute[0]->mfu, compute[1]->mfu, noise);
+}
+
 /* 0 if it did not run; NAN if it may lie below the end of the list. */
 static double step_ns_of(const struct kl_time_summary *time, const char *name)
 {
@@ -282,6 +303,7 @@ void kl_compare(struct kl_comparison *comparison, struct kl_report *before, stru
         before, after, .limit = {limit_of(arena, &sides[0]), limit_of(arena, &sides[1])}};
     compare_measures(comparison, sides);
     compare_roles(comparison);
+    compare_computing(comparison, sides);
     compare_kernels(comparison, sides);
     compare_findings(comparison);
     find_caveats(comparison, sides);
@@ -299,6 +321,10 @@ void kl_compare(struct kl_comparison *comparison, struct kl_report *before, stru
 
 const char *kl_why_gone(const struct kl_comparison *comparison, const struct kl_finding *finding)
 {
+    for (size_t index = 0; index < comparison->after->silenced.count; index++) {
+        if (are_the_same(finding, &comparison->after->silenced.item[index]))
+            return "it is now silenced";
+    }
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         const struct kl_check *check = &comparison->after->check[rule];
         if (same_text(kl_rules[rule].name, finding->rule) && check->status != KL_CLEAN &&

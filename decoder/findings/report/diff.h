@@ -52,7 +52,10 @@ struct kl_comparison {
     struct kl_report *after;
     const char *verdict;
     struct kl_change measure[KL_MEASURES];
-    struct kl_change role[KL_MEMORY_ROLES]; /* at the peak of each run's fullest GPU */
+    struct kl_change role[KL_MEMORY_ROLES];       /* at the peak of each run's fullest GPU */
+    struct kl_change computing[KL_COMPUTE_PARTS]; /* GPU time per step */
+    struct kl_change flops_per_second;
+    struct kl_change mfu;
     size_t range_count;
     struct kl_range_change range[KL_MAX_COMPARED_RANGES]; /* those that take most time first */
     size_t phase_count;

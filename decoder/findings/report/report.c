@@ -16,6 +16,7 @@
 
 enum {
     MANY_FILES = 16,
+    NAMED_SILENCED = 2,
     CORES_PER_TRACE = 2, /* the fewest with which a trace gains by threads of its own */
 };
 
@@ -63,6 +64,8 @@ static void check_device(struct kl_report *report, struct kl_rule_input input,
     input.time = &time;
     input.replays = &results->replays;
     input.kernels = results->kernels = kl_kernel_list_of(&input);
+    results->work = kl_work_list_of(&input);
+    input.work = &results->work;
     const struct kl_rule *order[KL_RULE_COUNT];
     kl_order_rules(order);
     for (size_t turn = 0; turn < KL_RULE_COUNT; turn++) {
@@ -113,6 +116,8 @@ void kl_report_analyze(struct kl_report *report, struct kl_loaded_trace *loaded,
             check_device(report, kl_input_for(input, model->device[index]), &device_results[index]);
     }
     kl_summarize(KL_PUSH(&report->processes), path, model, input, device_results);
+    for (unsigned index = 0; index < KL_MAX_DEVICES; index++)
+        kl_work_list_free(&device_results[index].work);
     free(device_results);
 }
 
@@ -305,12 +310,43 @@ static void judge_job(struct kl_report *report)
     report->ending = kl_abnormal_exit_of(&ranks);
 }
 
+static void silence_findings(struct kl_report *report)
+{
+    size_t kept = 0;
+    kl_read_silences_here(report->silences);
+    for (size_t index = 0; index < report->findings.count; index++) {
+        struct kl_finding finding = report->findings.item[index];
+        if (kl_is_silenced(report->silences, &finding))
+            *KL_PUSH(&report->silenced) = finding;
+        else
+            report->findings.item[kept++] = finding;
+    }
+    report->findings.count = kept;
+}
+
+const char *kl_silenced_text(struct kl_report *report)
+{
+    struct kl_arena *arena = &report->arena;
+    size_t count = report->silenced.count;
+    const char *text = kl_format(arena, "%zu finding%s:", count, kl_plural(count));
+    for (size_t index = 0; index < count && index < NAMED_SILENCED; index++) {
+        const struct kl_finding *finding = &report->silenced.item[index];
+        text = kl_format(arena, "%s%s %s%s%s", text, index ? "," : "", finding->rule,
+                         finding->site.key ? " at " : "",
+                         finding->site.key ? kl_where(arena, &finding->site.place) : "");
+    }
+    return count ? kl_format(arena, "%s%s.", text, count > NAMED_SILENCED ? " and more" : "")
+                 : NULL;
+}
+
 void kl_report_conclude(struct kl_report *report)
 {
     judge_job(report);
     kl_sort(report->findings.item, report->findings.count, sizeof *report->findings.item,
             most_pressing_first);
     kl_merge_findings(report);
+    if (report->silences)
+        silence_findings(report);
     for (size_t rule = 0; rule < KL_RULE_COUNT; rule++) {
         if (!report->check[rule].reason)
             report->check[rule].reason = NO_WORK;
@@ -329,5 +365,6 @@ void kl_report_free(struct kl_report *report)
     free(report->processes.item);
     free(report->unread.item);
     free(report->findings.item);
+    free(report->silenced.item);
     kl_arena_free(&report->arena);
 }

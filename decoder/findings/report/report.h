@@ -3,6 +3,7 @@
 #define KL_FINDINGS_REPORT_REPORT_H
 
 #include "decoder/findings/ranks/ranks.h"
+#include "decoder/findings/report/silence.h"
 #include "decoder/model/loaded_trace.h"
 
 struct kl_unread {
@@ -12,18 +13,20 @@ struct kl_unread {
 
 /* A zeroed one is ready for use. */
 struct kl_report {
-    struct kl_when when; /* these eight may be set before the first trace is added */
+    struct kl_when when; /* these nine may be set before the first trace is added */
     uint64_t limit_bytes;
     struct kl_window window;
     bool spans_runs;           /* so its processes are not ranks of one job */
     bool is_whole_run;         /* and not some files of it */
     bool hides_minor_findings; /* they are only counted, so they may lack their advice and gain */
     bool keeps_to_one_thread;  /* for each trace */
-    struct kl_symbol_cache *symbols; /* may be NULL */
+    struct kl_symbol_cache *symbols; /* may be NULL, as may the next */
+    struct kl_silences *silences;
     struct kl_arena arena;
     kl_processes processes;
     KL_LIST(struct kl_unread) unread;
     kl_findings findings;
+    kl_findings silenced;
     struct kl_check check[KL_RULE_COUNT];
 
     const char *kernel; /* that the user asks about, or NULL */
@@ -58,6 +61,9 @@ bool kl_is_chosen(const struct kl_report *report, const struct kl_kernel_stats *
 void kl_report_conclude(struct kl_report *report);
 /* What ended the job or holds it up, once the report is concluded; or NULL. */
 const struct kl_finding *kl_ending_of_job(const struct kl_report *report);
+
+/* "2 findings: unfused-kernels at train.py:12; ...", or NULL if none was. */
+const char *kl_silenced_text(struct kl_report *report);
 
 void kl_report_free(struct kl_report *report);
 

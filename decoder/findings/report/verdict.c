@@ -6,6 +6,9 @@
 
 /* A GPU less busy than this is not called healthy, even when no rule can say why. */
 #define HEALTHY_BUSY_SHARE 0.75
+/* Of the peaks, where the best matmuls and streaming kernels reach 70 to 80%. */
+#define NEAR_ROOF_SHARE 0.45
+#define NEAR_ROOF_BUSY_SHARE 0.8
 /* Time outside the steps from which the verdict names it. */
 #define NOTABLE_SHARE 0.10
 #define LEAST_NOTABLE_NS (1.0 * KL_SECOND)
@@ -68,6 +71,27 @@ static const char *outside_steps_text(struct kl_report *report)
                : NULL;
 }
 
+/* Of the GPU that is furthest from it. */
+static const char *roof_sentence(struct kl_report *report)
+{
+    const struct kl_compute_summary *furthest = NULL;
+    for (size_t index = 0; index < report->processes.count; index++) {
+        const struct kl_device_summary *device = kl_main_device(&report->processes.item[index]);
+        if (!device || !device->launches)
+            continue;
+        if (!device->compute || !(device->compute->roof_share >= NEAR_ROOF_SHARE) ||
+            device->busy_share < NEAR_ROOF_BUSY_SHARE)
+            return "";
+        if (!furthest || device->compute->roof_share < furthest->roof_share)
+            furthest = device->compute;
+    }
+    return furthest ? kl_format(&report->arena,
+                                " The job is near the roof: its kernels reach %s of the GPU's peak "
+                                "FLOP/s or bandwidth.",
+                                kl_percent(furthest->roof_share).text)
+                    : "";
+}
+
 static const char *verdict_without_warnings(struct kl_report *report)
 {
     size_t clean_count = 0;
@@ -105,13 +129,18 @@ static const char *verdict_without_warnings(struct kl_report *report)
                               kl_percent(time->neighbour_share).text);
         }
     }
+    bool has_silenced = report->silenced.count && report->silenced.item->severity >= KL_WARNING;
     const char *all_clear =
-        report->ending ? "Until then, no problem showed" : "Nothing worth fixing";
+        report->ending ? kl_format(&report->arena, "Until then, no %sproblem showed",
+                                   has_silenced ? "other " : "")
+                       : (has_silenced ? "Nothing else worth fixing" : "Nothing worth fixing");
     const char *outside = outside_steps_text(report);
     if (outside) {
         report->is_underused = true;
         return kl_format(&report->arena, "No %sproblem showed in the steps, but %s.",
-                         least_busy < HEALTHY_BUSY_SHARE ? "one large " : "", outside);
+                         has_silenced ? "other "
+                                      : (least_busy < HEALTHY_BUSY_SHARE ? "one large " : ""),
+                         outside);
     }
     const char *opening = is_partial
                               ? kl_format(&report->arena, "%s in what could be checked", all_clear)
@@ -122,7 +151,8 @@ static const char *verdict_without_warnings(struct kl_report *report)
         return kl_format(&report->arena, "%s in the job, but look at the GPU: %s.", all_clear,
                          underuse);
     if (!report->is_underused)
-        return kl_format(&report->arena, "%s.", opening);
+        return kl_format(&report->arena, "%s.%s", opening,
+                         has_silenced ? "" : roof_sentence(report));
     if (most_waiting > 1 - least_busy)
         return kl_format(
             &report->arena,

@@ -145,6 +145,7 @@ static void bring_up_to_date(struct kl_summary *process, const struct kl_watched
 static void conclude_run(struct kl_watcher *watcher, struct kl_watched *first, size_t count)
 {
     struct kl_report *report = kl_new(1, sizeof *report);
+    report->silences = watcher->silences;
     *KL_PUSH(&watcher->reports) = report; /* NOLINT(bugprone-sizeof-expression): of pointers */
     for (struct kl_watched *watched = first; watched < first + count; watched++) {
         watched->report = kl_summary_of(watched) ? report : NULL;

@@ -33,6 +33,7 @@ struct kl_watcher {
     size_t left_out;
     KL_LIST(struct kl_report *) reports;
     struct kl_symbol_cache *symbols; /* made when first needed */
+    struct kl_silences *silences;    /* may be NULL */
     double now_ns;
     double credit_ns;
     double spent_ns;

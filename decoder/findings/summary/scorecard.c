@@ -26,7 +26,7 @@ static double ratio_of(const struct kl_rule_input *input,
 static void coalescing(const struct kl_kernel_stats *stats, double term[2])
 {
     term[0] = stats->counter[KL_LOAD_BYTES] + stats->counter[KL_STORE_BYTES];
-    term[1] = stats->counter[KL_LOAD_SECTORS] + stats->counter[KL_STORE_SECTORS];
+    term[1] = term[0] == 0 ? 0 : stats->counter[KL_LOAD_SECTORS] + stats->counter[KL_STORE_SECTORS];
 }
 
 static void rereading(const struct kl_kernel_stats *stats, double term[2])

@@ -185,6 +185,7 @@ static void summarize_device(const struct kl_rule_input *input, struct kl_when w
         .works_steadily = input->time->totals->launches > 0 && input->run->optimizer_steps,
         .busy_share = input->time->busy_share,
         .time = kl_time_summary_of(input),
+        .compute = kl_compute_summary_of(input),
         .kernels = input->kernels,
         .pm_sample_ns = input->counters->pm_sample_ns[KL_PM_SAMPLE_SM],
     };
@@ -294,6 +295,7 @@ void kl_summarize(struct kl_summary *summary, const char *path, const struct kl_
         struct kl_time_view time = kl_time_view_of(trace, input.run, input.gpu);
         input.time = &time;
         input.kernels = results->kernels;
+        input.work = &results->work;
         input.replays = &results->replays;
         summarize_device(&input, model->when, device);
         kl_score_device(&input, results->check, device->score);

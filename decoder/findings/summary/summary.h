@@ -5,6 +5,7 @@
 #include "decoder/findings/kernels/kernel_stats.h"
 #include "decoder/findings/memory/allocator_settings.h"
 #include "decoder/findings/memory/breakdown.h"
+#include "decoder/findings/summary/compute_summary.h"
 #include "decoder/findings/summary/end_summary.h"
 #include "decoder/findings/summary/phase_summary.h"
 #include "decoder/findings/summary/rank_summary.h"
@@ -40,8 +41,9 @@ struct kl_device_summary {
     double busy_share;
     double span_ns;
     double busy_ns;
-    bool is_exact;                      /* of those two */
-    const struct kl_time_summary *time; /* NULL if it had no work */
+    bool is_exact;                            /* of those two */
+    const struct kl_time_summary *time;       /* NULL if it had no work */
+    const struct kl_compute_summary *compute; /* may be NULL */
 
     const struct kl_kernel_list *kernels;
     double pm_sample_ns;
@@ -118,6 +120,7 @@ struct kl_summary {
 struct kl_device_results {
     struct kl_replays replays;
     const struct kl_kernel_list *kernels;
+    struct kl_work_list work;
     struct kl_check check[KL_RULE_COUNT];
 };
 

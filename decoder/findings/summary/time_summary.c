@@ -105,14 +105,11 @@ static struct kl_top_row work_of(const struct kl_rule_input *input,
 {
     const struct kl_call_sums *sums = &group->sums[time_class];
     struct kl_top_row work = {
-        .site = kl_site_of(input->sites, group->name.stack),
+        .site = kl_forward_site_of(input->sites, group->name.stack),
         .ns = kl_gpu_ns(group, time_class),
         .count = sums->runs > 0 ? sums->runs : sums->calls,
     };
-    work.backward_ns = work.site.backward_node ? work.ns : 0;
-    if (work.site.forward.file)
-        work.site = kl_site_of(input->sites, work.site.forward_stack);
-    work.site.backward_node = NULL;
+    work.backward_ns = kl_site_of(input->sites, group->name.stack).backward_node ? work.ns : 0;
     return work;
 }
 

@@ -104,6 +104,11 @@ void kl_counters_apply(struct kl_counters *counters, const struct kl_event *even
     else if (record->op == KL_ARGUMENT || is_next)
         extend(is_next ? &launch->next_footprint : &launch->footprint,
                allocation_at(counters, event, cache, addresses));
+    unsigned cause = record->op - (unsigned)KL_SOURCE_LINE;
+    if (cause < KL_LINE_CAUSES && field[KL_ARGUMENT_INDEX] < KL_LINES_PER_CAUSE) {
+        launch->source_line[cause][field[KL_ARGUMENT_INDEX]] = field[KL_COUNTER_VALUE];
+        launch->has_source_lines = true;
+    }
 }
 
 void kl_counters_pm_sample(struct kl_counters *counters, const struct kl_record *pm_sample)

@@ -25,6 +25,8 @@ struct kl_counted_launch {
     uint64_t number;
     struct kl_launch_name name;
     double value[KL_COUNTERS]; /* NAN if it was not in this launch's group */
+    uint64_t source_line[KL_LINE_CAUSES][KL_LINES_PER_CAUSE];
+    bool has_source_lines; /* and then nothing else */
     struct kl_footprint footprint;
     struct kl_launch_name next; /* has no kernel unless a launch came straight after */
     struct kl_footprint next_footprint;

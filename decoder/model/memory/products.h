@@ -36,8 +36,4 @@ uint64_t kl_key_of_sizes(const struct kl_stack_product *shape);
 struct kl_module_path kl_module_that_made(const struct kl_products *products, uint32_t stack,
                                           uint64_t bytes);
 
-/* Of a c10::ScalarType: "bfloat16" and 2, or NULL and 0 for one that is not known. */
-const char *kl_type_name(unsigned type);
-unsigned kl_element_bytes(unsigned type);
-
 #endif

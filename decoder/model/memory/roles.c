@@ -156,6 +156,15 @@ static struct ending cut_at(const struct kl_loop_position *at)
     return (struct ending){at, .is_in_backward = kl_is_in_backward(at->part), .is_cut = true};
 }
 
+static void count_if_recomputed(struct kl_roles *roles, const struct kl_life *life)
+{
+    if (kl_origin_of_life(roles->origins, life->stack, life->section).part != KL_IN_RECOMPUTATION)
+        return;
+    roles->recomputed_bytes += life->bytes;
+    if (roles->recomputed_bytes > roles->most_recomputed_bytes)
+        roles->most_recomputed_bytes = roles->recomputed_bytes;
+}
+
 static void settle(struct kl_roles *roles, const struct kl_life *life, struct ending end)
 {
     struct kl_cache *cache = roles->cache;
@@ -164,6 +173,8 @@ static void settle(struct kl_roles *roles, const struct kl_life *life, struct en
         end = cut_at(&roles->at_failure);
     enum kl_memory_role role = role_of(roles, life, &end);
     roles->frees_gradients |= role == KL_GRADIENTS && !end.is_cut && !end.is_last;
+    if (role == KL_ACTIVATIONS)
+        count_if_recomputed(roles, life);
     if (role != KL_TEMPORARIES && life->number)
         kl_spool_put(roles->spool, ((uint64_t)life->number << KL_SCRIPT_ROLE_BITS | life->label)
                                            << KL_SCRIPT_ROLE_BITS |
@@ -248,6 +259,7 @@ static void enter_section(struct kl_roles *roles, struct kl_origin origin, bool 
     if (begins_backward) {
         note_start(now->backward_start, now->section);
         roles->backwards++;
+        roles->recomputed_bytes = 0;
         if (samples_backward(roles))
             kl_find_weight_sizes(roles);
     }

@@ -48,6 +48,9 @@ struct kl_roles {
     bool has_labels;
     bool has_state_labels; /* an optimizer's state is labelled only at its step */
     bool has_begun;
+    /* What checkpointing's recomputation kept for backward: in this pass, and the most in any. */
+    uint64_t recomputed_bytes;
+    uint64_t most_recomputed_bytes;
     bool frees_gradients; /* between steps, as zero_grad() does by default */
 
     /* An exception frees what a failed step had made, so that is judged as of the failure. */

@@ -63,6 +63,8 @@ struct kl_run {
     uint64_t backward_passes;
     KL_LIST(int64_t) steps_ns; /* only with event logs */
 
+    uint32_t *operator_calls; /* by the id of a call in the dictionary: how many windows saw */
+
     struct kl_threads threads;
     struct kl_recorder_cost recorder_cost;
     double held_ns; /* the time for which counters mode paused the job */

@@ -245,26 +245,40 @@ static enum owner frame_owner(struct kl_sites *sites, const struct kl_frame *fra
                : python_owner(sites, place->file);
 }
 
-static struct kl_site find_site(struct kl_sites *sites, uint32_t stack)
+bool kl_is_runtime_frame(struct kl_sites *sites, uint32_t frame)
 {
-    struct search search = {0};
+    const struct kl_name *name = kl_name(&sites->trace->names, frame, KL_NAME_PYTHON_FRAME);
+    struct kl_place place = kl_place_of(sites, frame);
+    return !name || !place.file || frame_owner(sites, &name->frame, &place) <= OWNER_RUNTIME;
+}
+
+static void search_frames(struct kl_sites *sites, struct search *search, uint32_t stack)
+{
     const struct kl_name *name = NULL;
-    for (; search.best < OWNER_USER && (name = kl_frame(&sites->trace->names, stack));
+    for (; search->best < OWNER_USER && (name = kl_frame(&sites->trace->names, stack));
          stack = name->frame.caller) {
         if (name->kind == KL_NAME_NATIVE_FRAME) {
             struct known_address known = symbolized(sites, &name->frame);
             for (size_t index = 0; index < known.count; index++)
-                consider(&search, known.place[index], native_owner(&search, &known.place[index]));
+                consider(search, known.place[index], native_owner(search, &known.place[index]));
             continue;
         }
         struct kl_place place = kl_place_of(sites, stack);
         if (name->kind == KL_NAME_PYTHON_FRAME && place.file) {
-            consider(&search, place, frame_owner(sites, &name->frame, &place));
-        } else if (!search.site.backward_node) {
-            search.site.backward_node = place.function;
-            search.site.forward_stack = name->kind == KL_NAME_BACKWARD_NODE ? name->frame.line : 0;
+            consider(search, place, frame_owner(sites, &name->frame, &place));
+        } else if (!search->site.backward_node) {
+            search->site.backward_node = place.function;
+            search->site.forward_stack = name->kind == KL_NAME_BACKWARD_NODE ? name->frame.line : 0;
         }
     }
+}
+
+/* The frames of `inner`, which may be 0, count as called by `stack`. */
+static struct kl_site find_site(struct kl_sites *sites, uint32_t inner, uint32_t stack)
+{
+    struct search search = {0};
+    search_frames(sites, &search, inner);
+    search_frames(sites, &search, stack);
     const struct kl_place *place = &search.site.place;
     const char *within = place->line || !place->function ? "" : place->function;
     if (place->file)
@@ -273,15 +287,43 @@ static struct kl_site find_site(struct kl_sites *sites, uint32_t stack)
     return search.site;
 }
 
+/* Generated code calls only PyTorch, so any other frame ends the search. */
+static uint32_t compiled_from(struct kl_sites *sites, uint32_t stack)
+{
+    const struct kl_names *names = &sites->trace->names;
+    uint32_t source = 0;
+    for (const struct kl_name *name = NULL;
+         names->generated_lines.count && !source &&
+         (name = kl_name(names, stack, KL_NAME_PYTHON_FRAME)) && kl_is_runtime_frame(sites, stack);
+         stack = name->frame.caller)
+        source = kl_source_of_generated(names, &name->frame);
+    return source;
+}
+
 struct kl_site kl_site_of(struct kl_sites *sites, uint32_t stack)
 {
     struct known_site *known = kl_table_find(&sites->by_stack, stack);
-    if (!known) {
-        known = kl_table_get(&sites->by_stack, stack);
-        known->site = find_site(sites, stack);
-        known->site.forward = find_site(sites, known->site.forward_stack).place;
-    }
-    return known->site;
+    if (known)
+        return known->site;
+    uint32_t source = compiled_from(sites, stack);
+    struct kl_site site = find_site(sites, 0, stack);
+    if (site.backward_node)
+        site.forward = find_site(sites, source, site.forward_stack).place;
+    else if (source)
+        site = find_site(sites, source, stack);
+    site.compiled_from = source;
+    ((struct known_site *)kl_table_get(&sites->by_stack, stack))->site = site;
+    return site;
+}
+
+struct kl_site kl_forward_site_of(struct kl_sites *sites, uint32_t stack)
+{
+    struct kl_site site = kl_site_of(sites, stack);
+    if (site.forward.file)
+        site = site.compiled_from ? find_site(sites, site.compiled_from, site.forward_stack)
+                                  : kl_site_of(sites, site.forward_stack);
+    site.backward_node = NULL;
+    return site;
 }
 
 const char *kl_where(struct kl_arena *arena, const struct kl_place *place)

@@ -18,7 +18,8 @@ struct kl_site {
     const char *backward_node; /* if the work was done for the backward() call at `place` */
     struct kl_place forward;   /* the line of the forward pass that made that node */
     uint32_t forward_stack;
-    uint64_t key; /* the same for the same file and line; 0 if there is no place */
+    uint32_t compiled_from; /* the stack that torch.compile made this work from; or 0 */
+    uint64_t key;           /* the same for the same file and line; 0 if there is no place */
 };
 
 struct kl_sites {
@@ -37,6 +38,12 @@ struct kl_sites kl_sites_new(const struct kl_trace *trace, struct kl_symbol_cach
 void kl_sites_free(struct kl_sites *sites);
 
 struct kl_site kl_site_of(struct kl_sites *sites, uint32_t stack);
+
+/* The same, but for backward work the line of the forward pass that it is for. */
+struct kl_site kl_forward_site_of(struct kl_sites *sites, uint32_t stack);
+
+/* Whether a frame is one of PyTorch's, Python's or CUDA's own, which no user edits. */
+bool kl_is_runtime_frame(struct kl_sites *sites, uint32_t frame);
 
 /* One frame for display. Native frames of known libraries are not symbolized. */
 struct kl_place kl_place_of(struct kl_sites *sites, uint32_t frame);

@@ -34,5 +34,5 @@ double kl_call_size(const struct kl_call_key *name)
 {
     if (name->role != KL_ROLE_KERNEL)
         return (double)name->size;
-    return (double)kl_dim(name->size, 0) * kl_dim(name->size, 1) * kl_dim(name->size, 2);
+    return (double)kl_block_count(name->size);
 }

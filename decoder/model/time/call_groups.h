@@ -75,7 +75,7 @@ struct kl_call_sums {
     double exposed_ns; /* syncs: idle time during CPU work, which running ahead would have hidden */
     double stalls;     /* long gaps with no CUDA call, that ended at this call */
     double stall_ns;   /* the GPU's idle time in those gaps */
-    double runs;       /* GPU intervals and their time, as CUPTI measured them */
+    double runs;       /* as CUPTI measured them; or a graph's node's, as estimated */
     double measured_ns;
     int64_t latest_stall_ns;
 };
@@ -91,6 +91,7 @@ struct kl_call_group {
     bool is_native;
     uint32_t batch; /* the flush in which the next three were worked out */
     bool is_timed;
+    bool is_divided;            /* a graph whose nodes have groups of their own */
     float length_ns[KL_LEVELS]; /* see durations.h */
     float own_ns;
     uint32_t successor; /* the launch that mostly comes next */

@@ -36,6 +36,15 @@ struct kl_throttling {
     uint64_t reasons;
 };
 
+/* Of NVML's samples on Hopper and later. */
+enum kl_gpu_activity {
+    KL_ANY_ACTIVITY,
+    KL_SM_ACTIVITY,
+    KL_TENSOR_ACTIVITY,
+    KL_DRAM_ACTIVITY,
+    KL_ACTIVITIES,
+};
+
 struct kl_time_totals {
     double category_ns[KL_TIME_CATEGORIES];
     double launches; /* of kernels and graphs */
@@ -51,6 +60,7 @@ struct kl_time_totals {
     double compared_ns; /* of samples in which all work was timed */
     double surplus_ns;  /* their busy time, less the most that the timed work can have taken */
     double alone_ns;
+    double active_ns[KL_ACTIVITIES]; /* of samples that have all of these */
     struct kl_throttling throttled;
 };
 

@@ -90,6 +90,11 @@ void kl_durations_take_timing(struct kl_table *durations, const struct kl_call_k
     kl_durations_learn(durations, name, (double)timing->record.field[KL_WORK_NS] - bias_ns);
 }
 
+bool kl_durations_have_own(const struct kl_table *durations, const struct kl_call_key *name)
+{
+    return kl_table_find(durations, key_of(name, SAME_CALL)) != NULL;
+}
+
 bool kl_durations_show_turns(const struct kl_table *durations)
 {
     size_t long_kernels = 0;

@@ -40,6 +40,9 @@ void kl_durations_learn(struct kl_table *durations, const struct kl_call_key *na
 void kl_durations_take_timing(struct kl_table *durations, const struct kl_call_key *name,
                               const struct kl_event *timing);
 
+/* Whether this very call was timed, and not only others like it. */
+bool kl_durations_have_own(const struct kl_table *durations, const struct kl_call_key *name);
+
 /* Whether another process seems to take turns on the GPU in the middle of the job's kernels. */
 bool kl_durations_show_turns(const struct kl_table *durations);
 

@@ -121,6 +121,11 @@ static void add_reading(struct kl_time_totals *totals, const struct kl_nvml_wind
         totals->throttled.mhz_ns += ns * (double)reading->mhz;
         totals->throttled.reasons |= reading->throttle_reasons & KL_THROTTLED;
     }
+    const double *activity = reading->activity;
+    bool has_all = !isnan(activity[KL_ANY_ACTIVITY] + activity[KL_SM_ACTIVITY] +
+                          activity[KL_TENSOR_ACTIVITY] + activity[KL_DRAM_ACTIVITY]);
+    for (unsigned kind = 0; has_all && kind < KL_ACTIVITIES; kind++)
+        totals->active_ns[kind] += activity[kind] * ns;
     if (isnan(reading->busy_ns))
         return;
     double busy_ns = fmax(reading->busy_ns - reading->calls * KL_SPACING_NS, reading->busy_ns / 4);

@@ -6,6 +6,7 @@
 
 #include "decoder/base/units.h"
 #include "decoder/model/time/flush.h"
+#include "decoder/model/time/graph_time.h"
 
 /* Plain utilization is an average over a period of NVML's own, which may have ended this long ago.
  */
@@ -25,11 +26,6 @@ enum {
     LEAST_NEIGHBOUR_BYTES = 128 << 20, /* no context is smaller */
 };
 
-struct generation {
-    uint64_t executable;
-    uint64_t count;
-};
-
 struct kl_timeline *kl_timeline_new(const struct kl_trace *trace, const struct kl_outline *outline,
                                     unsigned device, kl_interval_observer *on_interval,
                                     void *context)
@@ -46,7 +42,7 @@ struct kl_timeline *kl_timeline_new(const struct kl_trace *trace, const struct k
                                     : USUAL_MULTIPROCESSORS;
     timeline->time.groups = KL_CALL_GROUPS;
     timeline->durations = KL_DURATIONS;
-    timeline->graph_generations = KL_TABLE_OF(struct generation);
+    kl_graphs_init(&timeline->graphs, names);
     timeline->interval_limit = QUEUE_LIMIT;
     timeline->source = &trace->source;
     timeline->on_interval = on_interval;
@@ -61,7 +57,7 @@ void kl_timeline_free(struct kl_timeline *timeline)
 {
     kl_table_free(&timeline->time.groups);
     kl_table_free(&timeline->durations);
-    kl_table_free(&timeline->graph_generations);
+    kl_graphs_free(&timeline->graphs);
     free(timeline->time.late_edges.item);
     free(timeline->calls.item);
     free(timeline->intervals.item);
@@ -84,12 +80,6 @@ static void take_tracing(struct kl_timeline *timeline, struct kl_tracing tracing
     timeline->is_traced = tracing.is_on;
 }
 
-/* A destroyed graph's handle may be given to another. */
-static void take_instantiation(struct kl_timeline *timeline, uint64_t executable)
-{
-    ((struct generation *)kl_table_get(&timeline->graph_generations, executable))->count++;
-}
-
 static uint8_t copy_traits(uint64_t direction, unsigned flags)
 {
     if (direction != KL_COPY_TO_DEVICE && direction != KL_COPY_TO_HOST)
@@ -108,9 +98,7 @@ static KL_ALWAYS_INLINE struct kl_call_key name_of(const struct kl_timeline *tim
         name.size = record->field[KL_LAUNCH_GRID];
         name.block = record->field[KL_LAUNCH_BLOCK];
     } else if (record->kind == KL_GRAPH) {
-        uint64_t executable = record->field[KL_GRAPH_EXECUTABLE];
-        const struct generation *made = kl_table_find(&timeline->graph_generations, executable);
-        name.what = kl_hash_mix(made ? made->count << 48 : 0, executable);
+        name.what = kl_graph_identity(&timeline->graphs, record->field[KL_GRAPH_EXECUTABLE]);
     } else if (record->kind == KL_COPY || record->kind == KL_MEMSET) {
         name.size = record->field[KL_BYTES];
         name.traits = record->kind == KL_COPY ? copy_traits(record->op, record->flags) : 0;
@@ -177,7 +165,8 @@ static struct kl_call *call_of(struct kl_timeline *timeline, uint32_t correlatio
                : NULL;
 }
 
-/* A graph's nodes each get a call group of their own, under the stack that launched the graph. */
+/* A graph's nodes each get a call group of their own, under the stack that captured the node, or
+ * else the one that launched the graph. */
 static uint32_t group_of_activity(struct kl_timeline *timeline, const struct kl_record *record,
                                   const struct kl_call *call)
 {
@@ -197,6 +186,8 @@ static uint32_t group_of_activity(struct kl_timeline *timeline, const struct kl_
         name.traits = copy_traits(record->field[KL_WORK_DIRECTION], record->flags);
     }
     name.traits |= call ? KL_IN_GRAPH : 0;
+    if (call)
+        kl_graph_match_node(&timeline->graphs, launch->what, record->sequence, &name);
     return kl_call_group_of(&timeline->time.groups, timeline->names, name);
 }
 
@@ -343,6 +334,11 @@ static void take_counted(struct kl_timeline *timeline, const struct kl_call_key 
     kl_call_group_of(&timeline->time.groups, timeline->names, *key);
 }
 
+static double share_of(uint64_t field)
+{
+    return field == KL_UNKNOWN ? NAN : fmin((double)field / KL_WHOLE_SHARE, 1);
+}
+
 static void take_sample(struct kl_timeline *timeline, const struct kl_event *event)
 {
     const uint64_t *field = event->record.field;
@@ -362,9 +358,12 @@ static void take_sample(struct kl_timeline *timeline, const struct kl_event *eve
             .start_ns = timeline->read_ns,
             .end_ns = event->ns,
             .lag_ns = has_activity ? 0 : UTILIZATION_LAG_NS,
-            .busy_ns =
-                share == KL_UNKNOWN ? NAN : fmin((double)share / KL_WHOLE_SHARE, 1) * length_ns,
+            .busy_ns = share_of(share) * length_ns,
             .calls = timeline->unread_calls,
+            .activity = {share_of(field[KL_SAMPLE_GRAPHICS_ACTIVITY]),
+                         share_of(field[KL_SAMPLE_SM_ACTIVITY]),
+                         share_of(field[KL_SAMPLE_TENSOR_ACTIVITY]),
+                         share_of(field[KL_SAMPLE_DRAM_ACTIVITY])},
             .mhz = field[KL_SAMPLE_SM_MHZ],
             .throttle_reasons = field[KL_SAMPLE_THROTTLE_REASONS],
             .is_alone = is_alone,
@@ -389,8 +388,11 @@ static void take_event(struct kl_timeline *timeline, const struct kl_event *even
         take_activity(timeline, event);
     else if (event->record.kind == KL_SAMPLE)
         take_sample(timeline, event);
+    else if (event->record.kind == KL_GRAPH)
+        kl_graphs_take_call(&timeline->graphs, &event->record);
     else
-        take_instantiation(timeline, event->record.field[KL_GRAPH_EXECUTABLE]);
+        kl_graphs_take_node(&timeline->graphs,
+                            name_of(timeline, &event->record, event->record.stack));
 }
 
 void kl_timeline_take(const struct kl_timeline_message *message)
@@ -433,4 +435,5 @@ void kl_timeline_finish(struct kl_timeline *timeline)
     for (size_t index = 0; index < timeline->time.groups.count; index++)
         kl_durations_estimate(&timeline->durations, timeline->multiprocessors, time->has_turns,
                               kl_call_group_at(&timeline->time.groups, index));
+    kl_divide_graph_time(timeline);
 }

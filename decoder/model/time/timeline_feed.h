@@ -17,7 +17,7 @@ void kl_feed_close(struct kl_timeline_feed *feed);
 void kl_feed_call(struct kl_timeline_feed *feed, struct kl_timeline *timeline,
                   const struct kl_event *event, struct kl_call_context context);
 
-/* CUPTI's activity, an NVML sample, or a graph's instantiation. */
+/* CUPTI's activity, an NVML sample, captured work, or a call that builds a graph. */
 void kl_feed_event(struct kl_timeline_feed *feed, struct kl_timeline *timeline,
                    const struct kl_event *event);
 

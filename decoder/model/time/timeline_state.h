@@ -3,6 +3,7 @@
 #ifndef KL_MODEL_TIME_TIMELINE_STATE_H
 #define KL_MODEL_TIME_TIMELINE_STATE_H
 
+#include "decoder/model/time/graphs.h"
 #include "decoder/model/time/timeline.h"
 
 /* On an H200, NVML counts about this much for each launch beyond the kernel's own time. It is also
@@ -41,8 +42,9 @@ struct kl_nvml_window {
     int64_t start_ns;
     int64_t end_ns;
     int64_t lag_ns;
-    double busy_ns; /* NAN if unknown */
-    double calls;   /* that gave the GPU work */
+    double busy_ns;                 /* NAN if unknown */
+    double calls;                   /* that gave the GPU work */
+    double activity[KL_ACTIVITIES]; /* shares of the time; NAN if unknown */
     uint64_t mhz;
     uint64_t throttle_reasons;
     bool is_alone; /* no other process is seen to hold memory */
@@ -94,7 +96,7 @@ struct kl_timeline {
     const struct kl_names *names;
     unsigned multiprocessors;
     struct kl_table durations;
-    struct kl_table graph_generations;
+    struct kl_graphs graphs;
 
     KL_LIST(struct kl_call) calls;
     KL_LIST(struct kl_gpu_interval) intervals;

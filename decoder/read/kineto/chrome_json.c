@@ -45,6 +45,8 @@ static const struct {
     KEY("numSms"), KEY("totalGlobalMem"), KEY("rank"),
     KEY("correlation"), KEY("device"), KEY("stream"), KEY("bytes"), KEY("registers per thread"),
     KEY("Sequence number"), KEY("Fwd thread id"), KEY("Call stack"), KEY("grid"), KEY("block"),
+    KEY("Input type"), KEY("Concrete Inputs"), KEY("Input Strides"), KEY("Input Dims"),
+    KEY("Input dims"),
 };
 // clang-format on
 
@@ -98,9 +100,9 @@ static int on_number(void *context, const char *text, size_t length)
     unsigned within = parser->depth - parser->object_depth;
     unsigned key =
         within == 0 ? parser->key : (parser->key == ARGUMENTS ? parser->argument_key : NO_KEY);
-    if (!parser->object_depth || within > 2 || key >= KL_CHROME_KEYS)
+    if (!parser->object_depth || within > 3 || key >= KL_CHROME_KEYS)
         return 1;
-    size_t at = within == 2 && object->present >> key & 1 ? object->text[key].count : 0;
+    size_t at = within >= 2 && object->present >> key & 1 ? object->text[key].count : 0;
     if (at + length > MAX_TEXT_BYTES)
         length = at < MAX_TEXT_BYTES ? MAX_TEXT_BYTES - at : 0;
     if (at + length + 2 > object->text[key].capacity)
@@ -108,8 +110,8 @@ static int on_number(void *context, const char *text, size_t length)
             kl_grow(object->text[key].item, &object->text[key].capacity, at + length + 2, 1);
     memcpy(object->text[key].item + at, text, length);
     at += length;
-    if (within == 2 && length)
-        object->text[key].item[at++] = ',';
+    if (within >= 2 && at < MAX_TEXT_BYTES)
+        object->text[key].item[at++] = within == 2 ? ',' : ' ';
     object->text[key].item[at] = '\0';
     object->text[key].count = at;
     object->present |= 1U << key;
@@ -166,8 +168,8 @@ static int on_array(void *context)
 
 static int on_array_end(void *context)
 {
-    ((struct parser *)context)->depth--;
-    return 1;
+    struct parser *parser = context;
+    return --parser->depth == parser->object_depth + 2 ? on_number(parser, "", 0) : 1;
 }
 
 static void start(struct parser *parser, const char *prefix)

@@ -31,6 +31,11 @@ enum kl_chrome_key {
     KL_CHROME_CALL_STACK,
     KL_CHROME_GRID,
     KL_CHROME_BLOCK,
+    KL_CHROME_INPUT_TYPES,
+    KL_CHROME_INPUT_VALUES,
+    KL_CHROME_INPUT_STRIDES,
+    KL_CHROME_INPUT_SIZES,
+    KL_CHROME_OLD_INPUT_SIZES,
     KL_CHROME_KEYS,
 };
 
@@ -41,7 +46,8 @@ struct kl_chrome_object {
         KL_CHROME_JOB,
     } kind;
     uint32_t present; /* a bit for each key */
-    /* Strings and numbers alike, as written. An array's members each end with a comma. */
+    /* Strings and numbers alike, as written. An array's members each end with a comma, and those of
+     * an array in it with a space. */
     KL_LIST(char) text[KL_CHROME_KEYS];
 };
 

@@ -178,6 +178,8 @@ static void take_span(struct walk *walk, struct kl_span *span)
     if ((outer.span && outer.span->kind == span->kind &&
          (span->kind == KL_SPAN_CALL || span->kind == KL_SPAN_NODE)))
         return;
+    if (span->kind == KL_SPAN_CALL && outer.span && outer.span->arguments)
+        span->operator_span = (uint32_t)(outer.span - walk->kineto->spans.item) + 1;
     if (span->kind == KL_SPAN_CALL)
         take_call(walk, thread, span, outer.in_node);
     if (thread->open.count >= MAX_DEPTH)

@@ -7,6 +7,7 @@
 #include "decoder/base/units.h"
 #include "decoder/read/input.h"
 #include "decoder/read/kineto/nesting.h"
+#include "decoder/read/kineto/shapes.h"
 
 /* Far beyond any run, and small enough that sums and differences of times cannot overflow. */
 #define MAX_NS (1LL << 58)
@@ -60,6 +61,24 @@ static void add_gpu_spans(struct profile_reader *profile)
     }
 }
 
+static void add_operator_calls(struct profile_reader *profile)
+{
+    struct kl_kineto *kineto = &profile->kineto;
+    KL_LIST(struct kl_operator_kernel) kernels = {0};
+    for (size_t index = 0; index < profile->links.count; index++) {
+        const struct link *link = kl_table_at(&profile->links, index);
+        const struct kl_span *call = &kineto->spans.item[link->call - 1];
+        const struct kl_gpu_span *work =
+            link->gpu_span ? &kineto->gpu_spans.item[link->gpu_span - 1] : NULL;
+        if (work && work->op == KL_WORK_KERNEL && call->call_kind == KL_LAUNCH &&
+            call->operator_span)
+            *KL_PUSH(&kernels) = (struct kl_operator_kernel){
+                call->operator_span - 1, {call->stack, work->what, work->size, 1}};
+    }
+    kl_kineto_add_calls(kineto, kernels.item, kernels.count);
+    free(kernels.item);
+}
+
 /* The file lists every GPU of the machine, and only those with work are the job's. */
 static void add_devices(struct profile_reader *profile, struct kl_names *names)
 {
@@ -108,6 +127,7 @@ static const char *open_profile(struct kl_trace *trace, int fd, const char *path
     kl_unnest(kineto, &profile->span_edges);
     profile->origin_ns = kineto->spans.count ? kineto->spans.item[0].start_ns : INT64_MAX;
     add_gpu_spans(profile);
+    add_operator_calls(profile);
     trace->origin_ns = profile->origin_ns > 0 ? profile->origin_ns : 0;
     add_devices(profile, &trace->names);
     profile->first_device = profile->device;
@@ -263,6 +283,7 @@ const struct kl_reader kl_profile_reader = {
             .if_damaged = "part of the profile is missing; export or copy it again",
             .if_too_short = "the profile has no whole step with its GPU work; profile several "
                             "steps, with ProfilerActivity.CUDA",
+            .if_no_shapes = "the profile has no shapes; profile with record_shapes=True",
             .if_no_gpu_work = "The profile has no GPU work; profile with ProfilerActivity.CUDA.",
         },
     .recognizes = is_json,

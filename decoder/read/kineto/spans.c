@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "decoder/read/kineto/shapes.h"
+
 /* Microseconds since 1970 fit, and so does any sum of two. */
 #define MAX_NS 0x1p62L
 #define MAX_LENGTH_NS (1LL << 54)
@@ -24,8 +26,7 @@ static bool starts_with(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0;
 }
 
-/* Where the key's id is, or is to be put; NULL if the key is new and there is no room. */
-static uint32_t *place_of(struct kl_kineto *kineto, uint64_t key)
+uint32_t *kl_kineto_place_of(struct kl_kineto *kineto, uint64_t key)
 {
     struct kl_trace *trace = kineto->trace;
     struct known *known = kl_table_find(&kineto->ids, key);
@@ -40,7 +41,7 @@ static uint32_t *place_of(struct kl_kineto *kineto, uint64_t key)
 
 uint32_t kl_kineto_string(struct kl_kineto *kineto, const char *text, size_t length)
 {
-    uint32_t *id = place_of(kineto, kl_hash_bytes(KL_NAME_STRING, text, length));
+    uint32_t *id = kl_kineto_place_of(kineto, kl_hash_bytes(KL_NAME_STRING, text, length));
     if (id && !*id)
         *id = kl_names_append_string(&kineto->trace->names, text, length);
     return id ? *id : 0;
@@ -48,7 +49,8 @@ uint32_t kl_kineto_string(struct kl_kineto *kineto, const char *text, size_t len
 
 static uint32_t intern(struct kl_kineto *kineto, struct kl_name name)
 {
-    uint32_t *id = place_of(kineto, kl_hash_bytes(name.kind, &name.frame, sizeof name.frame));
+    uint32_t *id =
+        kl_kineto_place_of(kineto, kl_hash_bytes(name.kind, &name.frame, sizeof name.frame));
     if (id && !*id)
         *id = kl_names_append(&kineto->trace->names, name);
     return id ? *id : 0;
@@ -127,7 +129,7 @@ static uint32_t call_stack(struct kl_kineto *kineto, const char *text)
         stack = python_frame(kineto, stack, frame, length - (size_t)(frame - text));
         length = before ? (size_t)(before - text) : 0;
     }
-    uint32_t *id = place_of(kineto, key);
+    uint32_t *id = kl_kineto_place_of(kineto, key);
     if (id)
         *id = stack;
     return stack;
@@ -202,6 +204,8 @@ static void describe_operator(struct kl_kineto *kineto, struct kl_span *span,
         span->kind = KL_SPAN_NODE;
     }
     span->name = kl_kineto_string(kineto, name, strlen(name));
+    if (span->kind == KL_SPAN_OPERATOR && strstr(name, "::"))
+        span->arguments = kl_kineto_arguments(kineto, event);
 }
 
 static void take_span(struct kl_kineto *kineto, const struct kl_chrome_object *event,
@@ -316,5 +320,6 @@ void kl_kineto_free(struct kl_kineto *kineto)
 {
     free(kineto->spans.item);
     free(kineto->gpu_spans.item);
+    free(kineto->argument_words.item);
     kl_table_free(&kineto->ids);
 }

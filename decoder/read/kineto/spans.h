@@ -24,6 +24,10 @@ struct kl_span {
     uint32_t name;  /* a string; of a Python function, a frame with no caller */
     uint32_t id;    /* a correlation; a step's number; or a sequence number plus one */
     uint32_t stack; /* an operator's, if it came with one */
+    union {
+        uint32_t arguments;     /* an operator's first word, after one with their count; or 0 */
+        uint32_t operator_span; /* of a call: the index, plus one, of one with arguments; or 0 */
+    };
     uint8_t kind;
     uint8_t call_kind; /* these three as in a record */
     uint8_t call_op;
@@ -47,6 +51,7 @@ struct kl_kineto {
     struct kl_trace *trace;
     KL_LIST(struct kl_span) spans;
     KL_LIST(struct kl_gpu_span) gpu_spans;
+    KL_LIST(uint64_t) argument_words;
     struct kl_device device_properties[KL_MAX_DEVICES];
     struct kl_table ids; /* of names, by their content */
 };
@@ -54,6 +59,9 @@ struct kl_kineto {
 /* Fills in the trace's names, pid and rank too. */
 struct kl_chrome_outcome kl_kineto_read(struct kl_kineto *kineto, const char *path);
 void kl_kineto_free(struct kl_kineto *kineto);
+
+/* Where the key's id is, or is to be put; NULL if the key is new and there is no room. */
+uint32_t *kl_kineto_place_of(struct kl_kineto *kineto, uint64_t key);
 
 /* Each gives 0, and counts a loss, once there are too many names. */
 uint32_t kl_kineto_string(struct kl_kineto *kineto, const char *text, size_t length);

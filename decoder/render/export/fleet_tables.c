@@ -34,7 +34,13 @@ static const struct kl_table_column *const schemas[KL_FLEET_TABLES] = {
             {"step_range", KL_TEXT}, {"useful_share", KL_REAL}, {"loop_ns", KL_INTEGER},
             {"parameters_bytes", KL_INTEGER}, {"gradients_bytes", KL_INTEGER},
             {"optimizer_bytes", KL_INTEGER}, {"activations_bytes", KL_INTEGER},
-            {"temporaries_bytes", KL_INTEGER}, {"other_bytes", KL_INTEGER}),
+            {"temporaries_bytes", KL_INTEGER}, {"other_bytes", KL_INTEGER},
+            {"flops_per_step", KL_REAL}, {"recomputed_flops_per_step", KL_REAL},
+            {"flops_per_second", KL_REAL}, {"mfu", KL_REAL}, {"roof_share", KL_REAL},
+            {"products_share", KL_REAL}, {"attention_share", KL_REAL},
+            {"elementwise_share", KL_REAL}, {"conversions_share", KL_REAL},
+            {"optimizer_share", KL_REAL}, {"recomputation_share", KL_REAL},
+            {"other_kernels_share", KL_REAL}),
     COLUMNS(ID, {"step", KL_INTEGER}, {"time", KL_TIMESTAMP}, {"length_ns", KL_INTEGER},
             {"launches", KL_INTEGER}, {"tensor_allocs", KL_INTEGER}, {"live_bytes", KL_INTEGER},
             {"reserved_bytes", KL_INTEGER}, {"interrupted_ns", KL_INTEGER}, {"idle_ns", KL_INTEGER}),
@@ -287,6 +293,18 @@ static void put_gpus(struct kl_parquet *table, const struct kl_summary *process)
     kl_cell_number(table, reserved);
 }
 
+static void put_computing(struct kl_parquet *table, const struct kl_device_summary *device)
+{
+    const struct kl_compute_summary *compute = device ? device->compute : NULL;
+    kl_cell_number(table, compute ? compute->flops_per_step : NAN);
+    kl_cell_number(table, compute ? compute->recomputed_flops_per_step : NAN);
+    kl_cell_number(table, compute ? compute->flops_per_second : NAN);
+    kl_cell_number(table, compute ? compute->mfu : NAN);
+    kl_cell_number(table, compute ? compute->roof_share : NAN);
+    for (unsigned part = 0; part < KL_COMPUTE_PARTS; part++)
+        kl_cell_number(table, compute ? compute->share[part] : NAN);
+}
+
 static void put_process(struct writer *writer, const struct kl_report *report)
 {
     const struct kl_summary *process = report->processes.item;
@@ -335,6 +353,7 @@ static void put_process(struct writer *writer, const struct kl_report *report)
     const struct kl_memory_summary *fullest = kl_fullest_memory(process, NULL);
     for (unsigned role = 0; role < KL_MEMORY_ROLES; role++)
         kl_cell_number(table, fullest ? fullest->peak_role_bytes[role] : NAN);
+    put_computing(table, kl_main_device(process));
 }
 
 const char *kl_render_tables(FILE *const files[KL_FLEET_TABLES], const char *path, const char *id,

@@ -215,6 +215,34 @@ static void put_busy(const struct exposition *page, const struct kl_watched *wat
     }
 }
 
+static void put_compute_figure(const struct exposition *page, const struct kl_watched *watched,
+                               const char *part, size_t offset)
+{
+    for (size_t place = 0; place < count_gpus(watched); place++) {
+        const struct kl_device_summary *gpu = &kl_summary_of(watched)->device[place];
+        if (gpu->compute)
+            put_of_gpu(page, watched, gpu, part,
+                       *(const double *)((const char *)gpu->compute + offset));
+    }
+}
+
+static void put_flops(const struct exposition *page, const struct kl_watched *watched)
+{
+    put_compute_figure(page, watched, NULL, offsetof(struct kl_compute_summary, flops_per_second));
+}
+
+static void put_mfu(const struct exposition *page, const struct kl_watched *watched)
+{
+    put_compute_figure(page, watched, NULL, offsetof(struct kl_compute_summary, mfu));
+}
+
+static void put_computing(const struct exposition *page, const struct kl_watched *watched)
+{
+    for (unsigned part = 0; part < KL_COMPUTE_PARTS; part++)
+        put_compute_figure(page, watched, kl_compute_part_names[part],
+                           offsetof(struct kl_compute_summary, share) + part * sizeof(double));
+}
+
 static void put_capacity(const struct exposition *page, const struct kl_watched *watched)
 {
     for (size_t place = 0; place < count_gpus(watched); place++) {
@@ -323,6 +351,10 @@ static const struct {
     {"kernalin_range_median_seconds", "The median length of those.", put_range_median},
     {"kernalin_range_p99_seconds", "The p99 length of those.", put_range_p99},
     {"kernalin_gpu_busy_ratio", "The share of the time in which the GPU works.", put_busy},
+    {"kernalin_gpu_computing_ratio", "The share of the time in each kind of computing.",
+     put_computing},
+    {"kernalin_gpu_flops_per_second", "FLOP/s, without recomputation.", put_flops},
+    {"kernalin_gpu_mfu_ratio", "Those FLOP/s as a share of the GPU's peak.", put_mfu},
     {"kernalin_gpu_capacity_bytes", "The GPU's total memory.", put_capacity},
     {"kernalin_gpu_memory_bytes", "The process's memory, by what it is used for.",
      put_memory_breakdown},

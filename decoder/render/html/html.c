@@ -28,7 +28,7 @@ enum {
 EMBED(kl_web_style, WEB("style.css"));
 EMBED(kl_web_script, WEB("base.js") WEB("plot.js") WEB("findings.js") WEB("segments.js")
       WEB("phases.js") WEB("tensors.js") WEB("memory.js") WEB("flame.js") WEB("time.js")
-      WEB("kernels.js") WEB("main.js"));
+      WEB("kernels.js") WEB("compute.js") WEB("main.js"));
 // clang-format on
 
 /* Only a string can have this character, and escaped it cannot end the script. */
@@ -213,6 +213,7 @@ void kl_render_html(FILE *out, struct kl_report *report, const struct kl_text_op
     kl_json_flag(json, "ended_badly", report->ending != NULL);
     kl_json_text(json, "paths", options->paths);
     put_findings(json, report);
+    kl_json_text(json, "silenced", kl_silenced_text(report));
     kl_json_checks(json, report);
     kl_json_unread(json, report->unread.item, report->unread.count);
     put_process_list(json, report);

@@ -66,6 +66,9 @@ void kl_render_comparison_json(FILE *out, const struct kl_comparison *comparison
     kl_json_text(json, "verdict", comparison->verdict);
     put_changes(json, "measures", comparison->measure, KL_MEASURES);
     put_changes(json, "roles", comparison->role, KL_MEMORY_ROLES);
+    put_changes(json, "computing", comparison->computing, KL_COMPUTE_PARTS);
+    put_change(json, "flops_per_second", &comparison->flops_per_second);
+    put_change(json, "mfu", &comparison->mfu);
     put_changes(json, "kernels", comparison->kernel, comparison->kernel_count);
     put_ranges(json, comparison);
     put_changes(json, "phases", comparison->phase, comparison->phase_count);
@@ -73,6 +76,7 @@ void kl_render_comparison_json(FILE *out, const struct kl_comparison *comparison
     for (size_t index = 0; index < comparison->finding_count; index++)
         put_finding_change(json, comparison, &comparison->finding[index]);
     yajl_gen_array_close(json);
+    kl_json_silenced(json, comparison->after);
     for (size_t side = 0; side < KL_COUNT(keys); side++) {
         enum kl_time_category category = comparison->limit[side].category;
         kl_json_text(json, keys[side],

@@ -111,6 +111,7 @@ static void put_device(yajl_gen json, const struct kl_report *report,
                      : kl_evidence_names[device->is_exact ? KL_MEASURED : KL_ESTIMATED]);
     kl_json_number(json, "gpu_busy_share", device->busy_share);
     kl_json_time_summary(json, device->time);
+    kl_json_compute_summary(json, device->compute);
     kl_json_kernel_summary(json, report, device);
     put_breakdown(json, device->memory.breakdown);
     yajl_gen_map_close(json);

@@ -72,6 +72,14 @@ void kl_json_finding(yajl_gen json, const char *key, const struct kl_report *rep
     yajl_gen_map_close(json);
 }
 
+void kl_json_silenced(yajl_gen json, const struct kl_report *report)
+{
+    kl_json_begin_array(json, "silenced");
+    for (size_t index = 0; index < report->silenced.count; index++)
+        kl_json_finding(json, NULL, report, &report->silenced.item[index]);
+    yajl_gen_array_close(json);
+}
+
 void kl_json_checks(yajl_gen json, const struct kl_report *report)
 {
     kl_json_begin_array(json, "checks");
@@ -138,6 +146,7 @@ void kl_render_json(FILE *out, const struct kl_report *report, const kl_runs *ru
     for (size_t index = 0; index < report->findings.count; index++)
         kl_json_finding(json, NULL, report, &report->findings.item[index]);
     yajl_gen_array_close(json);
+    kl_json_silenced(json, report);
     kl_json_checks(json, report);
     put_job(json, report);
     put_runs(json, runs);

@@ -24,6 +24,8 @@ void kl_json_checks(yajl_gen json, const struct kl_report *report);
 void kl_json_unread(yajl_gen json, const struct kl_unread *unread, size_t count);
 
 /* The summary may be NULL. */
+void kl_json_compute_summary(yajl_gen json, const struct kl_compute_summary *summary);
+void kl_json_silenced(yajl_gen json, const struct kl_report *report);
 void kl_json_time_summary(yajl_gen json, const struct kl_time_summary *summary);
 void kl_json_kernel_summary(yajl_gen json, const struct kl_report *report,
                             const struct kl_device_summary *device);

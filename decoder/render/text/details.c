@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "decoder/findings/wording.h"
+#include "decoder/render/text/compute.h"
 #include "decoder/render/text/kernels.h"
 #include "decoder/render/text/phases.h"
 #include "decoder/render/text/time.h"
@@ -104,6 +105,7 @@ static void put_process(struct kl_writer *writer, const struct kl_summary *proce
     for (size_t index = 0; index < process->device_count; index++) {
         if (process->device[index].time)
             kl_put_time_summary(writer, process->device[index].time);
+        kl_put_compute_summary(writer, process->device[index].compute);
         kl_put_kernel_summary(writer, &process->device[index]);
     }
     put_breakdowns(writer, process);

@@ -15,6 +15,8 @@ enum {
 #define LEAST_PHASE_SHARE 0.01
 /* Of the peak. A role that changes by less gets none. */
 #define LEAST_ROLE_SHARE 0.01
+/* Of the step, for a kind of computing. */
+#define LEAST_PART_SHARE 0.02
 
 static const char *figure_text(struct kl_arena *arena, enum kl_measure measure, double figure)
 {
@@ -64,6 +66,21 @@ static void put_measures(struct kl_terminal *page, const struct kl_comparison *c
     for (size_t index = 0; index < KL_COUNT(rows); index++)
         put_row(page, rows[index].label, rows[index].measure,
                 &comparison->measure[rows[index].measure], "too few steps");
+    put_row(page, "MFU", KL_BUSY_SHARE, &comparison->mfu, "");
+}
+
+static void put_computing(struct kl_terminal *page, const struct kl_comparison *comparison)
+{
+    double least_ns = LEAST_PART_SHARE * comparison->measure[KL_STEP_TIME].before;
+    size_t count = 0;
+    for (unsigned part = 0; part < KL_OTHER_KERNELS; part++) {
+        const struct kl_change *change = &comparison->computing[part];
+        if (!kl_is_above_noise(change) || !(fabs(change->after - change->before) >= least_ns))
+            continue;
+        if (!count++)
+            kl_terminal_heading(page, "GPU time per step, by kind");
+        put_row(page, kl_compute_part_labels[part], KL_STEP_TIME, change, "");
+    }
 }
 
 static void put_roles(struct kl_terminal *page, const struct kl_comparison *comparison)
@@ -160,6 +177,7 @@ void kl_render_comparison_text(FILE *out, const struct kl_comparison *comparison
     put_roles(&page, comparison);
     put_ranges(&page, comparison);
     put_phases(&page, comparison);
+    put_computing(&page, comparison);
     if (comparison->kernel_count)
         kl_terminal_heading(&page, "GPU time per step, by kernel");
     for (size_t index = 0; index < comparison->kernel_count && index < SHOWN_KERNELS; index++)
@@ -167,6 +185,9 @@ void kl_render_comparison_text(FILE *out, const struct kl_comparison *comparison
                 &comparison->kernel[index], "");
     kl_terminal_line(&page, "");
     put_findings(&page, comparison);
+    if (comparison->after->silenced.count)
+        kl_terminal_paragraph(&page, "Silenced", KL_TERMINAL_MARGIN,
+                              kl_silenced_text(comparison->after));
     if (limit[1].text)
         kl_terminal_paragraph(
             &page, "Bottleneck", KL_TERMINAL_MARGIN,

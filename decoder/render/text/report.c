@@ -6,6 +6,7 @@
 
 #include "decoder/findings/ranks/ranks.h"
 #include "decoder/findings/wording.h"
+#include "decoder/render/text/compute.h"
 #include "decoder/render/text/kernels.h"
 #include "decoder/render/text/phases.h"
 #include "decoder/render/text/time.h"
@@ -274,6 +275,8 @@ static void put_limits(struct kl_writer *writer, const struct kl_time_summary *t
     kl_put_gap(writer);
     if (time && writer->scored)
         kl_put_phases_briefly(writer, process_of(writer->report, device));
+    if (time && writer->shown > 2)
+        kl_put_computing_briefly(writer, device->compute);
     if (writer->shown > 1)
         kl_put_slowest_step(writer, time);
     if (device && writer->scored)
@@ -281,6 +284,8 @@ static void put_limits(struct kl_writer *writer, const struct kl_time_summary *t
     put_odd_ranks(writer);
     put_overwritten(writer);
     put_minor_findings(writer);
+    if (writer->report->silenced.count)
+        kl_put(writer, "Silenced", kl_silenced_text(writer->report));
     kl_put(writer, "Evidence", describe_processes(writer));
     put_unchecked(writer);
     put_notes(writer);

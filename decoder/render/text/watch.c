@@ -95,6 +95,20 @@ static void put_roles(struct kl_terminal *page, const struct kl_watcher *watcher
         kl_terminal_paragraph(page, "At the peak", KL_TERMINAL_MARGIN, text);
 }
 
+/* Of the first process that has it, since a job's ranks do the same work. */
+static void put_computing(struct kl_terminal *page, const struct kl_watcher *watcher)
+{
+    for (size_t index = 0; index < watcher->watched.count; index++) {
+        const struct kl_summary *process = kl_summary_of(&watcher->watched.item[index]);
+        const struct kl_device_summary *device = process ? kl_main_device(process) : NULL;
+        if (device && kl_knows_computing(device->compute)) {
+            kl_terminal_paragraph(page, "Computing", KL_TERMINAL_MARGIN,
+                                  kl_computing_text(page->arena, device->compute));
+            return;
+        }
+    }
+}
+
 static void put_finding(struct kl_terminal *page, struct kl_report *report,
                         const struct kl_finding *finding)
 {
@@ -117,6 +131,8 @@ static size_t put_findings(struct kl_terminal *page, struct kl_watcher *watcher,
             if (finding->severity >= KL_WARNING && count++ < most)
                 put_finding(page, report, finding);
         }
+        if (report->silenced.count && run < most)
+            kl_terminal_paragraph(page, "Silenced", KL_TERMINAL_MARGIN, kl_silenced_text(report));
     }
     return count;
 }
@@ -135,6 +151,7 @@ void kl_render_screen(FILE *out, struct kl_watcher *watcher, const char *where, 
     }
     size_t warnings = put_findings(&trial, watcher, MAX_FINDINGS);
     put_roles(&trial, watcher);
+    put_computing(&trial, watcher);
     size_t room =
         lines > trial.lines + 2 * FINDING_LINES ? lines - trial.lines - 2 * FINDING_LINES : 1;
     kl_terminal_heading(&page,
@@ -155,6 +172,7 @@ void kl_render_screen(FILE *out, struct kl_watcher *watcher, const char *where, 
                                    count + watcher->left_out - (count < room ? count : room)));
     kl_terminal_line(&page, "");
     put_roles(&page, watcher);
+    put_computing(&page, watcher);
     put_findings(&page, watcher, MAX_FINDINGS);
     if (analyzed && !warnings)
         kl_terminal_line(&page, analyzed < count ? "No warning in the processes analyzed so far."

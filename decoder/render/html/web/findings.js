@@ -40,8 +40,9 @@ function findingCard(entry, index, show) {
 
 function findingsSection(show) {
   const hidden = data.finding_count - data.findings.length;
-  if (!data.findings.length) return [html("p.soft", "No rule found anything. Evidence, below, says what was checked.")];
-  return [data.findings.map((entry, index) => findingCard(entry, index, show)),
+  const silenced = data.silenced && html("p.soft", { id: "silenced" }, `Silenced ${data.silenced}`);
+  if (!data.findings.length) return [silenced || html("p.soft", "No rule found anything. Evidence, below, says what was checked.")];
+  return [data.findings.map((entry, index) => findingCard(entry, index, show)), silenced,
     hidden > 0 && html("p.soft", `${hidden} more are in kernalin report --all.`)];
 }
 
@@ -67,6 +68,8 @@ function overview(process, device) {
     isKnown(steps.median_ns) && tile("Median step", time(steps.median_ns), `p95 ${time(steps.p95_ns)}, ${count(steps.count)} steps`),
     isKnown(steps.mean_ns) && tile("Mean step", time(steps.mean_ns), "with stalls and interruptions"),
     isKnown(device.gpu_busy_share) && tile("GPU busy", percent(device.gpu_busy_share), basis),
+    isKnown(device.compute?.mfu) &&
+      tile("MFU", percent(device.compute.mfu), `${device.compute.flops_are_lower_bound ? "at least " : ""}${teraflops(device.compute.flops_per_second)}/s`),
     isKnown(device.peak_reserved_bytes) &&
       tile("Peak reserved", bytes(device.peak_reserved_bytes), device.total_bytes && `of ${bytes(device.total_bytes)}`),
     process.whole_run.peak_reserved_bytes > device.peak_reserved_bytes && process.whole_run.device === device.index &&

@@ -4,28 +4,22 @@ const LIMITERS = { dram: "DRAM", l2: "L2", l1: "L1 and shared", compute: "comput
 const ROOFLINE_HEIGHT = 300;
 const [LEAST_RATIO, MOST_RATIO, LEAST_SHARE] = [0.001, 1000, 0.001];
 
-/** Each kernel is held to the roof of its own busiest pipe, so that all precisions share one plot. */
-function rooflineCard(kernels) {
-  const placed = kernels.filter((kernel) => kernel.limiter && isKnown(kernel.figures?.ridge_ratio));
-  if (!placed.length) return absent("Roofline", "It needs hardware counters. Record with KERNALIN_MODE=counters.");
+/** Each dot is held to the roof of its own precision or pipe, so that all share one plot. `kinds` give the colours. */
+function rooflineCard(id, title, placed, kinds) {
   const element = svg("svg", { class: "plot", height: ROOFLINE_HEIGHT, role: "group", "aria-label": "Roofline" });
   const readout = html("p.soft.readout", "A dot's area is its share of the time. On the roof, only doing less work helps.");
-  const names = Object.keys(LIMITERS);
-  const card = html("div.card", { id: "roofline" }, html("h3", "Roofline: arithmetic as a share of its peak, against arithmetic intensity relative to the ridge point"), element,
-    html("div.legend", names.filter((name) => placed.some((kernel) => kernel.limiter === name))
-      .map((name) => html("span", swatch(colour(names.indexOf(name))), `limited by ${LIMITERS[name]}`))), readout);
+  const card = html("div.card", { id }, html("h3", `${title}: arithmetic as a share of its peak, against arithmetic intensity relative to the ridge point`), element,
+    html("div.legend", kinds.filter((kind) => placed.some((dot) => dot.kind === kind))
+      .map((kind) => html("span", swatch(colour(kinds.indexOf(kind))), kind))), readout);
   whenSized(card, () => {
     const [right, bottom] = [Math.max(element.clientWidth, 200) - 24, ROOFLINE_HEIGHT - MARGIN.bottom];
     const along = (value, least, most) => Math.log(clamp(value, least, most) / least) / Math.log(most / least);
     const x = (ratio) => MARGIN.left + along(ratio, LEAST_RATIO, MOST_RATIO) * (right - MARGIN.left);
     const y = (share) => bottom - along(share, LEAST_SHARE, 1) * (bottom - MARGIN.top);
-    const dots = placed.map((kernel) => {
-      const ratio = kernel.figures.ridge_ratio;
-      const text = `${kernel.name} at ${where(kernel.site)}: ${percent(kernel.time_share)} of the time, ` +
-        `limited by ${LIMITERS[kernel.limiter]}, with its busiest unit at ${percent(kernel.roof_share)} of peak`;
+    const dots = placed.map(({ ratio, roofShare, timeShare, kind, text }) => {
       const tell = () => (readout.textContent = text);
-      return svg("circle", { cx: x(ratio), cy: y(clamp(ratio, LEAST_RATIO, Infinity) * kernel.figures.dram_share), r: 4 + 16 * Math.sqrt(kernel.time_share ?? 0),
-        fill: colour(names.indexOf(kernel.limiter)), "fill-opacity": 0.75, stroke: "var(--card)", tabindex: 0, role: "img", "aria-label": text,
+      return svg("circle", { cx: x(ratio), cy: y(clamp(ratio, LEAST_RATIO, 1) * roofShare), r: 4 + 16 * Math.sqrt(timeShare ?? 0),
+        fill: colour(kinds.indexOf(kind)), "fill-opacity": 0.75, stroke: "var(--card)", tabindex: 0, role: "img", "aria-label": text,
         onpointerenter: tell, onfocus: tell });
     });
     element.replaceChildren(svg("g", {},
@@ -39,7 +33,19 @@ function rooflineCard(kernels) {
   return card;
 }
 
-function kernelsSection(kernels) {
+function kernelsRooflineCard(kernels, hasOther) {
+  const kindOf = (limiter) => `limited by ${LIMITERS[limiter]}`;
+  const dots = kernels.filter((kernel) => kernel.limiter && isKnown(kernel.figures?.ridge_ratio)).map((kernel) => ({
+    ratio: kernel.figures.ridge_ratio, roofShare: Math.max(kernel.figures.ridge_ratio, 1) * kernel.figures.dram_share,
+    timeShare: kernel.time_share, kind: kindOf(kernel.limiter),
+    text: `${kernel.name} at ${where(kernel.site)}: ${percent(kernel.time_share)} of the time, ` +
+      `${kindOf(kernel.limiter)}, with its busiest unit at ${percent(kernel.roof_share)} of peak`,
+  }));
+  if (dots.length) return rooflineCard("roofline", "Roofline", dots, Object.keys(LIMITERS).map(kindOf));
+  return !hasOther && absent("Roofline", "It needs hardware counters. Record with KERNALIN_MODE=counters.");
+}
+
+function kernelsSection(kernels, hasRoofline) {
   if (!kernels.length) return absent("No kernels", "This file shows none on this GPU.");
   const columns = [
     { name: "Kernel", isText: true, value: (row) => row.name, show: (name, row) =>
@@ -54,5 +60,5 @@ function kernelsSection(kernels) {
     { name: "Limiter", value: (row) => LIMITERS[row.limiter] },
     { name: "Of peak", value: (row) => row.roof_share, show: percent },
   ].filter((column, index) => index < 3 || kernels.some((row) => isKnown(column.value(row))));
-  return [html("div.card", html("h3", "The heaviest kernels, by launch configuration and stack"), sortableTable("Kernels", columns, kernels, 2)), rooflineCard(kernels)];
+  return [html("div.card", html("h3", "The heaviest kernels, by launch configuration and stack"), sortableTable("Kernels", columns, kernels, 2)), kernelsRooflineCard(kernels, hasRoofline)];
 }

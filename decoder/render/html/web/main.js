@@ -22,7 +22,7 @@ function showChoice(index) {
   put(bodies.Memory, notDrawn || memorySection(drawings, view.process, device));
   put(bodies.Time, timeSection(drawings, view.process, device));
   put(bodies.Counters, notDrawn || countersSection(drawings, view.process));
-  put(bodies.Kernels, kernelsSection(device.kernels));
+  put(bodies.Kernels, linesRooflineCards(device.compute), kernelsSection(device.kernels, device.compute?.lines.length > 0));
   put(bodies.Scorecard, scorecardSection(drawings.scores));
   put(bodies.Evidence, evidenceSection(view));
 }

@@ -8,17 +8,21 @@ const PARTS = [
 ];
 
 /** `stepNs` is null where figures are not per step. */
+function splitBar(allParts, stepNs) {
+  const parts = allParts.filter(({ share }) => share >= 0.0005);
+  return [html("div.split", parts.map(({ name, paint, share }) => html("div", { style: `flex:${1000 * share};background:${paint}`, title: name }))),
+    html("div.legend", parts.map(({ name, paint, share }) =>
+      html("span", swatch(paint), name, html("b", percent(share)), stepNs && html("span.soft", ` ${time(share * stepNs)}`))))];
+}
+
 function breakdownCard(summary, stepNs) {
   if (!isKnown(summary?.parts_ns.compute) || !summary.steady_ns) {
     return absent("The step", "Too little is known of the GPU's time. Evidence, below, says how to get it.");
   }
-  const parts = PARTS.map(([key, name, paint]) => ({ name, paint, share: summary.parts_ns[key] / summary.steady_ns }))
-    .filter(({ share }) => share >= 0.0005);
+  const parts = PARTS.map(([key, name, paint]) => ({ name, paint, share: summary.parts_ns[key] / summary.steady_ns }));
   const what = stepNs ? `An average uninterrupted step of ${time(stepNs)}` : `${time(summary.steady_ns)} after warm-up`;
   return html("div.card", html("h3", `${what}, ${summary.basis === "timeline" ? "measured" : "estimated"}`),
-    html("div.split", parts.map(({ name, paint, share }) => html("div", { style: `flex:${1000 * share};background:${paint}`, title: name }))),
-    html("div.legend", parts.map(({ name, paint, share }) =>
-      html("span", swatch(paint), name, html("b", percent(share)), stepNs && html("span.soft", ` ${time(share * stepNs)}`)))),
+    splitBar(parts, stepNs),
     summary.slow_steps.slice(0, 3).map((slow) => html("p.soft", `Step ${count(slow.step)} took ${time(slow.ns)}, with ${time(slow.extra_ns)} more in `,
       `"${PARTS.find(([key]) => key === slow.part)[1]}"`, slow.site && ` at ${where(slow.site)}`, ".")));
 }
@@ -27,7 +31,7 @@ const spanOf = (process) => [process.window_start_ns ?? 0, process.window_end_ns
 
 function timeSection(drawings, process, device) {
   const isWarmUp = device.time?.lists_are_warm_up;
-  return [breakdownCard(device.time, drawings.step_ns),
+  return [breakdownCard(device.time, drawings.step_ns), device.compute && computingCard(device.compute, drawings.step_ns),
     seriesCard("Step time, by the CPU's clock, without the phases that interrupt it", [[drawings.series?.step_ns, "per step"]], time, spanOf(process)),
     drawings.time_flame?.total > 0 && flameCard(`GPU time ${isWarmUp ? "with" : "after"} warm-up, by stack`, drawings.time_flame, time)];
 }

@@ -1,5 +1,6 @@
-/* A matmul or a convolution runs outside the Tensor Cores, or feeds them an element at a
- * time. Only its name says that a kernel is one. */
+/* By its counters, a matmul or a convolution runs outside the Tensor Cores, or feeds them an
+ * element at a time. Only its name says that a kernel is one. */
+#include "decoder/findings/compute/tensor_cores.h"
 #include "decoder/findings/kernels/kernel_rule.h"
 
 #define MOST_IDLE_SHARE 0.01
@@ -24,10 +25,18 @@ static bool is_unaligned(const char *name)
     return mark && (mark[6] == '1' || mark[6] == '2') && (mark[7] < '0' || mark[7] > '9');
 }
 
-/* Of the arithmetic's time. The data-centre chips have far faster tensor cores than the others. */
-static double left_by_tensor_cores(const struct kl_limits *limits)
+/* 0 if no window saw it. */
+static uint64_t unaligned_size_of(const struct kl_rule_input *input,
+                                  const struct kl_kernel_stats *stats)
 {
-    return limits->minor == 0 && limits->major < 12 ? 0.2 : 0.5;
+    KL_EACH_WORK(input->work, work)
+    {
+        const struct kl_call_key *name = &work->group->name;
+        if (name->stack == stats->launch.stack && name->what == stats->launch.kernel &&
+            name->size == stats->launch.grid)
+            return work->cost.unaligned_size;
+    }
+    return 0;
 }
 
 static void diagnose_alignment(const struct kl_rule_input *input,
@@ -43,6 +52,14 @@ static void diagnose_alignment(const struct kl_rule_input *input,
     diagnosis->advice =
         "pad the matrix dimensions, such as the vocabulary size, to multiples of 8, or "
         "better 64";
+    uint64_t size = unaligned_size_of(input, stats);
+    if (size)
+        diagnosis->advice =
+            kl_format(input->arena, "pad the dimension of %s to %s", kl_number((double)size).text,
+                      kl_number((double)kl_padded_size(size)).text);
+    kl_add_number(&diagnosis->metrics, "dimension", size ? (double)size : NAN);
+    kl_add_number(&diagnosis->metrics, "padded_dimension",
+                  size ? (double)kl_padded_size(size) : NAN);
     kl_add_text(&diagnosis->metrics, "cause", "alignment");
 }
 
@@ -51,7 +68,7 @@ static void diagnose_precision(const struct kl_rule_input *input,
 {
     struct kl_relief relief = kl_no_relief();
     for (unsigned unit = KL_BY_L2; unit < KL_UNITS; unit++)
-        kl_relieve(&relief, unit, left_by_tensor_cores(input->kernels->limits));
+        kl_relieve(&relief, unit, kl_left_by_tensor_cores(input->kernels->limits));
     diagnosis->gain = kl_gain_from(stats, &relief);
     diagnosis->family = stats->is_vendors ? PRECISION : OWN;
     diagnosis->is_minor = !stats->is_vendors && stats->limiter != KL_BY_COMPUTE;
@@ -84,7 +101,7 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
     return diagnosis->heading ? KL_FAULTY : KL_HEALTHY;
 }
 
-struct kl_check kl_check_tensor_cores_unused(const struct kl_rule_input *input)
+struct kl_check kl_check_tensor_core_counters(const struct kl_rule_input *input)
 {
     return kl_check_kernels(input, &(struct kl_kernel_rule){.judge = judge});
 }
