@@ -170,6 +170,7 @@ $(BUILD)/samples/%: samples/cuda/%.cu $(wildcard samples/cuda/*.cuh)
 	$(NVCC) -o $@ $< $(LIBRARIES)
 
 $(BUILD)/samples/tensor_cores_unused $(BUILD)/samples/tensor_cores_unused_fixed: LIBRARIES = -lcublas
+$(BUILD)/samples/atomics: LIBRARIES = -lineinfo -gencode arch=compute_90,code=sm_90
 
 $(BUILD)/samples/fragmentation $(BUILD)/samples/fragmentation_fixed: LIBRARIES = -std=c++20 --expt-relaxed-constexpr \
 	-I$(TORCH_FOLDER)/include -L$(TORCH_FOLDER)/lib -lc10_cuda -lc10 -cudart shared \

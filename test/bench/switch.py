@@ -83,6 +83,10 @@ class Switch:
     def marks(self):
         return ctypes.c_int.from_address(address_of("libkernalin.so", "marking"))
 
+    @functools.cached_property
+    def window(self):
+        return ctypes.c_bool.from_address(address_of("libkernalin.so", "kl_window_flag"))
+
     def set(self, on):
         if self.state.value == RECORDING:
             self.while_on = [word.value for word in self.words]

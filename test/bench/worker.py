@@ -18,6 +18,7 @@ from switch import NO_MARKS, SPARSE_MARKS, Switch
 from torch.profiler import ProfilerActivity, profile
 
 CORES = os.sched_getaffinity(0)
+MOST_WINDOW_MS = 1000  # a job that replays graphs has too few events to end one
 
 
 class Worker:
@@ -53,6 +54,18 @@ class Worker:
         rounds = slowdowns(lambda: step(False), lambda: step(True), seconds)
         self.switch.set(True)
         return rounds
+
+    def rounds_and_windows(self, seconds):
+        """A window is recorded from end to end, and its steps are set against the next ones."""
+        self.switch = self.switch or Switch()
+        windows_ms = []
+        if self.switch.window.value:
+            times = []
+            while self.switch.window.value and sum(times) < MOST_WINDOW_MS:
+                times.append(self.plain(1))
+            usual = statistics.median(self.plain(1) for _ in range(7))
+            windows_ms.append(sum(times) - len(times) * usual)
+        return {"rounds": self.recorder_rounds(seconds), "windows_ms": windows_ms}
 
     def tracked_rounds(self, seconds):
         """From here on, the recorder needs PyTorch's tracker for every event."""

@@ -12,6 +12,8 @@ from support import BUILD, ROOT, Job, line_with, status_of, warnings_of
 PROBLEMS = ["fragmentation", "allocation_churn", "launch_overhead", "leak"]
 PYTORCH_PROBLEMS = ["oom", "gc_cycles", "pending_frees", "stream_cache", "graph_pools"]
 PYTORCH_PROBLEMS += ["host_sync", "pageable_copy", "host_starvation"]
+BUSY_PROBLEMS = ["unfused_kernels", "memory_layout", "recomputation", "dominant_kernel"]
+PYTORCH_PROBLEMS += [*BUSY_PROBLEMS, "gpu_underused"]
 SAMPLES = [("cuda", name) for name in PROBLEMS] + [
     ("pytorch", name) for name in PROBLEMS + PYTORCH_PROBLEMS
 ]
@@ -67,6 +69,7 @@ def test_the_fixed_sample_gets_no_warning(recorded, language, problem):
         "pageable_copy",
         "host_starvation",
         "attention_plans",
+        *BUSY_PROBLEMS,
     ],
 )
 def test_the_gain_is_what_the_fix_saves(recorded, problem):
@@ -107,11 +110,11 @@ def test_a_stall_in_a_cuda_program_has_its_function(gpu_job):
     assert finding["metrics"]["gain_share"] == pytest.approx(float(job.stdout), rel=0.25)
 
 
-def test_gpt2_training_is_healthy(gpu_job):
+def test_gpt2_training_has_two_large_faults(gpu_job):
     pytest.importorskip("transformers")
     gpu_job.run(sys.executable, ROOT / "test/bench/reference.py", "gpt2_train", "40")
     report = gpu_job.report()
-    assert warnings_of(report) == []
+    assert {f["rule"] for f in warnings_of(report)} == {"unfused-kernels", "tensor-cores-unused"}
     unchecked = {check["reason"] for check in report["checks"] if check["status"] == "unavailable"}
     assert unchecked == {
         "record with KERNALIN_MODE=counters",

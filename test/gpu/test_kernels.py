@@ -15,7 +15,7 @@ from support import BUILD, ROOT, Job, line_with, status_of, warnings_of
 
 RULES = ["uncoalesced_access", "cache_locality", "dram_saturation", "bank_conflicts"]
 RULES += ["register_spills", "low_occupancy", "divergence", "tensor_cores_unused"]
-FAULTS = [("cuda", name) for name in [*RULES, "small_grid"]]
+FAULTS = [("cuda", name) for name in [*RULES, "small_grid", "atomics"]]
 FAULTS += [("pytorch", n) for n in ("uncoalesced_access", "dram_saturation", "tensor_cores_unused")]
 FAULTS += [("pytorch", "unaligned_product")]
 OTHER_NAMES = {"small_grid": "low_occupancy", "unaligned_product": "tensor_cores_unused"}
@@ -97,6 +97,12 @@ def test_the_fault_is_named_and_its_fix_is_faster(recorded, language, fault):
     assert line_with(source, "the problem") in [line["site"]["line"] for line in finding["lines"]]
     assert warnings_of(fixed) == []
     assert saved > 0.2
+
+
+def test_the_line_inside_the_kernel_is_named(recorded):
+    source, report = recorded("cuda", "atomics")
+    (finding,) = warnings_of(report)
+    assert finding["metrics"]["kernel_line"] == f"atomics.cu:{line_with(source, 'the atomic')}"
 
 
 @pytest.mark.parametrize("rule", RULES)

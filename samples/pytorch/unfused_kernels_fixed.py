@@ -1,0 +1,23 @@
+"""unfused_kernels.py with PyTorch's own GELU."""
+
+import torch
+
+
+def gelu(x: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.gelu(x, approximate="tanh")
+
+
+def main() -> None:
+    up = torch.nn.Linear(1024, 4096, device="cuda", dtype=torch.bfloat16)
+    down = torch.nn.Linear(4096, 1024, device="cuda", dtype=torch.bfloat16)
+    optimizer = torch.optim.AdamW([*up.parameters(), *down.parameters()], fused=True)
+    batch = torch.randn(32768, 1024, device="cuda", dtype=torch.bfloat16)
+    for _ in range(300):
+        down(gelu(up(batch))).sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    torch.cuda.synchronize()
+
+
+if __name__ == "__main__":
+    main()
