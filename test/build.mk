@@ -116,7 +116,7 @@ $(STANDIN)/cudnn/libcudnn.so.9: test/standin/cudnn.c
 	$(CC) $(TEST_FLAGS) -DSTANDIN_FRONT -shared -fPIC -Wl,-soname,$(@F),--default-symver -o $@ $< -ldl
 
 # In a folder of its own, since PyTorch needs more of CUPTI than this has.
-$(STANDIN)/cupti/libcupti.so.13: test/standin/cupti.c test/standin/profiler.c $(STANDIN)/libcuda.so.1
+$(STANDIN)/cupti/libcupti.so.13: test/standin/cupti.c test/standin/profiler.c test/standin/sass.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -Wl,-soname,$(@F) -o $@ $^
 

@@ -838,7 +838,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {"Trainer", .fix = "bf16=True or fp16=True in the TrainingArguments"},
         {"Lightning", .fix = "precision=\"bf16-mixed\" or \"16-mixed\" for the Trainer"},
         {KL_PYTORCH, .fix = "torch.autocast to bf16 or fp16"},
-        {KL_CUDA, .fix = "bf16 or fp16 matrices"}),
+        {KL_CUDA, .fix = "a matmul in bf16 or fp16"}),
     [KL_CHANNELS_LAST] = ROWS(
         {KL_PYTORCH, .fix = "Convert the model and its inputs with "
                             ".to(memory_format=torch.channels_last), or channels_last_3d for Conv3d"}),

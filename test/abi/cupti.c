@@ -57,3 +57,7 @@ PLACE(kl_cupti_transfer, direction, CUpti_ActivityMemcpy6, copyKind);
 PLACE(kl_cupti_transfer, source_kind, CUpti_ActivityMemcpy6, srcKind);
 PLACE(kl_cupti_transfer, target_kind, CUpti_ActivityMemcpy6, dstKind);
 PLACE(kl_cupti_call, correlation, CUpti_CallbackData, correlationId);
+SAME(KL_CUPTI_RESOURCE_DOMAIN, CUPTI_CB_DOMAIN_RESOURCE);
+SAME(KL_CUPTI_MODULE_LOADED, CUPTI_CBID_RESOURCE_MODULE_LOADED);
+PLACE(kl_cupti_resource, module, CUpti_ResourceData, resourceDescriptor);
+PLACE(kl_cupti_module, cubin, CUpti_ModuleResourceData, pCubin);

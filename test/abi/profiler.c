@@ -1,11 +1,13 @@
 /* Compiles only if our declarations of CUPTI's profiling calls agree with the headers at hand. */
+#include <cupti_pcsampling.h>
 #include <cupti_pmsampling.h>
 #include <cupti_profiler_host.h>
 #include <cupti_profiler_target.h>
 #include <cupti_range_profiler.h>
+#include <cupti_sass_metrics.h>
 #include <cupti_target.h>
 
-#include "libkernalin/sampling/counters/profiler_abi.h"
+#include "libkernalin/sampling/counters/sass_abi.h"
 #include "test/abi/same.h"
 
 SAME(KL_CUPTI_HARDWARE_BUSY, CUPTI_ERROR_HARDWARE_BUSY);
@@ -56,3 +58,20 @@ AT(sampling_config, trigger, PmSampling_SetConfig, triggerMode);
 AT(sampling_decode, overflowed, PmSampling_DecodeData, overflow);
 AT(contents, completed, PmSampling_GetCounterDataInfo, numCompletedSamples);
 AT(sample_time, end, PmSampling_CounterData_GetSampleInfo, endTimestamp);
+
+AT(sass_metric, name, SassMetrics_GetProperties, pMetricName);
+AT(sass_metric, details, SassMetrics_GetProperties, metric);
+AT(sass_config, device, SassMetricsSetConfig, deviceIndex);
+AT(sass_unset, device, SassMetricsUnsetConfig, deviceIndex);
+AT(sass_enable, patches_lazily, SassMetricsEnable, enableLazyPatching);
+AT(sass_disable, dropped, SassMetricsDisable, numOfDroppedRecords);
+AT(sass_size, values, SassMetricsGetDataProperties, numOfInstances);
+AT(sass_flush, results, SassMetricsFlushData, pMetricsData);
+SAME(sizeof(struct kl_cupti_sass_choice), sizeof(CUpti_SassMetrics_Config));
+SAME(sizeof(struct kl_cupti_sass_record), sizeof(CUpti_SassMetrics_Data));
+PLACE(kl_cupti_sass_record, function, CUpti_SassMetrics_Data, functionName);
+PLACE(kl_cupti_sass_record, offset, CUpti_SassMetrics_Data, pcOffset);
+PLACE(kl_cupti_sass_value, value, CUpti_SassMetrics_InstanceValue, value);
+PLACE(kl_cupti_crc, crc, CUpti_GetCubinCrcParams, cubinCrc);
+PLACE(kl_cupti_source_line, offset, CUpti_GetSassToSourceCorrelationParams, pcOffset);
+PLACE(kl_cupti_source_line, folder, CUpti_GetSassToSourceCorrelationParams, dirName);

@@ -81,7 +81,7 @@ EXCEPTIONS = {
 }
 
 # Working state, which only the files beside it may include.
-PRIVATE = r"decoder/model/(builder|apply_\w+|time/(timeline_state|flush|idle_causes|graphs|graph_time))\.h"
+PRIVATE = r"decoder/model/(builder|apply_\w+|time/(timeline_state|flush|idle_causes|graph\w+))\.h"
 
 
 def folder_of(path):

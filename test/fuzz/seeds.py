@@ -8,6 +8,7 @@ from pathlib import Path
 sys.path += [
     str(Path(__file__).parents[1] / folder) for folder in (".", "e2e/decoder/findings/kernels")
 ]
+from busy_jobs import capture, matmul, operator, replay, stream, use
 from composer import GPU_FAULT, INCIDENT, MS, NCCL_CALL, PROGRESS, SYNC, Composer
 from support import MIB, ROOT, kernalin
 from test_kernel_rules import ARRAYS, CONFLICTS, STREAMS, count, describe_gpu
@@ -87,17 +88,43 @@ def labelled(steps):
     return job
 
 
+def shaped():
+    """With operators' calls, and a graph of the same kernels."""
+    job = Composer("timed")
+    use(job)
+    for step in range(6):
+        matmul(job, 10, n=50257, share=0.1)
+        images = [(8, 3, 9, 9), (4, 3, 3, 3), [1], [2], [1]]
+        operator(job, 11, "cudnn_convolution", images, "fprop", MS)
+        operator(job, 12, "_flash_attention_forward", [(2, 64, 4, 8)] * 3, "flash_fwd", MS)
+        for number in range(3):
+            stream(job, 13, f"Functor{number}", 9 * MS)
+        if step == 1:
+            capture(job, 0x100, [(11, "fprop", 1000)])
+        if step:
+            replay(job, 14, 0x100, MS)
+        job.sync()
+        job.step()
+    return job
+
+
 def main(folder):
     ring, pickle, profile = (folder / kind for kind in ("ring", "pickle", "profile"))
     for path in (ring, pickle, profile):
         path.mkdir(parents=True, exist_ok=True)
-    composed("profile").write(profile / "composed")
+    job = composed("profile")
+    inputs = {"Input type": ["float", "ScalarList"], "Input Dims": [[4, 8], []]}
+    inputs |= {"Input Strides": [[8, 1], []], "Concrete Inputs": ["", "[1, 2]"]}
+    job.span("cpu_op", "aten::mm", 0, job.now, **inputs)
+    job.profile = [event for event in job.profile if event["ts"] < 1e5 or event["cat"][0] != "p"]
+    job.write(profile / "composed")
     for evidence in ("timed", "timeline"):
         composed(evidence).write(ring / evidence)
     for is_stuck in (False, True):
         ended(is_stuck).write(ring / f"ended-{is_stuck}", quiet=9000 * MS)
     for steps in (1, 3):
         labelled(steps).write(ring / f"labelled-{steps}")
+    shaped().write(ring / "shaped")
     for name in RECORDED:
         shutil.copy(ROOT / f"samples/traces/{name}.kernalin", ring)
     for name in ("timed", "oom.kernalin", "pending_frees.kernalin"):

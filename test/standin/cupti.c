@@ -26,6 +26,7 @@ enum {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic(kl_cupti_callback *) subscriber;
+static bool wants_modules;
 static _Atomic bool wanted[NAMES];
 static uint64_t enabled;
 static kl_cupti_request *request;
@@ -144,6 +145,14 @@ int cuptiSubscribe(void **handle, kl_cupti_callback *callback, void *user)
     return 0;
 }
 
+void standin_announce_module(const struct kl_cupti_module *module)
+{
+    kl_cupti_callback *callback = subscriber;
+    if (callback && wants_modules)
+        callback(NULL, KL_CUPTI_RESOURCE_DOMAIN, KL_CUPTI_MODULE_LOADED,
+                 &(struct kl_cupti_resource){.module = module});
+}
+
 int cuptiUnsubscribe(void *handle)
 {
     subscriber = NULL;
@@ -162,6 +171,8 @@ int cuptiEnableCallback(uint32_t enable, void *handle, int domain, uint32_t id)
 {
     if (domain == KL_CUPTI_DRIVER_DOMAIN && id < NAMES)
         wanted[id] = enable;
+    if (domain == KL_CUPTI_RESOURCE_DOMAIN && id == KL_CUPTI_MODULE_LOADED)
+        wants_modules = enable;
     return 0;
 }
 

@@ -2,7 +2,8 @@
 
 usage: stub_libraries.py TORCH_LIB_FOLDER HEADERS_FOLDER OUTPUT_FOLDER
 
-libcudart is runtime.c, and cuBLAS's matmuls are cublas.c. Every other function that the wheel imports from NVIDIA returns 0.
+libcudart is runtime.c, and cuBLAS's matmuls are cublas.c. Every other function that the wheel
+imports from NVIDIA returns 0.
 HEADERS_FOLDER holds cuda12/ and cuda13/, as scripts/setup.sh lays them out.
 """
 

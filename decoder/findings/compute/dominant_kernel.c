@@ -124,6 +124,8 @@ static void report(const struct kl_rule_input *input, struct kernel *kernel, dou
         kl_save(&saving, kernel->saving.works.item[index].work,
                 fmax(roof_share / FAIR_ROOF_SHARE, LEAST_LEFT), true);
     const struct kl_work *work = saving.largest;
+    if (!work)
+        return;
     const struct kl_framework_row *row = own_fix_of(work->signature);
     const char *where = kl_line_of_saving(input, &saving);
     const char *name = kl_kernel_name(input->sites, (uint32_t)work->group->name.what, false);

@@ -27,8 +27,7 @@ static enum kl_verdict judge(const struct kl_rule_input *input, const struct kl_
         "add up within each block first, in shared memory or with a warp reduction, and make one "
         "atomic per block and address; sums of floats then round differently",
         "spread the indices over more destinations, or use a reduction such as sum or a matmul "
-        "with "
-        "a one-hot matrix; sums of floats then round differently");
+        "with a one-hot matrix; sums of floats then round differently");
     kl_add_number(&diagnosis->metrics, "atomic_share", mean);
     kl_add_number(&diagnosis->metrics, "busiest_atomic_share", busiest);
     return KL_FAULTY;

@@ -36,13 +36,17 @@ static void replace_all(char *text, char old, char new)
         *text = new;
 }
 
+static size_t distance_to(const struct kl_rule *rule, const char *name)
+{
+    size_t distance = kl_edit_distance(name, rule->name);
+    return distance && strcasestr(rule->name, name) ? 1 : distance;
+}
+
 static const struct kl_rule *nearest_rule(const char *name)
 {
     const struct kl_rule *nearest = kl_rules;
-    for (const struct kl_rule *rule = kl_rules; rule < kl_rules + KL_RULE_COUNT; rule++) {
-        if (kl_edit_distance(name, rule->name) < kl_edit_distance(name, nearest->name))
-            nearest = rule;
-    }
+    for (const struct kl_rule *rule = kl_rules; rule < kl_rules + KL_RULE_COUNT; rule++)
+        nearest = distance_to(rule, name) < distance_to(nearest, name) ? rule : nearest;
     return nearest;
 }
 

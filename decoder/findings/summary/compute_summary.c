@@ -131,7 +131,7 @@ static void add_to_line(struct line *line, const struct kl_work *work,
     line->heaviest = line->heaviest && line->heaviest->ns > work->ns ? line->heaviest : work;
     line->ns += work->ns;
     line->flops += work->needed_flops;
-    line->bytes += work->bytes;
+    line->bytes += fmin(work->bytes, peaks->bytes * work->ns); /* the rest came from the cache */
     line->roof_ns += work->roof_ns;
     line->compute_ns +=
         work->needed_flops > 0 ? work->needed_flops / peaks->flops[work->precision] : 0;

@@ -244,8 +244,8 @@ static void read_lines(const void *context, size_t count,
     struct results results = {.instruction = calloc(count, sizeof *results.instruction)};
     bool has_memory = records && values && results.instruction;
     for (size_t index = 0; has_memory && index < count; index++)
-        records[index] = (struct kl_cupti_sass_record){KL_CUPTI_HEAD(kl_cupti_sass_record, values),
-                                                       .values = &values[index]};
+        records[index] =
+            (struct kl_cupti_sass_record){{sizeof *records, NULL}, .values = &values[index]};
     struct kl_cupti_sass_flush flush = {KL_CUPTI_HEAD(kl_cupti_sass_flush, values), context, count,
                                         1, records};
     if (has_memory && sass.flush(&flush) == 0 && (results.cubin = cubin_of(records))) {

@@ -1,8 +1,8 @@
 """usage: busy_runs.py FOLDER MODEL[+CHANGE...]...
 
 Runs each of busy_models.py's jobs in a process of its own, with its traces and truth.json in
-FOLDER/ITS_NAME. The changes `timeline` and `counters` choose that mode; `flops` only counts a step's
-FLOPs, and `profile` only writes a torch.profiler trace.
+FOLDER/ITS_NAME. The changes `timeline` and `counters` choose that mode; `flops` only counts a
+step's FLOPs, and `profile` only writes a torch.profiler trace.
 """
 
 import json

@@ -58,6 +58,15 @@ def test_the_page_says_what_the_report_says(show, name):
         page.wait_for_function("document.documentElement.scrollWidth <= innerWidth")
 
 
+def test_the_computing_the_roofline_and_what_was_silenced(show):
+    trace = TRACES / "busy/unfused_kernels.kernalin"
+    compute = report_on(trace)["processes"][0]["devices"][0]["compute"]
+    page = show(trace, "--ignore=unfused-kernels")
+    assert f"MFU {compute['mfu']:.0%}" in page.inner_text("#computing")
+    assert page.locator("#lines-roofline circle").count() == len(compute["lines"])
+    assert "1 finding: unfused-kernels at unfused_kernels.py:7" in page.inner_text("#silenced")
+
+
 def test_users_text_stays_text_and_their_source_is_shown(show, tmp_path):
     source = tmp_path / "<b>train.py"
     source.write_text("".join(f"line_{n}()  # {HOSTILE}\n" for n in range(1, 31)))

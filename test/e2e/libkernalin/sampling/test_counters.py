@@ -44,6 +44,19 @@ def test_the_heavy_kernel_is_measured_a_few_times_and_the_monitor_given_back(job
     assert status_of(job.report(), "bank-conflicts") == "clean"
 
 
+def test_waste_is_given_to_the_lines_of_a_kernel_that_has_a_line_table(job):
+    source = """
+    cupti.standin_load_lined_module()
+    loop(40, cu.launcher(cu.kernel("lined"), 100_000), cu.launcher(heavy, 100_000))
+    print(cupti.standin_sass_is_enabled() & 1)"""
+    assert job.python(SETUP + source, **COUNTERS).stdout == "0\n"
+    lines = [event for event in job.events("counter") if event["op"].endswith("_line")]
+    assert [(event["kernel"], event["source_line"], event["share"]) for event in lines] == [
+        ("lined", "lined.cu:12", 0.75),
+        ("lined", "sm_32_intrinsics.hpp:99", 0.25),
+    ]
+
+
 def test_what_needs_two_passes_is_left_out(job):
     job.python(LOOP, **COUNTERS, STANDIN_PASS_METRICS=8)
     counters = kernels_of(job)["heavy"]["counters"]

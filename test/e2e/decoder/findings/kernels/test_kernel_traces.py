@@ -26,6 +26,7 @@ FAULTS = {
     "cuda_small_grid": ("low-occupancy", "square", "latency", "blocks", 8),
     "cuda_divergence": ("divergence", "evolve", "compute", "threads_per_instruction", 8.5),
     "cuda_tensor_cores_unused": ("tensor-cores-unused", "sm80", "compute", "tensor_share", 0),
+    "cuda_atomics": ("atomics", "histogram", "latency", "busiest_atomic_share", 0.84),
     "pytorch_uncoalesced_access": ("uncoalesced-access", "element", "l2", "bytes_per_sector", 7.1),
     "pytorch_dram_saturation": ("dram-saturation", "vectorized", "dram", "dram_share", 0.89),
     "pytorch_tensor_cores_unused": ("tensor-cores-unused", "sm80", "compute", "tensor_share", 0),
@@ -63,6 +64,12 @@ def test_the_fault_gets_one_warning_and_its_gain_is_near_the_measured_one(name):
         source = ROOT / f"samples/pytorch/{name.removeprefix('pytorch_')}.py"
         assert finding["site"]["line"] == line_with(source, "the problem")
         assert metrics["is_vendors"]
+
+
+def test_the_line_inside_the_kernel_is_named():
+    line = line_with(ROOT / "samples/cuda/atomics.cu", "the atomic")
+    (finding,) = warnings_of(report_on(trace("cuda_atomics")))
+    assert finding["metrics"]["kernel_line"] == f"atomics.cu:{line}"
 
 
 @pytest.mark.parametrize("name", HARMLESS)
