@@ -98,9 +98,10 @@ static bool add_callback(void)
     callback.disable = kl_symbol_in_loaded(LIBRARY, "_ZN2at15disableCallbackEm");
     bool is_known = kl_symbol_in_loaded(LIBRARY, RUN "NS_14DispatchKeySetE" WITH_ARGUMENTS) ||
                     kl_symbol_in_loaded(LIBRARY, RUN WITH_ARGUMENTS);
-    if (!why && add && callback.enable && callback.disable && is_known)
-        callback.threads = kl_pages(THREADS * sizeof(struct kl_open_operators));
-    if (!why && !atomic_load(&callback.threads))
+    bool is_usable = !why && add && callback.enable && callback.disable && is_known;
+    struct kl_open_operators *threads = is_usable ? kl_pages(THREADS * sizeof *threads) : NULL;
+    callback.threads = threads;
+    if (!why && !threads)
         why = "this PyTorch's dispatcher is not one that Kernalin knows";
     kl_state_fact(KL_FACT_OPERATORS, why ? why : KL_OPERATORS_ON);
     if (!why)
