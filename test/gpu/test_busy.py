@@ -105,7 +105,8 @@ def test_a_graphs_lines_have_the_shares_that_timeline_mode_measures(runs, job):
 
 
 def test_inductors_kernels_lead_back_to_the_models_lines(runs):
-    lines = runs.device("gpt2+pad+gelu+fused+compile")["compute"]["lines"]
-    inside = [line["site"]["inside"]["file"] for line in lines if line["site"]["inside"]]
-    assert inside
+    kernels = runs.device("gpt2+pad+gelu+fused+compile")["time"]["kernels"]
+    places = [k["site"]["inside"] for k in kernels if k["name"].startswith("triton_")]
+    inside = [place["file"] for place in places]
+    assert len({(place["file"], place["line"]) for place in places}) > 2
     assert all("transformers" in file for file in inside)

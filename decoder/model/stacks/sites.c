@@ -4,7 +4,8 @@
 #include "decoder/model/stacks/demangle.h"
 
 enum {
-    MAX_INLINED = 8
+    MAX_INLINED = 8,
+    MAX_LAUNCHER_FRAMES = 12,
 };
 
 /* Whose code a frame is, from the least useful to blame to the most. */
@@ -287,17 +288,20 @@ static struct kl_site find_site(struct kl_sites *sites, uint32_t inner, uint32_t
     return search.site;
 }
 
-/* Generated code calls only PyTorch, so any other frame ends the search. */
+/* Generated code launches through Triton's and PyTorch's frames. It may also call a custom operator
+ * of the job's, which has lines of its own. */
 static uint32_t compiled_from(struct kl_sites *sites, uint32_t stack)
 {
     const struct kl_names *names = &sites->trace->names;
-    uint32_t source = 0;
-    for (const struct kl_name *name = NULL;
-         names->generated_lines.count && !source &&
-         (name = kl_name(names, stack, KL_NAME_PYTHON_FRAME)) && kl_is_runtime_frame(sites, stack);
-         stack = name->frame.caller)
-        source = kl_source_of_generated(names, &name->frame);
-    return source;
+    for (unsigned depth = 0; names->generated_lines.count && depth < MAX_LAUNCHER_FRAMES; depth++) {
+        const struct kl_name *name = kl_name(names, stack, KL_NAME_PYTHON_FRAME);
+        uint32_t source = name ? kl_source_of_generated(names, &name->frame) : 0;
+        struct kl_place place = kl_place_of(sites, stack);
+        if (source || !name || kl_is_users(sites, &place))
+            return source;
+        stack = name->frame.caller;
+    }
+    return 0;
 }
 
 struct kl_site kl_site_of(struct kl_sites *sites, uint32_t stack)

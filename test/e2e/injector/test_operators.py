@@ -84,7 +84,8 @@ def test_generated_code_leads_back_to_the_jobs_lines(torch_job):
         "def call():",
         "    x = torch._C._dynamo.guards._empty_strided_cuda((4000,), (1,), torch.float32)",
         "    x.neg_()",
-        "    x.abs_()",
+        "    launcher(x)",
+        "exec('def launcher(x): x.abs_()')",
     ])
     frame = '  File "/home/user/model.py", line {}, in forward\\n    code'.format
     key, path = PyCodeCache.write(code)
