@@ -209,7 +209,7 @@ def test_pytorchs_own_export_gives_lines_steps_and_forward_lines(torch_job):
 # Span and busy time in microseconds, and the rule of the first warning.
 PUBLIC = {
     "tracelens_h100_bert": (3907.825, 309.437, "launch-overhead"),
-    "tracelens_h100_qwen": (49652.832, 45647.300, None),
+    "tracelens_h100_qwen": (49652.832, 45647.300, "unfused-kernels"),
     "kineto_resnet50_workers0": (996477, 603558, "host-starvation"),
     "hta_alexnet_syncs": (16025575, 49758, None),
     "hta_nccl_rank0of2": (660551.005, 157500.014, "launch-overhead"),
