@@ -14,6 +14,7 @@ enum {
     /* No event's own work takes this long. A longer time means that the thread was descheduled or
      * hit a page fault, which says nothing about the events that were not timed. */
     MOST_TYPICAL_TICKS = 20000,
+    MOST_QUEUEING_TICKS = 5 * MOST_TYPICAL_TICKS,
     CALIBRATIONS = 32,
 };
 
@@ -100,11 +101,16 @@ __attribute__((noinline)) void kl_meter_stop(void)
     kl_self.meter.countdown = (int32_t)laps->gap;
 }
 
+/* A mark or an event that takes long has waited for room in the GPU's queue, as the job's next
+ * launch would have. */
 void kl_cost_slow_path(enum kl_cost_field part, uint64_t since_ticks)
 {
     uint64_t now = kl_ticks();
     if (now <= since_ticks)
         return;
-    atomic_fetch_add_explicit(&cost.ticks[part], now - since_ticks, memory_order_relaxed);
+    bool has_waited = part == KL_COST_TIMING && now - since_ticks > MOST_QUEUEING_TICKS;
+    atomic_fetch_add_explicit(&cost.ticks[part],
+                              has_waited ? MOST_TYPICAL_TICKS : now - since_ticks,
+                              memory_order_relaxed);
     kl_self.laps.since_ticks += now - since_ticks;
 }

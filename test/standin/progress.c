@@ -115,6 +115,7 @@ int cuStreamWriteValue32_v2(void *stream, _Atomic uint32_t *address, uint32_t va
         abort();
     }
     write_count++;
+    standin_spend(1000 * (uint64_t)standin_setting("STANDIN_FULL_QUEUE_US", 0));
     if (has_faulted || (is_stuck && stream == stuck_stream))
         return sticky_error;
     pthread_mutex_lock(&lock);

@@ -29,6 +29,21 @@ def test_without_one_everything_is_recorded_and_the_cost_is_shown(job):
     assert "recording cost" in kernalin("report", job.traces).stdout
 
 
+def test_a_wait_for_room_in_the_gpus_queue_is_no_cost(job):
+    source = """
+    import cu
+    cu.use_device()
+    launch = cu.launcher(cu.kernel())
+    for _ in range(200):
+        launch()
+    """
+    process = job.python(
+        source, KERNALIN_PROGRESS_MARKS="all", STANDIN_TIMED=1, STANDIN_FULL_QUEUE_US=3000
+    ).process()
+    assert process["window_end_ns"] > 600 * MS
+    assert process["tracing"]["cost_share"] < 0.1
+
+
 def test_stacks_go_first_and_every_launch_is_still_counted(job):
     process = job.python(LAUNCHES, STANDIN_TIMED=1, KERNALIN_BUDGET="0.05%").process()
     levels = [event["op"] for event in job.events("cost") if event["op"] != "sheds_nothing"]
