@@ -3,6 +3,8 @@
 #ifndef KL_FORMAT_OPERATORS_H
 #define KL_FORMAT_OPERATORS_H
 
+#include <string.h>
+
 #include "libkernalin/format/tensors.h"
 
 enum {
@@ -53,6 +55,24 @@ struct kl_operator_call {
     uint64_t made_bytes;      /* of the tensors that it created */
     uint64_t unlisted_blocks; /* of the launches that did not fit in the list */
 };
+
+/* Counts one more launch like this one. `listed` has room for KL_MAX_OPERATOR_LAUNCHES. */
+static inline void kl_count_operator_launch(struct kl_operator_call *call,
+                                            struct kl_operator_launch *listed,
+                                            struct kl_operator_launch launch)
+{
+    unsigned same = 0;
+    while (same < call->launch_count &&
+           memcmp(&listed[same], &launch, offsetof(struct kl_operator_launch, count)) != 0)
+        same++;
+    launch.count = 1;
+    if (same < call->launch_count)
+        listed[same].count++;
+    else if (same < KL_MAX_OPERATOR_LAUNCHES)
+        listed[call->launch_count++] = launch;
+    else
+        call->unlisted_blocks += kl_block_count(launch.grid);
+}
 
 enum {
     KL_MAX_ARGUMENT_WORDS = 64

@@ -3,10 +3,6 @@
 
 #include <stdlib.h>
 
-enum {
-    MAX_SOFTMAX_LINES = 64 /* each is compared with all the work */
-};
-
 struct span {
     uint64_t call;
     uint32_t first_line;
@@ -33,8 +29,7 @@ static struct span span_around(const struct kl_rule_input *input, const kl_place
     struct span span = {.call = softmax.call};
     double forward_runs = 0;
     double matmul_runs = 0;
-    KL_EACH_PLACED(works, placed)
-    {
+    KL_EACH_PLACED (works, placed) {
         uint32_t line = placed->line.line;
         if (placed->line.call != softmax.call)
             continue;
@@ -61,8 +56,7 @@ static void take_span(const struct kl_rule_input *input, kl_placed_works *works,
 {
     size_t kept = 0;
     chain->fix = KL_HAND_WRITTEN_ATTENTION;
-    KL_EACH_PLACED(works, placed)
-    {
+    KL_EACH_PLACED (works, placed) {
         struct kl_work *work = placed->work;
         uint32_t line = kl_line_within(input, placed, span.call);
         if (line < span.first_line || line > span.last_line || kl_multiplies(work)) {
@@ -79,22 +73,15 @@ static void take_span(const struct kl_rule_input *input, kl_placed_works *works,
 void kl_find_written_out_attention(const struct kl_rule_input *input, kl_placed_works *works,
                                    struct kl_table *chains)
 {
-    struct kl_function_line softmax[MAX_SOFTMAX_LINES];
-    size_t count = 0;
-    KL_EACH_PLACED(works, placed)
-    {
-        size_t same = 0;
-        if (placed->work->kind != KL_SOFTMAX_WORK ||
-            kl_kernel_means(placed->work->signature, KL_LOG_SOFTMAX))
-            continue;
-        while (same < count && softmax[same].frame != placed->line.frame)
-            same++;
-        if (same == count && count < MAX_SOFTMAX_LINES)
-            softmax[count++] = placed->line;
+    struct kl_line_set softmax = {0};
+    KL_EACH_PLACED (works, placed) {
+        if (placed->work->kind == KL_SOFTMAX_WORK &&
+            !kl_kernel_means(placed->work->signature, KL_LOG_SOFTMAX))
+            kl_add_to_line_set(&softmax, placed->line);
     }
-    for (size_t index = 0; index < count; index++) {
-        struct span span = span_around(input, works, softmax[index]);
+    for (size_t index = 0; index < softmax.count; index++) {
+        struct span span = span_around(input, works, softmax.item[index]);
         if (span.first_line && span.last_line)
-            take_span(input, works, span, kl_table_get(chains, softmax[index].source));
+            take_span(input, works, span, kl_table_get(chains, softmax.item[index].source));
     }
 }

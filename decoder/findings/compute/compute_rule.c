@@ -206,8 +206,8 @@ struct kl_check kl_compute_check(const struct kl_rule_input *input)
             return (struct kl_check){KL_FOUND, ""};
     }
     double unknown_ns = 0;
-    KL_EACH_WORK(input->work, work)
-    unknown_ns += work->kind == KL_UNKNOWN_WORK ? work->ns : 0;
+    KL_EACH_WORK (input->work, work)
+        unknown_ns += work->kind == KL_UNKNOWN_WORK ? work->ns : 0;
     if (!input->work->count)
         return (struct kl_check){KL_NOTHING_TO_CHECK, "needs a loop whose kernels were timed"};
     if (unknown_ns > MOST_UNKNOWN_SHARE * input->work->ns)

@@ -83,8 +83,7 @@ static bool is_judged(const struct kl_rule_input *input, uint32_t name_id)
 static struct kl_table list_kernels(const struct kl_rule_input *input)
 {
     struct kl_table kernels = KL_TABLE_OF(struct kernel);
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         const struct kl_name *name =
             work->signature ? kl_name(&input->trace->names, work->group->name.what, KL_NAME_KERNEL)
                             : NULL;

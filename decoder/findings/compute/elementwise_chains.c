@@ -181,8 +181,7 @@ static struct kl_table list_stretches(const struct finder *finder, const kl_plac
 {
     struct kl_table stretches = KL_TABLE_OF(struct stretch);
     struct kl_table kernels = KL_TABLE_OF(struct kernel);
-    KL_EACH_PLACED(works, placed)
-    {
+    KL_EACH_PLACED (works, placed) {
         if (joins(finder, placed))
             add_to_stretch(stretch_of(finder, &stretches, placed->line), &kernels, placed);
     }
@@ -194,8 +193,7 @@ static struct kl_table list_stretches(const struct finder *finder, const kl_plac
 static void fold_small_helpers(const struct finder *finder, kl_placed_works *works)
 {
     struct kl_table stretches = list_stretches(finder, works);
-    KL_EACH_PLACED(works, placed)
-    {
+    KL_EACH_PLACED (works, placed) {
         if (!joins(finder, placed) || kl_table_find(&finder->calls, placed->line.call) ||
             stretch_of(finder, &stretches, placed->line)->kernels >= LEAST_KERNELS)
             continue;
@@ -209,15 +207,13 @@ void kl_find_elementwise_chains(const struct kl_rule_input *input, kl_placed_wor
                                 struct kl_table *chains)
 {
     struct finder finder = {input, KL_TABLE_OF(struct other_line), KL_TABLE_OF(struct call)};
-    KL_EACH_PLACED(works, placed)
-    {
+    KL_EACH_PLACED (works, placed) {
         if (!is_link(placed) && !placed->is_backward && placed->work->signature)
             mark_other_work(&finder, placed->line);
     }
     fold_small_helpers(&finder, works);
     struct kl_table stretches = list_stretches(&finder, works);
-    KL_EACH_PLACED(works, placed)
-    {
+    KL_EACH_PLACED (works, placed) {
         const struct stretch *stretch =
             joins(&finder, placed) ? stretch_of(&finder, &stretches, placed->line) : NULL;
         if (stretch && stretch->full_kernels >= LEAST_KERNELS)

@@ -2,6 +2,16 @@
 
 #include "libkernalin/format/hash.h"
 
+static uint64_t source_of(const struct kl_frame *frame)
+{
+    return kl_hash_mix(0, (uint64_t)frame->file << 32 | frame->function);
+}
+
+static uint64_t call_of(const struct kl_frame *frame)
+{
+    return kl_hash_mix(source_of(frame), frame->caller);
+}
+
 struct kl_function_line kl_function_line_of(const struct kl_rule_input *input, uint32_t stack)
 {
     const struct kl_names *names = &input->trace->names;
@@ -16,8 +26,8 @@ struct kl_function_line kl_function_line_of(const struct kl_rule_input *input, u
         return (struct kl_function_line){0};
     line.frame = stack;
     line.line = name->frame.line;
-    line.source = kl_hash_mix(0, (uint64_t)name->frame.file << 32 | name->frame.function);
-    line.call = kl_hash_mix(line.source, name->frame.caller);
+    line.source = source_of(&name->frame);
+    line.call = call_of(&name->frame);
     return line;
 }
 
@@ -26,6 +36,16 @@ struct kl_function_line kl_calling_line(const struct kl_rule_input *input,
 {
     const struct kl_name *name = kl_frame(&input->trace->names, line.frame);
     return kl_function_line_of(input, name ? name->frame.caller : 0);
+}
+
+void kl_add_to_line_set(struct kl_line_set *set, struct kl_function_line line)
+{
+    for (size_t index = 0; index < set->count; index++) {
+        if (set->item[index].frame == line.frame)
+            return;
+    }
+    if (set->count < KL_COUNT(set->item))
+        set->item[set->count++] = line;
 }
 
 struct known_line {
@@ -37,8 +57,7 @@ kl_placed_works kl_place_work(const struct kl_rule_input *input)
 {
     kl_placed_works works = {0};
     struct kl_table lines = KL_TABLE_OF(struct known_line);
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         uint32_t stack = kl_forward_stack_of(&input->trace->names, kl_stack_of_work(work));
         struct known_line *known = kl_table_find(&lines, stack);
         if (!known) {
@@ -59,8 +78,7 @@ uint32_t kl_line_within(const struct kl_rule_input *input, const struct kl_place
     const struct kl_name *name = NULL;
     for (uint32_t frame = placed->line.frame; (name = kl_frame(&input->trace->names, frame));
          frame = name->frame.caller) {
-        uint64_t source = kl_hash_mix(0, (uint64_t)name->frame.file << 32 | name->frame.function);
-        if (kl_hash_mix(source, name->frame.caller) == call)
+        if (call_of(&name->frame) == call)
             return name->frame.line;
     }
     return 0;

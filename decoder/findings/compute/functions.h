@@ -19,6 +19,14 @@ struct kl_function_line kl_function_line_of(const struct kl_rule_input *input, u
 struct kl_function_line kl_calling_line(const struct kl_rule_input *input,
                                         struct kl_function_line line);
 
+/* A few lines, each once. It is bounded, since each is then compared with all the work. */
+struct kl_line_set {
+    size_t count;
+    struct kl_function_line item[64];
+};
+
+void kl_add_to_line_set(struct kl_line_set *set, struct kl_function_line line);
+
 struct kl_placed_work {
     struct kl_work *work;
     uint32_t stack;

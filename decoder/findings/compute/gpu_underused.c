@@ -13,7 +13,6 @@
 #define LEAST_SMALL_SHARE 0.7
 /* With fewer matmuls than this, the job is no model that a batch could widen. */
 #define LEAST_MATMUL_SHARE 0.1
-#define LEAST_SAMPLED_NS (390.0 * KL_MS)
 
 struct use {
     double sm_share;
@@ -26,15 +25,14 @@ static struct use use_of(const struct kl_rule_input *input)
 {
     const double *active_ns = input->time->totals->active_ns;
     double any_ns = active_ns[KL_ANY_ACTIVITY];
-    if (any_ns >= LEAST_SAMPLED_NS)
+    if (any_ns >= KL_LEAST_SAMPLED_NS)
         return (struct use){
             active_ns[KL_SM_ACTIVITY] / any_ns,
             fmax(active_ns[KL_TENSOR_ACTIVITY], active_ns[KL_DRAM_ACTIVITY]) / any_ns, true};
     double filled_ns = 0;
     double roof_ns = 0;
     double known_ns = 0;
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         double blocks = work->signature ? kl_call_size(&work->group->name) : INFINITY;
         filled_ns += work->ns * fmin(blocks / input->kernels->multiprocessors, 1);
         roof_ns += isnan(work->roof_ns) ? 0 : work->roof_ns;
@@ -55,8 +53,7 @@ static void report(const struct kl_rule_input *input, struct use use)
     struct kl_saving saving = {0};
     double left = fmin(use.sm_share / FULL_SM_SHARE, use.unit_share / FULL_UNIT_SHARE);
     double runs = 0;
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         if (is_small(work) && work->part != KL_IN_OPTIMIZER) {
             kl_save(&saving, work, left, false);
             runs += work->runs;
@@ -91,8 +88,7 @@ struct kl_check kl_check_gpu_underused(const struct kl_rule_input *input)
     struct use use = use_of(input);
     double small_ns = 0;
     double matmul_ns = 0;
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         small_ns += is_small(work) ? work->ns : 0;
         matmul_ns += is_small(work) && kl_multiplies(work) ? work->ns : 0;
     }

@@ -8,10 +8,6 @@
  * 2.5 times as long as those for NHWC. */
 #define LEFT_OF_NCHW_NORM 0.4
 
-enum {
-    MAX_ATTENTION_LINES = 64
-};
-
 /* cuDNN runs a Conv1d as an image one row high, and no memory format applies to it. */
 static bool has_one_row(const struct kl_work *work)
 {
@@ -25,8 +21,7 @@ static bool has_one_row(const struct kl_work *work)
 static void check_images(const struct kl_rule_input *input)
 {
     struct kl_saving saving = {0};
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         if (work->kind == KL_TRANSPOSING_WORK && !has_one_row(work))
             kl_save(&saving, work, 0, false);
     }
@@ -34,8 +29,7 @@ static void check_images(const struct kl_rule_input *input)
         return;
     const char *where = kl_line_of_saving(input, &saving);
     double transposing_share = kl_time_share_of_work(input, saving.ns);
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         if (work->kind == KL_NCHW_NORM_WORK && !has_one_row(work))
             kl_save(&saving, work, LEFT_OF_NCHW_NORM, true);
     }
@@ -67,8 +61,7 @@ static void save_copies_around(const struct kl_rule_input *input, kl_placed_work
     struct kl_saving copies = {0};
     bool has_one_before = false;
     size_t kept = 0;
-    KL_EACH_PLACED(works, placed)
-    {
+    KL_EACH_PLACED (works, placed) {
         uint32_t line = kl_line_within(input, placed, attention.call);
         bool is_around = line && line != attention.line;
         has_one_before |= is_around && line < attention.line && !placed->is_backward;
@@ -88,24 +81,18 @@ static void save_copies_around(const struct kl_rule_input *input, kl_placed_work
 static void check_attention(const struct kl_rule_input *input)
 {
     kl_placed_works works = kl_place_work(input);
-    struct kl_function_line attention[MAX_ATTENTION_LINES];
+    struct kl_line_set attention = {0};
     struct kl_saving saving = {0};
-    size_t count = 0;
     size_t copies = 0;
-    KL_EACH_PLACED(&works, placed)
-    {
-        bool attends = placed->work->kind == KL_ATTENTION_WORK && !placed->line.is_in_layer;
-        size_t same = 0;
-        while (attends && same < count && attention[same].frame != placed->line.frame)
-            same++;
-        if (attends && same == count && count < MAX_ATTENTION_LINES)
-            attention[count++] = placed->line;
+    KL_EACH_PLACED (&works, placed) {
+        if (placed->work->kind == KL_ATTENTION_WORK && !placed->line.is_in_layer)
+            kl_add_to_line_set(&attention, placed->line);
         if (is_own_copy(placed))
             works.item[copies++] = *placed;
     }
     works.count = copies;
-    for (size_t index = 0; index < count; index++)
-        save_copies_around(input, &works, attention[index], &saving);
+    for (size_t index = 0; index < attention.count; index++)
+        save_copies_around(input, &works, attention.item[index], &saving);
     free(works.item);
     if (!saving.largest)
         return;

@@ -75,8 +75,7 @@ static void report(const struct kl_rule_input *input, struct kl_saving *saving)
 struct kl_check kl_check_recomputation(const struct kl_rule_input *input)
 {
     struct kl_saving saving = {0};
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         if (work->part == KL_IN_RECOMPUTATION &&
             kl_origin_of(input->memory->process->origins, kl_stack_of_work(work)).is_checkpointed)
             kl_save(&saving, work, 0, false);

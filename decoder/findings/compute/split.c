@@ -36,8 +36,8 @@ double kl_time_share_of_work(const struct kl_rule_input *input, double ns)
 void kl_split_computing(const struct kl_rule_input *input, double share[KL_COMPUTE_PARTS])
 {
     memset(share, 0, KL_COMPUTE_PARTS * sizeof *share);
-    KL_EACH_WORK(input->work, work)
-    share[kl_compute_part_of(work)] += kl_time_share_of_work(input, work->ns);
+    KL_EACH_WORK (input->work, work)
+        share[kl_compute_part_of(work)] += kl_time_share_of_work(input, work->ns);
 }
 
 void kl_add_compute_rows(const struct kl_rule_input *input, struct kl_evidence_table *table)

@@ -29,8 +29,7 @@ static bool is_unaligned(const char *name)
 static uint64_t unaligned_size_of(const struct kl_rule_input *input,
                                   const struct kl_kernel_stats *stats)
 {
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         const struct kl_call_key *name = &work->group->name;
         if (name->stack == stats->launch.stack && name->what == stats->launch.kernel &&
             name->size == stats->launch.grid)
@@ -57,9 +56,7 @@ static void diagnose_alignment(const struct kl_rule_input *input,
         diagnosis->advice =
             kl_format(input->arena, "pad the dimension of %s to %s", kl_number((double)size).text,
                       kl_number((double)kl_padded_size(size)).text);
-    kl_add_number(&diagnosis->metrics, "dimension", size ? (double)size : NAN);
-    kl_add_number(&diagnosis->metrics, "padded_dimension",
-                  size ? (double)kl_padded_size(size) : NAN);
+    kl_add_dimension(&diagnosis->metrics, size);
     kl_add_text(&diagnosis->metrics, "cause", "alignment");
 }
 

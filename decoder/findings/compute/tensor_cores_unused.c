@@ -27,6 +27,12 @@ uint64_t kl_padded_size(uint64_t size)
     return (size + multiple - 1) / multiple * multiple;
 }
 
+void kl_add_dimension(struct kl_metrics *metrics, uint64_t size)
+{
+    kl_add_number(metrics, "dimension", size ? (double)size : NAN);
+    kl_add_number(metrics, "padded_dimension", size ? (double)kl_padded_size(size) : NAN);
+}
+
 /* At that many FLOPs per nanosecond; or `usual`, if the shapes or the GPU are not known. */
 static double left_at(const struct kl_rule_input *input, const struct kl_work *work, double rate,
                       double usual)
@@ -48,8 +54,7 @@ static bool convolves(const struct kl_rule_input *input, const struct kl_work *w
 /* Where TF32 is allowed, the library still picks plain FP32 for shapes that it suits. */
 static bool allows_tf32(const struct kl_rule_input *input, bool for_convolutions)
 {
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         if (work->kind == KL_MATMUL_WORK && kl_kernel_means(work->signature, KL_IN_TF32_KERNEL) &&
             convolves(input, work) == for_convolutions)
             return true;
@@ -86,8 +91,7 @@ static void check_precision(const struct kl_rule_input *input)
     double usual =
         isnan(rate) ? kl_left_by_tensor_cores(limits) : FP32_SHARE * peak[KL_IN_FP32] / rate;
     struct kl_saving saving = {0};
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         if (work->kind == KL_MATMUL_WORK && kl_kernel_means(work->signature, KL_ON_CUDA_CORES) &&
             !is_allowed[convolves(input, work)] && (!limits || limits->major >= 7))
             kl_save(&saving, work, left_at(input, work, rate, usual), true);
@@ -147,8 +151,7 @@ static struct kl_compute_wording alignment_wording(const struct kl_rule_input *i
 static void check_alignment(const struct kl_rule_input *input)
 {
     struct kl_saving saving = {0};
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         double rate = KL_REACHABLE_FLOPS_SHARE * input->work->peaks.flops[work->precision];
         if (is_unaligned(input, work))
             kl_save(&saving, work, left_at(input, work, rate, LEFT_BY_PADDING), true);
@@ -158,10 +161,8 @@ static void check_alignment(const struct kl_rule_input *input)
     uint64_t size = saving.largest->cost.unaligned_size;
     struct kl_finding *finding =
         kl_add_compute_finding(input, &saving, alignment_wording(input, &saving, size));
-    if (!finding)
-        return;
-    kl_add_number(&finding->metrics, "dimension", size ? (double)size : NAN);
-    kl_add_number(&finding->metrics, "padded_dimension", size ? (double)kl_padded_size(size) : NAN);
+    if (finding)
+        kl_add_dimension(&finding->metrics, size);
 }
 
 struct kl_check kl_check_tensor_cores_unused(const struct kl_rule_input *input)

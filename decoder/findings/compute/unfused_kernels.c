@@ -30,10 +30,9 @@ static void check_optimizer(const struct kl_rule_input *input)
     struct kl_table kernels = KL_TABLE_OF(uint64_t);
     const char *name = NULL;
     bool is_fused = false;
-    KL_EACH_WORK(input->work, work)
-    is_fused |= kl_kernel_means(work->signature, KL_UPDATES_IN_ONE_PASS) != NULL;
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work)
+        is_fused |= kl_kernel_means(work->signature, KL_UPDATES_IN_ONE_PASS) != NULL;
+    KL_EACH_WORK (input->work, work) {
         const struct kl_framework_row *row = fusable_optimizer(input, work);
         if (!row || (is_fused && !kl_stack_means(&input->trace->names, kl_stack_of_work(work),
                                                  KL_HAS_FUSED_FORM)))
@@ -88,8 +87,7 @@ static const char *subject_of(const struct kl_rule_input *input, const struct kl
 /* A few operations on their own, with no model around them, are not worth a compiler. */
 static bool is_trifling(const struct kl_rule_input *input, const struct kl_chain *chain)
 {
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         if (kl_multiplies(work))
             return false;
     }

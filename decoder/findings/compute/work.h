@@ -35,7 +35,6 @@ struct kl_work {
     double bytes;
     double roof_ns; /* at the GPU's peaks */
     bool is_compute_bound;
-    bool is_inferred; /* from other shapes at the same line */
     bool is_warned_of;
     enum kl_precision precision;
     const struct kl_operator_call *call; /* that gave it most; or NULL, and then `cost` is empty */

@@ -118,8 +118,7 @@ static uint64_t line_key(const struct kl_work *work)
 static void infer_from_lines(struct kl_work_list *list)
 {
     struct kl_table rates = KL_TABLE_OF(struct line_rate);
-    KL_EACH_WORK(list, work)
-    {
+    KL_EACH_WORK (list, work) {
         if (!work->call || isnan(work->flops + work->bytes))
             continue;
         struct line_rate *rate = kl_table_get(&rates, line_key(work));
@@ -130,8 +129,7 @@ static void infer_from_lines(struct kl_work_list *list)
                                    rate->bytes + work->bytes,
                                    work};
     }
-    KL_EACH_WORK(list, work)
-    {
+    KL_EACH_WORK (list, work) {
         const struct line_rate *rate =
             work->call || !work->signature ? NULL : kl_table_find(&rates, line_key(work));
         if (!rate)
@@ -140,7 +138,6 @@ static void infer_from_lines(struct kl_work_list *list)
         work->needed_flops = rate->needed_flops / rate->ns * work->ns;
         work->bytes = rate->bytes / rate->ns * work->ns;
         work->precision = rate->known->precision;
-        work->is_inferred = true;
     }
     kl_table_free(&rates);
 }
@@ -162,8 +159,7 @@ void kl_add_work_costs(const struct kl_rule_input *input, struct kl_work_list *l
 {
     const struct kl_names *names = &input->trace->names;
     struct kl_table by_key = KL_TABLE_OF(struct launches);
-    KL_EACH_WORK(list, work)
-    {
+    KL_EACH_WORK (list, work) {
         struct launches *same = kl_table_get(&by_key, key_of_work(names, work));
         same->runs += work->runs;
         same->ns += work->ns;
@@ -175,8 +171,7 @@ void kl_add_work_costs(const struct kl_rule_input *input, struct kl_work_list *l
                      fmax(input->run->operator_calls[id] + name->stated_calls, 1));
         list->has_shapes |= name != NULL;
     }
-    KL_EACH_WORK(list, work)
-    {
+    KL_EACH_WORK (list, work) {
         const struct kl_call_key *name = &work->group->name;
         const struct launches *same = kl_table_find(&by_key, key_of_work(names, work));
         bool is_opaque = name->role == KL_ROLE_GRAPH && !work->group->is_divided;
@@ -189,6 +184,6 @@ void kl_add_work_costs(const struct kl_rule_input *input, struct kl_work_list *l
     }
     kl_table_free(&by_key);
     infer_from_lines(list);
-    KL_EACH_WORK(list, work)
-    place_under_roof(work, &list->peaks);
+    KL_EACH_WORK (list, work)
+        place_under_roof(work, &list->peaks);
 }

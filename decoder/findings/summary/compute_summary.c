@@ -11,7 +11,6 @@
 #define LEAST_PLACED_SHARE 0.6
 #define LEAST_LINE_SHARE 0.01
 #define LEAST_NAMED_SHARE 0.05
-#define LEAST_SAMPLED_NS (390.0 * KL_MS)
 
 enum {
     NAMED_PARTS = 3
@@ -32,8 +31,7 @@ struct totals {
 static struct totals total_up(const struct kl_work_list *list)
 {
     struct totals totals = {0};
-    KL_EACH_WORK(list, work)
-    {
+    KL_EACH_WORK (list, work) {
         double flops = work->flops * (work->calls > 0 ? work->calls / work->runs : 1);
         if (isnan(flops))
             *(work->signature ? &totals.unseen_ns : &totals.opaque_ns) += work->ns;
@@ -160,8 +158,7 @@ static struct kl_roofline_line place_line(const struct kl_rule_input *input,
 static void take_lines(const struct kl_rule_input *input, struct kl_compute_summary *summary)
 {
     struct kl_table lines = KL_TABLE_OF(struct line);
-    KL_EACH_WORK(input->work, work)
-    {
+    KL_EACH_WORK (input->work, work) {
         struct kl_site site = kl_forward_site_of(input->sites, kl_stack_of_work(work));
         add_to_line(
             kl_table_get(&lines, kl_hash_mix(kl_place_key(&site), kl_compute_part_of(work))), work,
@@ -185,7 +182,7 @@ const struct kl_compute_summary *kl_compute_summary_of(const struct kl_rule_inpu
     struct kl_compute_summary *summary = kl_arena_new(input->arena, sizeof *summary);
     struct totals totals = total_up(input->work);
     bool is_sampled =
-        time->active_ns[KL_ANY_ACTIVITY] >= LEAST_SAMPLED_NS && !input->gpu->is_shared;
+        time->active_ns[KL_ANY_ACTIVITY] >= KL_LEAST_SAMPLED_NS && !input->gpu->is_shared;
     kl_split_computing(input, summary->share);
     kl_add_compute_rows(input, &summary->table);
     take_flops(input, &totals, summary);

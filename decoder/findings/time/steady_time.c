@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#define LEAST_COUNTED_NS (390.0 * KL_MS) /* two samples */
 #define LEAST_TIMED_NS (100.0 * KL_MS)
 #define LEAST_TIMED_SHARE 0.8
 /* Timeline mode was asked for, so it is preferred as soon as there is enough of it. */
@@ -53,7 +52,7 @@ static enum kl_basis basis_of(const struct kl_time_view *view)
     if (totals->launches > 0 && totals->timed_launches >= LEAST_TIMED_SHARE * totals->launches &&
         view->total_ns >= LEAST_TIMED_NS)
         return KL_BASIS_TIMED;
-    if (totals->counted_ns >= LEAST_COUNTED_NS)
+    if (totals->counted_ns >= KL_LEAST_SAMPLED_NS)
         return KL_BASIS_COUNTERS;
     return totals->drains >= LEAST_DRAINS && view->total_ns >= LEAST_SYNCED_NS ? KL_BASIS_SYNCS
                                                                                : KL_BASIS_NONE;
@@ -77,7 +76,7 @@ double kl_own_work_ns(const struct kl_device_time *gpu, enum kl_time_class time_
 static double share_beyond_own_work(const struct kl_time_view *view, bool has_turns)
 {
     const struct kl_time_totals *totals = view->totals;
-    double busy = totals->counted_ns >= LEAST_COUNTED_NS
+    double busy = totals->counted_ns >= KL_LEAST_SAMPLED_NS
                       ? totals->counted_busy_ns / totals->counted_ns
                       : sum_of(totals->category_ns, 0, KL_BUSY_CATEGORIES) / view->total_ns;
     double share = busy - (has_turns ? 1 : MOST_TIMING_ERROR) * view->own_ns / view->total_ns;
@@ -88,7 +87,7 @@ static double neighbour_share(const struct kl_time_view *view)
 {
     const struct kl_time_totals *totals = view->totals;
     bool is_exact = view->basis == KL_BASIS_EXACT;
-    if ((is_exact ? totals->counted_ns : totals->compared_ns) < LEAST_COUNTED_NS ||
+    if ((is_exact ? totals->counted_ns : totals->compared_ns) < KL_LEAST_SAMPLED_NS ||
         2 * totals->alone_ns > totals->read_ns)
         return 0;
     double own = sum_of(totals->category_ns, 0, KL_BUSY_CATEGORIES) / view->total_ns;
@@ -154,7 +153,7 @@ struct kl_time_view kl_time_view_of(const struct kl_trace *trace, const struct k
     view.own_ns = kl_own_work_ns(gpu, view.index);
     view.neighbour_share =
         fmax(neighbour_share(&view), share_beyond_own_work(&view, gpu->has_turns));
-    if (!is_exact && (view.totals->counted_ns >= LEAST_COUNTED_NS || view.neighbour_share > 0))
+    if (!is_exact && (view.totals->counted_ns >= KL_LEAST_SAMPLED_NS || view.neighbour_share > 0))
         reconcile(&view);
     view.busy_share = fmin(sum_of(view.category_ns, 0, KL_BUSY_CATEGORIES) / view.total_ns, 1);
     return view;
@@ -199,7 +198,8 @@ const char *kl_throttle_cause(const struct kl_rule_input *input)
 {
     const struct kl_time_totals *totals = input->time->totals;
     const struct kl_throttling *throttled = &totals->throttled;
-    if (throttled->ns < LEAST_COUNTED_NS || throttled->ns < LEAST_THROTTLED_SHARE * totals->read_ns)
+    if (throttled->ns < KL_LEAST_SAMPLED_NS ||
+        throttled->ns < LEAST_THROTTLED_SHARE * totals->read_ns)
         return NULL;
     if (throttled->reasons & KL_THROTTLE_THERMAL)
         return "heat";

@@ -4,6 +4,8 @@
 
 #include "decoder/findings/rule.h"
 
+#define KL_LEAST_SAMPLED_NS (390.0 * KL_MS) /* two of NVML's samples */
+
 /* What the GPU's busy time is known from, weakest first. */
 enum kl_basis {
     KL_BASIS_NONE,

@@ -175,11 +175,12 @@ struct kl_operator_cost kl_cost_of_call(const struct kl_names *names,
 {
     static double (*const cost_of[])(const struct call *, struct kl_operator_cost *) = {
         cost_matmul, cost_convolution, cost_attention};
+    static const enum kl_meaning meanings[] = {KL_MATMUL_OPERATOR, KL_CONVOLUTION_OPERATOR,
+                                               KL_ATTENTION_OPERATOR, KL_MEMORY_OPERATOR};
     const char *name = kl_string(names, call->name);
     const struct kl_framework_row *row = NULL;
     struct kl_operator_cost cost = {KL_IS_MATMUL, .flops = NAN, .needed_flops = NAN};
-    while (!(row = kl_range_means(name, KL_MATMUL_OPERATOR + cost.kind)) &&
-           cost.kind < KL_IS_OTHER_OPERATOR)
+    while (!(row = kl_range_means(name, meanings[cost.kind])) && cost.kind < KL_IS_OTHER_OPERATOR)
         cost.kind++;
     struct call parts = {row ? row->arguments : "", kl_operands_of(call)};
     double made_bytes = (double)call->made_bytes;

@@ -134,21 +134,6 @@ uint32_t kl_kineto_arguments(struct kl_kineto *kineto, const struct kl_chrome_ob
     return first ? *first : 0;
 }
 
-static void add_launch(struct call *call, struct kl_operator_launch launch)
-{
-    struct kl_operator_launch *listed = (struct kl_operator_launch *)call->word;
-    size_t same = 0;
-    while (same < call->head.launch_count &&
-           memcmp(&listed[same], &launch, offsetof(struct kl_operator_launch, count)) != 0)
-        same++;
-    if (same < call->head.launch_count)
-        listed[same].count++;
-    else if (same < KL_MAX_OPERATOR_LAUNCHES)
-        listed[call->head.launch_count++] = launch;
-    else
-        call->head.unlisted_blocks += kl_block_count(launch.grid);
-}
-
 static void add_call(struct kl_kineto *kineto, struct call *call, const struct kl_span *span)
 {
     struct kl_names *names = &kineto->trace->names;
@@ -182,7 +167,8 @@ void kl_kineto_add_calls(struct kl_kineto *kineto, struct kl_operator_kernel *ke
         uint32_t span = kernels[index].operator_span;
         struct call call = {0};
         for (; index < count && kernels[index].operator_span == span; index++)
-            add_launch(&call, kernels[index].launch);
+            kl_count_operator_launch(&call.head, (struct kl_operator_launch *)call.word,
+                                     kernels[index].launch);
         add_call(kineto, &call, &kineto->spans.item[span]);
     }
 }

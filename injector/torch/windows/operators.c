@@ -199,18 +199,8 @@ void kl_note_operator_launch(const struct kl_record *launch)
     struct open_operator *level = &kl_self.operators->level[kl_self.operator_depth - 1];
     struct kl_operator_launch made = {launch->stack, (uint32_t)launch->field[KL_LAUNCH_KERNEL],
                                       launch->field[KL_LAUNCH_GRID], 0};
-    unsigned index = 0;
-    while (index < level->call.launch_count &&
-           memcmp(&level->launch[index], &made, offsetof(struct kl_operator_launch, count)) != 0)
-        index++;
     level->device = launch->device;
-    if (index == KL_MAX_OPERATOR_LAUNCHES) {
-        level->call.unlisted_blocks += kl_block_count(made.grid);
-        return;
-    }
-    if (index == level->call.launch_count)
-        level->launch[level->call.launch_count++] = made;
-    level->launch[index].count++;
+    kl_count_operator_launch(&level->call, level->launch, made);
 }
 
 static uint32_t add_entry(const struct open_operator *level, uint16_t bytes)
