@@ -8,15 +8,22 @@ WERROR ?=
 LTO ?= -flto=auto
 
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla $(WERROR)
-COMMON := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. $(WARNINGS)
+# The last two make arithmetic the same on both architectures.
+LANGUAGE := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. -fsigned-char -ffp-contract=off
+COMMON := $(LANGUAGE) $(WARNINGS)
+
+# A file named for one architecture is built only for that.
+ARCHITECTURES := x86_64 aarch64
+ARCH := $(if $(filter aarch64-%,$(shell $(CC) -dumpmachine 2>/dev/null)),aarch64,x86_64)
+OTHER_SOURCES := $(foreach arch,$(filter-out $(ARCH),$(ARCHITECTURES)),%_$(arch).c %_$(arch).S)
 
 # The files under some folders, at any depth, that match some patterns.
 files_under = $(foreach path,$(sort $(wildcard $(1:=/*))),$(filter $(2),$(path)) $(call files_under,$(path),$(2)))
 
 FORMAT_SOURCES := $(call files_under,libkernalin/format,%.c)
-CORE_SOURCES := $(call files_under,libkernalin,%.c)
-LIBRARY_SOURCES := $(CORE_SOURCES) $(call files_under,injector,%.c %.S)
-DECODER_SOURCES := $(FORMAT_SOURCES) $(call files_under,decoder,%.c)
+CORE_SOURCES := $(filter-out $(OTHER_SOURCES),$(call files_under,libkernalin,%.c))
+LIBRARY_SOURCES := $(CORE_SOURCES) $(filter-out $(OTHER_SOURCES),$(call files_under,injector,%.c %.S))
+DECODER_SOURCES := $(FORMAT_SOURCES) libkernalin/sampling/nvml/nvml.c $(call files_under,decoder,%.c)
 
 LIBRARY_OBJECTS := $(LIBRARY_SOURCES:%=$(BUILD)/library/%.o)
 DECODER_OBJECTS := $(DECODER_SOURCES:%=$(BUILD)/decoder/%.o)
@@ -24,7 +31,7 @@ DECODER_OBJECTS := $(DECODER_SOURCES:%=$(BUILD)/decoder/%.o)
 # Staged records are shorter than their struct and are read through several types. The unwind
 # tables let the host's exceptions pass through our wrappers.
 LIBRARY_FLAGS := -fPIC -fvisibility=hidden -fno-strict-aliasing -fasynchronous-unwind-tables \
-	-fno-plt -mprfchw $(LTO)
+	-fno-plt $(if $(filter x86_64,$(ARCH)),-mprfchw) $(LTO)
 LIBRARY_LIBS := -l:libzstd.a -pthread -ldl
 DECODER_FLAGS := -fno-strict-aliasing $(LTO)
 DECODER_LIBS := -l:libzstd.a -l:libyajl_s.a -l:libiberty.a -l:libz.a -pthread -ldl -lm
@@ -53,6 +60,7 @@ $(foreach kind,decoder sanitized fuzz,$(BUILD)/$(kind)/decoder/render/html/html.
 	$(wildcard decoder/render/html/web/*)
 
 TARGET = $(DESTDIR)$(PREFIX)
+RUNNABLE ?= $(BUILD)/kernalin
 MANUAL := share/man/man1/kernalin.1
 BASH_COMPLETION := share/bash-completion/completions/kernalin
 FISH_COMPLETION := share/fish/vendor_completions.d/kernalin.fish
@@ -60,22 +68,24 @@ FISH_COMPLETION := share/fish/vendor_completions.d/kernalin.fish
 install: all ## Install under DESTDIR and PREFIX
 	install -D -m 755 $(BUILD)/kernalin "$(TARGET)/bin/kernalin"
 	install -D -m 755 $(BUILD)/libkernalin.so "$(TARGET)/lib/libkernalin.so"
-	$(BUILD)/kernalin manual | install -D -m 644 /dev/stdin "$(TARGET)/$(MANUAL)"
-	$(BUILD)/kernalin completion bash | install -D -m 644 /dev/stdin "$(TARGET)/$(BASH_COMPLETION)"
-	$(BUILD)/kernalin completion fish | install -D -m 644 /dev/stdin "$(TARGET)/$(FISH_COMPLETION)"
+	$(RUNNABLE) manual | install -D -m 644 /dev/stdin "$(TARGET)/$(MANUAL)"
+	$(RUNNABLE) completion bash | install -D -m 644 /dev/stdin "$(TARGET)/$(BASH_COMPLETION)"
+	$(RUNNABLE) completion fish | install -D -m 644 /dev/stdin "$(TARGET)/$(FISH_COMPLETION)"
 	install -D -m 644 -t "$(TARGET)/share/doc/kernalin" LICENSE NOTICE
 	install -D -m 644 -t "$(TARGET)/share/kernalin" $(wildcard fleet/*.*)
 	install -D -m 644 -t "$(TARGET)/share/kernalin/queries" $(wildcard fleet/queries/*)
-	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
+	@[ -n "$(DESTDIR)" ] || sh scripts/register.sh "$(PREFIX)/lib"
 
 uninstall: ## Remove what install put there
 	rm -f "$(TARGET)/bin/kernalin" "$(TARGET)/lib/libkernalin.so" "$(TARGET)/$(MANUAL)" \
 		"$(TARGET)/$(BASH_COMPLETION)" "$(TARGET)/$(FISH_COMPLETION)"
 	rm -rf "$(TARGET)/share/doc/kernalin" "$(TARGET)/share/kernalin"
+	@[ "$$(readlink /usr/lib64/libkernalin.so)" != "$(TARGET)/lib/libkernalin.so" ] || rm /usr/lib64/libkernalin.so
 
-dist: ## Build a manylinux_2_28 wheel and a tarball, in build/dist
+dist: ## Build manylinux_2_28 wheels and tarballs for x86-64 and aarch64, in build/dist
 	@scripts/setup.sh dist
-	@scripts/dist.sh $(BUILD) $(VERSION)
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all
+	@for arch in $(ARCHITECTURES); do scripts/dist.sh $(BUILD) $(VERSION) $$arch || exit; done
 
 clean: ## Remove what was built
 	rm -rf $(BUILD)

@@ -1,6 +1,5 @@
 #include "libkernalin/clock.h"
 
-#include <cpuid.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,14 +9,32 @@
 #include "libkernalin/host.h"
 #include "libkernalin/hot.h"
 
+KL_HOT_DATA bool kl_clock_uses_counter;
+struct kl_anchor kl_clock_start;
+
+#ifdef __aarch64__
+
+KL_HOT_DATA uint8_t kl_counter_shift;
+
+/* All cores share the generic timer, and the kernel hides the errata of those that have any. */
+static bool set_up_counter(void)
+{
+    uint64_t hertz = 0;
+    __asm__("mrs %0, cntfrq_el0" : "=r"(hertz));
+    while (hertz && hertz << kl_counter_shift < 2 * KL_SECOND)
+        kl_counter_shift++;
+    return hertz != 0;
+}
+
+#else
+
+#include <cpuid.h>
+
 #define CPUID_POWER_LEAF 0x80000007U
 #define CPUID_INVARIANT_TSC (1U << 8)
 
-KL_HOT_DATA bool kl_clock_uses_tsc;
-struct kl_anchor kl_clock_start;
-
 /* The kernel withdraws "tsc" from its list once it has seen cores disagree. */
-static bool tsc_is_fit(void)
+static bool set_up_counter(void)
 {
     char sources[128];
     kl_read_text("/sys/devices/system/clocksource/clocksource0/available_clocksource", sources,
@@ -30,9 +47,12 @@ static bool tsc_is_fit(void)
            (registers[3] & CPUID_INVARIANT_TSC);
 }
 
+#endif
+
 static void choose_clock(void)
 {
-    kl_clock_uses_tsc = !kl_setting_is(getenv("KERNALIN_CLOCK"), "monotonic") && tsc_is_fit();
+    kl_clock_uses_counter =
+        !kl_setting_is(getenv("KERNALIN_CLOCK"), "monotonic") && set_up_counter();
     kl_clock_start = kl_clock_anchor();
 }
 
@@ -66,7 +86,7 @@ struct kl_anchor kl_clock_anchor(void)
         uint64_t span = kl_ticks() - before;
         if (span < best_span) {
             best_span = span;
-            best = (struct kl_anchor){kl_clock_uses_tsc ? before : monotonic_ns, monotonic_ns,
+            best = (struct kl_anchor){kl_clock_uses_counter ? before : monotonic_ns, monotonic_ns,
                                       wall_ns};
         }
     }

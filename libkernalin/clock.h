@@ -1,4 +1,5 @@
-/* Timestamps: the TSC where it is reliable, else the monotonic clock. Any thread, after
+/* Timestamps: the CPU's counter where it is reliable, else the monotonic clock. Either way there
+ * are one to a few ticks in a nanosecond, which constants in ticks rely on. Any thread, after
  * kl_clock_init. */
 #ifndef KL_CLOCK_H
 #define KL_CLOCK_H
@@ -10,7 +11,7 @@
 #define KL_MS ((uint64_t)1000000)
 #define KL_SECOND (1000 * KL_MS)
 
-extern bool kl_clock_uses_tsc;
+extern bool kl_clock_uses_counter;
 extern struct kl_anchor kl_clock_start;
 
 void kl_clock_init(void);
@@ -27,18 +28,48 @@ static inline uint64_t kl_clock_ns(clockid_t clock)
 /* Out of line, so that the code of each event does not hold it. */
 uint64_t kl_clock_monotonic_ns(void);
 
+#ifdef __aarch64__
+
+/* The generic timer may run as slowly as 25 MHz, so it is scaled up. */
+extern uint8_t kl_counter_shift;
+
+static inline uint64_t kl_read_counter(void)
+{
+    uint64_t count = 0;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(count));
+    return count << kl_counter_shift;
+}
+
+static inline void kl_finish_instructions(void)
+{
+    __asm__ volatile("isb" ::: "memory");
+}
+
+#else
+
+static inline uint64_t kl_read_counter(void)
+{
+    return __builtin_ia32_rdtsc();
+}
+
+static inline void kl_finish_instructions(void)
+{
+    __builtin_ia32_lfence();
+}
+
+#endif
+
 static inline uint64_t kl_ticks(void)
 {
-    return __builtin_expect(kl_clock_uses_tsc, 1) ? __builtin_ia32_rdtsc()
-                                                  : kl_clock_monotonic_ns();
+    return __builtin_expect(kl_clock_uses_counter, 1) ? kl_read_counter() : kl_clock_monotonic_ns();
 }
 
 /* For timing a few instructions: the CPU finishes those before, and starts none after. */
 static inline uint64_t kl_ticks_fenced(void)
 {
-    __builtin_ia32_lfence();
+    kl_finish_instructions();
     uint64_t ticks = kl_ticks();
-    __builtin_ia32_lfence();
+    kl_finish_instructions();
     return ticks;
 }
 

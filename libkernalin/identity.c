@@ -60,7 +60,7 @@ void kl_identify(struct kl_identity *identity)
     memcpy(identity->magic, KL_FILE_MAGIC, sizeof identity->magic);
     identity->version = KL_FORMAT_VERSION;
     identity->start = kl_clock_start;
-    identity->uses_tsc = kl_clock_uses_tsc;
+    identity->uses_cpu_counter = kl_clock_uses_counter;
     identity->pid = (uint32_t)getpid();
     identity->rank = kl_find_rank();
     identity->pid_namespace = kl_pid_namespace();

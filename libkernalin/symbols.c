@@ -17,7 +17,7 @@ kl_dlsym_function kl_libc_dlsym(void)
     static _Atomic(kl_dlsym_function) found;
     kl_dlsym_function function = atomic_load_explicit(&found, memory_order_relaxed);
     if (!function) {
-        function = (kl_dlsym_function)dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+        function = (kl_dlsym_function)dlvsym(RTLD_NEXT, "dlsym", KL_FIRST_GLIBC);
         atomic_store_explicit(&found, function, memory_order_relaxed);
     }
     return function;

@@ -8,6 +8,13 @@
 #include <link.h>
 #include <stdbool.h>
 
+/* The version of each of glibc's symbols that is as old as the architecture. */
+#ifdef __aarch64__
+#define KL_FIRST_GLIBC "GLIBC_2.17"
+#else
+#define KL_FIRST_GLIBC "GLIBC_2.2.5"
+#endif
+
 typedef void *(*kl_dlsym_function)(void *handle, const char *name);
 
 /* glibc's own. */

@@ -14,7 +14,7 @@ fi
 clang-format --dry-run -Werror "${c_files[@]}"
 "$tools/ruff" check --quiet .
 "$tools/ruff" format --quiet --check .
-shellcheck scripts/*.sh .ci/run
+shellcheck scripts/*.sh test/aarch64/*.sh .ci/run
 
 make -s -j"$(nproc)" BUILD=build/strict WERROR=-Werror
 PYTHONPATH=$deps/torch-${KERNALIN_TORCH:?run this through make lint} "$tools/mypy" --no-error-summary

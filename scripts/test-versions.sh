@@ -9,18 +9,19 @@ cd "$(dirname "$0")/.."
 deps=${KERNALIN_DEPS:-.deps}
 subjects=("$@")
 ((${#subjects[@]})) || subjects=(
-    python:{3.9,3.10,3.11,3.12,3.13,3.14}
+    python:{3.9,3.10,3.11,3.12,3.13,3.14,3.15,3.13t,3.14t}
     torch:{2.1.2,2.2.2,2.3.1,2.4.1,2.5.1,2.6.0,2.7.1,2.8.0,2.9.1}
     torch:{2.10.0,2.11.0,2.12.1,2.13.0,2.14.1,2.15.0,2.16.0}
 )
 
 find_python() {
-    local made=$deps/python-$1
+    local made=$deps/python-$1 package=python=$1
+    [[ $1 != *t ]] || package="python=${1%t}=*_cp${1/./}"
     for candidate in "python$1" ~/.pyenv/versions/"$1".*/bin/python "$made/bin/python"; do
         "$candidate" -c 'import sys; print(sys.executable)' 2>/dev/null && return
     done
     command -v micromamba >/dev/null &&
-        micromamba create -q -y -p "$(realpath -m "$made")" -c conda-forge "python=$1" >&2 &&
+        micromamba create -q -y -p "$(realpath -m "$made")" -c conda-forge "$package" >&2 &&
         realpath "$made/bin/python"
 }
 

@@ -9,13 +9,13 @@ export KERNALIN_DEPS
 export KERNALIN_BUILD := $(abspath $(BUILD))
 
 STANDIN := $(BUILD)/standin
-TEST_FLAGS := -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='"$(VERSION)"' -I. -O2 -g -pthread
-HEADERS := $(call files_under,libkernalin injector decoder test,%.h %.def)
+TEST_FLAGS := $(LANGUAGE) -O2 -g -pthread
+HEADERS := $(call files_under,libkernalin injector decoder test,%.h %.def %.inc)
 DRIVER_SOURCES := test/standin/driver.c test/standin/gpu.c test/standin/memory.c test/standin/lookup.c \
 	test/standin/progress.c
 STANDIN_LIBRARIES := $(STANDIN)/libcuda.so.1 $(STANDIN)/libnvidia-ml.so.1
 
-.PHONY: demo test test-programs test-dist test-spark test-versions test-gpu bench bench-gpu bench-counters fuzz lint
+.PHONY: demo test test-programs plain-test-programs test-aarch64 test-dist test-spark test-versions test-gpu bench bench-gpu bench-counters fuzz lint
 
 # Each installs what it needs first, and so builds in a second make.
 demo: ## Record a sample and report on it
@@ -27,7 +27,7 @@ test: ## Run every test that needs no GPU
 	@scripts/setup.sh test
 	@scripts/setup.sh torch $(TORCH)
 	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
-	@for unit in $(UNIT_TESTS); do $$unit || exit; done
+	@for unit in $(UNIT_TESTS) $(BUILD)/sanitized/ring_threads_test; do $$unit || exit; done
 	KERNALIN_DECODER=$(BUILD)/sanitized/kernalin $(TOOLS)/pytest -q -n $(JOBS) --maxprocesses 4 $(ARGS)
 
 test-dist: dist ## Install what `make dist` built, and run the recorder's tests on it
@@ -35,8 +35,21 @@ test-dist: dist ## Install what `make dist` built, and run the recorder's tests 
 	@scripts/setup.sh torch $(TORCH)
 	@$(MAKE) --no-print-directory -s -j$(JOBS) test-programs
 	$(TOOLS)/pytest -q test/dist
-	KERNALIN_LIBRARY=$(BUILD)/manylinux/build/libkernalin.so KERNALIN_DECODER=$(BUILD)/manylinux/build/kernalin \
+	KERNALIN_LIBRARY=$(BUILD)/manylinux-$(ARCH)/build/libkernalin.so KERNALIN_DECODER=$(BUILD)/manylinux-$(ARCH)/build/kernalin \
 		$(TOOLS)/pytest -q -n $(JOBS) --maxprocesses 4 $(ARGS)
+
+# Under emulation the sanitizers take minutes to start or to end a process, so they are left out.
+ARM_ROOT = $(abspath $(KERNALIN_DEPS))/aarch64/root
+ARM_MAKE = $(MAKE) --no-print-directory -s -j$(JOBS) BUILD=$(BUILD)/aarch64 SANITIZE="-O1 -fno-strict-aliasing" \
+	CC="aarch64-linux-gnu-gcc --sysroot=$(ARM_ROOT)" \
+	CXX=aarch64-linux-gnu-g++
+
+test-aarch64: ## Run the tests on an emulated Arm machine with 64 KiB pages
+	@scripts/setup.sh test
+	@scripts/setup.sh aarch64 $(TORCH)
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all
+	@$(ARM_MAKE) WERROR=-Werror plain-test-programs
+	scripts/test-aarch64.sh $(BUILD) $(ARGS)
 
 test-spark: ## Run the PySpark job and the queries on two local executors
 	@scripts/setup.sh spark
@@ -133,6 +146,10 @@ $(BUILD)/hosts/throws: test/hosts/throws.cc $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CXX) -O1 -pthread -o $@ $^
 
+$(BUILD)/orderings/handoff: test/orderings/handoff.cc libkernalin/ring/handoff.h
+	@mkdir -p $(@D)
+	$(CXX) -O1 -I. -o $@ $<
+
 $(BUILD)/hosts/lib%.so: test/hosts/%.c $(STANDIN)/libcuda.so.1
 	@mkdir -p $(@D)
 	$(CC) $(TEST_FLAGS) -shared -fPIC -o $@ $^ -ldl
@@ -191,29 +208,31 @@ $(BUILD)/gpu/calls_%: test/gpu/jobs/calls.cu
 	$(NVCC) $(VARIANT) -o $@ $< -lcuda
 
 SANITIZE := -O1 -g1 -fsanitize=address,undefined -fno-sanitize-recover=all -fno-strict-aliasing
-UNIT_TESTS := $(addprefix $(BUILD)/sanitized/,format_test decoder_test ring_test ring_threads_test run_points_test map_test \
-	live_tensors_test)
+UNIT_TESTS := $(addprefix $(BUILD)/sanitized/,format_test decoder_test ring_test run_points_test map_test live_tensors_test)
 SANITIZED_DECODER := $(DECODER_SOURCES:%=$(BUILD)/sanitized/%.o)
 SANITIZED_READER := $(filter-out $(BUILD)/sanitized/decoder/cli/%,$(SANITIZED_DECODER))
 RECORDER_SOURCES := $(filter-out $(FORMAT_SOURCES),$(CORE_SOURCES))
 
-test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
-	$(addprefix $(STANDIN)/old/libcupti.so.,11.8 12) $(STANDIN)/nccl/libnccl.so.2 $(STANDIN)/cudnn/libcudnn.so.9 \
-	$(BUILD)/sanitized/kernalin $(BUILD)/reversed/kernalin $(BUILD)/samples/driver_churn \
-	$(addprefix $(BUILD)/hosts/,routes busy awkward many_stacks bus_errors metric_groups native_sampler libnoise.so libinterposer.so libforeign.so \
-		libcupti_client.so throws libbad_disk.so libfast_clock.so libfake_cgroup.so libstack_stress.so) \
+test-programs: plain-test-programs $(BUILD)/sanitized/kernalin $(BUILD)/reversed/kernalin \
+	$(BUILD)/sanitized/ring_threads_test $(BUILD)/orderings/handoff \
 	$(foreach kind,address thread,$(BUILD)/$(kind)/libkernalin.so $(BUILD)/$(kind)/awkward)
+
+plain-test-programs: all $(STANDIN_LIBRARIES) $(STANDIN)/old/libcuda.so.1 $(UNIT_TESTS) \
+	$(addprefix $(STANDIN)/old/libcupti.so.,11.8 12) $(STANDIN)/nccl/libnccl.so.2 $(STANDIN)/cudnn/libcudnn.so.9 \
+	$(BUILD)/samples/driver_churn \
+	$(addprefix $(BUILD)/hosts/,routes busy awkward many_stacks bus_errors metric_groups native_sampler libnoise.so libinterposer.so libforeign.so \
+		libcupti_client.so throws libbad_disk.so libfast_clock.so libfake_cgroup.so libstack_stress.so)
 
 # A sanitizer looks symbols up and sets handlers through our hooks before it is ready, so that much is
 # left plain.
-LOOKUP_SOURCES := injector/cuda/routes.c injector/cuda/stubs.S injector/cupti/clients.c \
+LOOKUP_SOURCES := injector/cuda/routes.c injector/cuda/stubs_$(ARCH).S injector/cupti/clients.c \
 	injector/cudnn/plans.c injector/nvtx/ranges.c libkernalin/loader.c libkernalin/symbols.c \
 	injector/asan_options.c injector/signal_state.c libkernalin/ring/fault_guard.c
 
 define SANITIZED_RECORDER
 $(BUILD)/$(1)/%.o: % $(HEADERS) test/build.mk
 	@mkdir -p $$(@D)
-	$(CC) $(TEST_FLAGS) $(LIBRARY_FLAGS) -fno-lto -O1 -g1 \
+	$(CC) $(TEST_FLAGS) $(LIBRARY_FLAGS) -fno-lto -O1 -g1 -Wno-tsan \
 		$$(if $$(filter $$<,$(LOOKUP_SOURCES)),,-fsanitize=$(1)) -c -o $$@ $$<
 
 $(BUILD)/$(1)/libkernalin.so: $(LIBRARY_SOURCES:%=$(BUILD)/$(1)/%.o)
@@ -252,7 +271,7 @@ $(BUILD)/sanitized/live_tensors_test: $(BUILD)/sanitized/injector/torch/live_ten
 $(BUILD)/sanitized/ring_threads_test: test/unit/ring_test.c $(CORE_SOURCES) \
 	$(call files_under,decoder/base decoder/frameworks decoder/read,%.c) $(HEADERS)
 	@mkdir -p $(@D)
-	$(CC) $(TEST_FLAGS) -O1 -fsanitize=thread -fno-strict-aliasing -o $@ $(filter %.c,$^) \
+	$(CC) $(TEST_FLAGS) -O1 -fsanitize=thread -Wno-tsan -fno-strict-aliasing -o $@ $(filter %.c,$^) \
 		$(DECODER_LIBS) -lcmocka
 
 .SECONDARY:

@@ -23,6 +23,8 @@ TRACES = ROOT / "samples/traces"
 TORCH_VERSION = os.environ.get("KERNALIN_TORCH", "2.11.0")
 RELEASE = tuple(map(int, TORCH_VERSION.split(".")[:2]))
 PYTHON = os.environ.get("KERNALIN_PYTHON", sys.executable)
+IS_ARM = os.uname().machine == "aarch64"
+LOADER = "ld-linux-aarch64.so.1" if IS_ARM else "ld-linux-x86-64.so.2"
 MIB = 1 << 20
 GIB = 1 << 30
 TIMEOUT = 300

@@ -2,6 +2,8 @@
 #include "injector/cuda/driver.h"
 #include "injector/cuda/hook.h"
 #include "injector/cuda/kernels.h"
+#include "libkernalin/session.h"
+#include "libkernalin/stacks/dictionary.h"
 #include "libkernalin/stacks/site.h"
 
 static void before_sync(const struct kl_call *call, struct kl_record *record)
@@ -71,6 +73,20 @@ static void after_context(const struct kl_call *call, struct kl_record *record)
     else if (call->hook->op == KL_CONTEXT_RELEASE)
         releases_in_progress--;
 }
+
+static int create_green_context(const struct kl_call *call)
+{
+    int result = kl_forward(call);
+    int saved_errno = 0;
+    if (result != 0 || !kl_enter(&saved_errno))
+        return result;
+    if (kl_session_start())
+        kl_state_fact(KL_FACT_GREEN_CONTEXTS, "created");
+    kl_leave(saved_errno);
+    return result;
+}
+
+const struct kl_wrapper kl_wrap_green_context = {.instead = create_green_context};
 
 const struct kl_wrapper kl_wrap_sync = {
     .kind = KL_SYNC,

@@ -20,6 +20,10 @@
 #include "libkernalin/sampling/timing/timing.h"
 #include "libkernalin/session.h"
 
+enum {
+    SHORT_ARGUMENTS = 6
+};
+
 typedef int (*short_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
 typedef int (*long_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
                              uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
@@ -28,7 +32,7 @@ typedef int (*long_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, u
 static inline int call_driver(const struct kl_call *call)
 {
     const uint64_t *w = call->word;
-    if (call->hook->arity <= KL_REGISTER_ARGUMENTS)
+    if (call->hook->arity <= SHORT_ARGUMENTS)
         return ((short_function)call->real)(w[0], w[1], w[2], w[3], w[4], w[5]);
     return ((long_function)call->real)(w[0], w[1], w[2], w[3], w[4], w[5], w[6], w[7], w[8], w[9],
                                        w[10], w[11], w[12], w[13]);

@@ -25,14 +25,9 @@ static _Atomic uint32_t described_in[KL_MAX_DEVICES]; /* the session generation 
 
 static void read_uuid(int device, char *text)
 {
-    uint8_t uuid[16];
-    if (!kl_driver()->device_uuid || kl_driver()->device_uuid(uuid, device) != 0)
-        return;
-    for (unsigned index = 0; index < sizeof uuid; index++) {
-        if (index == 4 || index == 6 || index == 8 || index == 10)
-            *text++ = '-';
-        text += snprintf(text, 3, "%02x", uuid[index]);
-    }
+    uint8_t uuid[KL_UUID_BYTES];
+    if (kl_driver()->device_uuid && kl_driver()->device_uuid(uuid, device) == 0)
+        kl_write_uuid(uuid, text);
 }
 
 static void state_version(void)

@@ -16,7 +16,7 @@
 typedef int (*resolver)(const char *api, void **function, int version, uint64_t flags, int *status);
 
 extern char kl_lookup_stubs[] __attribute__((visibility("hidden")));
-kl_dlsym_function kl_choose_dlsym(void *handle, const char *name); /* called by stubs.S */
+kl_dlsym_function kl_choose_dlsym(void *handle, const char *name); /* called by the stubs */
 
 struct kl_route kl_routes[KL_HOOK_COUNT + KL_LOOKUP_ROUTES];
 static _Atomic uint32_t lookup_count;
@@ -167,8 +167,9 @@ static void *answer_cudnn_lookup(void *handle, const char *name)
     return kl_cudnn_hook_for(name, next && kl_is_ours(symbol) ? next : symbol);
 }
 
-/* RTLD_NEXT always goes to glibc by a jump: it is how other interposers forward, and they either
- * reach our export or were reached through it. */
+/* glibc finds the scope for RTLD_NEXT and RTLD_DEFAULT from the return address, so the stub jumps
+ * to the chosen function. RTLD_NEXT always goes to glibc: it is how other interposers forward, and
+ * they either reach our export or were reached through it. */
 kl_dlsym_function kl_choose_dlsym(void *handle, const char *name)
 {
     int saved_errno = errno;

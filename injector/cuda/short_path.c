@@ -29,14 +29,17 @@ enum {
 typedef int (*launch_function)(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t,
                                uint64_t, uint64_t, uint64_t, uint64_t);
 
-int kl_enter_route(unsigned index, uint64_t *word, const uint64_t *on_stack); /* from stubs.S */
+int kl_enter_route(unsigned index, uint64_t *word, const uint64_t *on_stack); /* from the stubs */
+
+#define ARGUMENT(index) \
+    ((index) < KL_REGISTER_ARGUMENTS ? word[index] : on_stack[(index)-KL_REGISTER_ARGUMENTS])
 
 /* cuLaunchKernelEx ignores the words that it does not take, and they are the caller's stack. */
 static inline __attribute__((no_sanitize("address"))) int
 forward(launch_function real, const uint64_t *word, const uint64_t *on_stack)
 {
-    return real(word[0], word[1], word[2], word[3], word[4], word[5], on_stack[0], on_stack[1],
-                on_stack[2], on_stack[3], on_stack[4]);
+    return real(word[0], word[1], word[2], word[3], word[4], word[5], ARGUMENT(6), ARGUMENT(7),
+                ARGUMENT(8), ARGUMENT(9), ARGUMENT(10));
 }
 
 /* Returns the kernel's handle, or 0. */
@@ -48,9 +51,9 @@ static inline uint64_t read_arguments(const struct kl_route *route, const uint64
     if (__builtin_expect(route->op == KL_LAUNCH_PLAIN, 1)) {
         config = (struct kl_cu_launch_config){
             .grid = {(uint32_t)word[1], (uint32_t)word[2], (uint32_t)word[3]},
-            .block = {(uint32_t)word[4], (uint32_t)word[5], (uint32_t)on_stack[0]},
-            .shared_bytes = (uint32_t)on_stack[1],
-            .stream = on_stack[2],
+            .block = {(uint32_t)word[4], (uint32_t)word[5], (uint32_t)ARGUMENT(6)},
+            .shared_bytes = (uint32_t)ARGUMENT(7),
+            .stream = ARGUMENT(8),
         };
     } else if (word[0]) {
         config = *(const struct kl_cu_launch_config *)word[0];

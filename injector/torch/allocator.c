@@ -53,8 +53,10 @@ static struct {
 
 #define ORIGINAL(method, type) ((type)found.original[found.slot[method]])
 
-KL_HOT_DATA static void *(*original_allocate)(void *result, struct allocator *allocator,
-                                              size_t bytes);
+#define METHOD_FOR_OBJECT(placement, name, ...) \
+    KL_RETURNS_OBJECT("kl_allocator_" #name, , placement, name, __VA_ARGS__)
+
+KL_HOT_DATA static void *original_allocate;
 
 /* Setting the allocator up does not count as using CUDA: compile workers do that and nothing more.
  * But loading the unwinder now keeps the loader out of the first event, which comes under the
@@ -113,29 +115,30 @@ static void init(struct allocator *allocator, int device_count)
 
 /* It ends in a jump, since one more frame under PyTorch's deepest calls is one more mispredicted
  * return. The allocation's report takes the size, so none is left unless this call is nested. */
-KL_HOT_CODE static void *allocate(void *result, struct allocator *allocator, size_t bytes)
+METHOD_FOR_OBJECT(KL_HOT_CODE, allocate, struct allocator *allocator, size_t bytes)
 {
     if (__builtin_expect(kl_self.requested_bytes != 0, 0))
         kl_tracker_require_for_good();
     kl_self.requested_bytes = bytes;
     if (__builtin_expect(bytes >= KL_TRACKED_BYTES, 0))
         kl_tracker_require_if_allocating();
-    return original_allocate(result, allocator, bytes);
+    return KL_CALL_FOR_OBJECT(allocate, original_allocate, allocator, bytes);
 }
 
-/* For a method whose arguments and result are integer words. It ignores those that it lacks. */
-#define WORDS                                                                           \
-    uint64_t a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f, uint64_t g, \
-        uint64_t h, uint64_t i, uint64_t j, uint64_t k, uint64_t l
-#define FORWARD(method) ORIGINAL(method, uint64_t (*)(WORDS))(a, b, c, d, e, f, g, h, i, j, k, l)
+/* For a method whose arguments are integer words. It ignores those that it lacks. */
+#define WORDS                                                                                    \
+    void *a, uint64_t b, uint64_t c, uint64_t d, uint64_t e, uint64_t f, uint64_t g, uint64_t h, \
+        uint64_t i, uint64_t j, uint64_t k
+#define FORWARD(name, method) \
+    KL_CALL_FOR_OBJECT(name, ORIGINAL(method, void *), a, b, c, d, e, f, g, h, i, j, k)
 
-#define TRACKED_METHOD(name, method)       \
-    static uint64_t name(WORDS)            \
-    {                                      \
-        kl_tracker_require();              \
-        uint64_t result = FORWARD(method); \
-        kl_tracker_release();              \
-        return result;                     \
+#define TRACKED_METHOD(name, method)            \
+    METHOD_FOR_OBJECT(, name, WORDS)            \
+    {                                           \
+        kl_tracker_require();                   \
+        void *returned = FORWARD(name, method); \
+        kl_tracker_release();                   \
+        return returned;                        \
     }
 
 TRACKED_METHOD(raw_allocate, KL_METHOD_RAW_ALLOCATE)
@@ -147,10 +150,10 @@ TRACKED_METHOD(restore_segment, KL_METHOD_RESTORE_SEGMENT)
 TRACKED_METHOD(annotate, KL_METHOD_ANNOTATE)
 
 /* The tensor's free will complete at some later event. */
-static uint64_t record_stream(WORDS)
+METHOD_FOR_OBJECT(, record_stream, WORDS)
 {
     kl_tracker_require_for_good();
-    return FORWARD(KL_METHOD_RECORD_STREAM);
+    return FORWARD(record_stream, KL_METHOD_RECORD_STREAM);
 }
 
 static void attach_another(struct allocator *allocator, void *tracker)

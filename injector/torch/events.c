@@ -83,13 +83,19 @@ static uint64_t pool_of(const struct kl_trace_entry *entry)
     return kl_capture_is_open() ? 0 : open;
 }
 
-/* PyTorch has just read the TSC for this entry, and reading it again would be a tenth of our cost.
- * PyTorch's value is used only if it closely follows our own last one, which also proves that it is
- * a TSC reading. */
+/* On x86-64 PyTorch has just read the TSC for this entry, and reading it again would be a tenth of
+ * our cost. PyTorch's value is used only if it closely follows our own last one, which also proves
+ * that it is a TSC reading. */
 static inline uint64_t ticks_of(const struct kl_trace_entry *entry)
 {
+#ifdef __aarch64__
+    (void)entry;
+    return kl_ticks();
+#else
     uint64_t theirs = has_pool(entry) ? entry->time : entry->pool[0];
-    return kl_clock_uses_tsc && theirs - kl_self.last_ticks < RECENT_TICKS ? theirs : kl_ticks();
+    bool is_recent = kl_clock_uses_counter && theirs - kl_self.last_ticks < RECENT_TICKS;
+    return is_recent ? theirs : kl_ticks();
+#endif
 }
 
 static __attribute__((cold, noinline)) void track_rare(struct kl_torch_device *device,

@@ -10,6 +10,7 @@
 #include <stddef.h>
 
 #include "injector/export.h"
+#include "injector/torch/returned_object.h"
 #include "libkernalin/hot.h"
 #include "libkernalin/symbols.h"
 
@@ -24,18 +25,28 @@ kl_find_original(_Atomic(void *) *original, const char *library, const char *sym
     return function;
 }
 
-/* Begins the definition of `name`, exported as `symbol`. KL_ORIGINAL(name) is what it replaces. */
-#define KL_INTERPOSE(library, symbol, result, name, parameters)              \
+#define KL_FIND_ORIGINAL(library, symbol, name)                              \
     static inline void *name##_original(void)                                \
     {                                                                        \
         KL_HOT_DATA static _Atomic(void *) original;                         \
         void *known = atomic_load_explicit(&original, memory_order_relaxed); \
         return known ? known : kl_find_original(&original, library, symbol); \
-    }                                                                        \
-    KL_EXPORT result name parameters __asm__(symbol);                        \
+    }
+
+/* Begins the definition of `name`, exported as `symbol`. KL_ORIGINAL(name) is what it replaces. */
+#define KL_INTERPOSE(library, symbol, result, name, parameters) \
+    KL_FIND_ORIGINAL(library, symbol, name)                     \
+    KL_EXPORT result name parameters __asm__(symbol);           \
     result name parameters
 
 #define KL_ORIGINAL(name) ((__typeof__(&(name)))name##_original())
+
+/* The same two, for a function that returns an object. */
+#define KL_INTERPOSE_FOR_OBJECT(library, symbol, placement, name, ...) \
+    KL_FIND_ORIGINAL(library, symbol, name)                            \
+    KL_RETURNS_OBJECT(symbol, KL_EXPORT, placement, name, __VA_ARGS__)
+
+#define KL_CALL_ORIGINAL(name, ...) KL_CALL_FOR_OBJECT(name, name##_original(), __VA_ARGS__)
 
 #define KL_STD_STRING "NSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 

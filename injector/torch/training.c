@@ -82,12 +82,12 @@ static void begin_backward(const void *const *task)
     kl_leave(saved_errno);
 }
 
-#define INTERPOSE_EXECUTE(name, symbol)                                                           \
-    KL_INTERPOSE(LIBRARY, symbol, void *, name,                                                   \
-                 (void *future, void *engine, const void *const *task, void *root, void *inputs)) \
-    {                                                                                             \
-        begin_backward(task);                                                                     \
-        return KL_ORIGINAL(name)(future, engine, task, root, inputs);                             \
+#define INTERPOSE_EXECUTE(name, symbol)                                                     \
+    KL_INTERPOSE_FOR_OBJECT(LIBRARY, symbol, , name, void *engine, const void *const *task, \
+                            void *root, void *inputs)                                       \
+    {                                                                                       \
+        begin_backward(task);                                                               \
+        return KL_CALL_ORIGINAL(name, engine, task, root, inputs);                          \
     }
 
 INTERPOSE_EXECUTE(execute_shared, EXECUTE "S2_INS0_4NodeEEONS0_11InputBufferE")
@@ -177,13 +177,13 @@ static void mark_if_step(const char *name)
 
 /* The result is a pointer to a small holder, with the RecordFunction inside it. */
 #define INTERPOSE_ENTER(function, symbol)                                                  \
-    KL_INTERPOSE(LIBRARY, symbol, void *, function,                                        \
-                 (void **holder, const struct kl_std_string *name, const void *arguments)) \
+    KL_INTERPOSE_FOR_OBJECT(LIBRARY, symbol, , function, const struct kl_std_string *name, \
+                            const void *arguments)                                         \
     {                                                                                      \
         mark_if_step(name->text);                                                          \
-        void *result = KL_ORIGINAL(function)(holder, name, arguments);                     \
-        kl_range_begin(name->text, (uintptr_t)*holder);                                    \
-        return result;                                                                     \
+        void *returned = KL_CALL_ORIGINAL(function, name, arguments);                      \
+        kl_range_begin(name->text, *(const uintptr_t *)KL_RESULT_ADDRESS);                 \
+        return returned;                                                                   \
     }
 
 INTERPOSE_ENTER(enter, ENTER "RK" KL_STD_STRING "RKSt8optionalIS7_E")

@@ -80,7 +80,7 @@ struct kl_identity {
     uint64_t process_start; /* in the kernel's clock ticks since boot: tells reused pids apart */
     uint64_t pid_namespace;
     uint32_t run_pid; /* the outermost ancestor that has the library preloaded */
-    uint32_t uses_tsc;
+    uint32_t uses_cpu_counter;
     uint64_t run_start;
     char boot_id[40];
     char host[72];
@@ -160,7 +160,7 @@ enum {
 struct kl_block {
     _Atomic uint32_t state;
     uint32_t thread;
-    uint64_t serial;
+    _Atomic uint64_t serial;
     _Atomic uint32_t used;
     _Atomic uint32_t open_mark; /* used + 1 while the record at `used` is a call in progress */
     _Atomic uint32_t flushed_before;

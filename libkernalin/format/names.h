@@ -105,6 +105,7 @@ enum kl_fact_key {
     KL_FACT_STACK_SAMPLES,  /* KL_SAMPLING_ON, or why there are none */
     KL_FACT_SETTINGS,       /* settings and cuDNN's work are recorded */
     KL_FACT_OPERATORS,      /* KL_OPERATORS_ON, or why their shapes are not recorded */
+    KL_FACT_GREEN_CONTEXTS, /* some kernels may have had only a part of the SMs */
     KL_FACT_KEYS,
 };
 

@@ -167,7 +167,7 @@ enum kl_sync_op {
     KL_SYNC_CONTEXT,
     KL_SYNC_STREAM,
     KL_SYNC_EVENT,
-    KL_SYNC_STREAM_WAIT, /* a stream waits for an event; the CPU does not */
+    KL_SYNC_STREAM_WAIT, /* a stream waits, as for an event; the CPU does not */
     KL_SYNC_QUERY,       /* a query, or another call that is recorded only for a sticky error */
 };
 

@@ -92,18 +92,17 @@ static bool write_checkpoint_if_due(void)
     return written;
 }
 
-/* A block's state is read before its length, so the length of a block seen as sealed is final. */
 static void gather(uint64_t cutoff_ticks)
 {
     uint32_t count = kl_staging_touched_blocks();
     kl_merge_start(&self->merge, cutoff_ticks);
     for (uint32_t index = 0; index < count; index++) {
         const struct kl_block *block = &kl_file.blocks[index];
-        uint32_t state = atomic_load_explicit(&block->state, memory_order_acquire);
+        uint32_t state = kl_block_state(block);
         self->was_sealed[index] = state == KL_BLOCK_SEALED;
         if (state == KL_BLOCK_FREE)
             continue;
-        uint32_t used = atomic_load_explicit(&block->used, memory_order_acquire);
+        uint32_t used = kl_block_used(block);
         bool names = block->thread == KL_NAMES_THREAD;
         kl_merge_add(&self->merge, block, names ? used : atomic_load(&block->flushed_after), used);
     }
@@ -221,7 +220,7 @@ static bool run_until_exit(void)
     uint64_t wait_ns = BUSY_POLL_NS;
     uint32_t sealed_before = 0;
     while (wait_ns == 0 || !pause_for(wait_ns)) {
-        if (!kl_file_is_intact())
+        if (!kl_file_is_intact() || !kl_file_reserve_staging(kl_staging_touched_blocks()))
             return false;
         kl_file_heartbeat();
         kl_header_stats_update();

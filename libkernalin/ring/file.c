@@ -22,6 +22,11 @@
 #define PUBLISHING_NS (200 * KL_MS)
 #define NAP_NS (KL_MS / 10)
 
+enum {
+    FIRST_RESERVED_BLOCKS = 14, /* with the header, 64 KiB */
+    RESERVED_FACTOR = 4,
+};
+
 struct kl_file kl_file;
 
 static char path[PATH_MAX];
@@ -29,6 +34,7 @@ static int descriptor = -1;
 static struct stat created;
 static _Atomic uint64_t flushed_ending;
 static uint64_t file_bytes; /* as we last left it */
+static uint32_t reserved_blocks;
 static bool is_damaged;
 
 enum making {
@@ -48,6 +54,18 @@ static struct {
 static size_t front_bytes(void)
 {
     return KL_STAGING_OFFSET + (size_t)kl_file.block_count * KL_STAGING_BLOCK_BYTES;
+}
+
+/* The header has a mapping of its own, before that of the whole front. With pages of over 8 KiB it
+ * would otherwise share one with blocks, which could then not be taken away at exit. */
+static size_t header_mapping_bytes(void)
+{
+    return (size_t)getpagesize() > KL_STAGING_OFFSET ? (size_t)getpagesize() : KL_STAGING_OFFSET;
+}
+
+static size_t mapping_bytes(void)
+{
+    return header_mapping_bytes() + front_bytes();
 }
 
 static int open_high(int flags)
@@ -105,32 +123,46 @@ static void plan_layout(const struct kl_config *config)
                      kl_durability_of(&filesystem) == KL_DURABLE_ON_RETURN;
 }
 
-/* Space is reserved first, so that a full disk is an error here and not a fault later. */
-static void *map_front(void)
+static bool reserve(uint32_t blocks)
 {
-    if (kl_file.mapped && fallocate(descriptor, 0, 0, (off_t)front_bytes()) != 0) {
+    reserved_blocks = blocks < kl_file.block_count ? blocks : kl_file.block_count;
+    off_t bytes = KL_STAGING_OFFSET + (off_t)reserved_blocks * KL_STAGING_BLOCK_BYTES;
+    int result = 0;
+    while ((result = fallocate(descriptor, FALLOC_FL_KEEP_SIZE, 0, bytes)) != 0 && errno == EINTR)
+        continue;
+    return result == 0;
+}
+
+static uint8_t *map_front(void)
+{
+    const int access = PROT_READ | PROT_WRITE;
+    if (kl_file.mapped && !reserve(FIRST_RESERVED_BLOCKS)) {
         if (errno != EOPNOTSUPP)
             return NULL;
         kl_file.mapped = false;
     }
-    if (!kl_file.mapped)
-        return kl_pages(front_bytes());
-    void *front = mmap(NULL, front_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-    if (front == MAP_FAILED)
-        return NULL;
+    uint8_t *start = kl_pages(mapping_bytes());
+    if (!kl_file.mapped || !start)
+        return start;
+    kl_file.header = (struct kl_header *)start;
     file_bytes = front_bytes();
-    return kl_fault_guard_start(front, front_bytes()) ? front : NULL;
+    bool is_mapped = ftruncate(descriptor, (off_t)file_bytes) == 0 &&
+                     mmap(start, header_mapping_bytes(), access, MAP_SHARED | MAP_FIXED, descriptor,
+                          0) == start &&
+                     mmap(start + header_mapping_bytes(), file_bytes, access,
+                          MAP_SHARED | MAP_FIXED, descriptor, 0) != MAP_FAILED;
+    return is_mapped && kl_fault_guard_start(start, mapping_bytes()) ? start : NULL;
 }
 
 static bool set_up(const struct kl_config *config, struct kl_identity *identity)
 {
     plan_layout(config);
-    uint8_t *front = fstat(descriptor, &created) == 0 ? map_front() : NULL;
-    if (!front)
+    uint8_t *start = fstat(descriptor, &created) == 0 ? map_front() : NULL;
+    if (!start)
         return false;
-    kl_file.header = (struct kl_header *)front;
-    kl_file.status = (struct kl_status_area *)(front + KL_STATUS_OFFSET);
-    kl_file.blocks = (struct kl_block *)(front + KL_STAGING_OFFSET);
+    kl_file.header = (struct kl_header *)start;
+    kl_file.status = (struct kl_status_area *)(start + KL_STATUS_OFFSET);
+    kl_file.blocks = (struct kl_block *)(start + header_mapping_bytes() + KL_STAGING_OFFSET);
     kl_file.ring_offset = kl_file.mapped ? front_bytes() : KL_STAGING_OFFSET;
     kl_file.ring_bytes = config->cap_bytes - kl_file.ring_offset;
     kl_file.ring_bytes -= kl_file.ring_bytes % KL_CHUNK_ALIGNMENT;
@@ -172,7 +204,7 @@ static void *make(void *unused)
     int making = MAKING;
     if (make_file(maker.config) && atomic_compare_exchange_strong(&maker.state, &making, MADE))
         return unused;
-    kl_pages_replace(kl_file.header, front_bytes());
+    kl_pages_replace(kl_file.header, mapping_bytes());
     if (descriptor >= 0) {
         unlink(path);
         close(descriptor);
@@ -210,7 +242,7 @@ bool kl_file_is_intact(void)
         return !is_damaged;
     bool is_foreign = kl_file.header->identity.file_id != maker.identity.file_id;
     if (is_foreign)
-        kl_pages_replace(kl_file.header, front_bytes());
+        kl_pages_replace(kl_file.header, mapping_bytes());
     is_damaged = is_foreign || kl_fault_guard_has_tripped();
     return !is_damaged;
 }
@@ -224,7 +256,7 @@ const struct kl_record *kl_file_copy_staged(const struct kl_record *staged)
     memcpy(&copy, staged, KL_RECORD_HEAD_BYTES);
     for (unsigned field = 0; field < copy.field_count && field < KL_MAX_FIELDS; field++)
         copy.field[field] = ((const volatile uint64_t *)staged->field)[field];
-    atomic_signal_fence(memory_order_seq_cst);
+    atomic_thread_fence(memory_order_acquire);
     return kl_file_is_intact() ? &copy : NULL;
 }
 
@@ -239,10 +271,20 @@ static bool may_write(void)
     return !is_damaged;
 }
 
+bool kl_file_reserve_staging(uint32_t used_blocks)
+{
+    if (!kl_file.mapped || reserved_blocks == kl_file.block_count ||
+        2 * used_blocks <= reserved_blocks)
+        return true;
+    return may_write() && reserve(RESERVED_FACTOR * used_blocks);
+}
+
 void kl_file_say_why_stopped(void)
 {
     if (is_damaged)
-        kl_say("recording stopped: %s was truncated or overwritten, or its disk failed", path);
+        kl_say(
+            "recording stopped: %s was truncated or overwritten, or its disk is full or has failed",
+            path);
     else
         kl_say("recording stopped: cannot write %s (%s); free some space or set KERNALIN_DIR", path,
                strerror(errno));
@@ -368,7 +410,7 @@ void kl_file_count_loss(enum kl_loss cause)
 
 bool kl_file_retire_staging(void)
 {
-    if (!kl_pages_replace(kl_file.blocks, front_bytes() - KL_STAGING_OFFSET))
+    if (!kl_pages_replace((char *)kl_file.header + header_mapping_bytes(), front_bytes()))
         return false;
     kl_file_set_state(KL_FILE_CLOSED);
     return true;
@@ -382,7 +424,7 @@ bool kl_file_is_mine(void)
 void kl_file_forget(void)
 {
     atomic_store(&maker.state, FAILED);
-    kl_pages_replace(kl_file.header, front_bytes());
+    kl_pages_replace(kl_file.header, mapping_bytes());
     kl_fault_guard_forget();
     if (descriptor >= 0 && kl_is_descriptor_of(descriptor, &created))
         close(descriptor);

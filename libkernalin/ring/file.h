@@ -29,6 +29,10 @@ bool kl_file_write(uint64_t offset, const void *bytes, size_t count);
 bool kl_file_read(uint64_t offset, void *bytes, size_t count);
 bool kl_file_truncate(uint64_t bytes);
 
+/* Staging takes room on the disk as it is used. This stays ahead of it, so that a full disk is an
+ * error here rather than a fault in the host, which only a burst can then meet. */
+bool kl_file_reserve_staging(uint32_t used_blocks);
+
 /* Makes header changes reach the file, where it is not mapped. */
 bool kl_file_publish_header(void);
 

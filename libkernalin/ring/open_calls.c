@@ -6,10 +6,10 @@
 /* The offset of the block's call in progress, plus one; 0 if it has none. */
 static uint32_t open_mark_of(const struct kl_block *block)
 {
-    if (atomic_load(&block->state) != KL_BLOCK_OWNED)
+    if (kl_block_state(block) != KL_BLOCK_OWNED)
         return 0;
-    uint32_t mark = atomic_load(&block->open_mark);
-    return mark == atomic_load(&block->used) + 1 ? mark : 0;
+    uint32_t mark = kl_block_open_mark(block);
+    return mark == kl_block_used(block) + 1 ? mark : 0;
 }
 
 bool kl_has_open_call(void)
@@ -32,6 +32,7 @@ copy_words(struct kl_record *copy, const struct kl_block *block, uint32_t offset
          word++)
         words[word] = from[word];
     memcpy(copy, words, sizeof words);
+    atomic_thread_fence(memory_order_acquire);
 }
 
 void kl_open_calls_copy(uint64_t cutoff_ticks)

@@ -79,8 +79,7 @@ static cpu_set_t busy_cpus(void)
     } thread[MOST_THREADS] = {0};
     for (uint32_t index = 0; index < kl_staging_touched_blocks(); index++) {
         const struct kl_block *block = &kl_file.blocks[index];
-        if (atomic_load_explicit(&block->state, memory_order_acquire) != KL_BLOCK_SEALED ||
-            block->thread == KL_NAMES_THREAD)
+        if (kl_block_state(block) != KL_BLOCK_SEALED || block->thread == KL_NAMES_THREAD)
             continue;
         unsigned place = 0;
         while (place < MOST_THREADS - 1 && thread[place].filled &&

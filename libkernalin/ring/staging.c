@@ -31,7 +31,7 @@ static bool has_exit_key;
 static void seal(struct kl_block *block)
 {
     atomic_fetch_add_explicit(&pool.sealed_count, 1, memory_order_relaxed);
-    atomic_store_explicit(&block->state, KL_BLOCK_SEALED, memory_order_release);
+    kl_block_seal(block);
 }
 
 static void drop_own_block(void)
@@ -83,7 +83,7 @@ static uint32_t claim_index(void)
             uint32_t bit = (uint32_t)__builtin_ctzll(~taken);
             if (word * WORD_BITS + bit >= kl_file.block_count)
                 break;
-            if (atomic_compare_exchange_weak(&pool.taken[word], &taken, taken | 1ULL << bit))
+            if (kl_block_claim(&pool.taken[word], &taken, bit))
                 return word * WORD_BITS + bit;
         }
     }
@@ -101,21 +101,19 @@ static struct kl_block *acquire(uint32_t thread, uint32_t reserve)
     struct kl_block *block = &kl_file.blocks[index];
     for (size_t ahead = 0; ahead < KL_PREFETCH_BYTES; ahead += KL_LINE_BYTES)
         __builtin_prefetch(block->data + ahead, 1);
+    kl_block_renumber(block, atomic_fetch_add_explicit(&pool.serial, 1, memory_order_relaxed) + 1);
     memset(block->data, 0, sizeof(uint64_t)); /* so that an empty block has no first record */
     block->thread = thread;
     block->cpu = (uint32_t)(sched_getcpu() + 1);
-    block->serial = atomic_fetch_add_explicit(&pool.serial, 1, memory_order_relaxed) + 1;
     atomic_store_explicit(&block->sealed_contents, kl_seal_contents(0, kl_first_parity(block)),
                           memory_order_release);
-    atomic_store_explicit(&block->used, 0, memory_order_release);
     atomic_store_explicit(&block->sealed_flush, kl_seal_flush(0, 0, 0), memory_order_release);
-    atomic_store_explicit(&block->open_mark, 0, memory_order_relaxed);
     atomic_store_explicit(&block->flushed_before, 0, memory_order_relaxed);
     atomic_store_explicit(&block->flushed_after, 0, memory_order_relaxed);
     raise_to(&pool.touched_count, index + 1);
     if (kl_file.mapped)
         raise_to(&kl_file.header->staging_blocks, index + 1);
-    atomic_store_explicit(&block->state, KL_BLOCK_OWNED, memory_order_release);
+    kl_block_own(block);
     return block;
 }
 
@@ -180,7 +178,7 @@ void kl_stage_name(const void *entry, uint32_t bytes)
         kl_add_parity(used ? pool.names_parity : kl_first_parity(pool.names), entry, bytes);
     atomic_store_explicit(&pool.names->sealed_contents,
                           kl_seal_contents(used + bytes, pool.names_parity), memory_order_release);
-    atomic_store_explicit(&pool.names->used, used + bytes, memory_order_release);
+    kl_block_publish(pool.names, used + bytes);
 }
 
 uint32_t kl_staging_sealed_blocks(void)
@@ -206,8 +204,7 @@ uint32_t kl_staging_touched_blocks(void)
 void kl_staging_release(struct kl_block *block)
 {
     size_t index = (size_t)(block - kl_file.blocks);
-    atomic_store_explicit(&block->state, KL_BLOCK_FREE, memory_order_relaxed);
     atomic_fetch_sub_explicit(&pool.sealed_count, 1, memory_order_relaxed);
-    atomic_fetch_and(&pool.taken[index / WORD_BITS], ~(1ULL << index % WORD_BITS));
+    kl_block_free(block, &pool.taken[index / WORD_BITS], index % WORD_BITS);
     atomic_fetch_add(&pool.free_count, 1);
 }

@@ -12,6 +12,7 @@
 #include "libkernalin/format/file.h"
 #include "libkernalin/format/record.h"
 #include "libkernalin/format/seal.h"
+#include "libkernalin/ring/handoff.h"
 #include "libkernalin/thread.h"
 
 enum {
@@ -57,7 +58,7 @@ static inline struct kl_record *kl_stage_reserve(enum kl_loss loss_cause, unsign
 /* Shows the reserved record to readers as a call in progress. */
 static inline void kl_stage_open(void)
 {
-    atomic_store_explicit(&kl_self.block->open_mark, kl_self.used + 1, memory_order_release);
+    kl_block_open_call(kl_self.block, kl_self.used);
 }
 
 /* Nudges the time forward if need be: the merge relies on ticks rising within a thread. */
@@ -73,7 +74,7 @@ static inline void kl_stage_publish(const struct kl_record *record, size_t bytes
     kl_self.parity ^= parity;
     atomic_store_explicit(&kl_self.block->sealed_contents,
                           kl_seal_contents(kl_self.used, kl_self.parity), memory_order_release);
-    atomic_store_explicit(&kl_self.block->used, kl_self.used, memory_order_release);
+    kl_block_publish(kl_self.block, kl_self.used);
     /* The compressor last read these cache lines on another core, and the host's next locked
      * instruction would wait for them. A record is up to two cache lines long. */
     __builtin_prefetch((const char *)record + KL_PREFETCH_BYTES, 1);

@@ -29,19 +29,14 @@ static struct {
     int (*line_of)(const void *code, int offset);
     void *code_type;
     const void *string_type;
-    int minor;
+    const struct kl_python_layout *layout;
 } python;
 
 KL_HOT_DATA static _Atomic int trust;
 
-static const struct kl_python_layout *running_layout(void)
+static bool is_string(const struct kl_python_layout *layout, const char *object)
 {
-    return &kl_python_layouts[python.minor - KL_PY_OLDEST_MINOR];
-}
-
-static bool is_string(const char *object)
-{
-    return kl_is_readable(object) && kl_pointer_at(object, KL_PY_TYPE) == python.string_type;
+    return kl_is_readable(object) && kl_python_type_of(layout, object) == python.string_type;
 }
 
 /* Walks once with every pointer tested before it is followed. */
@@ -51,8 +46,8 @@ static bool layout_holds(const struct kl_python_layout *layout, const char *fram
         if (!kl_is_readable(frame) || !kl_is_readable(frame + layout->instruction))
             return false;
         const char *code = kl_python_code_of(layout, frame);
-        if (code && !(kl_is_readable(code) && kl_pointer_at(code, KL_PY_TYPE) == python.code_type &&
-                      is_string(kl_pointer_at(code, layout->name))))
+        if (code && !(kl_is_readable(code) && kl_python_type_of(layout, code) == python.code_type &&
+                      is_string(layout, kl_pointer_at(code, layout->name))))
             return false;
         frame = kl_pointer_at(frame, layout->previous);
     }
@@ -70,7 +65,7 @@ static void say_unreadable(const char *why)
 
 static __attribute__((cold, noinline)) const void *check_first_stack(const char *frame)
 {
-    const struct kl_python_layout *layout = running_layout();
+    const struct kl_python_layout *layout = python.layout;
     bool holds = layout->c_frame == KL_PY_ABSENT || kl_is_readable(frame + layout->c_frame);
     if (holds && layout->c_frame != KL_PY_ABSENT)
         frame = kl_pointer_at(frame, layout->c_frame);
@@ -84,16 +79,26 @@ static __attribute__((cold, noinline)) const void *check_first_stack(const char 
     return holds ? frame : NULL;
 }
 
-/* A free-threaded or reference-tracing build has a longer object header, and fails here. */
-static bool is_known_build(void)
+/* A build that traces references has another object header, and fails here. */
+static bool describes_build(const struct kl_python_layout *layout)
 {
     const char *type = python.code_type;
-    if (python.minor < KL_PY_OLDEST_MINOR || python.minor > KL_PY_NEWEST_MINOR ||
-        !python.thread_state || !python.is_finalizing || !python.line_of || !type)
-        return false;
-    const char *name = kl_pointer_at(type, KL_PY_TYPE_NAME);
+    const char *name = kl_pointer_at(type, kl_python_offset(layout, KL_PY_TYPE_NAME));
     return kl_is_readable(name) && strncmp(name, "code", sizeof "code") == 0 &&
-           kl_word_at(type, KL_PY_TYPE_BASIC_SIZE) == (uint64_t)running_layout()->code_bytes;
+           kl_word_at(type, kl_python_offset(layout, KL_PY_TYPE_BASIC_SIZE)) ==
+               (uint64_t)layout->code_bytes;
+}
+
+static const struct kl_python_layout *find_layout(const char *version)
+{
+    long minor = strncmp(version, "3.", 2) == 0 ? strtol(version + 2, NULL, 10) : 0;
+    if (!python.thread_state || !python.is_finalizing || !python.line_of || !python.code_type)
+        return NULL;
+    for (size_t row = 0; row < sizeof kl_python_layouts / sizeof *kl_python_layouts; row++) {
+        if (kl_python_layouts[row].minor == minor && describes_build(&kl_python_layouts[row]))
+            return &kl_python_layouts[row];
+    }
+    return NULL;
 }
 
 void kl_python_prepare(void)
@@ -108,12 +113,12 @@ void kl_python_prepare(void)
     python.string_type = kl_symbol_in(RTLD_DEFAULT, "PyUnicode_Type");
     void *finalizing = kl_symbol_in(RTLD_DEFAULT, "Py_IsFinalizing");
     python.is_finalizing = finalizing ? finalizing : kl_symbol_in(RTLD_DEFAULT, "_Py_IsFinalizing");
-    python.minor = strncmp(version, "3.", 2) == 0 ? (int)strtol(version + 2, NULL, 10) : 0;
-    if (is_known_build()) {
-        kl_frame_reader_prepare(running_layout(), python.code_type, python.thread_state,
+    python.layout = find_layout(version);
+    if (python.layout) {
+        kl_frame_reader_prepare(python.layout, python.code_type, python.thread_state,
                                 python.is_finalizing);
         atomic_store(&trust, TRUST_UNCHECKED);
-        kl_python_gc_prepare(python.minor, python.is_finalizing);
+        kl_python_gc_prepare(python.layout, python.is_finalizing);
     }
     python.version = version;
 }
@@ -128,7 +133,7 @@ void kl_python_announce(void)
     if (kl_python_gc.collecting)
         kl_state_fact(KL_FACT_PYTHON_GC, "followed");
     if (!kl_python_is_readable())
-        say_unreadable("is not a standard build of CPython 3.9 to 3.14");
+        say_unreadable("is not a standard build of CPython " KL_PY_VERSIONS);
 }
 
 bool kl_python_is_readable(void)
@@ -138,8 +143,7 @@ bool kl_python_is_readable(void)
 
 struct kl_python_build kl_python_build(void)
 {
-    return (struct kl_python_build){running_layout(), python.minor, python.code_type,
-                                    python.string_type};
+    return (struct kl_python_build){python.layout, python.code_type, python.string_type};
 }
 
 bool kl_python_is_running(void)
@@ -169,12 +173,14 @@ static uint64_t code_identity(const struct kl_python_layout *layout, const char 
         return (uint64_t) * (const uint32_t *)(code + layout->version) << 32 ^ (uintptr_t)code;
     const char *file = kl_pointer_at(code, layout->filename);
     const char *table = kl_pointer_at(code, layout->line_table);
-    long file_end = layout->ascii_data + (long)kl_word_at(file, KL_PY_LENGTH);
-    long table_end = KL_PY_BYTES_DATA + (long)kl_word_at(table, KL_PY_LENGTH);
+    long file_end = layout->ascii_data + (long)kl_python_length_of(layout, file);
+    long table_end =
+        kl_python_offset(layout, KL_PY_BYTES_DATA) + (long)kl_python_length_of(layout, table);
     uint64_t lines =
         kl_word_at(table, table_end - 8) + *(const uint32_t *)(code + layout->first_line);
-    uint64_t name = kl_word_at(kl_pointer_at(code, layout->name), KL_PY_STRING_HASH);
-    if (kl_pointer_at(file, KL_PY_TYPE) != python.string_type)
+    uint64_t name =
+        kl_word_at(kl_pointer_at(code, layout->name), kl_python_offset(layout, KL_PY_STRING_HASH));
+    if (kl_python_type_of(layout, file) != python.string_type)
         file_end = layout->ascii_data; /* a subclass keeps its characters elsewhere */
     return kl_hash_mix(kl_word_at(file, file_end - 8) + (uintptr_t)file, name) +
            kl_hash_mix(lines, (uintptr_t)code << 16);
@@ -182,7 +188,7 @@ static uint64_t code_identity(const struct kl_python_layout *layout, const char 
 
 uint64_t kl_python_identity(uint64_t seed, const void *top, const void *base)
 {
-    const struct kl_python_layout *layout = running_layout();
+    const struct kl_python_layout *layout = python.layout;
     const char *frame = top;
     uint64_t hash = seed;
     for (unsigned depth = 0; frame && frame != base && depth < KL_MAX_PYTHON_FRAMES; depth++) {
@@ -205,7 +211,7 @@ static uint32_t intern_string(const struct kl_python_layout *layout, const char 
 
 bool kl_python_copy_text(const void *string, char *copy, size_t room)
 {
-    struct kl_text text = kl_python_text(running_layout(), string, copy, room);
+    struct kl_text text = kl_python_text(python.layout, string, copy, room);
     if (text.length + KL_MAX_CHARACTER_BYTES > room)
         return false;
     memmove(copy, text.bytes, text.length);
@@ -213,13 +219,29 @@ bool kl_python_copy_text(const void *string, char *copy, size_t room)
     return true;
 }
 
+/* Another thread may replace the array of copies meanwhile, though not this thread's copy. */
+static const char *bytecode_of(const struct kl_python_layout *layout, const char *frame,
+                               const char *code)
+{
+    int32_t index =
+        layout->copies == KL_PY_ABSENT ? 0 : *(const int32_t *)(frame + layout->copy_index);
+    const char *const *const *slot = (const void *)(code + layout->copies);
+    while (index > 0) {
+        const char *const *copies = __atomic_load_n(slot, __ATOMIC_ACQUIRE);
+        const char *copy = __atomic_load_n(&copies[1 + index], __ATOMIC_ACQUIRE);
+        if (__atomic_load_n(slot, __ATOMIC_RELAXED) == copies)
+            return copy;
+    }
+    return code + layout->code_bytes;
+}
+
 static int line_of(const struct kl_python_layout *layout, const char *frame, const char *code)
 {
     if (layout->index_bytes)
         return python.line_of(code,
                               *(const int *)(frame + layout->instruction) * layout->index_bytes);
-    ptrdiff_t offset = kl_pointer_at(frame, layout->instruction) - (code + layout->code_bytes);
-    bool inside = offset < 2 * (ptrdiff_t)kl_word_at(code, KL_PY_LENGTH);
+    ptrdiff_t offset = kl_pointer_at(frame, layout->instruction) - bytecode_of(layout, frame, code);
+    bool inside = offset < 2 * (ptrdiff_t)kl_python_length_of(layout, code);
     return inside ? python.line_of(code, offset < 0 ? -1 : (int)offset) : 0;
 }
 
@@ -227,7 +249,7 @@ static bool place_of(const struct kl_python_layout *layout, const char *frame,
                      struct kl_python_place *place)
 {
     const char *code = kl_python_code_of(layout, frame);
-    if (!code || kl_pointer_at(code, KL_PY_TYPE) != python.code_type)
+    if (!code || kl_python_type_of(layout, code) != python.code_type)
         return false;
     int line = line_of(layout, frame, code);
     *place =
@@ -240,15 +262,15 @@ static bool place_of(const struct kl_python_layout *layout, const char *frame,
 bool kl_python_next_place(const void **frame, struct kl_python_place *place)
 {
     bool found = false;
-    for (; *frame && !found; *frame = kl_pointer_at(*frame, running_layout()->previous))
-        found = place_of(running_layout(), *frame, place);
+    for (; *frame && !found; *frame = kl_pointer_at(*frame, python.layout->previous))
+        found = place_of(python.layout, *frame, place);
     return found;
 }
 
 uint32_t kl_python_intern(uint32_t caller, const void *top, const void *base)
 {
     static const char *frames[KL_MAX_PYTHON_FRAMES]; /* not on the stack, which may be small */
-    const struct kl_python_layout *layout = running_layout();
+    const struct kl_python_layout *layout = python.layout;
     int count = 0;
     for (const char *frame = top; frame && frame != base && count < KL_MAX_PYTHON_FRAMES;
          frame = kl_pointer_at(frame, layout->previous))

@@ -20,7 +20,6 @@ bool kl_python_is_readable(void);
 /* For other threads, which read copies of the interpreter's objects. Only if Python is readable. */
 struct kl_python_build {
     const struct kl_python_layout *layout;
-    int minor;
     const void *code_type;
     const void *string_type;
 };

@@ -9,62 +9,80 @@
 
 #include "libkernalin/host.h"
 #include "libkernalin/hot.h"
-#include "libkernalin/stacks/python_layout.h"
 #include "libkernalin/symbols.h"
 
 enum {
     /* Each is less than the size of the interpreter's state: before 3.11, and from then on. */
     HEAP_STATE_WORDS = 500,
     STATIC_STATE_WORDS = 1500,
-    GENERATION_WORDS = 3, /* two links, then its threshold and count */
-    GENERATIONS_WORDS = 3 * GENERATION_WORDS,
-    FLAG_WORDS = GENERATION_WORDS + 3 * 3, /* from the permanent generation, over the statistics */
+    GENERATION_BYTES = 24, /* two links, then its threshold and count */
+    COUNTS_IN_GENERATION = 16,
+    WORD_BYTES = 8,
     FIRST_STATIC_MINOR = 11,
     FIRST_MINOR_WITHOUT_POINTER = 14,
 };
 
+static const struct kl_gc_shape shapes[] = {
+    {15, -112, -104, -32, -8, 16, 40},
+    {14, -180, -168, -96, -72, 8, 48},
+    {0, -188, -176, -96, -72, 8, 24},
+};
+
 KL_HOT_DATA struct kl_python_gc kl_python_gc;
 
-static bool is_list(const char *object, const void *list_type)
+static bool is_list(const struct kl_python_layout *layout, const char *object,
+                    const void *list_type)
 {
-    return kl_is_readable(object) && kl_is_readable(object + KL_PY_TYPE) &&
-           *(const void *const *)(object + KL_PY_TYPE) == list_type;
+    return kl_is_readable(object) &&
+           kl_is_readable(object + kl_python_offset(layout, KL_PY_TYPE)) &&
+           kl_python_type_of(layout, object) == list_type;
 }
 
-static bool is_permanent_generation(const void *const *words, int minor)
+/* The free-threaded collector links no objects. */
+static bool has_generations(const struct kl_python_layout *layout, const char *flag)
 {
-    if (!words[0] || !words[1] || words[2])
+    const char *first = flag + kl_python_gc.shape->generations;
+    const char *permanent = flag + kl_python_gc.shape->permanent_generation;
+    if (kl_word_at(permanent, COUNTS_IN_GENERATION))
         return false;
-    if (minor < FIRST_MINOR_WITHOUT_POINTER)
-        return words[-1] == &words[-1 - GENERATIONS_WORDS];
-    for (int back = GENERATION_WORDS; back <= GENERATIONS_WORDS; back += GENERATION_WORDS) {
-        if (!words[-back] || !words[1 - back])
+    if (layout->header_growth)
+        return true;
+    if (layout->minor < FIRST_MINOR_WITHOUT_POINTER)
+        return kl_pointer_at(permanent, -WORD_BYTES) == first;
+    for (const char *generation = first; generation <= permanent; generation += GENERATION_BYTES) {
+        if (!kl_word_at(generation, 0) || !kl_word_at(generation, WORD_BYTES))
             return false;
     }
     return true;
 }
 
-static const volatile int *find_flag(const void *const *state, int minor, const void *list_type)
+static const volatile int *find_flag(const struct kl_python_layout *layout, const char *state,
+                                     const void *list_type)
 {
-    unsigned words = minor >= FIRST_STATIC_MINOR ? STATIC_STATE_WORDS : HEAP_STATE_WORDS;
-    for (unsigned index = GENERATIONS_WORDS + 1; index + FLAG_WORDS + 2 < words; index++) {
-        const void *const *flag = &state[index + FLAG_WORDS];
-        if (is_permanent_generation(&state[index], minor) && (uint32_t)(uintptr_t)*flag <= 1 &&
-            is_list(flag[1], list_type) && is_list(flag[2], list_type))
+    const struct kl_gc_shape *shape = kl_python_gc.shape;
+    long words = layout->minor >= FIRST_STATIC_MINOR ? STATIC_STATE_WORDS : HEAP_STATE_WORDS;
+    const char *end = state + (words - 2) * WORD_BYTES - shape->garbage;
+    for (const char *flag = state - shape->generations; flag < end; flag += WORD_BYTES) {
+        if (has_generations(layout, flag) && (uint32_t)kl_word_at(flag, 0) <= 1 &&
+            is_list(layout, kl_pointer_at(flag, shape->garbage), list_type) &&
+            is_list(layout, kl_pointer_at(flag, shape->garbage + WORD_BYTES), list_type))
             return (const volatile int *)flag;
     }
     return NULL;
 }
 
-void kl_python_gc_prepare(int minor, int (*is_finalizing)(void))
+void kl_python_gc_prepare(const struct kl_python_layout *layout, int (*is_finalizing)(void))
 {
-    const void *const *(*main_state)(void) = kl_symbol_in(RTLD_DEFAULT, "PyInterpreterState_Main");
+    const char *(*main_state)(void) = kl_symbol_in(RTLD_DEFAULT, "PyInterpreterState_Main");
     const void *list_type = kl_symbol_in(RTLD_DEFAULT, "PyList_Type");
-    const void *const *state = main_state && !is_finalizing() ? main_state() : NULL;
-    bool is_static = minor >= FIRST_STATIC_MINOR;
+    const char *state = main_state && !is_finalizing() ? main_state() : NULL;
+    const struct kl_gc_shape *shape = shapes;
     if (!state || !list_type)
         return;
-    kl_python_gc.is_finalizing = is_static ? NULL : is_finalizing;
-    __atomic_store_n(&kl_python_gc.collecting, find_flag(state, minor, list_type),
+    while (layout->minor < shape->first_minor)
+        shape++;
+    kl_python_gc.shape = shape;
+    kl_python_gc.is_finalizing = layout->minor >= FIRST_STATIC_MINOR ? NULL : is_finalizing;
+    __atomic_store_n(&kl_python_gc.collecting, find_flag(layout, state, list_type),
                      __ATOMIC_RELEASE);
 }

@@ -26,9 +26,10 @@ static void count_and_free_code(void *code)
 }
 
 /* Python's own means, a code watcher or a code object's extra data, need the GIL. */
-static void count_freed_code(char *code_type)
+static void count_freed_code(const struct kl_python_layout *layout, char *code_type)
 {
-    _Atomic(destructor) *slot = (_Atomic(destructor) *)(code_type + KL_PY_TYPE_DESTRUCTOR);
+    _Atomic(destructor) *slot =
+        (_Atomic(destructor) *)(code_type + kl_python_offset(layout, KL_PY_TYPE_DESTRUCTOR));
     destructor none = NULL;
     destructor original = atomic_load(slot);
     if (original != count_and_free_code)
@@ -60,7 +61,7 @@ void kl_frame_reader_prepare(const struct kl_python_layout *layout, void *code_t
     kl_frame_reader.is_finalizing = is_finalizing;
     python.thread_state = thread_state;
     find_runtime();
-    count_freed_code(code_type);
+    count_freed_code(layout, code_type);
 }
 
 /* One for each writer. They are too large for thread-local storage, of which a library that is

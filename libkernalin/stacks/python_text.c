@@ -12,23 +12,27 @@ struct characters {
 
 static struct characters characters_of(const struct kl_python_layout *layout, const char *string)
 {
-    uint8_t state = (uint8_t)string[KL_PY_STRING_STATE];
-    size_t width = state >> 2 & 7;
-    bool is_compact = state >> 5 & 1;
-    bool is_ascii = state >> 6 & 1;
+    int bit = layout->string_kind_bit;
+    unsigned state =
+        (uint8_t)string[kl_python_offset(layout, KL_PY_STRING_STATE) + bit / CHAR_BIT] >>
+        bit % CHAR_BIT;
+    size_t width = state & 7;
+    bool is_compact = state >> 3 & 1;
+    bool is_ascii = state >> 4 & 1;
     return (struct characters){
         .is_known = is_compact && width <= sizeof(uint32_t),
         .is_ascii = is_ascii,
         .offset = (size_t)(is_ascii ? layout->ascii_data : layout->compact_data),
         .width = is_ascii ? 1 : width,
-        .count = (uint32_t)kl_word_at(string, KL_PY_LENGTH),
+        .count = (uint32_t)kl_python_length_of(layout, string),
     };
 }
 
 size_t kl_python_string_bytes(const struct kl_python_layout *layout, const char *string)
 {
     struct characters held = characters_of(layout, string);
-    return held.is_known ? held.offset + held.count * held.width : KL_PY_STRING_STATE + 1;
+    return held.is_known ? held.offset + held.count * held.width
+                         : kl_python_string_head_bytes(layout);
 }
 
 static size_t put_utf8(char *out, uint32_t point)

@@ -16,7 +16,12 @@ struct kl_text {
     size_t length;
 };
 
-/* How much of the object kl_python_text reads. This itself reads only up to the string's state. */
+static inline size_t kl_python_string_head_bytes(const struct kl_python_layout *layout)
+{
+    return (size_t)kl_python_offset(layout, KL_PY_STRING_STATE) + sizeof(uint16_t);
+}
+
+/* How much of the object kl_python_text reads. This itself reads only the string's head. */
 size_t kl_python_string_bytes(const struct kl_python_layout *layout, const char *string);
 
 /* The text lies in the object or else in `buffer`, cut short within a character of its end. */

@@ -105,8 +105,8 @@ static __attribute__((noinline)) uint32_t find_and_keep(const struct kl_backward
                                                         _Atomic uint64_t *set, uint64_t tag)
 {
     uint32_t stack = find_by_identity(scope);
-    atomic_store_explicit(&set[1], atomic_load_explicit(&set[0], memory_order_relaxed),
-                          memory_order_relaxed);
+    atomic_store_explicit(&set[1], atomic_load_explicit(&set[0], memory_order_acquire),
+                          memory_order_release);
     atomic_store_explicit(&set[0], tag | stack, memory_order_release);
     return stack;
 }

@@ -8,7 +8,7 @@ SOURCES = sorted(
     path.relative_to(ROOT)
     for top in ("injector", "libkernalin", "decoder")
     for path in (ROOT / top).rglob("*")
-    if path.suffix in (".c", ".h", ".def", ".S")
+    if path.suffix in (".c", ".h", ".def", ".S", ".inc")
 )
 MOST_C_FILES = 20
 
@@ -71,6 +71,7 @@ INCLUDES = {
 # The few files that tie a folder's parts together, and what else each may include.
 EXCEPTIONS = {
     "decoder/read/trace.c": r"decoder/read/(ring/ring|snapshot/snapshot|kineto/profile)\.h",
+    "decoder/cli/doctor_gpu.c": r"libkernalin/sampling/nvml/nvml\.h",
     "libkernalin/session.c": r"libkernalin/sampling/.*",
     "libkernalin/budget.c": r"libkernalin/sampling/timeline/timeline\.h",
     "libkernalin/ring/compressor.c": r"libkernalin/sampling/\w+/(timeline|watcher)\.h",

@@ -188,8 +188,13 @@ static void daemonizes(void)
 /* With no unwind table, as generated code has none. An unwinder then guesses, and tests its guess.
  */
 int allocate_from_unknown_code(uint64_t *address, size_t bytes);
+#ifdef __aarch64__
+__asm__(".text\nallocate_from_unknown_code: stp x29, x30, [sp, #-16]!; mov x29, sp; "
+        "bl cuMemAlloc_v2; ldp x29, x30, [sp], #16; ret");
+#else
 __asm__(".text\nallocate_from_unknown_code:\n"
         "push %rbp\nmov %rsp, %rbp\ncall cuMemAlloc_v2@PLT\npop %rbp\nret");
+#endif
 
 /* Its own files then take every number that the recorder may have had. */
 static void closes_everything(void)
@@ -299,8 +304,13 @@ static void cancels_a_call(void)
 /* A frame with no unwind table, as generated code has. The unwinder feels its way past it with
  * system calls. */
 void call_without_table(void *(*function)(void *));
+#ifdef __aarch64__
+__asm__(".text\ncall_without_table: stp x29, x30, [sp, #-16]!; mov x29, sp; sub sp, sp, #16384; "
+        "blr x0; mov sp, x29; ldp x29, x30, [sp], #16; ret");
+#else
 __asm__(".text\ncall_without_table: push %rbp; mov %rsp, %rbp; sub $16384, %rsp; call *%rdi; "
         "leave; ret");
+#endif
 
 /* A thread that was cancelled earlier must not act on it at a point that only we would reach. */
 static void *begin_while_cancelled(void *unused)

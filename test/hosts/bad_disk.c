@@ -26,7 +26,7 @@ static void hang_if(const char *fault)
 int mkdir(const char *path, mode_t mode)
 {
     hang_if("dead");
-    return (int)syscall(SYS_mkdir, path, mode);
+    return (int)syscall(SYS_mkdirat, AT_FDCWD, path, mode);
 }
 
 int fstatfs(int fd, struct statfs *status)

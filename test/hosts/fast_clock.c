@@ -59,8 +59,7 @@ int nanosleep(const struct timespec *length, struct timespec *left)
 int pthread_cond_timedwait(pthread_cond_t *condition, pthread_mutex_t *lock,
                            const struct timespec *deadline)
 {
-    __typeof__(pthread_cond_timedwait) *real =
-        dlvsym(RTLD_NEXT, "pthread_cond_timedwait", "GLIBC_2.3.2");
+    __typeof__(pthread_cond_timedwait) *real = dlsym(RTLD_NEXT, "pthread_cond_timedwait");
     int64_t now_ns = real_ns(CLOCK_MONOTONIC);
     int64_t wait_ns = ns_of(deadline) - now_ns - gained_ns();
     struct timespec sooner = time_of(now_ns + (wait_ns > 0 ? wait_ns : 0) / (since_ns ? SPEED : 1));

@@ -4,13 +4,14 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "libkernalin/symbols.h"
 #include "test/standin/cuda.h"
 
 static int seen;
 
 static void *libc_dlsym(void *handle, const char *name)
 {
-    void *(*lookup)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.2.5");
+    void *(*lookup)(void *, const char *) = dlvsym(RTLD_NEXT, "dlsym", KL_FIRST_GLIBC);
     void *volatile symbol = lookup(handle, name); /* volatile: no tail call */
     return symbol;
 }

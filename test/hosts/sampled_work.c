@@ -249,9 +249,16 @@ void runs_under_a_filter(void)
 FRAME void wait_in_own_frame(long microseconds)
 {
     struct timespec times[32];
-    long call = SYS_nanosleep;
     times[0] = (struct timespec){microseconds / 1000000, 0};
+#ifdef __aarch64__
+    register long call __asm__("x8") = SYS_nanosleep;
+    register void *wanted __asm__("x0") = times;
+    register void *left __asm__("x1") = NULL;
+    __asm__ volatile("svc #0" : "+r"(wanted) : "r"(call), "r"(left) : "x30", "memory");
+#else
+    long call = SYS_nanosleep;
     __asm__ volatile("syscall" : "+a"(call) : "D"(times), "S"(0) : "rcx", "r11", "memory");
+#endif
 }
 
 FRAME void wait_deeper(void)

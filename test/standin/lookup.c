@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "injector/cuda/abi.h"
+#include "libkernalin/symbols.h"
 
 enum {
     FUTURE_VERSION = 99000
@@ -50,7 +51,7 @@ static const struct row rows[] = {
 static void *own_symbol(const char *symbol)
 {
     void *(*lookup)(void *, const char *) =
-        dlvsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym", "GLIBC_2.2.5");
+        dlvsym(dlopen("libdl.so.2", RTLD_LAZY), "dlsym", KL_FIRST_GLIBC);
     return lookup(dlopen(KL_DRIVER_LIBRARY, RTLD_LAZY | RTLD_NOLOAD), symbol);
 }
 

@@ -8,6 +8,8 @@
 #include "test/standin/cuda.h"
 
 enum {
+    INSTANCE_ID = 5,
+    NVML_NOT_SUPPORTED = 3,
     NVML_NOT_FOUND = 6,
     NVML_DRIVER_NOT_LOADED = 9,
     NVML_TIMEOUT = 10,
@@ -34,6 +36,33 @@ static double busy_percent(const struct moment *from, const struct moment *to)
     return 100 * (to->busy_ns - from->busy_ns) / (to->wall_ns - from->wall_ns);
 }
 
+/* As MIG is documented up to CUDA 13.0: an instance has no utilization, and no samples of its own.
+ */
+static bool is_instance(void)
+{
+    return standin_setting("STANDIN_MIG", 0);
+}
+
+static char whole_gpu;
+
+int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(void *device, void **gpu)
+{
+    *gpu = &whole_gpu;
+    return 0;
+}
+
+int nvmlDeviceGetGpuInstanceId(void *device, unsigned *id)
+{
+    *id = INSTANCE_ID;
+    return 0;
+}
+
+int nvmlGpmMigSampleGet(void *gpu, unsigned id, void *sample)
+{
+    *(struct moment *)sample = now();
+    return gpu == &whole_gpu && id == INSTANCE_ID ? 0 : NVML_NOT_FOUND;
+}
+
 int nvmlInit_v2(void)
 {
     standin_nvml_is_starting = true;
@@ -45,7 +74,9 @@ int nvmlInit_v2(void)
 int nvmlDeviceGetHandleByUUID(const char *uuid, void **device)
 {
     *device = calloc(1, sizeof(struct moment));
-    return strncmp(uuid, "GPU-a", 5) == 0 && strlen(uuid) == 40 ? 0 : NVML_NOT_FOUND;
+    return strncmp(uuid, is_instance() ? "MIG-a" : "GPU-a", 5) == 0 && strlen(uuid) == 40
+               ? 0
+               : NVML_NOT_FOUND;
 }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, void **device)
@@ -84,7 +115,7 @@ int nvmlDeviceGetUtilizationRates(void *device, struct kl_nvml_utilization *util
     struct moment after = now();
     *utilization = (struct kl_nvml_utilization){(uint32_t)(busy_percent(before, &after) + 0.5), 0};
     *before = after;
-    return 0;
+    return is_instance() ? NVML_NOT_SUPPORTED : 0;
 }
 
 int nvmlDeviceGetClockInfo(void *device, int clock, uint32_t *mhz)
@@ -120,7 +151,7 @@ int nvmlGpmSampleAlloc(void **sample)
 int nvmlGpmSampleGet(void *device, void *sample)
 {
     *(struct moment *)sample = now();
-    return 0;
+    return is_instance() ? NVML_NOT_SUPPORTED : 0;
 }
 
 int nvmlGpmMetricsGet(struct kl_gpm_query *query)

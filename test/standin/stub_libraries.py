@@ -4,15 +4,18 @@ usage: stub_libraries.py TORCH_LIB_FOLDER HEADERS_FOLDER OUTPUT_FOLDER
 
 libcudart is runtime.c, and cuBLAS's matmuls are cublas.c. Every other function that the wheel
 imports from NVIDIA returns 0.
-HEADERS_FOLDER holds cuda12/ and cuda13/, as scripts/setup.sh lays them out.
+HEADERS_FOLDER holds cuda12/ and cuda13/, as scripts/setup.sh lays them out. CROSS_COMPILE is the
+prefix of the tools for another architecture.
 """
 
+import os
 import re
 import subprocess
 import sys
 from collections import defaultdict
 from pathlib import Path
 
+CROSS = os.environ.get("CROSS_COMPILE", "")
 NVIDIA = re.compile(r"lib(cu|nccl|nv)")
 DRIVER = ("libcuda.so.1", "libnvidia-ml.so.1")
 SOURCES = {"libcudart": "runtime.c", "libcublas": "cublas.c", "libcublasLt": "cublas.c"}
@@ -28,14 +31,14 @@ def imports_of(libraries):
     wanted = defaultdict(dict)
     unversioned = set()
     for library in libraries:
-        headers = output_of("objdump", "-p", library)
+        headers = output_of(f"{CROSS}objdump", "-p", library)
         for name in re.findall(r"NEEDED\s+(\S+)", headers):
             if NVIDIA.match(name) and name not in DRIVER and not (library.parent / name).exists():
                 wanted[name] = wanted[name]
         owner = {}
         for name, block in re.findall(r"required from (\S+):\n((?:    .*\n)+)", headers):
             owner.update({line.split()[-1]: name for line in block.splitlines()})
-        for line in output_of("nm", "-D", "--undefined-only", library).splitlines():
+        for line in output_of(f"{CROSS}nm", "-D", "--undefined-only", library).splitlines():
             symbol, _, version = line.split()[-1].partition("@")
             if owner.get(version) in wanted:
                 wanted[owner[version]][symbol] = version
@@ -58,7 +61,7 @@ def build(folder, name, symbols, extra):
         or "{ global: *; };\n"
     )
     flags = ["-shared", "-fPIC", "-O1", "-w", f"-Wl,-soname,{name},--version-script,{script}"]
-    subprocess.run(["cc", *flags, "-o", folder / name, source, *extra], check=True)
+    subprocess.run([f"{CROSS}gcc", *flags, "-o", folder / name, source, *extra], check=True)
 
 
 def main(torch_lib, headers, folder):

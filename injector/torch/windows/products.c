@@ -97,26 +97,26 @@ static inline void before_tensor(const uint64_t *sizes, size_t rank, const void 
         note_tensor(sizes, rank, type, elements);
 }
 
-#define INTERPOSE_EMPTY(function, symbol, attribute)                                      \
-    KL_INTERPOSE(LIBRARY, symbol, attribute void *, function,                             \
-                 (void *result, const uint64_t *sizes, size_t rank, void *allocator,      \
-                  uint64_t keys, uint64_t type, uint64_t format))                         \
-    {                                                                                     \
-        before_tensor(sizes, rank, allocator, (uint8_t)type);                             \
-        return KL_ORIGINAL(function)(result, sizes, rank, allocator, keys, type, format); \
+#define INTERPOSE_EMPTY(function, symbol, placement)                                     \
+    KL_INTERPOSE_FOR_OBJECT(LIBRARY, symbol, placement, function, const uint64_t *sizes, \
+                            size_t rank, void *allocator, uint64_t keys, uint64_t type,  \
+                            uint64_t format)                                             \
+    {                                                                                    \
+        before_tensor(sizes, rank, allocator, (uint8_t)type);                            \
+        return KL_CALL_ORIGINAL(function, sizes, rank, allocator, keys, type, format);   \
     }
 
 INTERPOSE_EMPTY(make_empty, EMPTY "St8optionalINS1_12MemoryFormatEE", KL_HOT_CODE)
 INTERPOSE_EMPTY(make_empty_old_optional, EMPTY "NS1_8optionalINS1_12MemoryFormatEEE", )
 
-KL_INTERPOSE(LIBRARY,
-             "_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_"
-             "14DispatchKeySetENS1_10ScalarTypeE",
-             KL_HOT_CODE void *, make_strided,
-             (void *result, const uint64_t *sizes, size_t rank, const void *strides,
-              size_t stride_count, void *allocator, uint64_t keys, uint64_t type))
+KL_INTERPOSE_FOR_OBJECT(
+    LIBRARY,
+    "_ZN2at6detail21empty_strided_genericEN3c108ArrayRefIlEES3_PNS1_9AllocatorENS1_"
+    "14DispatchKeySetENS1_10ScalarTypeE",
+    KL_HOT_CODE, make_strided, const uint64_t *sizes, size_t rank, const void *strides,
+    size_t stride_count, void *allocator, uint64_t keys, uint64_t type)
 {
     before_tensor(sizes, rank, allocator, (uint8_t)type);
-    return KL_ORIGINAL(make_strided)(result, sizes, rank, strides, stride_count, allocator, keys,
-                                     type);
+    return KL_CALL_ORIGINAL(make_strided, sizes, rank, strides, stride_count, allocator, keys,
+                            type);
 }

@@ -92,9 +92,15 @@ static bool find_classes(void)
     return module_class && api.class_of[KL_CLASS_TENSOR] && api.class_of[KL_CLASS_OPTIMIZER];
 }
 
+/* Without a GIL, another thread could free an object while it is being read. */
+static bool has_gil(void)
+{
+    return kl_python_is_running() && !kl_python_build().layout->header_growth;
+}
+
 bool kl_python_objects_are_readable(void)
 {
-    if (!kl_python_is_running())
+    if (!has_gil())
         return false;
     if (state == UNTRIED) {
         KL_DEFER_CANCELLATION();
@@ -107,7 +113,7 @@ int kl_take_gil(void)
 {
     static _Atomic(int (*)(void)) take;
     static _Atomic(void (*)(int)) release;
-    if (!kl_python_is_running() || !kl_python_top())
+    if (!has_gil() || !kl_python_top())
         return -1;
     if (!take) {
         KL_DEFER_CANCELLATION();

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "libkernalin/sampling/nvml/nvml_abi.h"
-#include "libkernalin/symbols.h"
 
 enum {
     MAX_PROCESSES = 256,
@@ -13,6 +12,7 @@ enum {
 };
 
 static struct {
+    void *(*find)(void *library, const char *name);
     int (*by_uuid)(const char *uuid, void **device);
     int (*memory)(void *device, struct kl_nvml_memory *memory);
     int (*memory_v2)(void *device, struct kl_nvml_memory_v2 *memory);
@@ -24,6 +24,9 @@ static struct {
     int (*gpm_support)(void *device, struct kl_gpm_support *support);
     int (*gpm_alloc)(void **sample);
     int (*gpm_sample)(void *device, void *sample);
+    int (*gpm_instance_sample)(void *gpu, uint32_t instance, void *sample);
+    int (*gpu_of_instance)(void *device, void **gpu);
+    int (*instance_id)(void *device, uint32_t *id);
     int (*gpm_metrics)(struct kl_gpm_query *query);
     int (*supported_events)(void *device, uint64_t *types);
     int (*create_events)(void **set);
@@ -33,43 +36,57 @@ static struct {
 
 static void *either(void *library, const char *newer, const char *older)
 {
-    void *function = kl_symbol_in(library, newer);
-    return function ? function : kl_symbol_in(library, older);
+    void *function = nvml.find(library, newer);
+    return function ? function : nvml.find(library, older);
 }
 
 /* NVML counts its users and is never shut down here, so the host's own use of it is unaffected. */
-const char *kl_nvml_load(void)
+const char *kl_nvml_load(void *(*find)(void *library, const char *name))
 {
+    nvml.find = find;
     void *library = dlopen(KL_NVML_LIBRARY, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         return KL_NVML_LIBRARY " was not found";
     int (*init)(void) = either(library, "nvmlInit_v2", "nvmlInit");
-    nvml.by_uuid = kl_symbol_in(library, "nvmlDeviceGetHandleByUUID");
-    nvml.memory = kl_symbol_in(library, "nvmlDeviceGetMemoryInfo");
-    nvml.memory_v2 = kl_symbol_in(library, "nvmlDeviceGetMemoryInfo_v2");
+    nvml.by_uuid = find(library, "nvmlDeviceGetHandleByUUID");
+    nvml.memory = find(library, "nvmlDeviceGetMemoryInfo");
+    nvml.memory_v2 = find(library, "nvmlDeviceGetMemoryInfo_v2");
     nvml.processes = either(library, "nvmlDeviceGetComputeRunningProcesses_v3",
                             "nvmlDeviceGetComputeRunningProcesses_v2");
-    nvml.utilization = kl_symbol_in(library, "nvmlDeviceGetUtilizationRates");
-    nvml.clock = kl_symbol_in(library, "nvmlDeviceGetClockInfo");
-    nvml.power = kl_symbol_in(library, "nvmlDeviceGetPowerUsage");
+    nvml.utilization = find(library, "nvmlDeviceGetUtilizationRates");
+    nvml.clock = find(library, "nvmlDeviceGetClockInfo");
+    nvml.power = find(library, "nvmlDeviceGetPowerUsage");
     nvml.throttle = either(library, "nvmlDeviceGetCurrentClocksEventReasons",
                            "nvmlDeviceGetCurrentClocksThrottleReasons");
-    nvml.gpm_support = kl_symbol_in(library, "nvmlGpmQueryDeviceSupport");
-    nvml.gpm_alloc = kl_symbol_in(library, "nvmlGpmSampleAlloc");
-    nvml.gpm_sample = kl_symbol_in(library, "nvmlGpmSampleGet");
-    nvml.gpm_metrics = kl_symbol_in(library, "nvmlGpmMetricsGet");
-    nvml.supported_events = kl_symbol_in(library, "nvmlDeviceGetSupportedEventTypes");
-    nvml.create_events = kl_symbol_in(library, "nvmlEventSetCreate");
-    nvml.register_events = kl_symbol_in(library, "nvmlDeviceRegisterEvents");
+    nvml.gpm_support = find(library, "nvmlGpmQueryDeviceSupport");
+    nvml.gpm_alloc = find(library, "nvmlGpmSampleAlloc");
+    nvml.gpm_sample = find(library, "nvmlGpmSampleGet");
+    nvml.gpm_instance_sample = find(library, "nvmlGpmMigSampleGet");
+    nvml.gpu_of_instance = find(library, "nvmlDeviceGetDeviceHandleFromMigDeviceHandle");
+    nvml.instance_id = find(library, "nvmlDeviceGetGpuInstanceId");
+    nvml.gpm_metrics = find(library, "nvmlGpmMetricsGet");
+    nvml.supported_events = find(library, "nvmlDeviceGetSupportedEventTypes");
+    nvml.create_events = find(library, "nvmlEventSetCreate");
+    nvml.register_events = find(library, "nvmlDeviceRegisterEvents");
     nvml.await_event = either(library, "nvmlEventSetWait_v2", "nvmlEventSetWait");
     return init && nvml.by_uuid && init() == 0 ? NULL : "NVML did not start";
+}
+
+/* A MIG instance's activity is asked of its GPU. */
+static bool find_gpu(struct kl_nvml_device *device)
+{
+    return nvml.gpm_instance_sample && nvml.gpu_of_instance && nvml.instance_id &&
+           nvml.gpu_of_instance(device->handle, &device->gpu) == 0 &&
+           nvml.instance_id(device->handle, &device->instance) == 0;
 }
 
 static void open_activity(struct kl_nvml_device *device)
 {
     struct kl_gpm_support support = {.version = KL_GPM_VERSION};
     if (!nvml.gpm_support || !nvml.gpm_alloc || !nvml.gpm_sample || !nvml.gpm_metrics ||
-        nvml.gpm_support(device->handle, &support) != 0 || !support.supported)
+        (device->is_instance && !find_gpu(device)) ||
+        nvml.gpm_support(device->is_instance ? device->gpu : device->handle, &support) != 0 ||
+        !support.supported)
         return;
     if (nvml.gpm_alloc(&device->activity[0]) != 0 || nvml.gpm_alloc(&device->activity[1]) != 0)
         device->activity[0] = NULL;
@@ -87,6 +104,15 @@ static void open_events(struct kl_nvml_device *device)
         device->events = NULL;
 }
 
+void kl_write_uuid(const uint8_t uuid[KL_UUID_BYTES], char *text)
+{
+    for (unsigned index = 0; index < KL_UUID_BYTES; index++) {
+        if (index == 4 || index == 6 || index == 8 || index == 10)
+            *text++ = '-';
+        text += snprintf(text, 3, "%02x", uuid[index]);
+    }
+}
+
 bool kl_nvml_open(struct kl_nvml_device *device, const char *uuid)
 {
     static const char *const prefixes[] = {"GPU", "MIG"};
@@ -94,6 +120,7 @@ bool kl_nvml_open(struct kl_nvml_device *device, const char *uuid)
         char name[64];
         snprintf(name, sizeof name, "%s-%s", prefixes[index], uuid);
         if (nvml.by_uuid(name, &device->handle) == 0) {
+            device->is_instance = *name == 'M';
             open_activity(device);
             open_events(device);
             return true;
@@ -139,7 +166,9 @@ static void read_activity(struct kl_nvml_device *device, uint64_t *field)
     bool had_earlier = device->has_earlier;
     query.earlier = device->activity[0];
     query.later = device->activity[1];
-    device->has_earlier = nvml.gpm_sample(device->handle, query.later) == 0;
+    device->has_earlier =
+        (device->is_instance ? nvml.gpm_instance_sample(device->gpu, device->instance, query.later)
+                             : nvml.gpm_sample(device->handle, query.later)) == 0;
     device->activity[0] = query.later;
     device->activity[1] = query.earlier;
 

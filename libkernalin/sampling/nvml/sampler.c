@@ -12,6 +12,7 @@
 #include "libkernalin/sampling/nvml/nvml.h"
 #include "libkernalin/session.h"
 #include "libkernalin/stacks/dictionary.h"
+#include "libkernalin/symbols.h"
 
 #define PERIOD_NS (200 * KL_MS) /* GPM wants over 100 ms between samples */
 /* While the host is quiet, samples grow sparser, or a long hang would wrap its own cause out of the
@@ -142,7 +143,8 @@ static void sample(unsigned index)
 static bool load(void)
 {
     pthread_mutex_lock(&nvml_lock);
-    const char *failure = atomic_load(&sampler.stopping) ? "the process ended" : kl_nvml_load();
+    const char *failure =
+        atomic_load(&sampler.stopping) ? "the process ended" : kl_nvml_load(kl_symbol_in);
     /* Registered again, so that `stop` also runs before the exit handlers that NVML has just
      * registered. */
     if (!failure)

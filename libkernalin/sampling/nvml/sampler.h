@@ -5,9 +5,7 @@
 
 #include <stdbool.h>
 
-enum {
-    KL_UUID_TEXT_BYTES = 37
-};
+#include "libkernalin/sampling/nvml/nvml.h"
 
 /* Before recording starts. */
 void kl_sampler_disable(void);

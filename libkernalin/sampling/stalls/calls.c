@@ -5,6 +5,7 @@
 #include "libkernalin/format/record.h"
 #include "libkernalin/host.h"
 #include "libkernalin/ring/file.h"
+#include "libkernalin/ring/handoff.h"
 
 /* A block may be reused while it is read. Its serial number then changes, and the result is
  * dropped. */
@@ -55,8 +56,8 @@ static bool is_driver_call(unsigned kind)
 static READS_STAGING bool scan_block(uint64_t reference, struct scan *scan)
 {
     const struct kl_block *block = &kl_file.blocks[reference % KL_MAX_STAGING_BLOCKS];
-    uint32_t open_mark = atomic_load_explicit(&block->open_mark, memory_order_acquire);
-    uint32_t used = atomic_load_explicit(&block->used, memory_order_acquire);
+    uint32_t open_mark = kl_block_open_mark(block);
+    uint32_t used = kl_block_used(block);
     bool is_open = open_mark == used + 1;
     while (scan->offset < used + is_open &&
            scan->offset <= KL_BLOCK_DATA_BYTES - KL_RECORD_HEAD_BYTES) {
@@ -71,8 +72,7 @@ static READS_STAGING bool scan_block(uint64_t reference, struct scan *scan)
             add_calls(&scan->calls, (struct kl_calls){false, ticks - record->duration, ticks});
         scan->offset += (uint32_t)kl_record_bytes(record->field_count);
     }
-    __asm__ volatile("" ::: "memory");
-    return *(const volatile uint64_t *)&block->serial == reference / KL_MAX_STAGING_BLOCKS;
+    return kl_block_still_has_serial(block, reference / KL_MAX_STAGING_BLOCKS);
 }
 
 /* Records that were gone before they could be read are taken for calls at any time since the

@@ -5,18 +5,22 @@
 #include "libkernalin/stacks/python.h"
 #include "libkernalin/stacks/python_gc.h"
 
-/* Offsets from the flag, which python_gc.c has found by this same layout. */
 enum {
-    ITEM_BYTES = 24, /* of a generation, and of its statistics */
+    ITEM_BYTES = 24, /* of a generation, and of its statistics before 3.15 */
     THRESHOLD_IN_ITEM = 16,
-    STATISTICS = -3 * ITEM_BYTES,
-    GENERATIONS = -176,
-    GENERATIONS_FROM_3_14 = -168,
-    ENABLED_BEFORE_GENERATIONS = 12,
-    OLD_OBJECTS = 24,
-    OLD_OBJECTS_FROM_3_14 = 48,
-    FIRST = GENERATIONS - 16,
-    END = OLD_OBJECTS_FROM_3_14 + 16,
+    /* From the flag: these two take in every shape. */
+    FIRST = -192,
+    END = 64,
+    INCREMENTAL_MINOR = 14,
+};
+
+/* From 3.15 each generation has a ring of its latest collections' statistics, and then an index. */
+enum {
+    FIRST_MINOR_WITH_RINGS = 15,
+    ENTRY_WORDS = 8,
+    COLLECTIONS_IN_ENTRY = 2,
+    YOUNG_ENTRIES = 11,
+    OLD_ENTRIES = 3,
 };
 
 enum {
@@ -36,28 +40,52 @@ static bool copy_state(const char *flag, uint64_t *words, size_t count)
     return true;
 }
 
+/* The rings are on the heap. In a free-threaded build each has one entry. */
+static bool read_rings(const char *rings, struct kl_collector_state *state)
+{
+    uint64_t words[(YOUNG_ENTRIES + 2 * OLD_ENTRIES) * ENTRY_WORDS + KL_GENERATIONS];
+    bool is_free_threaded = kl_python_build().layout->header_growth;
+    size_t bytes =
+        is_free_threaded ? sizeof *words * KL_GENERATIONS * (ENTRY_WORDS + 1) : sizeof words;
+    if (!kl_python_can_be_copied() || !kl_safe_copy(words, rings, bytes))
+        return false;
+    const uint64_t *entry = words;
+    for (int index = 0; index < KL_GENERATIONS; index++, entry++) {
+        int64_t *most = &state->generation[index].collections;
+        int left = is_free_threaded ? 1 : index ? OLD_ENTRIES : YOUNG_ENTRIES;
+        for (*most = 0; left--; entry += ENTRY_WORDS)
+            *most = (int64_t)entry[COLLECTIONS_IN_ENTRY] > *most
+                        ? (int64_t)entry[COLLECTIONS_IN_ENTRY]
+                        : *most;
+    }
+    return true;
+}
+
 bool kl_collector_state_read(struct kl_collector_state *state)
 {
     const char *live = (const char *)__atomic_load_n(&kl_python_gc.collecting, __ATOMIC_ACQUIRE);
     uint64_t words[(END - FIRST) / sizeof(uint64_t)];
     if (!live || !copy_state(live, words, sizeof words / sizeof *words) || !kl_python_is_running())
         return false;
+    const struct kl_gc_shape *shape = kl_python_gc.shape;
     const char *flag = (const char *)words - FIRST;
-    bool is_new = kl_python_build().minor >= 14;
-    const char *generations = flag + (is_new ? GENERATIONS_FROM_3_14 : GENERATIONS);
-    const char *old_objects = flag + (is_new ? OLD_OBJECTS_FROM_3_14 : OLD_OBJECTS);
+    int minor = kl_python_build().layout->minor;
     for (long index = 0; index < KL_GENERATIONS; index++) {
-        uint64_t both = kl_word_at(generations, index * ITEM_BYTES + THRESHOLD_IN_ITEM);
-        state->generation[index] =
-            (struct kl_generation){(int32_t)both, (int32_t)(both >> 32),
-                                   (int64_t)kl_word_at(flag, STATISTICS + index * ITEM_BYTES)};
+        uint64_t both =
+            kl_word_at(flag, shape->generations + index * ITEM_BYTES + THRESHOLD_IN_ITEM);
+        state->generation[index] = (struct kl_generation){
+            (int32_t)both, (int32_t)(both >> 32),
+            (int64_t)kl_word_at(flag, shape->statistics + index * ITEM_BYTES)};
     }
+    if (minor >= FIRST_MINOR_WITH_RINGS &&
+        !read_rings(kl_pointer_at(flag, shape->statistics), state))
+        return false;
     state->is_collecting = (uint32_t)kl_word_at(flag, 0) != 0;
-    state->is_enabled = (uint32_t)kl_word_at(generations, -ENABLED_BEFORE_GENERATIONS) &&
-                        state->generation[0].threshold;
-    state->is_incremental = is_new && !state->generation[OLDEST].threshold;
-    state->old_objects = (int64_t)kl_word_at(old_objects, 0);
-    state->pending_objects = (int64_t)kl_word_at(old_objects, sizeof(int64_t));
+    state->is_enabled =
+        (uint32_t)kl_word_at(flag, shape->enabled) && state->generation[0].threshold;
+    state->is_incremental = minor == INCREMENTAL_MINOR && !state->generation[OLDEST].threshold;
+    state->old_objects = (int64_t)kl_word_at(flag, shape->old_objects);
+    state->pending_objects = (int64_t)kl_word_at(flag + shape->old_objects, sizeof(int64_t));
     return true;
 }
 

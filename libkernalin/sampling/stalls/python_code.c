@@ -8,7 +8,8 @@
 #include "libkernalin/stacks/python.h"
 
 enum {
-    CODE_HEAD_BYTES = 144, /* reaches past the line table in each version */
+    CODE_HEAD_BYTES = 160, /* reaches past the line table in each version */
+    MAX_BYTECODE_COPIES = 1024,
     TEXTS_BYTES = 256 << 10,
     MAX_TABLE_BYTES = 1 << 20, /* lines further into a code object are unknown */
     HASHED_TABLE_BYTES = 256,
@@ -26,6 +27,7 @@ static struct {
     char decoded[KL_PY_TEXT_BYTES];
     char texts[TEXTS_BYTES];
     uint8_t table[MAX_TABLE_BYTES];
+    uint64_t copies[MAX_BYTECODE_COPIES];
 } * self;
 
 bool kl_code_open(void)
@@ -36,8 +38,9 @@ bool kl_code_open(void)
 
 static bool read_head(struct kl_view *view, const char *code, struct code_head *head)
 {
+    struct kl_python_build build = kl_python_build();
     return kl_view_read(view, head->bytes, code, sizeof head->bytes) &&
-           kl_pointer_at(head->bytes, KL_PY_TYPE) == kl_python_build().code_type;
+           kl_python_type_of(build.layout, head->bytes) == build.code_type;
 }
 
 /* The text lasts until the next call. Its bytes are NULL on failure. */
@@ -45,15 +48,15 @@ static struct kl_text read_text(struct kl_view *view, const struct code_head *he
 {
     struct kl_python_build build = kl_python_build();
     const char *string = kl_pointer_at(head->bytes, offset);
-    if (!kl_view_read(view, self->string, string, KL_PY_STRING_STATE + 1))
+    if (!kl_view_read(view, self->string, string, kl_python_string_head_bytes(build.layout)))
         return (struct kl_text){0};
     /* The view may have had no room, so the second copy may differ from the first. */
     size_t bytes = kl_python_string_bytes(build.layout, self->string);
     if (bytes > sizeof self->string || !kl_view_read(view, self->string, string, bytes) ||
         kl_python_string_bytes(build.layout, self->string) != bytes)
         return (struct kl_text){0};
-    bool has_characters = bytes > KL_PY_STRING_STATE + 1;
-    if (has_characters && kl_pointer_at(self->string, KL_PY_TYPE) != build.string_type)
+    bool has_characters = bytes > kl_python_string_head_bytes(build.layout);
+    if (has_characters && kl_python_type_of(build.layout, self->string) != build.string_type)
         return (struct kl_text){0};
     return kl_python_text(build.layout, self->string, self->decoded, sizeof self->decoded);
 }
@@ -68,7 +71,9 @@ static bool hash_text(struct kl_view *view, const struct code_head *head, int of
 
 static bool read_table_length(struct kl_view *view, const char *table, size_t most, size_t *length)
 {
-    if ((intptr_t)table <= 0 || !kl_view_read(view, length, table + KL_PY_LENGTH, sizeof *length))
+    const struct kl_python_layout *layout = kl_python_build().layout;
+    if ((intptr_t)table <= 0 ||
+        !kl_view_read(view, length, table + kl_python_offset(layout, KL_PY_LENGTH), sizeof *length))
         return false;
     *length = *length < most ? *length : most;
     return true;
@@ -80,7 +85,7 @@ static uint64_t identity_by_content(struct kl_view *view, const struct code_head
 {
     const struct kl_python_layout *layout = kl_python_build().layout;
     const char *table = kl_pointer_at(head->bytes, layout->line_table);
-    uint64_t references = kl_word_at(head->bytes, 0);
+    uint64_t references = layout->header_growth ? 1 : kl_word_at(head->bytes, 0);
     uint64_t hash = (uint32_t)kl_word_at(head->bytes, layout->first_line);
     size_t length = 0;
     if (!references || references > MAX_REFERENCES ||
@@ -89,7 +94,8 @@ static uint64_t identity_by_content(struct kl_view *view, const struct code_head
         !read_table_length(view, table, SIZE_MAX, &length))
         return 0;
     size_t hashed = length < HASHED_TABLE_BYTES ? length : HASHED_TABLE_BYTES;
-    if (!kl_view_read(view, self->table, table + KL_PY_BYTES_DATA, hashed))
+    if (!kl_view_read(view, self->table, table + kl_python_offset(layout, KL_PY_BYTES_DATA),
+                      hashed))
         return 0;
     return kl_hash_bytes(hash + length, self->table, hashed) | 1;
 }
@@ -118,6 +124,28 @@ static bool keep_text(struct kl_view *view, const struct code_head *head, int of
     return true;
 }
 
+/* A frame that has not begun points one two-byte unit before the first. */
+static bool is_in_bytecode(const struct code_head *head, uint64_t start, uint64_t instruction,
+                           int64_t *offset)
+{
+    *offset = (int64_t)(instruction - start);
+    return *offset >= -2 &&
+           *offset / 2 < (int64_t)kl_python_length_of(kl_python_build().layout, head->bytes);
+}
+
+/* Returns how many it has put in self->copies. */
+static size_t read_bytecode_copies(const char *code)
+{
+    int offset = kl_python_build().layout->copies;
+    const uint64_t *array = NULL;
+    size_t count = 0;
+    if (offset == KL_PY_ABSENT || !kl_safe_copy((void *)&array, code + offset, sizeof array) ||
+        !kl_safe_copy(&count, array, sizeof count))
+        return 0;
+    count = count < MAX_BYTECODE_COPIES ? count : MAX_BYTECODE_COPIES;
+    return kl_safe_copy(self->copies, array + 1, count * sizeof *array) ? count : 0;
+}
+
 /* False if the instruction is not one of this code object's. */
 static bool find_offset(const struct code_head *head, const char *code, uint64_t instruction,
                         int64_t *offset)
@@ -127,9 +155,13 @@ static bool find_offset(const struct code_head *head, const char *code, uint64_t
         *offset = (int64_t)(int32_t)instruction * layout->index_bytes;
         return true;
     }
-    /* A frame that has not begun points one two-byte unit before the first. */
-    *offset = (int64_t)(instruction - (uintptr_t)code - (uint64_t)layout->code_bytes);
-    return *offset >= -2 && *offset / 2 < (int64_t)kl_word_at(head->bytes, KL_PY_LENGTH);
+    bool is_found =
+        is_in_bytecode(head, (uintptr_t)code + (uint64_t)layout->code_bytes, instruction, offset);
+    /* Copies may lie side by side, and then one's end would pass for the place before the next. */
+    for (size_t left = is_found ? 0 : read_bytecode_copies(code); left && !is_found; left--)
+        is_found =
+            is_in_bytecode(head, self->copies[left - 1], instruction, offset) && *offset >= 0;
+    return is_found;
 }
 
 bool kl_code_describe(struct kl_view *view, const char *code, uint64_t instruction,
@@ -137,7 +169,7 @@ bool kl_code_describe(struct kl_view *view, const char *code, uint64_t instructi
 {
     struct kl_python_build build = kl_python_build();
     const struct kl_python_layout *layout = build.layout;
-    struct kl_line_table table = {.minor = build.minor, .bytes = self->table};
+    struct kl_line_table table = {.minor = layout->minor, .bytes = self->table};
     struct code_head head;
     int64_t offset = 0;
     if (!read_head(view, code, &head) || !find_offset(&head, code, instruction, &offset))
@@ -147,7 +179,7 @@ bool kl_code_describe(struct kl_view *view, const char *code, uint64_t instructi
         !keep_text(view, &head, layout->name, &source->function) ||
         !read_table_length(view, object, sizeof self->table, &table.length))
         return false;
-    const char *bytes = object + KL_PY_BYTES_DATA;
+    const char *bytes = object + kl_python_offset(layout, KL_PY_BYTES_DATA);
     if (!(table.length <= HASHED_TABLE_BYTES ? kl_view_read(view, self->table, bytes, table.length)
                                              : kl_safe_copy(self->table, bytes, table.length)))
         return false;

@@ -41,7 +41,7 @@ static const char *first_state(void)
     const char *state = NULL;
     if (!interpreter || !python.thread_head)
         return NULL;
-    if (kl_python_build().minor >= FIRST_STATIC_MINOR)
+    if (kl_python_build().layout->minor >= FIRST_STATIC_MINOR)
         return python.thread_head(interpreter);
     return kl_safe_copy((void *)&state, interpreter + OLD_THREAD_HEAD, sizeof state) ? state : NULL;
 }
@@ -50,15 +50,18 @@ typedef bool state_test(const struct state_head *head, uint64_t pthread);
 
 /* The list has the newest first. A state that was made for a thread that has not started yet has
  * its maker's id, so the last match is the right one. */
-static struct kl_python_thread find(const char *state, state_test *matches, uint64_t pthread)
+static struct kl_python_thread find(const char *state, state_test *matches, uint64_t pthread,
+                                    unsigned *match_count)
 {
     struct kl_python_thread found = {0};
     struct state_head head;
     for (unsigned count = 0;
          state && count < MAX_THREADS && kl_safe_copy(&head, state, sizeof head); count++) {
-        if (matches(&head, pthread))
+        if (matches(&head, pthread)) {
             found = (struct kl_python_thread){
                 state, kl_word_at(head.bytes, kl_python_build().layout->thread_id)};
+            ++*match_count;
+        }
         state = kl_pointer_at(head.bytes, KL_PY_NEXT_THREAD);
     }
     return found;
@@ -77,14 +80,18 @@ static bool is_active(const struct state_head *head, uint64_t unused)
 
 struct kl_python_thread kl_python_thread_of(uint64_t pthread)
 {
-    return find(first_state(), is_of_thread, pthread);
+    unsigned match_count = 0;
+    return find(first_state(), is_of_thread, pthread, &match_count);
 }
 
 struct kl_python_thread kl_python_gil_holder(void)
 {
     const struct kl_python_layout *layout = kl_python_build().layout;
-    if (layout->thread_status != KL_PY_ABSENT)
-        return find(first_state(), is_active, 0);
+    if (layout->thread_status != KL_PY_ABSENT) {
+        unsigned active = 0;
+        struct kl_python_thread last = find(first_state(), is_active, 0, &active);
+        return active == 1 ? last : (struct kl_python_thread){0};
+    }
     struct kl_python_thread holder = {python.running_state ? python.running_state() : NULL, 0};
     if (!holder.state ||
         !kl_safe_copy(&holder.pthread, holder.state + layout->thread_id, sizeof holder.pthread))

@@ -47,7 +47,7 @@ static struct syscall_file *file_of(pid_t tid)
     return file;
 }
 
-/* The line is "running", or ends with rsp and rip. */
+/* The line is "running", or ends with the stack pointer and the program counter. */
 static bool read_registers(pid_t tid, uintptr_t *registers)
 {
     char line[256] = "";
@@ -55,10 +55,10 @@ static bool read_registers(pid_t tid, uintptr_t *registers)
     if (file && pread(file->fd, line, sizeof line - 1, 0) < 0)
         close_file(file);
     for (char *at = strchr(line, ' '); at && *at == ' ';) {
-        registers[KL_RSP] = registers[KL_RIP];
-        registers[KL_RIP] = strtoull(at + 1, &at, 16);
+        registers[KL_SP] = registers[KL_PC];
+        registers[KL_PC] = strtoull(at + 1, &at, 16);
     }
-    return registers[KL_RSP] && registers[KL_RIP];
+    return registers[KL_SP] && registers[KL_PC];
 }
 
 bool kl_blocked_state(pid_t tid, struct kl_thread_state *state)

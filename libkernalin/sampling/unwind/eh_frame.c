@@ -5,9 +5,6 @@
 enum {
     MAX_ENTRY_BYTES = 1 << 16,
     MAX_REMEMBERED = 4,
-    /* Compilers for x86-64 count code in bytes, and the stack downwards in words. */
-    CODE_FACTOR = 1,
-    DATA_FACTOR = -8,
 };
 
 /* DW_EH_PE_* */
@@ -28,6 +25,8 @@ enum {
     OP_ADVANCE_LOC1 = 0x02,
     OP_ADVANCE_LOC2 = 0x03,
     OP_ADVANCE_LOC4 = 0x04,
+    OP_OFFSET_EXTENDED = 0x05,
+    OP_RESTORE_EXTENDED = 0x06,
     OP_UNDEFINED = 0x07,
     OP_REGISTER = 0x09,
     OP_REMEMBER_STATE = 0x0a,
@@ -38,6 +37,7 @@ enum {
     OP_DEF_CFA_EXPRESSION = 0x0f,
     OP_EXPRESSION = 0x10,
     OP_OFFSET_EXTENDED_SF = 0x11,
+    OP_NEGATE_RA_STATE = 0x2d, /* on aarch64: the return address is signed, or no longer is */
     OP_GNU_ARGS_SIZE = 0x2e,
     OP_ADVANCE_LOC = 0x40,
     OP_OFFSET = 0x80,
@@ -48,6 +48,8 @@ enum {
 struct program {
     struct kl_cursor cursor;
     uintptr_t location;
+    uint64_t code_factor;
+    uint64_t data_factor;
     struct kl_frame_rule rule;
     struct kl_frame_rule initial;
     struct kl_frame_rule remembered[MAX_REMEMBERED];
@@ -90,8 +92,8 @@ static uintptr_t next_pointer(struct kl_cursor *cursor, uint8_t encoding)
 
 static enum kl_register register_of(uint64_t dwarf_number)
 {
-    static const uint8_t numbers[] = {[KL_RBX] = 3, [KL_RBP] = 6, [KL_RSP] = 7, [KL_RIP] = 16};
-    enum kl_register found = KL_RBX;
+    static const uint8_t numbers[] = {KL_DWARF_REGISTERS};
+    enum kl_register found = 0;
     while (found < KL_OTHER_REGISTER && numbers[found] != dwarf_number)
         found++;
     return found;
@@ -117,10 +119,11 @@ static bool run_register_instruction(struct program *program, uint8_t op)
         op >= OP_OFFSET ? register_of(op & OPERAND_BITS) : next_register(cursor);
     int32_t *saved_at = &program->rule.saved_at[which];
     *saved_at = KL_REGISTER_LOST;
-    if (op >= OP_RESTORE)
+    if (op >= OP_RESTORE || op == OP_RESTORE_EXTENDED)
         *saved_at = program->initial.saved_at[which];
-    else if (op >= OP_OFFSET || op == OP_OFFSET_EXTENDED_SF)
-        *saved_at = (int32_t)(next_leb128(cursor, op < OP_OFFSET) * (uint64_t)DATA_FACTOR);
+    else if (op >= OP_OFFSET || op == OP_OFFSET_EXTENDED || op == OP_OFFSET_EXTENDED_SF)
+        *saved_at =
+            (int32_t)(next_leb128(cursor, op == OP_OFFSET_EXTENDED_SF) * program->data_factor);
     else if (op == OP_REGISTER)
         next_register(cursor);
     else if (op == OP_EXPRESSION)
@@ -136,9 +139,10 @@ static bool run_instruction(struct program *program)
     struct kl_frame_rule *rule = &program->rule;
     uint8_t op = kl_next_byte(cursor);
     if ((op & ~OPERAND_BITS) == OP_ADVANCE_LOC) {
-        program->location += op & OPERAND_BITS;
+        program->location += (op & OPERAND_BITS) * program->code_factor;
     } else if (op >= OP_ADVANCE_LOC1 && op <= OP_ADVANCE_LOC4) {
-        program->location += next_fixed(cursor, 1U << (op - OP_ADVANCE_LOC1));
+        program->location +=
+            next_fixed(cursor, 1U << (op - OP_ADVANCE_LOC1)) * program->code_factor;
     } else if (op == OP_DEF_CFA || op == OP_DEF_CFA_REGISTER) {
         rule->cfa_register = next_register(cursor);
         rule->cfa_register_since = program->location;
@@ -155,7 +159,7 @@ static bool run_instruction(struct program *program)
         *rule = program->remembered[--program->depth];
     } else if (op == OP_GNU_ARGS_SIZE) {
         next_leb128(cursor, false);
-    } else if (op != OP_NOP) {
+    } else if (op != OP_NOP && op != OP_NEGATE_RA_STATE) {
         return run_register_instruction(program, op);
     }
     return true;
@@ -189,8 +193,9 @@ static bool run_cie(struct program *program, uint8_t *encoding)
     struct kl_cursor letters = *cursor;
     while (kl_next_byte(cursor) && cursor->at < end)
         continue;
-    if (next_leb128(cursor, false) != CODE_FACTOR ||
-        (int64_t)next_leb128(cursor, true) != DATA_FACTOR || next_register(cursor) != KL_RIP)
+    program->code_factor = next_leb128(cursor, false);
+    program->data_factor = next_leb128(cursor, true);
+    if (next_register(cursor) != KL_RETURN_REGISTER)
         return false;
     next_leb128(cursor, false); /* the size of what follows */
     for (uint8_t letter = 0; (letter = kl_next_byte(&letters));) {
@@ -235,7 +240,7 @@ bool kl_find_frame_rule(uintptr_t eh_frame_hdr, uintptr_t pc, struct kl_frame_ru
 {
     struct program program = {
         .cursor = {.at = find_fde(eh_frame_hdr, pc)},
-        .rule = {.cfa_register = KL_OTHER_REGISTER, .saved_at[KL_RIP] = KL_REGISTER_LOST},
+        .rule = {.cfa_register = KL_OTHER_REGISTER, .saved_at[KL_PC] = KL_REGISTER_LOST},
     };
     struct kl_cursor *cursor = &program.cursor;
     uint8_t encoding = POINTER_WORD;

@@ -5,14 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* The registers that are followed, in the order in which perf gives them. */
-enum kl_register {
-    KL_RBX,
-    KL_RBP,
-    KL_RSP,
-    KL_RIP,
-    KL_OTHER_REGISTER,
-};
+#include "libkernalin/sampling/unwind/registers.h"
 
 /* No register is saved at these offsets. */
 enum {

@@ -1,4 +1,4 @@
-/* Recognizes the few x86-64 instructions that confirm a step of unwinding. Sampler thread only. */
+/* Recognizes the few instructions that confirm a step of unwinding. Sampler thread only. */
 #ifndef KL_SAMPLING_UNWIND_INSTRUCTIONS_H
 #define KL_SAMPLING_UNWIND_INSTRUCTIONS_H
 
@@ -6,6 +6,8 @@
 
 /* Whether a call of any kind ends at this address. */
 bool kl_follows_call(uintptr_t address);
+
+/* The rest is for x86-64 alone. */
 
 /* The function that the call before this address names, directly or through the module's PLT or
  * GOT. 0 for a call through a pointer. */

@@ -14,8 +14,7 @@
 #include "libkernalin/sampling/unwind/thread_state.h"
 
 enum {
-    PAGE_BYTES = 4096,
-    RING_BYTES = 64 << 10,
+    RING_BYTES = 64 << 10,  /* a whole number of pages, of any size */
     STACK_BYTES = 48 << 10, /* the ring holds one sample, so that later ticks copy nothing */
     PERIOD_NS = 100 * 1000,
     MAX_WAIT_NS = 1000 * 1000,
@@ -41,6 +40,11 @@ static struct {
     const char *refusal;
 } event;
 
+static size_t mapped_bytes(void)
+{
+    return (size_t)getpagesize() + RING_BYTES;
+}
+
 static void open_event(pid_t tid)
 {
     struct perf_event_attr attributes = {
@@ -49,8 +53,7 @@ static void open_event(pid_t tid)
         .config = PERF_COUNT_SW_TASK_CLOCK,
         .sample_period = PERIOD_NS,
         .sample_type = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER,
-        .sample_regs_user = 1 << PERF_REG_X86_BX | 1 << PERF_REG_X86_BP | 1 << PERF_REG_X86_SP |
-                            1 << PERF_REG_X86_IP,
+        .sample_regs_user = KL_PERF_REGISTERS,
         .sample_stack_user = STACK_BYTES,
         .disabled = 1,
         .exclude_kernel = 1,
@@ -63,14 +66,14 @@ static void open_event(pid_t tid)
             event.refusal = "perf_event_open was refused; it needs kernel.perf_event_paranoid <= 2";
         return;
     }
-    void *page = mmap(NULL, PAGE_BYTES + RING_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    void *page = mmap(NULL, mapped_bytes(), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     uint64_t id = 0;
     /* The host may have replaced the descriptor meanwhile. */
     bool is_ours = ioctl(fd, PERF_EVENT_IOC_ID, &id) == 0;
     if (is_ours)
         close(fd);
     if (page != MAP_FAILED && !is_ours)
-        munmap(page, PAGE_BYTES + RING_BYTES);
+        munmap(page, mapped_bytes());
     else if (page != MAP_FAILED)
         event.page = page;
 }
@@ -87,7 +90,7 @@ static bool attach_to(pid_t tid, uint64_t now_ns)
     if (now_ns - event.opened_ns < MIN_STAY_NS)
         return false;
     if (event.page)
-        munmap(event.page, PAGE_BYTES + RING_BYTES);
+        munmap(event.page, mapped_bytes());
     event.page = NULL;
     event.tid = tid;
     event.opened_ns = now_ns;
@@ -102,7 +105,7 @@ static uint64_t ring_head(void)
 
 static void copy_from_ring(uint64_t position, void *into, size_t bytes)
 {
-    const uint8_t *ring = (const uint8_t *)event.page + PAGE_BYTES;
+    const uint8_t *ring = (const uint8_t *)event.page + getpagesize();
     size_t offset = position % RING_BYTES;
     size_t first = bytes < RING_BYTES - offset ? bytes : RING_BYTES - offset;
     memcpy(into, ring + offset, first);
@@ -141,7 +144,7 @@ bool kl_running_state(pid_t tid, struct kl_thread_state *state)
         return false;
     *state = (struct kl_thread_state){
         .copy = sample.stack,
-        .copy_start = sample.registers[KL_RSP],
+        .copy_start = sample.registers[KL_SP],
         .copy_bytes = sample.copied_bytes,
     };
     memcpy(state->registers, sample.registers, sizeof sample.registers);

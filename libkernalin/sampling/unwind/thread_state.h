@@ -16,7 +16,8 @@ struct kl_thread_state {
     uint64_t cpu_ns; /* of a blocked thread, so far */
 };
 
-/* False if the thread is running or gone. Linux gives only rsp and rip. */
+/* False if the thread is running or gone. Linux gives only the stack pointer and the program
+ * counter. */
 bool kl_blocked_state(pid_t tid, struct kl_thread_state *state);
 
 /* Whether the thread has not run since kl_blocked_state gave this. */

@@ -6,9 +6,7 @@
 
 enum {
     CACHE_SLOTS = 1024,
-    WORD_BYTES = 8,
     MAX_FRAME_BYTES = 8 << 20,
-    MAX_PUSHES = 6, /* the registers that a function keeps for its caller, and one for alignment */
 };
 
 /* What is known of one address in the code. */
@@ -49,7 +47,7 @@ static struct place place_at(struct walk *walk, uintptr_t address, bool is_retur
 static uintptr_t stack_word(const struct kl_thread_state *state, uintptr_t address)
 {
     uintptr_t word = 0;
-    if (address - state->registers[KL_RSP] > MAX_FRAME_BYTES)
+    if (address - state->registers[KL_SP] > MAX_FRAME_BYTES)
         return 0;
     if (!state->copy)
         return kl_peek(address, &word, sizeof word) ? word : 0;
@@ -58,14 +56,42 @@ static uintptr_t stack_word(const struct kl_thread_state *state, uintptr_t addre
     return word;
 }
 
+#ifdef __aarch64__
+
+/* The return address is in a register until the function saves it, and a leaf needs no frame. */
+static bool is_frame(const struct kl_frame_rule *rule, uintptr_t cfa, uintptr_t stack_pointer)
+{
+    return cfa >= stack_pointer + (rule->saved_at[KL_LR] != KL_REGISTER_UNCHANGED);
+}
+
+static uintptr_t cfa_without_register(struct walk *walk)
+{
+    (void)walk;
+    return 0;
+}
+
+#else
+
+enum {
+    WORD_BYTES = 8,
+    MAX_PUSHES = 6, /* the registers that a function keeps for its caller, and one for alignment */
+};
+
+static bool is_frame(const struct kl_frame_rule *rule, uintptr_t cfa, uintptr_t stack_pointer)
+{
+    return cfa > stack_pointer && rule->saved_at[KL_PC] == -WORD_BYTES;
+}
+
 /* A blocked thread's rbp is unknown until a frame that saved it is passed. Above a function's
  * locals lie only the registers that it pushed and then its return address, so the first address of
  * code there is taken, provided that it follows a call to this very function. */
-static uintptr_t cfa_without_rbp(struct walk *walk)
+static uintptr_t cfa_without_register(struct walk *walk)
 {
     const struct kl_frame_rule *rule = &walk->place.rule;
-    int32_t locals = kl_locals_bytes(rule->cfa_register_since, walk->state.registers[KL_RIP]);
-    uintptr_t slot = walk->state.registers[KL_RSP] + (uintptr_t)locals;
+    if (rule->cfa_register != KL_FP || rule->cfa_offset != 2 * WORD_BYTES)
+        return 0;
+    int32_t locals = kl_locals_bytes(rule->cfa_register_since, walk->state.registers[KL_PC]);
+    uintptr_t slot = walk->state.registers[KL_SP] + (uintptr_t)locals;
     for (unsigned pushes = 0; locals >= 0 && pushes <= MAX_PUSHES; pushes++) {
         slot += WORD_BYTES;
         uintptr_t address = stack_word(&walk->state, slot);
@@ -77,14 +103,13 @@ static uintptr_t cfa_without_rbp(struct walk *walk)
     return 0;
 }
 
+#endif
+
 static uintptr_t cfa_of(struct walk *walk)
 {
     const struct kl_frame_rule *rule = &walk->place.rule;
     uintptr_t base = walk->state.registers[rule->cfa_register];
-    if (base)
-        return base + (uintptr_t)rule->cfa_offset;
-    bool has_frame_pointer = rule->cfa_register == KL_RBP && rule->cfa_offset == 2 * WORD_BYTES;
-    return has_frame_pointer ? cfa_without_rbp(walk) : 0;
+    return base ? base + (uintptr_t)rule->cfa_offset : cfa_without_register(walk);
 }
 
 static bool step_to_caller(struct walk *walk)
@@ -92,18 +117,20 @@ static bool step_to_caller(struct walk *walk)
     const struct kl_frame_rule *rule = &walk->place.rule;
     uintptr_t *registers = walk->state.registers;
     uintptr_t cfa = cfa_of(walk);
-    if (cfa <= registers[KL_RSP] || rule->saved_at[KL_RIP] != -WORD_BYTES ||
-        rule->saved_at[KL_RSP] != KL_REGISTER_UNCHANGED)
+    if (!is_frame(rule, cfa, registers[KL_SP]) || rule->saved_at[KL_SP] != KL_REGISTER_UNCHANGED)
         return false;
-    for (enum kl_register which = KL_RBX; which < KL_OTHER_REGISTER; which++) {
+    for (enum kl_register which = 0; which < KL_OTHER_REGISTER; which++) {
         int32_t offset = rule->saved_at[which];
         if (offset == KL_REGISTER_LOST)
             registers[which] = 0;
         else if (offset != KL_REGISTER_UNCHANGED)
             registers[which] = stack_word(&walk->state, cfa + (uintptr_t)offset);
     }
-    registers[KL_RSP] = cfa;
-    walk->place = place_at(walk, registers[KL_RIP], true);
+    uintptr_t return_address = kl_code_address(registers[KL_RETURN_REGISTER]);
+    registers[KL_RETURN_REGISTER] = 0; /* the call overwrote the caller's */
+    registers[KL_PC] = return_address;
+    registers[KL_SP] = cfa;
+    walk->place = place_at(walk, registers[KL_PC], true);
     return walk->place.has_rule;
 }
 
@@ -112,11 +139,11 @@ unsigned kl_walk_stack(struct kl_thread_state state, uintptr_t last_function,
 {
     struct walk walk = {.state = state};
     unsigned count = 0;
-    walk.place = place_at(&walk, state.registers[KL_RIP], false);
+    walk.place = place_at(&walk, state.registers[KL_PC], false);
     if (!walk.place.has_rule)
         return 0;
     frames[count++] = (struct kl_walked_frame){walk.place.module, walk.place.rule.function + 1};
     while (count < capacity && walk.place.rule.function != last_function && step_to_caller(&walk))
-        frames[count++] = (struct kl_walked_frame){walk.place.module, walk.state.registers[KL_RIP]};
+        frames[count++] = (struct kl_walked_frame){walk.place.module, walk.state.registers[KL_PC]};
     return !walk.is_spoiled && kl_modules_check() ? count : 0;
 }

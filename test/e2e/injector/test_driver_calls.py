@@ -164,6 +164,43 @@ def test_copies_memsets_and_synchronizations(job):
     ]
 
 
+def test_the_newest_copies_and_the_other_waits_of_a_stream(job):
+    job.python("""
+        import cu, struct
+        sizes = struct.pack("2Q", 100, 5)
+        cu.cuMemcpyWithAttributesAsync(0xD000, 0xE000, 101, 0, 0x100)
+        cu.cuMemPrefetchBatchAsync(0, sizes, 2, 0, 0, 0, 0, 0x200)
+        cu.cuMemDiscardAndPrefetchBatchAsync_ptsz(0, sizes, 1, 0, 0, 0, 0, 0)
+        cu.cuFabricCpyBatchAsync(1, 0, 0, 0x300)
+        cu.cuStreamWaitValue32_v2(0x100, 0xD000, 1, 0)
+        cu.cuLaunchHostFunc(0x200, 0x77, 0)
+    """)
+    assert [(e["bytes"], e["stream"]) for e in job.events("copy")] == [
+        (101, 0x100),
+        (105, 0x200),
+        (100, 2),
+        (0, 0x300),
+    ]
+    assert [(e["op"], e["stream"], e["handle"]) for e in job.events("sync")] == [
+        ("stream_wait", 0x100, 0xD000),
+        ("stream_wait", 0x200, 0x77),
+    ]
+    assert job.process()["counts"]["syncs"] == 0
+
+
+@pytest.mark.parametrize("is_green", [False, True])
+def test_a_grid_is_not_judged_in_a_job_with_a_green_context(job, is_green):
+    job.python(f"""
+        import cu
+        if {is_green}:
+            cu.made_by("cuGreenCtxCreate", 0, 0, 1)
+        cu.launch(cu.kernel())
+    """)
+    reasons = {check["rule"]: check["reason"] or "" for check in job.report()["checks"]}
+    for rule in ("low-occupancy", "gpu-underused"):
+        assert ("green contexts" in reasons[rule]) == is_green
+
+
 def test_each_kind_of_memory_lasts_as_long_as_it_should(job):
     job.python("""
         import cu, ctypes, struct

@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from support import BUILD, DECODER, HOSTS, LIBRARY, ROOT
+from support import BUILD, DECODER, HOSTS, LIBRARY, LOADER, ROOT
 
 # The exit status, how the trace says that it ended, and how many processes use CUDA.
 HABITS = {
@@ -36,7 +36,7 @@ BEYOND_SANITIZERS = {"faults", "forks", "daemonizes"}
 
 # The thread sanitizer cannot see the loader's lock. It excuses reading a module's name, but not the
 # name's final zero, which it then reports if the path's length is a multiple of eight.
-LOADERS_OWN_CALLS = "called_from_lib:ld-linux-x86-64.so.2\n"
+LOADERS_OWN_CALLS = f"called_from_lib:{LOADER}\n"
 
 
 def runtime_of(sanitizer):

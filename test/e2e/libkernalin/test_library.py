@@ -6,7 +6,7 @@ import stat
 import subprocess
 
 import pytest
-from support import BUILD, DECODER, DEPS, LIBRARY, ROOT, kernalin
+from support import BUILD, DECODER, DEPS, IS_ARM, LIBRARY, LOADER, ROOT, kernalin
 
 HEADERS = DEPS / "headers/cuda13"
 NEWEST_HEADERS = DEPS / "headers/cuda13.5"
@@ -27,7 +27,7 @@ def hook_rows():
 def test_it_needs_only_glibc():
     needed = set(re.findall(r"NEEDED\s+(\S+)", output_of("objdump", "-p", LIBRARY)))
     assert "libc.so.6" in needed
-    assert needed <= {"libc.so.6", "ld-linux-x86-64.so.2", "libdl.so.2", "libpthread.so.0"}
+    assert needed <= {"libc.so.6", LOADER, "libdl.so.2", "libpthread.so.0"}
 
 
 def test_it_exports_only_its_hooks():
@@ -80,7 +80,7 @@ def test_each_row_of_the_hook_table_agrees_with_nvidias_prototype():
             continue  # a form that CUDA 13 no longer declares
         parameters = [] if prototype == "void" else prototype.split(",")
         by_value = any(re.search(r"CUipc\w+Handle\w* handle", p) for p in parameters)
-        assert int(words) == (14 if by_value else len(parameters)), symbol
+        assert int(words) == (14 if by_value and not IS_ARM else len(parameters)), symbol
         streams = [index for index, p in enumerate(parameters) if "CUstream " in p]
         assert [int(stream)] == (streams or [-1]), symbol
         if int(size) >= 0 and wrapper != "launch_legacy":
@@ -104,6 +104,45 @@ def test_every_call_that_begins_a_capture_is_hooked():
     declared = set(re.findall(r"PFN_(cuStreamBegin\w+)_v\d", text))
     hooked = {row[2] for row in hook_rows() if row[5] == "begin_capture"}
     assert declared - hooked == {"cuStreamBeginCaptureToCig"}  # into a Direct3D command list
+
+
+# Those that only ask, set an attribute, or describe a graph's node.
+PASSIVE = (
+    r"cuGraph(?!Launch)|cuTex|cuSurf|cuTensorMap|.*(Get(?!MappedBuffer)|Set(?!D)|TotalMem|Flags$)"
+)
+UNRECORDED = {
+    "they reserve, advise on or discard addresses, and take no memory": (
+        "cuMemAddressReserve cuMemAddressFree cuMemAdvise cuMemDiscardBatchAsync "
+        "cuStreamAttachMemAsync"
+    ),
+    "a pool's memory is read from NVML": (
+        "cuMemPoolCreate cuMemPoolDestroy cuMemPoolTrimTo cuDeviceGraphMemTrim"
+    ),
+    "they give another name to memory that is recorded where it is made": (
+        "cuMemPoolExportPointer cuMemPoolExportToShareableHandle cuMemMapArrayAsync "
+        "cuMemPoolImportFromShareableHandle cuMemRetainAllocationHandle cuImportExternalMemory "
+        "cuDestroyExternalMemory cuMulticastBindMem cuLogicalEndpointBindMem"
+    ),
+    "it only has the word in its name": "cuLogsDumpToMemory",
+}
+
+
+def test_every_launch_copy_memory_and_wait_call_has_a_row():
+    text = (NEWEST_HEADERS / "cudaTypedefs.h").read_text()
+    # CUDA 7.0 gave the older calls their per-thread forms, with the same signatures.
+    found = re.findall(r"\*PFN_(cu\w+)_v(?!7000_pt)(\d+)", text)
+    declared = {(api, int(since)) for api, since in found}
+    hooked = {(row[2], int(row[3])) for row in hook_rows()}
+    oldest = dict(sorted(hooked, reverse=True))
+    wanted = r"Launch|[Cc]py|Mem|Alloc|Free|Array(3D)?(Create|Destroy)|Wait|Synchronize|AddCallback"
+    missing = {
+        api
+        for api, since in declared - hooked
+        if re.search(wanted, api) and not re.match(PASSIVE, api)
+        # Before CUDA 3.2, addresses had 32 bits.
+        if since > oldest.get(api, 0) or since > 4000
+    }
+    assert missing == {api for names in UNRECORDED.values() for api in names.split()}
 
 
 def test_a_process_without_cuda_gets_no_file_no_thread_and_no_output(job):

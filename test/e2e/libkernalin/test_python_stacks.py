@@ -1,9 +1,10 @@
 """Python call sites, taken without the GIL. `make test-versions` runs this file on many Pythons."""
 
 import json
+from pathlib import Path
 
 import pytest
-from support import BUILD, kernalin
+from support import BUILD, ROOT, kernalin
 
 
 def frames(event):
@@ -100,6 +101,38 @@ def test_any_bytes_in_a_file_name_stay_text(job):
     """)
     assert job.events("sync")[0]["site"]["file"] == '/a "é😀\\xff\x1b[2J.py'
     assert "\x1b" not in kernalin("dump", "--stacks", job.traces).stdout
+
+
+def test_each_thread_has_its_own_lines_in_shared_code(job):
+    """With no GIL, each thread runs its own copy of the bytecode."""
+    job.python("""
+        import cu, threading
+        kernel, together = cu.kernel(), threading.Barrier(6)
+        def work(blocks):
+            together.wait()
+            for _ in range(200):
+                if blocks % 2:
+                    cu.launch(kernel, blocks)  # odd
+                else:
+                    cu.launch(kernel, blocks)  # even
+            together.wait()
+        for blocks in range(1, 7):
+            threading.Thread(target=work, args=(blocks,)).start()
+    """)
+    lines = {(e["grid"][0], frames(e)[0][1]) for e in job.events("launch", "--stacks")}
+    assert lines == {(n, job.line("# odd" if n % 2 else "# even")) for n in range(1, 7)}
+
+
+def test_the_layout_agrees_with_pythons_headers(job):
+    """Its free-threaded layout too, which the same headers give."""
+    job.python("import sys, sysconfig; print(sys.version_info[1], sysconfig.get_path('include'))")
+    minor, include = job.stdout.strip().split(maxsplit=1)
+    if not (Path(include) / "Python.h").exists() or int(minor) < 13:
+        pytest.skip("needs the headers of Python 3.13 or later")
+    for build in ([], ["-DPy_GIL_DISABLED=1"]):
+        folders = (f"-I{ROOT}", f"-I{include}", f"-I{include}/internal/mimalloc")
+        job.run("cc", *folders, *build, ROOT / "test/abi/python.c", preload=None)
+        job.run("./a.out", preload=None)
 
 
 def test_calls_while_python_shuts_down(job):

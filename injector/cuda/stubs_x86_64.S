@@ -1,44 +1,13 @@
-/* The entry points, for x86-64.
- *
- * Every hooked driver function takes only integer words. So one body serves them all: a stub names
- * its route, and kl_enter_route gets the arguments as an array. */
+/* The entry points, for x86-64. */
 #include <cet.h>
-
-#include "injector/cuda/stubs.h"
-
-    .text
-    .set route, 0
 
 .macro stub
     _CET_ENDBR
     mov $route, %r11d
     jmp kl_enter_hook
-    .set route, route + 1
 .endm
 
-.macro exported name
-    .globl \name
-    .type \name, @function
-    .balign KL_STUB_BYTES
-\name:
-    stub
-    .size \name, . - \name
-.endm
-
-    .cfi_startproc
-#define KL_ROW(symbol, ...) exported symbol;
-#include "injector/cuda/hooks.def"
-
-/* Handed out by dlsym and cuGetProcAddress. */
-    .globl kl_lookup_stubs
-    .hidden kl_lookup_stubs
-    .balign KL_STUB_BYTES
-kl_lookup_stubs:
-.rept KL_LOOKUP_ROUTES
-    .balign KL_STUB_BYTES
-    stub
-.endr
-    .cfi_endproc
+#include "injector/cuda/stubs.inc"
 
     .section .text.hot, "ax", @progbits
     .type kl_enter_hook, @function
@@ -63,8 +32,7 @@ kl_enter_hook:
     .cfi_endproc
     .size kl_enter_hook, . - kl_enter_hook
 
-/* glibc finds the scope for RTLD_NEXT and RTLD_DEFAULT from the return address. So the chosen dlsym
- * is reached by a jump, with the caller's own return address on top. */
+/* The chosen dlsym is reached by a jump, with the caller's own return address. See routes.c. */
     .text
     .globl dlsym
     .type dlsym, @function
@@ -88,5 +56,3 @@ dlsym:
     jmp *%rax
     .cfi_endproc
     .size dlsym, . - dlsym
-
-    .section .note.GNU-stack, "", @progbits
