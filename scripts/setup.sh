@@ -7,6 +7,7 @@
 #   setup.sh fuzz           what the tests need, and clang with libFuzzer
 #   setup.sh dist           the build's, and the tools that make a wheel
 #   setup.sh spark          the tests', and Java and PySpark
+#   setup.sh aarch64 VERSION a cross compiler, QEMU, and for it a kernel, Debian's files and that PyTorch
 #   setup.sh private FOLDER the build's libraries that the system lacks, there and not in the system
 #   setup.sh torch VERSION  that PyTorch wheel, with stand-ins for NVIDIA's libraries
 set -euo pipefail
@@ -49,6 +50,28 @@ unpack_packages() {
         dpkg-deb -x "$package" "$folder"
     done
     rm -rf "${folder:?}"/{lists,cache}
+}
+
+# As unpack_packages, but for a given architecture, and with all that the packages depend on.
+unpack_system() {
+    local folder architecture=$2
+    folder=$(realpath -m "$1")
+    shift 2
+    [[ $(cat "$folder/packages" 2>/dev/null) == "$*" ]] && return
+    local own=(-qq -o "APT::Architecture=$architecture" -o "APT::Architectures=$architecture"
+        -o Dir::State::status=/dev/null -o "Dir::State::Lists=$folder/lists" -o "Dir::Cache=$folder/cache"
+        -o Debug::NoLocking=1 -o "APT::Sandbox::User=$(id -un)")
+    echo "setup: unpacking $* for $architecture in $folder" >&2
+    rm -rf "$folder"
+    mkdir -p "$folder"/{lists/partial,cache/archives/partial,usr/{bin,sbin,lib}}
+    ln -s usr/{bin,sbin,lib} "$folder"
+    apt-get "${own[@]}" update
+    apt-get "${own[@]}" install --download-only --no-install-recommends "$@" >/dev/null
+    for package in "$folder"/cache/archives/*.deb; do
+        dpkg-deb --fsys-tarfile "$package" | tar -x --keep-directory-symlink -C "$folder"
+    done
+    rm -rf "${folder:?}"/{lists,cache}
+    echo "$*" >"$folder/packages"
 }
 
 private_libraries() {
@@ -121,16 +144,18 @@ headers() {
     rm -rf "$unpacked"
 }
 
+# Any further arguments go to pip.
 torch() {
-    local folder=$deps/torch-$1
+    local folder=$1/torch-$2 version=$2
+    shift 2
     headers cuda12 nvidia-cuda-runtime-cu12==12.8.90 nvidia-cuda-nvcc-cu12==12.8.93 \
         nvidia-cuda-cupti-cu12==12.8.90
     headers cuda13 'nvidia-cuda-runtime==13.0.*' 'nvidia-cuda-crt==13.0.*' 'nvidia-nvml-dev==13.0.*' \
         'nvidia-cuda-cupti==13.0.*' 'nvidia-nvtx==13.0.*'
     headers cuda13.5 'nvidia-cuda-runtime==13.5.*'
     if [[ ! -d $folder/torch ]]; then
-        echo "setup: installing PyTorch $1, without NVIDIA's libraries, in $folder" >&2
-        pip_install --no-deps --no-compile --target "$folder" "torch==$1"
+        echo "setup: installing PyTorch $version, without NVIDIA's libraries, in $folder" >&2
+        pip_install --no-deps --no-compile --target "$folder" "$@" "torch==$version"
     fi
     if [[ ! $folder/stubs/done -nt test/standin/runtime.c ||
         ! $folder/stubs/done -nt test/standin/cublas.c ||
@@ -141,14 +166,44 @@ torch() {
     fi
 }
 
+arm_kernel() {
+    local config=$PWD/test/aarch64/kernel.config source=$deps/aarch64/linux
+    cmp -s "$config" "$deps/aarch64/kernel.config" && return
+    system_packages flex bison bc xz-utils
+    unpack_packages "$source" "$(apt-cache depends linux-source | grep -om1 'linux-source-[0-9.]*')"
+    echo "setup: building a kernel with 64 KiB pages, which takes some minutes" >&2
+    tar -C "$source" --strip-components=1 -xf "$source"/usr/src/linux-source-*.tar.xz \
+        --exclude={Documentation/devicetree,drivers/gpu/drm/amd/include,tools/testing}
+    make -s -C "$source" -j"$(nproc)" ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- \
+        KCONFIG_ALLCONFIG="$config" allnoconfig Image
+    cp "$source/arch/arm64/boot/Image" "$config" "$deps/aarch64"
+    rm -rf "$source"
+}
+
+# The files of the machine that scripts/aarch64.sh emulates.
+arm_machine() {
+    local root=$deps/aarch64/root
+    unpack_system "$root" arm64 "${libraries[@]}" "${test_libraries[@]}" gcc libc6-dev binutils python3 \
+        bash dash coreutils grep sed mount util-linux iproute2 libc-bin
+    cmp -s test/requirements.txt "$root/requirements.txt" && return
+    ln -sf gcc "$root/usr/bin/cc"
+    pip_install --upgrade --target "$root/usr/lib/python3/dist-packages" "${for_arm[@]}" \
+        pytest filelock fsspec jinja2 networkx setuptools sympy typing-extensions
+    /usr/bin/python3 -m compileall -q -j 0 "$root"/usr/lib/python3* >/dev/null || true
+    cp test/requirements.txt "$root"
+}
+
+for_arm=(--only-binary :all: --platform manylinux_2_28_aarch64)
+libraries=(libzstd-dev libyajl-dev libiberty-dev zlib1g-dev)
+test_libraries=(libunwind8 libcmocka-dev libgomp1 libjemalloc2 libtcmalloc-minimal4)
+
 case ${1:-} in
 build)
-    system_packages gcc libc6-dev libzstd-dev libyajl-dev libiberty-dev zlib1g-dev \
-        binutils libunwind8
+    system_packages gcc libc6-dev "${libraries[@]}" binutils libunwind8
     ;;
 test)
     "$BASH" scripts/setup.sh build
-    system_packages g++ libcmocka-dev libgomp1 libjemalloc2 libtcmalloc-minimal4 groff-base git
+    system_packages g++ "${test_libraries[@]}" relacy-dev groff-base git
     viewers
     python_tools
     ;;
@@ -163,21 +218,32 @@ fuzz)
 dist)
     "$BASH" scripts/setup.sh build
     environment dist 'ziglang==0.17.*' 'hatchling>=1.27' 'auditwheel>=6'
+    unpack_system "$deps/dist/x86_64" amd64 "${libraries[@]}"
+    unpack_system "$deps/dist/aarch64" arm64 "${libraries[@]}"
     ;;
 spark)
     "$BASH" scripts/setup.sh test
     command -v java >/dev/null || system_packages default-jre-headless
     environment spark 'pyspark==4.0.*'
     ;;
+aarch64)
+    python_tools
+    system_packages make g++-aarch64-linux-gnu qemu-system-arm e2fsprogs
+    for_arm+=(--python-version "$(/usr/bin/python3 -V | grep -o '3\.[0-9]*')")
+    arm_machine
+    arm_kernel
+    CROSS_COMPILE=aarch64-linux-gnu- torch "$deps/aarch64" "$2" "${for_arm[@]}"
+    ln -sfT ../headers "$deps/aarch64/headers"
+    ;;
 private)
     private_libraries "$2"
     ;;
 torch)
     python_tools
-    torch "$2"
+    torch "$deps" "$2"
     ;;
 *)
-    echo "usage: setup.sh build | test | lint | fuzz | dist | spark | private FOLDER | torch VERSION" >&2
+    echo "usage: setup.sh build | test | lint | fuzz | dist | spark | aarch64 VERSION | private FOLDER | torch VERSION" >&2
     exit 2
     ;;
 esac
