@@ -81,6 +81,8 @@ static const char *framework_at(const struct kl_rule_input *input, enum kl_meani
 const char *kl_fix_at(const struct kl_rule_input *input, enum kl_meaning meaning, uint32_t stack,
                       const char *where)
 {
+    if (input->trace->source.is_of_rocm && kl_has_fix(meaning, KL_ROCM))
+        return kl_fix_of(input->arena, NULL, meaning, KL_ROCM, where);
     return kl_fix_of(input->arena, kl_stack_means(&input->trace->names, stack, meaning), meaning,
                      framework_at(input, meaning, stack), where);
 }

@@ -11,6 +11,7 @@
 #define KL_NEEDS_ENDING "needs a recording up to the job's end or its latest event"
 #define KL_LACKS_CPU_RECORDS "no stack samples or settings were recorded; use this `kernalin run`"
 #define KL_NEEDS_STEPS "needs a loop of 20 steps or more"
+#define KL_NEEDS_NVIDIA "a profile does not show it, and Kernalin records only on NVIDIA's GPUs"
 #define KL_NEEDS_COUNTERS "record with KERNALIN_MODE=counters"
 
 /* "train.py:12", with the library line or backward node that did the work. */

@@ -8,6 +8,7 @@
 
 #define KL_PYTORCH "PyTorch"
 #define KL_CUDA "CUDA" /* the framework of a job that has no other */
+#define KL_ROCM "ROCm"
 
 enum kl_meaning {
     /* Whose code it is. The runtime is what a user never edits: PyTorch, Python and CUDA. */
@@ -177,6 +178,8 @@ enum kl_meaning {
     KL_FAULT_IN_OWN_KERNEL,
     KL_FAULT_IN_LIBRARY,
     KL_HOST_MEMORY_FULL,
+
+    KL_ROCM_TERM, /* the row's text is NVIDIA's term, and its fix is AMD's */
     KL_MEANINGS,
 };
 

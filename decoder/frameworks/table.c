@@ -22,6 +22,7 @@
 #define MODULE_LIKE(text) {KL_OF_MODULE, KL_GLOB, text}
 #define LIBRARY_STARTS(text) {KL_OF_LIBRARY, KL_STARTS_WITH, text}
 
+#define ROCM_TERM(nvidias, amds) {KL_ROCM, {{.text = (nvidias)}}, .fix = (amds)}
 #define OPERATOR(name, letters) \
     {KL_PYTORCH, {{KL_OF_RANGE, KL_EQUALS, "aten::" name}}, .arguments = letters}
 
@@ -545,6 +546,16 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {"cuFFT", {KERNEL_HAS("cufft")}},
         {"cuSPARSE", {KERNEL_HAS("cusparse")}},
         {"NCCL", {KERNEL_HAS("nccl")}},
+        {"rocBLAS", {KERNEL_HAS("Cijk_")}},
+        {"rocBLAS", {KERNEL_HAS("rocblas_")}},
+        {"rocPRIM", {KERNEL_HAS("rocprim::")}},
+        {"MIOpen", {KERNEL_HAS("MIOpen")}},
+        {"MIOpen", {KERNEL_HAS("miopen")}},
+        {"MIOpen", {KERNEL_HAS("_gtcx")}},
+        {"MIOpen", {KERNEL_HAS("batched_transpose_")}},
+        {"Composable Kernel", {KERNEL_HAS("ck::")}},
+        {"Composable Kernel", {KERNEL_HAS("ck_tile::")}},
+        {"RCCL", {KERNEL_HAS("rccl")}},
         {"MAGMA", {KERNEL_HAS("magma")}},
         {"FlashAttention", {KERNEL_HAS("flash::")}},
         {"CuPy", {KERNEL_HAS("cupy_")}},
@@ -618,6 +629,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {"XLA", {KERNEL_HAS("loop_"), KERNEL_HAS("_fusion")}},
         {"XLA", {KERNEL_HAS("input_"), KERNEL_HAS("_fusion")}}),
     [KL_TRANSPOSES_IMAGES] = ROWS(
+        {"MIOpen", {KERNEL_HAS("batched_transpose_")}},
         {"cuDNN", {KERNEL_HAS("nchwToNhwc")}},
         {"cuDNN", {KERNEL_HAS("nhwcToNchw")}}),
     [KL_ATTENDS] = ROWS(
@@ -638,6 +650,8 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {"cuDNN", {KERNEL_HAS("winograd")}},
         {"cuDNN", {KERNEL_HAS("fft2d_")}},
         {"torch.compile", {KERNEL_HAS("triton_tem_")}},
+        {"MIOpen", {KERNEL_HAS("miopenSp3AsmConv")}},
+        {"Composable Kernel", {KERNEL_HAS("ck::"), KERNEL_HAS("grouped_conv")}},
         {"rocBLAS", {KERNEL_HAS("Cijk_")}}),
     [KL_COPIES] = ROWS(
         {KL_PYTORCH, {KERNEL_HAS("direct_copy_kernel")}},
@@ -681,6 +695,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("kernel_scan")}},
         {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("nll_loss")}},
         {KL_PYTORCH, {KERNEL_HAS("at::"), KERNEL_HAS("SoftMax")}},
+        {"MIOpen", {KERNEL_HAS("MIOpenBatchNorm")}},
         {"cuDNN", {KERNEL_HAS("bn_fw_")}},
         {"cuDNN", {KERNEL_HAS("bn_bw_")}},
         {"cuDNN", {KERNEL_HAS("batchnorm_")}}),
@@ -691,6 +706,8 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {"cuBLAS", {KERNEL_HAS("ampere_sgemm")}},
         {"cuBLAS", {KERNEL_HAS("volta_sgemm")}},
         {"cuBLAS", {KERNEL_HAS("sgemm_largek")}},
+        {"rocBLAS", {KERNEL_LIKE("Cijk_A???_B???_SB_*")}},
+        {"rocBLAS", {KERNEL_LIKE("Cijk_A???_B???_S_B_*")}},
         {"cuDNN", {KERNEL_HAS("_scudnn")}}),
     [KL_IN_TF32_KERNEL] = ROWS(
         {"cuBLAS", {KERNEL_HAS("tf32")}},
@@ -709,6 +726,7 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {"cuBLAS", {KERNEL_HAS("cutlass"), KERNEL_LIKE("*tensorop*_align[12]>*")}},
         {"cuBLAS", {KERNEL_HAS("cutlass"), KERNEL_LIKE("*tensorop*f16*_align4>*")}}),
     [KL_CONVOLUTION] = ROWS(
+        {"MIOpen", {KERNEL_HAS("_gtcx")}},
         {"cuDNN", {KERNEL_HAS("fprop")}},
         {"cuDNN", {KERNEL_HAS("dgrad")}},
         {"cuDNN", {KERNEL_HAS("wgrad")}},
@@ -841,7 +859,9 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_CUDA, .fix = "a matmul in bf16 or fp16"}),
     [KL_CHANNELS_LAST] = ROWS(
         {KL_PYTORCH, .fix = "Convert the model and its inputs with "
-                            ".to(memory_format=torch.channels_last), or channels_last_3d for Conv3d"}),
+                            ".to(memory_format=torch.channels_last), or channels_last_3d for Conv3d"},
+        {KL_ROCM, .fix = "Set PYTORCH_MIOPEN_SUGGEST_NHWC=1, and convert the model and its inputs "
+                         "with .to(memory_format=torch.channels_last)"}),
     [KL_COPIES_FOR_ATTENTION] = ROWS(
         {"Transformers", {FUNCTION_IS("repeat_kv")},
          "Leave out the attention mask where no sequence is padded, or use "
@@ -966,5 +986,20 @@ const struct kl_framework_row *const kl_framework_rows[KL_MEANINGS] = {
         {KL_PYTORCH, .fix = "Ask for more host memory, or use less: fewer DataLoader workers, a "
                             "smaller prefetch_factor, and no list that grows with each step"},
         {KL_CUDA, .fix = "Ask for more host memory, or use less"}),
+
+    [KL_ROCM_TERM] = ROWS(
+        ROCM_TERM("CUDA graph", "HIP graph"),
+        ROCM_TERM("CUDA call", "HIP call"),
+        ROCM_TERM("calling CUDA", "calling HIP"),
+        ROCM_TERM("cudaMallocHost", "hipHostMalloc"),
+        ROCM_TERM("cudaMalloc", "hipMalloc"),
+        ROCM_TERM("cudaFree", "hipFree"),
+        ROCM_TERM(" cuDNN ", " MIOpen "),
+        ROCM_TERM("Tensor Cores unused", "Slow precision"),
+        ROCM_TERM("Tensor Core", "Matrix Core"),
+        ROCM_TERM("TF32 and fp16 keep ", "fp16 keeps "),
+        ROCM_TERM(" SMs", " CUs"),
+        ROCM_TERM(" warps", " wavefronts"),
+        ROCM_TERM("`kernalin run` shows", "A memory snapshot shows")),
 };
 /* clang-format on */

@@ -289,9 +289,6 @@ static const char *explain_unknown(struct kl_arena *arena, const char *word)
     const char *name = kl_format(arena, "%.*s", (int)strcspn(word, "="), word);
     const struct key *nearest = NULL;
     size_t least = SIZE_MAX;
-    if (strstr(name, "ALLOC_CONF"))
-        return kl_format(arena, "give only the value of %s, such as expandable_segments:True",
-                         name);
     if (find_key(name))
         return kl_format(arena, "%s needs a colon before its value, not an equals sign", name);
     for (size_t index = 0; index < KL_COUNT(keys); index++) {

@@ -8,6 +8,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "decoder/base/temporary.h"
 #include "libkernalin/format/file.h"
 
 #define MAX_UNPACKED_BYTES ((uint64_t)16 << 30)
@@ -56,20 +57,18 @@ static bool copy_unpacked(gzFile packed, int target)
 
 static int unpack(int fd)
 {
-    FILE *scratch = tmpfile();
-    gzFile packed = gzdopen(fd, "rb");
-    int target = -1;
-    if (scratch && packed && copy_unpacked(packed, fileno(scratch)))
-        target = fcntl(fileno(scratch), F_DUPFD_CLOEXEC, 0);
+    int target = kl_temporary_file();
+    gzFile packed = target < 0 ? NULL : gzdopen(fd, "rb");
+    bool is_copied = packed && copy_unpacked(packed, target);
     int cause = errno;
-    if (scratch)
-        fclose(scratch);
+    if (!is_copied && target >= 0)
+        close(target);
     if (packed)
         gzclose(packed);
     else
         close(fd);
     errno = cause;
-    return target;
+    return is_copied ? target : -1;
 }
 
 static const char *explain_open_error(struct kl_arena *arena)
@@ -97,8 +96,8 @@ int kl_input_open(const char *path, struct kl_arena *arena, const char **error)
     }
     kl_read_at(fd, 0, start, sizeof start);
     if (start[0] == 0x1f && start[1] == 0x8b && (fd = unpack(fd)) < 0)
-        *error = kl_format(arena, "cannot be unpacked in /tmp (%s); gunzip it elsewhere",
-                           strerror(errno));
+        *error = kl_format(arena, "cannot be unpacked in %s (%s); set TMPDIR to another folder",
+                           kl_temporary_folder(), strerror(errno));
     return fd;
 }
 
@@ -114,9 +113,6 @@ const char *kl_input_explain(int fd)
     if (strncmp(start, KL_FILE_MAGIC, sizeof KL_FILE_MAGIC - 1) == 0)
         return "is a Kernalin trace whose header is cut off or damaged, with nothing readable "
                "after it; copy it again";
-    if (strncmp(start, "PK\3\4", 4) == 0)
-        return "is a zip archive, such as torch.save() writes; give a Kernalin trace, or a "
-               "snapshot from torch.cuda.memory._dump_snapshot()";
     if (strncmp(start, "\xff\xfe", 2) == 0 || strncmp(start, "\xfe\xff", 2) == 0)
         return "is UTF-16 text; if it is a torch.profiler trace, save it as UTF-8";
     return "is not a Kernalin trace, a PyTorch memory snapshot or a torch.profiler trace; give a "

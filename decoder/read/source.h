@@ -19,8 +19,9 @@ enum kl_capability {
     /* The recording began with the process, so start-up is in the events or in the trace's
      * history. */
     KL_WHOLE_RUN = 1 << 9,
-    KL_ENDING = 1 << 10,     /* how the process ended */
-    KL_FULL_PATHS = 1 << 11, /* of Python files */
+    KL_ENDING = 1 << 10,        /* how the process ended */
+    KL_FULL_PATHS = 1 << 11,    /* of Python files */
+    KL_PINNED_MEMORY = 1 << 12, /* whether a copy's CPU side is */
 };
 
 /* What a rule says in place of a result, when the file lacks a capability that the rule needs. */
@@ -34,9 +35,10 @@ struct kl_source {
     const char *name;  /* `source` in JSON and in the tables, and a noun in sentences */
     const char *title; /* opens a sentence */
     unsigned capabilities;
-    struct kl_lack lacks[2];
+    struct kl_lack lacks[3];
 
     bool is_from_pytorch;    /* only PyTorch writes such files */
+    bool is_of_rocm;         /* the GPU is AMD's, on which no job can be recorded */
     bool has_mangled_nodes;  /* autograd nodes are named by their C++ type */
     bool profiles_operators; /* which lengthens the CPU's time between two launches */
     bool times_steps_on_cpu; /* as the tool that wrote it does, so that the two agree */

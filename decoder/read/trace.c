@@ -1,7 +1,9 @@
 #include "decoder/read/trace.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
+#include "decoder/read/foreign.h"
 #include "decoder/read/input.h"
 #include "decoder/read/kineto/profile.h"
 #include "decoder/read/ring/ring.h"
@@ -27,6 +29,10 @@ struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const c
     int fd = kl_input_open(path, arena, error);
     if (fd < 0)
         return NULL;
+    if (kl_is_foreign(fd) && (*error = kl_name_foreign_file(path))) {
+        close(fd);
+        return NULL;
+    }
     struct kl_trace *trace = kl_new(1, sizeof *trace);
     trace->exit_status = -1;
     trace->rank = -1;
@@ -36,6 +42,8 @@ struct kl_trace *kl_trace_open(const char *path, struct kl_arena *arena, const c
     if (!*error)
         return trace;
     kl_trace_close(trace);
+    const char *named = kl_name_foreign_file(path);
+    *error = named ? named : *error;
     return NULL;
 }
 

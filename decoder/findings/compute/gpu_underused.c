@@ -33,7 +33,8 @@ static struct use use_of(const struct kl_rule_input *input)
     double roof_ns = 0;
     double known_ns = 0;
     KL_EACH_WORK (input->work, work) {
-        double blocks = work->signature ? kl_call_size(&work->group->name) : INFINITY;
+        double blocks = work->signature ? kl_call_size(&work->group->name) : 0;
+        blocks = blocks > 0 ? blocks : INFINITY; /* a graph, or a profile with no grids */
         filled_ns += work->ns * fmin(blocks / input->kernels->multiprocessors, 1);
         roof_ns += isnan(work->roof_ns) ? 0 : work->roof_ns;
         known_ns += isnan(work->roof_ns) ? 0 : work->ns;
@@ -85,6 +86,8 @@ static void report(const struct kl_rule_input *input, struct use use)
 
 struct kl_check kl_check_gpu_underused(const struct kl_rule_input *input)
 {
+    if (kl_has_part_of_gpu(&input->trace->names))
+        return (struct kl_check){KL_UNAVAILABLE, KL_PART_OF_GPU};
     struct use use = use_of(input);
     double small_ns = 0;
     double matmul_ns = 0;

@@ -62,8 +62,11 @@ static bool allows_tf32(const struct kl_rule_input *input, bool for_convolutions
     return false;
 }
 
+/* On ROCm, TF32 depends on the GPU, the library and PyTorch's release. */
 static bool has_fast_tf32(const struct kl_rule_input *input)
 {
+    if (input->trace->source.is_of_rocm)
+        return false;
     const double *peak = input->work->peaks.flops;
     const struct kl_limits *limits = input->kernels->limits;
     return isnan(*peak) ? !limits || limits->major >= 8

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "decoder/findings/kernels/roofline.h"
+#include "decoder/model/kernels/gpu_peaks.h"
 #include "libkernalin/format/hash.h"
 
 /* Launches of one configuration whose lengths differ by more than this are not doing the same work.
@@ -308,7 +309,9 @@ static void take_gpu_limits(struct builder *builder)
     const struct kl_device *gpu = kl_device(builder->names, builder->input->device_index);
     const struct kl_limits *limits = kl_limits(builder->names, builder->input->device_index);
     builder->kernels->multiprocessors =
-        gpu && gpu->multiprocessors ? (double)gpu->multiprocessors : NAN;
+        gpu && gpu->multiprocessors && !kl_has_part_of_gpu(builder->names)
+            ? (double)gpu->multiprocessors
+            : NAN;
     if (limits)
         builder->kernels->limits =
             memcpy(kl_arena_new(builder->input->arena, sizeof *limits), limits, sizeof *limits);

@@ -1,6 +1,7 @@
 /* A kernel waits on latency with too few warps to hide it, or has too few blocks to reach every SM.
  * A kernel that keeps some unit busy has all the warps that it needs. */
 #include "decoder/findings/kernels/kernel_rule.h"
+#include "decoder/model/kernels/gpu_peaks.h"
 
 #define MOST_OCCUPANCY 0.3
 #define ENOUGH_OCCUPANCY 0.6
@@ -123,6 +124,8 @@ static bool suspect(const struct kl_rule_input *input, const struct kl_kernel_st
 
 struct kl_check kl_check_low_occupancy(const struct kl_rule_input *input)
 {
+    if (kl_has_part_of_gpu(&input->trace->names))
+        return (struct kl_check){KL_UNAVAILABLE, KL_PART_OF_GPU};
     return kl_check_kernels(
         input, &(struct kl_kernel_rule){.judge = judge, .suspect = suspect, .yields = true});
 }

@@ -123,5 +123,5 @@ struct kl_check kl_check_gc_cycles(const struct kl_rule_input *input)
     if (!kl_fact(&input->trace->names, KL_FACT_PYTHON_VERSION))
         return (struct kl_check){KL_NOTHING_TO_CHECK, "the job did not run Python"};
     return (struct kl_check){KL_UNAVAILABLE, "the trace shows neither steps nor garbage "
-                                             "collections; record it again on CPython 3.9 to 3.14"};
+                                             "collections; record it again on CPython 3.9 to 3.15"};
 }

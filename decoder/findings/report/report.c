@@ -6,6 +6,7 @@
 #include "decoder/findings/endings/abnormal_exit.h"
 #include "decoder/findings/memory/allocator_settings.h"
 #include "decoder/findings/report/merge.h"
+#include "decoder/findings/report/rocm.h"
 #include "decoder/findings/report/verdict.h"
 #include "decoder/findings/wording.h"
 
@@ -73,7 +74,10 @@ static void check_device(struct kl_report *report, struct kl_rule_input input,
         if (!input.rule->check)
             continue;
         size_t rule = (size_t)(input.rule - kl_rules);
+        size_t first_finding = input.findings->count;
         results->check[rule] = run_rule(&input);
+        if (input.trace->source.is_of_rocm)
+            kl_reword_for_rocm(&input, &results->check[rule], first_finding);
         if (was_used(&input) ? results->check[rule].status >= report->check[rule].status
                              : !report->check[rule].reason)
             report->check[rule] = results->check[rule];

@@ -28,6 +28,15 @@ void kl_note_limit(struct kl_summary *summary, const struct kl_rule_input *input
                                                  : "fits after allocation retries"));
 }
 
+void kl_note_missing_module(struct kl_summary *summary, const struct kl_rule_input *input)
+{
+    if (input->sites->missing_module)
+        add_note(summary, kl_format(input->arena,
+                                    "%s is not here, or has been rebuilt, so its lines are "
+                                    "unknown. Give a folder with that build of it to --symbols.",
+                                    input->sites->missing_module));
+}
+
 static void note_damage(struct kl_summary *summary, const struct kl_trace *trace,
                         struct kl_arena *arena)
 {

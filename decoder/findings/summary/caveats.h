@@ -11,4 +11,7 @@ void kl_take_notes(struct kl_summary *summary, const struct kl_trace *trace,
 /* If the input's GPU reserved more than the limit given. */
 void kl_note_limit(struct kl_summary *summary, const struct kl_rule_input *input);
 
+/* Once the sites that the report names have been looked up. */
+void kl_note_missing_module(struct kl_summary *summary, const struct kl_rule_input *input);
+
 #endif

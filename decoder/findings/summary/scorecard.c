@@ -54,12 +54,24 @@ static void spills(const struct kl_kernel_stats *stats, double term[2])
     term[1] = fmax(stats->counter[KL_L1_SECTORS], stats->counter[KL_L2_SECTORS]);
 }
 
+/* Of so few segments, a share only tells how large the allocator makes one. */
+#define LEAST_SHARED_BYTES (256 * KL_MIB)
+
 /* Whole free segments are waste only at the peak, which a dump without history does not show. */
+static const struct kl_moment *scored_moment(const struct kl_rule_input *input)
+{
+    return &input->memory->cache.moment[kl_has_only_last_state(input) ? KL_AT_END : KL_AT_PEAK];
+}
+
+static uint64_t reserved_bytes(const struct kl_rule_input *input)
+{
+    return scored_moment(input)->usage.reserved_bytes;
+}
+
 static double unused_share(const struct kl_rule_input *input)
 {
-    const struct kl_cache *cache = &input->memory->cache;
     bool has_peak = !kl_has_only_last_state(input);
-    const struct kl_moment *moment = &cache->moment[has_peak ? KL_AT_PEAK : KL_AT_END];
+    const struct kl_moment *moment = scored_moment(input);
     uint64_t unused =
         moment->usage.inactive_split_bytes + (has_peak ? moment->usage.reusable_bytes : 0);
     return kl_sees_cache(input) && moment->is_whole && moment->usage.reserved_bytes
@@ -113,7 +125,12 @@ void kl_score_device(const struct kl_rule_input *input, const struct kl_check *c
         *score = (struct kl_score){dimensions[index].rule, dimensions[index].label,
                                    dimensions[index].metric, has_answer ? value : NAN,
                                    .status = check->status};
-        if (!isnan(score->value))
+        if (!isnan(score->value) && dimensions[index].value == unused_share &&
+            reserved_bytes(input) < LEAST_SHARED_BYTES)
+            score->text =
+                kl_format(input->arena, "%s unused",
+                          kl_bytes((uint64_t)(value * (double)reserved_bytes(input) + 0.5)).text);
+        else if (!isnan(score->value))
             score->text =
                 kl_format(input->arena, "%s%s",
                           (dimensions[index].is_share ? kl_percent : kl_number)(value).text,

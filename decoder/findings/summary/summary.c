@@ -304,4 +304,5 @@ void kl_summarize(struct kl_summary *summary, const char *path, const struct kl_
         kl_note_limit(summary, &input);
     }
     summary->whole_run = kl_whole_run_summary_of(&input, summary->device, summary->device_count);
+    kl_note_missing_module(summary, &input);
 }

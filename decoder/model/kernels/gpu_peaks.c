@@ -42,6 +42,10 @@ static const struct {
     {"* B200",            148, {40,    80,    1125,  2250,  4500}, 8000},
     {"*GB200*",           152, {40,    80,    1250,  2500,  5000}, 8000},
     {"*RTX 5090",         170, {1.6F,  104.8F, 104.8F, 209.5F, 419}, 1792},
+    {"AMD*",              104, {45.3F, 45.3F, 0,     181,   0},    1638}, /* MI210; half an MI250 */
+    {"AMD*",              110, {47.9F, 47.9F, 0,     191.5F, 0},   1638}, /* half an MI250X */
+    {"AMD*MI325X*",       304, {163.4F, 163.4F, 653.7F, 1307.4F, 2614.9F}, 6000},
+    {"AMD*",              304, {163.4F, 163.4F, 653.7F, 1307.4F, 2614.9F}, 5300}, /* MI300X */
 };
 // clang-format on
 
@@ -50,7 +54,7 @@ struct kl_gpu_peaks kl_peaks_of_gpu(const struct kl_names *names, unsigned devic
     const struct kl_device *gpu = kl_device(names, device);
     const char *name = gpu ? kl_string(names, gpu->name) : NULL;
     struct kl_gpu_peaks peaks = {{NAN, NAN, NAN, NAN, NAN}, NAN};
-    for (size_t index = 0; name && index < KL_COUNT(gpus); index++) {
+    for (size_t index = 0; name && !kl_has_part_of_gpu(names) && index < KL_COUNT(gpus); index++) {
         if (gpus[index].multiprocessors != gpu->multiprocessors ||
             fnmatch(gpus[index].name, name, 0) != 0)
             continue;

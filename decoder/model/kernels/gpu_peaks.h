@@ -24,4 +24,12 @@ struct kl_gpu_peaks kl_peaks_of_gpu(const struct kl_names *names, unsigned devic
 
 extern const char *const kl_precision_names[KL_PRECISIONS];
 
+/* Nothing is then known of how much of the GPU a kernel could have used. */
+static inline bool kl_has_part_of_gpu(const struct kl_names *names)
+{
+    return kl_fact(names, KL_FACT_GREEN_CONTEXTS) != NULL;
+}
+
+#define KL_PART_OF_GPU "the job has green contexts, so a kernel may have had only some of the SMs"
+
 #endif

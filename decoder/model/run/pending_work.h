@@ -10,7 +10,7 @@
 enum kl_pending_trait {
     KL_IS_GRAPH = 1 << 0,
     KL_IS_COLLECTIVE = 1 << 1, /* or a graph that holds one */
-    KL_IS_EVENT_WAIT = 1 << 2, /* no launch: the stream waits for another */
+    KL_IS_EVENT_WAIT = 1 << 2, /* no launch: the stream waits, as for another */
     KL_IS_NEW = 1 << 3,        /* its kernel's first launch in the trace */
 };
 

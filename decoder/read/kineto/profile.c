@@ -79,17 +79,46 @@ static void add_operator_calls(struct profile_reader *profile)
     free(kernels.item);
 }
 
-/* The file lists every GPU of the machine, and only those with work are the job's. */
+/* The one model that the file lists, if there is no other. */
+static struct kl_device only_model(const struct kl_kineto *kineto)
+{
+    const struct kl_device *listed = kineto->device_properties;
+    for (unsigned device = 1; device < KL_MAX_DEVICES; device++) {
+        if (listed[device].name && listed[device].name != listed->name)
+            return (struct kl_device){0};
+    }
+    return *listed;
+}
+
+/* The file lists every GPU of the machine, and only those with work are the job's. ROCm's work may
+ * have a number that counts the CPUs too. */
 static void add_devices(struct profile_reader *profile, struct kl_names *names)
 {
     struct kl_kineto *kineto = &profile->kineto;
     for (size_t index = kineto->gpu_spans.count; index--;) {
         unsigned device = profile->device = kineto->gpu_spans.item[index].device;
+        if (!kineto->device_properties[device].name)
+            kineto->device_properties[device] = only_model(kineto);
         kineto->device_properties[device].index = device;
         if (!names->device_id[device])
             names->device_id[device] = kl_names_append(
                 names, (struct kl_name){.kind = KL_NAME_DEVICE,
                                         .device = kineto->device_properties[device]});
+    }
+}
+
+static void adjust_source(struct kl_source *source, const struct kl_kineto *kineto)
+{
+    if (kineto->has_hip_calls) {
+        source->is_of_rocm = true;
+        source->capabilities &= ~(unsigned)KL_PINNED_MEMORY;
+        source->lacks[0].reason = "a profile does not show the allocator's segments and blocks; "
+                                  "give a snapshot from torch.cuda.memory._dump_snapshot()";
+    }
+    if (kineto->has_counters && !kineto->gpu_spans.count) {
+        source->if_too_short = "the profile has counters in place of GPU times";
+        source->if_no_gpu_work = "Its kernels ran, but were profiled for counters and so have no "
+                                 "times; profile without profiler_metrics.";
     }
 }
 
@@ -121,6 +150,7 @@ static const char *open_profile(struct kl_trace *trace, int fd, const char *path
                                 "torch.profiler's; give the file that export_chrome_trace() "
                                 "wrote after some work";
     trace->rank = trace->identity.rank;
+    adjust_source(&trace->source, kineto);
     /* The file is not in time order, so a cut takes events from anywhere. */
     trace->end_is_damaged = trace->lacks_calls = outcome.is_cut;
     trace->unreadable_chunks = outcome.faults;
@@ -271,12 +301,13 @@ const struct kl_reader kl_profile_reader = {
         {
             .name = "profile",
             .title = "A torch.profiler trace",
-            .capabilities = KL_DRIVER_CALLS | KL_TIMES | KL_EXACT_GPU_TIMES,
+            .capabilities = KL_DRIVER_CALLS | KL_TIMES | KL_EXACT_GPU_TIMES | KL_PINNED_MEMORY,
             .lacks =
                 {{KL_ALLOCATOR_EVENTS, "a profile does not show the allocator's segments and "
                                        "blocks; record the job with `kernalin run`"},
                  {KL_ENDING,
-                  "a profile does not show how a rank ended; record the job with `kernalin run`"}},
+                  "a profile does not show how a rank ended; record the job with `kernalin run`"},
+                 {KL_PINNED_MEMORY, "ROCm's profiles do not say which memory is pinned"}},
             .is_from_pytorch = true,
             .profiles_operators = true,
             .times_steps_on_cpu = true,

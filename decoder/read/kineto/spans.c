@@ -87,10 +87,13 @@ static uint64_t number_of(const struct kl_chrome_object *object, enum kl_chrome_
     return strtoull(kl_chrome_text(object, key), NULL, 10);
 }
 
+/* 0 if the profile does not say, as ROCm's may not. */
 static uint64_t dimensions_of(const struct kl_chrome_object *object, enum kl_chrome_key key)
 {
     uint32_t size[3] = {1, 1, 1};
     const char *at = kl_chrome_text(object, key);
+    if (!*at)
+        return 0;
     for (unsigned axis = 0; axis < 3 && at && *at; axis++) {
         size[axis] = (uint32_t)strtoul(at, NULL, 10);
         at = strchr(at, ',');
@@ -135,9 +138,23 @@ static uint32_t call_stack(struct kl_kineto *kineto, const char *text)
     return stack;
 }
 
+/* The name without its API's prefix, or NULL. HIP has Ext, Module and other forms of a launch. */
+static const char *plain_call_name(const char *name)
+{
+    static const char *const forms[] = {"Ext", "Hcc", "Module"};
+    if (starts_with(name, "cu"))
+        return name + strlen(starts_with(name, "cuda") ? "cuda" : "cu");
+    if (!starts_with(name, "hip"))
+        return NULL;
+    name += strlen("hip");
+    for (size_t index = 0; index < KL_COUNT(forms); index++)
+        name += starts_with(name, forms[index]) ? strlen(forms[index]) : 0;
+    return name;
+}
+
 static bool describe_call(struct kl_span *span, const char *name)
 {
-    /* After "cuda" or "cu". The first that matches counts. */
+    /* The first that matches counts. */
     static const struct {
         const char *start;
         uint8_t kind;
@@ -156,16 +173,16 @@ static bool describe_call(struct kl_span *span, const char *name)
         {"FreeAsync", KL_DRIVER_FREE, KL_SPACE_STREAM_ORDERED},
         {"MallocHost", KL_DRIVER_ALLOC, KL_SPACE_PINNED},
         {"HostAlloc", KL_DRIVER_ALLOC, KL_SPACE_PINNED},
+        {"HostMalloc", KL_DRIVER_ALLOC, KL_SPACE_PINNED},
+        {"HostFree", KL_DRIVER_FREE, KL_SPACE_PINNED},
         {"FreeHost", KL_DRIVER_FREE, KL_SPACE_PINNED},
         {"Malloc", KL_DRIVER_ALLOC, KL_SPACE_DEVICE},
         {"Free", KL_DRIVER_FREE, KL_SPACE_DEVICE},
         {"MemCreate", KL_DRIVER_ALLOC, KL_SPACE_PHYSICAL},
         {"MemRelease", KL_DRIVER_FREE, KL_SPACE_PHYSICAL},
     };
-    if (!starts_with(name, "cu"))
-        return false;
-    name += starts_with(name, "cuda") ? 4 : 2;
-    for (size_t index = 0; index < KL_COUNT(calls); index++) {
+    name = plain_call_name(name);
+    for (size_t index = 0; name && index < KL_COUNT(calls); index++) {
         if (!starts_with(name, calls[index].start))
             continue;
         span->kind = KL_SPAN_CALL;
@@ -225,7 +242,9 @@ static void take_span(struct kl_kineto *kineto, const struct kl_chrome_object *e
                describe_call(&span, name)) {
         span.id = (uint32_t)number_of(event, KL_CHROME_CORRELATION);
         kineto->trace->identity.pid = (uint32_t)number_of(event, KL_CHROME_PROCESS);
+        kineto->has_hip_calls |= starts_with(name, "hip");
     } else {
+        kineto->has_counters |= strcmp(category, "cuda_profiler_range") == 0;
         return;
     }
     span.thread = (uint32_t)number_of(event, KL_CHROME_THREAD);

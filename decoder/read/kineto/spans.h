@@ -53,6 +53,8 @@ struct kl_kineto {
     KL_LIST(struct kl_gpu_span) gpu_spans;
     KL_LIST(uint64_t) argument_words;
     struct kl_device device_properties[KL_MAX_DEVICES];
+    bool has_hip_calls;
+    bool has_counters;   /* CUPTI then gives no kernel records */
     struct kl_table ids; /* of names, by their content */
 };
 

@@ -412,7 +412,7 @@ const struct kl_reader kl_ring_reader = {
             .title = "A Kernalin trace",
             .capabilities = KL_DRIVER_CALLS | KL_DRIVER_MEMORY | KL_ALLOCATOR_EVENTS |
                             KL_ALLOCATOR_SETTINGS | KL_MEMORY_LIMIT | KL_PYTHON_GC | KL_TIMES |
-                            KL_WHOLE_RUN | KL_ENDING | KL_FULL_PATHS,
+                            KL_WHOLE_RUN | KL_ENDING | KL_FULL_PATHS | KL_PINNED_MEMORY,
             .has_mangled_nodes = true,
             .if_damaged = "part of the trace is unreadable; copy or record it again",
             .if_too_short =

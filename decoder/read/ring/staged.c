@@ -21,13 +21,16 @@ static bool has_staging(const struct kl_header *header)
     return header->identity.durability == KL_DURABLE_ON_RETURN && header->state != KL_FILE_CLOSED;
 }
 
+/* A system call does not keep one read ahead of the next. */
 static void copy_blocks(struct kl_staged *staged, int fd, struct kl_header *header)
 {
     kl_read_header(fd, header, NULL);
+    atomic_thread_fence(memory_order_acquire);
     uint32_t count = has_staging(header) ? header->staging_blocks : 0;
     staged->count = count < KL_MAX_STAGING_BLOCKS ? count : KL_MAX_STAGING_BLOCKS;
     size_t bytes = staged->count * sizeof *staged->blocks;
     staged->damaged = kl_read_at(fd, KL_STAGING_OFFSET, staged->blocks, bytes) != bytes;
+    atomic_thread_fence(memory_order_acquire);
 }
 
 static bool holds_events(const struct kl_block *block)

@@ -105,6 +105,16 @@ def test_a_cut_file_gives_what_it_holds_with_a_warning(tmp_path, events, pack):
     assert status_of(report, "host-sync") == "unavailable"
 
 
+@pytest.mark.parametrize("category", ["cuda_profiler_range", "unknown"])
+def test_a_profile_with_no_kernel_records_is_not_idle(tmp_path, events, category):
+    events = [e | {"cat": category} if "stream" in e["args"] else e for e in events]
+    report = read(tmp_path, text_of(events))
+    (process,) = report["processes"]
+    assert (report["findings"], process["devices"][0]["gpu_busy_ns"]) == ([], None)
+    assert ("profiler_metrics" in process["notes"][0]) == (category != "unknown")
+    assert "idle" not in kernalin("report", "--all", tmp_path / "trace.json").stdout
+
+
 def test_a_cut_before_the_gpus_events_does_not_look_like_an_idle_gpu(tmp_path, events):
     text = text_of(sorted(events, key=lambda event: "stream" in event["args"]))
     report = read(tmp_path, text[: text.index('"kernel"')])
@@ -215,7 +225,11 @@ PUBLIC = {
     "hta_nccl_rank0of2": (660551.005, 157500.014, "launch-overhead"),
     "hta_multirank/rank-0": (1222847, 547656, None),
     "hta_multirank/rank-1": (1231186, 580050, None),
+    "tracelens_mi300_bert": (3495.976, 390.748, "launch-overhead"),
+    "hta_mi250_minitoy": (8911.887, 149.042, None),
+    "hta_counters_only": (None, None, None),
 }
+LAUNCHES = {"tracelens_mi300_bert": 60, "hta_mi250_minitoy": 14, "hta_counters_only": 77}
 
 
 @pytest.mark.skipif(
@@ -227,9 +241,11 @@ def test_a_real_profile(name):
     (device,) = report["processes"][0]["devices"]
     span_us, busy_us, rule = PUBLIC[name]
     assert (device["gpu_span_ns"], device["gpu_busy_ns"]) == (
-        round(span_us * US),
-        round(busy_us * US),
+        span_us and round(span_us * US),
+        busy_us and round(busy_us * US),
     )
+    if name in LAUNCHES:
+        assert report["processes"][0]["counts"]["launches"] == LAUNCHES[name]
     assert next((finding["rule"] for finding in warnings_of(report)), None) == rule
     if rule == "host-starvation":  # Kineto's own plugin gives this share
         assert report["findings"][0]["metrics"]["gain_share"] == pytest.approx(0.3337, abs=0.01)

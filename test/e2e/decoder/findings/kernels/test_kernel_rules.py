@@ -22,6 +22,7 @@ STREAMS = {"dram_share": 0.9, "dram_bytes": 512 * MIB, "dram_written_bytes": 256
 STREAMS |= {"l2_sectors": 16 * MIB}
 ARRAYS = [(1 << 44) + (index << 32) for index in range(3)]
 BLOCKS = 50000
+GREEN_CONTEXTS = 17
 
 
 def describe_gpu(job):
@@ -162,6 +163,17 @@ def test_a_long_kernel_with_a_small_grid_needs_no_counters(tmp_path, launch, sev
     found = [(f["severity"], f["evidence"]) for f in findings_of(report, "low-occupancy")]
     assert found == ([(severity, "static")] if severity else [])
     assert status_of(report, "low-occupancy") == ("found" if severity else "unavailable")
+
+
+def test_a_small_grid_may_fill_a_green_context(tmp_path):
+    def step(job):
+        job.fact(GREEN_CONTEXTS, "created")
+        job.launch(10, gpu=2 * MS, count=5, blocks=4)
+        job.sync()
+
+    report = report_of(tmp_path, step, evidence="timed")
+    assert (report["findings"], status_of(report, "low-occupancy")) == ([], "unavailable")
+    assert report["processes"][0]["devices"][0]["kernels"][0]["waves"] is None
 
 
 def test_a_small_grid_beside_another_stream_is_no_warning(tmp_path):

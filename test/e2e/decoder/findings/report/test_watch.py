@@ -1,5 +1,6 @@
 """Following running jobs: on a screen, in a textfile, and from a real Prometheus server."""
 
+import contextlib
 import json
 import os
 import pty
@@ -58,6 +59,18 @@ def start_ranks(job, count, name="j"):
 def start_watch(job, *options):
     watch = job.start(DECODER, "watch", "--interval=0.1", "--listen=0", *options, preload=None)
     return watch.stderr.readline().split()[-1]
+
+
+def test_silent_clients_hold_nobody_up(job):
+    """Nothing drops them for their silence, so a server that waited for one would never answer."""
+    url = start_watch(job, TRACES / "timed/oom.kernalin")
+    address = ("127.0.0.1", urllib.parse.urlparse(url).port)
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(socket.create_connection(address)) for _ in range(200)]
+        clients[-1].sendall(b"GET /metrics HT")
+        assert "kernalin_running" in fetch(url)
+        clients[-1].sendall(b"TP/1.1\r\n\r\n")
+        assert b"kernalin_running" in clients[-1].makefile("rb").read()
 
 
 def test_a_live_leak_on_the_screen_and_in_the_metrics(torch_job):

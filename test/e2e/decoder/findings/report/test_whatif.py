@@ -70,7 +70,6 @@ def test_it_accepts_just_what_pytorch_accepts(warm_job):
         ("--conf=max_split_size:128", "did you mean max_split_size_mb?"),
         ("--conf=expandable_segments=True", "colon"),
         ("--conf=expandable_segments:true", "with a capital"),
-        ("--conf=PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True", "only the value"),
         ("--conf=backend:cudaMallocAsync", "rerun the job"),
         ("--conf=\x1b[31m:1", "\\x1b"),
         ("--memory-limit=24", "24GiB"),
@@ -193,3 +192,26 @@ def test_each_gpu_is_replayed_and_the_hardest_pressed_comes_first(warm_job):
         (0, False),
     ]
     assert whatif(warm_job.traces, "--device=0")["peak_reserved_bytes"] == 100 * MIB
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "export PYTORCH_CUDA_ALLOC_CONF={}",
+        "  export PYTORCH_ALLOC_CONF='{}';\r\n",
+        'PYTORCH_HIP_ALLOC_CONF="{}"  # for the long sequences',
+        "PYTORCH_CUDA_ALLOC_CONF={} python train.py --steps 3",
+        'PYTORCH_CUDA_ALLOC_CONF="{}" torchrun train.py',
+        "ENV PYTORCH_CUDA_ALLOC_CONF {}",
+        "PYTORCH_CUDA_ALLOC_CONF: {}",
+        'os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "{}"',
+        "os.environ.setdefault('PYTORCH_CUDA_ALLOC_CONF', '{}')",
+        "\u201c{}\u201d",
+        "\u00a0'{}' ",
+    ],
+)
+@pytest.mark.parametrize("comma", [",", " , "])
+def test_a_pasted_setting_is_the_setting(form, comma):
+    path, conf = TRACES / "timed/oom.kernalin", "expandable_segments:True,max_split_size_mb:64"
+    pasted = form.format(conf.replace(",", comma))
+    assert whatif(path, "--conf", pasted) == whatif(path, "--conf", conf)
