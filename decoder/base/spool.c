@@ -4,14 +4,17 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "decoder/base/temporary.h"
+
 enum {
     TAIL_BYTES = 1 << 18
 };
 
 static bool file_tail(struct kl_spool *spool)
 {
-    if (!spool->file)
-        spool->file = tmpfile();
+    int fd = spool->file ? -1 : kl_temporary_file();
+    if (fd >= 0)
+        spool->file = fdopen(fd, "w+");
     if (!spool->file || pwrite(fileno(spool->file), spool->tail.item, spool->tail.count,
                                (off_t)spool->filed_bytes) != (ssize_t)spool->tail.count)
         return false;
@@ -44,7 +47,7 @@ static size_t copy_out(const struct kl_spool *spool, uint64_t offset, uint8_t *i
     if (!is_filed && count)
         memcpy(into, spool->tail.item + (offset - spool->filed_bytes), count);
     if (is_filed && pread(fileno(spool->file), into, count, (off_t)offset) != (ssize_t)count) {
-        fputs("kernalin: a temporary file could not be read back; check the disk under /tmp\n",
+        fputs("kernalin: a temporary file could not be read back; set TMPDIR to another disk\n",
               stderr);
         exit(2);
     }

@@ -6,49 +6,69 @@
 #include <unistd.h>
 
 #include "decoder/base/command.h"
+#include "decoder/base/temporary.h"
 #include "decoder/cli/cli.h"
+#include "decoder/cli/doctor.h"
 #include "decoder/cli/traces.h"
 #include "decoder/findings/report/report.h"
-#include "decoder/render/text/terminal.h"
+#include "decoder/render/safe_text.h"
 #include "libkernalin/format/filesystem.h"
 #include "libkernalin/format/setting.h"
 
-enum health {
-    WORKS,
-    LIMITED,
-    MISSING,
-};
+#define LIBRARY_NAME "libkernalin.so"
 
 enum {
     MARGIN = 27,
-    FIRST_NAMING_DRIVER = 12030,
     OLDEST_PYTHON = 9,
-    NEWEST_PYTHON = 14,
+    NEWEST_PYTHON = 15,
 };
 
-struct doctor {
-    struct kl_arena arena;
-    struct kl_terminal page;
-    const char *python;
-    const char *library;
-    bool has_driver;
-};
-
-static void say(struct doctor *doctor, enum health health, const char *subject, const char *text)
+void kl_doctor_say(struct kl_doctor *doctor, enum kl_health health, const char *subject,
+                   const char *text)
 {
     static const char *const words[] = {"ok", "limited", "missing"};
     kl_terminal_paragraph(
         &doctor->page, kl_format(&doctor->arena, "%-9s%s", words[health], subject), MARGIN, text);
 }
 
-static void check_library(struct doctor *doctor)
+static void check_library(struct kl_doctor *doctor)
 {
     const char *why_not;
     doctor->library = kl_library_path(&doctor->arena, &why_not);
     if (doctor->library)
-        say(doctor, WORKS, "Recorder", doctor->library);
+        kl_doctor_say(doctor, KL_WORKS, "Recorder", doctor->library);
     else
-        say(doctor, MISSING, "Recorder", kl_format(&doctor->arena, "%s.", why_not));
+        kl_doctor_say(doctor, KL_MISSING, "Recorder", kl_format(&doctor->arena, "%s.", why_not));
+}
+
+/* Asked of the job's own interpreter, since conda's also looks in its environment's lib/. */
+static void check_plain_name(struct kl_doctor *doctor)
+{
+    static const char *const variables[] = {"LD_PRELOAD=" LIBRARY_NAME, NULL};
+    static const char script[] =
+        "import sys; sys.stdout.buffer.write(open('/proc/self/maps', 'rb').read())";
+    struct kl_arena *arena = &doctor->arena;
+    if (!doctor->library)
+        return;
+    char *maps =
+        kl_output_of(arena, (const char *[]){doctor->python, "-c", script, NULL}, variables);
+    maps = maps ? maps
+                : kl_output_of(arena, (const char *[]){"cat", "/proc/self/maps", NULL}, variables);
+    if (maps && strstr(maps, kl_format(arena, " %s\n", doctor->library))) {
+        kl_doctor_say(doctor, KL_WORKS, "LD_PRELOAD",
+                      "LD_PRELOAD=" LIBRARY_NAME " loads it, with no path");
+        return;
+    }
+    kl_doctor_say(doctor, KL_LIMITED, "LD_PRELOAD",
+                  kl_format(arena,
+                            "LD_PRELOAD=" LIBRARY_NAME
+                            " %s. Write LD_PRELOAD=$(kernalin path), or first run:",
+                            maps && strstr(maps, "/" LIBRARY_NAME)
+                                ? "loads another copy"
+                                : "is not found by that name alone"));
+    const char *folder = kl_shell_word(arena, dirname(kl_format(arena, "%s", doctor->library)));
+    printf("%*sexport LD_LIBRARY_PATH=%s${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}\n", MARGIN, "",
+           kl_terminal_text(arena, folder));
 }
 
 static bool is_set(const char *variable, const char *value)
@@ -56,7 +76,7 @@ static bool is_set(const char *variable, const char *value)
     return kl_setting_is(getenv(variable), value);
 }
 
-static uint64_t check_settings(struct doctor *doctor)
+static uint64_t check_settings(struct kl_doctor *doctor)
 {
     const char *size = getenv("KERNALIN_RING_SIZE");
     const char *mode = getenv("KERNALIN_MODE");
@@ -65,25 +85,27 @@ static uint64_t check_settings(struct doctor *doctor)
                                                                : NULL;
     uint64_t bytes = KL_DEFAULT_CAP_BYTES;
     if (!kl_setting_is(size, "") && (!kl_parse_size(size, &bytes) || bytes < KL_LEAST_CAP_BYTES))
-        say(doctor, LIMITED, "Settings",
-            kl_format(&doctor->arena, "KERNALIN_RING_SIZE=%s is not a size of 4M or more. Try 64M.",
-                      size));
+        kl_doctor_say(doctor, KL_LIMITED, "Settings",
+                      kl_format(&doctor->arena,
+                                "KERNALIN_RING_SIZE=%s is not a size of 4M or more. Try 64M.",
+                                size));
     else if (!kl_setting_is(mode, "") && !kl_setting_is(mode, "flight") && !cupti_mode)
-        say(doctor, LIMITED, "Settings",
-            kl_format(&doctor->arena,
-                      "KERNALIN_MODE=%s is not flight, timeline or counters. Unset it.", mode));
+        kl_doctor_say(doctor, KL_LIMITED, "Settings",
+                      kl_format(&doctor->arena,
+                                "KERNALIN_MODE=%s is not flight, timeline or counters. Unset it.",
+                                mode));
     else if (is_set("KERNALIN_TIMING", "off") && !cupti_mode)
-        say(doctor, LIMITED, "Settings",
-            "KERNALIN_TIMING is off, so no kernel is timed. Unset it.");
+        kl_doctor_say(doctor, KL_LIMITED, "Settings",
+                      "KERNALIN_TIMING is off, so no kernel is timed. Unset it.");
     else
-        say(doctor, WORKS, "Settings",
-            kl_format(&doctor->arena, "%s mode, at most %s per process",
-                      cupti_mode ? cupti_mode : "flight", kl_bytes(bytes).text));
+        kl_doctor_say(doctor, KL_WORKS, "Settings",
+                      kl_format(&doctor->arena, "%s mode, at most %s per process",
+                                cupti_mode ? cupti_mode : "flight", kl_bytes(bytes).text));
     return bytes;
 }
 
 /* The recorder makes the folder, so it is judged by the nearest one that exists. */
-static void check_folder(struct doctor *doctor, uint64_t cap_bytes)
+static void check_folder(struct kl_doctor *doctor, uint64_t cap_bytes)
 {
     const char *folder = kl_trace_folder();
     char *existing = kl_format(&doctor->arena, "%s/.", folder);
@@ -96,163 +118,99 @@ static void check_folder(struct doctor *doctor, uint64_t cap_bytes)
     else if ((uint64_t)filesystem.f_bavail * (uint64_t)filesystem.f_bsize < cap_bytes)
         trouble = "less space is free than one trace may take";
     if (trouble)
-        say(doctor, MISSING, "Trace folder",
+        kl_doctor_say(
+            doctor, KL_MISSING, "Trace folder",
             kl_format(&doctor->arena, "%s: %s. Set KERNALIN_DIR to another.", folder, trouble));
     else if (kl_durability_of(&filesystem) == KL_DURABLE_ON_FLUSH)
-        say(doctor, LIMITED, "Trace folder",
+        kl_doctor_say(
+            doctor, KL_LIMITED, "Trace folder",
             kl_format(
                 &doctor->arena,
                 "%s is not on ext4, XFS or tmpfs, so a kill can cost the last quarter second. "
                 "Set KERNALIN_DIR to a local disk to keep every call.",
                 folder));
     else
-        say(doctor, WORKS, "Trace folder",
+        kl_doctor_say(
+            doctor, KL_WORKS, "Trace folder",
             kl_format(&doctor->arena, "%s: every call that returns survives kill -9", folder));
 }
 
-static void check_driver(struct doctor *doctor)
-{
-    void *driver = dlopen("libcuda.so.1", RTLD_NOW);
-    int (*init)(unsigned) = driver ? dlsym(driver, "cuInit") : NULL;
-    int (*get_version)(int *) = driver ? dlsym(driver, "cuDriverGetVersion") : NULL;
-    int (*get_count)(int *) = driver ? dlsym(driver, "cuDeviceGetCount") : NULL;
-    int version = 0;
-    int count = 0;
-    if (!init || !get_version || !get_count) {
-        say(doctor, MISSING, "CUDA driver",
-            "libcuda.so.1 was not found, so nothing can be recorded here; traces from elsewhere "
-            "can still be read. Install NVIDIA's driver, or give the container a GPU.");
-        return;
-    }
-    int result = init(0);
-    doctor->has_driver =
-        result == 0 && get_version(&version) == 0 && get_count(&count) == 0 && count;
-    if (!doctor->has_driver)
-        say(doctor, MISSING, "CUDA driver",
-            kl_format(&doctor->arena,
-                      "The driver shows no GPU (cuInit gave %d). Check nvidia-smi and "
-                      "CUDA_VISIBLE_DEVICES.",
-                      result));
-    else
-        say(doctor, WORKS, "CUDA driver",
-            kl_format(&doctor->arena, "CUDA %d.%d, %d device%s%s", version / 1000,
-                      version % 1000 / 10, count, kl_plural((uint64_t)count),
-                      version < FIRST_NAMING_DRIVER ? "; kernels are named as they are looked up"
-                                                    : ""));
-}
-
-static void check_counters(struct doctor *doctor)
-{
-    void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
-    int (*init)(void) = nvml ? dlsym(nvml, "nvmlInit_v2") : NULL;
-    int (*by_index)(unsigned, void **) = nvml ? dlsym(nvml, "nvmlDeviceGetHandleByIndex_v2") : NULL;
-    int (*query)(void *, unsigned *) = nvml ? dlsym(nvml, "nvmlGpmQueryDeviceSupport") : NULL;
-    unsigned version_and_support[2] = {1, 0};
-    void *device = NULL;
-    if (is_set("KERNALIN_NVML", "off"))
-        say(doctor, LIMITED, "NVML samples", "KERNALIN_NVML is off. Unset it to get them.");
-    else if (!init || init() != 0)
-        say(doctor, MISSING, "NVML samples",
-            "NVML does not start, so clocks, and other processes' use of the GPU, are unknown. "
-            "In a container, add `utility` to NVIDIA_DRIVER_CAPABILITIES.");
-    else if (by_index && query && by_index(0, &device) == 0 &&
-             query(device, version_and_support) == 0 && version_and_support[1])
-        say(doctor, WORKS, "NVML samples",
-            "memory, utilization, clocks, power, and SM, tensor and DRAM activity");
-    else
-        say(doctor, LIMITED, "NVML samples",
-            "memory, utilization, clocks and power. SM, tensor and DRAM activity need a Hopper or "
-            "later GPU.");
-}
-
-static void check_permission(struct doctor *doctor)
-{
-    FILE *parameters = fopen("/proc/driver/nvidia/params", "re");
-    char line[128];
-    if (!parameters)
-        return;
-    bool is_restricted = false;
-    while (fgets(line, sizeof line, parameters))
-        is_restricted |= strcmp(line, "RmProfilingAdminOnly: 1\n") == 0;
-    fclose(parameters);
-    if (is_restricted)
-        say(doctor, LIMITED, "Counters mode",
-            "The driver lets only root or CAP_SYS_ADMIN read hardware counters. To allow everyone, "
-            "load the "
-            "nvidia module with NVreg_RestrictProfilingToAdminUsers=0.");
-    else
-        say(doctor, WORKS, "Counters mode", "the driver lets everyone read hardware counters");
-}
-
-static void check_native_stacks(struct doctor *doctor)
+static void check_native_stacks(struct kl_doctor *doctor)
 {
     bool has_unwinder = dlopen("libunwind.so.8", RTLD_NOW | RTLD_LOCAL) != NULL;
     if (!kl_output_of(&doctor->arena, (const char *[]){"addr2line", "--version", NULL}, NULL))
-        say(doctor, LIMITED, "Native stacks",
-            "Without addr2line, C and C++ lines show as addresses. Install binutils.");
+        kl_doctor_say(doctor, KL_LIMITED, "Native stacks",
+                      "Without addr2line, C and C++ lines show as addresses. Install binutils.");
     else if (!has_unwinder)
-        say(doctor, LIMITED, "Native stacks",
-            "libgcc's slower unwinder is used. Install libunwind8.");
+        kl_doctor_say(doctor, KL_LIMITED, "Native stacks",
+                      "libgcc's slower unwinder is used. Install libunwind8.");
     else
-        say(doctor, WORKS, "Native stacks",
-            "libunwind, and addr2line for lines in code built with -g");
+        kl_doctor_say(doctor, KL_WORKS, "Native stacks",
+                      "libunwind, and addr2line for lines in code built with -g");
 }
 
 /* The recorder can use either this file or process_vm_readv, which a seccomp filter may kill for.
  */
-static void check_stack_samples(struct doctor *doctor)
+static void check_stack_samples(struct kl_doctor *doctor)
 {
     FILE *memory = fopen("/proc/self/mem", "re");
     if (is_set("KERNALIN_STACK_SAMPLES", "off") || is_set("KERNALIN_STACK_SAMPLES", "0"))
-        say(doctor, LIMITED, "Stack samples",
+        kl_doctor_say(
+            doctor, KL_LIMITED, "Stack samples",
             "KERNALIN_STACK_SAMPLES is off, so stalls have no stacks and garbage collections are "
             "not recorded. Unset it.");
     else if (!memory)
-        say(doctor, LIMITED, "Stack samples",
+        kl_doctor_say(
+            doctor, KL_LIMITED, "Stack samples",
             "/proc/self/mem cannot be read, so under a seccomp filter stalls have no stacks. Mount "
             "/proc, and let processes read their own memory.");
     else
-        say(doctor, WORKS, "Stack samples", "what the CPU does while it makes no CUDA calls");
+        kl_doctor_say(doctor, KL_WORKS, "Stack samples",
+                      "what the CPU does while it makes no CUDA calls");
     if (memory)
         fclose(memory);
 }
 
 /* Returns PyTorch's version in that interpreter, if it has one. */
-static const char *check_python(struct doctor *doctor)
+static const char *check_python(struct kl_doctor *doctor)
 {
     static const char script[] =
         "import importlib.metadata as m, importlib.util as u, sys, sysconfig\n"
-        "odd = sys.implementation.name != 'cpython' or "
-        "sysconfig.get_config_var('Py_GIL_DISABLED')\n"
-        "print(sys.version_info[1], int(bool(odd)), u.find_spec('torch') and m.version('torch') or "
-        "'')";
+        "kind = 2 if sys.implementation.name != 'cpython' else "
+        "bool(sysconfig.get_config_var('Py_GIL_DISABLED'))\n"
+        "print(sys.version_info[1], int(kind), u.find_spec('torch') and m.version('torch') or '')";
     char *output =
         kl_output_of(&doctor->arena, (const char *[]){doctor->python, "-c", script, NULL}, NULL);
     if (!output) {
-        say(doctor, LIMITED, "Python",
-            kl_format(&doctor->arena,
-                      "%s did not run as Python 3.8 or later. Name the job's "
-                      "interpreter with --python.",
-                      doctor->python));
+        kl_doctor_say(doctor, KL_LIMITED, "Python",
+                      kl_format(&doctor->arena,
+                                "%s did not run as Python 3.8 or later. Name the job's "
+                                "interpreter with --python.",
+                                doctor->python));
         return NULL;
     }
     long minor = strtol(output, &output, 10);
-    bool is_odd = strtol(output, &output, 10) || minor < OLDEST_PYTHON || minor > NEWEST_PYTHON;
-    say(doctor, is_odd ? LIMITED : WORKS, "Python",
-        kl_format(&doctor->arena, "3.%ld: %s", minor,
-                  is_odd ? "its lines cannot be read. Use CPython 3.9 to 3.14, built with the GIL."
-                         : "every launch and allocation gets its line"));
+    static const char *const verdicts[] = {"every launch and allocation gets its line",
+                                           "every launch and allocation gets its line. With no "
+                                           "GIL, tensors are not traced to their modules.",
+                                           "its lines cannot be read. Use CPython 3.9 to 3.15."};
+    unsigned long kind = strtoul(output, &output, 10);
+    if (kind >= KL_COUNT(verdicts) || minor < OLDEST_PYTHON || minor > NEWEST_PYTHON)
+        kind = KL_COUNT(verdicts) - 1;
+    kl_doctor_say(doctor, kind ? KL_LIMITED : KL_WORKS, "Python",
+                  kl_format(&doctor->arena, "3.%ld: %s", minor, verdicts[kind]));
     output += strspn(output, " ");
     output[strcspn(output, "\n")] = '\0';
     if (!*output)
-        say(doctor, LIMITED, "PyTorch",
-            kl_format(&doctor->arena,
-                      "%s has no PyTorch. Name the job's interpreter with --python.",
-                      doctor->python));
+        kl_doctor_say(doctor, KL_LIMITED, "PyTorch",
+                      kl_format(&doctor->arena,
+                                "%s has no PyTorch. Name the job's interpreter with --python.",
+                                doctor->python));
     return *output ? output : NULL;
 }
 
-static void judge_trial(struct doctor *doctor, const char *version, const struct kl_summary *trial)
+static void judge_trial(struct kl_doctor *doctor, const char *version,
+                        const struct kl_summary *trial)
 {
     const char *route = trial->fact[KL_FACT_ALLOCATOR_ROUTE];
     const char *limit = NULL;
@@ -267,13 +225,14 @@ static void judge_trial(struct doctor *doctor, const char *version, const struct
         limit = "its launches were not seen. Look for another CUDA interposer in LD_PRELOAD";
     else if (!trial->steps.count)
         limit = "optimizer steps are not seen, so figures are given per second";
-    say(doctor, limit ? LIMITED : WORKS, "PyTorch",
+    kl_doctor_say(
+        doctor, limit ? KL_LIMITED : KL_WORKS, "PyTorch",
         kl_format(&doctor->arena, "%s: %s.", version,
                   limit ? limit : "a trial run recorded launches, allocator events and steps"));
 }
 
 /* False if it failed or left no trace. */
-static bool record_trial(struct doctor *doctor, const char *mode, struct kl_report *report)
+static bool record_trial(struct kl_doctor *doctor, const char *mode, struct kl_report *report)
 {
     static const char script[] = "import torch\n"
                                  "w = torch.ones(8, device='cuda', requires_grad=True)\n"
@@ -281,7 +240,7 @@ static bool record_trial(struct doctor *doctor, const char *mode, struct kl_repo
                                  "torch.optim.SGD([w], lr=0.1).step()\n"
                                  "torch.cuda.synchronize()";
     struct kl_arena *arena = &doctor->arena;
-    char folder[] = "/tmp/kernalin-doctor-XXXXXX";
+    char *folder = kl_format(arena, "%s/kernalin-doctor-XXXXXX", kl_temporary_folder());
     if (!mkdtemp(folder))
         return false;
     const char *variables[] = {
@@ -300,35 +259,38 @@ static bool record_trial(struct doctor *doctor, const char *mode, struct kl_repo
     return report->processes.count != 0;
 }
 
-static void judge_timeline(struct doctor *doctor, const struct kl_summary *trial)
+static void judge_timeline(struct kl_doctor *doctor, const struct kl_summary *trial)
 {
     if (trial->run.counts.activities)
-        say(doctor, WORKS, "Timeline mode", "CUPTI gave the trial's GPU times");
+        kl_doctor_say(doctor, KL_WORKS, "Timeline mode", "CUPTI gave the trial's GPU times");
     else
-        say(doctor, LIMITED, "Timeline mode",
+        kl_doctor_say(
+            doctor, KL_LIMITED, "Timeline mode",
             "CUPTI gave nothing, so GPU times are estimates. It needs a libcupti of CUDA 12 or "
             "later that is no newer than the driver, and no other profiler.");
 }
 
 /* Only a real run shows whether the hooks fit this build. Timeline mode has all of flight mode's.
  */
-static void try_pytorch(struct doctor *doctor, const char *version)
+static void try_pytorch(struct kl_doctor *doctor, const char *version)
 {
     struct kl_report report = {0};
-    if (!doctor->has_driver || !doctor->library || access("/tmp", W_OK) != 0) {
-        say(doctor, LIMITED, "PyTorch",
+    if (!doctor->has_driver || !doctor->library || access(kl_temporary_folder(), W_OK) != 0) {
+        kl_doctor_say(
+            doctor, KL_LIMITED, "PyTorch",
             kl_format(&doctor->arena,
-                      "%s: not tried; a trial run needs a GPU, the recorder and /tmp.", version));
+                      "%s: not tried; a trial run needs a GPU, the recorder and a writable TMPDIR.",
+                      version));
     } else if (record_trial(doctor, "timeline", &report) ||
                record_trial(doctor, "flight", &report)) {
         judge_trial(doctor, version, report.processes.item);
         judge_timeline(doctor, report.processes.item);
     } else {
-        say(doctor, MISSING, "PyTorch",
-            kl_format(&doctor->arena,
-                      "%s: a trial run failed. Check that it is a CUDA build and that "
-                      "torch.ones(1, device='cuda') works.",
-                      version));
+        kl_doctor_say(doctor, KL_MISSING, "PyTorch",
+                      kl_format(&doctor->arena,
+                                "%s: a trial run failed. Check that it is a CUDA build and that "
+                                "torch.ones(1, device='cuda') works.",
+                                version));
     }
     kl_report_free(&report);
 }
@@ -337,7 +299,7 @@ static int run(int count, char **arguments)
 {
     static const struct option options[] = {
         {"python", required_argument, NULL, 'p'}, KL_HELP_OPTION, {0}};
-    struct doctor doctor = {.python = "python3"};
+    struct kl_doctor doctor = {.python = "python3"};
     while (kl_next_option(&kl_doctor_command, count, arguments, options, KL_HELP_LETTERS) >= 0)
         doctor.python = optarg;
     if (optind < count)
@@ -345,10 +307,9 @@ static int run(int count, char **arguments)
                            arguments[optind]);
     doctor.page = (struct kl_terminal){.out = stdout, .arena = &doctor.arena};
     check_library(&doctor);
+    check_plain_name(&doctor);
     check_folder(&doctor, check_settings(&doctor));
-    check_driver(&doctor);
-    check_counters(&doctor);
-    check_permission(&doctor);
+    kl_check_gpu(&doctor);
     check_native_stacks(&doctor);
     check_stack_samples(&doctor);
     const char *torch_version = check_python(&doctor);

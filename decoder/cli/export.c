@@ -103,7 +103,10 @@ static bool export_perfetto(struct kl_export *request)
     for (size_t index = 0; index < traces->files.count; index++) {
         struct kl_arena arena = {0};
         const char *path = traces->files.item[index].path;
+        uint64_t before = perfetto.events;
         const char *error = kl_perfetto_add(&perfetto, path, traces->window, &arena);
+        if (!error && perfetto.events == before)
+            error = "has no events to put on a timeline; `kernalin report` says what it holds";
         if (error)
             kl_complain("%s: %s", path, error);
         kl_arena_free(&arena);

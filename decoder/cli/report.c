@@ -81,9 +81,12 @@ static int render(FILE *out, struct kl_report *report, struct kl_traces *traces,
                                    &traces->runs, .page = page->target};
     kl_report_conclude(report);
     if (request->page) {
-        kl_render_html(page->file, report, &text);
+        const char *quoted = kl_render_html(page->file, report, &text);
         if (!kl_output_close(page, true))
             return KL_EXIT_BAD_INPUT;
+        if (quoted)
+            fprintf(stderr, "The page quotes a few lines of %s.\n",
+                    kl_terminal_text(&report->arena, quoted));
     }
     if (page->file != out && request->as_json)
         kl_render_json(out, report, &traces->runs);

@@ -11,11 +11,25 @@
 
 #include "decoder/cli/cli.h"
 
-#define PATIENCE_SECONDS 1.0 /* with one client, which the others wait for */
-
 enum {
-    BACKLOG = 16,
+    BACKLOG = 128,
     MAX_PORT = 65535,
+    MAX_CLIENTS = 128, /* the oldest makes way for another */
+    REQUEST_BYTES = 8192,
+};
+
+struct client {
+    int fd;
+    size_t done; /* of the request, and then of the reply */
+    char request[REQUEST_BYTES];
+    char *reply; /* NULL until the request is whole */
+    size_t reply_bytes;
+};
+
+struct kl_server {
+    int listener;
+    size_t count;
+    struct client *client[MAX_CLIENTS]; /* the oldest first */
 };
 
 static int bind_to(const struct addrinfo *address)
@@ -47,7 +61,7 @@ static void announce(int fd)
             host, port);
 }
 
-int kl_listen(const char *where)
+static int open_listener(const char *where)
 {
     const char *colon = strrchr(where, ':');
     const char *port = colon ? colon + 1 : where;
@@ -72,57 +86,93 @@ int kl_listen(const char *where)
     return fd;
 }
 
-static bool is_ready(int fd, short events, double deadline)
+struct kl_server *kl_listen(const char *where)
 {
-    double seconds = deadline - kl_seconds_now();
-    return seconds > 0 && poll(&(struct pollfd){fd, events, 0}, 1, (int)ceil(1000 * seconds)) > 0;
+    int listener = open_listener(where);
+    if (listener < 0)
+        return NULL;
+    struct kl_server *server = kl_new(1, sizeof *server);
+    server->listener = listener;
+    return server;
 }
 
-static void send_all(int client, const char *bytes, size_t count, double deadline)
+static void drop_client(struct kl_server *server, size_t index)
 {
-    for (size_t done = 0; done < count && is_ready(client, POLLOUT, deadline);) {
-        ssize_t sent = send(client, bytes + done, count - done, MSG_NOSIGNAL);
-        if (sent <= 0)
-            return;
-        done += (size_t)sent;
-    }
+    close(server->client[index]->fd);
+    free(server->client[index]->reply);
+    free(server->client[index]);
+    for (server->count--; index < server->count; index++)
+        server->client[index] = server->client[index + 1];
 }
 
-static void answer(int client, const char *text, size_t length)
+static void accept_client(struct kl_server *server)
 {
-    char request[8192] = "";
-    char head[256];
-    double deadline = kl_seconds_now() + PATIENCE_SECONDS;
-    for (size_t count = 0; !strstr(request, "\r\n\r\n");) {
-        ssize_t more = is_ready(client, POLLIN, deadline)
-                           ? recv(client, request + count, sizeof request - 1 - count, 0)
-                           : 0;
-        if (more <= 0)
-            return;
-        count += (size_t)more;
-    }
-    bool is_found =
-        strncmp(request, "GET /metrics ", 13) == 0 || strncmp(request, "GET /metrics?", 13) == 0;
+    int fd = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (server->count == MAX_CLIENTS || (fd < 0 && errno == EMFILE && server->count))
+        drop_client(server, 0);
+    if (fd < 0)
+        return;
+    struct client *client = server->client[server->count++] = kl_new(1, sizeof *client);
+    client->fd = fd;
+}
+
+static void make_reply(struct client *client, const char *text, size_t length)
+{
+    bool is_found = strncmp(client->request, "GET /metrics ", 13) == 0 ||
+                    strncmp(client->request, "GET /metrics?", 13) == 0;
     text = is_found ? text : "Only GET /metrics is served.\n";
     length = is_found ? length : strlen(text);
-    snprintf(head, sizeof head,
-             "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
-             "Content-Length: %zu\r\nConnection: close\r\n\r\n",
-             is_found ? "200 OK" : "404 Not Found", length);
-    deadline = kl_seconds_now() + PATIENCE_SECONDS;
-    send_all(client, head, strlen(head), deadline);
-    send_all(client, text, length, deadline);
+    int bytes = asprintf(&client->reply,
+                         "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
+                         "Content-Length: %zu\r\nConnection: close\r\n\r\n%.*s",
+                         is_found ? "200 OK" : "404 Not Found", length, (int)length, text);
+    if (bytes < 0)
+        kl_out_of_memory();
+    client->reply_bytes = (size_t)bytes;
+    client->done = 0;
 }
 
-void kl_serve(int listener, const char *text, size_t length, double seconds)
+/* False once there is no more to do. */
+static bool advance(struct client *client, const char *text, size_t length)
 {
-    for (double deadline = kl_seconds_now() + seconds; kl_seconds_now() < deadline;) {
-        int client = is_ready(listener, POLLIN, deadline)
-                         ? accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)
-                         : -1;
-        if (client < 0)
+    ssize_t count = client->reply ? send(client->fd, client->reply + client->done,
+                                         client->reply_bytes - client->done, MSG_NOSIGNAL)
+                                  : recv(client->fd, client->request + client->done,
+                                         REQUEST_BYTES - 1 - client->done, 0);
+    if (count <= 0)
+        return count < 0 && errno == EAGAIN;
+    client->done += (size_t)count;
+    if (!client->reply && strstr(client->request, "\r\n\r\n"))
+        make_reply(client, text, length);
+    return !client->reply || client->done < client->reply_bytes;
+}
+
+void kl_serve(struct kl_server *server, const char *text, size_t length, double seconds)
+{
+    for (double deadline = kl_seconds_now() + seconds;
+         (seconds = deadline - kl_seconds_now()) > 0;) {
+        struct pollfd watched[1 + MAX_CLIENTS] = {{server ? server->listener : -1, POLLIN, 0}};
+        size_t count = server ? server->count : 0;
+        for (size_t index = 0; index < count; index++)
+            watched[1 + index] = (struct pollfd){
+                server->client[index]->fd, server->client[index]->reply ? POLLOUT : POLLIN, 0};
+        if (poll(watched, 1 + count, (int)ceil(1000 * seconds)) <= 0 || !server)
             continue;
-        answer(client, text, length);
-        close(client);
+        while (count--) {
+            if (watched[1 + count].revents && !advance(server->client[count], text, length))
+                drop_client(server, count);
+        }
+        if (watched->revents)
+            accept_client(server);
     }
+}
+
+void kl_server_close(struct kl_server *server)
+{
+    if (!server)
+        return;
+    while (server->count)
+        drop_client(server, 0);
+    close(server->listener);
+    free(server);
 }

@@ -1,13 +1,17 @@
-/* Serves one page of text at /metrics, to one client at a time. */
+/* Serves one page of text at /metrics, to several clients side by side. */
 #ifndef KL_CLI_SERVER_H
 #define KL_CLI_SERVER_H
 
 #include <stddef.h>
 
-/* PORT, which is on loopback, or ADDRESS:PORT. Says where it listens; or complains, and is -1. */
-int kl_listen(const char *where);
+struct kl_server;
 
-/* Answers until the time is up. With no listener it only waits. */
-void kl_serve(int listener, const char *text, size_t length, double seconds);
+/* PORT, which is on loopback, or ADDRESS:PORT. Says where it listens; or complains, and is NULL. */
+struct kl_server *kl_listen(const char *where);
+
+/* Answers until the time is up. With no server it only waits. */
+void kl_serve(struct kl_server *server, const char *text, size_t length, double seconds);
+
+void kl_server_close(struct kl_server *server); /* takes NULL */
 
 #endif

@@ -2,18 +2,22 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fts.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
 #include "decoder/base/units.h"
 #include "decoder/cli/cli.h"
+#include "decoder/cli/copies.h"
 #include "decoder/cli/grouping.h"
 #include "decoder/cli/when.h"
-
+#include "decoder/model/stacks/binaries.h"
+#include "decoder/read/foreign.h"
 #include "decoder/render/safe_text.h"
 
 enum {
-    MAX_DEPTH = 32
+    MAX_DEPTH = 32,
+    MAX_NAMED_ENTRIES = 16,
 };
 
 const char *kl_trace_folder(void)
@@ -31,6 +35,8 @@ void kl_traces_add(struct kl_traces *traces, const char *path)
     if (kl_trace_peek(path, &header)) {
         const struct kl_identity *identity = &header.identity;
         file->has_header = true;
+        file->id =
+            kl_hash_mix(kl_hash_mix(identity->file_id, identity->pid), identity->start.wall_ns);
         file->rank = identity->rank < 0 ? -1 : identity->rank;
         file->job = header.job;
         file->command = kl_hash_bytes(kl_hash_mix(identity->run_start << 22, identity->run_pid),
@@ -42,6 +48,7 @@ void kl_traces_add(struct kl_traces *traces, const char *path)
         file->start_ns =
             (uint64_t)status.st_mtim.tv_sec * KL_SECOND + (uint64_t)status.st_mtim.tv_nsec;
         file->end_ns = file->start_ns;
+        file->is_regular = S_ISREG(status.st_mode);
     }
 }
 
@@ -100,6 +107,7 @@ bool kl_traces_list(struct kl_traces *traces, const char *folder)
     }
     closedir(listing);
     kl_traces_sort(traces, first);
+    kl_drop_copies(traces, first);
     return true;
 }
 
@@ -152,6 +160,23 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
+/* Another profiler's folder may have its files some levels down. */
+static bool complain_of_foreign_file(const char *folder)
+{
+    FTS *walk = fts_open((char *[]){(char *)folder, NULL},
+                         FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    const FTSENT *entry = NULL;
+    const char *named = NULL;
+    for (unsigned seen = 0; walk && !named && seen < MAX_NAMED_ENTRIES && (entry = fts_read(walk));
+         seen++)
+        named = entry->fts_info == FTS_F ? kl_name_foreign_file(entry->fts_path) : NULL;
+    if (named)
+        kl_complain("no traces in %s. Its %s %s", folder, entry->fts_name, named);
+    if (walk)
+        fts_close(walk);
+    return named != NULL;
+}
+
 /* Links are not followed, so that none can lead round in a circle. */
 static void add_folder(struct kl_traces *traces, const char *folder, unsigned depth)
 {
@@ -175,7 +200,7 @@ static void add_folder(struct kl_traces *traces, const char *folder, unsigned de
     free((void *)entries);
     if (!listed && cause != ENOENT)
         kl_complain("%s: cannot be listed (%s)", folder, strerror(cause));
-    else if (!depth && traces->runs.count == runs_before)
+    else if (!depth && traces->runs.count == runs_before && !complain_of_foreign_file(folder))
         kl_complain(
             "no traces in %s%s; record a job that uses CUDA with `kernalin run -- COMMAND`, "
             "or name the folder that KERNALIN_DIR was set to",
@@ -200,12 +225,14 @@ void kl_traces_find(struct kl_traces *traces, int count, char **paths)
     }
     if (!count)
         add_folder(traces, kl_trace_folder(), 0);
+    if (count > 1 || traces->descends)
+        kl_drop_copies(traces, 0);
 }
 
 bool kl_traces_choose(struct kl_traces *traces, int option, const char *value)
 {
-    static const char letters[] = "RSFT";
-    static const char *const names[] = {" --run", " --steps", " --from", " --to"};
+    static const char letters[] = "RSFTY";
+    static const char *const names[] = {" --run", " --steps", " --from", " --to", " --symbols"};
     struct kl_window *window = &traces->window;
     if (!option || !strchr(letters, option))
         return true;
@@ -215,6 +242,11 @@ bool kl_traces_choose(struct kl_traces *traces, int option, const char *value)
         (option == 'F' && !kl_read_time("--from", value, &window->from_ns)) ||
         (option == 'T' && !kl_read_time("--to", value, &window->to_ns)))
         return false;
+    if (option == 'Y' && !kl_add_symbol_folder(value)) {
+        kl_complain("--symbols: %s cannot be listed (%s); give the folder with the job's binaries",
+                    value, strerror(errno));
+        return false;
+    }
     if ((option == 'T' || window->to_ns) && window->to_ns <= window->from_ns) {
         kl_complain("--to must be later than the start, and than --from");
         return false;

@@ -8,6 +8,8 @@
 struct kl_trace_file {
     const char *path;
     bool has_header;
+    bool is_regular;
+    uint64_t id;      /* the same in a copy */
     uint64_t command; /* the same for the processes of one; 0 if unknown */
     uint32_t run_pid;
     int rank;
@@ -35,9 +37,11 @@ struct kl_traces {
 // clang-format off
 #define KL_CHOICE_OPTIONS {"run", required_argument, NULL, 'R'}, \
     {"steps", required_argument, NULL, 'S'}, {"from", required_argument, NULL, 'F'}, \
-    {"to", required_argument, NULL, 'T'}
+    {"to", required_argument, NULL, 'T'}, {"symbols", required_argument, NULL, 'Y'}
 // clang-format on
-#define KL_RUN_HELP "  --run RUN            of a folder's runs: a number, a job's name, or all\n"
+#define KL_RUN_HELP                                                                           \
+    "  --symbols FOLDER     where to find the job's C and C++ binaries, if they have moved\n" \
+    "  --run RUN            of a folder's runs: a number, a job's name, or all\n"
 #define KL_WINDOW_HELP                                                                     \
     "  --steps A-B          only those optimizer steps; either end may be left out\n"      \
     "  --from TIME          only from then, such as 90s or 2.5min since recording began\n" \

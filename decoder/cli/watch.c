@@ -119,7 +119,7 @@ static void show(struct watch *watch)
 }
 
 /* A textfile that cannot be written at first is a mistake. Later it may be a full disk. */
-static int follow(struct watch *watch, int listener)
+static int follow(struct watch *watch, struct kl_server *server)
 {
     for (bool is_first = true;; is_first = false) {
         char *text = NULL;
@@ -136,7 +136,7 @@ static int follow(struct watch *watch, int listener)
         fails |= fflush(stdout) != 0;
         fails |= !kl_check_silences(&watch->silences) && is_first;
         if (!fails && !watch->once)
-            kl_serve(listener, text, length, watch->interval_seconds);
+            kl_serve(server, text, length, watch->interval_seconds);
         free(text);
         if (fails || watch->once)
             return fails ? KL_EXIT_BAD_INPUT : KL_EXIT_DONE;
@@ -192,8 +192,9 @@ static int run(int count, char **arguments)
     kl_read_silences_here(&watch.silences);
     watch.paths = optind < count ? (const char *const *)arguments + optind : &folder;
     watch.path_count = optind < count ? (size_t)(count - optind) : 1;
-    int listener = watch.address ? kl_listen(watch.address) : -1;
-    int status = watch.address && listener < 0 ? KL_EXIT_BAD_INPUT : follow(&watch, listener);
+    struct kl_server *server = watch.address ? kl_listen(watch.address) : NULL;
+    int status = watch.address && !server ? KL_EXIT_BAD_INPUT : follow(&watch, server);
+    kl_server_close(server);
     kl_watcher_free(&watch.watcher);
     kl_silences_free(&watch.silences);
     return status;

@@ -7,6 +7,8 @@
 #include "decoder/render/json/whatif.h"
 #include "decoder/render/text/whatif.h"
 
+#define VARIABLE_END "_ALLOC_CONF"
+
 struct request {
     struct kl_question question;
     bool as_json;
@@ -33,6 +35,45 @@ static int answer(const struct request *request, const struct kl_traces *traces)
     }
     kl_whatif_answers_free(&answers);
     return status;
+}
+
+/* A command may follow a variable's value. Within a value, a space is always beside punctuation. */
+static void cut_off_command(char *value)
+{
+    for (char *space = strchr(value, ' '); space; space = strchr(space + 1, ' ')) {
+        if (space > value && !strchr(" ,:[", space[-1]) &&
+            !strchr(",:]", space[strspn(space, " ")])) {
+            *space = '\0';
+            return;
+        }
+    }
+}
+
+/* The value within a line from a shell, a Dockerfile, YAML or Python. No setting has a quote. */
+static const char *pasted_value(const char *text, struct kl_arena *arena)
+{
+    static const char *const dropped[] = {"\"",     "'",      "`",      "\\",     ";",
+                                          "\t",     "\r",     "\n",     " ",      "\ufeff",
+                                          "\u00a0", "\u2018", "\u2019", "\u201c", "\u201d"};
+    const char *name = strcasestr(text, VARIABLE_END);
+    if (name)
+        text = name + strlen(VARIABLE_END) + strspn(name + strlen(VARIABLE_END), "\"'] =:,");
+    char *value = kl_format(arena, "%.*s", (int)strcspn(text, name ? "#)" : "#"), text);
+    if (name)
+        cut_off_command(value);
+    char *kept = value;
+    for (const char *at = value; *at;) {
+        size_t skipped = 0;
+        for (size_t index = 0; index < KL_COUNT(dropped); index++)
+            skipped +=
+                strncmp(at, dropped[index], strlen(dropped[index])) ? 0 : strlen(dropped[index]);
+        if (skipped)
+            at += skipped;
+        else
+            *kept++ = *at++;
+    }
+    *kept = '\0';
+    return value;
 }
 
 /* A mistake that no release would accept is told before a long file is read. */
@@ -95,9 +136,10 @@ static bool read_options(struct request *request, int count, char **arguments,
         request->as_json |= option == 'j';
         request->everything |= option == 'a';
         question->change.checkpoints |= option == 'k';
-        if (option == 'c')
-            confs[question->conf_count++] = optarg;
-        if ((option == 'c' && !is_plausible(optarg, arena)) ||
+        const char *conf = option == 'c' ? pasted_value(optarg, arena) : NULL;
+        if (conf)
+            confs[question->conf_count++] = conf;
+        if ((conf && !is_plausible(conf, arena)) ||
             (option == 'b' && !read_batch(optarg, &question->change)) ||
             (option == 'm' && !kl_read_memory_limit(optarg, &question->limit_bytes)) ||
             (option == 'd' && !kl_read_device(optarg, &question->device)) ||

@@ -1,19 +1,15 @@
 #include "decoder/model/stacks/addr2line.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/stat.h>
-#include <unistd.h>
+#include <string.h>
 
 #include "decoder/base/command.h"
 #include "decoder/base/table.h"
-#include "decoder/read/input.h"
-#include "libkernalin/format/build_id.h"
+#include "decoder/model/stacks/binaries.h"
 #include "libkernalin/format/hash.h"
 
 enum {
-    MAX_NOTE_BYTES = 4096,
     MAX_ANSWERS = 1 << 16,
     MAX_ADDRESSES_A_RUN = 4096, /* far below the limit on a command line */
     MAX_RUNS = 256, /* each is a process; a trace should not be able to ask for millions */
@@ -46,39 +42,6 @@ void kl_symbol_cache_free(struct kl_symbol_cache *cache)
     kl_table_free(&cache->answers);
     kl_arena_free(&cache->arena);
     free(cache);
-}
-
-static void read_build_id(int fd, const Elf64_Ehdr *header, char *hex)
-{
-    for (unsigned index = 0; index < header->e_phnum && !*hex; index++) {
-        Elf64_Phdr segment;
-        uint8_t notes[MAX_NOTE_BYTES];
-        kl_read_at(fd, header->e_phoff + index * sizeof segment, &segment, sizeof segment);
-        if (segment.p_type != PT_NOTE || segment.p_filesz > sizeof notes)
-            continue;
-        kl_read_at(fd, segment.p_offset, notes, segment.p_filesz);
-        kl_find_build_id(notes, &segment, hex);
-    }
-}
-
-/* Decided by the module's build id or, if it has none, by its not having changed since the
- * recording. */
-static bool is_module_that_ran(const char *path, const char *build_id, time_t recorded,
-                               struct stat *status)
-{
-    if (path[0] != '/' || stat(path, status) != 0 || !S_ISREG(status->st_mode))
-        return false;
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    Elf64_Ehdr header;
-    char found[KL_BUILD_ID_TEXT_BYTES] = "";
-    kl_read_at(fd, 0, &header, sizeof header);
-    bool is_elf = memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
-    if (is_elf)
-        read_build_id(fd, &header, found);
-    close(fd);
-    return is_elf && strcmp(found, build_id) == 0 && (*found || status->st_mtime <= recorded);
 }
 
 /* A place is two lines: the function, then FILE:LINE. Unknown parts are question marks. */
@@ -137,10 +100,9 @@ static bool reserve_answer(struct kl_symbol_cache *cache, uint64_t module_key,
 
 /* Asks about the frame, and with it about the trace's other frames in that module. */
 static void run_addr2line(struct kl_symbol_cache *cache, const struct kl_names *names,
-                          const struct kl_frame *frame, uint64_t module_key)
+                          const struct kl_frame *frame, const char *binary, uint64_t module_key)
 {
-    const char *command[MAX_ADDRESSES_A_RUN + 7] = {
-        "addr2line", "-a", "-f", "-i", "-e", kl_string(names, frame->file)};
+    const char *command[MAX_ADDRESSES_A_RUN + 7] = {"addr2line", "-a", "-f", "-i", "-e", binary};
     struct kl_arena arena = {0};
     size_t count = 6;
     reserve_answer(cache, module_key, frame);
@@ -157,7 +119,7 @@ static void run_addr2line(struct kl_symbol_cache *cache, const struct kl_names *
 
 /* The lock is held while addr2line runs, since a job's other ranks want the same answers. */
 static char *look_up(struct kl_symbolizer *symbolizer, struct kl_arena *arena,
-                     const struct kl_frame *frame, uint64_t module_key)
+                     const struct kl_frame *frame, const char *binary, uint64_t module_key)
 {
     struct kl_symbol_cache *cache = symbolizer->cache;
     uint64_t key = key_of(module_key, call_offset(frame));
@@ -167,7 +129,7 @@ static char *look_up(struct kl_symbolizer *symbolizer, struct kl_arena *arena,
             kl_table_clear(&cache->answers);
             kl_arena_free(&cache->arena);
         }
-        run_addr2line(cache, symbolizer->names, frame, module_key);
+        run_addr2line(cache, symbolizer->names, frame, binary, module_key);
     }
     const struct answer *answer = kl_table_find(&cache->answers, key);
     char *text = answer && answer->text ? kl_format(arena, "%s", answer->text) : NULL;
@@ -176,17 +138,20 @@ static char *look_up(struct kl_symbolizer *symbolizer, struct kl_arena *arena,
 }
 
 size_t kl_symbolize(struct kl_symbolizer *symbolizer, struct kl_arena *arena,
-                    const struct kl_frame *frame, struct kl_place *places, size_t capacity)
+                    const struct kl_frame *frame, struct kl_place *places, size_t capacity,
+                    bool *is_missing)
 {
     const char *module = kl_keep(arena, kl_string(symbolizer->names, frame->file));
     const char *build_id = kl_string(symbolizer->names, frame->function);
     struct stat status;
-    if (!module || !build_id ||
-        !is_module_that_ran(module, build_id, symbolizer->recorded, &status))
+    const char *binary =
+        module && build_id ? kl_find_binary(module, build_id, symbolizer->recorded, &status) : NULL;
+    *is_missing = !binary;
+    if (!binary)
         return 0;
     uint64_t module_key = kl_hash_bytes(kl_hash_bytes(0, module, strlen(module)), &status.st_ctim,
                                         sizeof status.st_ctim);
-    char *output = look_up(symbolizer, arena, frame, module_key);
+    char *output = look_up(symbolizer, arena, frame, binary, module_key);
     size_t count = 0;
     while (count < capacity && parse_place(&output, module, &places[count]))
         count++;

@@ -25,8 +25,10 @@ struct kl_symbolizer {
 };
 
 /* The places that one return address stands for, innermost first: more than one where calls were
- * inlined. None if the module is gone, or is not the one that ran. Functions are still mangled. */
+ * inlined. The module is missing if it is gone, or is not the one that ran. Functions are still
+ * mangled. */
 size_t kl_symbolize(struct kl_symbolizer *symbolizer, struct kl_arena *arena,
-                    const struct kl_frame *frame, struct kl_place *places, size_t capacity);
+                    const struct kl_frame *frame, struct kl_place *places, size_t capacity,
+                    bool *is_missing);
 
 #endif

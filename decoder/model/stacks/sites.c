@@ -25,6 +25,7 @@ struct known_site {
 struct known_address {
     uint64_t key;
     size_t count;
+    bool is_missing;
     struct kl_place place[MAX_INLINED];
 };
 
@@ -147,8 +148,8 @@ static struct known_address symbolized(struct kl_sites *sites, const struct kl_f
     if (known->count || !module)
         return *known;
     if (!kl_library_means(base_name(module), KL_RUNTIME_LIBRARY))
-        known->count =
-            kl_symbolize(&sites->symbolizer, sites->arena, frame, known->place, MAX_INLINED);
+        known->count = kl_symbolize(&sites->symbolizer, sites->arena, frame, known->place,
+                                    MAX_INLINED, &known->is_missing);
     if (!known->count)
         known->place[known->count++] = (struct kl_place){module, NULL, 0};
     for (struct kl_place *place = known->place; place < known->place + known->count; place++)
@@ -198,6 +199,7 @@ struct search {
     struct kl_site site;
     enum owner best;
     bool after_device_stub;
+    const char *missing; /* the innermost module that is not here */
 };
 
 static void consider(struct search *search, struct kl_place place, enum owner owner)
@@ -260,6 +262,8 @@ static void search_frames(struct kl_sites *sites, struct search *search, uint32_
          stack = name->frame.caller) {
         if (name->kind == KL_NAME_NATIVE_FRAME) {
             struct known_address known = symbolized(sites, &name->frame);
+            if (known.is_missing && !search->missing)
+                search->missing = known.place->file;
             for (size_t index = 0; index < known.count; index++)
                 consider(search, known.place[index], native_owner(search, &known.place[index]));
             continue;
@@ -281,6 +285,8 @@ static struct kl_site find_site(struct kl_sites *sites, uint32_t inner, uint32_t
     search_frames(sites, &search, inner);
     search_frames(sites, &search, stack);
     const struct kl_place *place = &search.site.place;
+    if (search.missing && !place->line && !sites->missing_module)
+        sites->missing_module = search.missing;
     const char *within = place->line || !place->function ? "" : place->function;
     if (place->file)
         search.site.key = kl_hash_bytes(kl_hash_bytes(place->line, within, strlen(within)),

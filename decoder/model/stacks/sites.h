@@ -30,6 +30,7 @@ struct kl_sites {
     struct kl_table by_name;
     struct kl_symbolizer symbolizer;
     struct kl_symbol_cache *own_symbols;
+    const char *missing_module; /* the first for lack of which a site has no line */
 };
 
 /* `symbols` may be NULL. */

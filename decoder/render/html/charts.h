@@ -4,11 +4,12 @@
 #define KL_RENDER_HTML_CHARTS_H
 
 #include "decoder/model/loaded_trace.h"
-#include "decoder/render/json/json.h"
+#include "decoder/render/html/source_excerpt.h"
 
 /* In memory_chart.c: memory over time, its segment maps and what other settings would reserve. */
 void kl_json_memory_chart(yajl_gen json, struct kl_loaded_trace *loaded,
-                          const struct kl_device_model *device, uint64_t limit_bytes);
+                          const struct kl_device_model *device, uint64_t limit_bytes,
+                          struct kl_quoted_files *quoted);
 
 /* In charts.c. */
 void kl_json_charts(yajl_gen json, const struct kl_charts *charts);

@@ -1,6 +1,7 @@
 #include "decoder/render/html/html.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 #include "decoder/findings/ranks/ranks.h"
 #include "decoder/findings/wording.h"
@@ -66,7 +67,7 @@ static void put_table(yajl_gen json, struct kl_arena *arena, const struct kl_evi
     kl_json_text(json, "remark", table->remark);
 }
 
-static void put_findings(yajl_gen json, struct kl_report *report)
+static void put_findings(yajl_gen json, struct kl_report *report, struct kl_quoted_files *quoted)
 {
     static const char *const areas[] = {"memory", "time", "kernels", "ranks", "evidence"};
     kl_json_count(json, "finding_count", report->findings.count);
@@ -79,7 +80,7 @@ static void put_findings(yajl_gen json, struct kl_report *report)
         kl_json_text(json, "area", areas[kl_rule_named(finding->rule)->area]);
         kl_json_text(json, "prefix", kl_finding_prefix(report, finding));
         kl_json_excerpt(json, "source", &finding->site.place,
-                        report->processes.item[finding->process].run.origin_ns);
+                        report->processes.item[finding->process].run.origin_ns, quoted);
         put_table(json, &report->arena, &finding->table);
         yajl_gen_map_close(json);
     }
@@ -131,7 +132,7 @@ static void put_scores(yajl_gen json, const struct kl_device_summary *device)
 
 /* `room` is how many devices may be drawn. */
 static void put_view(yajl_gen json, struct kl_report *report, size_t index, size_t room,
-                     size_t views)
+                     size_t views, struct kl_quoted_files *quoted)
 {
     const struct kl_summary *process = &report->processes.item[index];
     struct kl_arena arena = {0};
@@ -160,7 +161,7 @@ static void put_view(yajl_gen json, struct kl_report *report, size_t index, size
                        summary->time && summary->time->pace.stepped ? summary->time->pace.ns : NAN);
         if (device && (summary == kl_main_device(process) || drawn > 1)) {
             drawn -= summary != kl_main_device(process);
-            kl_json_memory_chart(json, &loaded, device, report->limit_bytes);
+            kl_json_memory_chart(json, &loaded, device, report->limit_bytes, quoted);
             kl_json_charts(json, device->charts);
             kl_json_flames(json, &loaded, device);
         }
@@ -174,7 +175,7 @@ static void put_view(yajl_gen json, struct kl_report *report, size_t index, size
 }
 
 /* Those that the first findings are about, and then the first others. */
-static void put_views(yajl_gen json, struct kl_report *report)
+static void put_views(yajl_gen json, struct kl_report *report, struct kl_quoted_files *quoted)
 {
     size_t chosen[MAX_VIEWS];
     size_t count = 0;
@@ -189,12 +190,14 @@ static void put_views(yajl_gen json, struct kl_report *report)
     }
     kl_json_begin_array(json, "views");
     for (size_t index = 0; index < count; index++)
-        put_view(json, report, chosen[index], MAX_DRAWN_DEVICES / count, count);
+        put_view(json, report, chosen[index], MAX_DRAWN_DEVICES / count, count, quoted);
     yajl_gen_array_close(json);
 }
 
-void kl_render_html(FILE *out, struct kl_report *report, const struct kl_text_options *options)
+const char *kl_render_html(FILE *out, struct kl_report *report,
+                           const struct kl_text_options *options)
 {
+    struct kl_quoted_files quoted = {.arena = &report->arena};
     fprintf(out,
             "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
             "<meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; "
@@ -212,13 +215,19 @@ void kl_render_html(FILE *out, struct kl_report *report, const struct kl_text_op
     kl_json_flag(json, "is_hindered", report->is_underused);
     kl_json_flag(json, "ended_badly", report->ending != NULL);
     kl_json_text(json, "paths", options->paths);
-    put_findings(json, report);
+    put_findings(json, report, &quoted);
     kl_json_text(json, "silenced", kl_silenced_text(report));
     kl_json_checks(json, report);
     kl_json_unread(json, report->unread.item, report->unread.count);
     put_process_list(json, report);
-    put_views(json, report);
+    put_views(json, report, &quoted);
     yajl_gen_map_close(json);
     yajl_gen_free(json);
     fprintf(out, "</script>\n<script>\n%s</script>\n</html>\n", kl_web_script);
+    const char *list = NULL;
+    for (size_t index = 0; index < quoted.paths.count; index++)
+        list = kl_format(&report->arena, "%s%s%s", list ? list : "", list ? ", " : "",
+                         quoted.paths.item[index]);
+    free((void *)quoted.paths.item);
+    return list;
 }

@@ -7,6 +7,8 @@
 
 #include "decoder/render/render.h"
 
-void kl_render_html(FILE *out, struct kl_report *report, const struct kl_text_options *options);
+/* Returns the source files that the page has lines of, as a list in words; or NULL. */
+const char *kl_render_html(FILE *out, struct kl_report *report,
+                           const struct kl_text_options *options);
 
 #endif

@@ -87,7 +87,7 @@ static int largest_first(const void *left, const void *right)
 }
 
 static void put_lines(yajl_gen json, struct kl_loaded_trace *loaded,
-                      const struct kl_usage_series *series)
+                      const struct kl_usage_series *series, struct kl_quoted_files *quoted)
 {
     struct kl_arena *arena = loaded->sites.arena;
     const struct kl_usage_points *chart = &series->chart;
@@ -112,7 +112,7 @@ static void put_lines(yajl_gen json, struct kl_loaded_trace *loaded,
         struct kl_site site = kl_site_of(&loaded->sites, held->stack);
         kl_json_begin_object(json, NULL);
         kl_json_count(json, "line", ranked[place].index);
-        kl_json_excerpt(json, "source", &site.place, loaded->trace->origin_ns);
+        kl_json_excerpt(json, "source", &site.place, loaded->trace->origin_ns, quoted);
         kl_json_begin_array(json, "bytes");
         for (size_t index = 0; index < chart->points.count; index++)
             kl_json_number(json, NULL, bytes_of(&chart->points.item[index], ranked[place].index));
@@ -224,7 +224,8 @@ static void put_curves(yajl_gen json, struct kl_loaded_trace *loaded,
 }
 
 void kl_json_memory_chart(yajl_gen json, struct kl_loaded_trace *loaded,
-                          const struct kl_device_model *device, uint64_t limit_bytes)
+                          const struct kl_device_model *device, uint64_t limit_bytes,
+                          struct kl_quoted_files *quoted)
 {
     struct kl_usage_series *series = device->memory->cache.series;
     if (!kl_has(loaded->trace, KL_ALLOCATOR_EVENTS) || !series->chart.points.count) {
@@ -236,7 +237,7 @@ void kl_json_memory_chart(yajl_gen json, struct kl_loaded_trace *loaded,
     kl_json_flag(json, "has_segments", !device->memory->cache.reports_only);
     put_points(json, &series->chart, KL_COUNT(fields));
     put_roles(json, &series->chart);
-    put_lines(json, loaded, series);
+    put_lines(json, loaded, series, quoted);
     put_curves(json, loaded, device, limit_bytes);
     kl_json_begin_object(json, "maps");
     put_points(json, &series->maps, 2);

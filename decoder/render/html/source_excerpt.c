@@ -1,6 +1,7 @@
 #include "decoder/render/html/source_excerpt.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -20,24 +21,28 @@ static bool is_source(const char *path)
     return kl_is_among(strrchr(path, '.'), endings, KL_COUNT(endings));
 }
 
-static FILE *open_source(const struct kl_place *place, struct stat *status)
+static FILE *open_source(const struct kl_place *place, struct stat *status,
+                         struct kl_quoted_files *quoted)
 {
-    char *path = place->file && place->line ? realpath(place->file, NULL) : NULL;
-    int fd = path && is_source(path) ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
-    free(path);
-    if (fd >= 0 && fstat(fd, status) == 0 && S_ISREG(status->st_mode) &&
-        status->st_size <= MAX_FILE_BYTES)
-        return fdopen(fd, "r");
-    if (fd >= 0)
+    char path[PATH_MAX];
+    bool is_found = place->file && place->line && realpath(place->file, path) && is_source(path);
+    int fd = is_found ? open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK) : -1;
+    if (fd < 0)
+        return NULL;
+    if (fstat(fd, status) != 0 || !S_ISREG(status->st_mode) || status->st_size > MAX_FILE_BYTES) {
         close(fd);
-    return NULL;
+        return NULL;
+    }
+    if (!kl_is_among(path, quoted->paths.item, quoted->paths.count))
+        *KL_PUSH(&quoted->paths) = kl_keep(quoted->arena, path);
+    return fdopen(fd, "r");
 }
 
 void kl_json_excerpt(yajl_gen json, const char *key, const struct kl_place *place,
-                     int64_t origin_ns)
+                     int64_t origin_ns, struct kl_quoted_files *quoted)
 {
     struct stat status;
-    FILE *file = open_source(place, &status);
+    FILE *file = open_source(place, &status, quoted);
     if (!file) {
         kl_json_null(json, key);
         return;

@@ -214,6 +214,19 @@ def test_the_doctor_tries_pytorch_and_cupti(tmp_path, with_cupti, taken, health)
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize(
+    ("machine", "expected"),
+    [
+        ({}, "ok NVML samples memory, utilization, clocks, power, SM, tensor and DRAM activity"),
+        ({"STANDIN_MIG": 1}, "DRAM activity; but no utilization on this MIG instance."),
+        ({"STANDIN_GPM": 0}, "but no SM, tensor and DRAM activity, which needs a Hopper"),
+    ],
+)
+def test_the_doctor_says_what_a_real_sample_held(machine, expected):
+    output = kernalin("doctor", "--python", "no-such-python", **STANDIN, **machine).stdout
+    assert expected in " ".join(output.split())
+
+
 def test_the_doctor_names_each_fix(tmp_path):
     trouble = {"KERNALIN_DIR": "/dev/null/x", "KERNALIN_RING_SIZE": "1k", "STANDIN_NVML": 0}
     output = kernalin("doctor", "--python", "no-such-python", **STANDIN, **trouble).stdout

@@ -4,7 +4,8 @@ import json
 import os
 import shutil
 
-from support import BUILD, kernalin
+import pytest
+from support import BUILD, kernalin, report_on
 
 
 def test_addr2line_runs_once_for_a_module_that_several_traces_share(job):
@@ -22,3 +23,24 @@ def test_addr2line_runs_once_for_a_module_that_several_traces_share(job):
     assert [(s["file"].rpartition("/")[2], s["line"] > 0) for s in sites] == [
         ("allocation_churn.c", True)
     ] * 3
+
+
+@pytest.mark.parametrize("is_split", [False, True])
+def test_a_moved_binary_is_found_by_its_build_id(job, is_split):
+    program, kept = job.folder / "churn", job.folder / "symbols/deep"
+    kept.mkdir(parents=True)
+    job.run(shutil.copy(BUILD / "samples/driver_churn", program))
+    line = job.process()["last_site"]["line"]
+    shutil.copy(BUILD / "hosts/busy", kept / "churn")  # another build, of the same name
+    if is_split:
+        job.run("objcopy", "--only-keep-debug", program, kept / "z.debug", preload=None)
+        job.run("strip", program, preload=None)
+    program.rename(kept / "renamed")
+
+    lost = job.process()
+    assert not lost["last_site"]["line"]
+    assert [note for note in lost["notes"] if str(program) in note and "--symbols" in note]
+    (found,) = report_on(job.traces, "--symbols", kept.parent)["processes"]
+    assert (found["last_site"]["line"], found["notes"]) == (line, [])
+    assert line
+    assert "cannot be listed" in kernalin("report", "--symbols", program, status=2).stderr
