@@ -12,6 +12,8 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
+MACHINE = platform.machine()
+
 
 class MakeHook(BuildHookInterface[Any]):
     scratch: tempfile.TemporaryDirectory[str]
@@ -26,7 +28,7 @@ class MakeHook(BuildHookInterface[Any]):
             "DESTDIR": folder / "stage",
             "PREFIX": "",
             "CPPFLAGS": f"-isystem {libraries}/usr/include {os.environ.get('CPPFLAGS', '')}",
-            "LDFLAGS": f"-L{libraries}/usr/lib/x86_64-linux-gnu {os.environ.get('LDFLAGS', '')}",
+            "LDFLAGS": f"-L{libraries}/usr/lib/{MACHINE}-linux-gnu {os.environ.get('LDFLAGS', '')}",
         }
         words = [f"{name}={value}" for name, value in settings.items()]
         jobs = f"-j{len(os.sched_getaffinity(0))}"
@@ -34,12 +36,12 @@ class MakeHook(BuildHookInterface[Any]):
         return folder / "stage"
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
-        if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
-            raise OSError("Kernalin runs only on Linux on x86-64")
+        if platform.system() != "Linux" or MACHINE not in ("x86_64", "aarch64"):
+            raise OSError("Kernalin runs only on Linux, on x86-64 or aarch64")
         self.scratch = tempfile.TemporaryDirectory()
         stage = Path(os.environ.get("KERNALIN_STAGE") or self.build(Path(self.scratch.name)))
         build_data["pure_python"] = False
-        build_data["tag"] = f"py3-none-{os.environ.get('KERNALIN_PLATFORM', 'linux_x86_64')}"
+        build_data["tag"] = "py3-none-" + os.environ.get("KERNALIN_PLATFORM", f"linux_{MACHINE}")
         build_data["shared_scripts"] = {str(stage / "bin/kernalin"): "kernalin"}
         # File by file: a folder would go through Hatch's selection, which here takes nothing.
         files = [path for name in ("lib", "share") for path in (stage / name).rglob("*")]

@@ -8,6 +8,17 @@ from support import BUILD
 HOST = (BUILD / "hosts/routes", "linked", "legacy")
 
 
+def check_plain_name(job, command):
+    """The one line that `doctor` prints makes the plain name load, and `doctor` then says so."""
+    doctor = (command, "doctor", "--python=no-such-python")
+    (line,) = (x for x in job.run(*doctor, preload=None).stdout.splitlines() if "export " in x)
+    before = len(job.files)
+    job.run("sh", "-c", f'{line}; LD_PRELOAD=libkernalin.so "$@"', "sh", *HOST, preload=None)
+    assert (len(job.files), job.stderr) == (before + 1, "")
+    job.run("sh", "-c", f'{line}; "$@"', "sh", *doctor, preload=None)
+    assert "ok       LD_PRELOAD" in job.stdout
+
+
 def check_installed(job, prefix):
     command = prefix / "bin/kernalin"
     library = job.run(command, "path", preload=None).stdout.strip()
@@ -15,6 +26,7 @@ def check_installed(job, prefix):
     job.run(*HOST, preload=library)
     assert "Evidence    routes" in job.run(command, "report", preload=None).stdout
     assert "Evidence    routes" in job.run(command, "run", *HOST, preload=None).stderr
+    check_plain_name(job, command)
     for name in ("man/man1/kernalin.1", "doc/kernalin/NOTICE", "kernalin/queries/worst_jobs.sql"):
         assert (prefix / "share" / name).stat().st_size
 
