@@ -180,7 +180,7 @@ arm_kernel() {
     rm -rf "$source"
 }
 
-# The files of the machine that scripts/aarch64.sh emulates.
+# The files of the machine that scripts/test-aarch64.sh emulates.
 arm_machine() {
     local root=$deps/aarch64/root
     unpack_system "$root" arm64 "${libraries[@]}" "${test_libraries[@]}" gcc libc6-dev binutils python3 \
@@ -233,6 +233,9 @@ aarch64)
     arm_machine
     arm_kernel
     CROSS_COMPILE=aarch64-linux-gnu- torch "$deps/aarch64" "$2" "${for_arm[@]}"
+    # Bytecode is the same on both, and this machine compiles it many times faster.
+    PYTHONPYCACHEPREFIX=$deps/aarch64/bytecode /usr/bin/python3 -m compileall -q -j 0 \
+        "$(realpath "$deps/aarch64/torch-$2")" >/dev/null || true
     ln -sfT ../headers "$deps/aarch64/headers"
     ;;
 private)

@@ -95,7 +95,7 @@ lint: ## Run the linters and the type checks (ARGS=--fix reformats)
 
 CUDA_SAMPLES := $(patsubst samples/cuda/%.cu,$(BUILD)/samples/%,$(wildcard samples/cuda/*.cu))
 GPU_PROGRAMS := $(CUDA_SAMPLES) $(addprefix $(BUILD)/gpu/calls_,static shared per_thread) \
-	$(addprefix $(BUILD)/gpu/,counts_itself cpu_stall waits overlap sticky_errors libinject_fault.so) $(BUILD)/hosts/libforeign.so
+	$(addprefix $(BUILD)/gpu/,counts_itself cpu_stall rare_calls waits overlap sticky_errors libinject_fault.so) $(BUILD)/hosts/libforeign.so
 
 test-gpu: all $(GPU_PROGRAMS) ## Run the tests that need a GPU, nvcc, and PYTHON with PyTorch and pytest
 	$(PYTHON) -m pytest -q test/gpu $(ARGS)
@@ -197,10 +197,11 @@ $(BUILD)/gpu/libinject_fault.so: test/gpu/jobs/inject_fault.cu
 	@mkdir -p $(@D)
 	$(NVCC) -shared -Xcompiler -fPIC -o $@ $<
 
-$(addprefix $(BUILD)/gpu/,counts_itself cpu_stall waits overlap sticky_errors): $(BUILD)/gpu/%: test/gpu/jobs/%.cu
+$(addprefix $(BUILD)/gpu/,counts_itself cpu_stall rare_calls waits overlap sticky_errors): $(BUILD)/gpu/%: test/gpu/jobs/%.cu
 	@mkdir -p $(@D)
-	$(NVCC) -o $@ $<
+	$(NVCC) $(VARIANT) -o $@ $<
 
+$(BUILD)/gpu/rare_calls: VARIANT := -lcuda
 $(BUILD)/gpu/calls_shared: VARIANT := -cudart shared
 $(BUILD)/gpu/calls_per_thread: VARIANT := -default-stream per-thread
 $(BUILD)/gpu/calls_%: test/gpu/jobs/calls.cu

@@ -9,6 +9,7 @@
 #include "decoder/cli/output.h"
 #include "decoder/cli/report.h"
 #include "decoder/cli/server.h"
+#include "decoder/read/foreign.h"
 #include "decoder/read/trace.h"
 #include "decoder/render/export/prometheus.h"
 #include "decoder/render/text/watch.h"
@@ -172,8 +173,10 @@ static bool read_options(struct watch *watch, int count, char **arguments)
     for (int index = optind; index < count; index++) {
         struct kl_header header;
         if (!kl_is_folder(arguments[index]) && !kl_trace_peek(arguments[index], &header)) {
-            kl_complain("%s is neither a folder nor a trace that can be read; check the path",
-                        arguments[index]);
+            const char *named = kl_name_foreign_file(arguments[index]);
+            kl_complain("%s %s", arguments[index],
+                        named ? named
+                              : "is neither a folder nor a trace that can be read; check the path");
             return false;
         }
     }

@@ -9,3 +9,9 @@ import pytest
 def pytest_collection_modifyitems(items):
     index, count = map(int, os.environ["KERNALIN_SHARE"].split("/"))
     items[:] = items[index::count]
+
+
+def pytest_runtest_logreport(report):
+    """Says at once what failed, since the end of the run may be an hour away."""
+    if report.failed:
+        print(f"\n{report.nodeid}\n{report.longreprtext}", flush=True)

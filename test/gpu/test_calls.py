@@ -1,7 +1,7 @@
 """Every kind of driver call, from CUDA C++, however the runtime is linked."""
 
 import pytest
-from support import BUILD, ROOT, events_of, line_with
+from support import BUILD, ROOT, events_of, line_with, status_of
 
 SOURCE = ROOT / "test/gpu/jobs/calls.cu"
 
@@ -63,3 +63,20 @@ def test_every_kind_of_call(gpu_job, variant):
     assert freed == {e["address"] for e in allocations if not e["result"]}
     assert [e["op"] for e in of_kind(parent, "ipc")] == ["export_memory"]
     assert [e["kind"] for e in child if e["op"] == "imported"] == ["driver_alloc", "driver_free"]
+
+
+def test_calls_that_few_jobs_make(gpu_job):
+    gpu_job.run(BUILD / "gpu/rare_calls")
+    assert (gpu_job.stdout, gpu_job.stderr) == ("11\n", "")
+    events = events_of(*gpu_job.files)
+    assert [e["op"] for e in of_kind(events, "sync")].count("stream_wait") == 5
+    assert [(e["op"], e["bytes"]) for e in of_kind(events, "copy")] == [("prefetch", 12288)]
+    assert [e["kind"] for e in events if e["op"] == "array"] == ["driver_alloc", "driver_free"]
+    assert status_of(gpu_job.report(), "low-occupancy") == "found"
+
+
+def test_a_small_grid_that_fills_its_green_context_is_no_finding(gpu_job):
+    gpu_job.run(BUILD / "gpu/rare_calls", "green")
+    assert (gpu_job.stdout, gpu_job.stderr) == ("11\n", "")
+    assert gpu_job.process()["counts"]["launches"] == 1000
+    assert status_of(gpu_job.report(), "low-occupancy") == "unavailable"

@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from support import BUILD, DECODER, HOSTS, LIBRARY, LOADER, ROOT
+from support import BUILD, DECODER, HOSTS, IS_ARM, LIBRARY, LOADER, ROOT
 
 # The exit status, how the trace says that it ended, and how many processes use CUDA.
 HABITS = {
@@ -39,6 +39,9 @@ BEYOND_SANITIZERS = {"faults", "forks", "daemonizes"}
 LOADERS_OWN_CALLS = f"called_from_lib:{LOADER}\n"
 
 
+needs_sanitizer = pytest.mark.skipif(IS_ARM, reason="when emulated, one takes minutes to start")
+
+
 def runtime_of(sanitizer):
     name = f"-print-file-name=lib{sanitizer[0]}san.so"
     return subprocess.check_output(["cc", name], text=True).strip()
@@ -50,6 +53,7 @@ def test_a_habit(job, habit):
     check_habit(job, habit, job.start(BUILD / "hosts/awkward", habit))
 
 
+@needs_sanitizer
 @pytest.mark.parametrize("habit", sorted(HABITS.keys() - BEYOND_SANITIZERS))
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
 def test_a_habit_under_a_sanitizer(job, sanitizer, habit):
@@ -70,6 +74,7 @@ def build_host(job, sanitizer, *sources):
     return "./host", "linked", "legacy"
 
 
+@needs_sanitizer
 @pytest.mark.parametrize("sanitizer", ["address", "leak", "thread", "undefined"])
 def test_a_host_that_was_built_with_a_sanitizer(job, sanitizer):
     host = build_host(job, sanitizer)
@@ -85,6 +90,7 @@ OWN_DEFAULTS = """
 """
 
 
+@needs_sanitizer
 def test_the_address_sanitizer_keeps_a_programs_own_defaults_and_finds_its_bug(job):
     (job.folder / "own.c").write_text(OWN_DEFAULTS)
     job.run(DECODER, "run", *build_host(job, "address", "own.c"), preload=None, status=42)
@@ -92,6 +98,7 @@ def test_the_address_sanitizer_keeps_a_programs_own_defaults_and_finds_its_bug(j
     assert job.process()["counts"]["launches"] == 1
 
 
+@needs_sanitizer
 def test_the_address_sanitizer_keeps_another_preloaded_librarys_defaults(job):
     (job.folder / "own.c").write_text('char *__asan_default_options(void) { return "atexit=1"; }')
     job.run("gcc", "-shared", "-fPIC", "-o", "own.so", "own.c", preload=None)

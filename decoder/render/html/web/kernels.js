@@ -42,7 +42,7 @@ function kernelsRooflineCard(kernels, hasOther) {
       `${kindOf(kernel.limiter)}, with its busiest unit at ${percent(kernel.roof_share)} of peak`,
   }));
   if (dots.length) return rooflineCard("roofline", "Roofline", dots, Object.keys(LIMITERS).map(kindOf));
-  return !hasOther && absent("Roofline", "It needs hardware counters. Record with KERNALIN_MODE=counters.");
+  return !hasOther && absent("Roofline", "It needs hardware counters, which KERNALIN_MODE=counters records on NVIDIA's GPUs.");
 }
 
 function kernelsSection(kernels, hasRoofline) {

@@ -218,7 +218,7 @@ function memorySection(drawings, process, device) {
   const flame = drawings.memory_flame?.total > 0 && flameCard("Memory at the peak, by stack", drawings.memory_flame, bytes);
   if (!memory || ![...memory.live, ...memory.libraries].some(Boolean)) {
     return [absent("Memory over time", process.source === "profile"
-      ? "A profile does not show whose memory it is. Record the job with kernalin run." : "The trace shows no memory on this GPU."), flame];
+      ? "A profile does not show whose memory it is. A memory snapshot does, and on NVIDIA's GPUs so does kernalin run." : "The trace shows no memory on this GPU."), flame];
   }
   const paints = new Map(memory.charted.map((line, index) => [line.line, colour(index)]));
   const map = memory.has_segments && memory.maps.extras.length > 0 && segmentMap(memory, (line) => paints.get(line) ?? "var(--rest)");

@@ -98,11 +98,11 @@ def test_the_first_screen_fits_however_much_is_wrong(tmp_path):
 def test_progress_shows_on_a_terminal_only(tmp_path):
     job = Composer()
     job.launch(1, count=50_000)
-    paths = [job.write(tmp_path / "x")] * 150
+    paths = [job.write(tmp_path / f"{n}", start=n + 1) for n in range(150)]
     assert kernalin("report", *paths).stderr == ""
     ours, theirs = pty.openpty()
     with subprocess.Popen(
-        [DECODER, "report", *paths * 4], stdout=subprocess.DEVNULL, stderr=theirs
+        [DECODER, "report", *paths], stdout=subprocess.DEVNULL, stderr=theirs
     ) as process:
         os.close(theirs)
         assert b"Reading traces" in os.read(ours, 100)

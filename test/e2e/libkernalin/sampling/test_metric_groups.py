@@ -5,11 +5,13 @@ import subprocess
 from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
 import pytest
-from support import BUILD, DEPS
+from support import BUILD, DEPS, IS_ARM
 
 FOLDER = DEPS / "headers/cuda13/lib"
 RANGES, SAMPLING = 0, 1
 METRICS = 52
+
+pytestmark = pytest.mark.skipif(IS_ARM, reason="the groups are the same on any machine")
 
 
 def call(name, *fields):

@@ -11,12 +11,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support import BUILD, HOSTS, ROOT, events_of
+from support import BUILD, HOSTS, IS_ARM, ROOT, events_of
 
 STRESS_SAMPLES = 4000 * int(os.environ.get("KERNALIN_SEEDS", "1"))
+GUARDED_BRANCHES = "-mbranch-protection=standard" if IS_ARM else "-fcf-protection"
 BUILDS = {
     "no_frame_pointers": ["-O2", "-fomit-frame-pointer"],
-    "frame_pointers": ["-O2", "-fno-omit-frame-pointer", "-fcf-protection"],
+    "frame_pointers": ["-O2", "-fno-omit-frame-pointer", GUARDED_BRANCHES],
     "unoptimized": ["-O0"],
 }
 OURS = ("work.so", "first.so", "other.so")
