@@ -142,7 +142,7 @@ static struct kl_compute_wording alignment_wording(const struct kl_rule_input *i
         "Tensor Cores underused: a dimension of %s misaligns the matmuls at %s, which take %s.",
         kl_number((double)size).text, where, time);
     wording.fix =
-        kl_format(arena, "Pad that dimension from %s to %s, a multiple of %d",
+        kl_format(arena, "Pad the matmuls' dimension from %s to %s, a multiple of %d",
                   kl_number((double)size).text, kl_number((double)kl_padded_size(size)).text,
                   size >= LARGE_DIMENSION ? LARGE_MULTIPLE : SMALL_MULTIPLE);
     wording.numerics = "The results change unless the added entries are zero or masked out.";

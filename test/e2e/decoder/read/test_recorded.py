@@ -113,7 +113,7 @@ def test_a_cuda_programs_waits_keep_their_call_site_and_their_steps():
 
 
 def test_the_readme_shows_todays_report():
-    screen = kernalin("report", TRACES / "allocation_churn.kernalin").stdout
+    screen = kernalin("report", TRACES / "busy/gpt2_train.kernalin").stdout
     assert screen[: screen.index("Next")] in (ROOT / "README.md").read_text()
 
 

@@ -166,6 +166,8 @@ def test_a_sample_gets_only_its_own_warning(name):
     found = [(rule, line) for rule, _, line in warned(report)]
     if name.endswith(("_fixed", "_tuned")):
         assert found == []
+    elif name == "gpt2_train":
+        assert [rule for rule, _ in found] == ["unfused-kernels", "tensor-cores-unused"]
     else:
         line = line_with(ROOT / f"samples/pytorch/{name}.py", "the problem")
         assert found == [(name.replace("_", "-"), line)]
