@@ -26,7 +26,7 @@ boot() {
         share build "$build"
     )
     /sbin/mkfs.ext4 -q "$disk" 4G >/dev/null
-    qemu-system-aarch64 -machine virt -cpu max,pauth-impdef=on,sve=off -smp 2 -m 3G \
+    qemu-system-aarch64 -machine virt -cpu max,pauth-impdef=on,sve=off -smp 1 -m 3G \
         -icount shift=0 -nodefaults -display none -serial stdio -no-reboot \
         -drive "file=${disk//,/,,},format=raw,if=none,id=disk,cache=unsafe" -device virtio-blk-device,drive=disk \
         "${shares[@]}" -kernel "$deps/aarch64/Image" -append "quiet panic=-1 root=root rw rootfstype=9p \

@@ -44,6 +44,8 @@ static const struct kind {
 } kinds[] = {
     {0, MAGIC("NVIDIA Tegra Profiler Report"), NULL,
      "is an Nsight Systems report, which Kernalin does not read; " RECORD_OR_PROFILE},
+    {3, MAGIC("[END]NVIDIA Nsight Systems"), NULL,
+     "is an Nsight Systems capture, which Kernalin does not read; " RECORD_OR_PROFILE},
     {0, MAGIC("NVR\0"), NULL,
      "is an Nsight Compute report, which Kernalin does not read; for kernels' counters, record the "
      "job with `KERNALIN_MODE=counters kernalin run -- COMMAND`"},

@@ -1,6 +1,6 @@
 #!/bin/bash
 # The emulated machine's first process. The shared folders have the same paths as outside.
-export PATH=/usr/bin:/usr/sbin HOME=/tmp LANG=C.UTF-8
+export PATH=/usr/bin:/usr/sbin HOME=/tmp USER=root LANG=C.UTF-8
 declare project deps build arguments
 # shellcheck source=/dev/null
 source /settings

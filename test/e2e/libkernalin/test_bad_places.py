@@ -130,7 +130,7 @@ def on_a_mount(job, options, source):
 
 
 @needs_namespaces
-@pytest.mark.parametrize(("options", "why"), [("size=1M", "No space"), ("ro", "Read-only")])
+@pytest.mark.parametrize(("options", "why"), [("size=32k", "No space"), ("ro", "Read-only")])
 def test_a_full_or_read_only_disk_at_the_start(job, options, why):
     assert why in on_a_mount(job, options, USES_CUDA)
     assert list((job.folder / "kept").iterdir()) == []

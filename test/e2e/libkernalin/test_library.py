@@ -108,7 +108,8 @@ def test_every_call_that_begins_a_capture_is_hooked():
 
 # Those that only ask, set an attribute, or describe a graph's node.
 PASSIVE = (
-    r"cuGraph(?!Launch)|cuTex|cuSurf|cuTensorMap|.*(Get(?!MappedBuffer)|Set(?!D)|TotalMem|Flags$)"
+    r"cuGraph(?!Launch)|cuOccupancy|cuTex|cuSurf|cuTensorMap"
+    r"|.*(Get(?!MappedBuffer)|Set(?!D)|TotalMem|Flags$)"
 )
 UNRECORDED = {
     "they reserve, advise on or discard addresses, and take no memory": (

@@ -63,6 +63,7 @@ def test_a_stopped_export_leaves_nothing(job, number):
     (job.folder / "addr2line").write_text("#!/bin/sh\nexec /bin/sleep 5\n")
     (job.folder / "addr2line").chmod(0o755)
     command = (DECODER, "export", "--format=perfetto", "-o", out / "job.pftrace")
+    command = ("/usr/bin/env", "--default-signal", *command)  # the tests may run under nohup
     export = job.start(*command, preload=None, PATH=job.folder)
     job.wait_for(lambda: list(out.iterdir()))
     export.send_signal(number)

@@ -46,6 +46,7 @@ def safetensors(length):
 
 FILES = {
     "nsys-rep": (b"NVIDIA Tegra Profiler Report 2025@3@1@90v0.\n", "an Nsight Systems report"),
+    "qdstrm": (b"U3w[END]NVIDIA Nsight Systems Stream 2025.3.1.0!", "an Nsight Systems capture"),
     "ncu-rep": (b"NVR\0\2\0\0\0\x08\x07", "an Nsight Compute report"),
     "nsys sqlite": (database("StringIds"), "SQLite export of Nsight Systems"),
     "other sqlite": (database("users"), "an SQLite database"),

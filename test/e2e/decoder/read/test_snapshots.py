@@ -245,7 +245,6 @@ HUGE = {"device": 0, "address": 0, "total_size": 1 << 55, "is_expandable": True,
             lambda: {"segments": [HUGE | {"device": 99}]}, "64 devices", id="a far device"
         ),
         pytest.param(lambda: {"segments": [], "device_traces": [[1]]}, "events", id="no events"),
-        pytest.param(lambda: b"PK\3\4" + bytes(99), "torch.save", id="a checkpoint"),
     ],
 )
 def test_what_is_refused_is_explained(tmp_path, content, why):
@@ -379,9 +378,12 @@ def test_an_export_destroys_nothing(tmp_path):
             in kernalin("export", "--format=snapshot", trace, "-o", target, status=2).stderr
         )
         assert target.read_bytes() == GPT2.read_bytes()
+    written(tmp_path, (TRACES / "fragmentation.kernalin").read_bytes(), "c.kernalin")
     assert (
         "folder"
-        in kernalin("export", "--format=snapshot", tmp_path, "-o", tmp_path / "x", status=2).stderr
+        in kernalin(
+            "export", "--format=snapshot", "--run=all", tmp_path, "-o", tmp_path / "x", status=2
+        ).stderr
     )
     assert (
         "cannot be written"

@@ -186,7 +186,7 @@ def test_a_python_job_is_seen_in_a_library_and_in_a_system_call(job):
         reader, writer = os.pipe()
         threading.Timer(0.5, lambda: os.read(reader, 1 << 20)).start()
         cu.launch(kernel)
-        os.write(writer, bytes(100_000))  # blocks
+        os.write(writer, bytes(16 * os.sysconf("SC_PAGESIZE") + 1))  # blocks
         cu.launch(kernel)
         hashlib.pbkdf2_hmac("sha256", b"a", b"b", 1_000_000)  # computes
         cu.launch(kernel)

@@ -25,8 +25,9 @@ PRELUDE = """
             return thread
 """
 SECCOMP = """
-        import struct
-        KILL, REFUSE, READV, PREAD = 0x80000000, 0x50001, 310, 17
+        import os, struct
+        KILL, REFUSE = 0x80000000, 0x50001
+        READV, PREAD, FILTER = (270, 67, 277) if os.uname().machine == "aarch64" else (310, 17, 317)
         def forbid(actions):
             rules = [(0x20, 0, 0, 0)]
             for call, action in actions.items():
@@ -36,7 +37,7 @@ SECCOMP = """
             libc = ctypes.CDLL(None)
             assert libc.prctl(38, *map(cu.word, (1, 0, 0, 0))) == 0
             program = struct.pack("HP", len(rules), ctypes.addressof(code))
-            assert libc.syscall(317, 1, 1, program) == 0  # for all threads
+            assert libc.syscall(FILTER, 1, 1, program) == 0  # for all threads
 """
 
 
