@@ -31,7 +31,7 @@ boot() {
         -drive "file=${disk//,/,,},format=raw,if=none,id=disk,cache=unsafe" -device virtio-blk-device,drive=disk \
         "${shares[@]}" -kernel "$deps/aarch64/Image" -append "quiet panic=-1 root=root rw rootfstype=9p \
             rootflags=trans=virtio,cache=loose,msize=512000 init=/init.sh KERNALIN_SHARE=$1/$machines" </dev/null |
-        sed -u 's/\r$//'
+        stdbuf -o0 tr -d '\r'
     rm "$disk"
 }
 

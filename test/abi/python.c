@@ -44,7 +44,11 @@ int main(void)
         .string_kind_bit = __builtin_ctz(state),
         .copy_index = KL_PY_ABSENT,
         .copies = KL_PY_ABSENT,
+        .attachment = KL_PY_ABSENT,
     };
+#ifdef Py_GIL_DISABLED
+    theirs.attachment = offsetof(PyThreadState, state);
+#endif
 #if defined Py_GIL_DISABLED && PY_MINOR_VERSION >= 14
     theirs.copy_index = IN_FRAME(tlbc_index);
     theirs.copies = IN_CODE(co_tlbc);

@@ -25,6 +25,7 @@ static struct {
         struct kl_collector_state during;
         uint32_t stack;
         unsigned stack_depth;
+        unsigned readings;
         unsigned sightings;
     } running;
     struct kl_sampled_stack stack;
@@ -43,15 +44,18 @@ static bool is_still_running(const struct kl_collector_state *now)
     return now->is_collecting && !kl_collections_between(&self->running.during, now);
 }
 
-/* The collector's thread holds the GIL, unless a finalizer has released it. */
+/* The collector's thread holds the GIL, unless a finalizer has released it. Without a GIL, it is
+ * the only one that runs once the others have stopped. */
 static void read_stack(void)
 {
     struct collection *running = &self->running;
     struct kl_collector_state after;
     uint32_t stack = 0;
-    if (running->sightings > STACK_READINGS || !kl_python_can_be_copied())
+    if (running->readings == STACK_READINGS || !kl_python_can_be_copied())
         return;
-    kl_python_stack_read(kl_python_gil_holder(), &self->stack, &stack);
+    struct kl_python_thread collector = kl_python_gil_holder();
+    running->readings += collector.state != NULL;
+    kl_python_stack_read(collector, &self->stack, &stack);
     if (!stack || !kl_collector_state_read(&after) || !is_still_running(&after))
         return;
     if (!running->stack || self->stack.depth < running->stack_depth) {

@@ -72,10 +72,14 @@ static bool is_of_thread(const struct state_head *head, uint64_t pthread)
     return kl_word_at(head->bytes, kl_python_build().layout->thread_id) == pthread;
 }
 
+/* Without the GIL, a thread that waits for a collection to end has the active status too. */
 static bool is_active(const struct state_head *head, uint64_t unused)
 {
+    const struct kl_python_layout *layout = kl_python_build().layout;
     (void)unused;
-    return kl_word_at(head->bytes, kl_python_build().layout->thread_status) & KL_PY_STATUS_ACTIVE;
+    if (layout->attachment != KL_PY_ABSENT)
+        return (int32_t)kl_word_at(head->bytes, layout->attachment) == KL_PY_ATTACHED;
+    return kl_word_at(head->bytes, layout->thread_status) & KL_PY_STATUS_ACTIVE;
 }
 
 struct kl_python_thread kl_python_thread_of(uint64_t pthread)

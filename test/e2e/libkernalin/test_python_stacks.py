@@ -187,7 +187,8 @@ def test_deep_recursion_keeps_the_innermost_frames(job):
 
 
 def test_generated_code_without_end_is_bounded(job):
-    job.python("""
+    """Free-threaded Python itself keeps every file name."""
+    source = """
         import cu, resource
         launch = cu.launcher(cu.kernel())
         code = compile("launch()", "", "exec")
@@ -195,10 +196,16 @@ def test_generated_code_without_end_is_bounded(job):
             exec(code.replace(co_filename=f"/made/{index:07}.py"))
             if index in (400_000, 999_999):
                 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
-    """)
-    earlier_kib, later_kib = map(int, job.stdout.split())
+    """
+
+    def growth_kib(**options):
+        earlier, later = map(int, job.python(source, **options).stdout.split())
+        return later - earlier
+
+    pythons_own = growth_kib(preload=None)
+    recorded = growth_kib()
     process = job.process()
-    assert later_kib - earlier_kib < 10_000  # staging may be touched later
+    assert recorded - pythons_own < 10_000  # staging may be touched later
     assert process["counts"]["launches"] + process["lost_events"] >= 1_000_000
     assert "their lines are unknown" in " ".join(process["notes"])
 

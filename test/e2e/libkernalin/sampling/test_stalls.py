@@ -136,7 +136,7 @@ def test_a_deep_stack_keeps_its_outer_frames(job):
             return recurse(depth - 1) if depth else time.sleep(0.4)
         launch()
         recurse(900)  # outermost
-        print(int(sys.version_info >= (3, 12)))
+        print((sys.version_info >= (3, 12)) + (sys.version_info >= (3, 15)))
     """)
     deepest = max(map(places, samples_of(job)), key=len)
     hidden_entry_frames = int(job.stdout)
