@@ -27,7 +27,9 @@ def load_address(name):
 
 
 def address_of(library, symbol, is_prefix=False):
-    base, path = load_address(library)
+    start, path = load_address(library)
+    segments = subprocess.check_output(["readelf", "-lW", path], text=True)
+    base = start - int(segments.partition(" LOAD ")[2].split()[1], 16)
     table = subprocess.run(["nm", path], check=True, capture_output=True, text=True).stdout
     for address, *_, name in map(str.split, table.splitlines()):
         if name.split(".")[0] == symbol or (

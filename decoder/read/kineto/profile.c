@@ -302,12 +302,13 @@ const struct kl_reader kl_profile_reader = {
             .name = "profile",
             .title = "A torch.profiler trace",
             .capabilities = KL_DRIVER_CALLS | KL_TIMES | KL_EXACT_GPU_TIMES | KL_PINNED_MEMORY,
-            .lacks =
-                {{KL_ALLOCATOR_EVENTS, "a profile does not show the allocator's segments and "
-                                       "blocks; record the job with `kernalin run`"},
-                 {KL_ENDING,
-                  "a profile does not show how a rank ended; record the job with `kernalin run`"},
-                 {KL_PINNED_MEMORY, "ROCm's profiles do not say which memory is pinned"}},
+            .lacks = {{KL_ALLOCATOR_EVENTS,
+                       .reason = "a profile does not show the allocator's segments and "
+                                 "blocks; record the job with `kernalin run`"},
+                      {KL_ENDING, .reason = "a profile does not show how a rank ended; record the "
+                                            "job with `kernalin run`"},
+                      {KL_PINNED_MEMORY,
+                       .reason = "ROCm's profiles do not say which memory is pinned"}},
             .is_from_pytorch = true,
             .profiles_operators = true,
             .times_steps_on_cpu = true,

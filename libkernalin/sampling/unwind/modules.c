@@ -14,6 +14,7 @@ enum {
     HEAD_BYTES = 1024,
     NAME_END_BYTES = 64,
     PAGE_BYTES = 4096,
+    PROGRAM_START = 4 << 20,
 };
 
 /* A module is recognized by its first bytes, which hold its layout and build id, and by the end of
@@ -29,20 +30,20 @@ static struct {
     uint64_t last_serial;
 } known;
 
-/* The module with the highest base at or below the address is the only one that can hold it. */
-static bool find_link(uintptr_t address, struct link_map *nearest)
+/* A module's dynamic section lies within it, though its base may not. So only the nearest on either
+ * side of an address can hold it. One that is missing has no dynamic section. */
+static bool find_neighbours(uintptr_t address, struct link_map *above, struct link_map *below)
 {
-    bool is_found = false;
     struct link_map link = {.l_next = _r_debug.r_map};
     for (unsigned count = 0; link.l_next && count < MAX_LINKS; count++) {
         if (!kl_peek((uintptr_t)link.l_next, &link, sizeof link))
             return false;
-        if (link.l_addr <= address && (!is_found || link.l_addr > nearest->l_addr)) {
-            *nearest = link;
-            is_found = true;
-        }
+        if ((uintptr_t)link.l_ld < address && link.l_ld > below->l_ld)
+            *below = link;
+        else if ((uintptr_t)link.l_ld >= address && (!above->l_ld || link.l_ld < above->l_ld))
+            *above = link;
     }
-    return is_found;
+    return true;
 }
 
 /* False unless the headers are those of the module that the loader means. */
@@ -95,25 +96,39 @@ static bool read_name(size_t index, uintptr_t address)
     return true;
 }
 
-static const struct kl_module *add_module(uintptr_t address)
+static const struct kl_module *add_if_holds(uintptr_t address, const struct link_map *link,
+                                            uintptr_t start)
 {
-    struct link_map link;
-    if (known.count == MAX_MODULES || !find_link(address, &link))
-        return NULL;
     struct kl_module *module = &known.modules[known.count];
     Elf64_Ehdr *head = known.heads[known.count];
-    /* A program that is not position-independent has a base of 0. */
-    uintptr_t start = link.l_addr ? link.l_addr : getauxval(AT_PHDR) & -(uintptr_t)PAGE_BYTES;
-    *module = (struct kl_module){.base = link.l_addr, .start = start};
-    if (!kl_peek(start, head, HEAD_BYTES) || !read_segments(module, head, (uintptr_t)link.l_ld) ||
-        address < start || address >= module->end ||
-        !read_name(known.count, (uintptr_t)link.l_name))
+    *module = (struct kl_module){.base = link->l_addr, .start = start};
+    if (!link->l_ld || address < start || !kl_peek(start, head, HEAD_BYTES) ||
+        !read_segments(module, head, (uintptr_t)link->l_ld) || address >= module->end ||
+        !read_name(known.count, (uintptr_t)link->l_name))
         return NULL;
     if (!*module->path &&
         readlink("/proc/thread-self/exe", module->path, sizeof module->path - 1) < 0)
         return NULL;
     known.head_places[known.count++] = (struct iovec){(void *)start, HEAD_BYTES};
     module->serial = ++known.last_serial;
+    return module;
+}
+
+/* A program that is not position-independent has a base of 0. A library starts at its base, unless
+ * it was linked with a program's layout, as PyTorch's are on aarch64. */
+static const struct kl_module *add_module(uintptr_t address)
+{
+    struct link_map links[2] = {{0}};
+    const struct kl_module *module = NULL;
+    if (known.count == MAX_MODULES || !find_neighbours(address, &links[0], &links[1]))
+        return NULL;
+    for (const struct link_map *link = links; !module && link < links + 2; link++) {
+        module =
+            add_if_holds(address, link,
+                         link->l_addr ? link->l_addr : getauxval(AT_PHDR) & -(uintptr_t)PAGE_BYTES);
+        if (!module)
+            module = add_if_holds(address, link, link->l_addr + PROGRAM_START);
+    }
     return module;
 }
 

@@ -19,6 +19,7 @@ BUILDS = {
     "no_frame_pointers": ["-O2", "-fomit-frame-pointer"],
     "frame_pointers": ["-O2", "-fno-omit-frame-pointer", GUARDED_BRANCHES],
     "unoptimized": ["-O0"],
+    "linked_as_pytorch_on_arm": ["-O2", "-Wl,-Ttext-segment=0x400000"],
 }
 OURS = ("work.so", "first.so", "other.so")
 # Whom each function of sampled_work.c calls. "system" is any function of glibc's.
