@@ -18,8 +18,9 @@ shellcheck scripts/*.sh test/aarch64/*.sh .ci/run
 
 make -s -j"$(nproc)" BUILD=build/strict WERROR=-Werror
 PYTHONPATH=$deps/torch-${KERNALIN_TORCH:?run this through make lint} "$tools/mypy" --no-error-summary
-# The analyzer's own default, 225000, takes six minutes on two cores.
-printf '%s\n' "${c_files[@]}" | grep '\.c$' |
+# The analyzer's own default, 225000, takes six minutes on two cores. python.c needs the headers of
+# a newer Python than the system's.
+printf '%s\n' "${c_files[@]}" | grep '\.c$' | grep -vx test/abi/python.c |
     xargs -P "$(nproc)" -I {} clang-tidy --quiet {} -- \
         -Xclang -analyzer-config -Xclang "max-nodes=${KERNALIN_TIDY_NODES:-20000}" \
         -std=gnu11 -D_GNU_SOURCE -DKL_VERSION='""' -I. -Itest/abi/for_c -isystem "$deps/headers/cuda13" 2>&1 |

@@ -5,7 +5,7 @@ set -eu
 library=$(realpath "$1/libkernalin.so")
 
 loads() {
-    LD_PRELOAD=libkernalin.so cat /proc/self/maps 2>/dev/null | grep -qF "$library"
+    LD_PRELOAD=libkernalin.so grep -qF "$library" /proc/self/maps 2>/dev/null
 }
 
 if [ "$(id -u)" = 0 ]; then

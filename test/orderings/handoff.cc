@@ -1,5 +1,6 @@
-// Runs libkernalin/ring/handoff.h under Relacy, which lets each load return any value that C11 allows,
-// and reports plain accesses that race. The threads do as staging.c, compressor.c and calls.c do.
+// Runs libkernalin/ring/handoff.h under Relacy, which lets each load return any value that C11
+// allows, and reports plain accesses that race. The threads do as staging.c, compressor.c and
+// calls.c do.
 //
 // Given a line of that header, it takes the orders there for relaxed.
 #include <relacy/relacy.hpp>
@@ -19,7 +20,8 @@ static int weakened_line;
 #define atomic_fetch_and_explicit(place, value, order) (*(place))($).fetch_and(value, order)
 #define atomic_compare_exchange_weak_explicit(place, seen, value, success, failure) \
     (*(place))($).compare_exchange_weak(*(seen), value, success, failure)
-#define atomic_thread_fence(order) ((order) == rl::mo_relaxed ? void() : rl::atomic_thread_fence(order, $))
+#define atomic_thread_fence(order) \
+    ((order) == rl::mo_relaxed ? void() : rl::atomic_thread_fence(order, $))
 
 enum {
     KL_BLOCK_FREE,
@@ -32,8 +34,8 @@ enum {
     USES = 2,
 };
 
-// Each record holds the serial number of the use that wrote it. It is there twice: as plain data for
-// the compressor, which must never race, and as words that the sampler reads whenever it likes.
+// Each record holds the serial number of the use that wrote it. It is there twice: as plain data
+// for the compressor, which must never race, and as words that the sampler reads whenever it likes.
 struct kl_block {
     rl::atomic<uint32_t> state, used, open_mark;
     rl::atomic<uint64_t> serial;
@@ -98,7 +100,8 @@ struct handoff : rl::test_suite<handoff, USES + 2> {
         }
     }
 
-    // A reading that passes the check has nothing of another use, and no record that is not there yet.
+    // A reading that passes the check has nothing of another use, and no record that is not there
+    // yet.
     void sample()
     {
         for (unsigned poll = 0; poll < 3; poll++) {

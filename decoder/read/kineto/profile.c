@@ -37,6 +37,16 @@ static int earliest_first(const void *left, const void *right)
     return order ? order : KL_DESCENDING(other->index, one->index);
 }
 
+static uint64_t in_blocks(uint64_t threads, uint64_t block)
+{
+    uint32_t blocks[3];
+    for (unsigned axis = 0; axis < KL_COUNT(blocks); axis++) {
+        uint64_t each = kl_dim(block, axis);
+        blocks[axis] = each ? (uint32_t)((kl_dim(threads, axis) + each - 1) / each) : 0;
+    }
+    return kl_pack_dims(blocks[0], blocks[1], blocks[2]);
+}
+
 /* GPU work may start before its call has returned, but its event still comes after the call's. */
 static void add_gpu_spans(struct profile_reader *profile)
 {
@@ -48,9 +58,11 @@ static void add_gpu_spans(struct profile_reader *profile)
             ((struct link *)kl_table_get(&profile->links, span->id))->call = span_edge->index + 1;
     }
     for (uint32_t index = 0; index < kineto->gpu_spans.count; index++) {
-        const struct kl_gpu_span *gpu_span = &kineto->gpu_spans.item[index];
+        struct kl_gpu_span *gpu_span = &kineto->gpu_spans.item[index];
         struct link *link = kl_table_find(&profile->links, gpu_span->correlation);
         int64_t returned_ns = link ? kineto->spans.item[link->call - 1].end_ns : INT64_MIN;
+        if (link && kineto->spans.item[link->call - 1].grid_is_in_threads)
+            gpu_span->size = in_blocks(gpu_span->size, gpu_span->block);
         if (link && !link->gpu_span)
             link->gpu_span = index + 1;
         *KL_PUSH(&profile->span_edges) = (struct kl_span_edge){

@@ -181,6 +181,8 @@ static bool describe_call(struct kl_span *span, const char *name)
         {"MemCreate", KL_DRIVER_ALLOC, KL_SPACE_PHYSICAL},
         {"MemRelease", KL_DRIVER_FREE, KL_SPACE_PHYSICAL},
     };
+    span->grid_is_in_threads =
+        starts_with(name, "hipExtModule") || starts_with(name, "hipHccModule");
     name = plain_call_name(name);
     for (size_t index = 0; name && index < KL_COUNT(calls); index++) {
         if (!starts_with(name, calls[index].start))

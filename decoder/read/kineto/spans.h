@@ -28,8 +28,9 @@ struct kl_span {
         uint32_t arguments;     /* an operator's first word, after one with their count; or 0 */
         uint32_t operator_span; /* of a call: the index, plus one, of one with arguments; or 0 */
     };
-    uint8_t kind;
-    uint8_t call_kind; /* these three as in a record */
+    uint8_t kind : 7;
+    bool grid_is_in_threads : 1; /* as some of HIP's launches give it */
+    uint8_t call_kind;           /* these three as in a record */
     uint8_t call_op;
     uint8_t call_flags;
 };

@@ -260,13 +260,3 @@ def test_a_file_size_limit_does_not_kill_the_host(job):
 
     job.run(*ONE_LAUNCH, popen={"preexec_fn": limit})
     assert "ulimit" in job.stderr
-
-
-def test_install_honours_prefix_and_destdir(job):
-    output_of(
-        "make", "-o", "all", "install", f"BUILD={BUILD}", f"DESTDIR={job.folder}/a", "PREFIX=/opt/k"
-    )
-    job.run(
-        job.folder / "a/opt/k/bin/kernalin", "run", "sh", "-c", "echo $LD_PRELOAD", preload=None
-    )
-    assert job.stdout == f"{job.folder}/a/opt/k/lib/libkernalin.so\n"

@@ -27,3 +27,12 @@ def test_the_plain_name_loads_after_make_install(job, searched):
     job.run("unshare", "-rm", "sh", "-c", script, "sh", *HOST, preload=None)
     assert (len(job.files), job.stderr) == (1, "")
     assert (job.folder / "lib64/libkernalin.so").is_symlink() == (not searched)
+
+
+def test_install_honours_prefix_and_destdir(job):
+    places = (f"BUILD={BUILD}", f"DESTDIR={job.folder}/a", "PREFIX=/opt/k")
+    job.run("make", "-C", ROOT, "-o", "all", "install", *places, preload=None)
+    job.run(
+        job.folder / "a/opt/k/bin/kernalin", "run", "sh", "-c", "echo $LD_PRELOAD", preload=None
+    )
+    assert job.stdout == f"{job.folder}/a/opt/k/lib/libkernalin.so\n"

@@ -2,10 +2,11 @@
 
 import itertools
 import json
+import re
 
 import pytest
 from composer import MS, US, loop
-from support import kernalin, report_on, status_of, warnings_of
+from support import events_of, kernalin, report_on, status_of, warnings_of
 
 LAUNCHES = ("Launch", "ExtLaunch", "ModuleLaunch", "ExtModuleLaunch", "HccModuleLaunch")
 MI300X = {"id": 0, "name": "AMD Instinct MI300X", "numSms": 304}
@@ -15,7 +16,8 @@ def on_rocm(events):
     """Its copies do not say what is pinned, its kernels may lack grids, and GPU 0 is device 2."""
     launches = itertools.cycle(LAUNCHES)
     for event in events:
-        name = event["name"].replace("cudaLaunch", f"hip{next(launches)}").replace("cuda", "hip")
+        name = re.sub("cudaLaunch", lambda _: f"hip{next(launches)}", event["name"])
+        name = name.replace("cuda", "hip")
         name = name.replace("(Pageable)", "(Host -> Device)")
         arguments = {key: value for key, value in event["args"].items() if key != "grid"}
         yield event | {"name": name, "args": arguments | {"device": 2}}
@@ -94,3 +96,13 @@ def test_the_advice_is_for_amds_libraries(tmp_path, kernels, rule, advice):
     assert (finding["rule"], finding["advice"][: len(advice)]) == (rule, advice)
     text = finding["title"] + finding["advice"]
     assert not [word for word in ("Tensor Core", "TF32", "cuDNN") if word in text]
+
+
+def test_some_launches_give_their_grid_in_threads(tmp_path):
+    def with_grids(events):
+        for event in on_rocm(events):
+            yield event | {"args": event["args"] | {"grid": [1024, 8, 1], "block": [256, 1, 1]}}
+
+    events = events_of(write(tmp_path / "rocm.json", tiny_kernels, with_grids))
+    grids = [event["grid"] for event in events if event["kind"] == "launch"]
+    assert grids[: len(LAUNCHES)] == 3 * [[1024, 8, 1]] + 2 * [[4, 8, 1]]
