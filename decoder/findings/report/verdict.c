@@ -13,6 +13,7 @@
 #define NOTABLE_SHARE 0.10
 #define LEAST_NOTABLE_NS (1.0 * KL_SECOND)
 #define LONG_START_UP_NS (60 * KL_SECOND)
+#define LONG_SILENCE_NS (10 * KL_SECOND)
 
 /* Time that the rules about steps did not judge, and its share of the run. */
 struct outside_steps {
@@ -163,6 +164,42 @@ static const char *verdict_without_warnings(struct kl_report *report)
                      is_slowed ? "; the profiling overhead causes some of that" : "");
 }
 
+static bool is_long_silent(const struct kl_summary *process)
+{
+    const struct kl_end_summary *end = &process->end;
+    return end->is_seen_whole && !process->coverage.is_cut_short && !end->unfinished_count &&
+           (double)end->quiet_ns >= fmax(LONG_SILENCE_NS, 2 * (double)end->longest_pause_ns);
+}
+
+/* It may hang on its CPU, or wait for requests. So this says where it is, and does not judge. */
+static const char *silence_sentence(struct kl_report *report)
+{
+    struct kl_arena *arena = &report->arena;
+    const struct kl_end_summary *latest = NULL;
+    for (size_t index = 0; index < report->findings.count; index++) {
+        if (strcmp(report->findings.item[index].rule, "hang") == 0)
+            return "";
+    }
+    for (size_t index = 0; index < report->processes.count; index++) {
+        const struct kl_summary *process = &report->processes.item[index];
+        if (process->end.ending != KL_STILL_RUNNING)
+            continue;
+        if (!is_long_silent(process))
+            return "";
+        if (!latest || process->end.quiet_ns < latest->quiet_ns)
+            latest = &process->end;
+    }
+    if (!latest)
+        return "";
+    const struct kl_site *site =
+        latest->stalled_site.key ? &latest->stalled_site : &latest->last_site;
+    return kl_format(
+        arena, "Still running, but with no CUDA call for %s%s%s%s. ",
+        kl_time((double)latest->quiet_ns).text, kl_after_step(arena, latest->last_step),
+        !site->key ? "" : (latest->stalled_site.key ? "; it is at " : "; its last was at "),
+        site->key ? kl_site_text(arena, site) : "");
+}
+
 static const char *headline_of(struct kl_report *report, const struct kl_finding *finding)
 {
     return kl_format(&report->arena, "%s%s%s%s", kl_finding_prefix(report, finding), finding->title,
@@ -187,4 +224,7 @@ void kl_give_verdict(struct kl_report *report)
     if (report->ending)
         report->verdict = kl_format(&report->arena, "%s %s", headline_of(report, report->ending),
                                     report->verdict);
+    else
+        report->verdict =
+            kl_format(&report->arena, "%s%s", silence_sentence(report), report->verdict);
 }

@@ -183,3 +183,20 @@ def test_no_recorded_job_that_ended_badly_is_all_clear():
             assert report["ending"]["title"] in report["verdict"], path
             assert "Nothing worth fixing" not in report["verdict"], path
     assert endings
+
+
+def test_a_running_job_that_has_fallen_silent_is_placed(job):
+    clock = BUILD / "hosts/libfast_clock.so"
+    waits = f"""input(); cu.ctypes.CDLL("{clock}").speed_up()
+    input()  # waits"""
+    process = job.start(
+        *job.script(WORKS.format(waits)), preload=f"{LIBRARY}:{clock}", KERNALIN_CLOCK="monotonic"
+    )
+    job.wait_for(lambda: job.process()["counts"]["launches"])
+    assert "Still running" not in job.report()["verdict"]
+    print(file=process.stdin, flush=True)
+    job.wait_for(lambda: job.process()["quiet_ns"] > 600e9)
+    report = job.report()
+    assert report["verdict"].startswith("Still running, but with no CUDA call for ")
+    assert f"; it is at job.py:{job.line('# waits')}. " in report["verdict"]
+    assert (report["findings"], report["ending"]) == ([], None)
