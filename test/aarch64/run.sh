@@ -13,4 +13,6 @@ if [[ $KERNALIN_SHARE == 0/* ]]; then
     python3 test/aarch64/exchange.py check "$KERNALIN_BUILD/run/x86_64"
     python3 test/aarch64/exchange.py write "$KERNALIN_BUILD/run/aarch64"
 fi
-"${pytest[@]}" test/e2e/libkernalin test/e2e/injector
+# Those that are left out make millions of events, which takes many minutes here.
+"${pytest[@]}" test/e2e/libkernalin test/e2e/injector \
+    -k "not (a_hundred_wraps or a_window_closes or generated_code_without_end)"

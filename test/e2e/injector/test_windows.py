@@ -15,7 +15,9 @@ MODEL = """
 
 def roles_and_truth(job, source, **options):
     """Of a job that prints its tensors' sizes, and is then killed."""
-    job.python(PRELUDE + MODEL + source + "\n    cu.die()", status=-9, **options)
+    job.python(
+        PRELUDE + MODEL + source + "\n    cu.die()", status=-9, PYTHONUNBUFFERED=1, **options
+    )
     ledger, truth = ledger_at(job.traces, "end"), json.loads(job.stdout)
     assert ledger["roles_evidence"] == "measured"
     assert sum(ledger["roles"].values()) == ledger["live_bytes"]
