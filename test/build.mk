@@ -47,7 +47,7 @@ ARM_MAKE = $(MAKE) --no-print-directory -s -j$(JOBS) BUILD=$(BUILD)/aarch64 SANI
 test-aarch64: ## Run the tests on an emulated Arm machine with 64 KiB pages
 	@scripts/setup.sh test
 	@scripts/setup.sh aarch64 $(TORCH)
-	@$(MAKE) --no-print-directory -s -j$(JOBS) all
+	@$(MAKE) --no-print-directory -s -j$(JOBS) all $(STANDIN_LIBRARIES)
 	@$(ARM_MAKE) WERROR=-Werror plain-test-programs
 	scripts/test-aarch64.sh $(BUILD) $(ARGS)
 
