@@ -14,9 +14,10 @@ from support import STANDIN, TRACES, Job, events_of, report_on
 
 SOURCE = """
     import os, sys, cu
+    kernel = cu.kernel()
     for size in range(1, 3000):
         address = cu.alloc(size)
-        cu.launch()
+        cu.launch(kernel)
         cu.cuMemFree_v2(address)
     os.kill(os.getpid(), int(sys.argv[1]))
 """
