@@ -130,9 +130,14 @@ def on_a_mount(job, options, source):
 
 
 @needs_namespaces
-@pytest.mark.parametrize(("options", "why"), [("size=32k", "No space"), ("ro", "Read-only")])
+@pytest.mark.parametrize(("options", "why"), [("size=1M", "No space"), ("ro", "Read-only")])
 def test_a_full_or_read_only_disk_at_the_start(job, options, why):
-    assert why in on_a_mount(job, options, USES_CUDA)
+    fills = """
+    import contextlib, os
+    with contextlib.suppress(OSError):
+        os.write(os.open("kernalin-traces", os.O_TMPFILE | os.O_WRONLY), bytes(1 << 20))
+    """
+    assert why in on_a_mount(job, options, fills + USES_CUDA)
     assert list((job.folder / "kept").iterdir()) == []
 
 
