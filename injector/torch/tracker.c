@@ -8,7 +8,8 @@
 
 enum {
     MANAGE_CLONE = 2,
-    MOST_OBJECT_WORDS = 4096, /* of the allocator, and of a device's allocator */
+    /* Of the allocator, and of a device's. On aarch64 the first has 34 KiB of padded locks. */
+    MOST_OBJECT_WORDS = 8192,
     SMALLEST_PAGE_BYTES = 4096,
 };
 

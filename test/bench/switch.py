@@ -64,7 +64,7 @@ def find_tracker_list():
     """The address of the vector in the first device's allocator."""
     memory, allocator = Memory(), find_allocator()
     tracker = address_of("libkernalin.so", "kl_track")
-    for devices in memory.words(allocator, 4096):
+    for devices in memory.words(allocator, 8192):
         for device in memory.words(devices, 1):
             words = memory.words(device, 2048)
             for index, (begin, room_end) in enumerate(zip(words, words[2:], strict=False)):
