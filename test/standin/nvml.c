@@ -73,10 +73,10 @@ int nvmlInit_v2(void)
 
 int nvmlDeviceGetHandleByUUID(const char *uuid, void **device)
 {
+    if (strncmp(uuid, is_instance() ? "MIG-a" : "GPU-a", 5) != 0 || strlen(uuid) != 40)
+        return NVML_NOT_FOUND;
     *device = calloc(1, sizeof(struct moment));
-    return strncmp(uuid, is_instance() ? "MIG-a" : "GPU-a", 5) == 0 && strlen(uuid) == 40
-               ? 0
-               : NVML_NOT_FOUND;
+    return 0;
 }
 
 int nvmlDeviceGetHandleByPciBusId_v2(const char *bus, void **device)

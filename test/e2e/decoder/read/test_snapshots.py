@@ -371,14 +371,14 @@ def test_an_export_reads_back_the_same(tmp_path):
 
 def test_an_export_destroys_nothing(tmp_path):
     trace = written(tmp_path, GPT2.read_bytes(), "a.kernalin")
-    other = written(tmp_path, GPT2.read_bytes(), "b.kernalin")
+    other = written(tmp_path, (TRACES / "fragmentation.kernalin").read_bytes(), "b.kernalin")
     for target in (trace, other):
+        before = target.read_bytes()
         assert (
             "another file"
             in kernalin("export", "--format=snapshot", trace, "-o", target, status=2).stderr
         )
-        assert target.read_bytes() == GPT2.read_bytes()
-    written(tmp_path, (TRACES / "fragmentation.kernalin").read_bytes(), "c.kernalin")
+        assert target.read_bytes() == before
     assert (
         "folder"
         in kernalin(
@@ -390,7 +390,7 @@ def test_an_export_destroys_nothing(tmp_path):
         in kernalin("export", "--format=snapshot", trace, "-o/dev/full", status=2).stderr
     )
     assert "--format" in kernalin("export", trace, status=2).stderr
-    kernalin("export", "--format=snapshot", tmp_path, "-o", tmp_path)
+    kernalin("export", "--format=snapshot", "--run=all", tmp_path, "-o", tmp_path)
     assert sorted(path.name for path in tmp_path.glob("*.pickle*")) == ["a.pickle", "b.pickle"]
 
 
