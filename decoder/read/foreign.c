@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
 #include "decoder/read/input.h"
@@ -108,6 +109,9 @@ bool kl_is_foreign(int fd)
 
 const char *kl_name_foreign_file(const char *path)
 {
+    struct stat status;
+    if (stat(path, &status) != 0 || !S_ISREG(status.st_mode)) /* opening a pipe would wait */
+        return NULL;
     char *bytes = kl_new(SEARCHED_BYTES, 1);
     gzFile file = gzopen(path, "rbe");
     int count = file ? gzread(file, bytes, SEARCHED_BYTES) : 0;

@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import lzma
+import os
 import pickle
 import sqlite3
 import struct
@@ -96,3 +97,9 @@ def test_another_profilers_folder_is_named(tmp_path):
     (folder := tmp_path / "plugins/profile/2026_01_01").mkdir(parents=True)
     (folder / "host.xplane.pb").write_bytes(FILES["xplane"][0])
     assert "host.xplane.pb is a JAX" in kernalin("report", tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize("command", ["report", "watch"])
+def test_a_pipe_is_refused_without_waiting_for_it(tmp_path, command):
+    os.mkfifo(tmp_path / "pipe")
+    assert str(tmp_path / "pipe") in kernalin(command, tmp_path / "pipe", status=2).stderr
